@@ -1,0 +1,27 @@
+"""Declares the C kernels; everything else about the build is in pyproject.toml."""
+
+import sys
+from pathlib import Path
+
+from setuptools import Extension, setup
+
+KERNELS = Path("tfrecord_fs/_kernels")
+
+
+def kernel(name: str) -> Extension:
+    """The extension `_<name>`, built from the C files in the folder of that name."""
+    return Extension(
+        f"tfrecord_fs._kernels._{name}",
+        sources=sorted(path.as_posix() for path in (KERNELS / name).glob("*.c")),
+        depends=sorted(path.as_posix() for path in KERNELS.glob("*/*.h")),
+        define_macros=[("Py_LIMITED_API", "0x030B0000")],
+        extra_compile_args=["/std:c11"] if sys.platform == "win32" else ["-O3", "-std=gnu11"],
+        py_limited_api=True,
+        optional=True,  # Without a compiler the Python reference takes over, with a warning.
+    )
+
+
+setup(
+    ext_modules=[kernel(path.parent.name) for path in sorted(KERNELS.glob("*/binding.c"))],
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+)

@@ -1,0 +1,27 @@
+"""A run of verified records that lie in one buffer."""
+
+from dataclasses import dataclass
+
+from tfrecord_fs._framing.kernels import HEADER_BYTES, Buffer, kernels
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """Consecutive records of one file: payload `i` is `data[starts[i]:ends[i]]`."""
+
+    data: Buffer
+    starts: memoryview  # of int64
+    ends: memoryview  # of int64
+    url: str  # without credentials
+    first: int  # the number, in its file, of the first record
+    origin: int  # the offset of `data[0]` in the file's decompressed bytes
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def payloads(self) -> list[bytes]:
+        return kernels.slices(self.data, self.starts, self.ends)
+
+    def offset(self, i: int) -> int:
+        """Where the frame of record `i` starts in the file's decompressed bytes."""
+        return self.origin + self.starts[i] - HEADER_BYTES
