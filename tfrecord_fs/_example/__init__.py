@@ -1,0 +1,1 @@
+"""Examples and SequenceExamples in and out of buffers. Nothing here does I/O."""

@@ -1,0 +1,57 @@
+"""Feature values as strict JSON, which has neither bytes nor NaN, and back without loss."""
+
+import base64
+import math
+from collections.abc import Mapping
+from typing import Any
+
+_NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+
+
+def to_json_value(features: Mapping[str, Any]) -> dict[str, Any]:
+    """The features as something that `json.dumps(..., allow_nan=False)` accepts.
+
+    Bytes that are UTF-8 become a string, and others `{"base64": ...}`. A float that is not finite
+    becomes `{"float": "NaN"}`, `{"float": "Infinity"}` or `{"float": "-Infinity"}`.
+    """
+    return {name: to_json(value) for name, value in features.items()}
+
+
+def from_json_value(document: Mapping[str, Any]) -> dict[str, Any]:
+    """The inverse of `to_json_value`. It raises `ValueError` on any other JSON object."""
+    features = {}
+    for name, value in document.items():
+        try:
+            features[name] = _from_json(value)
+        except ValueError as error:
+            raise ValueError(f"field {name!r}: {error}") from None
+    return features
+
+
+def to_json(value: Any) -> Any:
+    """One value, or a list of any depth, in the form that `to_json_value` describes."""
+    if isinstance(value, list):
+        return [to_json(item) for item in value]
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return {"base64": base64.b64encode(value).decode()}
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"}
+    return value
+
+
+def _from_json(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.encode()
+    if isinstance(value, list):
+        return [_from_json(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    match value:
+        case {"base64": str(text)} if len(value) == 1:
+            return base64.b64decode(text, validate=True)
+        case {"float": str(text)} if len(value) == 1 and text in _NOT_FINITE:
+            return _NOT_FINITE[text]
+    raise ValueError("a nested object cannot be a feature; flatten it into fields of their own")

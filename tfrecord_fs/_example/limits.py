@@ -1,0 +1,21 @@
+"""The limits on an Example's size and on its number of features."""
+
+from tfrecord_fs._config import settings
+from tfrecord_fs._errors import LimitError
+
+MAX_EXAMPLE_BYTES = 2**31 - 1  # No protobuf parser reads a larger message.
+
+
+def too_large(size: int) -> LimitError:
+    return LimitError(
+        f"an Example of {size:,} bytes is past protobuf's limit of 2 GiB; "
+        "split it over several records"
+    )
+
+
+def check_feature_count(count: int) -> None:
+    if count > settings.max_features:
+        raise LimitError(
+            f"there are more than {settings.max_features:,} features; "
+            "if that is right, raise the limit with configure(max_features=...)"
+        )
