@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from tfrecord_fs._framing.kernels import HEADER_BYTES, Buffer, kernels
+from tfrecord_fs._framing.kernels import kernels
+from tfrecord_fs._framing.layout import HEADER_BYTES, Buffer
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,1 @@
+"""Compressed streams in and out of buffers. Nothing here does I/O."""

@@ -1,0 +1,93 @@
+"""The names of the codecs, and telling them from a suffix or from content."""
+
+from collections.abc import Callable, Iterator
+from typing import Literal, TypeAlias, cast, get_args
+
+from tfrecord_fs._compression import snappy, streams
+from tfrecord_fs._compression.inflate import Restarts, inflate
+from tfrecord_fs._framing.cursor import Break, Cursor
+from tfrecord_fs._framing.kernels import claimed_length
+from tfrecord_fs._framing.layout import Buffer
+
+Codec: TypeAlias = Literal["none", "gzip", "zlib", "bz2", "xz", "zstd", "snappy"]
+
+SEEKABLE: tuple[Codec, ...] = ("none", "gzip", "zlib")
+SUFFIXES: dict[str, Codec] = {
+    ".gz": "gzip",
+    ".gzip": "gzip",
+    ".zz": "zlib",
+    ".zlib": "zlib",
+    ".deflate": "zlib",
+    ".bz2": "bz2",
+    ".xz": "xz",
+    ".zst": "zstd",
+    ".zstd": "zstd",
+    ".snappy": "snappy",
+}
+_MAGIC: dict[bytes, Codec] = {
+    b"\x1f\x8b\x08": "gzip",
+    b"BZh": "bz2",
+    b"\xfd7zXZ\x00": "xz",
+    b"\x28\xb5\x2f\xfd": "zstd",
+    b"\x50\x2a\x4d\x18": "zstd",  # the skippable frame that parallel compressors start with
+}
+HEAD_BYTES = 64
+
+
+def parse_codec(compression: str | None) -> Codec | None:
+    """The codec that a `compression` argument names, or None for "infer"."""
+    name = str(compression or "none").lower()
+    if name == "infer":
+        return None
+    if name not in get_args(Codec):
+        choices = ", ".join(map(repr, ("infer", *get_args(Codec))))
+        raise ValueError(f"compression must be None or one of {choices}, not {compression!r}")
+    return cast(Codec, name)
+
+
+def split_suffix(name: str) -> tuple[str, str]:
+    """A name without its compression suffix, and that suffix, which may be empty."""
+    suffix = next((suffix for suffix in SUFFIXES if name.lower().endswith(suffix)), "")
+    return name[: len(name) - len(suffix)], name[len(name) - len(suffix) :]
+
+
+def codec_for_writing(compression: str | None, url: str) -> Codec:
+    name = url.partition("::")[0]
+    return parse_codec(compression) or SUFFIXES.get(split_suffix(name)[1].lower(), "none")
+
+
+def by_magic(head: Buffer) -> Codec:
+    """The codec whose mark these bytes start with, if any."""
+    head = bytes(head[:HEAD_BYTES])
+    for magic, codec in _MAGIC.items():
+        if head.startswith(magic):
+            return codec
+    if len(head) >= 2 and head[0] & 0x8F == 8 and not head[1] & 0x20:
+        return "zlib" if int.from_bytes(head[:2]) % 31 == 0 else "none"
+    return "none"
+
+
+def detect(head: Buffer) -> Codec:
+    """The codec of a TFRecord file. A valid header decides first: lengths can look like magic."""
+    if claimed_length(head) is not None:
+        return "none"
+    if snappy.holds_records(bytes(head[:HEAD_BYTES])):
+        return "snappy"
+    # Plain data whose first header is damaged or unchecked: two magic bytes are weak evidence
+    # against a small length.
+    if head[4:8] == bytes(4) and by_magic(head) == "zlib":
+        return "none"
+    return by_magic(head)
+
+
+def decompress(
+    cursor: Cursor, codec: Codec, restarts: Restarts | None = None
+) -> Iterator[Buffer | Break]:
+    """The decompressed chunks. With `restarts`, gzip and zlib go on after damage."""
+    if codec in ("gzip", "zlib"):
+        return inflate(cursor, codec, restarts=restarts)
+    readers: dict[Codec, Callable[[], Iterator[Buffer | Break]]] = {
+        "none": lambda: cursor.pieces(1 << 63),
+        "snappy": lambda: snappy.decompress(cursor),
+    }
+    return readers.get(codec, lambda: streams.decompress(cursor, codec))()

@@ -1,0 +1,157 @@
+"""One forward pass over a gzip or zlib file that finds its restart points."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+from zlib_ng import zlib_ng
+
+from tfrecord_fs._compression.inflate import (
+    WINDOW_BYTES,
+    RestartPoint,
+    enter,
+    explain,
+    next_member,
+    unfinished,
+)
+from tfrecord_fs._compression.libz import BlockInflater
+from tfrecord_fs._config import KIB, MIB
+from tfrecord_fs._framing.cursor import Break, Cursor
+
+# A point that needs a window is costly to store; one at a flush is nearly free.
+_WINDOW_SPACING = 448 * KIB
+_FLUSH_SPACING = 32 * KIB
+_PLAIN_SPACING = 8 * MIB
+_POINT_BYTES = 24
+_BUDGET_SHARE, _BUDGET_SLACK = 0.0095, 2 * KIB
+
+
+def _apart(a: RestartPoint, b: RestartPoint, stored_bytes: int) -> bool:
+    return b.bit - a.bit > 8 * stored_bytes or b.offset - a.offset > _PLAIN_SPACING
+
+
+def thin(flushes: list[RestartPoint], end: RestartPoint) -> list[RestartPoint]:
+    """The flush points worth keeping: one goes if the span that then results is still short."""
+    kept = flushes[:1]
+    for point, following in zip(flushes[1:], [*flushes[2:], end], strict=False):
+        if _apart(kept[-1], following, _FLUSH_SPACING):
+            kept.append(point)
+    return kept
+
+
+class Survey:
+    """Iterates over a file's decompressed chunks. Afterwards `points` has its restart points."""
+
+    def __init__(self, cursor: Cursor, codec: str) -> None:
+        self.points: list[RestartPoint] = []
+        self._cursor = cursor
+        self._codec = codec
+        self._spent = 0
+        self._flush: RestartPoint | None = None  # the latest, if it is not yet chosen
+        self._chosen: list[RestartPoint] = []  # each waits for the output that may use its window
+        self._recent = bytearray()  # the stored bytes before the cursor that those may need
+
+    def __iter__(self) -> Iterator[bytes | Break]:
+        with contextlib.closing(BlockInflater(self._codec)) as inflater:
+            try:
+                yield from self._inflate(inflater)
+            except ValueError as error:
+                yield Break(explain(self._codec, str(error), self._cursor.offset - inflater.unread))
+
+    def _inflate(self, inflater: BlockInflater) -> Iterator[bytes | Break]:
+        cursor, offset = self._cursor, 0
+        while next_member(cursor):
+            previous = offset  # of the boundary before, so that a member's start counts as a flush
+            while not inflater.ended:
+                if not inflater.unread:
+                    self._feed(inflater)
+                starved = not inflater.unread
+                output = inflater.step()
+                offset += len(output)
+                if output:
+                    yield output
+                elif starved and not inflater.ended and inflater.spare_bits is None:
+                    yield Break(unfinished(self._codec), truncated=True)
+                    return
+                if (spare := inflater.spare_bits) is not None and not inflater.ended:
+                    bit = 8 * (cursor.offset - inflater.unread) - spare
+                    self._consider(RestartPoint(bit, offset), offset == previous, inflater)
+                    previous = offset
+                self._settle(offset - WINDOW_BYTES)
+            self._end_member(inflater, offset)
+
+    def _feed(self, inflater: BlockInflater) -> None:
+        waiting = [*self._chosen, *filter(None, [self._flush])]
+        needed = self._cursor.offset - min((p.bit // 8 for p in waiting), default=1 << 62)
+        del self._recent[: max(len(self._recent) - max(needed, 8), 0)]
+        data = bytes(next(self._cursor.pieces(64 * KIB), b""))
+        self._recent += data
+        inflater.feed(data)
+
+    def _end_member(self, inflater: BlockInflater, offset: int) -> None:
+        if unread := inflater.unread:
+            self._cursor.unread(self._recent[-unread:])
+            del self._recent[-unread:]
+        inflater.feed(b"")
+        inflater.next_member()
+        self._choose_flush(RestartPoint(8 * self._cursor.offset, offset))
+        self._settle(offset)
+        if self._flush and self._flush.window:
+            self._flush = None  # The next member's start serves better.
+
+    def _consider(self, here: RestartPoint, flush: bool, inflater: BlockInflater) -> None:
+        if not self._chosen and not self.points:
+            self._chosen.append(here)
+            return
+        self._choose_flush(here)
+        if flush:
+            self._flush = dataclasses.replace(here, window=inflater.window())
+            self._choose_flush(here)
+        elif _apart((self._chosen or self.points)[-1], here, _WINDOW_SPACING):
+            self._chosen.append(dataclasses.replace(here, window=inflater.window()))
+
+    def _choose_flush(self, here: RestartPoint) -> None:
+        if self._flush and _apart((self._chosen or self.points)[-1], here, _FLUSH_SPACING):
+            self._chosen.append(self._flush)
+            self._flush = None
+
+    def _settle(self, offset: int) -> None:
+        """Keep or drop the chosen points up to `offset`, whose windows' use is now known."""
+        while self._chosen and self._chosen[0].offset <= offset:
+            point = self._sparse(self._chosen.pop(0))
+            cost = _POINT_BYTES
+            if point.window:
+                cost += len(zlib_ng.compress(point.window))
+                affordable = self._spent + cost <= _BUDGET_SLACK + _BUDGET_SHARE * point.bit / 8
+                if not (affordable and _apart(self.points[-1], point, _WINDOW_SPACING)):
+                    continue
+            self._spent += cost
+            self.points.append(point)
+
+    def _sparse(self, point: RestartPoint) -> RestartPoint:
+        """The point with only those bytes of its window that later output copies.
+
+        Inflating with two dictionaries that spell out each position shows where bytes come from.
+        """
+        if not point.window:
+            return point
+        data = self._recent[point.bit // 8 - self._cursor.offset :]
+        low, high = (
+            np.frombuffer(enter(point.bit, data[0], probe).decompress(data[1:], WINDOW_BYTES), "u1")
+            for probe in _probes()
+        )
+        copied = low != high
+        used = low[copied] | (high[copied] - low[copied] - 1).astype(np.intp) << 8
+        if not len(used):
+            return dataclasses.replace(point, window=b"")
+        sparse = np.zeros(WINDOW_BYTES, np.uint8)
+        sparse[used] = np.frombuffer(point.window.rjust(WINDOW_BYTES, b"\0"), np.uint8)[used]
+        return dataclasses.replace(point, window=sparse[used.min() :].tobytes())
+
+
+@functools.cache
+def _probes() -> tuple[bytes, bytes]:
+    position = np.arange(WINDOW_BYTES)
+    return position.astype("u1").tobytes(), (position + 1 + (position >> 8)).astype("u1").tobytes()

@@ -1,0 +1,27 @@
+"""The framing kernels in use: the C ones, or else their Python reference."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from tfrecord_fs import _kernels
+from tfrecord_fs._framing.layout import HEADER, HEADER_BYTES, Buffer, mask
+
+__all__ = ["checksum", "claimed_length", "kernels"]
+
+if TYPE_CHECKING:
+    from tfrecord_fs._framing import reference as kernels
+else:
+    kernels = _kernels.load("framing") or importlib.import_module(f"{__package__}.reference")
+
+
+def checksum(data: Buffer) -> int:
+    """The masked CRC that a frame stores for these bytes."""
+    return mask(kernels.crc32c(data))
+
+
+def claimed_length(data: Buffer, at: int = 0) -> int | None:
+    """The payload length in the header at `at`, or None if no valid header is there."""
+    if len(data) - at < HEADER_BYTES:
+        return None
+    length, stored = HEADER.unpack_from(data, at)
+    return length if checksum(data[at : at + 8]) == stored else None

@@ -1,0 +1,202 @@
+/* The Python face of the framing kernels. `_framing/reference.py` documents each function. */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "crc32c.h"
+#include "frames.h"
+
+/* A buffer and two int64 arrays that give the payloads in it. */
+typedef struct {
+    Py_buffer data, starts, ends;
+    Py_ssize_t count;
+} slices_t;
+
+static int64_t item(const Py_buffer *array, Py_ssize_t i) {
+    int64_t value;
+    memcpy(&value, (const char *)array->buf + i * 8, 8);
+    return value;
+}
+
+static PyObject *release(slices_t *slices, PyObject *result) {
+    PyBuffer_Release(&slices->data);
+    PyBuffer_Release(&slices->starts);
+    PyBuffer_Release(&slices->ends);
+    return result;
+}
+
+/* Takes (data, starts, ends), and checks that each slice is inside the data. */
+static int parse_slices(PyObject *args, slices_t *s) {
+    if (!PyArg_ParseTuple(args, "y*y*y*", &s->data, &s->starts, &s->ends)) return 0;
+    s->count = s->starts.len / 8;
+    int sound = s->starts.len == s->ends.len && s->starts.len % 8 == 0;
+    for (Py_ssize_t i = 0; sound && i < s->count; i++) {
+        int64_t start = item(&s->starts, i), end = item(&s->ends, i);
+        sound = 0 <= start && start <= end && end <= s->data.len;
+    }
+    if (!sound) {
+        PyErr_SetString(PyExc_ValueError, "a slice lies outside its buffer");
+        release(s, NULL);
+    }
+    return sound;
+}
+
+static int parse_cursor(Py_buffer *data, Py_ssize_t start, tfr_cursor *cursor) {
+    if (start < 0 || start > data->len) {
+        PyBuffer_Release(data);
+        PyErr_SetString(PyExc_ValueError, "the start lies outside the buffer");
+        return 0;
+    }
+    *cursor = (tfr_cursor){data->buf, (size_t)data->len, (size_t)start};
+    return 1;
+}
+
+static PyObject *crc32c(PyObject *self, PyObject *args) {
+    Py_buffer data;
+    unsigned int crc = 0;
+    if (!PyArg_ParseTuple(args, "y*|I", &data, &crc)) return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    crc = tfr_crc32c(crc, data.buf, (size_t)data.len);
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&data);
+    return PyLong_FromUnsignedLong(crc);
+}
+
+static PyObject *scan(PyObject *self, PyObject *args) {
+    Py_buffer data;
+    Py_ssize_t start;
+    unsigned long long max_length;
+    int checks;
+    tfr_cursor cursor;
+    if (!PyArg_ParseTuple(args, "y*nKi", &data, &start, &max_length, &checks)) return NULL;
+    if (!parse_cursor(&data, start, &cursor)) return NULL;
+
+    /* Room for the most frames that could fit; pages that stay untouched cost nothing. */
+    size_t room = (cursor.size - cursor.at) / TFR_OVERHEAD + 1, count = 0;
+    int64_t *starts = malloc(2 * room * sizeof(int64_t));
+    if (!starts) {
+        PyBuffer_Release(&data);
+        return PyErr_NoMemory();
+    }
+    int64_t *ends = starts + room;
+    Py_BEGIN_ALLOW_THREADS
+    for (size_t at = cursor.at; tfr_next_frame(&cursor, max_length, checks); at = cursor.at) {
+        starts[count] = (int64_t)(at + TFR_HEADER);
+        ends[count++] = (int64_t)(cursor.at - TFR_FOOTER);
+    }
+    Py_END_ALLOW_THREADS
+    Py_ssize_t bytes = (Py_ssize_t)(count * sizeof(int64_t));
+    PyObject *result = Py_BuildValue("y#y#n", starts, bytes, ends, bytes, (Py_ssize_t)cursor.at);
+    free(starts);
+    PyBuffer_Release(&data);
+    return result;
+}
+
+static PyObject *find(PyObject *self, PyObject *args) {
+    Py_buffer data;
+    Py_ssize_t start;
+    tfr_cursor cursor;
+    int found;
+    if (!PyArg_ParseTuple(args, "y*n", &data, &start)) return NULL;
+    if (!parse_cursor(&data, start, &cursor)) return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    found = tfr_find_header(&cursor);
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&data);
+    return PyLong_FromSsize_t(found ? (Py_ssize_t)cursor.at : -1);
+}
+
+static PyObject *first_bad_frame(PyObject *self, PyObject *args) {
+    slices_t s;
+    if (!parse_slices(args, &s)) return NULL;
+    Py_ssize_t i = 0;
+    Py_BEGIN_ALLOW_THREADS
+    for (; i < s.count; i++) {
+        tfr_cursor cursor = {s.data.buf, (size_t)item(&s.ends, i), (size_t)item(&s.starts, i)};
+        if (!tfr_next_frame(&cursor, UINT64_MAX, TFR_CHECK_HEADER | TFR_CHECK_PAYLOAD) ||
+            cursor.at != cursor.size)
+            break;
+    }
+    Py_END_ALLOW_THREADS
+    return release(&s, PyLong_FromSsize_t(i < s.count ? i : -1));
+}
+
+static PyObject *slices(PyObject *self, PyObject *args) {
+    slices_t s;
+    if (!parse_slices(args, &s)) return NULL;
+    PyObject *list = PyList_New(s.count);
+    for (Py_ssize_t i = 0; list && i < s.count; i++) {
+        Py_ssize_t start = (Py_ssize_t)item(&s.starts, i);
+        Py_ssize_t length = (Py_ssize_t)item(&s.ends, i) - start;
+        PyObject *payload = length == s.data.len && PyBytes_CheckExact(s.data.obj)
+                                ? Py_NewRef(s.data.obj)
+                                : PyBytes_FromStringAndSize((char *)s.data.buf + start, length);
+        if (!payload || PyList_SetItem(list, i, payload) < 0) Py_CLEAR(list);
+    }
+    return release(&s, list);
+}
+
+static PyObject *frame_slices(PyObject *self, PyObject *args) {
+    slices_t s;
+    if (!parse_slices(args, &s)) return NULL;
+    Py_ssize_t total = 0;
+    for (Py_ssize_t i = 0; i < s.count; i++) {
+        int64_t size = item(&s.ends, i) - item(&s.starts, i) + TFR_OVERHEAD;
+        if (size > PY_SSIZE_T_MAX - total) return release(&s, PyErr_NoMemory());
+        total += (Py_ssize_t)size;
+    }
+    PyObject *frames = PyBytes_FromStringAndSize(NULL, total);
+    if (!frames) return release(&s, NULL);
+    uint8_t *out = (uint8_t *)PyBytes_AsString(frames);
+    Py_BEGIN_ALLOW_THREADS
+    for (Py_ssize_t i = 0; i < s.count; i++) {
+        int64_t start = item(&s.starts, i);
+        out = tfr_write_frame(out, (uint8_t *)s.data.buf + start,
+                              (size_t)(item(&s.ends, i) - start));
+    }
+    Py_END_ALLOW_THREADS
+    return release(&s, frames);
+}
+
+static PyObject *frame(PyObject *self, PyObject *payloads) {
+    /* The GIL is held throughout, so the list cannot change between the two passes. */
+    Py_ssize_t count = PyList_Size(payloads), total = 0;
+    if (count < 0) return NULL;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        Py_ssize_t length = PyBytes_Size(PyList_GetItem(payloads, i));
+        if (length < 0) return NULL;
+        if (length > PY_SSIZE_T_MAX - TFR_OVERHEAD - total) return PyErr_NoMemory();
+        total += length + TFR_OVERHEAD;
+    }
+    PyObject *frames = PyBytes_FromStringAndSize(NULL, total);
+    if (!frames) return NULL;
+    uint8_t *out = (uint8_t *)PyBytes_AsString(frames);
+    for (Py_ssize_t i = 0; i < count; i++) {
+        PyObject *payload = PyList_GetItem(payloads, i);
+        out = tfr_write_frame(out, (uint8_t *)PyBytes_AsString(payload),
+                              (size_t)PyBytes_Size(payload));
+    }
+    return frames;
+}
+
+static PyMethodDef methods[] = {
+    {"crc32c", crc32c, METH_VARARGS, NULL},
+    {"scan", scan, METH_VARARGS, NULL},
+    {"find", find, METH_VARARGS, NULL},
+    {"first_bad_frame", first_bad_frame, METH_VARARGS, NULL},
+    {"slices", slices, METH_VARARGS, NULL},
+    {"frame_slices", frame_slices, METH_VARARGS, NULL},
+    {"frame", frame, METH_O, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_framing", NULL, -1, methods};
+
+PyMODINIT_FUNC PyInit__framing(void) {
+    const char *choice = getenv("TFRECORD_FS_KERNELS");
+    const char *crc = tfr_crc32c_init(!choice || strcmp(choice, "portable") != 0);
+    PyObject *module = PyModule_Create(&definition);
+    if (module && PyModule_AddStringConstant(module, "CRC", crc) < 0) Py_CLEAR(module);
+    return module;
+}

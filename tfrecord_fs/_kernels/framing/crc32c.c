@@ -1,0 +1,118 @@
+/* CRC-32C, by the processor's own instruction where it has one. */
+#include "crc32c.h"
+
+#if defined(__x86_64__) && defined(__GNUC__)
+#include <nmmintrin.h>
+#define HARDWARE "SSE 4.2"
+#define TARGET __attribute__((target("sse4.2")))
+#define STEP8 _mm_crc32_u64
+#define STEP1 _mm_crc32_u8
+static int has_hardware(void) { return __builtin_cpu_supports("sse4.2"); }
+
+#elif defined(_M_X64)
+#include <intrin.h>
+#define HARDWARE "SSE 4.2"
+#define TARGET
+#define STEP8 _mm_crc32_u64
+#define STEP1 _mm_crc32_u8
+static int has_hardware(void) {
+    int registers[4];
+    __cpuid(registers, 1);
+    return registers[2] >> 20 & 1;
+}
+
+#elif defined(__aarch64__) && defined(__GNUC__) && (defined(__linux__) || defined(__APPLE__))
+#define HARDWARE "ARMv8"
+#ifdef __clang__
+#define TARGET __attribute__((target("crc")))
+#define STEP8(state, word) __builtin_arm_crc32cd((uint32_t)(state), word)
+#define STEP1 __builtin_arm_crc32cb
+#else
+#define TARGET __attribute__((target("+crc")))
+#define STEP8(state, word) __builtin_aarch64_crc32cx((uint32_t)(state), word)
+#define STEP1 __builtin_aarch64_crc32cb
+#endif
+#ifdef __APPLE__
+static int has_hardware(void) { return 1; }
+#else
+#include <sys/auxv.h>
+static int has_hardware(void) { return getauxval(AT_HWCAP) >> 7 & 1; /* HWCAP_CRC32 */ }
+#endif
+#endif
+
+#define POLYNOMIAL 0x82F63B78u
+
+/* `by_byte[k][b]` is the state that byte `b` leaves after `k` more zero bytes. */
+static uint32_t by_byte[8][256];
+
+static uint32_t update_in_software(uint32_t state, const uint8_t *data, size_t size) {
+    for (; size >= 8; data += 8, size -= 8) {
+        uint64_t word = tfr_load64(data) ^ state;
+        state = 0;
+        for (int k = 0; k < 8; k++) state ^= by_byte[7 - k][word >> 8 * k & 0xFF];
+    }
+    for (; size; data++, size--) state = by_byte[0][(state ^ *data) & 0xFF] ^ state >> 8;
+    return state;
+}
+
+static uint32_t (*update)(uint32_t, const uint8_t *, size_t) = update_in_software;
+
+#ifdef HARDWARE
+/* The instruction takes three cycles and one can start each cycle, so three lanes run side by
+ * side. A CRC is linear: a lane's state is carried over the next lane by a table look-up. */
+#define LANE 512
+static uint32_t over_lane[4][256];
+
+static uint32_t carry(uint64_t state) {
+    return over_lane[0][state & 0xFF] ^ over_lane[1][state >> 8 & 0xFF] ^
+           over_lane[2][state >> 16 & 0xFF] ^ over_lane[3][state >> 24 & 0xFF];
+}
+
+TARGET static uint32_t update_in_hardware(uint32_t state, const uint8_t *data, size_t size) {
+    uint64_t a = state;
+    for (; size >= 3 * LANE; data += 3 * LANE, size -= 3 * LANE) {
+        uint64_t b = 0, c = 0;
+        for (size_t i = 0; i < LANE; i += 8) {
+            a = STEP8(a, tfr_load64(data + i));
+            b = STEP8(b, tfr_load64(data + LANE + i));
+            c = STEP8(c, tfr_load64(data + 2 * LANE + i));
+        }
+        a = carry(carry(a) ^ b) ^ c;
+    }
+    for (; size >= 8; data += 8, size -= 8) a = STEP8(a, tfr_load64(data));
+    state = (uint32_t)a;
+    for (; size; data++, size--) state = STEP1(state, *data);
+    return state;
+}
+
+static void fill_over_lane(void) {
+    static const uint8_t zeros[LANE] = {0};
+    for (int k = 0; k < 4; k++)
+        for (uint32_t b = 0; b < 256; b++)
+            over_lane[k][b] = update_in_hardware(b << 8 * k, zeros, LANE);
+}
+#endif
+
+const char *tfr_crc32c_init(int allow_hardware) {
+#ifdef HARDWARE
+    if (allow_hardware && has_hardware()) {
+        fill_over_lane();
+        update = update_in_hardware;
+        return HARDWARE;
+    }
+#endif
+    (void)allow_hardware;
+    for (uint32_t b = 0; b < 256; b++) {
+        uint32_t state = b;
+        for (int k = 0; k < 8; k++) {
+            for (int bit = 0; bit < 8; bit++) state = state >> 1 ^ (state & 1 ? POLYNOMIAL : 0);
+            by_byte[k][b] = state;
+        }
+    }
+    update = update_in_software;
+    return "software";
+}
+
+uint32_t tfr_crc32c(uint32_t crc, const uint8_t *data, size_t size) {
+    return ~update(~crc, data, size);
+}

@@ -1,0 +1,56 @@
+/* Scanning, finding and writing frames. */
+#include "frames.h"
+
+#include <string.h>
+
+#include "crc32c.h"
+
+static uint32_t checksum(const uint8_t *data, size_t size) {
+    uint32_t crc = tfr_crc32c(0, data, size);
+    return (crc >> 15 | crc << 17) + 0xA282EAD8u;
+}
+
+static void store(uint8_t *out, uint64_t value, int bytes) {
+    for (int i = 0; i < bytes; i++) out[i] = (uint8_t)(value >> 8 * i);
+}
+
+/* The next `count` bytes, or NULL if fewer are left. All input is reached through this. */
+static const uint8_t *peek(const tfr_cursor *cursor, size_t count) {
+    return cursor->size - cursor->at >= count ? cursor->data + cursor->at : NULL;
+}
+
+static int header_holds(const uint8_t *header) {
+    return checksum(header, 8) == tfr_load32(header + 8);
+}
+
+int tfr_next_frame(tfr_cursor *cursor, uint64_t max_length, int checks) {
+    const uint8_t *frame = peek(cursor, TFR_HEADER);
+    if (!frame || (checks & TFR_CHECK_HEADER && !header_holds(frame))) return 0;
+    uint64_t length = tfr_load64(frame);
+    if (length > max_length || length > cursor->size) return 0;
+    if (!peek(cursor, (size_t)length + TFR_OVERHEAD)) return 0;
+    const uint8_t *payload = frame + TFR_HEADER;
+    if (checks & TFR_CHECK_PAYLOAD &&
+        checksum(payload, (size_t)length) != tfr_load32(payload + length))
+        return 0;
+    cursor->at += (size_t)length + TFR_OVERHEAD;
+    return 1;
+}
+
+int tfr_find_header(tfr_cursor *cursor) {
+    for (const uint8_t *header; (header = peek(cursor, TFR_HEADER)); cursor->at++) {
+        /* No record has 2^40 bytes, and twelve zeros are no header: few offsets need the CRC. */
+        uint64_t length = tfr_load64(header);
+        if (length >> 40 == 0 && (length || tfr_load32(header + 8)) && header_holds(header))
+            return 1;
+    }
+    return 0;
+}
+
+uint8_t *tfr_write_frame(uint8_t *out, const uint8_t *payload, size_t length) {
+    store(out, length, 8);
+    store(out + 8, checksum(out, 8), 4);
+    if (length) memcpy(out + TFR_HEADER, payload, length);
+    store(out + TFR_HEADER + length, checksum(payload, length), 4);
+    return out + length + TFR_OVERHEAD;
+}
