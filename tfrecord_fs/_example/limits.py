@@ -13,9 +13,13 @@ def too_large(size: int) -> LimitError:
     )
 
 
+def too_many_features() -> LimitError:
+    return LimitError(
+        f"there are more than {settings.max_features:,} features; "
+        "if that is right, raise the limit with configure(max_features=...)"
+    )
+
+
 def check_feature_count(count: int) -> None:
     if count > settings.max_features:
-        raise LimitError(
-            f"there are more than {settings.max_features:,} features; "
-            "if that is right, raise the limit with configure(max_features=...)"
-        )
+        raise too_many_features()

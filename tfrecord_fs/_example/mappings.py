@@ -3,20 +3,55 @@
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from tfrecord_fs._example import messages
+from tfrecord_fs._config import settings
+from tfrecord_fs._example.kernels import kernels
+from tfrecord_fs._framing.layout import Buffer
 
 if TYPE_CHECKING:
     from tfrecord_fs._framing.batch import Batch
 
 
 def encode_example(mapping: Mapping[str, Any]) -> bytes:
-    """Serialize a mapping as an Example."""
-    return messages.encode(mapping)
+    """Serialize a mapping as an Example. Equal mappings give equal bytes.
+
+    Args:
+        mapping: For each feature an integer, a float, bytes or a string (written as UTF-8), a list
+            of these, an array of any shape (flattened) or a `Feature` message. Floats are stored
+            as float32, and None is left out. A list of lists is a feature list, which makes the
+            record a SequenceExample.
+
+    Raises:
+        SchemaError: A value has no place in an Example.
+        LimitError: The Example would be over 2 GiB, or have too many features.
+
+    Example:
+        >>> payload = tfr.encode_example({"label": 3, "tokens": [7, 8], "name": "cat"})
+    """
+    payload = kernels and kernels.encode_mapping(mapping, settings.max_features)
+    if payload is None:
+        from tfrecord_fs._example import messages
+
+        return messages.encode(mapping)
+    return payload
 
 
-def decode_example(payload: bytes | bytearray | memoryview) -> dict[str, list[Any]]:
-    """Parse a serialized Example or SequenceExample."""
-    return messages.decode(payload)
+def decode_example(payload: Buffer) -> dict[str, list[Any]]:
+    """Parse a serialized Example or SequenceExample.
+
+    Returns:
+        For each feature a list of integers, floats or bytes, which is empty if the feature has no
+        kind. For each feature list, a list of such lists.
+
+    Raises:
+        CorruptRecordError: The payload is malformed, or is some other message.
+        SchemaError: One name is both a context feature and a feature list.
+
+    Example:
+        >>> tfr.decode_example(tfr.encode_example({"label": 3}))
+        {'label': [3]}
+    """
+    features = kernels and kernels.decode_mapping(payload, settings.max_features)
+    return _decode_irregular(payload) if features is None else features
 
 
 def encode_examples(mappings: Iterable[Mapping[str, Any]]) -> list[bytes]:
@@ -24,9 +59,21 @@ def encode_examples(mappings: Iterable[Mapping[str, Any]]) -> list[bytes]:
 
 
 def decode_examples(batch: "Batch") -> list[dict[str, list[Any]]]:
+    """`decode_example` for each record of the batch."""
+    run = (batch.data, batch.starts, batch.ends)
+    decoded = kernels.decode_mappings(run, settings.max_features) if kernels else [None]
+    if None not in decoded:
+        return decoded
     return [decode_example(payload) for payload in batch.payloads()]
 
 
-def feature_values(payload: bytes | bytearray | memoryview, name: str) -> list[Any] | None:
-    """The values of one feature, or None if the Example does not have it."""
-    return decode_example(payload).get(name)
+def feature_values(payload: Buffer, name: str) -> list[Any] | None:
+    """The values of one feature, or None if it is missing. The others are not decoded."""
+    features = kernels and kernels.decode_mapping(payload, settings.max_features, name)
+    return (_decode_irregular(payload) if features is None else features).get(name)
+
+
+def _decode_irregular(payload: Buffer) -> dict[str, list[Any]]:
+    from tfrecord_fs._example import messages  # Ordinary records never pay for importing protobuf.
+
+    return messages.decode(payload)

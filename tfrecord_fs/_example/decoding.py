@@ -1,0 +1,137 @@
+"""Decodes serialized Examples into one Arrow array for each feature."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from tfrecord_fs._config import settings
+from tfrecord_fs._errors import CorruptRecordError, LimitError
+from tfrecord_fs._example import protos
+from tfrecord_fs._example.feature_types import LIST, SEQUENCE, FeatureType, Kind, nest
+from tfrecord_fs._example.kernels import kernels
+from tfrecord_fs._example.limits import too_many_features
+from tfrecord_fs._example.reference import decode_payloads
+from tfrecord_fs._example.runs import Locate, Place, Run, pack, unpack
+from tfrecord_fs._framing.layout import Buffer
+
+_KINDS = tuple(Kind)
+_TYPES = [[nest(kind.arrow_type, depth) for depth in range(SEQUENCE + 1)] for kind in Kind]
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """The features that occur in some records.
+
+    An array has scalars only if every row is null or has one value, so that it can still become
+    a list that tells an empty feature from a missing one.
+    """
+
+    rows: int
+    types: dict[str, FeatureType]
+    arrays: dict[str, pa.Array]
+    locate: Locate  # of a row of the arrays
+    errors: list[CorruptRecordError] = field(default_factory=list)
+    kept: list[int] | None = None  # the records that became rows, if not all did
+
+
+def decode_runs(
+    runs: Sequence[Run],
+    locate: Locate,
+    names: Collection[str] | None = None,
+    *,
+    skip_errors: bool = False,
+    types_only: bool = False,
+) -> Decoded:
+    """Decode the features of these names, or all. Several payloads must total under 2 GiB.
+
+    A payload that is not an Example is raised or, with `skip_errors`, left out and listed.
+    """
+    rows = sum(run.rows for run in runs)
+    outcome = _try_kernels(runs, rows, locate, names, types_only)
+    if isinstance(outcome, Decoded):
+        return outcome
+    payloads, kept, errors = _normalize(runs, outcome, locate, skip_errors)
+
+    def locate_kept(row: int) -> Place:
+        return locate(kept[row])
+
+    outcome = _try_kernels([pack(payloads)], len(kept), locate_kept, names, types_only)
+    if isinstance(outcome, Decoded):
+        types, arrays = outcome.types, outcome.arrays
+    else:  # There are no kernels, or the records disagree and the reference will say how.
+        types, arrays = decode_payloads(payloads, locate_kept, names)
+    return Decoded(len(kept), types, arrays, locate_kept, errors, kept if errors else None)
+
+
+def _try_kernels(
+    runs: Sequence[Run], rows: int, locate: Locate, names: Collection[str] | None, types_only: bool
+) -> Decoded | bytes:
+    """The columns, or else a flag for each row that needs protobuf."""
+    if kernels is None:
+        return b"\x01" * rows
+    columns = kernels.decode_columns(
+        tuple(runs),
+        None if names is None else tuple(name.encode() for name in names),
+        settings.max_features,
+        None if types_only else pa.allocate_buffer,
+    )
+    if columns is None:
+        raise LimitError(f"from {locate(0)} on, {too_many_features()}")
+    if isinstance(columns, bytes):
+        return columns
+    types, arrays = {}, {}
+    places: dict[int, Place] = {}
+    for spelling, kind, depth, row, present, steps, values, buffers in columns:
+        try:
+            name = spelling.decode()
+        except UnicodeDecodeError:
+            return b"\x01" * rows
+        if row not in places:
+            places[row] = locate(row)
+        types[name] = FeatureType(_KINDS[kind], depth, places[row])
+        if not types_only:
+            arrays[name] = _as_array(kind, rows, present, steps, values, buffers)
+    return Decoded(rows, types, arrays, locate)
+
+
+def _as_array(
+    kind: int, rows: int, present: int, steps: int, values: int, buffers: Sequence[Any]
+) -> pa.Array:
+    if not present:
+        return pa.nulls(rows)
+    row_validity, row_offsets, step_validity, step_offsets, byte_offsets, data = buffers
+    types, nulls = _TYPES[kind], rows - present
+    contents = [data] if byte_offsets is None else [byte_offsets, data]
+    if row_offsets is None:
+        return pa.Array.from_buffers(types[0], rows, [row_validity, *contents], nulls)
+    child = pa.Array.from_buffers(types[0], values, [None, *contents]) if kind else pa.nulls(0)
+    if step_offsets is not None:
+        step_buffers = [step_validity, step_offsets]
+        child = pa.Array.from_buffers(types[LIST], steps, step_buffers, children=[child])
+    list_type = types[LIST if step_offsets is None else SEQUENCE]
+    return pa.Array.from_buffers(
+        list_type, rows, [row_validity, row_offsets], nulls, children=[child]
+    )
+
+
+def _normalize(
+    runs: Sequence[Run], irregular: bytes, locate: Locate, skip_errors: bool
+) -> tuple[list[Buffer], list[int], list[CorruptRecordError]]:
+    """The Examples in the ordinary encoding, their rows, and an error for each other payload."""
+    payloads: list[Buffer] = []
+    kept, errors = [], []
+    for row, payload in enumerate(unpack(runs)):
+        try:
+            payloads.append(protos.normalize(payload) if irregular[row] else payload)
+            kept.append(row)
+        except CorruptRecordError as cause:
+            place = locate(row)
+            error = CorruptRecordError(
+                f"{place} is {cause}", place.url, place.offset, place.record, len(payload)
+            )
+            if not skip_errors:
+                raise error from None
+            errors.append(error)
+    return payloads, kept, errors

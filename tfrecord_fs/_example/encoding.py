@@ -1,0 +1,78 @@
+"""Encodes columns in stored form as one serialized Example for each row."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tfrecord_fs._example.arrays import Offsets, valid_flags
+from tfrecord_fs._example.feature_types import Kind
+from tfrecord_fs._example.kernels import kernels
+from tfrecord_fs._example.limits import MAX_EXAMPLE_BYTES, check_feature_count, too_large
+from tfrecord_fs._example.reference import encode_rows
+from tfrecord_fs._example.runs import Run, pack
+from tfrecord_fs._example.stored import Stored
+
+
+def encode_columns(columns: Mapping[str, Stored], rows: int) -> Run:
+    """The rows' payloads, with their features in name order. A null is left out."""
+    check_feature_count(len(columns))
+    columns = dict(sorted(columns.items()))
+    _refuse_huge_rows(columns)
+    if kernels is None:
+        return pack(encode_rows(columns, rows))
+    sources = tuple((name.encode(), x.kind, *_buffers(x)) for name, x in columns.items())
+    data, offsets = kernels.encode_columns(sources, rows, pa.allocate_buffer)
+    bounds = memoryview(offsets).cast("q")
+    run = Run(memoryview(data).cast("B"), bounds[:-1], bounds[1:])
+    if run.span > MAX_EXAMPLE_BYTES:
+        _check_sizes(np.diff(bounds))
+    return run
+
+
+def payloads_of(column: Stored) -> Run:
+    """A column of bytes as payloads, unchanged."""
+    bounds = memoryview(_byte_offsets(column.values))
+    return Run(memoryview(column.values.buffers()[2] or b"").cast("B"), bounds[:-1], bounds[1:])
+
+
+def _byte_offsets(values: pa.Array) -> Offsets:
+    if not len(values):
+        return np.zeros(1, np.int64)
+    offsets = np.frombuffer(values.buffers()[1], np.int64, len(values) + 1, 8 * values.offset)
+    return np.require(offsets, requirements="A")
+
+
+def _buffers(column: Stored) -> list[Any]:
+    """The buffers that the kernels' `layout.h` lists."""
+    values = column.values
+    lists = [part for level in column.levels for part in level] or [valid_flags(values)]
+    lists += [None] * (4 - len(lists))
+    if column.kind == Kind.NONE or not len(values):
+        return [*lists, _byte_offsets(values) if column.kind == Kind.BYTES else None, b""]
+    data = values.buffers()[-1]
+    if column.kind == Kind.BYTES:
+        return [*lists, _byte_offsets(values), data or b""]
+    return [*lists, None, data.slice(values.offset * values.type.byte_width)]
+
+
+def _refuse_huge_rows(columns: Mapping[str, Stored]) -> None:
+    """Fail before anything is copied where a row's bytes and floats alone are too many."""
+    sized = [x for x in columns.values() if x.kind in (Kind.BYTES, Kind.FLOAT)]
+    if sum(column.values.get_total_buffer_size() for column in sized) > MAX_EXAMPLE_BYTES:
+        _check_sizes(sum(np.diff(_row_offsets(column)) for column in sized))
+
+
+def _row_offsets(column: Stored) -> Offsets:
+    """Where each row starts in the column's values, in bytes."""
+    is_bytes = column.kind == Kind.BYTES
+    offsets = _byte_offsets(column.values) if is_bytes else 4 * np.arange(len(column.values) + 1)
+    for level in reversed(column.levels):
+        offsets = offsets[level.offsets]
+    return offsets
+
+
+def _check_sizes(sizes: Any) -> None:
+    if (largest := int(sizes.max(initial=0))) > MAX_EXAMPLE_BYTES:
+        raise too_large(largest)

@@ -1,0 +1,100 @@
+"""Reduces an Arrow array of any type to the three kinds of value that an Example stores."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tfrecord_fs._example.arrays import (
+    Flags,
+    Offsets,
+    is_bytes,
+    is_list,
+    split_lists,
+    unwrap,
+    valid_flags,
+)
+from tfrecord_fs._example.feature_types import SEQUENCE, Kind
+
+
+class Level(NamedTuple):
+    """One level of lists."""
+
+    valid: Flags | None
+    offsets: Offsets
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A column as it will be written: one level of lists for a feature, two for a feature list."""
+
+    kind: Kind
+    levels: tuple[Level, ...]
+    values: pa.Array  # int64, float32, large_binary or null
+    is_rounded: bool  # whether a float64 lost digits
+
+    def to_pylist(self) -> list[Any]:
+        items = self.values.to_pylist()
+        for valid, offsets in reversed(self.levels):
+            items = [
+                items[start:end] if valid is None or valid[i] else None
+                for i, (start, end) in enumerate(itertools.pairwise(offsets))
+            ]
+        return items
+
+
+def store(array: pa.Array) -> Stored:
+    """The column in stored form. A `ValueError` says why it has none."""
+    levels: list[Level] = []
+    array, in_tensor = unwrap(array), False
+    while is_list(array.type):
+        is_fixed = pa.types.is_fixed_size_list(array.type)
+        offsets, values = split_lists(array)
+        if in_tensor and is_fixed:  # A tensor's dimensions make one flat list.
+            _refuse_nulls(array)
+            levels[-1] = levels[-1]._replace(offsets=levels[-1].offsets * array.type.list_size)
+        else:
+            levels.append(Level(valid_flags(array), offsets))
+        array, in_tensor = unwrap(values), is_fixed
+    if len(levels) > SEQUENCE:
+        raise ValueError("its lists are nested more than two deep; flatten the inner ones")
+    if levels:
+        _refuse_nulls(array)
+    if pa.types.is_floating(array.type):
+        return Stored(Kind.FLOAT, tuple(levels), *_as_float32(array))
+    kind, values = _as_exact(array)
+    return Stored(kind, tuple(levels), values, False)
+
+
+def _refuse_nulls(items: pa.Array) -> None:
+    if items.null_count:
+        raise ValueError("a list holds a null, which an Example cannot; fill or drop it")
+
+
+def _as_exact(array: pa.Array) -> tuple[Kind, pa.Array]:
+    data_type = array.type
+    if pa.types.is_null(data_type):
+        return Kind.NONE, array
+    if pa.types.is_decimal(data_type):
+        return Kind.BYTES, array.cast(pa.large_string()).cast(pa.large_binary())
+    if is_bytes(data_type):
+        return Kind.BYTES, array.cast(pa.large_binary())
+    if pa.types.is_temporal(data_type) and not pa.types.is_interval(data_type):
+        array = array.view(pa.int32() if data_type.bit_width == 32 else pa.int64())
+    if pa.types.is_integer(array.type) or pa.types.is_boolean(data_type):
+        return Kind.INT64, array if array.type == pa.int64() else array.cast(pa.int64())
+    cure = "make its fields columns" if pa.types.is_struct(data_type) else "convert or drop it"
+    raise ValueError(f"an Example has no place for {data_type}; {cure}")
+
+
+def _as_float32(array: pa.Array) -> tuple[pa.Array, bool]:
+    if array.type == pa.float32():
+        return array, False
+    narrow = array.cast(pa.float32(), safe=False)
+    before, after = (x.to_numpy(zero_copy_only=False) for x in (array, narrow))
+    overflows = np.isinf(after) & np.isfinite(before)
+    if overflows.any():
+        raise ValueError(f"{before[overflows][0]} is too large for a float32")
+    return narrow, not np.array_equal(before, after, equal_nan=True)

@@ -1,0 +1,48 @@
+/* The Python module of the Example kernels, and its handling of buffers. */
+#include "binding.h"
+
+bool example_run_acquire(PyObject *tuple, Run *run) {
+    if (!PyArg_ParseTuple(tuple, "y*y*y*", &run->data, &run->starts, &run->ends)) return false;
+    run->count = (size_t)run->starts.len / sizeof(int64_t);
+    bool sound = run->starts.len == run->ends.len;
+    for (size_t i = 0; sound && i < run->count; i++) {
+        int64_t start = run_offset(&run->starts, i), end = run_offset(&run->ends, i);
+        sound = 0 <= start && start <= end && end <= run->data.len;
+    }
+    if (!sound) {
+        example_run_release(run);
+        PyErr_SetString(PyExc_ValueError, "a slice lies outside its buffer");
+    }
+    return sound;
+}
+
+void example_run_release(Run *run) {
+    PyBuffer_Release(&run->data);
+    PyBuffer_Release(&run->starts);
+    PyBuffer_Release(&run->ends);
+}
+
+bool example_allocate(PyObject *allocate, size_t size, Py_buffer *view) {
+    PyObject *buffer = PyObject_CallFunction(allocate, "K", (unsigned long long)size);
+    bool held = buffer && PyObject_GetBuffer(buffer, view, PyBUF_WRITABLE) == 0;
+    Py_XDECREF(buffer);
+    if (held && ((size_t)view->len < size || (size && (uintptr_t)view->buf % sizeof(int64_t)))) {
+        PyBuffer_Release(view);
+        PyErr_SetString(PyExc_ValueError, "an allocated buffer is too small or not aligned");
+        return false;
+    }
+    return held;
+}
+
+static PyMethodDef methods[] = {
+    {"decode_columns", example_decode_columns, METH_VARARGS, NULL},
+    {"encode_columns", example_encode_columns, METH_VARARGS, NULL},
+    {"decode_mapping", example_decode_mapping, METH_VARARGS, NULL},
+    {"decode_mappings", example_decode_mappings, METH_VARARGS, NULL},
+    {"encode_mapping", example_encode_mapping, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_example", NULL, -1, methods};
+
+PyMODINIT_FUNC PyInit__example(void) { return PyModule_Create(&definition); }

@@ -1,0 +1,205 @@
+/* Binds the kernels that decode into and encode from Arrow buffers, with the GIL released. */
+#include "binding.h"
+#include "decode.h"
+#include "encode.h"
+
+typedef struct {
+    const Column *column;
+    Py_buffer views[BUFFER_COUNT]; /* `obj` is NULL where there is no buffer */
+} Output;
+
+static void release_views(Py_buffer *views, size_t count) {
+    for (size_t i = 0; i < count; i++) PyBuffer_Release(&views[i]);
+}
+
+/* Scans every payload. `irregular` gets a 1 for each row that is so. */
+static ScanStatus scan_runs(Scan *scan, const Run *runs, size_t run_count, char *irregular) {
+    ScanStatus worst = SCAN_OK;
+    for (const Run *run = runs; run < runs + run_count; run++) {
+        for (size_t i = 0; i < run->count; i++) {
+            ScanStatus status = example_scan(scan, run_payload(run, i));
+            if (status > SCAN_IRREGULAR) return status;
+            if (status > worst) worst = status;
+            *irregular++ = status == SCAN_IRREGULAR;
+        }
+    }
+    return worst;
+}
+
+static bool allocate_output(Output *output, size_t rows, PyObject *allocate) {
+    size_t sizes[BUFFER_COUNT];
+    example_buffer_sizes(output->column, rows, sizes);
+    for (int i = 0; i < BUFFER_COUNT; i++) {
+        if (sizes[i] != NO_BUFFER && !example_allocate(allocate, sizes[i], &output->views[i])) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool fill_outputs(const Output *outputs, size_t count, size_t rows) {
+    bool filled = true;
+    Py_BEGIN_ALLOW_THREADS
+    for (const Output *output = outputs; filled && output < outputs + count; output++) {
+        void *buffers[BUFFER_COUNT];
+        for (int i = 0; i < BUFFER_COUNT; i++) buffers[i] = output->views[i].buf;
+        filled = example_fill(output->column, rows, buffers);
+    }
+    Py_END_ALLOW_THREADS
+    if (!filled) PyErr_SetString(PyExc_BufferError, "the records changed while they were decoded");
+    return filled;
+}
+
+static PyObject *describe(const Output *output) {
+    const Column *column = output->column;
+    PyObject *buffers[BUFFER_COUNT];
+    for (int i = 0; i < BUFFER_COUNT; i++) {
+        buffers[i] = output->views[i].obj ? output->views[i].obj : Py_None;
+    }
+    return Py_BuildValue("y#iinnnn(OOOOOO)", column->name.at, (Py_ssize_t)cursor_left(column->name),
+                         (int)column->kind, column->is_sequence ? 2 : column->has_several,
+                         (Py_ssize_t)column->defining_row, (Py_ssize_t)column->cell_count,
+                         (Py_ssize_t)column->steps, (Py_ssize_t)column->total.values, buffers[0],
+                         buffers[1], buffers[2], buffers[3], buffers[4], buffers[5]);
+}
+
+static PyObject *build_columns(const Scan *scan, PyObject *allocate) {
+    Output *outputs = PyMem_Calloc(scan->column_count, sizeof *outputs);
+    if (!outputs) return PyErr_NoMemory();
+    size_t count = 0;
+    bool ok = true;
+    for (size_t i = 0; ok && i < scan->slot_count; i++) {
+        if (!scan->slots[i] || !scan->slots[i]->rows_seen) continue;
+        outputs[count].column = scan->slots[i];
+        ok = allocate == Py_None || allocate_output(&outputs[count], scan->rows, allocate);
+        count++;
+    }
+    ok = ok && (allocate == Py_None || fill_outputs(outputs, count, scan->rows));
+    PyObject *list = ok ? PyList_New((Py_ssize_t)count) : NULL;
+    for (size_t i = 0; i < count; i++) {
+        PyObject *item = list ? describe(&outputs[i]) : NULL;
+        if (!item || PyList_SetItem(list, (Py_ssize_t)i, item) < 0) Py_CLEAR(list);
+        release_views(outputs[i].views, BUFFER_COUNT);
+    }
+    PyMem_Free(outputs);
+    return list;
+}
+
+static PyObject *decode_runs(const Run *runs, size_t run_count, PyObject *names, size_t max_columns,
+                             PyObject *allocate) {
+    size_t rows = 0;
+    uint64_t bytes = 0;
+    for (const Run *run = runs; run < runs + run_count; run++) {
+        rows += run->count;
+        for (size_t i = 0; i < run->count; i++) bytes += cursor_left(run_payload(run, i));
+    }
+    if (rows >= INT32_MAX || (rows > 1 && bytes > MAX_EXAMPLE_BYTES)) {
+        return PyErr_Format(PyExc_ValueError, "too many records for 32-bit offsets");
+    }
+    Py_ssize_t name_count = names == Py_None ? 0 : PyTuple_Size(names);
+    PyObject *flags = name_count < 0 ? NULL : PyBytes_FromStringAndSize(NULL, (Py_ssize_t)rows);
+    if (!flags) return NULL;
+
+    Scan scan = example_scan_start(names == Py_None, max_columns);
+    ScanStatus status = SCAN_OK;
+    for (Py_ssize_t i = 0; status == SCAN_OK && i < name_count; i++) {
+        char *name;
+        Py_ssize_t size;
+        if (PyBytes_AsStringAndSize(PyTuple_GetItem(names, i), &name, &size) < 0) break;
+        status = example_scan_want(&scan, cursor_over(name, (size_t)size));
+    }
+    PyObject *result = NULL;
+    if (!PyErr_Occurred()) {
+        char *irregular = PyBytes_AsString(flags);
+        Py_BEGIN_ALLOW_THREADS
+        if (status == SCAN_OK) status = scan_runs(&scan, runs, run_count, irregular);
+        Py_END_ALLOW_THREADS
+        result = status == SCAN_OK                 ? build_columns(&scan, allocate)
+                 : status == SCAN_IRREGULAR        ? Py_NewRef(flags)
+                 : status == SCAN_TOO_MANY_COLUMNS ? Py_NewRef(Py_None)
+                                                   : PyErr_NoMemory();
+    }
+    example_scan_free(&scan);
+    Py_DECREF(flags);
+    return result;
+}
+
+PyObject *example_decode_columns(PyObject *module, PyObject *args) {
+    PyObject *tuples, *names, *allocate;
+    Py_ssize_t max_columns;
+    if (!PyArg_ParseTuple(args, "O!OnO", &PyTuple_Type, &tuples, &names, &max_columns, &allocate)) {
+        return NULL;
+    }
+    size_t count = (size_t)PyTuple_Size(tuples), held = 0;
+    Run *runs = PyMem_Calloc(count, sizeof *runs);
+    if (!runs) return PyErr_NoMemory();
+    while (held < count && example_run_acquire(PyTuple_GetItem(tuples, held), &runs[held])) held++;
+    PyObject *result = NULL;
+    if (held == count) result = decode_runs(runs, count, names, (size_t)max_columns, allocate);
+    while (held) example_run_release(&runs[--held]);
+    PyMem_Free(runs);
+    return result;
+}
+
+/* Takes a tuple (name, kind, buffers...), whose views the caller has to release. */
+static bool acquire_source(PyObject *tuple, Source *source, Py_buffer *views) {
+    const char *name;
+    Py_ssize_t size;
+    int kind;
+    if (!PyArg_ParseTuple(tuple, "y#iz*z*z*z*z*z*", &name, &size, &kind, &views[0], &views[1],
+                          &views[2], &views[3], &views[4], &views[5])) {
+        return false;
+    }
+    *source = (Source){.name = cursor_over(name, (size_t)size), .kind = (Kind)kind};
+    for (int i = 0; i < BUFFER_COUNT; i++) {
+        source->buffers[i] = views[i].buf;
+        source->sizes[i] = (size_t)views[i].len;
+    }
+    return true;
+}
+
+static PyObject *encode_sources(const Source *sources, size_t count, size_t rows,
+                                PyObject *allocate) {
+    uint64_t bound = example_base_bound(rows);
+    bool sound = rows < INT32_MAX;
+    Py_BEGIN_ALLOW_THREADS
+    for (size_t i = 0; sound && i < count; i++) sound = example_bound(&sources[i], rows, &bound);
+    Py_END_ALLOW_THREADS
+    if (!sound) return PyErr_Format(PyExc_ValueError, "a column's buffers do not fit each other");
+    if (bound > PY_SSIZE_T_MAX) return PyErr_NoMemory();
+
+    Py_buffer data = {0}, offsets = {0};
+    PyObject *result = NULL;
+    if (example_allocate(allocate, (size_t)bound, &data) &&
+        example_allocate(allocate, (rows + 1) * sizeof(int64_t), &offsets)) {
+        Py_BEGIN_ALLOW_THREADS
+        example_encode(sources, count, rows, data.buf, (size_t)bound, offsets.buf);
+        Py_END_ALLOW_THREADS
+        result = PyTuple_Pack(2, data.obj, offsets.obj);
+    }
+    PyBuffer_Release(&data);
+    PyBuffer_Release(&offsets);
+    return result;
+}
+
+PyObject *example_encode_columns(PyObject *module, PyObject *args) {
+    PyObject *tuples, *allocate, *result = NULL;
+    Py_ssize_t rows;
+    if (!PyArg_ParseTuple(args, "O!nO", &PyTuple_Type, &tuples, &rows, &allocate)) return NULL;
+    size_t count = (size_t)PyTuple_Size(tuples), held = 0;
+    Source *sources = PyMem_Calloc(count, sizeof *sources);
+    Py_buffer *views = PyMem_Calloc(count, BUFFER_COUNT * sizeof *views);
+    if (sources && views) {
+        while (held < count && acquire_source(PyTuple_GetItem(tuples, held), &sources[held],
+                                              &views[held * BUFFER_COUNT])) {
+            held++;
+        }
+        if (held == count) result = encode_sources(sources, count, (size_t)rows, allocate);
+        release_views(views, held * BUFFER_COUNT);
+    } else {
+        PyErr_NoMemory();
+    }
+    PyMem_Free(sources);
+    PyMem_Free(views);
+    return result;
+}

@@ -1,0 +1,134 @@
+/* Decodes Examples into dicts of lists.
+ *
+ * A static function here that fails without an exception has met an irregular record. */
+#include "binding.h"
+#include "grammar.h"
+
+#define REMEMBERED_NAMES 64
+
+typedef struct {
+    Py_ssize_t max_features;
+    const Cursor *only; /* the one feature that is wanted, or NULL for all */
+    /* The last record's names by position: records share them, and are spared the hashing. */
+    Cursor spellings[REMEMBERED_NAMES];
+    PyObject *names[REMEMBERED_NAMES];
+} Decoder;
+
+static void forget_names(Decoder *decoder) {
+    for (size_t i = 0; i < REMEMBERED_NAMES; i++) Py_CLEAR(decoder->names[i]);
+}
+
+/* A borrowed reference to the name as a string. */
+static PyObject *name_at(Decoder *decoder, size_t position, Cursor spelling) {
+    size_t i = position % REMEMBERED_NAMES;
+    if (decoder->names[i] && cursor_equal(decoder->spellings[i], spelling)) return decoder->names[i];
+    Py_XDECREF(decoder->names[i]);
+    decoder->spellings[i] = spelling;
+    decoder->names[i] =
+        PyUnicode_DecodeUTF8((const char *)spelling.at, (Py_ssize_t)cursor_left(spelling), NULL);
+    if (!decoder->names[i] && PyErr_ExceptionMatches(PyExc_UnicodeDecodeError)) PyErr_Clear();
+    return decoder->names[i];
+}
+
+static PyObject *next_value(Kind kind, Cursor *values) {
+    uint64_t integer;
+    float real;
+    Cursor bytes;
+    if (kind == KIND_INT64) {
+        return cursor_varint(values, &integer) ? PyLong_FromLongLong((int64_t)integer) : NULL;
+    }
+    if (kind == KIND_FLOAT) {
+        return cursor_copy(values, &real, sizeof real) ? PyFloat_FromDouble(real) : NULL;
+    }
+    if (!next_bytes(values, &bytes)) return NULL;
+    return PyBytes_FromStringAndSize((const char *)bytes.at, (Py_ssize_t)cursor_left(bytes));
+}
+
+static PyObject *list_of_values(Kind kind, Cursor values) {
+    Tally tally;
+    if (!count_values(kind, values, values.end, &tally)) return NULL;
+    PyObject *list = PyList_New((Py_ssize_t)tally.values);
+    for (size_t i = 0; list && i < tally.values; i++) {
+        PyObject *value = next_value(kind, &values);
+        if (!value || PyList_SetItem(list, (Py_ssize_t)i, value) < 0) Py_CLEAR(list);
+    }
+    return list;
+}
+
+static PyObject *decode_feature(Cursor feature) {
+    Kind kind;
+    Cursor values;
+    return open_feature(feature, &kind, &values) ? list_of_values(kind, values) : NULL;
+}
+
+static PyObject *decode_feature_list(Cursor steps) {
+    PyObject *list = PyList_New(0);
+    while (list && !cursor_done(steps)) {
+        Kind kind;
+        Cursor values;
+        PyObject *step = next_step(&steps, &kind, &values) ? list_of_values(kind, values) : NULL;
+        if (!step || PyList_Append(list, step) < 0) Py_CLEAR(list);
+        Py_XDECREF(step);
+    }
+    return list;
+}
+
+static bool add_entries(Decoder *decoder, PyObject *dict, Cursor entries, bool are_lists) {
+    while (!cursor_done(entries)) {
+        Cursor spelling, body;
+        if (!next_entry(&entries, &spelling, &body)) return false;
+        if (decoder->only && !cursor_equal(*decoder->only, spelling)) continue;
+        Py_ssize_t count = PyDict_Size(dict);
+        PyObject *name = name_at(decoder, (size_t)count, spelling);
+        if (!name || count >= decoder->max_features) return false;
+        PyObject *value = are_lists ? decode_feature_list(body) : decode_feature(body);
+        bool added = value && PyDict_SetItem(dict, name, value) == 0;
+        Py_XDECREF(value);
+        if (!added || PyDict_Size(dict) == count) return false; /* the latter: a repeated key */
+    }
+    return true;
+}
+
+/* The dict, or None for an irregular record. */
+static PyObject *decode_record(Decoder *decoder, Cursor record) {
+    Cursor context, lists;
+    PyObject *dict = PyDict_New();
+    if (dict && open_record(record, &context, &lists) &&
+        add_entries(decoder, dict, context, false) && add_entries(decoder, dict, lists, true)) {
+        return dict;
+    }
+    Py_XDECREF(dict);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+PyObject *example_decode_mapping(PyObject *module, PyObject *args) {
+    Py_buffer payload;
+    Decoder decoder = {0};
+    const char *name = NULL;
+    Py_ssize_t size = 0;
+    if (!PyArg_ParseTuple(args, "y*n|s#", &payload, &decoder.max_features, &name, &size)) {
+        return NULL;
+    }
+    Cursor only = cursor_over(name ? name : "", (size_t)size);
+    if (name) decoder.only = &only;
+    PyObject *dict = decode_record(&decoder, cursor_over(payload.buf, (size_t)payload.len));
+    forget_names(&decoder);
+    PyBuffer_Release(&payload);
+    return dict;
+}
+
+PyObject *example_decode_mappings(PyObject *module, PyObject *args) {
+    PyObject *tuple;
+    Decoder decoder = {0};
+    Run run;
+    if (!PyArg_ParseTuple(args, "O!n", &PyTuple_Type, &tuple, &decoder.max_features)) return NULL;
+    if (!example_run_acquire(tuple, &run)) return NULL;
+    PyObject *list = PyList_New((Py_ssize_t)run.count);
+    for (size_t i = 0; list && i < run.count; i++) {
+        PyObject *dict = decode_record(&decoder, run_payload(&run, i));
+        if (!dict || PyList_SetItem(list, (Py_ssize_t)i, dict) < 0) Py_CLEAR(list);
+    }
+    forget_names(&decoder);
+    example_run_release(&run);
+    return list;
+}

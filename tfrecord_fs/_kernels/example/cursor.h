@@ -1,0 +1,125 @@
+/* A checked cursor over protobuf bytes: the only code here that reads input. */
+#ifndef EXAMPLE_CURSOR_H
+#define EXAMPLE_CURSOR_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "Floats and words are copied as they lie, which needs a little-endian machine."
+#endif
+
+#if defined(_MSC_VER)
+#define INLINE static __forceinline
+#else
+#define INLINE static inline __attribute__((always_inline))
+#endif
+
+#define MAX_VARINT_BYTES 10
+#define MAX_LENGTH_BYTES 5
+#define CONTINUATION_BITS UINT64_C(0x8080808080808080)
+
+typedef struct {
+    const uint8_t *at, *end;
+} Cursor;
+
+INLINE Cursor cursor_over(const void *start, size_t size) {
+    return (Cursor){start, (const uint8_t *)start + size};
+}
+
+INLINE size_t cursor_left(Cursor cursor) { return (size_t)(cursor.end - cursor.at); }
+
+INLINE bool cursor_done(Cursor cursor) { return cursor.at == cursor.end; }
+
+/* The next byte without taking it, or 0 (which is no tag) at the end. */
+INLINE uint8_t cursor_peek(Cursor cursor) { return cursor_done(cursor) ? 0 : *cursor.at; }
+
+INLINE bool cursor_equal(Cursor a, Cursor b) {
+    return cursor_left(a) == cursor_left(b) && memcmp(a.at, b.at, cursor_left(a)) == 0;
+}
+
+INLINE bool cursor_copy(Cursor *cursor, void *target, size_t size) {
+    if (size > cursor_left(*cursor)) return false;
+    memcpy(target, cursor->at, size);
+    cursor->at += size;
+    return true;
+}
+
+/* Takes up to 8 bytes as a word, padded with zeros. `limit` is the end of the memory that the
+ * cursor lies in: where that leaves room, this is one load and no branch depends on the size. */
+INLINE uint64_t cursor_word(Cursor *cursor, const uint8_t *limit) {
+    size_t size = cursor_left(*cursor) < 8 ? cursor_left(*cursor) : 8;
+    uint64_t word = 0;
+    if (limit - cursor->at >= 8) {
+        memcpy(&word, cursor->at, 8);
+        word &= ~(UINT64_MAX << 4 * size << 4 * size);
+    } else {
+        for (size_t i = 0; i < size; i++) word |= (uint64_t)cursor->at[i] << 8 * i;
+    }
+    cursor->at += size;
+    return word;
+}
+
+INLINE bool cursor_varint_within(Cursor *cursor, unsigned max_bytes, uint64_t *value) {
+    uint64_t sum = 0;
+    for (unsigned shift = 0; shift < 7 * max_bytes && !cursor_done(*cursor); shift += 7) {
+        uint8_t byte = *cursor->at++;
+        sum |= (uint64_t)(byte & 0x7f) << shift;
+        if (byte < 0x80) {
+            *value = sum;
+            return shift < 63 || byte < 2;
+        }
+    }
+    return false;
+}
+
+INLINE bool cursor_varint(Cursor *cursor, uint64_t *value) {
+    return cursor_varint_within(cursor, MAX_VARINT_BYTES, value);
+}
+
+/* Takes at most `room` varints that were checked before, and gives their number. No branch depends
+ * on where one ends: each byte stores the sum so far, and a last byte moves on to the next. */
+INLINE size_t cursor_varints(Cursor *cursor, uint64_t *values, size_t room) {
+    size_t count = 0;
+    uint64_t sum = 0, shift = 0;
+    while (!cursor_done(*cursor) && count < room) {
+        /* So many bytes hold at most so many values. */
+        size_t stretch = cursor_left(*cursor) < room - count ? cursor_left(*cursor) : room - count;
+        const uint8_t *at = cursor->at, *end = at + stretch;
+        for (; at < end; at++) {
+            uint64_t byte = *at, is_last = byte < 0x80, keep = is_last - 1;
+            sum |= (byte & 0x7f) << (shift & 63);
+            values[count] = sum;
+            count += (size_t)is_last;
+            sum &= keep;
+            shift = (shift + 7) & keep;
+        }
+        cursor->at = end;
+    }
+    return count;
+}
+
+/* Takes a length-delimited field that has this one-byte tag. */
+INLINE bool cursor_field(Cursor *cursor, uint8_t tag, Cursor *body) {
+    if (cursor_left(*cursor) < 2 || cursor->at[0] != tag) return false;
+    uint64_t size = cursor->at[1];
+    if (size < 0x80) {
+        cursor->at += 2;
+    } else {
+        cursor->at += 1;
+        if (!cursor_varint_within(cursor, MAX_LENGTH_BYTES, &size)) return false;
+    }
+    if (size > cursor_left(*cursor)) return false;
+    *body = cursor_over(cursor->at, (size_t)size);
+    cursor->at = body->end;
+    return true;
+}
+
+/* Takes a field that must be all that is left. */
+INLINE bool cursor_last_field(Cursor cursor, uint8_t tag, Cursor *body) {
+    return cursor_field(&cursor, tag, body) && cursor_done(cursor);
+}
+
+#endif

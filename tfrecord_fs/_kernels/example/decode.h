@@ -1,0 +1,60 @@
+/* Records into Arrow columns, in two passes so that every buffer is allocated once, at its size.
+ *
+ * `example_scan` checks each record and notes where its features lie. `example_fill` then writes
+ * one column from those notes. The records must stay in memory, and total under 2 GiB. */
+#ifndef EXAMPLE_DECODE_H
+#define EXAMPLE_DECODE_H
+
+#include "grammar.h"
+#include "layout.h"
+
+/* Where one row's values lie or, for a feature list, its steps. */
+typedef struct {
+    const uint8_t *at;
+    uint32_t size, row;
+} Cell;
+
+typedef struct Column {
+    Cursor name;
+    uint64_t name_head;       /* the name's first word */
+    struct Column *successor; /* what followed it last time, and most likely does again */
+    Cell *cells;              /* for the rows that are not null, in order */
+    size_t cell_count, cell_capacity;
+    size_t rows_seen; /* one more than the last row that has this name */
+    Tally total;
+    size_t steps;
+    size_t defining_row; /* the first row that told as much of the type as is known */
+    Kind kind;
+    bool wanted, is_sequence, has_empty, has_several;
+} Column;
+
+typedef struct {
+    Column **slots; /* a hash table of the columns, with gaps */
+    size_t slot_count, column_count, max_columns;
+    size_t rows;
+    bool wants_all;
+    Column start; /* the predecessor of each record's first feature */
+} Scan;
+
+typedef enum {
+    SCAN_OK,
+    /* Not the ordinary encoding, or at odds with an earlier row. Scanning may go on to find more
+     * such rows, but the columns are no longer fit to be filled. */
+    SCAN_IRREGULAR,
+    SCAN_TOO_MANY_COLUMNS,
+    SCAN_NO_MEMORY,
+} ScanStatus;
+
+Scan example_scan_start(bool wants_all, size_t max_columns);
+ScanStatus example_scan_want(Scan *scan, Cursor name);
+ScanStatus example_scan(Scan *scan, Cursor record);
+void example_scan_free(Scan *scan);
+
+#define NO_BUFFER SIZE_MAX
+
+void example_buffer_sizes(const Column *column, size_t rows, size_t sizes[BUFFER_COUNT]);
+
+/* False only if the records changed after they were scanned. */
+bool example_fill(const Column *column, size_t rows, void *const buffers[BUFFER_COUNT]);
+
+#endif

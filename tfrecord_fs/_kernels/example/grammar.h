@@ -1,0 +1,96 @@
+/* The ordinary encoding of Example and SequenceExample, read one level at a time.
+ *
+ * A function here returns false for anything else, whether malformed or merely unusual (unknown
+ * fields, unpacked numbers, a value before its key). Protobuf then decides which it is. */
+#ifndef EXAMPLE_GRAMMAR_H
+#define EXAMPLE_GRAMMAR_H
+
+#include "cursor.h"
+
+#define MAX_EXAMPLE_BYTES INT32_MAX
+
+/* Every field of these messages is length-delimited, and has the number 1, 2 or 3. */
+#define TAG(number) ((uint8_t)((number) << 3 | 2))
+
+/* A kind is its field number in Feature. */
+typedef enum { KIND_NONE, KIND_BYTES, KIND_FLOAT, KIND_INT64 } Kind;
+
+typedef struct {
+    size_t values;
+    size_t bytes; /* the total length of the values, if they are bytes */
+} Tally;
+
+/* The entries of a record's features and of its feature lists. */
+INLINE bool open_record(Cursor record, Cursor *context, Cursor *lists) {
+    *context = *lists = cursor_over(record.at, 0);
+    if (cursor_left(record) > MAX_EXAMPLE_BYTES) return false;
+    if (cursor_peek(record) == TAG(1) && !cursor_field(&record, TAG(1), context)) return false;
+    return cursor_done(record) || cursor_last_field(record, TAG(2), lists);
+}
+
+INLINE bool next_entry(Cursor *entries, Cursor *name, Cursor *value) {
+    Cursor entry;
+    return cursor_field(entries, TAG(1), &entry) && cursor_field(&entry, TAG(1), name) &&
+           cursor_last_field(entry, TAG(2), value);
+}
+
+/* A Feature's kind and its values: packed numbers, or one field for each bytes value. */
+INLINE bool open_feature(Cursor feature, Kind *kind, Cursor *values) {
+    uint8_t tag = cursor_peek(feature);
+    *kind = (Kind)(tag >> 3 & 3);
+    *values = feature;
+    if (*kind == KIND_NONE) return cursor_done(feature);
+    if (!cursor_last_field(feature, TAG(*kind), values)) return false;
+    if (*kind == KIND_BYTES || cursor_done(*values)) return true;
+    return cursor_last_field(*values, TAG(1), values);
+}
+
+INLINE bool next_step(Cursor *steps, Kind *kind, Cursor *values) {
+    Cursor feature;
+    return cursor_field(steps, TAG(1), &feature) && open_feature(feature, kind, values);
+}
+
+INLINE bool next_bytes(Cursor *values, Cursor *value) {
+    return cursor_field(values, TAG(1), value);
+}
+
+INLINE bool count_varints_singly(Cursor packed, size_t *count) {
+    uint64_t value;
+    for (*count = 0; !cursor_done(packed); ++*count) {
+        if (!cursor_varint(&packed, &value)) return false;
+    }
+    return true;
+}
+
+/* Counts by words: each varint has one byte without the continuation bit. A varint that is too
+ * long fills half a word with that bit, and only then is each one looked at. */
+INLINE bool count_varints(Cursor packed, const uint8_t *limit, size_t *count) {
+    size_t continued = 0;
+    uint64_t long_runs = 0;
+    for (Cursor rest = packed; !cursor_done(rest);) {
+        uint64_t bits = cursor_word(&rest, limit) & CONTINUATION_BITS;
+        continued += (size_t)((bits >> 7) * UINT64_C(0x0101010101010101) >> 56);
+        bits &= bits >> 16;
+        long_runs |= bits & bits >> 8;
+    }
+    if (long_runs & UINT64_C(0x0000008000000080)) return count_varints_singly(packed, count);
+    *count = cursor_left(packed) - continued;
+    return cursor_done(packed) || cursor_peek(cursor_over(packed.end - 1, 1)) < 0x80;
+}
+
+/* Checks and counts the values that `open_feature` gave. `limit` is as in `cursor_word`. */
+INLINE bool count_values(Kind kind, Cursor values, const uint8_t *limit, Tally *tally) {
+    *tally = (Tally){0, 0};
+    if (kind == KIND_INT64) return count_varints(values, limit, &tally->values);
+    if (kind == KIND_FLOAT) {
+        tally->values = cursor_left(values) / sizeof(float);
+        return cursor_left(values) % sizeof(float) == 0;
+    }
+    for (Cursor value; !cursor_done(values); tally->values++) {
+        if (!next_bytes(&values, &value)) return false;
+        tally->bytes += cursor_left(value);
+    }
+    return true;
+}
+
+#endif

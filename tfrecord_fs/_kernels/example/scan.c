@@ -1,0 +1,169 @@
+/* The first pass of decoding: checks records and sorts their features into columns. */
+#include <stdlib.h>
+
+#include "decode.h"
+
+#define FIRST_SLOT_COUNT 256
+#define FIRST_CELL_CAPACITY 4
+
+Scan example_scan_start(bool wants_all, size_t max_columns) {
+    return (Scan){.wants_all = wants_all, .max_columns = max_columns};
+}
+
+void example_scan_free(Scan *scan) {
+    for (size_t i = 0; i < scan->slot_count; i++) {
+        if (scan->slots[i]) free(scan->slots[i]->cells);
+        free(scan->slots[i]);
+    }
+    free(scan->slots);
+}
+
+INLINE uint64_t head_of(Cursor name, const uint8_t *limit) { return cursor_word(&name, limit); }
+
+INLINE bool is_named(const Column *column, Cursor name, uint64_t head) {
+    return column->name_head == head && cursor_left(column->name) == cursor_left(name) &&
+           (cursor_left(name) <= sizeof head || cursor_equal(column->name, name));
+}
+
+/* The slot that holds this name's column, or the empty one where it belongs. */
+INLINE Column **slot_for(const Scan *scan, Cursor name, const uint8_t *limit) {
+    /* The table's address is the seed, so that no fixed set of names always collides. */
+    uint64_t hash = (uintptr_t)scan->slots + cursor_left(name);
+    Cursor rest = name;
+    do {
+        hash = (hash ^ cursor_word(&rest, limit)) * UINT64_C(0x9e3779b97f4a7c15);
+        hash ^= hash >> 32;
+    } while (!cursor_done(rest));
+    uint64_t head = head_of(name, limit);
+    for (size_t i = (size_t)(hash * UINT64_C(0x9e3779b97f4a7c15) >> 32);; i++) {
+        Column **slot = &scan->slots[i & (scan->slot_count - 1)];
+        if (!*slot || is_named(*slot, name, head)) return slot;
+    }
+}
+
+static bool grow_slots(Scan *scan) {
+    Column **old = scan->slots;
+    size_t old_count = scan->slot_count, count = old ? 2 * old_count : FIRST_SLOT_COUNT;
+    Column **slots = calloc(count, sizeof *slots);
+    if (!slots) return false;
+    scan->slots = slots;
+    scan->slot_count = count;
+    for (size_t i = 0; i < old_count; i++) {
+        if (old[i]) *slot_for(scan, old[i]->name, old[i]->name.end) = old[i];
+    }
+    free(old);
+    return true;
+}
+
+static ScanStatus find_column(Scan *scan, Cursor name, const uint8_t *limit, Column **column) {
+    if (4 * scan->column_count >= scan->slot_count && !grow_slots(scan)) return SCAN_NO_MEMORY;
+    Column **slot = slot_for(scan, name, limit);
+    if (!*slot) {
+        if (scan->column_count >= scan->max_columns) return SCAN_TOO_MANY_COLUMNS;
+        if (!(*slot = malloc(sizeof **slot))) return SCAN_NO_MEMORY;
+        **slot = (Column){.name = name,
+                          .name_head = head_of(name, limit),
+                          .defining_row = scan->rows ? scan->rows - 1 : 0,
+                          .wanted = scan->wants_all};
+        scan->column_count++;
+    }
+    *column = *slot;
+    return SCAN_OK;
+}
+
+ScanStatus example_scan_want(Scan *scan, Cursor name) {
+    Column *column;
+    ScanStatus status = find_column(scan, name, name.end, &column);
+    if (status == SCAN_OK) column->wanted = true;
+    return status;
+}
+
+static bool grow_cells(Column *column) {
+    size_t capacity = column->cells ? 4 * column->cell_capacity : FIRST_CELL_CAPACITY;
+    Cell *cells = realloc(column->cells, capacity * sizeof *cells);
+    if (!cells) return false;
+    column->cells = cells;
+    column->cell_capacity = capacity;
+    return true;
+}
+
+INLINE ScanStatus add_cell(Column *column, Cursor body, size_t row) {
+    if (column->cell_count == column->cell_capacity && !grow_cells(column)) return SCAN_NO_MEMORY;
+    column->cells[column->cell_count++] = (Cell){body.at, (uint32_t)cursor_left(body), (uint32_t)row};
+    return SCAN_OK;
+}
+
+INLINE bool add_values(Column *column, Kind kind, Cursor values, const uint8_t *limit, size_t row) {
+    if (column->kind != kind) {
+        if (column->kind != KIND_NONE) return false;
+        column->kind = kind;
+        column->defining_row = row;
+    }
+    Tally tally;
+    if (!count_values(kind, values, limit, &tally)) return false;
+    column->total.values += tally.values;
+    column->total.bytes += tally.bytes;
+    column->has_empty |= tally.values == 0;
+    column->has_several |= tally.values > 1;
+    return true;
+}
+
+INLINE ScanStatus add_feature(Column *column, Cursor feature, const uint8_t *limit, size_t row) {
+    Kind kind;
+    Cursor values;
+    if (!open_feature(feature, &kind, &values)) return SCAN_IRREGULAR;
+    if (kind == KIND_NONE) return SCAN_OK;
+    if (column->is_sequence || !add_values(column, kind, values, limit, row)) return SCAN_IRREGULAR;
+    return add_cell(column, values, row);
+}
+
+static ScanStatus add_feature_list(Column *column, Cursor steps, const uint8_t *limit, size_t row) {
+    if (!column->is_sequence) {
+        if (column->kind != KIND_NONE) return SCAN_IRREGULAR;
+        column->is_sequence = true;
+        column->defining_row = row;
+    }
+    for (Cursor rest = steps, values; !cursor_done(rest); column->steps++) {
+        Kind kind;
+        if (!next_step(&rest, &kind, &values)) return SCAN_IRREGULAR;
+        if (kind != KIND_NONE && !add_values(column, kind, values, limit, row)) {
+            return SCAN_IRREGULAR;
+        }
+    }
+    return add_cell(column, steps, row);
+}
+
+INLINE ScanStatus scan_entries(Scan *scan, Cursor entries, bool are_lists, Column **last) {
+    const uint8_t *limit = entries.end;
+    size_t row = scan->rows - 1;
+    Column *previous = *last;
+    while (!cursor_done(entries)) {
+        Cursor name, value;
+        ScanStatus status;
+        if (!next_entry(&entries, &name, &value)) return SCAN_IRREGULAR;
+        Column *column = previous->successor;
+        if (!column || !is_named(column, name, head_of(name, limit))) {
+            status = find_column(scan, name, limit, &previous->successor);
+            if (status != SCAN_OK) return status;
+            column = previous->successor;
+        }
+        previous = column;
+        if (!column->wanted) continue;
+        if (column->rows_seen > row) return SCAN_IRREGULAR; /* a repeated key */
+        column->rows_seen = row + 1;
+        status = are_lists ? add_feature_list(column, value, limit, row)
+                           : add_feature(column, value, limit, row);
+        if (status != SCAN_OK) return status;
+    }
+    *last = previous;
+    return SCAN_OK;
+}
+
+ScanStatus example_scan(Scan *scan, Cursor record) {
+    Cursor context, lists;
+    Column *last = &scan->start;
+    scan->rows++;
+    if (!open_record(record, &context, &lists)) return SCAN_IRREGULAR;
+    ScanStatus status = scan_entries(scan, context, false, &last);
+    return status == SCAN_OK ? scan_entries(scan, lists, true, &last) : status;
+}
