@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias, cast, get_args
 from tfrecord_fs._compression import snappy, streams
 from tfrecord_fs._compression.inflate import Restarts, inflate
 from tfrecord_fs._framing.cursor import Break, Cursor
+from tfrecord_fs._framing.diagnosis import other_format
 from tfrecord_fs._framing.kernels import claimed_length
 from tfrecord_fs._framing.layout import Buffer
 
@@ -59,12 +60,15 @@ def codec_for_writing(compression: str | None, url: str) -> Codec:
 def by_magic(head: Buffer) -> Codec:
     """The codec whose mark these bytes start with, if any."""
     head = bytes(head[:HEAD_BYTES])
+    if other_format(head):  # Text can start with "BZh" or with a valid zlib header.
+        return "none"
     for magic, codec in _MAGIC.items():
         if head.startswith(magic):
             return codec
-    if len(head) >= 2 and head[0] & 0x8F == 8 and not head[1] & 0x20:
-        return "zlib" if int.from_bytes(head[:2]) % 31 == 0 else "none"
-    return "none"
+    marked = len(head) >= 2 and head[0] & 0x8F == 8 and not head[1] & 0x20
+    # Two bytes are weak evidence against a small length whose checksum is damaged or left out.
+    is_length = head[3:8] == bytes(5) and head[2:3] != b"\x03"  # which is an empty zlib stream
+    return "zlib" if marked and int.from_bytes(head[:2]) % 31 == 0 and not is_length else "none"
 
 
 def detect(head: Buffer) -> Codec:
@@ -73,10 +77,6 @@ def detect(head: Buffer) -> Codec:
         return "none"
     if snappy.holds_records(bytes(head[:HEAD_BYTES])):
         return "snappy"
-    # Plain data whose first header is damaged or unchecked: two magic bytes are weak evidence
-    # against a small length.
-    if head[4:8] == bytes(4) and by_magic(head) == "zlib":
-        return "none"
     return by_magic(head)
 
 

@@ -1,5 +1,6 @@
 """Inflating gzip and zlib: from the start, from a restart point, and past damage."""
 
+import contextlib
 import re
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
@@ -56,7 +57,9 @@ def enter(bit: int, first_byte: int, window: bytes) -> Any:
     inflater = zlib_ng.decompressobj(-15, zdict=window) if window else zlib_ng.decompressobj(-15)
     preface = _PREFACES[bit % 8] or b"\0"
     last = preface[-1] | first_byte & 0xFF << bit % 8
-    inflater.decompress(preface[:-1] + bytes([last]))  # Eight bits hold no whole symbol.
+    # Eight bits hold no whole symbol, so there is no output; an error comes again with more input.
+    with contextlib.suppress(zlib_ng.error):
+        inflater.decompress(preface[:-1] + bytes([last]))
     return inflater
 
 

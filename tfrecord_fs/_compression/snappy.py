@@ -73,7 +73,9 @@ def decompress(cursor: Cursor) -> Iterator[bytes | Break]:
                 raise ValueError("a block is larger than the group that it is in")
             yield decompress_block(block)
     except EOFError:
-        cause = "the file ends inside a snappy block: it was cut short, or its writer was not closed"
+        cause = (
+            "the file ends inside a snappy block: it was cut short, or its writer was not closed"
+        )
         yield Break(cause, truncated=True)
     except ValueError as error:
         yield Break(

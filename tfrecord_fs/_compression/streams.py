@@ -25,7 +25,9 @@ def compressor(codec: str, level: int | None) -> Any:
     create = getattr(importlib.import_module(module), name)
     if level is None:
         return create()
-    return create(**{_LEVEL_ARGUMENTS[codec]: level}) if codec in _LEVEL_ARGUMENTS else create(level)
+    return (
+        create(**{_LEVEL_ARGUMENTS[codec]: level}) if codec in _LEVEL_ARGUMENTS else create(level)
+    )
 
 
 def decompress(cursor: Cursor, codec: str) -> Iterator[bytes | Break]:

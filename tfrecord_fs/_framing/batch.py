@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from tfrecord_fs._errors import CorruptRecordError
 from tfrecord_fs._framing.kernels import kernels
-from tfrecord_fs._framing.layout import HEADER_BYTES, Buffer
+from tfrecord_fs._framing.layout import HEADER_BYTES, OVERHEAD, Buffer
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,3 +27,10 @@ class Batch:
     def offset(self, i: int) -> int:
         """Where the frame of record `i` starts in the file's decompressed bytes."""
         return self.origin + self.starts[i] - HEADER_BYTES
+
+    def error_at(self, i: int, cause: str) -> CorruptRecordError:
+        """The error for a record whose frame is sound and whose payload is not."""
+        record, offset = self.first + i, self.offset(i)
+        message = f"{self.url}: record {record:,} at byte {offset:,}: {cause}"
+        size = self.ends[i] - self.starts[i] + OVERHEAD
+        return CorruptRecordError(message, self.url, offset, record, size)

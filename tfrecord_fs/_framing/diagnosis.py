@@ -1,5 +1,7 @@
 """What a file that does not start with a record is likely to be."""
 
+import codecs
+
 from tfrecord_fs._framing.layout import HEADER, HEADER_BYTES
 
 _MAGIC = {
@@ -53,7 +55,10 @@ def unset_checksum(header: bytes) -> bool:
 
 def _is_text(head: bytes) -> bool:
     # Every length under 2**56 has a zero byte, so a whole header is never text.
-    text = head.decode("utf-8-sig", "replace")
+    try:
+        text = codecs.getincrementaldecoder("utf-8-sig")().decode(head)
+    except UnicodeDecodeError:
+        return False
     return len(head) >= 8 and all(c.isprintable() or c.isspace() for c in text)
 
 

@@ -2,7 +2,7 @@
 
 import io
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from tfrecord_fs._config import settings
 from tfrecord_fs._errors import CorruptRecordError, LimitError, TruncatedError
@@ -46,7 +46,8 @@ class Scanner:
         size: The offset at which the stream will end, if that is known.
         recover: Whether to go on after damage. If not, the first report is the last item.
         checksums: Whether to verify them, or only follow the lengths.
-        hint: Added to the report if the stream does not even start with a record.
+        diagnose: Says what a stream is, from its first bytes, if it does not start with a record.
+        hint: Added to the report in that case.
     """
 
     def __init__(
@@ -59,6 +60,7 @@ class Scanner:
         size: int | None = None,
         recover: bool = False,
         checksums: bool = True,
+        diagnose: Callable[[bytes], str | None] = other_format,
         hint: str = "",
     ) -> None:
         self._cursor = Cursor(chunks, offset)
@@ -67,6 +69,7 @@ class Scanner:
         self._size = size
         self._recovery = Recovery(self._cursor, url) if recover else None
         self._checksums = checksums
+        self._diagnose = diagnose
         self._hint = hint
 
     def __iter__(self) -> Iterator[Batch | CorruptRecordError]:
@@ -82,7 +85,7 @@ class Scanner:
         view = cursor.peek()
         if not view:
             found = cursor.take_break()
-            return found and self._broken(found, cursor.offset)
+            return self._broken(found, cursor.offset) if found else None
         checks = CHECK_BOTH if self._checksums else CHECK_NONE
         starts, ends, stop = kernels.scan(view, 0, settings.max_record_bytes, checks)
         # Zeros would pass as empty records if only lengths were followed.
@@ -142,7 +145,7 @@ class Scanner:
     def _bad_header(self, header: bytes) -> CorruptRecordError:
         cursor = self._cursor
         start = cursor.offset
-        other = other_format(bytes(cursor.peek(512)[:512])) if start == 0 else None
+        other = self._diagnose(bytes(cursor.peek(512)[:512])) if start == 0 else None
         if other is None and len(header) < HEADER_BYTES:
             return self._cut(None, len(header))
         if other:

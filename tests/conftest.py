@@ -1,0 +1,147 @@
+"""Fixtures: `s3`, `gcs`, `http`, `local` and `memory` are each an empty folder on that store."""
+
+import os
+import uuid
+
+# Before any client is imported: nothing may look for credentials or metadata off this machine.
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    GCSFS_NO_TELEMETRY="1",
+    NO_GCE_CHECK="true",
+    TF_CPP_MIN_LOG_LEVEL="3",
+)
+
+import fsspec
+import pytest
+from click.testing import CliRunner
+
+from tests.support import servers
+from tests.support.proxy import Loop, Proxy
+from tests.support.stores import Folder
+
+DIRECT = {"skip_instance_cache": True, "use_listings_cache": False}
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    """The local index cache, empty for each test."""
+    home = tmp_path_factory.getbasetemp() / "caches" / uuid.uuid4().hex
+    monkeypatch.setenv("XDG_CACHE_HOME", str(home))
+    return home / "tfrecord-fs"
+
+
+@pytest.fixture(scope="session")
+def loop():
+    loop = Loop()
+    yield loop
+    loop.close()
+
+
+@pytest.fixture(scope="session")
+def s3_service(loop):
+    with servers.s3_server() as url:
+        options = {"key": "testkey", "secret": "testsecret"}
+        fs = fsspec.filesystem("s3", endpoint_url=url, **options, **DIRECT)
+        fs.mkdir("bucket")
+        proxy = Proxy(loop, url)
+        yield fs, {**options, "endpoint_url": proxy.url}, proxy
+
+
+@pytest.fixture(scope="session")
+def gcs_service(loop):
+    with servers.gcs_server() as (url, uploads):
+        options = {"token": "anon", "project": "test"}
+        fs = fsspec.filesystem("gs", endpoint_url=url, **options, **DIRECT)
+        proxy = Proxy(loop, url)
+        yield fs, {**options, "endpoint_url": proxy.url}, proxy, uploads
+
+
+@pytest.fixture(scope="session")
+def http_service(loop, tmp_path_factory):
+    served = tmp_path_factory.mktemp("served")
+    return served, Proxy(loop, loop.serve(servers.static_app(served)))
+
+
+def _emptied_afterwards(folder):
+    if folder.proxy:
+        folder.proxy.reset()
+    yield folder
+    if folder.proxy:
+        folder.proxy.reset()
+    for name in folder.names():
+        folder.remove(name)
+
+
+@pytest.fixture
+def s3(s3_service):
+    fs, options, proxy = s3_service
+    key = uuid.uuid4().hex[:8]
+
+    def uploads():
+        return fs.call_s3("list_multipart_uploads", Bucket="bucket", Prefix=key).get("Uploads", [])
+
+    path = f"bucket/{key}"
+    yield from _emptied_afterwards(Folder("s3", f"s3://{path}", fs, path, options, proxy, uploads))
+
+
+@pytest.fixture
+def gcs(gcs_service):
+    fs, options, proxy, uploads = gcs_service
+    uploads.clear()
+    path = f"bucket/{uuid.uuid4().hex[:8]}"
+    folder = Folder("gcs", f"gs://{path}", fs, path, options, proxy, lambda: list(uploads))
+    yield from _emptied_afterwards(folder)
+
+
+@pytest.fixture
+def http(http_service):
+    served, proxy = http_service
+    name, fs = uuid.uuid4().hex[:8], fsspec.filesystem("file", auto_mkdir=True)
+    folder = Folder("http", f"{proxy.url}/{name}", fs, str(served / name), None, proxy)
+    yield from _emptied_afterwards(folder)
+
+
+@pytest.fixture
+def local(tmp_path):
+    path = (tmp_path / "data").as_posix()
+    yield from _emptied_afterwards(
+        Folder("local", path, fsspec.filesystem("file", auto_mkdir=True), path)
+    )
+
+
+@pytest.fixture
+def memory():
+    name = uuid.uuid4().hex[:8]
+    folder = Folder("memory", f"memory://{name}", fsspec.filesystem("memory"), f"/{name}")
+    yield from _emptied_afterwards(folder)
+
+
+def _each(*kinds):
+    @pytest.fixture(params=kinds)
+    def each(request):
+        return request.getfixturevalue(request.param)
+
+    return each
+
+
+store = _each("s3", "gcs", "http", "local", "memory")
+writable = _each("s3", "gcs", "local", "memory")
+remote = _each("s3", "gcs", "http")
+bucket = _each("s3", "gcs")
+
+
+@pytest.fixture
+def cli():
+    """Runs the command line. The result has `exit_code`, `stdout` and `stderr`."""
+    from tfrecord_fs._cli.main import main
+
+    def run(*arguments, folder=None, **options):
+        pairs = (folder and folder.storage_options) or {}
+        flags = [part for key, value in pairs.items() for part in ("-o", f"{key}={value}")]
+        return CliRunner().invoke(
+            main, [*map(str, arguments), *flags], catch_exceptions=False, **options
+        )
+
+    return run

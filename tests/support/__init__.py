@@ -1,0 +1,1 @@
+"""What the tests run on: servers, stores and sample files."""

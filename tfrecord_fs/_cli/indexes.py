@@ -1,0 +1,126 @@
+"""The commands `index` and `info`."""
+
+import collections
+import json
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import tfrecord_fs as tfr
+from tfrecord_fs._cli import options
+from tfrecord_fs._cli.render import features_of, human_size, printable
+
+if TYPE_CHECKING:
+    from tfrecord_fs._storage.store import File
+
+_WORTH_COUNTING = 256_000_000
+
+
+@click.command()
+@options.sources
+@click.option("--key", metavar="FEATURE", help="Also store this feature's values, for look-ups.")
+@click.option("--force", is_flag=True, help="Build fresh indexes again too.")
+@click.option("--adopt", is_flag=True, help="Vouch that the files are copies of the indexed ones.")
+@click.option("--dali", metavar="FOLDER", help="Write DALI's text indexes there instead.")
+@options.source_options
+@options.index_options
+def index(source: list[Any], dali: str | None, **building: Any) -> None:
+    """Store an index for each file, so that any record is one request away."""
+    if dali is not None:
+        if any([building.pop(name) for name in ("key", "force", "adopt")]):  # noqa: C419
+            raise click.UsageError("--dali does not go with --key, --force or --adopt")
+        print("\n".join(map(printable, tfr.export_dali_index(source, dali, **building))))
+        return
+    files = tfr.build_index(source, **building)
+    actions = collections.Counter(file.action for file in files)
+    done = ", ".join(f"{number:,} {action}" for action, number in actions.items())
+    print(f"{sum(file.records for file in files):,} records in {_files(len(files))}: {done}")
+
+
+def _files(number: int) -> str:
+    return f"{number:,} file{'' if number == 1 else 's'}"
+
+
+@click.command()
+@options.sources
+@options.as_json
+@options.source_options
+@options.index_options
+def info(source: list[Any], as_json: bool, **arguments: Any) -> None:
+    """Describe a source: files, size, compression, records, indexes and payload."""
+    facts = _describe(source, **arguments)
+    if as_json:
+        print(json.dumps(facts))
+        return
+    records = facts["records"]
+    lines = {
+        "files": f"{facts['files']:,}",
+        "size": f"{human_size(facts['bytes'])} ({facts['bytes']:,} bytes)",
+        "compression": ", ".join(facts["compression"]),
+        "records": "not counted; run `count` or `index`" if records is None else f"{records:,}",
+        "indexed": f"{facts['indexed']:,} of {_files(facts['files'])}",
+        "payload": facts["payload"] or "",
+        "features": ", ".join(facts["features"]),
+    }
+    for name, text in lines.items():
+        if text:
+            print(f"{name:<12} {printable(text)}")
+
+
+def _describe(
+    source: list[Any],
+    storage_options: Any,
+    compression: str,
+    index_url: str | None,
+    index_storage_options: Any,
+) -> dict[str, Any]:
+    from tfrecord_fs._index.finding import known_summaries, side_by_side
+    from tfrecord_fs._index.places import Places
+    from tfrecord_fs._storage.sources import resolve
+    from tfrecord_fs._threads import map_all
+
+    files = resolve(source, storage_options)
+    places = Places.of(files, index_url, index_storage_options)
+    summaries = known_summaries(files, places, cached=False)
+    known = list(filter(None, summaries))
+    unknown = [file for file, summary in zip(files, summaries, strict=True) if not summary]
+    counting = sum(file.size or 0 for file in unknown) <= _WORTH_COUNTING
+    looks = map_all(lambda file: _look(file, compression, counting), unknown, side_by_side(files))
+    filled = (file for file, s in zip(files, summaries, strict=True) if s and s.records)
+    samples = [look[2] for look in looks if look[2] is not None]
+    samples = samples or [
+        _look(file, compression, False)[2] for file in [next(filled, None)] if file
+    ]
+    features = features_of(samples[0]) if samples else None
+    nested = any(values and isinstance(values[0], list) for values in (features or {}).values())
+    kind = "other" if features is None else "SequenceExample" if nested else "Example"
+    records = sum(summary.records for summary in known) + sum(look[1] for look in looks)
+    return {
+        "files": len(files),
+        "bytes": sum(file.size or 0 for file in files),
+        "compression": sorted({s.codec for s in known} | {look[0] for look in looks}),
+        "records": records if counting else None,
+        "indexed": len(known),
+        "payload": kind if samples else None,
+        "features": sorted(features or ()),
+    }
+
+
+def _look(file: "File", compression: str, counting: bool) -> tuple[str, int, Any]:
+    """A file's codec, its number of records if `counting`, and its first record if it has one."""
+    from tfrecord_fs._compression.codecs import decompress, parse_codec
+    from tfrecord_fs._scanning import Piece, Scan
+
+    codecs, records, first = [], 0, None
+
+    def decode(_: "File", cursor: Any, codec: Any) -> Any:
+        codecs.append(codec)
+        return decompress(cursor, codec)
+
+    for batch in Scan(decode=decode).batches([Piece(file, parse_codec(compression))]):
+        if first is None:
+            first = bytes(batch.data[batch.starts[0] : batch.ends[0]])
+        if not counting:
+            break
+        records += len(batch)
+    return codecs[-1], records, first

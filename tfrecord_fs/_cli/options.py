@@ -1,0 +1,84 @@
+"""The arguments and options that commands share."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# These can be all digits and are still text.
+_TEXT_KEYS = {"key", "secret", "token", "username", "password", "project", "profile"}
+_CONSTANTS = {"true": True, "false": False, "none": None, "null": None}
+
+
+def _value(key: str, text: str) -> Any:
+    if text.lower() in _CONSTANTS:
+        return _CONSTANTS[text.lower()]
+    if key not in _TEXT_KEYS or text.startswith("{"):
+        with contextlib.suppress(ValueError):
+            return json.loads(text)
+    return text
+
+
+def _storage_options(_: object, __: object, pairs: tuple[str, ...]) -> dict[str, Any] | None:
+    options: dict[str, Any] = {}
+    for pair in pairs:
+        path, equals, text = pair.partition("=")
+        *outer, key = path.split(".")
+        inner = options
+        for name in outer:
+            inner = inner.setdefault(name, {}) if isinstance(inner, dict) else inner
+        if not (equals and key and isinstance(inner, dict)):
+            raise click.BadParameter("write it as KEY=VALUE")  # It may be a secret: no echo.
+        inner[key] = _value(key, text)
+    return options or None
+
+
+def _standard_input(_: object, __: object, names: str | tuple[str, ...]) -> list[Any]:
+    names = (names,) if isinstance(names, str) else names
+    return [sys.stdin.buffer if name == "-" else name for name in names]
+
+
+def storage_option(short: str, long: str, name: str, whose: str) -> Callable[[F], F]:
+    return click.option(
+        short,
+        long,
+        name,
+        multiple=True,
+        metavar="KEY=VALUE",
+        callback=_storage_options,
+        help=f"A storage option for the {whose}, such as anon=true. Can be repeated.",
+    )
+
+
+def source_options(command: F) -> F:
+    """`storage_options` and `compression`, named as the library's arguments."""
+    compression = click.option(
+        "--compression",
+        default="infer",
+        metavar="NAME",
+        help="The source's compression. By default it is told from the content.",
+    )
+    return storage_option("-o", "--option", "storage_options", "source")(compression(command))
+
+
+def index_options(command: F) -> F:
+    """`index_url` and `index_storage_options`."""
+    url = click.option("--index-url", metavar="FOLDER", help="Where the indexes are kept.")
+    return url(storage_option("-O", "--target-option", "index_storage_options", "indexes")(command))
+
+
+source = click.argument("source", callback=_standard_input)
+sources = click.argument("source", nargs=-1, required=True, callback=_standard_input)
+target_options = storage_option("-O", "--target-option", "target_storage_options", "target")
+on_error = click.option(
+    "--on-error",
+    type=click.Choice(["raise", "skip"]),
+    default="raise",
+    help="Stop at damage (the default), or warn and read on.",
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")

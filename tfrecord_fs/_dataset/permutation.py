@@ -1,0 +1,61 @@
+"""A seeded permutation of any number of positions, computed one position at a time.
+
+Users resume training by it, so its results are fixed for good: docs/training.md specifies it.
+"""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from tfrecord_fs._index.format import Int64s
+
+_ROUNDS = 8
+_ALL_BITS = (1 << 64) - 1
+
+
+class Permutation:
+    """A Feistel network over a power of four, applied again until the result is below `size`."""
+
+    def __init__(self, size: int, seed: int, epoch: int) -> None:
+        self._size = size
+        self._half = max(((size - 1).bit_length() + 1) // 2, 3)
+        digest = hashlib.sha512(f"{seed},{epoch}".encode()).digest()
+        self._keys = [int.from_bytes(digest[8 * i : 8 * i + 8], "little") for i in range(_ROUNDS)]
+
+    def _mix(self, value: Any, key: int) -> Any:
+        """Works on a Python integer and on an array of uint64 alike, as `_forward` does."""
+        value = (value ^ key) * 0xBF58476D1CE4E5B9 & _ALL_BITS
+        value = (value ^ value >> 32) * 0x94D049BB133111EB & _ALL_BITS
+        return value >> 64 - self._half
+
+    def _forward(self, value: Any) -> Any:
+        left, right = value >> self._half, value & (1 << self._half) - 1
+        for key in self._keys:
+            left, right = right, left ^ self._mix(right, key)
+        return left << self._half | right
+
+    def _backward(self, value: int) -> int:
+        left, right = divmod(value, 1 << self._half)
+        for key in reversed(self._keys):
+            left, right = right ^ self._mix(left, key), left
+        return left << self._half | right
+
+    def one(self, position: int) -> int:
+        while (position := self._forward(position)) >= self._size:
+            pass
+        return position
+
+    def many(self, positions: Int64s) -> Int64s:
+        values = self._forward(positions.astype(np.uint64))
+        outside = np.flatnonzero(values >= self._size)
+        while len(outside) > 4:
+            values[outside] = self._forward(values[outside])
+            outside = outside[values[outside] >= self._size]
+        values[outside] = [self.one(value) for value in values[outside].tolist()]
+        return values.astype(np.int64)
+
+    def inverse(self, value: int) -> int:
+        while (value := self._backward(value)) >= self._size:
+            pass
+        return value

@@ -1,0 +1,1 @@
+"""Indexes: their format, building them, and where they are kept."""

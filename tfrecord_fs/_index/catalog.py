@@ -1,0 +1,149 @@
+"""The indexes of a source's files, each found or built when it is first needed."""
+
+import contextlib
+import itertools
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from tfrecord_fs._compression.codecs import Codec
+from tfrecord_fs._errors import StaleIndexError, warn
+from tfrecord_fs._index.builder import build
+from tfrecord_fs._index.container import BadIndexError
+from tfrecord_fs._index.finding import cache_place, fresh_index, read_index, side_by_side
+from tfrecord_fs._index.format import Index
+from tfrecord_fs._index.manifest import manifest_summaries
+from tfrecord_fs._index.places import Places
+from tfrecord_fs._progress import Advance, no_progress, progress_bar
+from tfrecord_fs._storage.store import File
+from tfrecord_fs._threads import checkpoint, map_all
+
+T = TypeVar("T")
+
+
+class Catalog:
+    """Numbers the records of many files. Shared by threads; pickled without its offsets."""
+
+    def __init__(
+        self,
+        files: Sequence[File],
+        places: Places,
+        codec: Codec | None = None,
+        progress: bool | None = None,
+        counts: Sequence[int | None] | None = None,
+    ) -> None:
+        self.files, self.places, self.codec, self.progress = files, places, codec, progress
+        self._counts = list(counts or (0 if file.size == 0 else None for file in files))
+        self._starts = [0]  # the first record of each file counted so far, then their total
+        self._indexes: dict[int, Index] = {}
+        self._manifests_read = False
+        self._locks: dict[object, threading.Lock] = {}
+        self._warned = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.files, self.places, self.codec, self.progress, self._counts)
+
+    @contextlib.contextmanager
+    def once(self, key: object) -> Iterator[None]:
+        """Let one thread at a time do the work that `key` stands for."""
+        # The process is in the key, since a lock that was held at a fork stays held in the child.
+        lock = self._locks.setdefault((os.getpid(), key), threading.Lock())
+        while not lock.acquire(timeout=0.1):
+            checkpoint()
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def starts(self, records: int | None = None) -> list[int]:
+        """Each file's first record, then the total, for enough files to hold so many records."""
+        starts = self._starts
+        while len(starts) <= len(self.files) and (records is None or starts[-1] < records):
+            done = len(starts) - 1
+            step = len(self.files) if records is None else max(done // 2, 1)
+            self._count(range(done, min(done + step, len(self.files))))
+            known = itertools.takewhile(lambda count: count is not None, self._counts)
+            self._starts = starts = list(itertools.accumulate(known, initial=0))  # type: ignore[arg-type]
+        return starts
+
+    def _count(self, numbers: range) -> None:
+        unknown = [number for number in numbers if self._counts[number] is None]
+        if unknown and len(self.files) > 1:
+            self._read_manifests()
+        self.load([number for number in unknown if self._counts[number] is None])
+
+    def _read_manifests(self) -> None:
+        with self.once("manifests"):
+            if self._manifests_read:
+                return
+            for number, summary in enumerate(manifest_summaries(self.files, self.places)):
+                if summary and self._counts[number] is None:
+                    self._counts[number] = summary.records
+            self._manifests_read = True
+
+    def load(self, numbers: Sequence[int]) -> None:
+        """Have the indexes of these files at hand, fetching or building them side by side."""
+        if not (numbers := [number for number in numbers if number not in self._indexes]):
+            return
+        files = [self.files[number] for number in numbers]
+        share = side_by_side(files)
+        total = sum(file.size or 0 for file in files)
+        with progress_bar(self.progress, "indexing", total) as advance:
+            map_all(lambda number: self._index(number, advance, share), numbers, share)
+
+    def use(self, number: int, question: Callable[[Index], T]) -> T:
+        """Ask a file's index something. If a page turns out damaged, it is built again."""
+        if number not in self._indexes:
+            self.load([number])
+        try:
+            return question(self._indexes[number])
+        except BadIndexError as error:
+            self._warn(f"{error}; building it again in the local cache")
+            return question(self._accept(number, self._build(self.files[number], no_progress, 1)))
+
+    def _index(self, number: int, advance: Advance, share: int) -> None:
+        file = self.files[number]
+        with self.once(number):
+            if number in self._indexes:
+                return
+            if index := fresh_index(file, cache_place(file)) or self._stored(file):
+                advance(file.size or 0)
+            self._accept(number, index or self._build(file, advance, share))
+
+    def _stored(self, file: File) -> Index | None:
+        try:
+            index = read_index(self.places.sidecar(file))
+        except BadIndexError as error:
+            self._warn(f"{error}; building it again in the local cache")
+            return None
+        if index is None or index.summary.describes(file):
+            return index
+        self._warn(
+            f"{file.url}: its index is for another version of the file, so a new one is being "
+            "built in the local cache. Store new ones with `tfrecord-fs index`, or, if the files "
+            "are exact copies of the indexed ones, vouch for that with `tfrecord-fs index --adopt`"
+        )
+        return None
+
+    def _build(self, file: File, advance: Advance, share: int) -> Index:
+        data = build(file, self.codec, advance, share)
+        if file.version:
+            cache_place(file).put_if_possible(data)
+        return Index.from_bytes(data, file.url)
+
+    def _accept(self, number: int, index: Index) -> Index:
+        expected, found = self._counts[number], index.summary.records
+        if expected not in (None, found):
+            raise StaleIndexError(
+                f"{self.files[number].url}: it holds {found:,} records, not the {expected:,} "
+                "recorded for it, so the data set's numbering cannot be trusted"
+            )
+        self._counts[number], self._indexes[number] = found, index
+        return index
+
+    def _warn(self, message: str) -> None:
+        """One warning stands for all the files of a data set."""
+        if not self._warned:
+            self._warned = True
+            warn(message)

@@ -1,0 +1,100 @@
+"""Fetching records by their numbers, verified."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+import numpy as np
+
+from tfrecord_fs._config import settings
+from tfrecord_fs._errors import CorruptRecordError, StaleIndexError
+from tfrecord_fs._framing.kernels import kernels
+from tfrecord_fs._framing.layout import ANY_LENGTH, CHECK_BOTH, FOOTER_BYTES, HEADER_BYTES, OVERHEAD
+from tfrecord_fs._framing.scanner import check_length
+from tfrecord_fs._index.format import Index, Int64s
+from tfrecord_fs._index.ranges import Read, plan
+from tfrecord_fs._storage.fetcher import Fetcher
+from tfrecord_fs._storage.store import File, changed
+from tfrecord_fs._threads import map_ahead
+
+T = TypeVar("T")
+
+
+def run(reads: list[Read], unpack: Callable[[int, bytes], T]) -> Iterator[T]:
+    """Make the requests side by side. `unpack` gets each one's number and bytes, in order."""
+    if len(reads) == 1:
+        (read,) = reads
+        yield unpack(0, read.file.store.read(read.file, read.start, read.end))
+        return
+    with Fetcher(reads) as fetcher:
+        answers = enumerate(stored for _, stored in fetcher)
+        if any(read.point for read in reads):
+            yield from map_ahead(lambda answer: unpack(*answer), answers, settings.threads)
+        else:
+            yield from (unpack(*answer) for answer in answers)
+
+
+class Wanted:
+    """Some records of one file, in rising order, and the requests that get them."""
+
+    def __init__(self, file: File, numbers: Int64s, index: Index) -> None:
+        starts, ends = index.frames(numbers)
+        largest = int(np.argmax(ends - starts))
+        check_length(int(ends[largest] - starts[largest]) - OVERHEAD, file.url, numbers[largest])
+        self.numbers = numbers
+        self.checksums = index.checksums(numbers)
+        self.reads = plan(file, index, starts, ends)
+
+    def unpack(self, read: Read, stored: bytes, tries: int = 2) -> list[bytes]:
+        plain = read.plain(stored)
+        starts, ends = read.starts - read.starts[0], read.ends - read.starts[0]
+        whole = int(np.searchsorted(ends, len(plain), "right"))
+        bad = kernels.first_bad_frame(plain, starts[:whole], ends[:whole])
+        if bad < 0 and whole == len(ends):
+            payloads = kernels.slices(plain, starts + HEADER_BYTES, ends - FOOTER_BYTES)
+            if self.checksums is not None:
+                expected = self.checksums[read.first : read.first + len(payloads)]
+                if list(map(kernels.crc32c, payloads)) != expected.tolist():
+                    raise changed(read.file)
+            return payloads
+        file = read.file
+        if tries > 1:  # The fault may have been the network's.
+            return self.unpack(read, file.store.read(file, read.start, read.end), tries - 1)
+        if self.checksums is not None:
+            raise changed(file)
+        bad = whole if bad < 0 else bad
+        record, offset = int(self.numbers[read.first + bad]), int(read.starts[bad])
+        raise CorruptRecordError(
+            f"{file.url}: record {record:,} at byte {offset:,} does not match its checksums: "
+            "the file is damaged, or the index is not its own; `tfrecord-fs verify` tells which",
+            file.url,
+            offset,
+            record,
+        )
+
+
+def fetch(wanted: Iterable[Wanted]) -> list[bytes]:
+    """The payloads, file after file."""
+    jobs = [(records, read) for records in wanted for read in records.reads]
+
+    def unpack(number: int, stored: bytes) -> list[bytes]:
+        records, read = jobs[number]
+        return records.unpack(read, stored)
+
+    return functools.reduce(list.__iadd__, run([read for _, read in jobs], unpack), [])
+
+
+def fetch_one(file: File, record: int, index: Index) -> bytes:
+    """One payload. A sound frame of a plain file is had without the cost of planning."""
+    if record >= index.summary.records:
+        raise StaleIndexError(f"{file.url}: it has no record {record:,}; index it again")
+    stored = None
+    if index.summary.codec == "none" and file.version:
+        start, end = index.frame(record)
+        check_length(end - start - OVERHEAD, file.url, record)
+        stored = file.store.read(file, start, end)
+        starts, _, stop = kernels.scan(stored, 0, ANY_LENGTH, CHECK_BOTH)
+        if len(starts) == 8 and stop == len(stored):
+            return stored[HEADER_BYTES:-FOOTER_BYTES]
+    wanted = Wanted(file, np.array([record]), index)
+    return (fetch([wanted]) if stored is None else wanted.unpack(wanted.reads[0], stored))[0]

@@ -1,0 +1,257 @@
+"""The index of one file: where its records are, and where inflating can restart."""
+
+import bisect
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import TypeAlias, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfrecord_fs._compression.codecs import SEEKABLE, Codec
+from tfrecord_fs._compression.inflate import WINDOW_BYTES, RestartPoint
+from tfrecord_fs._config import MIB
+from tfrecord_fs._framing.layout import OVERHEAD
+from tfrecord_fs._index.container import Container, Page, pack
+from tfrecord_fs._storage.store import File
+from tfrecord_fs._threads import map_all
+
+Int64s: TypeAlias = NDArray[np.int64]
+
+KIND = "index"
+PAGE_RECORDS = 16384
+_LENGTHS, _RESTARTS, _CHECKSUMS = "lengths", "restarts", "checksums"
+_PAGE_POINTS, _PAGE_WINDOW_BYTES = 1024, MIB
+_MOST_EXPANSION = 1032  # of deflate
+_DECODED_PAGES = 2048  # kept in memory by one process: 256 MiB of offsets at most
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """Which version of a file an index describes, and its totals."""
+
+    size: int
+    version: str
+    digest: str
+    codec: Codec
+    records: int
+    plain_size: int
+
+    @classmethod
+    def of(cls, file: File, codec: Codec, records: int, plain_size: int) -> "Summary":
+        identity = file.size or 0, file.version or "", file.digest or ""
+        return cls(*identity, codec, records, plain_size)
+
+    def describes(self, file: File) -> bool:
+        same = self.version == file.version or self.digest == file.digest
+        return same and self.size == file.size
+
+
+def _planes(values: Int64s) -> bytes:
+    """Numbers byte by byte, low bytes first: like bytes side by side deflate well."""
+    width = max((int(values.max()).bit_length() + 7) // 8, 1)
+    return values.astype("<u8").view("u1").reshape(-1, 8)[:, :width].T.tobytes()
+
+
+class IndexWriter:
+    """Takes payload lengths in order, and packs them as they come."""
+
+    def __init__(self) -> None:
+        self.records = 0
+        self.plain_size = 0
+        self._pages: dict[str, list[Page]] = {_LENGTHS: [], _CHECKSUMS: []}
+        self._held: list[Int64s] = []
+        self._paged_bytes = 0
+
+    def add(self, lengths: Int64s, checksums: Sequence[int] | None = None) -> None:
+        """`checksums` are for a file without a version, whose records have to vouch for it."""
+        self._held.append(np.array([lengths] if checksums is None else [lengths, checksums], "i8"))
+        self.records += len(lengths)
+        self.plain_size += int(lengths.sum()) + OVERHEAD * len(lengths)
+        self._flush(PAGE_RECORDS)
+
+    def _flush(self, at_least: int) -> None:
+        if self.records - PAGE_RECORDS * len(self._pages[_LENGTHS]) < at_least:
+            return
+        held = np.concatenate(self._held, axis=1)
+        while held.shape[1] >= at_least:
+            page, held = held[:, :PAGE_RECORDS], held[:, PAGE_RECORDS:]
+            for tag, values in zip(self._pages, page, strict=False):
+                self._pages[tag].append(Page.of(self._paged_bytes, _planes(values)))
+            self._paged_bytes += int(page[0].sum()) + OVERHEAD * page.shape[1]
+        self._held = [held]
+
+    def finish(self, file: File, codec: Codec, points: Sequence[RestartPoint] = ()) -> bytes:
+        self._flush(1)
+        sections = {**self._pages, _RESTARTS: list(_restart_pages(points))}
+        summary = Summary.of(file, codec, self.records, self.plain_size)
+        return pack(KIND, asdict(summary), {tag: p for tag, p in sections.items() if p})
+
+
+def _restart_pages(points: Sequence[RestartPoint]) -> Iterator[Page]:
+    start = 0
+    while start < len(points):
+        page = points[start : start + _PAGE_POINTS]
+        totals = list(itertools.accumulate(len(point.window) for point in page))
+        page = page[: bisect.bisect_right(totals, _PAGE_WINDOW_BYTES)]
+        table = [len(page), *(n for p in page for n in (p.offset, p.bit, len(p.window)))]
+        plain = np.array(table, "<u8").tobytes() + b"".join(point.window for point in page)
+        yield Page.of(page[0].offset, plain)
+        start += len(page)
+
+
+class Index:
+    """Answers from the pages that a question needs, and checks each as it is read."""
+
+    def __init__(self, container: Container) -> None:
+        self._container = container
+        fact = container.fact
+        self.summary = summary = Summary(
+            fact("size", int),
+            fact("version", str),
+            fact("digest", str),
+            cast(Codec, fact("codec", str)),
+            fact("records", int),
+            fact("plain_size", int),
+        )
+        container.limit("its plain size", summary.plain_size, summary.size * _MOST_EXPANSION)
+        container.limit("its number of records", summary.records, summary.plain_size // OVERHEAD)
+        plain = summary.codec == "none"
+        pages = container.keys(_LENGTHS)
+        if not (
+            summary.codec in SEEKABLE
+            and len(pages) == -(-summary.records // PAGE_RECORDS)
+            and len(container.keys(_CHECKSUMS)) in (0, len(pages))
+            and pages[:1] in ([], [0])
+            and (not plain or summary.plain_size == summary.size)
+            and (plain or not summary.plain_size or container.keys(_RESTARTS)[:1] == [0])
+        ):
+            raise container.bad("its parts do not fit together")
+        last = max(pages[-1:] + container.keys(_RESTARTS)[-1:], default=0)
+        container.limit("an offset in it", last, summary.plain_size)
+        self._end = RestartPoint(8 * summary.size, summary.plain_size)
+
+    @classmethod
+    def from_bytes(cls, data: bytes, url: str) -> "Index":
+        return cls(Container(url, KIND, data))
+
+    def adopted_by(self, file: File) -> bytes:
+        """This index, bound to another version of the same bytes."""
+        old = self.summary
+        new = Summary.of(file, old.codec, old.records, old.plain_size)
+        return pack(KIND, asdict(new), self._container.sections())
+
+    def check_all(self) -> None:
+        """Read every page, so that damage to any of them is raised."""
+        for _ in self.all_bounds():
+            pass
+        self.points()
+
+    def frames(self, numbers: Int64s) -> tuple[Int64s, Int64s]:
+        """Where the frames of these records, in rising order, start and end."""
+        parts = self._by_page(numbers, _bounds)
+        starts = np.concatenate([bounds[at] for bounds, at in parts])
+        return starts, np.concatenate([bounds[at + 1] for bounds, at in parts])
+
+    def frame(self, number: int) -> tuple[int, int]:
+        page, at = divmod(number, PAGE_RECORDS)
+        return tuple(_bounds(self, page)[at : at + 2].tolist())
+
+    def checksums(self, numbers: Int64s) -> Int64s | None:
+        """The CRCs of these records' payloads, if the index has them."""
+        if not self._container.keys(_CHECKSUMS):
+            return None
+        return np.concatenate([crcs[at] for crcs, at in self._by_page(numbers, _checksums)])
+
+    def _by_page(
+        self, numbers: Int64s, load: Callable[["Index", int], Int64s]
+    ) -> list[tuple[Int64s, Int64s]]:
+        first, last = int(numbers[0]) // PAGE_RECORDS, int(numbers[-1]) // PAGE_RECORDS
+        if first == last:
+            return [(load(self, first), numbers - first * PAGE_RECORDS)]
+        groups = np.split(numbers, np.flatnonzero(np.diff(numbers // PAGE_RECORDS)) + 1)
+        workers = 1 if self._container.is_in_memory else 16
+        pages = map_all(lambda group: load(self, int(group[0]) // PAGE_RECORDS), groups, workers)
+        return [(page, group % PAGE_RECORDS) for page, group in zip(pages, groups, strict=True)]
+
+    def all_bounds(self) -> Iterator[Int64s]:
+        """Page by page, each frame's start and then the last one's end."""
+        return (_bounds(self, page) for page in range(len(self._container.keys(_LENGTHS))))
+
+    def first_frame_from(self, offset: int) -> tuple[int, int]:
+        """The number and start of the first frame at or after an offset, or else the totals."""
+        if offset >= self.summary.plain_size:
+            return self.summary.records, self.summary.plain_size
+        page = self._container.find(_LENGTHS, offset)
+        bounds = _bounds(self, page)
+        at = int(np.searchsorted(bounds, offset))
+        return page * PAGE_RECORDS + at, int(bounds[at])
+
+    def points(self) -> list[RestartPoint]:
+        pages = range(len(self._container.keys(_RESTARTS)))
+        return [point for page in pages for point in _points(self, page)]
+
+    def point_before(self, offset: int) -> RestartPoint:
+        """The last restart point at or before a decompressed offset."""
+        points = _points(self, self._container.find(_RESTARTS, offset))
+        return points[bisect.bisect_right(points, offset, key=_offset) - 1]
+
+    def point_after(self, offset: int) -> RestartPoint:
+        """The first restart point at or after a decompressed offset, or else the file's end."""
+        pages = len(self._container.keys(_RESTARTS))
+        for page in range(max(self._container.find(_RESTARTS, offset - 1), 0), pages):
+            points = _points(self, page)
+            if (at := bisect.bisect_left(points, offset, key=_offset)) < len(points):
+                return points[at]
+        return self._end
+
+    def _numbers(self, tag: str, page: int) -> Int64s:
+        count = min(self.summary.records - page * PAGE_RECORDS, PAGE_RECORDS)
+        planes = np.frombuffer(self._container.page(tag, page), "u1")
+        width, rest = divmod(len(planes), count)
+        if rest or not 1 <= width <= 6:
+            raise self._container.bad("a page does not hold the records that it should")
+        wide = np.zeros((count, 8), "u1")
+        wide[:, :width] = planes.reshape(width, count).T
+        return wide.view("<i8").ravel()
+
+
+def _offset(point: RestartPoint) -> int:
+    return point.offset
+
+
+@functools.lru_cache(_DECODED_PAGES)
+def _bounds(index: Index, page: int) -> Int64s:
+    start, end = [*index._container.keys(_LENGTHS)[page : page + 2], index.summary.plain_size][:2]
+    bounds = np.cumsum(np.concatenate([[start], index._numbers(_LENGTHS, page) + OVERHEAD]))
+    if bounds[-1] != end:
+        raise index._container.bad("its records do not add up to its size")
+    return bounds
+
+
+def _checksums(index: Index, page: int) -> Int64s:
+    return index._numbers(_CHECKSUMS, page)
+
+
+@functools.lru_cache(_DECODED_PAGES // 8)
+def _points(index: Index, page: int) -> list[RestartPoint]:
+    container = index._container
+    plain = container.page(_RESTARTS, page)
+    count = int.from_bytes(plain[:8], "little")
+    container.limit("the number of restart points in a page", count, _PAGE_POINTS)
+    at = 8 + 24 * count
+    points: list[RestartPoint] = []
+    if at <= len(plain):
+        for offset, bit, size in np.frombuffer(plain[8:at], "<u8").reshape(-1, 3).tolist():
+            container.limit("the size of a window", size, WINDOW_BYTES)
+            points.append(RestartPoint(bit, offset, plain[at : at + size]))
+            at += size
+    pairs = itertools.pairwise([*points, index._end])
+    rising = all(a.bit < b.bit and a.offset <= b.offset for a, b in pairs)
+    if not (points and rising and at == len(plain)):
+        raise container.bad("its restart points are malformed")
+    if points[0].offset != container.keys(_RESTARTS)[page]:
+        raise container.bad("its restart points do not match their directory")
+    return points

@@ -1,0 +1,101 @@
+"""Finding the records of a plain file by hopping from header to header.
+
+Segments are walked side by side, each from the first header found in it. Such a header can be
+inside a payload that holds TFRecord data, so a segment's frames count only from where the chain
+from the file's start arrives exactly at one of them.
+"""
+
+import bisect
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from tfrecord_fs._config import KIB, MIB, settings
+from tfrecord_fs._framing.kernels import claimed_length, kernels
+from tfrecord_fs._framing.layout import CHECK_BOTH, FOOTER_BYTES, HEADER_BYTES, OVERHEAD
+from tfrecord_fs._index.format import Int64s
+from tfrecord_fs._progress import Advance
+from tfrecord_fs._storage.store import File
+from tfrecord_fs._threads import checkpoint, map_all
+
+_LARGE = 512 * KIB  # Smaller records are cheaper to download than to wait a round trip for.
+_PROBE_BYTES = MIB
+_SMALLEST_READ, _LARGEST_READ = 4 * KIB, 4 * MIB
+# Entering a segment downloads up to one record, so at most about 3% of it.
+_SEGMENT_RECORDS = 32
+
+
+@dataclass(slots=True)
+class _Chain:
+    bounds: list[int]  # each frame's start, then the last one's end
+    broken: bool = False  # no valid frame is at the last bound
+
+
+def hop(file: File, advance: Advance, share: int) -> Int64s | None:
+    """The payload lengths of a plain file of large records.
+
+    None if the file is of another kind or is damaged: scanning it will tell.
+    """
+    size = file.size or 0
+    if size <= _PROBE_BYTES:
+        return None
+    chain = _walk(file, 0, _PROBE_BYTES, 32 * KIB)
+    sizes = np.diff(chain.bounds)
+    if chain.broken or 2 * sizes[sizes >= _LARGE].sum() < sizes.sum():
+        return None
+    bounds = chain.bounds
+    advance(bounds[-1])
+    workers = max(min(settings.concurrency, 32) // share, 1) if file.store.concurrent else 1
+    left = size - bounds[-1]
+    count = max(min(left // (_SEGMENT_RECORDS * int(sizes.max())), workers), 1)
+    edges = [bounds[-1] + left * i // count for i in range(count + 1)]
+
+    def walk_segment(segment: tuple[int, int]) -> _Chain:
+        start, stop = segment
+        found = _walk(file, start if start == edges[0] else _search(file, start, stop), stop)
+        advance(stop - start)
+        return found
+
+    guesses = map_all(walk_segment, itertools.pairwise(edges), workers)
+    for stop, guess in zip(edges[1:], guesses, strict=True):
+        at = bisect.bisect_left(guess.bounds, bounds[-1])
+        if guess.bounds[at : at + 1] == bounds[-1:]:
+            bounds += guess.bounds[at + 1 :]
+        rest = _walk(file, bounds[-1], stop)
+        if rest.broken:
+            return None
+        bounds += rest.bounds[1:]
+    return np.diff(bounds) - OVERHEAD
+
+
+def _walk(file: File, position: int, stop: int, step: int = _SMALLEST_READ) -> _Chain:
+    """Follow frames until one ends at or after `stop`. Reads grow while records are small."""
+    chain, size = _Chain([position]), file.size or 0
+    while position < stop:
+        checkpoint()
+        block = file.store.read(file, position, min(position + step, size))
+        _, ends, at = kernels.scan(block, 0, settings.max_record_bytes, CHECK_BOTH)
+        chain.bounds += (np.frombuffer(ends, np.int64) + position + FOOTER_BYTES).tolist()
+        step = min(4 * step, _LARGEST_READ)
+        if at == 0 or len(block) - at >= HEADER_BYTES:
+            length = claimed_length(block, at)
+            end = at + (length or 0) + OVERHEAD
+            # A frame that ends inside the block was refused by the scan.
+            fits = len(block) < end <= size - position
+            if length is None or length > settings.max_record_bytes or not fits:
+                chain.broken = True
+                break
+            chain.bounds.append(position + end)
+            step = _SMALLEST_READ if length >= _LARGE else step
+        position = chain.bounds[-1]
+    return chain
+
+
+def _search(file: File, start: int, stop: int) -> int:
+    """The first offset in the range that holds a valid header, or `stop`."""
+    for position in range(start, stop, _LARGE):
+        end = min(position + _LARGE + HEADER_BYTES - 1, file.size or 0)
+        if (found := kernels.find(file.store.read(file, position, end), 0)) >= 0:
+            return position + found
+    return stop

@@ -1,0 +1,72 @@
+"""The manifest: the summaries of a source's indexes in one file. It is only a cache."""
+
+import collections
+import dataclasses
+import json
+from collections.abc import Iterable, Sequence
+
+from tfrecord_fs._config import MIB
+from tfrecord_fs._errors import LimitError
+from tfrecord_fs._index.container import MAX_NUMBER, BadIndexError, Page, pack
+from tfrecord_fs._index.format import Summary
+from tfrecord_fs._index.places import Place, Places
+from tfrecord_fs._storage.store import File
+from tfrecord_fs._threads import map_all
+
+NAME = "manifest.tfrm"
+_KIND, _FILES = "manifest", "files"
+_PAGE_FILES = 2048
+_TYPES = [str, int, str, str, str, int, int]
+
+
+def read_manifest(home: Place) -> dict[str, Summary]:
+    """The summaries by file name; none if there is no sound manifest."""
+    try:
+        container = home.child(NAME).open(_KIND, 32 * MIB)
+        if container is None:
+            return {}
+        pages = (container.page(_FILES, page) for page in range(len(container.keys(_FILES))))
+        rows = [row for page in pages for row in json.loads(page)]
+        return {row[0]: Summary(*row[1:]) for row in rows if _is_sound(row)}
+    except (BadIndexError, LimitError, ValueError, TypeError, RecursionError):
+        return {}
+
+
+def manifest_summaries(files: Sequence[File], places: Places) -> list[Summary | None]:
+    """For each file, what a manifest says of this version of it."""
+    homes = [places.home(file) for file in files]
+    shared = [home for home, count in collections.Counter(homes).items() if home and count > 1]
+    manifests = dict(zip(shared, map_all(read_manifest, shared, 16), strict=True))
+
+    def find(file: File, home: Place | None) -> Summary | None:
+        summary = manifests[home].get(places.name(file)) if home in manifests else None
+        return summary if summary and summary.describes(file) else None
+
+    return list(map(find, files, homes))
+
+
+def _is_sound(row: list[object]) -> bool:
+    numbers = (value for value in row if isinstance(value, int))
+    return list(map(type, row)) == _TYPES and all(0 <= n <= MAX_NUMBER for n in numbers)
+
+
+def update_manifests(places: Places, indexed: Iterable[tuple[File, Summary]]) -> None:
+    """Enter these summaries. Those of other data sets under the same root stay."""
+    homes = collections.defaultdict[Place, dict[str, Summary]](dict)
+    for file, summary in indexed:
+        if home := places.home(file):
+            homes[home][places.name(file)] = summary
+    for home, summaries in homes.items():
+        if len(summaries) > 1:  # A lone file opens as fast by its own index.
+            old = read_manifest(home)
+            if (new := {**old, **summaries}) != old:
+                home.child(NAME).put(_pack(new))
+
+
+def _pack(summaries: dict[str, Summary]) -> bytes:
+    rows = [[name, *dataclasses.astuple(summaries[name])] for name in sorted(summaries)]
+    pages = [
+        Page.of(start, json.dumps(rows[start : start + _PAGE_FILES]).encode())
+        for start in range(0, len(rows), _PAGE_FILES)
+    ]
+    return pack(_KIND, {}, {_FILES: pages})

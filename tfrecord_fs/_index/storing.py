@@ -1,0 +1,159 @@
+"""Storing the indexes of a source, adopting those of a copy, and exporting them."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from tfrecord_fs._compression.codecs import Codec, parse_codec
+from tfrecord_fs._errors import CorruptRecordError, LimitError, NotSeekableError, StaleIndexError
+from tfrecord_fs._index.builder import build
+from tfrecord_fs._index.container import BadIndexError
+from tfrecord_fs._index.fetching import Wanted, fetch
+from tfrecord_fs._index.finding import cache_place, read_index, side_by_side
+from tfrecord_fs._index.format import Index, Summary
+from tfrecord_fs._index.keys import store_keys
+from tfrecord_fs._index.manifest import update_manifests
+from tfrecord_fs._index.places import Place, Places
+from tfrecord_fs._progress import Advance, no_progress, progress_bar
+from tfrecord_fs._storage.connect import Options, Url
+from tfrecord_fs._storage.sources import Source, resolve
+from tfrecord_fs._storage.store import File, unseekable
+from tfrecord_fs._threads import map_all
+
+_SPOT_CHECKS = 16
+
+
+@dataclass(frozen=True, slots=True)
+class IndexedFile:
+    """What `build_index` did for one file."""
+
+    url: str
+    index_url: str
+    records: int
+    action: Literal["built", "kept", "adopted"]
+
+
+@dataclass(frozen=True, slots=True)
+class Indexer:
+    """Stores the index of one file at a time, in this process or another."""
+
+    places: Places
+    codec: Codec | None = None
+    force: bool = False
+    adopt: bool = False
+
+    def __call__(
+        self, file: File, advance: Advance = no_progress, share: int = 1
+    ) -> tuple[IndexedFile, Summary]:
+        place = self.places.sidecar(file)
+        if place is None:
+            raise _cannot_store(file)
+        action: Literal["built", "kept", "adopted"] = "kept"
+        index = None if self.force else _sound_index(place)
+        if index is None or not index.summary.describes(file):
+            if index and self.adopt:
+                action, data = "adopted", _adopt(file, index)
+            else:
+                action, data = "built", self._build(file, advance, share)
+            place.put(data)
+            index = Index.from_bytes(data, place.url)
+        if action != "built":
+            advance(file.size or 0)
+        return IndexedFile(file.url, place.url, index.summary.records, action), index.summary
+
+    def _build(self, file: File, advance: Advance, share: int) -> bytes:
+        cached = None if self.force else _sound_index(cache_place(file))
+        if cached and cached.summary.describes(file):
+            advance(file.size or 0)
+            return cached.adopted_by(file)
+        return build(file, self.codec, advance, share)
+
+
+def _sound_index(place: Place) -> Index | None:
+    try:
+        index = read_index(place)
+        if index:
+            index.check_all()
+    except (BadIndexError, LimitError):
+        return None
+    return index
+
+
+def _cannot_store(file: File) -> Exception:
+    if not file.seekable:
+        return unseekable(file)
+    if file.version:
+        return ValueError(f"{file.url}: nothing can be stored beside this URL; give index_url")
+    return NotSeekableError(
+        f"{file.url}: its store gives no version for it, so a stored index could not be trusted; "
+        "open_dataset still works, with an index in memory"
+    )
+
+
+def spot_check(file: File, index: Index) -> None:
+    """Fetch records from all over the file by this index, which raises if one is not there."""
+    if records := index.summary.records:
+        numbers = np.linspace(0, records - 1, _SPOT_CHECKS, dtype=np.int64)
+        fetch([Wanted(file, np.unique(numbers), index)])
+
+
+def _adopt(file: File, index: Index) -> bytes:
+    summary = index.summary
+    why = f"it has {file.size:,} bytes, and the indexed file had {summary.size:,}"
+    if summary.size == file.size:
+        try:
+            spot_check(file, index)
+            return index.adopted_by(file)
+        except CorruptRecordError as error:
+            why = f"record {error.record:,} is not where the index says"
+    raise StaleIndexError(f"{file.url}: not a copy of the indexed file: {why}; index it anew")
+
+
+def build_index(
+    source: Source,
+    *,
+    index_url: Url | None = None,
+    key: str | None = None,
+    force: bool = False,
+    adopt: bool = False,
+    compression: str | None = "infer",
+    storage_options: Options = None,
+    filesystem: Any = None,
+    index_storage_options: Options = None,
+    progress: bool | None = None,
+) -> list[IndexedFile]:
+    """Store an index for each file that has no fresh one, and a manifest for them all.
+
+    Args:
+        source: The files, as in `list_files`.
+        index_url: A folder on any store for the indexes. By default they go in `_tfrindex/`
+            beside each file.
+        key: A feature that names each record. Its values are stored too, for `Dataset.lookup`.
+        force: Build fresh indexes again too.
+        adopt: Vouch that the files are exact copies of those that the indexes were built for.
+            After a spot check the indexes are bound to the copies.
+        compression: The files' compression, if it is not to be told from their content.
+        storage_options: Arguments for the source's fsspec filesystem.
+        filesystem: A filesystem to use instead.
+        index_storage_options: Arguments for the filesystem of `index_url`. On the source's kind
+            of store the source's are the default.
+        progress: Whether to show a bar. By default, on long work in a terminal or notebook.
+
+    Returns:
+        For each file: its `url`, `index_url`, `records`, and the `action` taken.
+
+    Example:
+        >>> sum(file.records for file in tfr.build_index("s3://bucket/train-*"))
+        1281167
+    """
+    codec = parse_codec(compression)
+    files = resolve(source, storage_options, filesystem)
+    places = Places.of(files, index_url, index_storage_options)
+    indexer, share = Indexer(places, codec, force, adopt), side_by_side(files)
+    with progress_bar(progress, "indexing", sum(file.size or 0 for file in files)) as advance:
+        results = map_all(lambda file: indexer(file, advance, share), files, share)
+    update_manifests(places, zip(files, (summary for _, summary in results), strict=True))
+    if key is not None:
+        store_keys(files, places, key, codec, force, progress)
+    return [indexed for indexed, _ in results]

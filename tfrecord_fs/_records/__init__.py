@@ -1,0 +1,1 @@
+"""Reading and writing the records of many files, in order."""

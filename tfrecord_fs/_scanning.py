@@ -1,0 +1,159 @@
+"""Stored files to batches of records: download, decompress, scan. Every reader comes this way."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from tfrecord_fs._compression.codecs import HEAD_BYTES, Codec, by_magic, decompress, detect
+from tfrecord_fs._compression.inflate import RestartPoint, inflate
+from tfrecord_fs._errors import CorruptRecordError, Report, StaleIndexError
+from tfrecord_fs._framing.batch import Batch
+from tfrecord_fs._framing.cursor import Break, Cursor
+from tfrecord_fs._framing.diagnosis import other_format
+from tfrecord_fs._framing.kernels import claimed_length
+from tfrecord_fs._framing.layout import Buffer
+from tfrecord_fs._framing.scanner import Scanner
+from tfrecord_fs._progress import Advance, no_progress
+from tfrecord_fs._storage.downloads import Download, Stretch, downloads
+from tfrecord_fs._storage.store import File
+
+Decoder: TypeAlias = Callable[[File, Cursor, Codec], Iterable[Buffer | Break]]
+
+_MOST_REFETCHES = 3
+_FOLDER_HINT = "; if it is not data, name the data files with a glob instead of their folder"
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """A run of records in one file; by default, all of them."""
+
+    file: File
+    codec: Codec | None = None  # None to tell it from the content
+    start: int = 0  # the stored bytes that hold the records
+    end: int | None = None
+    point: RestartPoint | None = None  # where inflating begins, if not at the file's start
+    offset: int = 0  # the decompressed bytes that the records are
+    stop: int | None = None
+    first: int = 0  # the number of the first record in its file
+    count: int | None = None
+
+    @property
+    def stored_bytes(self) -> int:
+        return (self.file.size or 0 if self.end is None else self.end) - self.start
+
+
+def _decode(file: File, cursor: Cursor, codec: Codec) -> Iterable[Buffer | Break]:
+    return decompress(cursor, codec)
+
+
+@dataclass(frozen=True, slots=True)
+class Scan:
+    """How to scan."""
+
+    report: Report | None = None  # receives damage, and reading goes on; None raises it
+    checksums: bool = True
+    advance: Advance = no_progress  # receives the number of stored bytes read
+    share: int = 1  # how many scans run side by side and split the read-ahead
+    decode: Decoder = _decode
+
+    def batches(self, pieces: Sequence[Piece]) -> Generator[Batch, None, None]:
+        """The pieces' records, in order."""
+        stretches = [Stretch(piece.file, piece.start, piece.end) for piece in pieces]
+        with contextlib.closing(downloads(stretches, self.advance, self.share)) as sources:
+            for piece, download in zip(pieces, sources, strict=True):
+                yield from self._piece(piece, download)
+
+    def _piece(self, piece: Piece, download: Download) -> Iterator[Batch]:
+        """Scan one piece. Damage counts only once the store has given the same bytes twice."""
+        expected = None if piece.count is None else piece.first + piece.count
+        reached, refetches = piece.first, 0
+        with contextlib.ExitStack() as exits:
+            codec, items = self._scan(piece, download)
+            while (item := next(items, None)) is not None:
+                if isinstance(item, Batch):
+                    download.confirm()
+                    reached, refetches = item.first + len(item), 0
+                    yield item
+                    del item
+                elif refetches < _MOST_REFETCHES and download.was_garbled():
+                    refetches += 1
+                    piece = _from_damage(piece, codec, item)
+                    exits.close()
+                    again = downloads([Stretch(piece.file, piece.start, piece.end)], share=2)
+                    download = next(exits.enter_context(contextlib.closing(again)))
+                    codec, items = self._scan(piece, download)
+                elif self.report is None:
+                    raise item
+                else:
+                    expected = None
+                    self.report(item)
+        if expected not in (None, reached):
+            raise StaleIndexError(f"{piece.file.url}: its records are not where its index says")
+
+    def _scan(
+        self, piece: Piece, download: Download
+    ) -> tuple[Codec, Iterator[Batch | CorruptRecordError]]:
+        file, cursor = piece.file, Cursor(download, piece.start)
+        head = cursor.peek(HEAD_BYTES)
+        codec = piece.codec or detect(head)
+        if piece.codec and not piece.start and (wrong := _wrong_codec(file, head, codec)):
+            return codec, iter([wrong])
+        chunks: Iterable[Buffer | Break]
+        if piece.point:
+            chunks = clip(inflate(cursor, codec, piece.point), piece.point.offset, piece)
+        elif codec == "none":
+            chunks = self.decode(file, cursor, codec)
+        else:
+            chunks = clip(self.decode(file, cursor, codec), 0, piece)
+        scanner = Scanner(
+            chunks,
+            file.url,
+            offset=piece.offset,
+            first=piece.first,
+            size=download.end if codec == "none" else None,
+            recover=self.report is not None,
+            checksums=self.checksums,
+            diagnose=functools.partial(_diagnose, codec),
+            hint=_FOLDER_HINT if file.in_folder else "",
+        )
+        return codec, iter(scanner)
+
+
+def clip(chunks: Iterable[Buffer | Break], position: int, piece: Piece) -> Iterator[Buffer | Break]:
+    """Of chunks that start at `position`, the piece's part. Nothing past its end is asked for."""
+    for chunk in chunks:
+        if isinstance(chunk, Break):
+            if position >= piece.offset or piece.stop is not None:
+                yield chunk
+            continue
+        stop = None if piece.stop is None else piece.stop - position
+        yield memoryview(chunk)[max(piece.offset - position, 0) : stop]
+        position += len(chunk)
+        if piece.stop is not None and position >= piece.stop:
+            return
+
+
+def _from_damage(piece: Piece, codec: Codec, error: CorruptRecordError) -> Piece:
+    """What is left of a piece. A compressed one is inflated again from where it began."""
+    offset, first = error.offset or 0, error.record or 0
+    if codec == "none" and offset:
+        return replace(piece, codec=codec, start=offset, offset=offset, first=first)
+    return replace(piece, offset=max(offset, piece.offset), first=max(first, piece.first))
+
+
+def _wrong_codec(file: File, head: Buffer, given: Codec) -> CorruptRecordError | None:
+    found = detect(head)
+    if found == given or (found == "none" and claimed_length(head) is None):
+        return None
+    actual = "is not compressed" if found == "none" else f"is {found}"
+    message = f"{file.url}: compression={given!r} was given, but the file {actual}; leave it out"
+    return CorruptRecordError(message, file.url, 0, 0, file.size)
+
+
+def _diagnose(outer: Codec, head: bytes) -> str | None:
+    inner = by_magic(head)
+    if outer == "none" or inner == "none":
+        return other_format(head)
+    return f"it was compressed twice ({inner}, then {outer}); decompress it once"

@@ -1,0 +1,1 @@
+"""Names, ranges and atomic uploads. The only package that speaks to fsspec."""

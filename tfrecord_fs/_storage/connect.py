@@ -1,0 +1,116 @@
+"""From a URL and its options to a store and a path in it."""
+
+import importlib
+import os
+import weakref
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+from tfrecord_fs._storage.local import LocalStore, local_path
+from tfrecord_fs._storage.store import File, Store, redact
+
+Url: TypeAlias = str | os.PathLike[str]
+Options: TypeAlias = Mapping[str, Any] | None
+
+LOCAL = LocalStore()
+_ADAPTERS = {
+    "S3FileSystem": ("s3", "S3Store"),
+    "GCSFileSystem": ("gcs", "GcsStore"),
+    "HTTPFileSystem": ("http", "HttpStore"),
+}
+_LOOP_OPTIONS = ("asynchronous", "loop")
+_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
+# A store keeps its connections for as long as the filesystem that it is the twin of lives.
+_remote_stores: dict[int, Store] = {}
+
+
+def as_text(url: object) -> str:
+    """A URL or path as a string."""
+    if isinstance(url, str):
+        return url
+    if hasattr(url, "storage_options") and hasattr(url, "protocol"):  # universal_pathlib
+        return str(url)
+    if isinstance(url, os.PathLike):
+        return os.fsdecode(url)
+    raise TypeError(f"expected a URL or a path, not {type(url).__name__}")
+
+
+def connect(url: Url, storage_options: Options = None, filesystem: Any = None) -> tuple[Store, str]:
+    """The store that holds a URL, and the path there."""
+    text = as_text(url)
+    if not text:
+        raise ValueError("the URL or path is empty")
+    if filesystem is not None:
+        if storage_options:
+            raise ValueError("give storage_options or filesystem, not both")
+        fs = _as_fsspec(filesystem)
+        return _store_of(fs, text), fs._strip_protocol(text)
+    if "://" not in text and ("::" not in text or os.path.lexists(text)):
+        return LOCAL, local_path(text)
+
+    import fsspec
+
+    options = {**getattr(url, "storage_options", {}), **(storage_options or {})}
+    try:
+        fs, path = fsspec.core.url_to_fs(text, **options)
+    except ImportError as error:
+        extra = _EXTRAS.get(text.rpartition("::")[2].partition("://")[0])
+        cure = f"install tfrecord-fs with its [{extra}] extra" if extra else str(error)
+        raise ImportError(f"{redact(text)}: this store needs another package: {cure}") from None
+    return _store_of(fs, text), path
+
+
+def connect_near(file: File, url: Url, storage_options: Options) -> tuple[Store, str]:
+    """Like `connect`, but a bucket URL with no options of its own shares the file's store."""
+    scheme, _, path = as_text(url).partition("://")
+    bucket_scheme = _EXTRAS.get(scheme)
+    shared = bucket_scheme and bucket_scheme == _EXTRAS.get(file.url.partition("://")[0])
+    if shared and storage_options is None and "::" not in path:
+        return file.store, path.rstrip("/")
+    return connect(url, storage_options)
+
+
+def reconnect(kind: type, args: tuple[Any, ...], options: dict[str, Any]) -> Store:
+    """Unpickle a remote store, onto the connections that this process already has."""
+    return _store_of(kind(*args, **options), "")
+
+
+def _as_fsspec(filesystem: Any) -> Any:
+    if hasattr(filesystem, "cat_file"):
+        return filesystem
+    if type(filesystem).__module__.startswith("pyarrow."):
+        from fsspec.implementations.arrow import ArrowFSWrapper
+
+        return ArrowFSWrapper(filesystem)
+    raise TypeError(f"filesystem must be fsspec's or pyarrow's, not {type(filesystem).__name__}")
+
+
+def _store_of(fs: Any, url: str) -> Store:
+    from fsspec.implementations.local import LocalFileSystem
+
+    if type(fs) is LocalFileSystem:
+        return LOCAL
+    if store := _remote_stores.get(id(fs)):
+        return store
+    for kind in type(fs).__mro__:
+        if kind.__name__ in _ADAPTERS:
+            module, name = _ADAPTERS[kind.__name__]
+            adapter = getattr(importlib.import_module(f"{__package__}.{module}"), name)
+            options = {k: v for k, v in fs.storage_options.items() if k not in _LOOP_OPTIONS}
+            _remote_stores[id(fs)] = adapter(type(fs), fs.storage_args, options)
+            weakref.finalize(fs, _remote_stores.pop, id(fs), None)
+            return _remote_stores[id(fs)]
+
+    from tfrecord_fs._storage.generic import GenericStore
+
+    first, chain, rest = url.partition("::")
+    if chain and "://" not in first:  # A cache passes its target's paths through.
+        scheme, slashes, _ = rest.partition("://")
+        return GenericStore(fs, f"{first}::{scheme}://" if slashes else f"{first}::")
+    if "://" not in first:
+        return GenericStore(fs, "")
+    scheme, _, address = first.partition("://")
+    host = address.partition("/")[0]
+    if fs._strip_protocol(first).lstrip("/").startswith(host):  # Not a host, but part of the path.
+        host = ""
+    return GenericStore(fs, f"{scheme}://{host}", chain + rest)

@@ -1,0 +1,126 @@
+"""Long stretches of files as chunks, read ahead from one file into the next."""
+
+import collections
+import contextlib
+from collections.abc import Generator, Iterator, Sequence
+from typing import NamedTuple
+
+from tfrecord_fs._config import KIB, MIB
+from tfrecord_fs._errors import NotSeekableError
+from tfrecord_fs._framing.kernels import kernels
+from tfrecord_fs._progress import Advance, no_progress
+from tfrecord_fs._storage.fetcher import Fetcher
+from tfrecord_fs._storage.store import File
+from tfrecord_fs._threads import checkpoint
+
+_FIRST_CHUNK = 256 * KIB
+_LOCAL_CHUNK, _REMOTE_CHUNK = MIB, 4 * MIB
+_STILL_IN_DOUBT = 8 * MIB  # A decompressor can be this far ahead of the record that fails.
+
+
+class Stretch(NamedTuple):
+    file: File
+    start: int = 0
+    end: int | None = None  # None for the file's end
+
+
+class _Chunk(NamedTuple):
+    file: File
+    start: int
+    end: int
+    stretch: int
+
+
+def _by_ranges(stretch: Stretch) -> bool:
+    whole = stretch.start == 0 and stretch.end is None
+    return stretch.file.seekable and not (whole and stretch.file.store.sequential)
+
+
+def _chunks(stretches: Sequence[Stretch]) -> Iterator[_Chunk]:
+    planned = 0
+    for number, stretch in enumerate(stretches):
+        if _by_ranges(stretch):
+            file, start, end = stretch
+            end = file.size or 0 if end is None else end
+            largest = _REMOTE_CHUNK if file.store.concurrent else _LOCAL_CHUNK
+            while start < end:
+                size = min(max(planned, _FIRST_CHUNK), largest, end - start)
+                yield _Chunk(file, start, start + size, number)
+                start += size
+                planned += size
+
+
+class Download:
+    """Iterates over the chunks of one stretch."""
+
+    def __init__(
+        self, stretch: Stretch, number: int, fetcher: Fetcher[_Chunk], advance: Advance
+    ) -> None:
+        # Where the bytes will end; None once they come as one stream, which a store may inflate.
+        self.end = stretch.file.size if stretch.end is None else stretch.end
+        self._stretch, self._number = stretch, number
+        self._fetcher, self._advance = fetcher, advance
+        self._receipts: collections.deque[tuple[_Chunk, int]] = collections.deque()
+        self._iterator = self._read()
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self._iterator
+
+    def close(self) -> None:
+        self._iterator.close()
+
+    def drop_rest(self) -> None:
+        while self._upcoming():
+            self._fetcher.drop()
+
+    def _upcoming(self) -> _Chunk | None:
+        chunk = self._fetcher.peek()
+        return chunk if chunk and chunk.stretch == self._number else None
+
+    def _read(self) -> Generator[bytes, None, None]:
+        file, position, end = self._stretch
+        if _by_ranges(self._stretch):
+            try:
+                while chunk := self._upcoming():
+                    data = self._fetcher.take()
+                    if file.store.concurrent:
+                        self._receipts.append((chunk, kernels.crc32c(data)))
+                    position = chunk.end
+                    self._advance(len(data))
+                    yield data
+                return
+            except NotSeekableError:
+                if position or end is not None:
+                    raise
+                self.end = None
+                self.drop_rest()
+        with contextlib.closing(file.store.stream(file)) as stream:
+            for data in stream:
+                checkpoint()
+                self._advance(len(data))
+                yield data
+
+    def confirm(self) -> None:
+        """Note that the bytes so far gave good records."""
+        receipts = self._receipts
+        while receipts and receipts[-1][0].start - receipts[0][0].end > _STILL_IN_DOUBT:
+            receipts.popleft()
+
+    def was_garbled(self) -> bool:
+        """Fetch the unconfirmed chunks again, each at most once. Whether one now differs."""
+        while self._receipts:
+            (file, start, end, _), crc = self._receipts.pop()
+            if kernels.crc32c(file.store.read(file, start, end)) != crc:
+                return True
+        return False
+
+
+def downloads(
+    stretches: Sequence[Stretch], advance: Advance = no_progress, share: int = 1
+) -> Generator[Download, None, None]:
+    """One download for each stretch. Taking the next gives up what is left of the last."""
+    with Fetcher(_chunks(stretches), share, slow_start=share == 1) as fetcher:
+        for number, stretch in enumerate(stretches):
+            with contextlib.closing(Download(stretch, number, fetcher, advance)) as download:
+                yield download
+                download.drop_rest()

@@ -1,0 +1,106 @@
+"""Ranges fetched ahead of their reader, in order, under a memory budget."""
+
+import collections
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Generic, Protocol, Self, TypeVar
+
+from tfrecord_fs._config import settings
+from tfrecord_fs._storage.store import File
+from tfrecord_fs._threads import checkpoint, wait
+
+_MOST_THREADS = 16
+
+
+class Range(Protocol):
+    @property
+    def file(self) -> File: ...
+    @property
+    def start(self) -> int: ...
+    @property
+    def end(self) -> int: ...
+
+
+R = TypeVar("R", bound=Range)
+
+
+class Fetcher(Generic[R]):
+    """Iterates over `(range, bytes)`. Leaving its `with` block stops the downloads.
+
+    Args:
+        ranges: What to fetch; none is empty.
+        share: How many fetchers split the budget.
+        slow_start: Begin with one request, for a reader that may want only the first records.
+    """
+
+    def __init__(self, ranges: Iterable[R], share: int = 1, slow_start: bool = False) -> None:
+        self._ranges = iter(ranges)
+        self._next: R | None = None
+        self._started: collections.deque[tuple[R, Future[bytes] | None]] = collections.deque()
+        self._bytes = 0
+        self._most_bytes = settings.read_ahead_bytes // share
+        self._most = max(settings.concurrency // share, 1)
+        self._window = 1 if slow_start else self._most
+        self._pool: ThreadPoolExecutor | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        while self._started:
+            self.drop()
+        if self._pool:
+            self._pool.shutdown(cancel_futures=True)
+
+    def __iter__(self) -> Iterator[tuple[R, bytes]]:
+        while (wanted := self.peek()) is not None:
+            yield wanted, self.take()
+
+    def peek(self) -> R | None:
+        """The range that comes next."""
+        return self._started[0][0] if self._started else self._upcoming()
+
+    def take(self) -> bytes:
+        """The bytes of the range that comes next."""
+        checkpoint()
+        self._top_up()
+        self._window = min(4 * self._window, self._most)
+        wanted, future = self._pop()
+        if future is None:
+            return wanted.file.store.read(wanted.file, wanted.start, wanted.end)
+        return wait(future)
+
+    def drop(self) -> None:
+        """Pass over the range that comes next."""
+        if not self._started:
+            self._next = None
+        elif future := self._pop()[1]:
+            future.cancel()
+
+    def _upcoming(self) -> R | None:
+        if self._next is None:
+            self._next = next(self._ranges, None)
+        return self._next
+
+    def _pop(self) -> tuple[R, Future[bytes] | None]:
+        wanted, future = self._started.popleft()
+        self._bytes -= wanted.end - wanted.start
+        return wanted, future
+
+    def _top_up(self) -> None:
+        while len(self._started) < self._window and (wanted := self._upcoming()) is not None:
+            size = wanted.end - wanted.start
+            if self._started and self._bytes + size > self._most_bytes:
+                return
+            self._started.append((wanted, self._start(wanted)))
+            self._bytes += size
+            self._next = None
+
+    def _start(self, wanted: R) -> Future[bytes] | None:
+        store, arguments = wanted.file.store, (wanted.file, wanted.start, wanted.end)
+        if not store.concurrent:
+            return None
+        if submit := getattr(store, "submit", None):
+            return submit(*arguments)
+        self._pool = self._pool or ThreadPoolExecutor(_MOST_THREADS, "tfrecord-fs")
+        return self._pool.submit(store.read, *arguments)

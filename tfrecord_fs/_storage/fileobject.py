@@ -1,0 +1,68 @@
+"""An open binary file as a store of one file."""
+
+import io
+import threading
+from collections.abc import Generator
+from typing import IO, Any
+
+from tfrecord_fs._config import MIB
+from tfrecord_fs._storage.store import File, Listing, Store, Upload, changed
+
+
+class FileObjectStore(Store):
+    """The file's bytes from where it stood when it was given. The caller closes it."""
+
+    sequential = True
+
+    def __init__(self, handle: IO[bytes]) -> None:
+        name = getattr(handle, "name", None) or getattr(handle, "path", None)
+        self._name = name if isinstance(name, str) else "<open file>"
+        if isinstance(handle, io.TextIOBase):
+            raise TypeError(f"{self._name} is open as text; open it with mode 'rb'")
+        self._handle = handle
+        self._lock = threading.Lock()
+        self._origin = self._size = None
+        if getattr(handle, "seekable", bool)():
+            self._origin = handle.tell()
+            handle.seek(0, io.SEEK_END)
+            self._size = handle.tell() - self._origin
+            handle.seek(self._origin)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError(f"{self._name} was given as an open file; give its URL to pickle it")
+
+    def file(self) -> File:
+        name = self._name.rpartition("/")[2]
+        return File(self, name, self._size, seekable=self._size is not None, name=name)
+
+    def url(self, path: str) -> str:
+        return self._name
+
+    def stat(self, path: str) -> File | None:
+        return None
+
+    def ls(self, prefix: str) -> Listing:
+        return [], []
+
+    def read(self, file: File, start: int, end: int) -> bytes:
+        data = b""
+        with self._lock:
+            self._handle.seek((self._origin or 0) + start)
+            while len(data) < end - start:
+                if not (more := self._handle.read(end - start - len(data))):
+                    raise changed(file)
+                data += more
+        return data
+
+    def stream(self, file: File) -> Generator[bytes, None, None]:
+        if self._size is None:
+            yield from iter(lambda: self._handle.read(MIB), b"")
+        else:
+            for start in range(0, self._size, MIB):
+                yield self.read(file, start, min(start + MIB, self._size))
+
+    def upload(self, path: str) -> Upload:
+        raise PermissionError(f"{self._name} is an open file, so nothing can be stored beside it")
+
+    def remove(self, path: str) -> None:
+        raise PermissionError(f"{self._name} is an open file, so it cannot be removed")

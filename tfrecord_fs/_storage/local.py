@@ -1,0 +1,159 @@
+"""The local disk."""
+
+import contextlib
+import errno
+import os
+import stat
+import time
+import uuid
+from collections.abc import Generator, Iterator
+from typing import IO
+
+from tfrecord_fs._config import MIB
+from tfrecord_fs._framing.layout import Buffer
+from tfrecord_fs._storage.store import File, Listing, Store, Upload, changed
+
+# File times come from a clock that ticks this seldom, at worst.
+_TICK_NS = 11_000_000
+
+
+def local_path(name: str) -> str:
+    return os.path.abspath(os.path.expanduser(name)).replace(os.sep, "/")
+
+
+def temporary_name(path: str) -> str:
+    """A hidden name beside `path`, which readers of the folder leave out."""
+    folder, slash, name = path.rpartition("/")
+    return f"{folder}{slash}.{name[:48]}.{uuid.uuid4().hex[:16]}.tmp"
+
+
+def _version(status: os.stat_result) -> str:
+    # The change time is the one that `cp -p` and `rsync -t` cannot put back.
+    changed_at = status.st_ctime_ns if os.name == "posix" else 0
+    return f"file:{status.st_ino}:{status.st_mtime_ns}:{changed_at}"
+
+
+class LocalStore(Store):
+    def url(self, path: str) -> str:
+        return path
+
+    def stat(self, path: str) -> File | None:
+        try:
+            status = os.stat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return None if stat.S_ISDIR(status.st_mode) else self._file(path, status)
+
+    def _file(self, path: str, status: os.stat_result) -> File:
+        if not stat.S_ISREG(status.st_mode):
+            return File(self, path, seekable=False)
+        # A write in the same tick as the last would leave the version as it is: see the tick out.
+        if 0 <= (age := time.time_ns() - status.st_ctime_ns) < _TICK_NS:
+            time.sleep((_TICK_NS - age) / 1e9)
+        return File(self, path, status.st_size, _version(status))
+
+    def ls(self, prefix: str) -> Listing:
+        folder, _, start = prefix.rpartition("/")
+        try:
+            entries = list(os.scandir(folder + "/"))
+        except (FileNotFoundError, NotADirectoryError):
+            return [], []
+        files, folders = [], []
+        for entry in entries:
+            if entry.name.startswith(start):
+                path = f"{folder}/{entry.name}"
+                if entry.is_dir():
+                    folders.append(path + "/")
+                elif file := self.stat(path):
+                    files.append(file)
+                elif entry.is_symlink():  # Reading it says that its target is missing.
+                    files.append(File(self, path, seekable=False))
+        return files, folders
+
+    @contextlib.contextmanager
+    def opened(self, file: File) -> Iterator[IO[bytes]]:
+        """The open file. What was read counts only once the block ends without an error."""
+        with open(file.path, "rb", buffering=0) as handle:
+            yield handle
+            status = os.fstat(handle.fileno())
+        if file.version and (_version(status), status.st_size) != (file.version, file.size):
+            raise changed(file)
+
+    def read(self, file: File, start: int, end: int) -> bytes:
+        with self.opened(file) as handle:
+            if file.size is None:
+                end = min(end, os.fstat(handle.fileno()).st_size)
+            handle.seek(start)
+            data = handle.read(max(end - start, 0))
+            while len(data) < end - start and (more := handle.read(end - start - len(data))):
+                data += more
+        return data
+
+    def stream(self, file: File) -> Generator[bytes, None, None]:
+        with open(file.path, "rb", buffering=0) as handle:
+            yield from iter(lambda: handle.read(MIB), b"")
+
+    def upload(self, path: str) -> Upload:
+        return _LocalUpload(self, path)
+
+    def remove(self, path: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
+
+
+class _LocalUpload(Upload):
+    """Writes a hidden sibling, and renames it once it is on the disk."""
+
+    def __init__(self, store: LocalStore, path: str) -> None:
+        self._store = store
+        self._path = path
+        with self._naming_errors():
+            mode = os.stat(path).st_mode if os.path.exists(path) else None
+            if mode is not None and stat.S_ISDIR(mode):
+                raise IsADirectoryError(errno.EISDIR, "this is a folder; name a file in it")
+            # A device or pipe must be written to, not replaced.
+            self._direct = mode is not None and not stat.S_ISREG(mode)
+            self._target = path if self._direct else local_path(os.path.realpath(path))
+            self._temporary = path if self._direct else temporary_name(self._target)
+            os.makedirs(os.path.dirname(self._target), exist_ok=True)
+            self._handle = open(self._temporary, "wb", buffering=0)  # noqa: SIM115
+        if mode is not None and not self._direct:
+            with contextlib.suppress(OSError):  # Not every filesystem has modes.
+                os.chmod(self._temporary, stat.S_IMODE(mode))
+
+    @contextlib.contextmanager
+    def _naming_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, self._path) from None
+
+    def write(self, data: Buffer) -> None:
+        rest = memoryview(data)
+        with self._naming_errors():
+            while rest:
+                rest = rest[self._handle.write(rest) :]
+
+    def finish(self) -> None:
+        if not self._handle.closed:
+            with self._naming_errors():
+                if not self._direct:
+                    os.fsync(self._handle.fileno())
+                self._handle.close()
+
+    def commit(self) -> File:
+        self.finish()
+        if self._direct:
+            return File(self._store, self._path, seekable=False)
+        with self._naming_errors():
+            written = os.stat(self._temporary)
+            os.replace(self._temporary, self._target)
+            status = os.stat(self._target)
+        ours = (status.st_ino, status.st_mtime_ns) == (written.st_ino, written.st_mtime_ns)
+        return File(self._store, self._path, written.st_size, _version(status if ours else written))
+
+    def abort(self) -> None:
+        with contextlib.suppress(OSError):
+            self._handle.close()
+        if not self._direct:
+            self._store.remove(self._temporary)

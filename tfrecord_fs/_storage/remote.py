@@ -1,0 +1,201 @@
+"""What the stores that speak HTTP share: a private client, checked ranges, whole streams."""
+
+import abc
+import asyncio
+import contextlib
+import os
+import re
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import aiohttp
+from fsspec.asyn import get_loop
+
+from tfrecord_fs._config import MIB, settings
+from tfrecord_fs._storage.forking import keep_after_fork
+from tfrecord_fs._storage.retries import TransientError, retrying, status_error
+from tfrecord_fs._storage.store import File, Store, changed, unseekable
+from tfrecord_fs._threads import wait
+
+T = TypeVar("T")
+
+_CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+|\*)")
+_SLOWEST_UPLOAD = 50_000  # bytes a second
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """A response whose body is still to be read."""
+
+    status: int
+    headers: Mapping[str, str]  # found by their lower-case names
+    read: Callable[[int], Awaitable[bytes]]  # up to that many bytes; none at the end
+
+
+def content_range(answer: Answer) -> tuple[int, int, int | None] | None:
+    """The start and end of a partial answer, and the whole object's size."""
+    found = _CONTENT_RANGE.fullmatch(answer.headers.get("content-range", ""))
+    return found and (int(found[1]), int(found[2]) + 1, None if found[3] == "*" else int(found[3]))
+
+
+def md5_digest(etag: str) -> str | None:
+    """The content hash that an S3-style ETag holds."""
+    found = re.fullmatch(r'"?([0-9a-f]{32}(-\d+)?)"?', etag)
+    return found and f"md5:{found[1]}"
+
+
+def timeout(upload_bytes: int = 0) -> aiohttp.ClientTimeout:
+    """Limits silence, not waiting for a connection from the pool, nor a long body."""
+    stall = settings.stall_seconds
+    total = 6 * stall + upload_bytes / _SLOWEST_UPLOAD if upload_bytes else None
+    return aiohttp.ClientTimeout(total=total, sock_connect=stall, sock_read=stall)
+
+
+@contextlib.asynccontextmanager
+async def get(session: aiohttp.ClientSession, url: Any, **options: Any) -> AsyncIterator[Answer]:
+    """A GET of the stored bytes, whatever their Content-Encoding."""
+    options = {"timeout": timeout(), **options, "auto_decompress": False, "read_bufsize": 4 * MIB}
+    async with session.get(url, **options, raise_for_status=False) as response:
+        yield Answer(response.status, response.headers, response.content.read)
+
+
+class RemoteStore(Store):
+    """Works on a private twin of the user's filesystem, made anew in each process."""
+
+    concurrent = True
+
+    def __init__(self, kind: type, args: tuple[Any, ...], options: dict[str, Any]) -> None:
+        self._recipe = kind, args, options
+        self._twin: tuple[object, Any] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from tfrecord_fs._storage.connect import reconnect
+
+        return reconnect, self._recipe
+
+    @property
+    def fs(self) -> Any:
+        key = os.getpid(), settings.concurrency, settings.stall_seconds
+        if self._twin is None or self._twin[0] != key:
+            kind, args, options = self._recipe
+            twin = self._make_twin(kind, args, {**options, "skip_instance_cache": True})
+            keep_after_fork(self, twin)
+            self._twin = key, twin
+        return self._twin[1]
+
+    def _make_twin(self, kind: type, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        return kind(*args, **options)
+
+    def start(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        """Start work on fsspec's loop. Cancelling the future stops its requests."""
+        try:
+            self.fs  # noqa: B018 - finding credentials can block, which the loop must not
+        except BaseException:
+            work.close()
+            raise
+        return asyncio.run_coroutine_threadsafe(work, get_loop())
+
+    def run(self, path: str, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Make a request about `path`, with retries, and wait for it."""
+        return wait(self.start(retrying(self.label(path), attempt)))
+
+    def clean_up(self, work: Coroutine[Any, Any, None]) -> None:
+        """Run work that a cancelled caller still needs done, even from a finalizer on the loop."""
+        future = self.start(work)
+        if threading.current_thread().name != "fsspecIO":
+            future.result()
+
+    @abc.abstractmethod
+    def _get(
+        self, file: File, byte_range: str | None
+    ) -> contextlib.AbstractAsyncContextManager[Answer]:
+        """Send one GET that is pinned to the file's version, where it has one."""
+
+    def _check(self, file: File, answer: Answer) -> None:
+        if answer.status == 412 or (answer.status == 416 and file.size is not None):
+            raise changed(file)
+        if answer.status not in (200, 206, 416):
+            raise status_error(answer.status, file.url)
+
+    def submit(self, file: File, start: int, end: int) -> Future[bytes]:
+        return self.start(retrying(file.url, lambda: self._read_once(file, start, end)))
+
+    def read(self, file: File, start: int, end: int) -> bytes:
+        return wait(self.submit(file, start, end))
+
+    async def _read_once(self, file: File, start: int, end: int) -> bytes:
+        async with self._get(file, f"bytes={start}-{end - 1}") as answer:
+            self._check(file, answer)
+            if answer.status == 416:
+                return b""
+            size = _promised(file, answer, start, end)
+            pieces, left = [], end - start if size is None else size
+            while left and (piece := await answer.read(left)):
+                pieces.append(piece)
+                left -= len(piece)
+            if left and size is not None:
+                raise TransientError("the answer was cut short")
+            if size is not None and await answer.read(1):  # Its end frees the connection.
+                raise TransientError("the answer was longer than it said")
+            return b"".join(pieces)
+
+    def stream(self, file: File) -> Generator[bytes, None, None]:
+        whole = _WholeBody(self, file)
+        try:
+            yield from iter(lambda: self.run(file.path, whole.read), b"")
+        finally:
+            self.clean_up(whole.exits.aclose())
+
+
+def _promised(file: File, answer: Answer, start: int, end: int) -> int | None:
+    """How many bytes an answer holds (None: unknown), once it is sure to start at `start`."""
+    if answer.status == 200:
+        whole = end == file.size and answer.headers.get("content-length") == str(end)
+        if start or not (whole or file.size is None):
+            raise unseekable(file)
+        return file.size
+    got = content_range(answer)
+    if got is None or got[0] != start:
+        raise TransientError(f"another range came than bytes {start:,} to {end:,}")
+    if file.size is not None and got[2] not in (None, file.size):
+        raise changed(file)
+    if got[1] != min(end, got[2] or end):
+        raise TransientError(f"bytes {start:,} to {end:,} were asked for; {got[1]:,} ended it")
+    return got[1] - start
+
+
+class _WholeBody:
+    """One GET read piece by piece. After a failure it starts again and skips what it had."""
+
+    def __init__(self, store: RemoteStore, file: File) -> None:
+        self.exits = contextlib.AsyncExitStack()
+        self._store, self._file = store, file
+        self._answer: Answer | None = None
+        self._given = 0
+
+    async def read(self) -> bytes:
+        try:
+            data = await (self._answer or await self._open()).read(MIB)
+        except BaseException:
+            self._answer = None
+            await self.exits.aclose()
+            raise
+        self._given += len(data)
+        return data
+
+    async def _open(self) -> Answer:
+        file = self._file
+        if self._given and not file.version:
+            raise OSError(f"{file.url}: the download broke off, and has no version to resume by")
+        answer = await self.exits.enter_async_context(self._store._get(file, None))
+        self._store._check(file, answer)
+        left = self._given
+        while left:
+            if not (skipped := await answer.read(min(left, MIB))):
+                raise TransientError("the answer was cut short")
+            left -= len(skipped)
+        self._answer = answer
+        return answer

@@ -1,0 +1,145 @@
+"""What every store offers, and the files in one."""
+
+import abc
+import errno
+import re
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from tfrecord_fs._errors import NotSeekableError, StaleIndexError
+from tfrecord_fs._framing.layout import Buffer
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    """One version of an object. Reads of it give that version's bytes or an error."""
+
+    store: "Store" = field(repr=False)
+    path: str = field(repr=False)
+    size: int | None = None  # None if unknown; then a read past the end comes back short
+    version: str | None = None  # None if the store offers nothing that changes with the content
+    digest: str | None = None  # the store's hash of the whole content, which a copy shares
+    seekable: bool = True
+    name: str = ""  # the end of the path, below the root of the source that named it
+    in_folder: bool = False  # found by reading a folder, not by a name or pattern
+
+    @property
+    def url(self) -> str:
+        """The URL to show, without credentials."""
+        return self.store.label(self.path)
+
+    @property
+    def root(self) -> str:
+        return self.path[: len(self.path) - len(self.name)]
+
+
+Listing: TypeAlias = tuple[list[File], list[str]]  # files, and folders that end in "/"
+
+
+class Upload(abc.ABC):
+    """Bytes on their way to an object, of which nothing is visible before `commit`."""
+
+    @abc.abstractmethod
+    def write(self, data: Buffer) -> None:
+        """Take bytes, which the caller does not change afterwards."""
+
+    @abc.abstractmethod
+    def finish(self) -> None:
+        """Optional after the last write: let go of memory and descriptors until the commit."""
+
+    @abc.abstractmethod
+    def commit(self) -> File:
+        """Publish the object, and give the version that was written."""
+
+    @abc.abstractmethod
+    def abort(self) -> None:
+        """Remove whatever was sent. Safe to call twice, and after a failure."""
+
+
+class Store(abc.ABC):
+    """A filesystem behind one interface. Paths are the filesystem's own, with "/" between names.
+
+    Stores can be pickled, shared by threads and used after `fork`.
+    """
+
+    concurrent = False  # whether reads wait on something, so that many at once are faster
+    sequential = False  # whether a file is best streamed in one pass rather than by ranges
+
+    @abc.abstractmethod
+    def url(self, path: str) -> str:
+        """A URL that opens the path again."""
+
+    def label(self, path: str) -> str:
+        return redact(self.url(path))
+
+    @abc.abstractmethod
+    def stat(self, path: str) -> File | None:
+        """The file as it is now, or None if there is none of that name."""
+
+    @abc.abstractmethod
+    def ls(self, prefix: str) -> Listing:
+        """What starts with `prefix` in the folder that ends at its last "/"."""
+
+    def walk(self, prefix: str, enter: Callable[[str], bool]) -> list[File]:
+        """The files at any depth that start with `prefix`.
+
+        Those in folders that `enter` refuses may be left out.
+        """
+        files, folders = self.ls(prefix)
+        for folder in filter(enter, folders):
+            files += self.walk(folder, enter)
+        return files
+
+    @abc.abstractmethod
+    def read(self, file: File, start: int, end: int) -> bytes:
+        """Exactly these bytes of this version. The range is not empty."""
+
+    @abc.abstractmethod
+    def stream(self, file: File) -> Generator[bytes, None, None]:
+        """The whole file in one pass, for where ranges do not work."""
+
+    @abc.abstractmethod
+    def upload(self, path: str) -> Upload: ...
+
+    @abc.abstractmethod
+    def remove(self, path: str) -> None:
+        """Delete a file, if it is there."""
+
+    def put(self, path: str, data: bytes) -> File:
+        """Write a whole object, atomically."""
+        upload = self.upload(path)
+        try:
+            upload.write(data)
+            return upload.commit()
+        except BaseException:
+            upload.abort()
+            raise
+
+    def read_all(self, path: str, limit: int) -> bytes:
+        """A small file's bytes, up to `limit`, in one request."""
+        return self.read(File(self, path), 0, limit)
+
+
+def redact(text: str) -> str:
+    """The text without the passwords and query strings of the URLs in it."""
+    text = re.sub(r"(?<=://)[^/\s@]*:[^/\s]*@|(?:(?<=http://)|(?<=https://))[^/\s]*@", "", text)
+    return re.sub(r"(https?://[^\s?]*)\?[^\s'\"]*", r"\1", text)
+
+
+def missing(url: str, why: str = "no such file") -> FileNotFoundError:
+    error = FileNotFoundError(f"{url}: {why}")
+    error.errno = errno.ENOENT
+    return error
+
+
+def changed(file: File) -> StaleIndexError:
+    return StaleIndexError(f"{file.url}: it was replaced or changed since it was opened")
+
+
+def unseekable(file: File) -> NotSeekableError:
+    return NotSeekableError(
+        f"{file.url}: its store does not serve byte ranges of it, so it can only be streamed. "
+        "If it is stored with Content-Encoding: gzip, remove that metadata; otherwise copy it "
+        "to a store that serves ranges: tfrecord-fs convert SOURCE TARGET"
+    )
