@@ -10,8 +10,17 @@ from ._errors import TFRecordError as TFRecordError
 from ._errors import TruncatedError as TruncatedError
 from ._example.mappings import decode_example as decode_example
 from ._example.mappings import encode_example as encode_example
+from ._example.parser_config import features_from_config as features_from_config
+from ._example.parsing import parse_examples as parse_examples
 from ._example.protos import Example as Example
 from ._example.protos import SequenceExample as SequenceExample
+from ._example.specs import FixedLenFeature as FixedLenFeature
+from ._example.specs import FixedLenSequenceFeature as FixedLenSequenceFeature
+from ._example.specs import RaggedFeature as RaggedFeature
+from ._example.specs import RaggedTensor as RaggedTensor
+from ._example.specs import SparseFeature as SparseFeature
+from ._example.specs import SparseTensor as SparseTensor
+from ._example.specs import VarLenFeature as VarLenFeature
 from ._index.dali import export_dali_index as export_dali_index
 from ._index.storing import build_index as build_index
 from ._records.damage import repair as repair
@@ -23,5 +32,11 @@ from ._records.writer import ShardedWriter as ShardedWriter
 from ._records.writer import frame_record as frame_record
 from ._records.writer import framed_size as framed_size
 from ._storage.sources import list_files as list_files
+from ._tables.converting import convert as convert
+from ._tables.reading import infer_schema as infer_schema
+from ._tables.reading import read_batches as read_batches
+from ._tables.reading import read_pandas as read_pandas
+from ._tables.reading import read_table as read_table
+from ._tables.writing import write_table as write_table
 
 __version__: str

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import tfrecord_fs
-from tfrecord_fs._cli import damage, indexes, records
+from tfrecord_fs._cli import damage, indexes, records, tables
 from tfrecord_fs._cli.render import printable
 from tfrecord_fs._errors import NotSeekableError, StaleIndexError, TFRecordError
 
@@ -83,9 +83,11 @@ for _command in (
     records.count,
     records.head,
     records.get,
+    tables.schema,
     indexes.info,
     indexes.index,
     damage.verify,
     damage.repair,
+    tables.convert,
 ):
     main.add_command(_command)

@@ -3,7 +3,7 @@
 import copy
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Self, SupportsIndex, overload
+from typing import TYPE_CHECKING, Any, Self, SupportsIndex, overload
 
 import numpy as np
 
@@ -13,6 +13,11 @@ from tfrecord_fs._dataset.views import Evened, Shuffled, Sliced, View, Whole
 from tfrecord_fs._errors import CorruptRecordError, OnError, reporter
 from tfrecord_fs._index.format import Int64s
 from tfrecord_fs._threads import map_ahead
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from tfrecord_fs._tables.options import SchemaLike, Text
 
 _FIRST_BATCH, _LARGEST_BATCH = 16, 65536
 _BATCHES_AHEAD = 3
@@ -82,6 +87,42 @@ class Dataset(Sequence[Any]):
     def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[Any]:
         """PyTorch's `DataLoader` gets a whole batch through this."""
         return self.take(indices)
+
+    @property
+    def schema(self) -> "pa.Schema":
+        """The records' columns, inferred once from a sample across the files."""
+        from tfrecord_fs._dataset import tables
+
+        return tables.plan_of(self).schema
+
+    def take_table(
+        self,
+        indices: Iterable[SupportsIndex],
+        *,
+        columns: Iterable[str] | None = None,
+        schema: "SchemaLike" = None,
+        text: "Text" = False,
+        lists: bool = False,
+    ) -> "pa.Table":
+        """The Examples at these indices as a table, in the same types whichever they are.
+
+        The other arguments are those of `read_table`. In a view too, `__index` is a row's number
+        in the whole data set.
+
+        Example:
+            >>> dataset.take_table([3, 1, 4], columns=["label"]).to_pydict()
+            {'label': [7, 0, 2]}
+        """
+        from tfrecord_fs._dataset import tables
+        from tfrecord_fs._tables.options import TableOptions
+
+        return tables.take_table(self, indices, TableOptions.of(columns, schema, text, lists))
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """A new stream of the rows, through which DuckDB, Polars and pyarrow read a dataset."""
+        from tfrecord_fs._dataset import tables
+
+        return tables.open_stream(self).__arrow_c_stream__(requested_schema)
 
     def locate(self, index: SupportsIndex) -> Location:
         """The `url` of a record's file, its `record` number there, its `offset` and its `size`."""

@@ -14,7 +14,7 @@ from tfrecord_fs._example.kernels import kernels
 from tfrecord_fs._example.limits import too_many_features
 from tfrecord_fs._example.reference import decode_payloads
 from tfrecord_fs._example.runs import Locate, Place, Run, pack, unpack
-from tfrecord_fs._framing.layout import Buffer
+from tfrecord_fs._framing.layout import OVERHEAD, Buffer
 
 _KINDS = tuple(Kind)
 _TYPES = [[nest(kind.arrow_type, depth) for depth in range(SEQUENCE + 1)] for kind in Kind]
@@ -53,10 +53,7 @@ def decode_runs(
     if isinstance(outcome, Decoded):
         return outcome
     payloads, kept, errors = _normalize(runs, outcome, locate, skip_errors)
-
-    def locate_kept(row: int) -> Place:
-        return locate(kept[row])
-
+    locate_kept = (lambda row: locate(kept[row])) if errors else locate
     outcome = _try_kernels([pack(payloads)], len(kept), locate_kept, names, types_only)
     if isinstance(outcome, Decoded):
         types, arrays = outcome.types, outcome.arrays
@@ -128,8 +125,9 @@ def _normalize(
             kept.append(row)
         except CorruptRecordError as cause:
             place = locate(row)
+            size = len(payload) + OVERHEAD
             error = CorruptRecordError(
-                f"{place} is {cause}", place.url, place.offset, place.record, len(payload)
+                f"{place} is {cause}", place.url, place.offset, place.record, size
             )
             if not skip_errors:
                 raise error from None

@@ -1,0 +1,83 @@
+"""The commands `schema` and `convert`."""
+
+import json
+from typing import Any
+
+import click
+
+import tfrecord_fs as tfr
+from tfrecord_fs._cli import options
+from tfrecord_fs._cli.render import printable
+
+_FORMATS = click.Choice(["tfrecord", "parquet", "jsonl"])
+
+
+def _names(_: object, __: object, names: str | None) -> list[str] | None:
+    return None if names is None else names.split(",")
+
+
+def _types(_: object, __: object, pairs: tuple[str, ...]) -> dict[str, str] | None:
+    if not all("=" in pair for pair in pairs):
+        raise click.BadParameter("write it as NAME=TYPE")
+    return {pair.rpartition("=")[0]: pair.rpartition("=")[2] for pair in pairs} or None
+
+
+def _table_options(command: options.F) -> options.F:
+    """`columns`, `schema`, `text` and `lists`, named as the library's arguments."""
+    for option in (
+        click.option("--lists", is_flag=True, help="Keep every feature a list."),
+        click.option("--text", is_flag=True, help="Give byte features that hold UTF-8 as strings."),
+        click.option(
+            "--type",
+            "schema",
+            multiple=True,
+            metavar="NAME=TYPE",
+            callback=_types,
+            help="A column's type, such as ok=bool or day=date32. Can be repeated.",
+        ),
+        click.option("--columns", metavar="A,B", callback=_names, help="Only these columns."),
+    ):
+        command = option(command)
+    return command
+
+
+@click.command()
+@options.sources
+@_table_options
+@click.option("--sample", is_flag=True, help="Read a sample across the files, not every record.")
+@options.source_options
+@options.on_error
+@options.as_json
+def schema(source: list[Any], as_json: bool, **arguments: Any) -> None:
+    """Print the name and the Arrow type of each column."""
+    types = {field.name: str(field.type) for field in tfr.infer_schema(source, **arguments)}
+    if as_json:
+        print(json.dumps(types))
+    else:
+        for name, data_type in types.items():
+            print(f"{printable(name)}: {data_type}")
+
+
+@click.command()
+@options.sources
+@click.argument("target")
+@click.option("--from", "source_format", type=_FORMATS, help="By default, as the suffix says.")
+@click.option("--to", "target_format", type=_FORMATS, help="By default, as the suffix says.")
+@_table_options
+@click.option("--shards", type=click.IntRange(1), help="Write so many files of equal length.")
+@click.option("--overwrite", is_flag=True, help="Replace the shards that exist under this name.")
+@click.option("--index", "build_index", is_flag=True, help="Store an index for each file written.")
+@click.option(
+    "--target-compression",
+    default="infer",
+    metavar="NAME",
+    help="The target's compression. By default, as the suffix says.",
+)
+@click.option("--level", type=int, help="The compression level.")
+@options.source_options
+@options.target_options
+@options.on_error
+def convert(source: list[Any], target: str, **arguments: Any) -> None:
+    """Convert TFRecord to TFRecord, Parquet or JSON Lines, or back. Prints the files written."""
+    for url in tfr.convert(source, target, **arguments):
+        print(printable(url))

@@ -1,0 +1,1 @@
+"""TFRecord files as Arrow tables and pandas frames, and back."""

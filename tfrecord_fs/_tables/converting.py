@@ -1,0 +1,209 @@
+"""Converts between TFRecord, Parquet and JSON Lines, from any store to any other."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Literal, TypeAlias, Unpack, get_args
+
+from tfrecord_fs._compression.codecs import split_suffix
+from tfrecord_fs._compression.compressors import compressor
+from tfrecord_fs._errors import TFRecordError
+from tfrecord_fs._example.runs import Run
+from tfrecord_fs._framing.layout import Buffer
+from tfrecord_fs._index.finding import known_summaries
+from tfrecord_fs._progress import progress_bar
+from tfrecord_fs._storage.connect import Options, Url, as_text
+from tfrecord_fs._storage.sources import Source
+from tfrecord_fs._storage.store import File
+from tfrecord_fs._tables import passes
+from tfrecord_fs._tables.json_lines import read_json_lines, write_json_lines
+from tfrecord_fs._tables.options import SchemaLike, TableOptions, Text
+from tfrecord_fs._tables.parquet import MAGIC, read_parquet, write_parquet
+from tfrecord_fs._tables.payloads import Rows, encode_rows
+from tfrecord_fs._tables.plan import SampleError
+from tfrecord_fs._tables.publishing import Target, publish
+from tfrecord_fs._tables.reading import SourceArguments
+from tfrecord_fs._tables.scanning import Scanning
+
+Format: TypeAlias = Literal["tfrecord", "parquet", "jsonl"]
+
+_FORMAT_OF_SUFFIX: dict[str, Format] = {
+    "parquet": "parquet",
+    "parq": "parquet",
+    "pq": "parquet",
+    "jsonl": "jsonl",
+    "ndjson": "jsonl",
+    "json": "jsonl",
+}
+_OTHER_SUFFIXES = ("csv", "tsv", "arrow", "feather", "orc", "avro", "xlsx")
+
+
+def convert(
+    source: Source,
+    target: Url,
+    *,
+    source_format: Format | None = None,
+    target_format: Format | None = None,
+    columns: Iterable[str] | None = None,
+    schema: SchemaLike = None,
+    text: Text = False,
+    lists: bool = False,
+    shards: int | None = None,
+    overwrite: bool = False,
+    build_index: bool = False,
+    target_compression: str | None = "infer",
+    level: int | None = None,
+    target_storage_options: Options = None,
+    **reading: Unpack[SourceArguments],
+) -> list[str]:
+    """Convert TFRecord to TFRecord, Parquet or JSON Lines, or back, in bounded memory.
+
+    From TFRecord to TFRecord the payloads are copied unchanged, whatever they are, unless
+    `columns` or `schema` is given. Those, `text`, `lists` and `**reading` are as in `read_table`;
+    `shards`, `overwrite`, `build_index` and `level` as in `write_table`.
+
+    Args:
+        source: The files, as in `list_files`.
+        target: The file to write, or the name that its shards share.
+        source_format: `"tfrecord"`, `"parquet"` or `"jsonl"`. By default told from the suffix, and
+            Parquet also from its content.
+        target_format: The same, for the target.
+        target_compression: By default told from the target's suffix.
+        target_storage_options: Arguments for the target's fsspec filesystem.
+
+    Returns:
+        The URLs of the files written. After an error there are none.
+
+    Example:
+        >>> tfr.convert("s3://bucket/train-*", "gs://bucket/train.parquet", text=True)
+        ['gs://bucket/train.parquet']
+    """
+    options, scanning = (
+        TableOptions.of(columns, schema, text, lists),
+        Scanning.of(source, **reading),
+    )
+    target_name = as_text(target).partition("::")[0]
+    writes = _checked(target_format) or _format_of_name(target_name) or "tfrecord"
+    reads = _checked(source_format) or _format_of_files(scanning.files)
+    if "tfrecord" not in (reads, writes):
+        raise ValueError(f"one side must be TFRecord, but this is {reads} to {writes}")
+    if writes != "tfrecord" and (shards is not None or build_index):
+        raise ValueError(f"shards and an index are for TFRecord, and the target is {writes}")
+    destination = Target.of(
+        target,
+        shards=shards,
+        overwrite=overwrite,
+        build_index=build_index,
+        compression=target_compression,
+        level=level,
+        storage_options=target_storage_options,
+    )
+    if writes == "parquet" and destination.codec != "none":
+        raise ValueError("a Parquet file is compressed inside; give the target no compression")
+    if reads != "tfrecord":
+        return _import(_read_rows(reads, scanning, options), schema, destination, scanning.progress)
+    if writes == "tfrecord" and options.columns is None and not options.overrides:
+        return _copy(scanning, destination)
+    return _export(options, scanning, functools.partial(_write_batches, writes, destination))
+
+
+def _checked(name: Format | None) -> Format | None:
+    if name is not None and name not in get_args(Format):
+        raise ValueError(f"a format is one of {', '.join(get_args(Format))}, not {name!r}")
+    return name
+
+
+def _format_of_name(name: str) -> Format | None:
+    suffix = split_suffix(name.rstrip("/"))[0].rpartition(".")[2].lower()
+    if suffix in _OTHER_SUFFIXES:
+        raise ValueError(f"a .{suffix} file is none of the formats: {', '.join(get_args(Format))}")
+    return _FORMAT_OF_SUFFIX.get(suffix)
+
+
+def _format_of_files(files: Sequence[File]) -> Format:
+    first = files[0]
+    if named := _format_of_name(first.url):
+        return named
+    can_peek = first.seekable and (first.size or 0) >= len(MAGIC)
+    return "parquet" if can_peek and first.store.read(first, 0, len(MAGIC)) == MAGIC else "tfrecord"
+
+
+def _read_rows(reads: Format, scanning: Scanning, options: TableOptions) -> Rows:
+    if reads == "parquet":
+        return read_parquet(scanning.files, options.columns)
+    if not scanning.is_repeatable:
+        raise ValueError("JSON Lines are read twice, which a pipe cannot be; save them to a file")
+    return read_json_lines(scanning.files, options.columns, scanning.codec, scanning.report)
+
+
+def _import(rows: Rows, schema: SchemaLike, target: Target, progress: bool | None) -> list[str]:
+    with (
+        contextlib.closing(encode_rows(rows, schema)) as runs,
+        progress_bar(progress, "converting", rows.total, "rows") as advance,
+    ):
+        return publish(target, runs, rows.total, advance)
+
+
+def _copy(scanning: Scanning, target: Target) -> list[str]:
+    total = _count(scanning) if len(target.paths) > 1 and scanning.is_repeatable else None
+    with contextlib.closing(scanning.batches()) as batches:
+        return publish(target, (Run(x.data, x.starts, x.ends) for x in batches), total)
+
+
+def _count(scanning: Scanning) -> int:
+    """The number of records, from the indexes or else from a pass of its own."""
+    summaries = known_summaries(scanning.files, scanning.places)
+    unknown = [file for file, known in zip(scanning.files, summaries, strict=True) if not known]
+    scanned = sum(map(len, replace(scanning.quietly(), files=unknown).batches(False)))
+    return scanned + sum(summary.records for summary in summaries if summary)
+
+
+def _export(
+    options: TableOptions, scanning: Scanning, write: Callable[[Rows], list[str]]
+) -> list[str]:
+    """Write in the types of a sample. If it misled, look at every record and start again."""
+    report, reported = scanning.report, set[str]()
+
+    def report_once(error: TFRecordError) -> None:
+        if report and str(error) not in reported:
+            reported.add(str(error))
+            report(error)
+
+    scanning = replace(scanning, report=report and report_once)
+    try:
+        plan, batches = passes.stream(options, scanning)
+        with contextlib.closing(batches):
+            return write(Rows(plan.schema, batches, None))
+    except SampleError:
+        if not scanning.is_repeatable:
+            raise
+    plan = passes.infer_plan(options, scanning.quietly())
+    batches = passes.decode_batches(plan, scanning.batches(), scanning.files, scanning.report)
+    with contextlib.closing(batches):
+        return write(Rows(plan.schema, batches, None))
+
+
+def _write_batches(writes: Format, target: Target, rows: Rows) -> list[str]:
+    if writes == "tfrecord":
+        return _import(rows, None, target, progress=False)
+    with _byte_sink(target) as emit:
+        if writes == "parquet":
+            write_parquet(rows.schema, rows.batches, emit)
+        else:
+            write_json_lines(rows.batches, emit)
+    return [target.store.url(target.path)]
+
+
+@contextlib.contextmanager
+def _byte_sink(target: Target) -> Iterator[Callable[[Buffer], object]]:
+    """A function that takes the file's bytes. The file appears if the block ends well."""
+    upload = target.store.upload(target.path)
+    try:
+        with contextlib.closing(compressor(upload.write, target.codec, target.level)) as stream:
+            yield stream.write
+            stream.finish()
+        upload.commit()
+    except BaseException:
+        upload.abort()
+        raise

@@ -1,0 +1,169 @@
+"""The passes over a source's records: to infer types, to fill one table, or to stream batches."""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Generator, Iterable, Iterator, Sequence
+
+import pyarrow as pa
+
+from tfrecord_fs._config import MIB, settings
+from tfrecord_fs._errors import CorruptRecordError, Report
+from tfrecord_fs._example.feature_types import FeatureType, merge_into
+from tfrecord_fs._framing.batch import Batch
+from tfrecord_fs._storage.store import File
+from tfrecord_fs._tables.chunks import Chunk, decode_batch, decode_group, fit_chunk
+from tfrecord_fs._tables.groups import GROUP_ROWS, Group, Grouper
+from tfrecord_fs._tables.options import TableOptions
+from tfrecord_fs._tables.plan import Plan, make_plan
+from tfrecord_fs._tables.scanning import Scanning, head
+from tfrecord_fs._threads import map_ahead
+
+# Each worker holds a group and its result, so their number bounds the memory.
+_MOST_WORKERS, _MOST_STREAMING_WORKERS = 32, 6
+_TEXT_CHECK_ROWS = 4096  # Checking for text fills columns, which in a wide table are large.
+LARGEST_BATCH_BYTES = 64 * MIB
+
+
+def infer_plan(options: TableOptions, scanning: Scanning, limit: int | None = None) -> Plan:
+    """The plan that fits every record, or the first `limit`."""
+    with contextlib.closing(scanning.batches(limit is None)) as batches:
+        return _plan_from(options, scanning, batches, limit, is_sample=False)
+
+
+def sample_plan(
+    options: TableOptions, scanning: Scanning, sample: Sequence[Batch] | None = None
+) -> Plan:
+    """The plan that fits a sample of bounded size from across the files."""
+    if options.schema is not None or options.features == frozenset():
+        return make_plan(options, scanning.files, {}, 0)
+    # A bad record is for the read that reaches it to raise or report, unless all are bad.
+    plan = _sample_plan(options, scanning.tolerantly(), sample)
+    return plan if plan.types or scanning.report else _sample_plan(options, scanning, sample)
+
+
+def _sample_plan(options: TableOptions, scanning: Scanning, sample: Sequence[Batch] | None) -> Plan:
+    batches = scanning.sample() if sample is None else sample
+    return _plan_from(options, scanning, batches, None, is_sample=True)
+
+
+def read_whole(options: TableOptions, scanning: Scanning, limit: int | None = None) -> pa.Table:
+    """One table, in types that fit every record read."""
+    types: dict[str, FeatureType] = {}
+    chunks = []
+    with contextlib.closing(scanning.batches(limit is None)) as batches:
+        for chunk in _chunks(options, scanning, batches, limit, types_only=False):
+            merge_into(types, chunk.decoded.types)
+            chunks.append(chunk)
+    plan = make_plan(options, scanning.files, types, sum(chunk.decoded.rows for chunk in chunks))
+    nulls = functools.cache(pa.nulls)
+    # Each chunk is let go as it is fitted, so that a column that changes shape is not held twice.
+    chunks.reverse()
+    fitted = (fit_chunk(plan, chunks.pop(), nulls) for _ in range(len(chunks)))
+    return pa.Table.from_batches(filter(len, fitted), plan.schema)
+
+
+def stream(
+    options: TableOptions, scanning: Scanning
+) -> tuple[Plan, Generator[pa.RecordBatch, None, None]]:
+    """The plan from a sample, and batches in its types, decoded ahead of the reader."""
+    scan = scanning.batches()
+    first = None if scanning.is_repeatable else list(head(scan))
+    plan = sample_plan(options, scanning, first)
+
+    def batches() -> Generator[Batch, None, None]:
+        with contextlib.closing(scan):
+            yield from itertools.chain(first or (), scan)
+
+    return plan, decode_batches(plan, batches(), scanning.files, scanning.report)
+
+
+def decode_batches(
+    plan: Plan,
+    batches: Generator[Batch, None, None],
+    files: Sequence[File],
+    report: Report | None = None,
+    first_index: int = 0,
+) -> Generator[pa.RecordBatch, None, None]:
+    """The records of a scan in the plan's schema. `first_index` is the first one's `__index`."""
+    with contextlib.closing(batches):
+        groups = Grouper(batches, files, first_index).groups(plan.group_rows)
+        yield from decode_groups(plan, groups, report)
+
+
+def decode_groups(
+    plan: Plan, groups: Iterable[Group], report: Report | None = None
+) -> Generator[pa.RecordBatch, None, None]:
+    decode = functools.partial(decode_batch, plan, skip_errors=report is not None)
+    workers = min(settings.threads, _MOST_STREAMING_WORKERS)
+    with contextlib.closing(map_ahead(decode, groups, workers, workers + 1)) as results:
+        for batch, errors in results:
+            _report_all(errors, report)
+            if len(batch):
+                yield batch
+
+
+def rebatch(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
+    """Batches of `size` rows, or fewer at the end and where they would be too large."""
+    held: list[pa.RecordBatch] = []
+    rows = weight = 0
+    for batch in batches:
+        row_bytes = batch.get_total_buffer_size() // len(batch)
+        while len(batch):
+            part, batch = batch[: size - rows], batch[size - rows :]
+            held.append(part)
+            rows, weight = rows + len(part), weight + row_bytes * len(part)
+            if rows == size or weight >= LARGEST_BATCH_BYTES:
+                yield from _joined(held)
+                held, rows, weight = [], 0, 0
+    yield from _joined(held)
+
+
+def _joined(parts: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    return parts if len(parts) < 2 else pa.Table.from_batches(parts).combine_chunks().to_batches()
+
+
+def _plan_from(
+    options: TableOptions,
+    scanning: Scanning,
+    batches: Iterable[Batch],
+    limit: int | None,
+    is_sample: bool,
+) -> Plan:
+    types: dict[str, FeatureType] = {}
+    rows = 0
+    for chunk in _chunks(options, scanning, batches, limit, types_only=True):
+        merge_into(types, chunk.decoded.types)
+        rows += chunk.decoded.rows
+    return make_plan(options, scanning.files, types, rows, is_sample)
+
+
+def _chunks(
+    options: TableOptions,
+    scanning: Scanning,
+    batches: Iterable[Batch],
+    limit: int | None,
+    types_only: bool,
+) -> Iterator[Chunk]:
+    """Decode until there are `limit` rows. Records that are skipped do not count."""
+    report, grouper = scanning.report, Grouper(batches, scanning.files)
+    decode = functools.partial(
+        decode_group, options, skip_errors=report is not None, types_only=types_only
+    )
+    group_rows = _TEXT_CHECK_ROWS if types_only and options.all_text else GROUP_ROWS
+    workers = min(settings.threads, _MOST_WORKERS)
+    while limit != 0:
+        groups, skipped = grouper.groups(group_rows, limit), 0
+        with contextlib.closing(map_ahead(decode, groups, workers, workers + 2)) as chunks:
+            for chunk in chunks:
+                _report_all(chunk.decoded.errors, report)
+                skipped += len(chunk.decoded.errors)
+                yield chunk
+        limit = 0 if limit is None else skipped
+
+
+def _report_all(errors: Iterable[CorruptRecordError], report: Report | None) -> None:
+    """Workers only collect errors, so that the user's function runs in order, on their thread."""
+    if report:
+        for error in errors:
+            report(error)
