@@ -33,7 +33,7 @@ def encode_columns(columns: Mapping[str, Stored], rows: int) -> Run:
 
 def payloads_of(column: Stored) -> Run:
     """A column of bytes as payloads, unchanged."""
-    bounds = memoryview(_byte_offsets(column.values))
+    bounds = _byte_offsets(column.values).data
     return Run(memoryview(column.values.buffers()[2] or b"").cast("B"), bounds[:-1], bounds[1:])
 
 

@@ -61,8 +61,8 @@ def encode_examples(mappings: Iterable[Mapping[str, Any]]) -> list[bytes]:
 def decode_examples(batch: "Batch") -> list[dict[str, list[Any]]]:
     """`decode_example` for each record of the batch."""
     run = (batch.data, batch.starts, batch.ends)
-    decoded = kernels.decode_mappings(run, settings.max_features) if kernels else [None]
-    if None not in decoded:
+    decoded = kernels and kernels.decode_mappings(run, settings.max_features)
+    if decoded is not None and None not in decoded:
         return decoded
     return [decode_example(payload) for payload in batch.payloads()]
 

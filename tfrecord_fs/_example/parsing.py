@@ -155,7 +155,7 @@ def _kind(dtype: Any) -> Kind:
 
 
 def _shape(shape: Any) -> tuple[int, ...]:
-    sizes = [None] if shape is None else _as_list(shape)
+    sizes: list[Any] = [None] if shape is None else _as_list(shape)
     if any(size is None or operator.index(size) < 1 for size in sizes):
         raise ValueError(f"every dimension of the shape must be known and positive, not {shape}")
     return tuple(map(operator.index, sizes))

@@ -54,4 +54,5 @@ def _from_row_ids(ids: Offsets, counts: Offsets) -> tuple[Offsets, Offsets]:
 def is_sound(ragged: RaggedTensor) -> bool:
     """Whether the rows cover the values exactly."""
     splits = ragged.row_splits
-    return splits[0] == 0 and splits[-1] == count_of(ragged.values) and (np.diff(splits) >= 0).all()
+    covers = splits[0] == 0 and splits[-1] == count_of(ragged.values)
+    return bool(covers and (np.diff(splits) >= 0).all())

@@ -10,7 +10,6 @@ from tfrecord_fs._compression.codecs import split_suffix
 from tfrecord_fs._compression.compressors import compressor
 from tfrecord_fs._errors import TFRecordError
 from tfrecord_fs._example.runs import Run
-from tfrecord_fs._framing.layout import Buffer
 from tfrecord_fs._index.finding import known_summaries
 from tfrecord_fs._progress import progress_bar
 from tfrecord_fs._storage.connect import Options, Url, as_text
@@ -196,7 +195,7 @@ def _write_batches(writes: Format, target: Target, rows: Rows) -> list[str]:
 
 
 @contextlib.contextmanager
-def _byte_sink(target: Target) -> Iterator[Callable[[Buffer], object]]:
+def _byte_sink(target: Target) -> Iterator[Callable[[bytes], object]]:
     """A function that takes the file's bytes. The file appears if the block ends well."""
     upload = target.store.upload(target.path)
     try:

@@ -14,17 +14,21 @@ from tfrecord_fs._example.feature_types import SEQUENCE, nest
 from tfrecord_fs._example.json_form import from_json_value, to_json_value
 from tfrecord_fs._example.limits import check_feature_count
 from tfrecord_fs._framing.cursor import Break, Cursor
-from tfrecord_fs._framing.layout import Buffer
 from tfrecord_fs._storage.downloads import Stretch, downloads
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._tables.payloads import Rows
 
 _BATCH_BYTES = MIB  # As Python objects, the values take many times that.
 _BATCH_CELLS = 1 << 20
-_ARROW_TYPES = {None: pa.null(), int: pa.int64(), float: pa.float64(), bytes: pa.binary()}
+_ARROW_TYPES: dict[type | None, pa.DataType] = {
+    None: pa.null(),
+    int: pa.int64(),
+    float: pa.float64(),
+    bytes: pa.binary(),
+}
 
 
-def write_json_lines(batches: Iterable[pa.RecordBatch], emit: Callable[[Buffer], object]) -> None:
+def write_json_lines(batches: Iterable[pa.RecordBatch], emit: Callable[[bytes], object]) -> None:
     encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=str).encode
     for batch in batches:
         step = len(batch) * _BATCH_BYTES // (batch.get_total_buffer_size() + 1) + 1

@@ -47,7 +47,7 @@ class _Ranges(io.RawIOBase):
 
 
 class _Sink(io.RawIOBase):
-    def __init__(self, emit: Callable[[Buffer], object]) -> None:
+    def __init__(self, emit: Callable[[bytes], object]) -> None:
         self._emit = emit
 
     def writable(self) -> bool:
@@ -123,7 +123,7 @@ def _batches(file: File, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
 
 
 def write_parquet(
-    schema: pa.Schema, batches: Iterable[pa.RecordBatch], emit: Callable[[Buffer], object]
+    schema: pa.Schema, batches: Iterable[pa.RecordBatch], emit: Callable[[bytes], object]
 ) -> None:
     sink = pa.BufferedOutputStream(pa.PythonFile(_Sink(emit), "w"), MIB)
     with sink, pq.ParquetWriter(sink, schema) as writer:

@@ -100,7 +100,7 @@ static PyObject *decode_runs(const Run *runs, size_t run_count, PyObject *names,
     PyObject *flags = name_count < 0 ? NULL : PyBytes_FromStringAndSize(NULL, (Py_ssize_t)rows);
     if (!flags) return NULL;
 
-    Scan scan = example_scan_start(names == Py_None, max_columns);
+    Scan scan = example_scan_start(rows, (size_t)bytes, names == Py_None, max_columns);
     ScanStatus status = SCAN_OK;
     for (Py_ssize_t i = 0; status == SCAN_OK && i < name_count; i++) {
         char *name;

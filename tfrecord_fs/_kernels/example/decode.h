@@ -8,11 +8,17 @@
 #include "grammar.h"
 #include "layout.h"
 
-/* Where one row's values lie or, for a feature list, its steps. */
+/* Where one row's values lie or, for a feature list, its steps. A lone number is decoded while it
+ * is still in the cache, and kept here: then `size` is HOLDS_NUMBER. */
 typedef struct {
-    const uint8_t *at;
+    union {
+        const uint8_t *at;
+        uint64_t number; /* an int64, or the bits of a float */
+    };
     uint32_t size, row;
 } Cell;
+
+#define HOLDS_NUMBER UINT32_MAX
 
 typedef struct Column {
     Cursor name;
@@ -25,13 +31,15 @@ typedef struct Column {
     size_t steps;
     size_t defining_row; /* the first row that told as much of the type as is known */
     Kind kind;
-    bool wanted, is_sequence, has_empty, has_several;
+    bool wanted, is_sequence, has_empty, has_several, owns_cells;
 } Column;
 
 typedef struct {
     Column **slots; /* a hash table of the columns, with gaps */
     size_t slot_count, column_count, max_columns;
-    size_t rows;
+    size_t rows, expected_rows;
+    Cell *arena; /* from which the first columns get all the cells that they can need */
+    size_t arena_left;
     bool wants_all;
     Column start; /* the predecessor of each record's first feature */
 } Scan;
@@ -45,7 +53,8 @@ typedef enum {
     SCAN_NO_MEMORY,
 } ScanStatus;
 
-Scan example_scan_start(bool wants_all, size_t max_columns);
+/* Prepares for at most `rows` records of `bytes` in all. */
+Scan example_scan_start(size_t rows, size_t bytes, bool wants_all, size_t max_columns);
 ScanStatus example_scan_want(Scan *scan, Cursor name);
 ScanStatus example_scan(Scan *scan, Cursor record);
 void example_scan_free(Scan *scan);

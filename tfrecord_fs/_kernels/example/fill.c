@@ -53,8 +53,6 @@ INLINE bool append_floats(Values *out, Cursor packed) {
     if (count > out->room.values - out->used.values) return false;
     uint8_t *target = out->data + out->used.values * sizeof(float);
     out->used.values += count;
-    /* A copy of a constant size is one instruction, not a call. */
-    if (count == 1) return cursor_copy(&packed, target, sizeof(float));
     return cursor_copy(&packed, target, count * sizeof(float));
 }
 
@@ -75,6 +73,15 @@ INLINE bool append(Values *out, Kind kind, Cursor values) {
     return kind == KIND_FLOAT ? append_floats(out, values) : append_bytes(out, values);
 }
 
+INLINE size_t width_of(Kind kind) { return kind == KIND_INT64 ? sizeof(int64_t) : sizeof(float); }
+
+INLINE bool append_cell(Values *out, Kind kind, const Cell *cell) {
+    if (cell->size != HOLDS_NUMBER) return append(out, kind, body_of(*cell));
+    if (out->used.values == out->room.values) return false;
+    memcpy(out->data + out->used.values++ * width_of(kind), &cell->number, width_of(kind));
+    return true;
+}
+
 /* Appends the placeholders of null rows until there are `count` values. */
 INLINE void pad_values(Values *out, Kind kind, size_t count) {
     if (out->used.values >= count) return;
@@ -83,7 +90,7 @@ INLINE void pad_values(Values *out, Kind kind, size_t count) {
             out->byte_offsets[++out->used.values] = (int32_t)out->used.bytes;
         }
     } else {
-        size_t width = kind == KIND_INT64 ? sizeof(int64_t) : sizeof(float);
+        size_t width = width_of(kind);
         memset(out->data + out->used.values * width, 0, (count - out->used.values) * width);
         out->used.values = count;
     }
@@ -92,7 +99,7 @@ INLINE void pad_values(Values *out, Kind kind, size_t count) {
 INLINE bool fill_scalars(const Column *column, Kind kind, size_t rows, Values *out) {
     for (size_t i = 0; i < column->cell_count; i++) {
         pad_values(out, kind, column->cells[i].row);
-        if (!append(out, kind, body_of(column->cells[i]))) return false;
+        if (!append_cell(out, kind, &column->cells[i])) return false;
     }
     pad_values(out, kind, rows);
     return true;
@@ -102,7 +109,7 @@ static bool fill_lists(const Column *column, size_t rows, int32_t *offsets, Valu
     size_t row = 0;
     for (size_t i = 0; i < column->cell_count; i++) {
         while (row <= column->cells[i].row) offsets[row++] = (int32_t)out->used.values;
-        if (!append(out, column->kind, body_of(column->cells[i]))) return false;
+        if (!append_cell(out, column->kind, &column->cells[i])) return false;
     }
     while (row <= rows) offsets[row++] = (int32_t)out->used.values;
     return true;

@@ -54,6 +54,20 @@ INLINE bool next_bytes(Cursor *values, Cursor *value) {
     return cursor_field(values, TAG(1), value);
 }
 
+/* Whether the values are one number that fits in a word, as most are. `limit` is as in
+ * `cursor_word`. No branch depends on a varint's length. */
+INLINE bool lone_number(Kind kind, Cursor values, const uint8_t *limit, uint64_t *number) {
+    size_t size = cursor_left(values);
+    if (kind == KIND_BYTES || size == 0 || size > sizeof *number) return false;
+    uint64_t word = *number = cursor_word(&values, limit);
+    if (kind == KIND_FLOAT) return size == sizeof(float);
+    if ((word & CONTINUATION_BITS) != CONTINUATION_BITS >> 8 >> 8 * (8 - size)) return false;
+    word = (word & UINT64_C(0x007f007f007f007f)) | (word & UINT64_C(0x7f007f007f007f00)) >> 1;
+    word = (word & UINT64_C(0x00003fff00003fff)) | (word & UINT64_C(0x3fff00003fff0000)) >> 2;
+    *number = (word & UINT64_C(0x000000000fffffff)) | (word & UINT64_C(0x0fffffff00000000)) >> 4;
+    return true;
+}
+
 INLINE bool count_varints_singly(Cursor packed, size_t *count) {
     uint64_t value;
     for (*count = 0; !cursor_done(packed); ++*count) {

@@ -5,17 +5,29 @@
 
 #define FIRST_SLOT_COUNT 256
 #define FIRST_CELL_CAPACITY 4
+#define MAX_ARENA_CELLS ((size_t)1 << 19)
+#define LEAST_FEATURE_BYTES 12
 
-Scan example_scan_start(bool wants_all, size_t max_columns) {
-    return (Scan){.wants_all = wants_all, .max_columns = max_columns};
+Scan example_scan_start(size_t rows, size_t bytes, bool wants_all, size_t max_columns) {
+    /* One block, because malloc keeps it for the next scan, while many growing ones are given
+     * back to the system and cost a page fault for every 256 cells. */
+    size_t cells = bytes / LEAST_FEATURE_BYTES;
+    if (cells > MAX_ARENA_CELLS) cells = MAX_ARENA_CELLS;
+    Cell *arena = malloc(cells * sizeof *arena);
+    return (Scan){.max_columns = max_columns,
+                  .expected_rows = rows,
+                  .arena = arena,
+                  .arena_left = arena ? cells : 0,
+                  .wants_all = wants_all};
 }
 
 void example_scan_free(Scan *scan) {
     for (size_t i = 0; i < scan->slot_count; i++) {
-        if (scan->slots[i]) free(scan->slots[i]->cells);
+        if (scan->slots[i] && scan->slots[i]->owns_cells) free(scan->slots[i]->cells);
         free(scan->slots[i]);
     }
     free(scan->slots);
+    free(scan->arena);
 }
 
 INLINE uint64_t head_of(Cursor name, const uint8_t *limit) { return cursor_word(&name, limit); }
@@ -78,29 +90,47 @@ ScanStatus example_scan_want(Scan *scan, Cursor name) {
     return status;
 }
 
-static bool grow_cells(Column *column) {
-    size_t capacity = column->cells ? 4 * column->cell_capacity : FIRST_CELL_CAPACITY;
+static bool grow_cells(Scan *scan, Column *column) {
+    if (scan->rows > scan->expected_rows) return false;
+    size_t most = scan->expected_rows - scan->rows + 1;
+    if (!column->cells && most <= scan->arena_left) {
+        scan->arena_left -= most;
+        column->cells = scan->arena + scan->arena_left;
+        column->cell_capacity = most;
+        return true;
+    }
+    size_t capacity = column->cells ? 2 * column->cell_capacity : FIRST_CELL_CAPACITY;
     Cell *cells = realloc(column->cells, capacity * sizeof *cells);
     if (!cells) return false;
     column->cells = cells;
     column->cell_capacity = capacity;
+    column->owns_cells = true;
     return true;
 }
 
-INLINE ScanStatus add_cell(Column *column, Cursor body, size_t row) {
-    if (column->cell_count == column->cell_capacity && !grow_cells(column)) return SCAN_NO_MEMORY;
-    column->cells[column->cell_count++] = (Cell){body.at, (uint32_t)cursor_left(body), (uint32_t)row};
+INLINE ScanStatus add_cell(Scan *scan, Column *column, Cell cell) {
+    if (column->cell_count == column->cell_capacity && !grow_cells(scan, column)) {
+        return SCAN_NO_MEMORY;
+    }
+    column->cells[column->cell_count++] = cell;
     return SCAN_OK;
 }
 
-INLINE bool add_values(Column *column, Kind kind, Cursor values, const uint8_t *limit, size_t row) {
-    if (column->kind != kind) {
-        if (column->kind != KIND_NONE) return false;
-        column->kind = kind;
-        column->defining_row = row;
-    }
+INLINE Cell cell_over(Cursor body, uint32_t row) {
+    return (Cell){.at = body.at, .size = (uint32_t)cursor_left(body), .row = row};
+}
+
+INLINE bool take_kind(Column *column, Kind kind, uint32_t row) {
+    if (column->kind == kind) return true;
+    if (column->kind != KIND_NONE) return false;
+    column->kind = kind;
+    column->defining_row = row;
+    return true;
+}
+
+INLINE bool add_values(Column *column, Cursor values, const uint8_t *limit) {
     Tally tally;
-    if (!count_values(kind, values, limit, &tally)) return false;
+    if (!count_values(column->kind, values, limit, &tally)) return false;
     column->total.values += tally.values;
     column->total.bytes += tally.bytes;
     column->has_empty |= tally.values == 0;
@@ -108,16 +138,24 @@ INLINE bool add_values(Column *column, Kind kind, Cursor values, const uint8_t *
     return true;
 }
 
-INLINE ScanStatus add_feature(Column *column, Cursor feature, const uint8_t *limit, size_t row) {
+INLINE ScanStatus add_feature(Scan *scan, Column *column, Cursor feature, const uint8_t *limit,
+                              uint32_t row) {
     Kind kind;
     Cursor values;
+    uint64_t number;
     if (!open_feature(feature, &kind, &values)) return SCAN_IRREGULAR;
     if (kind == KIND_NONE) return SCAN_OK;
-    if (column->is_sequence || !add_values(column, kind, values, limit, row)) return SCAN_IRREGULAR;
-    return add_cell(column, values, row);
+    if (column->is_sequence || !take_kind(column, kind, row)) return SCAN_IRREGULAR;
+    if (lone_number(kind, values, limit, &number)) {
+        column->total.values++;
+        return add_cell(scan, column, (Cell){.number = number, .size = HOLDS_NUMBER, .row = row});
+    }
+    if (!add_values(column, values, limit)) return SCAN_IRREGULAR;
+    return add_cell(scan, column, cell_over(values, row));
 }
 
-static ScanStatus add_feature_list(Column *column, Cursor steps, const uint8_t *limit, size_t row) {
+static ScanStatus add_feature_list(Scan *scan, Column *column, Cursor steps, const uint8_t *limit,
+                                   uint32_t row) {
     if (!column->is_sequence) {
         if (column->kind != KIND_NONE) return SCAN_IRREGULAR;
         column->is_sequence = true;
@@ -126,16 +164,17 @@ static ScanStatus add_feature_list(Column *column, Cursor steps, const uint8_t *
     for (Cursor rest = steps, values; !cursor_done(rest); column->steps++) {
         Kind kind;
         if (!next_step(&rest, &kind, &values)) return SCAN_IRREGULAR;
-        if (kind != KIND_NONE && !add_values(column, kind, values, limit, row)) {
+        if (kind == KIND_NONE) continue;
+        if (!take_kind(column, kind, row) || !add_values(column, values, limit)) {
             return SCAN_IRREGULAR;
         }
     }
-    return add_cell(column, steps, row);
+    return add_cell(scan, column, cell_over(steps, row));
 }
 
 INLINE ScanStatus scan_entries(Scan *scan, Cursor entries, bool are_lists, Column **last) {
     const uint8_t *limit = entries.end;
-    size_t row = scan->rows - 1;
+    uint32_t row = (uint32_t)scan->rows - 1;
     Column *previous = *last;
     while (!cursor_done(entries)) {
         Cursor name, value;
@@ -150,9 +189,9 @@ INLINE ScanStatus scan_entries(Scan *scan, Cursor entries, bool are_lists, Colum
         previous = column;
         if (!column->wanted) continue;
         if (column->rows_seen > row) return SCAN_IRREGULAR; /* a repeated key */
-        column->rows_seen = row + 1;
-        status = are_lists ? add_feature_list(column, value, limit, row)
-                           : add_feature(column, value, limit, row);
+        column->rows_seen = scan->rows;
+        status = are_lists ? add_feature_list(scan, column, value, limit, row)
+                           : add_feature(scan, column, value, limit, row);
         if (status != SCAN_OK) return status;
     }
     *last = previous;

@@ -1,0 +1,104 @@
+/* libFuzzer entry for the Example kernels: scan, fill, encode, and scan again.
+ *
+ * The input is records, each after a length of two bytes. Link with scan.c, fill.c and encode.c of
+ * tfrecord_fs/_kernels/example. */
+#include <stdlib.h>
+
+#include "../tfrecord_fs/_kernels/example/decode.h"
+#include "../tfrecord_fs/_kernels/example/encode.h"
+
+#define MAX_RECORDS 64
+#define MAX_COLUMNS 300
+
+static void require(bool condition) {
+    if (!condition) abort();
+}
+
+/* The encoder takes a byte for each bit of validity, and 64-bit offsets. */
+static void set_buffer(Source *source, int i, const void *decoded, size_t size) {
+    if (size == NO_BUFFER) return;
+    bool is_validity = i == ROW_VALIDITY || i == STEP_VALIDITY;
+    source->sizes[i] = i == DATA ? size : is_validity ? 8 * size : 2 * size;
+    void *buffer = malloc(source->sizes[i]);
+    source->buffers[i] = buffer;
+    if (i == DATA) {
+        memcpy(buffer, decoded, size);
+    } else if (is_validity) {
+        for (size_t bit = 0; bit < 8 * size; bit++) {
+            ((uint8_t *)buffer)[bit] = ((const uint8_t *)decoded)[bit / 8] >> bit % 8 & 1;
+        }
+    } else {
+        for (size_t j = 0; j < size / 4; j++) ((int64_t *)buffer)[j] = ((const int32_t *)decoded)[j];
+    }
+}
+
+/* Every buffer is a block of its exact size, so that the sanitizer sees any step outside it. */
+static Source fill(const Column *column, size_t rows) {
+    size_t sizes[BUFFER_COUNT];
+    void *buffers[BUFFER_COUNT];
+    example_buffer_sizes(column, rows, sizes);
+    for (int i = 0; i < BUFFER_COUNT; i++) buffers[i] = sizes[i] == NO_BUFFER ? NULL : malloc(sizes[i]);
+    require(example_fill(column, rows, buffers));
+    Source source = {.name = column->name, .kind = column->kind};
+    for (int i = 0; i < BUFFER_COUNT; i++) {
+        set_buffer(&source, i, buffers[i], sizes[i]);
+        free(buffers[i]);
+    }
+    return source;
+}
+
+static Tally total_of(const Scan *scan) {
+    Tally total = {0, 0};
+    for (size_t i = 0; i < scan->slot_count; i++) {
+        if (!scan->slots[i]) continue;
+        total.values += scan->slots[i]->total.values + scan->slots[i]->steps;
+        total.bytes += scan->slots[i]->total.bytes;
+    }
+    return total;
+}
+
+/* What was decoded encodes to ordinary records that hold as much. */
+static void round_trip(const Scan *scan) {
+    Source sources[MAX_COLUMNS];
+    size_t count = 0, rows = scan->rows;
+    uint64_t bound = example_base_bound(rows);
+    for (size_t i = 0; i < scan->slot_count; i++) {
+        if (!scan->slots[i] || !scan->slots[i]->cell_count) continue;
+        sources[count] = fill(scan->slots[i], rows);
+        require(example_bound(&sources[count++], rows, &bound));
+    }
+    uint8_t *out = malloc(bound);
+    int64_t offsets[MAX_RECORDS + 1];
+    example_encode(sources, count, rows, out, bound, offsets);
+
+    Scan again = example_scan_start(rows, bound, true, MAX_COLUMNS);
+    for (size_t row = 0; row < rows; row++) {
+        require(example_scan(&again, (Cursor){out + offsets[row], out + offsets[row + 1]}) == SCAN_OK);
+    }
+    Tally before = total_of(scan), after = total_of(&again);
+    require(before.values == after.values && before.bytes == after.bytes);
+    example_scan_free(&again);
+    free(out);
+    for (size_t i = 0; i < count * BUFFER_COUNT; i++) {
+        free((void *)sources[i / BUFFER_COUNT].buffers[i % BUFFER_COUNT]);
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    Cursor input = cursor_over(data, size), records[MAX_RECORDS];
+    size_t rows = 0;
+    for (uint16_t length; rows < MAX_RECORDS && cursor_copy(&input, &length, sizeof length);) {
+        if (length > cursor_left(input)) length = (uint16_t)cursor_left(input);
+        void *copy = malloc(length);
+        cursor_copy(&input, copy, length);
+        records[rows++] = cursor_over(copy, length);
+    }
+    bool wants_all = size % 4 != 0, is_regular = true;
+    Scan scan = example_scan_start(rows, size, wants_all, MAX_COLUMNS);
+    if (!wants_all) require(example_scan_want(&scan, cursor_over("a", 1)) == SCAN_OK);
+    for (size_t row = 0; row < rows; row++) is_regular &= example_scan(&scan, records[row]) == SCAN_OK;
+    if (is_regular) round_trip(&scan);
+    example_scan_free(&scan);
+    while (rows) free((void *)records[--rows].at);
+    return 0;
+}
