@@ -2,12 +2,11 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Literal, TypeAlias, Unpack, get_args
 
 from tfrecord_fs._compression.codecs import split_suffix
-from tfrecord_fs._compression.compressors import compressor
 from tfrecord_fs._errors import TFRecordError
 from tfrecord_fs._example.runs import Run
 from tfrecord_fs._index.finding import known_summaries
@@ -21,7 +20,7 @@ from tfrecord_fs._tables.options import SchemaLike, TableOptions, Text
 from tfrecord_fs._tables.parquet import MAGIC, read_parquet, write_parquet
 from tfrecord_fs._tables.payloads import Rows, encode_rows
 from tfrecord_fs._tables.plan import SampleError
-from tfrecord_fs._tables.publishing import Target, publish
+from tfrecord_fs._tables.publishing import Target, byte_sink, publish
 from tfrecord_fs._tables.reading import SourceArguments
 from tfrecord_fs._tables.scanning import Scanning
 
@@ -186,23 +185,9 @@ def _export(
 def _write_batches(writes: Format, target: Target, rows: Rows) -> list[str]:
     if writes == "tfrecord":
         return _import(rows, None, target, progress=False)
-    with _byte_sink(target) as emit:
+    with byte_sink(target) as emit:
         if writes == "parquet":
             write_parquet(rows.schema, rows.batches, emit)
         else:
             write_json_lines(rows.batches, emit)
     return [target.store.url(target.path)]
-
-
-@contextlib.contextmanager
-def _byte_sink(target: Target) -> Iterator[Callable[[bytes], object]]:
-    """A function that takes the file's bytes. The file appears if the block ends well."""
-    upload = target.store.upload(target.path)
-    try:
-        with contextlib.closing(compressor(upload.write, target.codec, target.level)) as stream:
-            yield stream.write
-            stream.finish()
-        upload.commit()
-    except BaseException:
-        upload.abort()
-        raise

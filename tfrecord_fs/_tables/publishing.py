@@ -3,13 +3,15 @@
 import contextlib
 import pickle
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from tfrecord_fs._compression.codecs import Codec, codec_for_writing, split_suffix
+from tfrecord_fs._compression.compressors import check_level, compressor
 from tfrecord_fs._config import MIB
 from tfrecord_fs._example.runs import Run
 from tfrecord_fs._index.places import Places
@@ -23,6 +25,7 @@ from tfrecord_fs._threads import map_all
 
 _SPOOL_MEMORY = 64 * MIB
 _REQUESTS_AT_ONCE = 16
+_WINDOW_BITS = {"gzip": 16 + zlib_ng.MAX_WBITS, "zlib": zlib_ng.MAX_WBITS}
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class Target:
         check_count("shards", shards, 1)
         store, path = connect(url, storage_options, filesystem)
         codec, old = codec_for_writing(compression, path), _existing_shards(store, path, shards)
+        check_level(codec, level)
         if old and not overwrite:
             raise FileExistsError(
                 f"{store.label(path)} already has {len(old):,} shards, like {old[0].url}; "
@@ -108,6 +112,26 @@ def publish(
     if target.shards:
         write_manifest([(file, x.summary) for file, x in zip(files, outputs, strict=True)])
     return [target.store.url(path) for path in paths]
+
+
+@contextlib.contextmanager
+def byte_sink(target: Target) -> Iterator[Callable[[bytes], object]]:
+    """A function that takes the bytes of a file of another format, which appears at a clean end."""
+    upload = target.store.upload(target.path)
+    try:
+        if target.codec in _WINDOW_BITS:  # The records' deflater takes only whole frames.
+            level = zlib_ng.Z_DEFAULT_COMPRESSION if target.level is None else target.level
+            deflater = zlib_ng.compressobj(level, wbits=_WINDOW_BITS[target.codec])
+            yield lambda data: upload.write(deflater.compress(data))
+            upload.write(deflater.flush())
+        else:
+            stream = compressor(upload.write, target.codec, target.level)
+            yield stream.write
+            stream.finish()
+        upload.commit()
+    except BaseException:
+        upload.abort()
+        raise
 
 
 def _fill(

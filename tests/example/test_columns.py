@@ -1,0 +1,110 @@
+"""Examples to and from Arrow arrays, with the kernels held to the reference."""
+
+import random
+
+import pyarrow as pa
+import pytest
+
+import tfrecord_fs as tfr
+from tests.support import examples as ex
+from tfrecord_fs._example import decoding, protos, reference
+from tfrecord_fs._example.encoding import encode_columns
+from tfrecord_fs._example.runs import Place, pack, unpack
+from tfrecord_fs._example.stored import store
+
+needs_kernels = pytest.mark.skipif(decoding.kernels is None, reason="the C kernels are not in use")
+
+
+def decode(payloads, names=None, **options):
+    return decoding.decode_runs([pack(payloads[:3]), pack(payloads[3:])], Place, names, **options)
+
+
+def as_lists(array):
+    array.validate(full=True)
+    return [x if x is None or isinstance(x, list) else [x] for x in array.to_pylist()]
+
+
+@pytest.mark.parametrize("unusual", [0, 0.1])
+@pytest.mark.parametrize("seed", range(15))
+def test_every_valid_encoding_gives_its_meaning(backend, seed, unusual):
+    payloads, meanings = ex.random_records(random.Random(seed), 40, unusual)
+    arrays = decode(payloads).arrays
+    assert arrays.keys() == set().union(*meanings)
+    for name, array in arrays.items():
+        assert as_lists(array) == [meaning.get(name) for meaning in meanings]
+
+
+@needs_kernels
+@pytest.mark.parametrize("seed", range(15))
+def test_ordinary_records_in_any_order_never_need_protobuf(seed, monkeypatch):
+    payloads, _ = ex.random_records(random.Random(seed), 40)
+    expected = reference.decode_payloads(payloads, Place, None)
+    monkeypatch.setattr(protos, "_parse_record", None)
+    decoded = decode(payloads)
+    assert decoded.arrays == expected[1]
+    assert {name: x[:2] for name, x in decoded.types.items()} == {
+        name: x[:2] for name, x in expected[0].items()
+    }
+
+
+@needs_kernels
+@pytest.mark.parametrize("seed", range(10))
+def test_damaged_records_get_protobufs_verdict(seed):
+    def outcome(function):
+        try:
+            return {name: repr(array.to_pylist()) for name, array in function().items()}
+        except tfr.TFRecordError as error:
+            return type(error)
+
+    rng = random.Random(seed)
+    for payload in ex.random_records(rng, 300)[0]:
+        damaged = bytearray(payload)
+        damaged[min(int(rng.expovariate(0.03)), len(damaged) - 1)] ^= 1 << rng.randrange(8)
+        assert outcome(lambda p=damaged: decode([p]).arrays) == outcome(
+            lambda p=damaged: reference.decode_payloads([p], Place, None)[1]
+        )
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_slice_of_what_was_decoded_encodes_as_the_reference_does(backend, seed):
+    payloads, _ = ex.random_records(random.Random(seed), 40)
+    arrays = {name: array[5:] for name, array in sorted(decode(payloads).arrays.items())}
+    columns = {name: store(array) for name, array in arrays.items()}
+    encoded = [bytes(payload) for payload in unpack([encode_columns(columns, 35)])]
+    assert encoded == reference.encode_rows(columns, 35)
+    for name, array in decode(encoded).arrays.items():
+        assert as_lists(array) == as_lists(arrays[name])
+
+
+def test_integers_of_every_length_are_exact(backend):
+    numbers = [
+        sign * (2**bits + step) for bits in range(63) for step in (-1, 0) for sign in (1, -1)
+    ]
+    arrays = decode(
+        [ex.example(one=[n], all=numbers[: i + 2]) for i, n in enumerate(numbers)]
+    ).arrays
+    assert arrays["one"].to_pylist() == numbers
+    assert arrays["all"][-1].as_py() == numbers
+
+
+@needs_kernels
+def test_features_that_are_not_wanted_are_not_decoded():
+    payload = ex.example(a=[1], damaged=ex.field(2, ex.field(1, b"12345")))
+    assert decode([payload], {"a", "absent"}).arrays == {"a": pa.array([1])}
+
+
+def test_two_kinds_name_both_records(backend):
+    with pytest.raises(tfr.SchemaError, match=r"'a' is an int64_list in record 1 .* in record 4"):
+        decode([b"", ex.example(a=[1]), b"", b"", ex.example(a=[1.0])])
+
+
+def test_skipped_records_are_listed(backend):
+    decoded = decode([ex.example(a=[1]), b"\xff", ex.example(a=[2])], skip_errors=True)
+    assert decoded.arrays["a"].to_pylist() == [1, 2]
+    assert [error.record for error in decoded.errors] == [1]
+    assert decoded.locate(1).record == 2
+
+
+def test_the_number_of_features_is_limited(backend):
+    with tfr.configure(max_features=2), pytest.raises(tfr.LimitError, match="max_features"):
+        decode([ex.example(**{name: [1]}) for name in "abc"])
