@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Generator, Iterator, Sequence
 from typing import NamedTuple
 
-from tfrecord_fs._config import KIB, MIB
+from tfrecord_fs._config import KIB, MIB, settings
 from tfrecord_fs._errors import NotSeekableError
 from tfrecord_fs._framing.kernels import kernels
 from tfrecord_fs._progress import Advance, no_progress
@@ -13,7 +13,7 @@ from tfrecord_fs._storage.fetcher import Fetcher
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._threads import checkpoint
 
-_FIRST_CHUNK = 256 * KIB
+_FIRST_CHUNK, _SMALLEST_CHUNK = 256 * KIB, 32 * KIB
 _LOCAL_CHUNK, _REMOTE_CHUNK = MIB, 4 * MIB
 _STILL_IN_DOUBT = 8 * MIB  # A decompressor can be this far ahead of the record that fails.
 
@@ -36,15 +36,16 @@ def _by_ranges(stretch: Stretch) -> bool:
     return stretch.file.seekable and not (whole and stretch.file.store.sequential)
 
 
-def _chunks(stretches: Sequence[Stretch]) -> Iterator[_Chunk]:
-    planned = 0
+def _chunks(stretches: Sequence[Stretch], share: int) -> Iterator[_Chunk]:
+    # A reader always holds one chunk, so among very many readers that has to be a small one.
+    planned, allowed = 0, max(settings.read_ahead_bytes // share, _SMALLEST_CHUNK)
     for number, stretch in enumerate(stretches):
         if _by_ranges(stretch):
             file, start, end = stretch
             end = file.size or 0 if end is None else end
             largest = _REMOTE_CHUNK if file.store.concurrent else _LOCAL_CHUNK
             while start < end:
-                size = min(max(planned, _FIRST_CHUNK), largest, end - start)
+                size = min(max(planned, _FIRST_CHUNK), largest, allowed, end - start)
                 yield _Chunk(file, start, start + size, number)
                 start += size
                 planned += size
@@ -119,7 +120,7 @@ def downloads(
     stretches: Sequence[Stretch], advance: Advance = no_progress, share: int = 1
 ) -> Generator[Download, None, None]:
     """One download for each stretch. Taking the next gives up what is left of the last."""
-    with Fetcher(_chunks(stretches), share, slow_start=share == 1) as fetcher:
+    with Fetcher(_chunks(stretches, share), share, slow_start=share == 1) as fetcher:
         for number, stretch in enumerate(stretches):
             with contextlib.closing(Download(stretch, number, fetcher, advance)) as download:
                 yield download
