@@ -8,10 +8,11 @@ from typing import TypeAlias
 
 from tfrecord_fs._compression.codecs import HEAD_BYTES, Codec, by_magic, decompress, detect
 from tfrecord_fs._compression.inflate import RestartPoint, inflate
-from tfrecord_fs._errors import CorruptRecordError, Report, StaleIndexError
+from tfrecord_fs._errors import CorruptRecordError, LimitError, Report, StaleIndexError
 from tfrecord_fs._framing.batch import Batch
 from tfrecord_fs._framing.cursor import Break, Cursor
 from tfrecord_fs._framing.diagnosis import other_format
+from tfrecord_fs._framing.echoes import without_echoes
 from tfrecord_fs._framing.kernels import claimed_length
 from tfrecord_fs._framing.layout import Buffer
 from tfrecord_fs._framing.scanner import Scanner
@@ -106,7 +107,7 @@ class Scan:
         elif codec == "none":
             chunks = self.decode(file, cursor, codec)
         else:
-            chunks = clip(self.decode(file, cursor, codec), 0, piece)
+            chunks = clip(naming(file, self.decode(file, cursor, codec)), 0, piece)
         scanner = Scanner(
             chunks,
             file.url,
@@ -118,7 +119,16 @@ class Scan:
             diagnose=functools.partial(_diagnose, codec),
             hint=_FOLDER_HINT if file.in_folder else "",
         )
-        return codec, iter(scanner)
+        may_echo = self.report and codec in ("gzip", "zlib")
+        return codec, without_echoes(scanner) if may_echo else iter(scanner)
+
+
+def naming(file: File, chunks: Iterable[Buffer | Break]) -> Iterator[Buffer | Break]:
+    """A codec's output. A codec does not know the name of the file that is past a limit."""
+    try:
+        yield from chunks
+    except LimitError as error:
+        raise LimitError(f"{file.url}: {error}") from None
 
 
 def clip(chunks: Iterable[Buffer | Break], position: int, piece: Piece) -> Iterator[Buffer | Break]:

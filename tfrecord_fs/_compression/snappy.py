@@ -15,6 +15,7 @@ from tfrecord_fs._framing.layout import HEADER_BYTES, Buffer
 
 _BLOCK_BYTES = 256 * KIB  # TensorFlow's reader refuses more
 _MOST_EXPANSION = 22  # three bytes of a copy give at most 64
+_VARINT_BYTES = 5
 
 
 def holds_records(head: bytes) -> bool:
@@ -24,9 +25,13 @@ def holds_records(head: bytes) -> bool:
 
 def plain_size(block: Buffer) -> int:
     """The size that a raw block declares, which its length must be able to back."""
-    size, _ = _varint(block)
-    if size > len(block) * _MOST_EXPANSION:
-        raise ValueError(f"{len(block):,} bytes of snappy cannot hold the {size:,} they declare")
+    return _backed_size(block, len(block))
+
+
+def _backed_size(start: Buffer, stored: int) -> int:
+    size, _ = _varint(start)
+    if size > stored * _MOST_EXPANSION:
+        raise ValueError(f"{stored:,} bytes of snappy cannot hold the {size:,} they declare")
     return size
 
 
@@ -64,12 +69,8 @@ def decompress(cursor: Cursor) -> Iterator[bytes | Break]:
             if hadoop and not owed:
                 owed = int.from_bytes(_exactly(cursor, 4))
                 continue
-            stored = int.from_bytes(_exactly(cursor, 4))
-            _check_size(stored * 5 // 6)  # Snappy grows data by a sixth at most.
-            block = _exactly(cursor, stored)
-            size = plain_size(block)
-            _check_size(size)
-            if hadoop and (owed := owed - size) < 0:
+            block = _next_block(cursor)
+            if hadoop and (owed := owed - plain_size(block)) < 0:
                 raise ValueError("a block is larger than the group that it is in")
             yield decompress_block(block)
     except EOFError:
@@ -82,6 +83,18 @@ def decompress(cursor: Cursor) -> Iterator[bytes | Break]:
             f"the snappy data is damaged before stored byte {cursor.offset:,} ({error}); "
             "the rest of the file is lost"
         )
+
+
+def _next_block(cursor: Cursor) -> bytes:
+    """The two sizes of a block must agree before either is believed."""
+    stored = int.from_bytes(_exactly(cursor, 4))
+    start = _exactly(cursor, min(stored, _VARINT_BYTES))
+    size = _backed_size(start, stored)
+    if stored > 32 + size + size // 6:  # Snappy grows data by no more.
+        raise ValueError(f"a block of {size:,} bytes cannot take the {stored:,} that it declares")
+    _check_size(size)
+    cursor.unread(start)
+    return _exactly(cursor, stored)
 
 
 def _exactly(cursor: Cursor, size: int) -> bytes:
@@ -101,7 +114,7 @@ def _check_size(size: int) -> None:
 
 def _varint(data: Buffer) -> tuple[int, int]:
     value = 0
-    for i, byte in enumerate(data[:5]):
+    for i, byte in enumerate(data[:_VARINT_BYTES]):
         value |= (byte & 0x7F) << 7 * i
         if byte < 0x80:
             return value, i + 1
