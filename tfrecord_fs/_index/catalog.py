@@ -14,7 +14,7 @@ from tfrecord_fs._index.container import BadIndexError
 from tfrecord_fs._index.finding import cache_place, fresh_index, read_index, side_by_side
 from tfrecord_fs._index.format import Index
 from tfrecord_fs._index.manifest import manifest_summaries
-from tfrecord_fs._index.places import Places
+from tfrecord_fs._index.places import Place, Places
 from tfrecord_fs._progress import Advance, no_progress, progress_bar
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._threads import checkpoint, map_all
@@ -107,7 +107,7 @@ class Catalog:
         with self.once(number):
             if number in self._indexes:
                 return
-            if index := fresh_index(file, cache_place(file)) or self._stored(file):
+            if index := fresh_index(file, self._cache_place(file)) or self._stored(file):
                 advance(file.size or 0)
             self._accept(number, index or self._build(file, advance, share))
 
@@ -127,10 +127,17 @@ class Catalog:
         return None
 
     def _build(self, file: File, advance: Advance, share: int) -> Index:
-        data = build(file, self.codec, advance, share)
+        data = self._scan(file, advance, share)
         if file.version:
-            cache_place(file).put_if_possible(data)
+            self._cache_place(file).put_if_possible(data)
         return Index.from_bytes(data, file.url)
+
+    # A catalog of another record format replaces these two, and `_stored`.
+    def _scan(self, file: File, advance: Advance, share: int) -> bytes:
+        return build(file, self.codec, advance, share)
+
+    def _cache_place(self, file: File) -> Place:
+        return cache_place(file)
 
     def _accept(self, number: int, index: Index) -> Index:
         expected, found = self._counts[number], index.summary.records
