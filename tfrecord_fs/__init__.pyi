@@ -1,3 +1,4 @@
+from . import tfdata as tfdata
 from ._config import configure as configure
 from ._dataset.dataset import Dataset as Dataset
 from ._dataset.opening import open_dataset as open_dataset
@@ -21,6 +22,8 @@ from ._example.specs import RaggedTensor as RaggedTensor
 from ._example.specs import SparseFeature as SparseFeature
 from ._example.specs import SparseTensor as SparseTensor
 from ._example.specs import VarLenFeature as VarLenFeature
+from ._fixed_length.dataset import FixedLengthDataset as FixedLengthDataset
+from ._fixed_length.dataset import open_fixed_length as open_fixed_length
 from ._index.dali import export_dali_index as export_dali_index
 from ._index.storing import build_index as build_index
 from ._records.damage import repair as repair

@@ -47,24 +47,43 @@ def _files(number: int) -> str:
 @options.source_options
 @options.index_options
 def info(source: list[Any], as_json: bool, **arguments: Any) -> None:
-    """Describe a source: files, size, compression, records, indexes and payload."""
+    """Describe a source: files, size, compression, records, indexes and payload.
+
+    Of a saved tf.data data set: its shards, its number of elements and their spec.
+    """
     facts = _describe(source, **arguments)
     if as_json:
         print(json.dumps(facts))
         return
-    records = facts["records"]
     lines = {
         "files": f"{facts['files']:,}",
         "size": f"{human_size(facts['bytes'])} ({facts['bytes']:,} bytes)",
         "compression": ", ".join(facts["compression"]),
+        **(_element_lines(facts) if "elements" in facts else _record_lines(facts)),
+    }
+    for name, text in lines.items():
+        if text:
+            print(f"{name:<12} {printable(text)}")
+
+
+def _element_lines(facts: dict[str, Any]) -> dict[str, str]:
+    elements = facts["elements"]
+    return {
+        "format": facts["format"],
+        "shards": f"{facts['shards']:,}",
+        "elements": "not recorded" if elements is None else f"{elements:,}",
+        "spec": facts["spec"],
+    }
+
+
+def _record_lines(facts: dict[str, Any]) -> dict[str, str]:
+    records = facts["records"]
+    return {
         "records": "not counted; run `count` or `index`" if records is None else f"{records:,}",
         "indexed": f"{facts['indexed']:,} of {_files(facts['files'])}",
         "payload": facts["payload"] or "",
         "features": ", ".join(facts["features"]),
     }
-    for name, text in lines.items():
-        if text:
-            print(f"{name:<12} {printable(text)}")
 
 
 def _describe(
@@ -74,12 +93,15 @@ def _describe(
     index_url: str | None,
     index_storage_options: Any,
 ) -> dict[str, Any]:
+    from tfrecord_fs._cli.saved import describe_saved
     from tfrecord_fs._index.finding import known_summaries, side_by_side
     from tfrecord_fs._index.places import Places
     from tfrecord_fs._storage.sources import resolve
     from tfrecord_fs._threads import map_all
 
     files = resolve(source, storage_options)
+    if saved := describe_saved(files):
+        return saved
     places = Places.of(files, index_url, index_storage_options)
     summaries = known_summaries(files, places, cached=False)
     known = list(filter(None, summaries))

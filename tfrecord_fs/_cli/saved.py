@@ -1,0 +1,38 @@
+"""What `info` says of the folder of a saved tf.data data set."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tfrecord_fs._compression.codecs import HEAD_BYTES, Codec, detect
+from tfrecord_fs._storage.store import File
+from tfrecord_fs._threads import map_all
+from tfrecord_fs.tfdata._folders import METADATA, SPEC, find_saved
+
+_FORMATS = {
+    "save": "saved tf.data data set",
+    "snapshot": "saved tf.data data set (snapshot)",
+    "distributed": "saved tf.data data set (distributed)",
+}
+
+
+def describe_saved(files: Sequence[File]) -> dict[str, Any] | None:
+    """The facts of a saved data set, if these files came from naming its folder."""
+    marks = (f for f in files if f.name.split("/", 1)[-1] in (METADATA, SPEC) and f.in_folder)
+    mark = next(marks, None)
+    if mark is None or any(file.root != mark.root for file in files):
+        return None
+    saved = find_saved(mark.store, mark.root)
+    data = [file for shard in saved.shards for file in shard]
+    return {
+        "format": _FORMATS[saved.layout],
+        "files": len(data),
+        "bytes": sum(file.size or 0 for file in data),
+        "compression": sorted(set(map_all(_codec, data, 32))),
+        "shards": len(saved.shards),
+        "elements": saved.elements,
+        "spec": str(saved.spec),
+    }
+
+
+def _codec(file: File) -> Codec:
+    return detect(file.store.read(file, 0, min(file.size, HEAD_BYTES))) if file.size else "none"

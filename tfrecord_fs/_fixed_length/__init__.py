@@ -1,0 +1,1 @@
+"""Files of records that all have one size, and no framing."""

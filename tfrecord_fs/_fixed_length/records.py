@@ -1,0 +1,156 @@
+"""The numbered records of files with a fixed-length layout."""
+
+import bisect
+import contextlib
+import functools
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from tfrecord_fs._compression.codecs import SEEKABLE, Codec, decompress
+from tfrecord_fs._dataset.records import Location, Records
+from tfrecord_fs._errors import CorruptRecordError, NotSeekableError, OnError, Report, reporter
+from tfrecord_fs._fixed_length.detection import TRIAL_BYTES, detect
+from tfrecord_fs._fixed_length.layout import Layout
+from tfrecord_fs._fixed_length.restarts import RestartCatalog, stream_error
+from tfrecord_fs._framing.cursor import Cursor
+from tfrecord_fs._framing.kernels import kernels
+from tfrecord_fs._index.fetching import run
+from tfrecord_fs._index.format import Int64s
+from tfrecord_fs._index.ranges import Read, plan, plan_plain
+from tfrecord_fs._progress import progress_bar
+from tfrecord_fs._scanning import naming
+from tfrecord_fs._storage.downloads import Stretch, downloads
+from tfrecord_fs._storage.store import unseekable
+
+
+class StreamOnlyError(NotSeekableError, TypeError):
+    """As a `TypeError` it tells `list()` that there is no length, and to iterate without one."""
+
+
+class FixedLengthRecords(Records):
+    """`codecs` has each file's codec, or None where only its stream will tell."""
+
+    def __init__(
+        self,
+        catalog: RestartCatalog,
+        layout: Layout,
+        codecs: Sequence[Codec | None],
+        on_error: OnError,
+        counts: Sequence[int | None] | None = None,
+    ) -> None:
+        self.files, self.layout = catalog.files, layout
+        self._catalog, self._codecs, self._on_error = catalog, codecs, on_error
+        self._counts = list(counts or [None] * len(self.files))
+        self._starts = [0]
+        for number, file in enumerate(self.files):
+            if codecs[number] == "none" and file.size is not None and file.seekable:
+                self._settle(number, file.size, reporter(on_error))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._catalog, self.layout, self._codecs, self._on_error, self._counts)
+
+    def _settle(self, number: int, size: int, report: Report | None) -> None:
+        """Count a file's records by its decompressed size. A misfit is reported once."""
+        if self._counts[number] is None:
+            if error := self.layout.misfit(size, self.files[number].url):
+                _report(error, report)
+            self._counts[number] = self.layout.count(size)
+
+    def starts(self, records: int | None = None) -> list[int]:
+        starts = self._starts
+        while len(starts) <= len(self.files) and (records is None or starts[-1] < records):
+            done = len(starts) - 1
+            step = len(self.files) if records is None else max(done // 2, 1)
+            self._count(range(done, min(done + step, len(self.files))))
+            known: Iterable[Any] = itertools.takewhile(lambda n: n is not None, self._counts)
+            self._starts = starts = list(itertools.accumulate(known, initial=0))
+        return starts
+
+    def _count(self, numbers: range) -> None:
+        unknown = [number for number in numbers if self._counts[number] is None]
+        self._prepare(unknown)
+        for number in unknown:
+            size = self._catalog.use(number, lambda index: index.summary.plain_size)
+            self._settle(number, size, reporter(self._on_error))
+
+    def _prepare(self, numbers: Sequence[int]) -> None:
+        """Have these files ready for random access."""
+        for number in numbers:
+            file, codec = self.files[number], self._codecs[number]
+            if codec is None or file.size is None or not file.seekable:
+                raise StreamOnlyError(*unseekable(file).args[:1])
+            if codec not in SEEKABLE:
+                raise StreamOnlyError(
+                    f"{file.url}: {codec} files can be streamed but not read at random; "
+                    "decompress it, or compress it with gzip instead"
+                )
+        self._catalog.load([number for number in numbers if self._codecs[number] != "none"])
+
+    def _place(self, number: int) -> tuple[int, int]:
+        starts = self.starts(number + 1)
+        file = bisect.bisect_right(starts, number) - 1
+        return file, number - starts[file]
+
+    def locate(self, number: int) -> Location:
+        file, record = self._place(number)
+        offset = self.layout.offset(record)
+        return Location(self.files[file].url, record, offset, self.layout.record_bytes)
+
+    def get(self, number: int) -> bytes:
+        owner, record = self._place(number)
+        file, start = self.files[owner], self.layout.offset(record)
+        if self._codecs[owner] != "none" or not file.seekable:
+            return super().get(number)
+        return file.store.read(file, start, start + self.layout.record_bytes)
+
+    def take(self, numbers: Int64s) -> list[bytes]:
+        wanted = self.by_file(numbers)
+        self._prepare(list(wanted))
+        reads = [read for owner, records in wanted.items() for read in self._plan(owner, records)]
+        batches = run(reads, lambda number, stored: _unpack(reads[number], stored))
+        return list(itertools.chain.from_iterable(batches))
+
+    def _plan(self, owner: int, records: Int64s) -> Iterable[Read]:
+        file, starts = self.files[owner], self.layout.offset(records)
+        ends = starts + self.layout.record_bytes
+        if self._codecs[owner] == "none":
+            return plan_plain(file, starts, ends)
+        return self._catalog.use(owner, functools.partial(plan, file, starts=starts, ends=ends))
+
+    def stream(self, on_error: OnError) -> Iterator[bytes]:
+        report, stretches = reporter(on_error), [Stretch(file) for file in self.files]
+        total = sum(file.size or 0 for file in self.files) or None
+        with (
+            progress_bar(self._catalog.progress, "reading", total) as advance,
+            contextlib.closing(downloads(stretches, advance)) as sources,
+        ):
+            for number, download in enumerate(sources):
+                for batch in self._batches(number, Cursor(download), report):
+                    yield from batch
+
+    def _batches(self, number: int, stored: Cursor, report: Report | None) -> Iterator[list[bytes]]:
+        """Damage ends a file: with no checksums, nothing after it can be placed or trusted."""
+        file, layout = self.files[number], self.layout
+        codec = self._codecs[number] or detect(file, stored.peek(TRIAL_BYTES)[:TRIAL_BYTES], layout)
+        cursor = Cursor(naming(file, decompress(stored, codec)))
+        yield from layout.cut(cursor)
+        if found := cursor.take_break():
+            _report(stream_error(file, found, cursor.offset, layout.count(cursor.offset)), report)
+        else:
+            self._settle(number, cursor.offset, report)
+
+
+def _report(error: CorruptRecordError, report: Report | None) -> None:
+    if report is None:
+        raise error
+    report(error)
+
+
+def _unpack(read: Read, stored: bytes) -> list[bytes]:
+    plain, origin, file = read.plain(stored), int(read.starts[0]), read.file
+    if len(plain) < read.ends[-1] - origin:
+        offset = origin + len(plain)
+        message = f"{file.url}: at byte {offset:,}: the data no longer inflates as it did before"
+        raise CorruptRecordError(message, file.url, offset)
+    return kernels.slices(plain, read.starts - origin, read.ends - origin)

@@ -1,0 +1,53 @@
+"""The restart points of compressed files that have no frames."""
+
+import contextlib
+
+from tfrecord_fs._compression.codecs import HEAD_BYTES, by_magic
+from tfrecord_fs._compression.survey import Survey
+from tfrecord_fs._errors import CorruptRecordError, TruncatedError
+from tfrecord_fs._framing.cursor import Break, Cursor
+from tfrecord_fs._index.catalog import Catalog
+from tfrecord_fs._index.format import IndexWriter
+from tfrecord_fs._index.places import SUFFIX, Place, fingerprint, in_cache
+from tfrecord_fs._progress import Advance
+from tfrecord_fs._storage.downloads import Stretch, downloads
+from tfrecord_fs._storage.store import File
+
+
+class RestartCatalog(Catalog):
+    """Indexes with a size and restart points but no records, so one serves any layout.
+
+    They are kept in the local cache alone, under keys that no index of TFRecords has.
+    """
+
+    def _cache_place(self, file: File) -> Place:
+        return in_cache(fingerprint("restart points", file.url) + SUFFIX)
+
+    def _stored(self, file: File) -> None:
+        return None
+
+    def _scan(self, file: File, advance: Advance, share: int) -> bytes:
+        file.store.settle(file)
+        writer = IndexWriter()
+        stretch = Stretch(file, 0, None if file.store.sequential else file.size)
+        with contextlib.closing(downloads([stretch], advance, share)) as sources:
+            cursor = Cursor(next(sources))
+            codec = self.codec or by_magic(cursor.peek(HEAD_BYTES))
+            survey = Survey(cursor, codec)
+            for chunk in survey:
+                if isinstance(chunk, Break):
+                    raise stream_error(file, chunk, writer.plain_size)
+                writer.plain_size += len(chunk)
+        return writer.finish(file, codec, survey.points)
+
+
+def stream_error(
+    file: File, found: Break, offset: int, record: int | None = None
+) -> CorruptRecordError:
+    """The error for a compressed stream that breaks off at a decompressed offset."""
+    kind = TruncatedError if found.truncated else CorruptRecordError
+    message = (
+        f"{file.url}: at byte {offset:,}: {found.cause}; "
+        "if the file is not compressed, pass compression=None"
+    )
+    return kind(message, file.url, offset, record)

@@ -1,0 +1,245 @@
+"""One array as a TensorProto, in either of its encodings: raw content, or a typed field."""
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, TypeAlias, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfrecord_fs._errors import CorruptRecordError, SchemaError
+from tfrecord_fs._framing.layout import Buffer
+from tfrecord_fs._tensors.budget import Budget
+from tfrecord_fs._tensors.dtypes import BOOL, STRING, VARIANT, DType, by_number, by_numpy
+from tfrecord_fs._tensors.protos import TensorProto, parse, read_shape, serialize, write_shape
+
+Array: TypeAlias = NDArray[Any]
+Shape: TypeAlias = tuple[int, ...]
+Encoding: TypeAlias = Literal["auto", "content", "typed"]
+
+_MOST_DIMENSIONS = 64  # of a NumPy array
+
+
+def decode_tensor(payload: Buffer) -> Array:
+    """The array in a serialized `TensorProto`, such as `tf.io.serialize_tensor` gives.
+
+    A scalar has no dimensions, strings are `bytes` in an object array, and bfloat16 needs
+    `ml_dtypes`. The array owns its memory.
+
+    Raises:
+        CorruptRecordError: The payload is no tensor, or its values do not fit its shape.
+        SchemaError: Its type is not supported.
+        LimitError: The array would be larger than `max_record_bytes`.
+
+    Example:
+        >>> tfdata.decode_tensor(bytes.fromhex("08031204120208022208 01000000 02000000"))
+        array([1, 2], dtype=int32)
+    """
+    return read_dense(parse(TensorProto, payload), Budget())
+
+
+def encode_tensor(array: Any, *, encoding: Encoding = "auto") -> bytes:
+    """A serialized `TensorProto` that `tf.io.parse_tensor` reads.
+
+    Args:
+        array: Numbers, bools or strings, as anything that NumPy takes. Text is stored as UTF-8.
+        encoding: `"content"` for raw bytes, `"typed"` for the field of the values' type. By
+            default as `tf.io.serialize_tensor` chooses: typed for strings, else content.
+
+    Raises:
+        SchemaError: The values' type is not supported.
+        LimitError: They are larger than `max_record_bytes`.
+
+    Example:
+        >>> tfdata.encode_tensor(np.array([1, 2], "int32")).hex()
+        '080312041202080222080100000002000000'
+    """
+    if encoding not in get_args(Encoding):
+        raise ValueError(f"encoding must be 'auto', 'content' or 'typed', not {encoding!r}")
+    proto = TensorProto()
+    write_dense(proto, as_array(array), Budget(), encoding)
+    return serialize(proto)
+
+
+def read_dense(proto: Any, budget: Budget) -> Array:
+    dtype = by_number(proto.dtype)
+    if dtype is VARIANT:
+        raise SchemaError(
+            "a tensor of dtype variant has no form as an array; sparse and ragged tensors are "
+            "read as the components of an element"
+        )
+    return read_values(proto, dtype, budget)
+
+
+def read_values(proto: Any, dtype: DType, budget: Budget) -> Array:
+    """The values of any tensor. A variant's are serialized messages, stored as strings are."""
+    if proto.version_number:
+        raise SchemaError(f"TensorProto version {proto.version_number} is not supported, only 0")
+    shape, content = read_shape(proto.tensor_shape), proto.tensor_content
+    if not content:
+        return _from_typed(getattr(proto, dtype.field), dtype, shape, budget)
+    if not dtype.numpy.hasobject:
+        return from_content(content, dtype, shape, budget)
+    lengths, end = _read_lengths(content, count_values(shape))
+    return from_strings(content[end:], lengths, shape, budget)
+
+
+def count_values(shape: Shape) -> int:
+    if len(shape) > _MOST_DIMENSIONS:
+        raise SchemaError(f"a tensor has {len(shape):,} dimensions, more than NumPy allows")
+    return math.prod(shape)
+
+
+def from_content(content: Buffer, dtype: DType, shape: Shape, budget: Budget) -> Array:
+    """An array of numbers or bools from its row-major bytes."""
+    size = count_values(shape) * dtype.numpy.itemsize
+    if size != len(content):
+        raise CorruptRecordError(
+            f"a tensor of {dtype.name} and shape {list(shape)} needs {size:,} bytes, "
+            f"but has {len(content):,}"
+        )
+    budget.claim(size)
+    if dtype is BOOL and bytes(content).strip(b"\0\1"):
+        raise CorruptRecordError("a tensor of bool has a value that is neither 0 nor 1")
+    return _shaped(np.frombuffer(content, dtype.numpy), shape).copy()
+
+
+def from_strings(joined: bytes, lengths: Sequence[int], shape: Shape, budget: Budget) -> Array:
+    """An array of strings from their lengths and their bytes, end to end."""
+    count, size = count_values(shape), sum(lengths)
+    if (count, size) != (len(lengths), len(joined)):
+        raise CorruptRecordError(
+            f"a tensor of shape {list(shape)} needs {count:,} strings, but declares "
+            f"{len(lengths):,}, of {size:,} bytes in all, and has {len(joined):,} bytes"
+        )
+    budget.claim(size)
+    bounds = itertools.pairwise(itertools.accumulate(lengths, initial=0))
+    return _shaped(np.fromiter([joined[i:j] for i, j in bounds], object, count), shape)
+
+
+def _read_lengths(content: bytes, count: int) -> tuple[list[int], int]:
+    """The `count` varints that the content starts with, and where they end."""
+    lengths: list[int] = []
+    length = shift = 0
+    for at, byte in enumerate(content):
+        if len(lengths) == count or shift > 63:
+            return lengths, at
+        length |= (byte & 0x7F) << shift
+        shift += 7
+        if byte < 0x80:
+            lengths.append(length)
+            length = shift = 0
+    return lengths, len(content)
+
+
+def _from_typed(entries: Any, dtype: DType, shape: Shape, budget: Budget) -> Array:
+    """Missing values repeat the last one, or are zero or empty if there is none."""
+    count, given = count_values(shape), _typed_values(entries, dtype)
+    if len(given) > count:
+        raise CorruptRecordError(
+            f"a tensor of shape {list(shape)} has {len(given):,} values, not {count:,}"
+        )
+    missing, size = count - len(given), count * given.itemsize
+    if given.dtype.hasobject:
+        last = given[-1] if len(given) else b""
+        size = sum(map(len, given)) + missing * (len(last) + given.itemsize)
+    else:
+        last = given[-1] if len(given) else 0
+    budget.claim(size)
+    if not missing:
+        return _shaped(given, shape)
+    values = np.empty(count, given.dtype)
+    values[: len(given)] = given
+    values[len(given) :].fill(last)
+    return _shaped(values, shape)
+
+
+def _typed_values(entries: Any, dtype: DType) -> Array:
+    narrowed = dtype.field in ("int_val", "half_val")
+    units = np.fromiter(entries, np.int32 if narrowed else dtype.unit, len(entries))
+    if narrowed and not np.array_equal(units, units := units.astype(dtype.unit)):
+        raise CorruptRecordError(f"a tensor of {dtype.name} has a value outside that type's range")
+    if units.nbytes % dtype.numpy.itemsize:
+        raise CorruptRecordError(f"a tensor of {dtype.name} has a value with no imaginary part")
+    return units.view(dtype.numpy)
+
+
+def _shaped(values: Array, shape: Shape) -> Array:
+    try:
+        return values.reshape(shape)
+    except ValueError as error:  # With no values, nothing else bounds the other dimensions.
+        raise SchemaError(f"NumPy cannot make an array of shape {list(shape)}: {error}") from None
+
+
+def decode_alike(payloads: Sequence[bytes], dtype: DType) -> Array | None:
+    """Tensors of this type as the rows of one array, if they differ in their raw content alone."""
+    first = payloads[0]
+    if dtype.numpy.hasobject or len(set(map(len, payloads))) > 1:
+        return None
+    proto = parse(TensorProto, first)
+    if proto.dtype != dtype.number or not proto.tensor_content:
+        return None
+    sample = read_dense(proto, Budget())
+    if encode_tensor(sample) != first:  # Only then is the content known to be the payload's end.
+        return None
+    table = np.frombuffer(b"".join(payloads), np.uint8).reshape(len(payloads), -1)
+    heads, contents = table[:, : -sample.nbytes], table[:, -sample.nbytes :]
+    if (heads != heads[0]).any() or (dtype is BOOL and contents.max() > 1):
+        return None
+    return contents.copy().view(dtype.numpy).reshape(len(payloads), *sample.shape)
+
+
+def as_array(value: Any) -> Array:
+    """A value as an array of a supported type, in native byte order. Strings become `bytes`."""
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise SchemaError("a tensor cannot have masked values; fill them first")
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise SchemaError(f"the values do not form an array: {error}") from None
+    dtype = by_numpy(array.dtype)
+    if dtype is not STRING:
+        return array.astype(dtype.numpy, copy=False)
+    # From the value itself, since NumPy's own string types drop trailing zero bytes.
+    strings = np.asarray(value, object)
+    return np.fromiter(map(_as_bytes, strings.flat), object, strings.size).reshape(strings.shape)
+
+
+def _as_bytes(item: object) -> bytes:
+    if isinstance(item, bytes | bytearray):
+        return bytes(item)
+    if isinstance(item, str):
+        return item.encode()
+    raise SchemaError(
+        f"a value of type {type(item).__name__} does not fit in a tensor, which holds either "
+        "numbers of one NumPy type or strings"
+    )
+
+
+def stored_size(array: Array) -> int:
+    return sum(map(len, array.flat)) if array.dtype.hasobject else array.nbytes
+
+
+def write_dense(proto: Any, array: Array, budget: Budget, encoding: Encoding = "auto") -> None:
+    """Fill an empty TensorProto with what `as_array` gave."""
+    dtype = by_numpy(array.dtype)
+    budget.claim(stored_size(array))
+    proto.dtype = dtype.number
+    write_shape(proto.tensor_shape, array.shape)
+    if encoding == "typed" or (encoding == "auto" and dtype is STRING):
+        getattr(proto, dtype.field).extend(array.ravel().view(dtype.unit).tolist())
+    elif dtype is STRING:
+        proto.tensor_content = _varints(map(len, array.flat)) + b"".join(array.flat)
+    else:
+        proto.tensor_content = array.tobytes()
+
+
+def _varints(numbers: Iterable[int]) -> bytes:
+    output = bytearray()
+    for number in numbers:
+        while number > 0x7F:
+            output.append(number & 0x7F | 0x80)
+            number >>= 7
+        output.append(number)
+    return bytes(output)

@@ -1,0 +1,178 @@
+"""The flat elements of one shard, whose files hold a record for each component."""
+
+import contextlib
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from tfrecord_fs._compression.codecs import Codec
+from tfrecord_fs._errors import (
+    CorruptRecordError,
+    LimitError,
+    SchemaError,
+    TFRecordError,
+    TruncatedError,
+)
+from tfrecord_fs._framing.batch import Batch
+from tfrecord_fs._framing.kernels import kernels
+from tfrecord_fs._framing.layout import OVERHEAD
+from tfrecord_fs._scanning import Piece, Scan
+from tfrecord_fs._storage.store import File
+from tfrecord_fs._tensors.budget import Budget
+from tfrecord_fs._tensors.dense import decode_alike
+from tfrecord_fs._tensors.dtypes import by_number
+from tfrecord_fs._tensors.protos import TensorProto, parse, read_shape
+from tfrecord_fs._tensors.variants import read_component
+from tfrecord_fs.tfdata._parts import Part
+
+_RECORDS_AT_ONCE, _FEWEST_AT_ONCE = 8192, 64  # in all shards together, and in one
+_WORTH_A_TABLE = 8  # tensors
+
+
+@dataclass(slots=True)
+class _Run:
+    """Consecutive records of one file."""
+
+    url: str
+    first: int = 0
+    offset: int = 0
+    payloads: list[bytes] = field(default_factory=list)
+
+    def add(self, batch: Batch, start: int, stop: int) -> None:
+        if not self.payloads:
+            self.first, self.offset = batch.first + start, batch.offset(start)
+        self.payloads += kernels.slices(
+            batch.data, batch.starts[start:stop], batch.ends[start:stop]
+        )
+
+    def take(self, count: int) -> Self:
+        """Remove the first records, and give them."""
+        taken = replace(self, payloads=self.payloads[:count])
+        del self.payloads[:count]
+        self.first += count
+        self.offset += taken.size
+        return taken
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.payloads)) + OVERHEAD * len(self.payloads)
+
+    def place(self) -> str:
+        return f"{self.url}: record {self.first:,} at byte {self.offset:,}"
+
+    def error(self, cause: str, kind: type[CorruptRecordError]) -> CorruptRecordError:
+        return kind(f"{self.place()}: {cause}", self.url, self.offset, self.first, self.size)
+
+
+@dataclass(frozen=True, slots=True)
+class ShardReader:
+    parts: Sequence[Part]
+    codec: Codec | None
+    scan: Scan
+
+    def read(self, files: Sequence[File]) -> Generator[tuple[Any, ...], None, None]:
+        for file in files:
+            with contextlib.closing(self._runs(file)) as runs:
+                for run in runs:
+                    yield from self._elements(run)
+
+    def _report(self, error: CorruptRecordError) -> None:
+        if self.scan.report is None:
+            raise error from None
+        self.scan.report(error)
+
+    def _runs(self, file: File) -> Generator[_Run, None, None]:
+        """The file's records, in runs of whole elements."""
+        width, held, in_step = len(self.parts), _Run(file.url), True
+        step = max(_RECORDS_AT_ONCE // self.scan.share, _FEWEST_AT_ONCE)
+
+        def lose_step(error: TFRecordError) -> None:
+            nonlocal in_step
+            in_step = width == 1
+            held.payloads.clear()
+            self._report(error)  # type: ignore[arg-type]
+
+        scan = replace(self.scan, report=self.scan.report and lose_step)
+        with contextlib.closing(scan.batches([Piece(file, self.codec)])) as batches:
+            for batch in batches:
+                for start in range(0, len(batch), step):
+                    held.add(batch, start, start + step)
+                    if len(held.payloads) < width:
+                        continue
+                    if not (in_step := in_step or self._regain_step(held)):
+                        return
+                    yield held.take(len(held.payloads) // width * width)
+        if held.payloads and in_step:
+            cause = f"the file ends after {len(held.payloads)} of an element's {width} components"
+            self._report(held.error(cause, TruncatedError))
+
+    def _regain_step(self, held: _Run) -> bool:
+        """After damage of unknown extent, drop records up to the next element's first.
+
+        Nothing marks that one, so the types and shapes of the components must single it out.
+        """
+        width = len(self.parts)
+        starts = [
+            start
+            for start in range(width)
+            if all(_fits(self.parts[i - start], held.payloads[i]) for i in range(width))
+        ]
+        if len(starts) == 1:
+            held.take(starts[0])
+            return True
+        cause = (
+            "the rest of the file is skipped: after the damage, the types and shapes of the "
+            "components do not tell where an element starts"
+        )
+        self._report(
+            CorruptRecordError(f"{held.place()}: {cause}", held.url, held.offset, held.first)
+        )
+        return False
+
+    def _elements(self, run: _Run) -> Iterator[tuple[Any, ...]]:
+        width = len(self.parts)
+        while run.payloads:
+            columns = [_column(part, run.payloads[i::width]) for i, part in enumerate(self.parts)]
+            done = 0
+            try:
+                for element in zip(*columns, strict=True):
+                    yield element
+                    done += 1
+                return
+            except (CorruptRecordError, SchemaError, LimitError) as error:
+                run.take(done * width)
+                failed = run.take(width)
+                if not isinstance(error, CorruptRecordError):
+                    raise type(error)(f"{failed.place()}: {error}") from None
+                self._report(failed.error(f"the element is damaged: {error}", CorruptRecordError))
+
+
+def _fits(part: Part, payload: bytes) -> bool:
+    try:
+        proto = parse(TensorProto, payload)
+        return proto.dtype == part.stored.number and part.allows(read_shape(proto.tensor_shape))
+    except CorruptRecordError:
+        return False
+
+
+def _column(part: Part, payloads: list[bytes]) -> Iterable[Any]:
+    """One component of many elements. Any that could fail or expand are decoded on demand."""
+    if len(payloads) >= _WORTH_A_TABLE:
+        with contextlib.suppress(TFRecordError):  # It comes again below, at its own element.
+            if (rows := decode_alike(payloads, part.stored)) is not None:
+                # A view would keep all the other rows alive.
+                return rows if rows.ndim == 1 else map(np.ndarray.copy, rows)
+    return (_component(part, payload) for payload in payloads)
+
+
+def _component(part: Part, payload: bytes) -> Any:
+    proto = parse(TensorProto, payload)
+    if proto.dtype != part.stored.number:
+        found = by_number(proto.dtype).name
+        raise CorruptRecordError(f"a component is {found}, where the data set declares {part}")
+    component = read_component(proto, Budget())
+    if part.kind != "dense":
+        return part.conformed(component)
+    return component[()] if isinstance(component, np.ndarray) and not component.ndim else component
