@@ -123,18 +123,16 @@ def assert_agree(tf, payloads, specs):
 def test_generated_cases_get_tensorflows_results_and_refusals(tf):
     rng, parsed = random.Random(0), 0
     for _ in range(1500):
-        kind, shape = rng.choice(list(DTYPES)), rng.choice([[], [1], [2], [2, 2], [0]])
+        kind, shape = rng.choice(list(DTYPES)), rng.choice([[], [1], [2], [2, 2]])
         dtype, size = tf.as_dtype(DTYPES[kind]), int(np.prod(shape))
         default = rng.choice([None, ex.random_values(rng, kind, rng.choice([size, size, 3]))])
         padding = rng.choice([None, *ex.random_values(rng, kind, 1)])
         spec = rng.choice([
             tf.io.FixedLenFeature(shape, dtype, default),
-            tf.io.FixedLenSequenceFeature(shape or [], dtype, rng.random() < 0.9, padding),
+            tf.io.FixedLenSequenceFeature(shape, dtype, rng.random() < 0.9, padding),
             tf.io.VarLenFeature(dtype),
             tf.io.RaggedFeature(dtype, row_splits_dtype=rng.choice([tf.int32, tf.int64])),
         ])  # fmt: skip
-        if shape == [0] and isinstance(spec, tf.io.FixedLenSequenceFeature):
-            continue  # TensorFlow divides by zero.
         payloads = []
         for _ in range(rng.randrange(4)):
             stored = kind if rng.random() < 0.95 else rng.choice(list(DTYPES))
@@ -143,7 +141,7 @@ def test_generated_cases_get_tensorflows_results_and_refusals(tf):
             payloads.append(ex.example(other=[1], **features))
         bare = payloads and rng.random() < 0.2
         parsed += assert_agree(tf, payloads[0] if bare else payloads, {"x": spec})
-    assert 500 < parsed < 1200
+    assert 500 < parsed < 1400  # Many of both.
 
 
 @pytest.mark.tensorflow

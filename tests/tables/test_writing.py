@@ -101,6 +101,17 @@ def test_only_a_named_index_is_written_and_integer_labels_become_names(path):
     assert written(frame.rename_axis("id"), path) == [{"0": [1.0, 0.0, 0.0, 1.0], "id": [7]}]
 
 
+def test_the_unnamed_index_in_a_table_from_pandas_is_dropped(path):
+    table = pa.Table.from_pandas(pd.DataFrame({"a": [1]}, index=["x"]))
+    assert written(table, path) == [{"a": [1]}]
+
+
+def test_losing_the_order_of_categories_warns(path):
+    frame = pd.DataFrame({"size": pd.Categorical(["low"], ["low", "high"], ordered=True)})
+    with pytest.warns(UserWarning, match="'size' loses the order"):
+        tfr.write_table(frame, path)
+
+
 def test_polars_frames_are_written(path):
     schema = {
         "s": pl.String,
@@ -141,6 +152,7 @@ def test_lost_digits_warn_once_a_column_unless_float32_is_asked_for(path, monkey
         pa.table({"bad": [{"a": 1}]}),
         pa.table({"bad": pa.array([], pa.map_(pa.string(), pa.int8()))}),
         pa.table([[1], [2]], ["bad", "bad"]),
+        {"bad": [1, "a"]},
         pd.DataFrame({"bad": [1, "a"]}),
         pd.DataFrame({"bad": [2**70]}),
         pd.DataFrame({"bad": [1j]}),

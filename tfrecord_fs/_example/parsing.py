@@ -78,10 +78,13 @@ def parse_examples(
     for name, spec in features.items():
         if type(spec).__name__ not in _PARSERS:
             raise ValueError(f"feature {name!r}: a spec is one of {', '.join(_PARSERS)}")
-    if isinstance(payloads, np.ndarray) and payloads.dtype == object:
-        payloads = payloads.tolist()
+    if isinstance(payloads, pa.Array | pa.ChunkedArray):
+        payloads = payloads.to_pylist()
     is_bare = isinstance(payloads, Buffer)
     batch: list[Any] = [payloads] if is_bare else list(payloads)
+    for cls in set(map(type, batch)):
+        if not issubclass(cls, Buffer):
+            raise TypeError(f"a payload is bytes, not {cls.__name__}")
     keys = {key for name, spec in features.items() for key in _keys(name, spec)}
     read = _reader(batch, keys)
     results = {}

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from tfrecord_fs._errors import SchemaError
+from tfrecord_fs._errors import SchemaError, warn
 from tfrecord_fs._example.arrays import STRING_TYPES
 
 try:
@@ -75,13 +75,22 @@ def from_pandas(frame: pd.DataFrame, types: Mapping[str, pa.DataType]) -> pa.Tab
         if position < len(labelled) and _repeats_column(frame, label, values):
             continue
         names.append(str(label))
+        if _has_own_order(values.dtype):
+            warn(f"column {label!r} loses the order of its categories; its .cat.codes keep it")
         try:
             arrays.append(_to_array(values, types.get(names[-1])))
         except (ValueError, TypeError, OverflowError, NotImplementedError) as error:
-            raise SchemaError(f"column {label!r} cannot be written: {error}") from None
+            raise SchemaError(
+                f"column {label!r} ({values.dtype}) cannot be written: {error}"
+            ) from None
     if not arrays:  # Rows without columns still count.
         return pa.table({"": pa.nulls(len(frame))}).select([])
     return pa.Table.from_arrays(arrays, names)
+
+
+def _has_own_order(dtype: Any) -> bool:
+    is_ordered = isinstance(dtype, pd.CategoricalDtype) and bool(dtype.ordered)
+    return is_ordered and not dtype.categories.is_monotonic_increasing
 
 
 def _repeats_column(frame: pd.DataFrame, label: Any, level: pd.Index) -> bool:

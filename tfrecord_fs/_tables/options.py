@@ -14,7 +14,7 @@ SPECIAL_TYPES = {INDEX: pa.int64(), FILENAME: pa.string(), RECORD: pa.binary()}
 SchemaLike: TypeAlias = pa.Schema | Mapping[str, Any] | None
 Text: TypeAlias = bool | Iterable[str]
 
-_UNNAMED_INDEX = re.compile(r"__index_level_\d+__")  # in a schema that was taken from a frame
+UNNAMED_INDEX = re.compile(r"__index_level_\d+__")  # what Arrow calls a frame's unnamed index
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def types_of(schema: SchemaLike) -> dict[str, pa.DataType]:
     """The type that a `schema` argument gives each column that it names."""
     if isinstance(schema, pa.Schema):
         _names("schema", schema.names)
-        return {x.name: x.type for x in schema if not _UNNAMED_INDEX.fullmatch(x.name)}
+        return {x.name: x.type for x in schema if not UNNAMED_INDEX.fullmatch(x.name)}
     if not isinstance(schema, Mapping | None):
         kind = type(schema).__name__
         raise TypeError(f"schema is a pyarrow.Schema or a mapping of names to types, not {kind}")

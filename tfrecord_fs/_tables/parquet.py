@@ -90,8 +90,7 @@ def read_parquet(files: Sequence[File], columns: Sequence[str] | None) -> Rows:
     for name in columns or ():
         if name not in types:
             raise SchemaError(f"{files[0].url}: there is no column {name!r}")
-    unnamed_index = "__index_level_"
-    names = columns or [name for name in types if not name.startswith(unnamed_index)]
+    names = columns or list(types)
     schema = pa.schema([(name, types[name]) for name in names])
     return Rows(schema, (batch for file in files for batch in _batches(file, schema)), sum(counts))
 

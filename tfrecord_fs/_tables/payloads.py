@@ -17,7 +17,7 @@ from tfrecord_fs._example.feature_types import Kind
 from tfrecord_fs._example.runs import Run
 from tfrecord_fs._example.stored import Stored, store
 from tfrecord_fs._tables.groups import GROUP_ROWS
-from tfrecord_fs._tables.options import RECORD, SPECIAL_TYPES, SchemaLike, types_of
+from tfrecord_fs._tables.options import RECORD, SPECIAL_TYPES, UNNAMED_INDEX, SchemaLike, types_of
 from tfrecord_fs._threads import map_ahead
 
 _MOST_WORKERS = 8
@@ -40,18 +40,29 @@ def rows_of(data: Any, schema: SchemaLike = None) -> Rows:
 
         data = from_pandas(data, types_of(schema))
     elif isinstance(data, Mapping):
-        data = pa.table(dict(data))
+        data = pa.table({name: _column(name, values) for name, values in data.items()})
     if isinstance(data, pa.Table):
         return Rows(data.schema, data.to_batches(), data.num_rows)
     if isinstance(data, pa.RecordBatchReader):
         return Rows(data.schema, data, None)
+    refusal = f"a table is a pandas or Polars frame or an Arrow stream, not {type(data).__name__}"
     if not hasattr(data, "__arrow_c_stream__"):
-        raise TypeError(
-            f"a table is a pandas or Polars frame or an Arrow stream, not {type(data).__name__}"
-        )
-    reader = pa.RecordBatchReader.from_stream(data)
+        raise TypeError(refusal)
+    try:
+        reader = pa.RecordBatchReader.from_stream(data)
+    except pa.ArrowInvalid as error:  # It is a stream of one column's values.
+        raise TypeError(refusal) from error
     # A Polars frame knows its height; asking a lazy table for its length could run a query.
     return Rows(reader.schema, reader, getattr(data, "height", None))
+
+
+def _column(name: object, values: Any) -> pa.Array | pa.ChunkedArray:
+    if not isinstance(name, str):
+        raise SchemaError(f"column {name!r} needs a string as its name")
+    try:
+        return values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values)
+    except (*CAST_ERRORS, TypeError, OverflowError) as error:
+        raise SchemaError(f"column {name!r} cannot be written: {error}") from None
 
 
 def encode_rows(rows: Rows, schema: SchemaLike = None) -> Generator[Run, None, None]:
@@ -84,6 +95,7 @@ def _chosen_names(names: list[str], given: Mapping[str, pa.DataType], is_whole: 
     for name, count in collections.Counter(names).items():
         if count > 1:
             raise SchemaError(f"there are {count} columns named {name!r}")
+    names = [name for name in names if not UNNAMED_INDEX.fullmatch(name)]
     if lacking := sorted(given.keys() - set(names)):
         raise SchemaError(f"the schema has a column {lacking[0]!r}, which the table lacks")
     if is_whole and (others := [name for name in names if name not in given]):

@@ -1,6 +1,8 @@
 /* The second pass of decoding: writes one scanned column into Arrow's buffers. */
 #include "decode.h"
 
+#define PREFETCHED_CELLS 16
+
 /* The innermost array, as it is being written. */
 typedef struct {
     uint8_t *data;
@@ -42,6 +44,15 @@ INLINE void set_bit(uint8_t *bitmap, size_t i) { bitmap[i / 8] |= (uint8_t)(1u <
 
 INLINE Cursor body_of(Cell cell) { return cursor_over(cell.at, cell.size); }
 
+/* A column's cells lie a record apart, which is too far for the processor to foresee. */
+INLINE void prefetch_after(const Column *column, size_t i) {
+#if defined(__GNUC__)
+    if (i + PREFETCHED_CELLS < column->cell_count) {
+        __builtin_prefetch(column->cells[i + PREFETCHED_CELLS].at);
+    }
+#endif
+}
+
 INLINE bool append_int64s(Values *out, Cursor packed) {
     uint64_t *target = (uint64_t *)out->data + out->used.values;
     out->used.values += cursor_varints(&packed, target, out->room.values - out->used.values);
@@ -82,32 +93,43 @@ INLINE bool append_cell(Values *out, Kind kind, const Cell *cell) {
     return true;
 }
 
-/* Appends the placeholders of null rows until there are `count` values. */
-INLINE void pad_values(Values *out, Kind kind, size_t count) {
-    if (out->used.values >= count) return;
-    if (kind == KIND_BYTES) {
-        while (out->used.values < count) {
-            out->byte_offsets[++out->used.values] = (int32_t)out->used.bytes;
+INLINE bool fill_numbers(const Column *column, Kind kind, size_t rows, Values *out) {
+    uint8_t *data = out->data;
+    const Cell *cell = column->cells, *end = cell + column->cell_count;
+    if (column->cell_count < rows) memset(data, 0, rows * width_of(kind));
+    for (; cell < end; cell++) {
+        if (cell->size == HOLDS_NUMBER) {
+            memcpy(data + cell->row * width_of(kind), &cell->number, width_of(kind));
+        } else {
+            out->used.values = cell->row;
+            if (!append(out, kind, body_of(*cell))) return false;
         }
-    } else {
-        size_t width = width_of(kind);
-        memset(out->data + out->used.values * width, 0, (count - out->used.values) * width);
-        out->used.values = count;
+    }
+    out->used.values = rows;
+    return true;
+}
+
+/* Appends the empty values of null rows until there are `count`. */
+INLINE void pad_bytes(Values *out, size_t count) {
+    while (out->used.values < count) {
+        out->byte_offsets[++out->used.values] = (int32_t)out->used.bytes;
     }
 }
 
-INLINE bool fill_scalars(const Column *column, Kind kind, size_t rows, Values *out) {
+static bool fill_bytes(const Column *column, size_t rows, Values *out) {
     for (size_t i = 0; i < column->cell_count; i++) {
-        pad_values(out, kind, column->cells[i].row);
-        if (!append_cell(out, kind, &column->cells[i])) return false;
+        prefetch_after(column, i);
+        pad_bytes(out, column->cells[i].row);
+        if (!append_bytes(out, body_of(column->cells[i]))) return false;
     }
-    pad_values(out, kind, rows);
+    pad_bytes(out, rows);
     return true;
 }
 
 static bool fill_lists(const Column *column, size_t rows, int32_t *offsets, Values *out) {
     size_t row = 0;
     for (size_t i = 0; i < column->cell_count; i++) {
+        prefetch_after(column, i);
         while (row <= column->cells[i].row) offsets[row++] = (int32_t)out->used.values;
         if (!append_cell(out, column->kind, &column->cells[i])) return false;
     }
@@ -148,8 +170,8 @@ bool example_fill(const Column *column, size_t rows, void *const buffers[BUFFER_
     if (column->kind == KIND_BYTES) out.byte_offsets[0] = 0;
     bool filled = column->is_sequence          ? fill_sequences(column, rows, buffers, &out)
                   : !is_scalar(column)         ? fill_lists(column, rows, buffers[ROW_OFFSETS], &out)
-                  : column->kind == KIND_INT64 ? fill_scalars(column, KIND_INT64, rows, &out)
-                  : column->kind == KIND_FLOAT ? fill_scalars(column, KIND_FLOAT, rows, &out)
-                                               : fill_scalars(column, KIND_BYTES, rows, &out);
+                  : column->kind == KIND_INT64 ? fill_numbers(column, KIND_INT64, rows, &out)
+                  : column->kind == KIND_FLOAT ? fill_numbers(column, KIND_FLOAT, rows, &out)
+                                               : fill_bytes(column, rows, &out);
     return filled && out.used.values == out.room.values;
 }

@@ -28,10 +28,15 @@ INLINE bool open_record(Cursor record, Cursor *context, Cursor *lists) {
     return cursor_done(record) || cursor_last_field(record, TAG(2), lists);
 }
 
+/* An entry's name, and the rest of it, which is its value's field. */
+INLINE bool next_name(Cursor *entries, Cursor *name, Cursor *rest) {
+    return cursor_field(entries, TAG(1), rest) && cursor_field(rest, TAG(1), name);
+}
+
+INLINE bool open_value(Cursor rest, Cursor *value) { return cursor_last_field(rest, TAG(2), value); }
+
 INLINE bool next_entry(Cursor *entries, Cursor *name, Cursor *value) {
-    Cursor entry;
-    return cursor_field(entries, TAG(1), &entry) && cursor_field(&entry, TAG(1), name) &&
-           cursor_last_field(entry, TAG(2), value);
+    return next_name(entries, name, value) && open_value(*value, value);
 }
 
 /* A Feature's kind and its values: packed numbers, or one field for each bytes value. */
@@ -54,12 +59,20 @@ INLINE bool next_bytes(Cursor *values, Cursor *value) {
     return cursor_field(values, TAG(1), value);
 }
 
-/* Whether the values are one number that fits in a word, as most are. `limit` is as in
- * `cursor_word`. No branch depends on a varint's length. */
-INLINE bool lone_number(Kind kind, Cursor values, const uint8_t *limit, uint64_t *number) {
-    size_t size = cursor_left(values);
-    if (kind == KIND_BYTES || size == 0 || size > sizeof *number) return false;
-    uint64_t word = *number = cursor_word(&values, limit);
+/* The commonest case in one step: whether the rest of an entry is one number of this kind that fits
+ * in a word. The three headers before it follow from its size, so they are compared at once, and no
+ * branch depends on a varint's length. `limit` is as in `cursor_word`. */
+INLINE bool lone_number(Cursor rest, Kind kind, const uint8_t *limit, uint64_t *number) {
+    uint16_t inner;
+    uint32_t outer;
+    size_t size = cursor_left(rest) - sizeof outer - sizeof inner;
+    if (size - 1 >= sizeof *number || (kind != KIND_INT64 && kind != KIND_FLOAT)) return false;
+    if (!cursor_copy(&rest, &outer, sizeof outer) || !cursor_copy(&rest, &inner, sizeof inner) ||
+        outer != (TAG(2) | (size + 4) << 8 | (size_t)TAG(kind) << 16 | (size + 2) << 24) ||
+        inner != (TAG(1) | size << 8)) {
+        return false;
+    }
+    uint64_t word = *number = cursor_word(&rest, limit);
     if (kind == KIND_FLOAT) return size == sizeof(float);
     if ((word & CONTINUATION_BITS) != CONTINUATION_BITS >> 8 >> 8 * (8 - size)) return false;
     word = (word & UINT64_C(0x007f007f007f007f)) | (word & UINT64_C(0x7f007f007f007f00)) >> 1;

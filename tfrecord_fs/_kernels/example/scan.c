@@ -138,18 +138,13 @@ INLINE bool add_values(Column *column, Cursor values, const uint8_t *limit) {
     return true;
 }
 
-INLINE ScanStatus add_feature(Scan *scan, Column *column, Cursor feature, const uint8_t *limit,
+static ScanStatus add_feature(Scan *scan, Column *column, Cursor feature, const uint8_t *limit,
                               uint32_t row) {
     Kind kind;
     Cursor values;
-    uint64_t number;
     if (!open_feature(feature, &kind, &values)) return SCAN_IRREGULAR;
     if (kind == KIND_NONE) return SCAN_OK;
     if (column->is_sequence || !take_kind(column, kind, row)) return SCAN_IRREGULAR;
-    if (lone_number(kind, values, limit, &number)) {
-        column->total.values++;
-        return add_cell(scan, column, (Cell){.number = number, .size = HOLDS_NUMBER, .row = row});
-    }
     if (!add_values(column, values, limit)) return SCAN_IRREGULAR;
     return add_cell(scan, column, cell_over(values, row));
 }
@@ -172,14 +167,28 @@ static ScanStatus add_feature_list(Scan *scan, Column *column, Cursor steps, con
     return add_cell(scan, column, cell_over(steps, row));
 }
 
+/* Adds what follows the name in an entry. */
+INLINE ScanStatus add_entry(Scan *scan, Column *column, Cursor rest, bool is_list,
+                            const uint8_t *limit, uint32_t row) {
+    uint64_t number;
+    Cursor value;
+    if (!is_list && !column->is_sequence && lone_number(rest, column->kind, limit, &number)) {
+        column->total.values++;
+        return add_cell(scan, column, (Cell){.number = number, .size = HOLDS_NUMBER, .row = row});
+    }
+    if (!open_value(rest, &value)) return SCAN_IRREGULAR;
+    return is_list ? add_feature_list(scan, column, value, limit, row)
+                   : add_feature(scan, column, value, limit, row);
+}
+
 INLINE ScanStatus scan_entries(Scan *scan, Cursor entries, bool are_lists, Column **last) {
     const uint8_t *limit = entries.end;
     uint32_t row = (uint32_t)scan->rows - 1;
     Column *previous = *last;
     while (!cursor_done(entries)) {
-        Cursor name, value;
+        Cursor name, rest, value;
         ScanStatus status;
-        if (!next_entry(&entries, &name, &value)) return SCAN_IRREGULAR;
+        if (!next_name(&entries, &name, &rest)) return SCAN_IRREGULAR;
         Column *column = previous->successor;
         if (!column || !is_named(column, name, head_of(name, limit))) {
             status = find_column(scan, name, limit, &previous->successor);
@@ -187,11 +196,13 @@ INLINE ScanStatus scan_entries(Scan *scan, Cursor entries, bool are_lists, Colum
             column = previous->successor;
         }
         previous = column;
-        if (!column->wanted) continue;
+        if (!column->wanted) {
+            if (!open_value(rest, &value)) return SCAN_IRREGULAR;
+            continue;
+        }
         if (column->rows_seen > row) return SCAN_IRREGULAR; /* a repeated key */
         column->rows_seen = scan->rows;
-        status = are_lists ? add_feature_list(scan, column, value, limit, row)
-                           : add_feature(scan, column, value, limit, row);
+        status = add_entry(scan, column, rest, are_lists, limit, row);
         if (status != SCAN_OK) return status;
     }
     *last = previous;
