@@ -28,7 +28,9 @@ static void set_buffer(Source *source, int i, const void *decoded, size_t size) 
             ((uint8_t *)buffer)[bit] = ((const uint8_t *)decoded)[bit / 8] >> bit % 8 & 1;
         }
     } else {
-        for (size_t j = 0; j < size / 4; j++) ((int64_t *)buffer)[j] = ((const int32_t *)decoded)[j];
+        for (size_t j = 0; j < size / 4; j++) {
+            ((int64_t *)buffer)[j] = ((const int32_t *)decoded)[j];
+        }
     }
 }
 
@@ -37,7 +39,9 @@ static Source fill(const Column *column, size_t rows) {
     size_t sizes[BUFFER_COUNT];
     void *buffers[BUFFER_COUNT];
     example_buffer_sizes(column, rows, sizes);
-    for (int i = 0; i < BUFFER_COUNT; i++) buffers[i] = sizes[i] == NO_BUFFER ? NULL : malloc(sizes[i]);
+    for (int i = 0; i < BUFFER_COUNT; i++) {
+        buffers[i] = sizes[i] == NO_BUFFER ? NULL : malloc(sizes[i]);
+    }
     require(example_fill(column, rows, buffers));
     Source source = {.name = column->name, .kind = column->kind};
     for (int i = 0; i < BUFFER_COUNT; i++) {
@@ -73,7 +77,8 @@ static void round_trip(const Scan *scan) {
 
     Scan again = example_scan_start(rows, bound, true, MAX_COLUMNS);
     for (size_t row = 0; row < rows; row++) {
-        require(example_scan(&again, (Cursor){out + offsets[row], out + offsets[row + 1]}) == SCAN_OK);
+        Cursor record = {out + offsets[row], out + offsets[row + 1]};
+        require(example_scan(&again, record) == SCAN_OK);
     }
     Tally before = total_of(scan), after = total_of(&again);
     require(before.values == after.values && before.bytes == after.bytes);
@@ -96,7 +101,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     bool wants_all = size % 4 != 0, is_regular = true;
     Scan scan = example_scan_start(rows, size, wants_all, MAX_COLUMNS);
     if (!wants_all) require(example_scan_want(&scan, cursor_over("a", 1)) == SCAN_OK);
-    for (size_t row = 0; row < rows; row++) is_regular &= example_scan(&scan, records[row]) == SCAN_OK;
+    for (size_t row = 0; row < rows; row++) {
+        is_regular &= example_scan(&scan, records[row]) == SCAN_OK;
+    }
     if (is_regular) round_trip(&scan);
     example_scan_free(&scan);
     while (rows) free((void *)records[--rows].at);

@@ -21,7 +21,9 @@ static void forget_names(Decoder *decoder) {
 /* A borrowed reference to the name as a string. */
 static PyObject *name_at(Decoder *decoder, size_t position, Cursor spelling) {
     size_t i = position % REMEMBERED_NAMES;
-    if (decoder->names[i] && cursor_equal(decoder->spellings[i], spelling)) return decoder->names[i];
+    if (decoder->names[i] && cursor_equal(decoder->spellings[i], spelling)) {
+        return decoder->names[i];
+    }
     Py_XDECREF(decoder->names[i]);
     decoder->spellings[i] = spelling;
     decoder->names[i] =

@@ -44,7 +44,9 @@ static bool bytes_of(PyObject *value, Cursor *bytes) {
 }
 
 static bool put_value(Output *out, Kind kind, PyObject *value) {
-    if (kind == KIND_NONE || kind_of(value) != kind || !reserve(out, MAX_VARINT_BYTES)) return false;
+    if (kind == KIND_NONE || kind_of(value) != kind || !reserve(out, MAX_VARINT_BYTES)) {
+        return false;
+    }
     if (kind == KIND_INT64) {
         int overflow;
         out->at = prepend_varint(out->at, (uint64_t)PyLong_AsLongLongAndOverflow(value, &overflow));
@@ -58,7 +60,9 @@ static bool put_value(Output *out, Kind kind, PyObject *value) {
         return true;
     }
     Cursor bytes;
-    if (!bytes_of(value, &bytes) || !reserve(out, cursor_left(bytes) + MAX_HEADER_BYTES)) return false;
+    if (!bytes_of(value, &bytes) || !reserve(out, cursor_left(bytes) + MAX_HEADER_BYTES)) {
+        return false;
+    }
     out->at = prepend_field(out->at, TAG(1), bytes.at, cursor_left(bytes));
     return true;
 }
@@ -85,7 +89,8 @@ static bool put_feature(Output *out, PyObject *values) {
 static bool put_array(Output *out, PyObject *array) {
     if (!PyObject_HasAttrString(array, "__array__")) return false;
     PyObject *values = PyObject_CallMethod(array, "tolist", NULL);
-    bool put = values && !(PyList_Check(values) && !PyList_Size(values)) && put_feature(out, values);
+    bool is_empty = values && PyList_Check(values) && !PyList_Size(values);
+    bool put = values && !is_empty && put_feature(out, values);
     Py_XDECREF(values);
     return put;
 }

@@ -39,7 +39,9 @@ static bool descend(const Source *source, int level, Range *items) {
 
 bool example_bound(const Source *source, size_t rows, uint64_t *bound) {
     Range items = {0, rows};
-    if (!holds(source, ROW_VALIDITY, rows, 1) || !descend(source, ROW_OFFSETS, &items)) return false;
+    if (!holds(source, ROW_VALIDITY, rows, 1) || !descend(source, ROW_OFFSETS, &items)) {
+        return false;
+    }
     uint64_t present = 0;
     for (size_t row = 0; row < rows; row++) present += is_valid(source, ROW_VALIDITY, row);
     *bound += present * (MAX_ENTRY_BYTES + cursor_left(source->name));

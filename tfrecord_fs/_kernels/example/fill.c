@@ -158,6 +158,15 @@ static bool fill_sequences(const Column *column, size_t rows, void *const buffer
     return step == column->steps;
 }
 
+static bool fill_values(const Column *column, size_t rows, void *const buffers[], Values *out) {
+    if (column->is_sequence) return fill_sequences(column, rows, buffers, out);
+    if (!is_scalar(column)) return fill_lists(column, rows, buffers[ROW_OFFSETS], out);
+    /* With the kind as a constant, each loop is compiled for its own width. */
+    if (column->kind == KIND_INT64) return fill_numbers(column, KIND_INT64, rows, out);
+    if (column->kind == KIND_FLOAT) return fill_numbers(column, KIND_FLOAT, rows, out);
+    return fill_bytes(column, rows, out);
+}
+
 bool example_fill(const Column *column, size_t rows, void *const buffers[BUFFER_COUNT]) {
     if (column->cell_count == 0) return true;
     if (column->cell_count < rows) {
@@ -168,10 +177,5 @@ bool example_fill(const Column *column, size_t rows, void *const buffers[BUFFER_
     }
     Values out = {buffers[DATA], buffers[BYTE_OFFSETS], {0, 0}, room_for(column, rows)};
     if (column->kind == KIND_BYTES) out.byte_offsets[0] = 0;
-    bool filled = column->is_sequence          ? fill_sequences(column, rows, buffers, &out)
-                  : !is_scalar(column)         ? fill_lists(column, rows, buffers[ROW_OFFSETS], &out)
-                  : column->kind == KIND_INT64 ? fill_numbers(column, KIND_INT64, rows, &out)
-                  : column->kind == KIND_FLOAT ? fill_numbers(column, KIND_FLOAT, rows, &out)
-                                               : fill_bytes(column, rows, &out);
-    return filled && out.used.values == out.room.values;
+    return fill_values(column, rows, buffers, &out) && out.used.values == out.room.values;
 }

@@ -33,7 +33,9 @@ INLINE bool next_name(Cursor *entries, Cursor *name, Cursor *rest) {
     return cursor_field(entries, TAG(1), rest) && cursor_field(rest, TAG(1), name);
 }
 
-INLINE bool open_value(Cursor rest, Cursor *value) { return cursor_last_field(rest, TAG(2), value); }
+INLINE bool open_value(Cursor rest, Cursor *value) {
+    return cursor_last_field(rest, TAG(2), value);
+}
 
 INLINE bool next_entry(Cursor *entries, Cursor *name, Cursor *value) {
     return next_name(entries, name, value) && open_value(*value, value);
