@@ -16,11 +16,20 @@ from tfrecord_fs._framing.layout import HEADER_BYTES, Buffer
 _BLOCK_BYTES = 256 * KIB  # TensorFlow's reader refuses more
 _MOST_EXPANSION = 22  # three bytes of a copy give at most 64
 _VARINT_BYTES = 5
+_EMPTY_GROUP = bytes(4)
 
 
 def holds_records(head: bytes) -> bool:
     """Whether the first block, in either framing, starts with a valid record header."""
-    return head == bytes(4) or _starts_with_header(head[4:]) or _starts_with_header(head[8:])
+    return _starts_with_header(head[4:]) or _is_hadoop(head)
+
+
+def _is_hadoop(head: bytes) -> bool:
+    """Hadoop writes an empty file as one empty group, and files can be joined end to end."""
+    rest = head
+    while rest.startswith(_EMPTY_GROUP):
+        rest = rest.removeprefix(_EMPTY_GROUP)
+    return head == _EMPTY_GROUP or _starts_with_header(rest[8:])
 
 
 def plain_size(block: Buffer) -> int:
@@ -62,7 +71,7 @@ def compress(data: Buffer) -> bytes:
 def decompress(cursor: Cursor) -> Iterator[bytes | Break]:
     """The output of a file in either framing."""
     head = bytes(cursor.peek(64)[:64])
-    hadoop = not _starts_with_header(head[4:]) and holds_records(head)
+    hadoop = not _starts_with_header(head[4:]) and _is_hadoop(head)
     owed = 0
     try:
         while cursor.peek() or owed:
