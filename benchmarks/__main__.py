@@ -5,7 +5,7 @@ import os
 
 import click
 
-SUITES = ["records", "stores", "tables"]
+SUITES = ["records", "stores", "tables", "formats"]
 
 # No client may look for credentials or metadata off this machine.
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", TF_CPP_MIN_LOG_LEVEL="3")

@@ -21,7 +21,7 @@ class RestartCatalog(Catalog):
     """
 
     def _cache_place(self, file: File) -> Place:
-        return in_cache(fingerprint("restart points", file.url) + SUFFIX)
+        return in_cache(fingerprint("restart points", self.codec, file.url) + SUFFIX)
 
     def _stored(self, file: File) -> None:
         return None

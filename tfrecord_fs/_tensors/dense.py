@@ -19,6 +19,7 @@ Shape: TypeAlias = tuple[int, ...]
 Encoding: TypeAlias = Literal["auto", "content", "typed"]
 
 _MOST_DIMENSIONS = 64  # of a NumPy array
+_CONTENT_TAG, _STRING_TAG = b"\x22", b"\x42"  # of the fields tensor_content and string_val
 
 
 def decode_tensor(payload: Buffer) -> Array:
@@ -172,38 +173,46 @@ def _shaped(values: Array, shape: Shape) -> Array:
         raise SchemaError(f"NumPy cannot make an array of shape {list(shape)}: {error}") from None
 
 
-def decode_alike(payloads: Sequence[bytes], dtype: DType) -> Array | None:
-    """Tensors of this type as the rows of one array, if they differ in their raw content alone."""
-    first = payloads[0]
-    if dtype.numpy.hasobject or len(set(map(len, payloads))) > 1:
+def header_of(payload: bytes, dtype: DType, array: Array) -> bytes | None:
+    """What comes before the array's raw bytes in its payload, if those are the payload's end.
+
+    Any bytes of that size may follow such a header, which rules out bools, and several strings.
+    """
+    if dtype in (BOOL, VARIANT) or (dtype is STRING and array.ndim):
         return None
-    proto = parse(TensorProto, first)
-    if proto.dtype != dtype.number or not proto.tensor_content:
-        return None
-    sample = read_dense(proto, Budget())
-    if encode_tensor(sample) != first:  # Only then is the content known to be the payload's end.
-        return None
-    table = np.frombuffer(b"".join(payloads), np.uint8).reshape(len(payloads), -1)
-    heads, contents = table[:, : -sample.nbytes], table[:, -sample.nbytes :]
-    if (heads != heads[0]).any() or (dtype is BOOL and contents.max() > 1):
-        return None
-    return contents.copy().view(dtype.numpy).reshape(len(payloads), *sample.shape)
+    proto, size = TensorProto(dtype=dtype.number), stored_size(array)
+    write_shape(proto.tensor_shape, array.shape)
+    start, length = serialize(proto), _varints([size])
+    if dtype is STRING:
+        fields = [_STRING_TAG + length, _CONTENT_TAG + _varints([len(length) + size]) + length]
+    else:
+        fields = [_CONTENT_TAG + length]
+    header = payload[: len(payload) - size]
+    return header if size < len(payload) and header in (start + f for f in fields) else None
 
 
 def as_array(value: Any) -> Array:
     """A value as an array of a supported type, in native byte order. Strings become `bytes`."""
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise SchemaError("a tensor cannot have masked values; fill them first")
+    if hasattr(value, "numpy"):  # NumPy cannot convert TensorFlow's bfloat16 scalars by itself.
+        value = value.numpy()
     try:
-        array = np.asarray(value)
+        # NumPy's own string types pad to the longest, and drop trailing zero bytes.
+        array = np.asarray(value, object if _starts_with_string(value) else None)
     except ValueError as error:
         raise SchemaError(f"the values do not form an array: {error}") from None
     dtype = by_numpy(array.dtype)
     if dtype is not STRING:
         return array.astype(dtype.numpy, copy=False)
-    # From the value itself, since NumPy's own string types drop trailing zero bytes.
-    strings = np.asarray(value, object)
+    strings = np.asarray(value, object)  # not of `array`, in which stray numbers have become text
     return np.fromiter(map(_as_bytes, strings.flat), object, strings.size).reshape(strings.shape)
+
+
+def _starts_with_string(value: object) -> bool:
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    return isinstance(value, bytes | str)
 
 
 def _as_bytes(item: object) -> bytes:

@@ -9,7 +9,7 @@ import numpy as np
 from tfrecord_fs._errors import CorruptRecordError, SchemaError
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class DType:
     number: int
     name: str

@@ -14,6 +14,7 @@ from tfrecord_fs._records.reader import recovering
 from tfrecord_fs._scanning import Scan
 from tfrecord_fs._storage.connect import Options, Url, connect
 from tfrecord_fs._tensors.dtypes import INT64
+from tfrecord_fs.tfdata._components import ComponentReader
 from tfrecord_fs.tfdata._folders import Saved, find_saved
 from tfrecord_fs.tfdata._shards import ShardReader
 from tfrecord_fs.tfdata._structure import builder
@@ -107,7 +108,8 @@ def _flat_elements(
         scan = Scan(advance=advance, share=slots)
         if report:
             scan = replace(scan, report=note, decode=recovering)
-        shards = map(ShardReader(saved.parts, codec, scan).read, saved.shards)
+        reader = ShardReader(list(map(ComponentReader, saved.parts)), codec, scan)
+        shards = map(reader.read, saved.shards)
         with contextlib.closing(_interleave(shards, slots)) as elements:
             for element in elements:
                 count += 1

@@ -1,11 +1,9 @@
 """The flat elements of one shard, whose files hold a record for each component."""
 
 import contextlib
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
-
-import numpy as np
 
 from tfrecord_fs._compression.codecs import Codec
 from tfrecord_fs._errors import (
@@ -20,15 +18,9 @@ from tfrecord_fs._framing.kernels import kernels
 from tfrecord_fs._framing.layout import OVERHEAD
 from tfrecord_fs._scanning import Piece, Scan
 from tfrecord_fs._storage.store import File
-from tfrecord_fs._tensors.budget import Budget
-from tfrecord_fs._tensors.dense import decode_alike
-from tfrecord_fs._tensors.dtypes import by_number
-from tfrecord_fs._tensors.protos import TensorProto, parse, read_shape
-from tfrecord_fs._tensors.variants import read_component
-from tfrecord_fs.tfdata._parts import Part
+from tfrecord_fs.tfdata._components import ComponentReader
 
 _RECORDS_AT_ONCE, _FEWEST_AT_ONCE = 8192, 64  # in all shards together, and in one
-_WORTH_A_TABLE = 8  # tensors
 
 
 @dataclass(slots=True)
@@ -68,7 +60,7 @@ class _Run:
 
 @dataclass(frozen=True, slots=True)
 class ShardReader:
-    parts: Sequence[Part]
+    readers: Sequence[ComponentReader]
     codec: Codec | None
     scan: Scan
 
@@ -78,21 +70,21 @@ class ShardReader:
                 for run in runs:
                     yield from self._elements(run)
 
-    def _report(self, error: CorruptRecordError) -> None:
+    def _report(self, error: TFRecordError) -> None:
         if self.scan.report is None:
             raise error from None
         self.scan.report(error)
 
     def _runs(self, file: File) -> Generator[_Run, None, None]:
         """The file's records, in runs of whole elements."""
-        width, held, in_step = len(self.parts), _Run(file.url), True
+        width, held, in_step = len(self.readers), _Run(file.url), True
         step = max(_RECORDS_AT_ONCE // self.scan.share, _FEWEST_AT_ONCE)
 
         def lose_step(error: TFRecordError) -> None:
             nonlocal in_step
             in_step = width == 1
             held.payloads.clear()
-            self._report(error)  # type: ignore[arg-type]
+            self._report(error)
 
         scan = replace(self.scan, report=self.scan.report and lose_step)
         with contextlib.closing(scan.batches([Piece(file, self.codec)])) as batches:
@@ -113,11 +105,11 @@ class ShardReader:
 
         Nothing marks that one, so the types and shapes of the components must single it out.
         """
-        width = len(self.parts)
+        width = len(self.readers)
         starts = [
             start
             for start in range(width)
-            if all(_fits(self.parts[i - start], held.payloads[i]) for i in range(width))
+            if all(self.readers[i - start].fits(held.payloads[i]) for i in range(width))
         ]
         if len(starts) == 1:
             held.take(starts[0])
@@ -132,9 +124,9 @@ class ShardReader:
         return False
 
     def _elements(self, run: _Run) -> Iterator[tuple[Any, ...]]:
-        width = len(self.parts)
+        width = len(self.readers)
         while run.payloads:
-            columns = [_column(part, run.payloads[i::width]) for i, part in enumerate(self.parts)]
+            columns = [map(self.readers[i].read, run.payloads[i::width]) for i in range(width)]
             done = 0
             try:
                 for element in zip(*columns, strict=True):
@@ -147,32 +139,3 @@ class ShardReader:
                 if not isinstance(error, CorruptRecordError):
                     raise type(error)(f"{failed.place()}: {error}") from None
                 self._report(failed.error(f"the element is damaged: {error}", CorruptRecordError))
-
-
-def _fits(part: Part, payload: bytes) -> bool:
-    try:
-        proto = parse(TensorProto, payload)
-        return proto.dtype == part.stored.number and part.allows(read_shape(proto.tensor_shape))
-    except CorruptRecordError:
-        return False
-
-
-def _column(part: Part, payloads: list[bytes]) -> Iterable[Any]:
-    """One component of many elements. Any that could fail or expand are decoded on demand."""
-    if len(payloads) >= _WORTH_A_TABLE:
-        with contextlib.suppress(TFRecordError):  # It comes again below, at its own element.
-            if (rows := decode_alike(payloads, part.stored)) is not None:
-                # A view would keep all the other rows alive.
-                return rows if rows.ndim == 1 else map(np.ndarray.copy, rows)
-    return (_component(part, payload) for payload in payloads)
-
-
-def _component(part: Part, payload: bytes) -> Any:
-    proto = parse(TensorProto, payload)
-    if proto.dtype != part.stored.number:
-        found = by_number(proto.dtype).name
-        raise CorruptRecordError(f"a component is {found}, where the data set declares {part}")
-    component = read_component(proto, Budget())
-    if part.kind != "dense":
-        return part.conformed(component)
-    return component[()] if isinstance(component, np.ndarray) and not component.ndim else component
