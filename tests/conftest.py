@@ -70,8 +70,12 @@ def _emptied_afterwards(folder):
     yield folder
     if folder.proxy:
         folder.proxy.reset()
-    for name in folder.names():
-        folder.remove(name)
+    names = folder.names()
+    if folder.kind == "s3" and len(names) > 100:
+        folder.fs.rm([f"{folder.path}/{name}" for name in names])  # many in one request
+    else:
+        for name in names:
+            folder.remove(name)
 
 
 @pytest.fixture

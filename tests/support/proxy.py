@@ -90,7 +90,11 @@ class Proxy:
             request.method, request.path, dict(request.query), request.headers.get("Range")
         )
         self.log.append(entry)
-        fault, body = self.fault(entry), await request.read()
+        fault = self.fault(entry)
+        try:
+            body = await request.read()
+        except ConnectionError:
+            return _hang_up(request)
         if isinstance(fault, str) and fault.isdigit():
             return web.Response(status=int(fault))
         for _ in range({"stall": 600, "slow": 4}.get(fault, 0)):

@@ -31,10 +31,14 @@ class Cursor:
         held = self._held
         if held and len(held[0]) >= size:
             return held[0]
-        pieces = list(self.pieces(size))
+        # Whole chunks are joined: a seam left just ahead would need joining again at each step.
+        pieces: list[memoryview] = []
+        while size > 0 and (held or self._pull()):
+            pieces.append(held.popleft())
+            size -= len(pieces[-1])
         if not pieces:
             return memoryview(b"")
-        self.unread(pieces[0] if len(pieces) == 1 else b"".join(pieces))
+        held.appendleft(pieces[0] if len(pieces) == 1 else memoryview(b"".join(pieces)))
         return held[0]
 
     def pieces(self, size: int) -> Iterator[memoryview]:

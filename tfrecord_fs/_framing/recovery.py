@@ -41,7 +41,7 @@ class Recovery:
     def after_bad_payload(self, size: int) -> Skip:
         """Pass a frame of `size` bytes whose header holds, but whose payload is wrong or cut."""
         cursor = self._cursor
-        view = self._peek(size + HEADER_BYTES)
+        view = self._peek(size + _LOOKAHEAD)
         zeros = _has_zeros(view[:size])
         lands = len(view) == size or claimed_length(view, size) is not None
         inner = self._swallowed_record(view, size, lands) if self._may_search(size) else None
@@ -89,11 +89,18 @@ class Recovery:
             stop = kernels.scan(frame, at, ANY_LENGTH, CHECK_BOTH)[2]
             length = claimed_length(view, stop)
             crosses = length is not None and stop + length + OVERHEAD > end
-            if stop == end or (crosses and not lands and len(view) > size):
+            if stop == end or (crosses and self._holds(view, stop, length or 0, not lands)):
                 return at
-            self._searched += 0 if length is None or crosses else length
+            self._searched += min(length or 0, len(view))
             at = stop + 1
         return None
+
+    def _holds(self, view: memoryview, at: int, length: int, if_unseen: bool) -> bool:
+        """Whether the frame at `at` is valid; `if_unseen` if it runs on past what is in view."""
+        end = at + length + OVERHEAD
+        if end > len(view):
+            return if_unseen and len(view) >= _LOOKAHEAD
+        return kernels.scan(view[:end], at, ANY_LENGTH, CHECK_BOTH)[2] == end
 
     def _proven_end(self, view: memoryview) -> int | None:
         """The end of a frame whose header alone is damaged: its payload's checksum shows it."""

@@ -71,6 +71,7 @@ class Scanner:
         self._checksums = checksums
         self._diagnose = diagnose
         self._hint = hint
+        self._resumed_at: int | None = None
 
     def __iter__(self) -> Iterator[Batch | CorruptRecordError]:
         while (item := self._next()) is not None:
@@ -112,7 +113,7 @@ class Scanner:
         if length is None and not self._checksums and len(header) == HEADER_BYTES:
             unchecked = HEADER.unpack(header)[0]
             length = unchecked if any(header) and unchecked < 1 << 40 else None
-        if length is None:
+        if length is None or (length > settings.max_record_bytes and self._is_false_header()):
             return self._bad_header(header)
         check_length(length, self._url, self._record)
         size = length + OVERHEAD
@@ -141,6 +142,14 @@ class Scanner:
             cause = "it ends in zero-filled bytes"
         skip = self._recovery.after_bad_payload(size) if self._recovery else None
         return self._damage(CorruptRecordError, cause, start, skip)
+
+    def _is_false_header(self) -> bool:
+        """Any payload of eight bytes, with its checksum, is a valid header once damage bares it."""
+        if not self._recovery:
+            return False
+        ahead = self._cursor.peek(2 * HEADER_BYTES)
+        after_damage = self._cursor.offset == self._resumed_at
+        return after_damage or claimed_length(ahead, HEADER_BYTES) is not None
 
     def _bad_header(self, header: bytes) -> CorruptRecordError:
         cursor = self._cursor
@@ -206,6 +215,7 @@ class Scanner:
                 "some may be from inside one"
             )
         self._record += counts
+        self._resumed_at = self._cursor.offset
         return kind(message, self._url, start, record, size, skip.unsure)
 
 

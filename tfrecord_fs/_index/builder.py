@@ -48,6 +48,7 @@ def build(
     """
     if not file.seekable:
         raise unseekable(file)
+    file.store.settle(file)
     writer = IndexWriter()
     may_hop = file.version and codec in (None, "none") and not file.store.sequential
     if may_hop and (lengths := hop(file, advance, share)) is not None:

@@ -1,5 +1,6 @@
 """One file on its way out: frames, compression, upload, index."""
 
+import atexit
 import contextlib
 import os
 import weakref
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from tfrecord_fs._index.format import IndexWriter, Summary
 
 _HELD_BYTES = MIB
+_outputs: "weakref.WeakSet[Output]" = weakref.WeakSet()
 
 
 class Output:
@@ -50,15 +52,22 @@ class Output:
         self._dropped = weakref.finalize(
             self, _abandon, self._upload, self._compressor, self.url, os.getpid()
         )
+        _outputs.add(self)
+        # Exit handlers run last to first, and this one needs the connections to be open still.
+        atexit.unregister(_abandon_all)
+        atexit.register(_abandon_all)
 
     @property
     def is_open(self) -> bool:
         return self._dropped.alive
 
+    def _closed(self) -> ValueError:
+        return ValueError(f"{self.url}: the writer is closed, or has failed")
+
     @contextlib.contextmanager
     def _or_abort(self) -> Iterator[None]:
         if not self.is_open:
-            raise ValueError(f"{self.url}: the writer is closed, or has failed")
+            raise self._closed()
         try:
             yield
         except BaseException:
@@ -66,6 +75,8 @@ class Output:
             raise
 
     def write(self, payload: bytes) -> None:
+        if self._finished:
+            raise self._closed()
         size = len(payload)
         if size > settings.max_record_bytes:
             check_length(size, self.url, self.records)
@@ -107,7 +118,7 @@ class Output:
             self._flush()
             self._compressor.finish()
             self._compressor.close()
-            self._finished, self._held_until = True, 0
+            self._finished = True
 
     def finish(self) -> None:
         """Send everything, and free the memory, but do not publish yet."""
@@ -141,7 +152,7 @@ class Output:
 
     def abort(self) -> None:
         """Publish nothing. A store that fails here too must not hide the first error."""
-        self._held, self._held_until = [], 0
+        self._held, self._finished = [], True
         if self._dropped.detach():
             _discard(self._upload, self._compressor, self.url)
 
@@ -158,6 +169,11 @@ def _abandon(upload: Upload, stream: Compressor, url: str, pid: int) -> None:
     if pid == os.getpid():  # A forked child leaves its parent's upload alone.
         _discard(upload, stream, url)
         warn(f"{url}: its writer was dropped without close(), so nothing was published")
+
+
+def _abandon_all() -> None:
+    for output in list(_outputs):
+        output._dropped()
 
 
 def write_manifest(outputs: "list[tuple[File, Summary | None]]") -> None:

@@ -10,6 +10,7 @@ from collections.abc import Generator, Iterator
 from typing import Any
 
 from fsspec.archive import AbstractArchiveFileSystem
+from fsspec.implementations.arrow import ArrowFSWrapper
 from fsspec.implementations.cached import CachingFileSystem
 from fsspec.implementations.memory import MemoryFileSystem
 
@@ -123,7 +124,7 @@ class GenericStore(Store):
 
     def read(self, file: File, start: int, end: int) -> bytes:
         with self._using(file.path) as fs:
-            if self.sequential:
+            if self.sequential or isinstance(fs, ArrowFSWrapper):  # whose cat_file fails from 0
                 with fs.open(file.path, "rb") as handle:
                     handle.seek(start)
                     data = handle.read(end - start)
@@ -183,10 +184,11 @@ class _WriteAndMove(Upload):
     def __init__(self, store: Store, fs: Any, path: str) -> None:
         self._store, self._fs, self._path = store, fs, path
         self._temporary = temporary_name(path)
-        folder = path.rpartition("/")[0]
-        if folder and not getattr(fs, "async_impl", False):  # Those would create a bucket.
-            fs.makedirs(folder, exist_ok=True)
-        self._handle = fs.open(self._temporary, "wb")
+        try:
+            self._handle = fs.open(self._temporary, "wb")
+        except FileNotFoundError:  # Only now: on an object store this would create a bucket.
+            fs.makedirs(path.rpartition("/")[0], exist_ok=True)
+            self._handle = fs.open(self._temporary, "wb")
 
     def write(self, data: Buffer) -> None:
         self._handle.write(data)

@@ -87,8 +87,19 @@ class HttpStore(RemoteStore):
             return [], []
         links = [link for link in links if link.startswith(prefix) and "?" not in link]
         links = [link for link in links if "/" not in link[len(folder) : -1] and link != folder]
-        files = map_all(self.stat, [link for link in links if not link.endswith("/")], 32)
-        return list(filter(None, files)), [link for link in links if link.endswith("/")]
+        found = map_all(self._follow, links, 32)
+        return [f for f in found if isinstance(f, File)], [f for f in found if isinstance(f, str)]
+
+    def _follow(self, link: str) -> File | str:
+        """The file or the folder behind a link, which need not end in "/" to be a folder's."""
+        if link.endswith("/"):
+            return link
+        file = self.stat(link) or File(self, link, seekable=False)  # Reading it says it is gone.
+        if not file.seekable:
+            with contextlib.suppress(FileNotFoundError, PermissionError):
+                self.run(link, lambda: self._probe(link + "/"))
+                return link + "/"
+        return file
 
     async def _links(self, folder: str) -> list[str]:
         await self._probe(folder)  # fsspec's listing does not tell a denial from other failures.

@@ -47,10 +47,12 @@ class LocalStore(Store):
     def _file(self, path: str, status: os.stat_result) -> File:
         if not stat.S_ISREG(status.st_mode):
             return File(self, path, seekable=False)
-        # A write in the same tick as the last would leave the version as it is: see the tick out.
-        if 0 <= (age := time.time_ns() - status.st_ctime_ns) < _TICK_NS:
-            time.sleep((_TICK_NS - age) / 1e9)
         return File(self, path, status.st_size, _version(status))
+
+    def settle(self, file: File) -> None:
+        # A write in the same tick as the last would leave the version as it is: see the tick out.
+        if 0 <= (age := time.time_ns() - os.stat(file.path).st_ctime_ns) < _TICK_NS:
+            time.sleep((_TICK_NS - age) / 1e9)
 
     def ls(self, prefix: str) -> Listing:
         folder, _, start = prefix.rpartition("/")

@@ -77,6 +77,9 @@ class Store(abc.ABC):
     def stat(self, path: str) -> File | None:
         """The file as it is now, or None if there is none of that name."""
 
+    def settle(self, file: File) -> None:  # noqa: B027 - most stores' versions need no wait
+        """Return once any further change to the file is sure to change its version."""
+
     @abc.abstractmethod
     def ls(self, prefix: str) -> Listing:
         """What starts with `prefix` in the folder that ends at its last "/"."""

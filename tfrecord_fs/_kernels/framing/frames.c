@@ -38,10 +38,16 @@ int tfr_next_frame(tfr_cursor *cursor, uint64_t max_length, int checks) {
 }
 
 int tfr_find_header(tfr_cursor *cursor) {
-    for (const uint8_t *header; (header = peek(cursor, TFR_HEADER)); cursor->at++) {
-        /* No record has 2^40 bytes, and twelve zeros are no header: few offsets need the CRC. */
-        uint64_t length = tfr_load64(header);
-        if (length >> 40 == 0 && (length || tfr_load32(header + 8)) && header_holds(header))
+    /* No record has 2^40 bytes, and twelve zeros are no header: few offsets need the CRC. */
+    for (const uint8_t *header, *zeros; (header = peek(cursor, TFR_HEADER)); cursor->at++) {
+        while ((zeros = peek(cursor, 24)) &&
+               !(tfr_load64(zeros) | tfr_load64(zeros + 8) | tfr_load64(zeros + 16))) {
+            cursor->at += 12;
+            header += 12;
+        }
+        if (header[7])
+            cursor->at += 2; /* That byte would be among the top three of the next two lengths. */
+        else if (tfr_load64(header) >> 40 == 0 && header_holds(header))
             return 1;
     }
     return 0;

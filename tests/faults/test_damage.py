@@ -1,0 +1,165 @@
+"""Damaged files: skipping, `verify` and `repair`."""
+
+import gzip
+import json
+import random
+import zlib
+
+import pytest
+
+import tfrecord_fs as tfr
+from tests.support.samples import flip, framed, header, noise, records
+
+RECORDS = records(20_000, 400)
+DATA = framed(RECORDS)
+
+
+def salvage(url, **options):
+    errors = []
+    kept = list(tfr.read_records(url, on_error=errors.append, **options))
+    known = set(kept)
+    assert kept == [record for record in RECORDS if record in known]
+    return kept, errors
+
+
+def written(folder, codec):
+    with tfr.RecordWriter(folder.url("a"), compression=codec) as writer:
+        writer.write_many(RECORDS)
+    return folder.get("a")
+
+
+def test_skip_warns_with_the_place_and_size(store):
+    start = len(framed(RECORDS[:9000]))
+    url = store.put("a", flip(DATA, start + 30))
+    store.put("b", framed([b"next file"]))
+    with pytest.warns(
+        UserWarning, match=f"{url}: record 9,000 at byte {start:,}.*skipped"
+    ) as caught:
+        kept = list(tfr.read_records(store.url(), on_error="skip", **store.options))
+    assert kept == [*RECORDS[:9000], *RECORDS[9001:], b"next file"]
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+@pytest.mark.parametrize("codec", ["gzip", "zlib"])
+@pytest.mark.parametrize("kind", ["bit", "zeros", "inserted", "removed"])
+def test_damage_in_our_compressed_files_costs_at_most_two_spans(memory, codec, kind):
+    sound, rng = written(memory, codec), random.Random(kind)
+    for _ in range(8):
+        at = rng.randrange(20, len(sound) - 5000)
+        damaged = {
+            "bit": flip(sound, at, rng.randrange(8)),
+            "zeros": sound[:at] + bytes(4096) + sound[at + 4096 :],
+            "inserted": sound[:at] + rng.randbytes(50) + sound[at:],
+            "removed": sound[:at] + sound[at + 50 :],
+        }[kind]
+        kept, errors = salvage(memory.put("a", damaged))
+        assert errors
+        assert len(DATA) - len(framed(kept)) <= 2 * 256 * 1024
+
+
+def broken_stream():
+    """Half of the records, a block of no valid type, and the rest."""
+    deflater, half = zlib.compressobj(wbits=31), len(framed(RECORDS[:10_000]))
+    first = deflater.compress(DATA[:half]) + deflater.flush(zlib.Z_SYNC_FLUSH)
+    rest = deflater.compress(DATA[half:]) + deflater.flush()
+    return first + rest, first + b"\x07" + rest[1:]
+
+
+def test_with_no_point_to_resume_at_all_before_is_kept_and_the_rest_is_called_lost(memory):
+    kept, (error,) = salvage(memory.put("a", broken_stream()[1]))
+    assert kept == RECORDS[:10_000]
+    assert "the rest of the file is lost" in str(error)
+
+
+def test_an_index_gives_points_to_resume_at(memory):
+    sound, damaged = broken_stream()
+    tfr.build_index(memory.put("a", sound))
+    kept, _ = salvage(memory.put("a", damaged))
+    assert kept[:10_000] == RECORDS[:10_000]
+    assert kept[-6000:] == RECORDS[-6000:]
+
+
+def test_the_member_after_a_damaged_one_is_read(memory):
+    first, second = (gzip.compress(framed(half)) for half in (RECORDS[:500], RECORDS[500:]))
+    for damaged in (flip(first, -6), flip(first, -2), first[:10] + b"\x07" + first[11:]):
+        kept, errors = salvage(memory.put("a", damaged + second))
+        assert kept[-19_500:] == RECORDS[500:]
+        assert len(errors) == 1
+
+
+def test_verify_reports_each_file(bucket, cli):
+    bucket.put("a", DATA)
+    bucket.put("b", flip(gzip.compress(framed(RECORDS[:9])), -6))
+    bucket.put("c", flip(flip(framed(RECORDS[:9]), 20), -20))
+    bucket.put("d", header(2**60))
+    tfr.build_index(bucket.url("a"), **bucket.options)
+    report = tfr.verify(bucket.url(), **bucket.options)
+    found = [(file.ok, file.records, len(file.errors), file.index) for file in report.files]
+    assert found == [
+        (True, 20_000, 0, "sound"),
+        (False, 9, 1, "none"),
+        (False, 7, 2, "none"),
+        (False, 0, 1, "none"),
+    ]
+    result = cli("verify", bucket.url(), "--json", folder=bucket)
+    document = json.loads(result.stdout)
+    assert (result.exit_code, document["ok"], document["records"]) == (1, False, 20_016)
+    assert [error["record"] for error in document["files"][2]["errors"]] == [0, 8]
+    assert cli("verify", bucket.url("a"), folder=bucket).exit_code == 0
+
+
+def test_verify_checks_the_index(memory):
+    url = memory.put("a", framed([b"a", b"bb", *RECORDS]))
+    tfr.build_index(url)
+    sound = memory.get("_tfrindex/a.tfri")
+    memory.put("_tfrindex/a.tfri", flip(sound, -9))
+    assert (tfr.verify(url).ok, tfr.verify(url).files[0].index) == (False, "damaged")
+    memory.put("_tfrindex/a.tfri", sound)
+    memory.put("a", framed([b"a", b"bb", RECORDS[1], RECORDS[0], *RECORDS[2:]]))
+    assert (tfr.verify(url).ok, tfr.verify(url).files[0].index) == (True, "stale")
+    tfr.build_index(url, adopt=True)  # The spot check misses the swap.
+    assert "does not fit its file" in str(tfr.verify(url).errors[0])
+
+
+def test_repair_copies_the_intact_records_and_leaves_its_source(writable, cli):
+    damaged = flip(framed(RECORDS[:50]), 20)[:-3]
+    url = writable.put("a", damaged)
+    report = tfr.repair(url, writable.url("b.gz"), **writable.options)
+    assert (report.records, [error.record for error in report.errors]) == (48, [0, 49])
+    assert gzip.decompress(writable.get("b.gz")) == framed(RECORDS[1:49])
+    result = cli("repair", url, writable.url("c"), folder=writable)
+    assert (result.exit_code, result.stderr.count("skipped")) == (0, 2)
+    with pytest.raises(ValueError, match="is the source"):
+        tfr.repair(url, url, **writable.options)
+    assert (writable.get("a"), writable.get("c")) == (damaged, framed(RECORDS[1:49]))
+
+
+def test_repair_refuses_a_link_to_its_source_and_a_file_without_records(tmp_path):
+    (tmp_path / "a").write_bytes(b"PAR1" + noise(1, 100)[0])
+    (tmp_path / "link").symlink_to("a")
+    with pytest.raises(ValueError, match="is the source"):
+        tfr.repair(tmp_path / "a", tmp_path / "link")
+    with pytest.raises(tfr.CorruptRecordError, match="Parquet"):
+        tfr.repair(tmp_path / "a", tmp_path / "b")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "link"]
+
+
+def test_checksums_written_as_zeros_are_read_and_mended_on_request(local, cli):
+    payloads = [*RECORDS[:100], bytes(376)][::-1]
+    url = local.put(
+        "a", b"".join(len(r).to_bytes(8, "little") + bytes(4) + r + bytes(4) for r in payloads)
+    )
+    with pytest.raises(tfr.CorruptRecordError, match="checksums=False"):
+        list(tfr.read_records(url))
+    assert list(tfr.read_records(url, checksums=False)) == payloads
+    assert cli("repair", url, local.url("b"), "--no-checksums").exit_code == 0
+    assert local.get("b") == framed(payloads)
+
+
+def test_an_eight_byte_payload_is_not_taken_for_a_header(local):
+    payloads = [n.to_bytes(8, "little") for n in (5, 2**35, 70, 2**33, 9, 0, 24, 3)]
+    for at in range(0, 24 * 7, 24):
+        data = framed(payloads)
+        url = local.put("a", data[:at] + b"x" * 11 + data[at + 11 : at + 24] + data[at + 24 :])
+        kept = list(tfr.read_records(url, on_error=[].append))
+        assert kept == payloads[: at // 24] + payloads[at // 24 + 1 :]

@@ -1,0 +1,81 @@
+"""Hostile sizes meet a quick LimitError, in a process with a cap on memory and on CPU time."""
+
+import gzip
+import struct
+import sys
+from dataclasses import asdict
+
+import pytest
+
+import tfrecord_fs as tfr
+from tests.support.processes import python
+from tests.support.samples import framed, header
+from tfrecord_fs._index.container import Container, Page, pack
+from tfrecord_fs._index.format import Index
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="caps memory with RLIMIT_DATA")
+
+
+def outcome(work, url):
+    return python(
+        f"""
+        import resource, sys, tfrecord_fs as tfr
+        tfr.open_dataset, tfr.verify
+        in_use = int(open("/proc/self/status").read().split("VmData:")[1].split()[0]) << 10
+        resource.setrlimit(resource.RLIMIT_DATA, (in_use + (300 << 20),) * 2)
+        resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+        url = sys.argv[1]
+        try:
+            {work}
+        except tfr.TFRecordError as error:
+            print(type(error).__name__)
+        """,
+        url,
+    )
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "list(tfr.read_records(url))",
+        "list(tfr.read_records(url, on_error='skip'))",
+        "len(tfr.open_dataset(url))",
+    ],
+)
+def test_a_header_that_claims_two_to_the_sixty(local, work):
+    assert outcome(work, local.put("a", framed([b"a"]) + header(2**60) + bytes(99))) == "LimitError"
+
+
+@pytest.mark.parametrize(
+    ("start", "on_error", "error"),
+    [
+        (header(10**10), "raise", "LimitError"),
+        (b"", "raise", "CorruptRecordError"),
+        (b"", "skip", "LimitError"),
+    ],
+    ids=["as a record", "as no record", "as damage to skip"],
+)
+def test_ten_gigabytes_of_zeros_in_a_small_gzip(local, start, on_error, error):
+    url = local.put("a", gzip.compress(start) + gzip.compress(bytes(10**7)) * 1000)
+    assert outcome(f"list(tfr.read_records(url, on_error={on_error!r}))", url) == error
+
+
+@pytest.mark.parametrize(
+    ("facts", "pages"),
+    [
+        ({"records": 2**60}, {}),
+        ({"records": 2**40}, {}),
+        ({"plain_size": 2**50}, {}),
+        ({}, {"lengths": [Page(0, b"x", 2**32 - 1)]}),
+        ({}, {"restarts": [Page.of(0, struct.pack("<Q", 2**60))]}),
+        ({}, {"restarts": [Page.of(0, struct.pack("<4Q", 1, 0, 80, 2**60))]}),
+    ],
+)
+def test_an_index_with_wild_numbers_and_right_checksums(local, facts, pages):
+    url = local.put("a", gzip.compress(framed([b"a", b"b"])))
+    tfr.build_index(url)
+    sound = Container(url, "index", local.get("_tfrindex/a.tfri"))
+    wild = pack("index", {**asdict(Index(sound).summary), **facts}, {**sound.sections(), **pages})
+    local.put("_tfrindex/a.tfri", wild)
+    assert outcome("tfr.open_dataset(url)[1]", url) == "LimitError"
+    assert tfr.build_index(url)[0].action == "built"

@@ -1,0 +1,141 @@
+"""An atomic upload to GCS: one request if it is small, else chunks, one in flight at a time."""
+
+import asyncio
+import base64
+import contextlib
+import json
+from collections.abc import Mapping
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any
+
+import yarl
+
+from tfrecord_fs._config import KIB, MIB
+from tfrecord_fs._framing.kernels import kernels
+from tfrecord_fs._framing.layout import Buffer
+from tfrecord_fs._storage.buckets import PartBuffer
+from tfrecord_fs._storage.retries import TransientError, retrying
+from tfrecord_fs._storage.store import File, Upload
+from tfrecord_fs._threads import wait
+
+if TYPE_CHECKING:
+    from tfrecord_fs._storage.gcs import GcsStore
+
+_CHUNK_BYTES, _CHUNK_UNIT = 16 * MIB, 256 * KIB
+INCOMPLETE, CANCELLED = 308, 499
+_BINARY = {"Content-Type": "application/octet-stream"}
+
+
+class GcsUpload(Upload):
+    def __init__(self, store: "GcsStore", path: str) -> None:
+        self._store, self._path = store, path
+        self._buffer = PartBuffer()
+        self._sent = self._crc = 0
+        self._session: Future[yarl.URL] | None = None
+        self._chunk: Future[Any] | None = None
+
+    async def _post(self, kind: str, body: bytes, headers: Mapping[str, str]) -> Any:
+        bucket, _, key = self._path.partition("/")
+        url = self._store.address("/upload", bucket, None, uploadType=kind, name=key)
+        return await retrying(
+            self._store.url(self._path),
+            lambda: self._store.call("POST", url, self._path, body, headers),
+        )
+
+    async def _open(self) -> yarl.URL:
+        body = json.dumps({"name": self._path.partition("/")[2]}).encode()
+        headers = {
+            "Content-Type": "application/json",
+            "X-Upload-Content-Type": _BINARY["Content-Type"],
+        }
+        return yarl.URL((await self._post("resumable", body, headers))[1]["Location"], encoded=True)
+
+    def write(self, data: Buffer) -> None:
+        self._buffer.add(data)
+        self._crc = kernels.crc32c(data, self._crc)
+        while self._buffer.size > _CHUNK_BYTES:
+            self._send(_CHUNK_BYTES, last=False)
+
+    def _send(self, size: int, last: bool) -> Future[Any]:
+        self._session = self._session or self._store.start(self._open())
+        url = self._session.result()  # Never cancelled: the URL is needed to abort.
+        if self._chunk:
+            wait(self._chunk)
+        self._chunk = self._store.start(self._put(url, self._buffer.take(size), self._sent, last))
+        self._sent += size
+        return self._chunk
+
+    async def _put(self, url: yarl.URL, chunk: bytes, start: int, last: bool) -> Any:
+        end = start + len(chunk)
+        total = end if last else "*"
+        failed_before = False
+
+        async def put(body: bytes, extent: str) -> tuple[int, Any]:
+            """How many bytes the store then holds, and the object once it is complete."""
+            headers = {**_BINARY, "Content-Range": f"bytes {extent}/{total}"}
+            status, answer, resource = await self._store.call("PUT", url, self._path, body, headers)
+            if status != INCOMPLETE:
+                return end, resource
+            held = int(answer.get("Range", "").partition("-")[2] or -1) + 1
+            return held - held % _CHUNK_UNIT, None
+
+        async def attempt() -> Any:
+            nonlocal failed_before
+            held, resource = await put(b"", "*") if failed_before else (start, None)
+            failed_before = True
+            if start <= held < end:
+                try:
+                    held, resource = await put(chunk[held - start :], f"{held}-{end - 1}")
+                except OSError as error:
+                    # aiohttp repeats a PUT whose answer was lost, and the repeat may be refused.
+                    if type(error) is not OSError or (found := await put(b"", "*"))[0] == held:
+                        raise
+                    held, resource = found
+            if held != end or (last and not resource):
+                raise TransientError(f"the store kept {held:,} of {end:,} bytes")
+            return resource
+
+        try:
+            return await retrying(self._store.url(self._path), attempt)
+        except FileNotFoundError:
+            if not last:
+                raise
+            # The session may be gone because it ended well, and only the answer was lost.
+            found = await retrying(self._store.url(self._path), self._published)
+            if (found.get("crc32c"), int(found["size"])) != (self._checksum(), end):
+                raise
+            return found
+
+    async def _published(self) -> dict[str, Any]:
+        return await self._store.resource(self._path)
+
+    def _checksum(self) -> str:
+        return base64.b64encode(self._crc.to_bytes(4)).decode()
+
+    def finish(self) -> None:
+        if (size := (self._buffer.size - 1) // _CHUNK_UNIT * _CHUNK_UNIT) > 0:
+            self._send(size, last=False)
+        if self._chunk:
+            wait(self._chunk)
+
+    def commit(self) -> File:
+        if self._session is None:
+            body = self._buffer.take(self._buffer.size)
+            resource = wait(self._store.start(self._post("media", body, _BINARY)))[2]
+        else:
+            resource = wait(self._send(self._buffer.size, last=True))
+            self._session = None
+        return self._store.file(self._path, resource)
+
+    def abort(self) -> None:
+        self._buffer = PartBuffer()
+        opened, self._session = self._session, None
+        if self._chunk:
+            self._chunk.cancel()
+        if opened is not None:
+            self._store.clean_up(self._cancel(opened))
+
+    async def _cancel(self, opened: Future[yarl.URL]) -> None:
+        with contextlib.suppress(OSError):  # What is left is invisible and free, and expires.
+            url = await asyncio.wrap_future(opened)
+            await retrying(self._path, lambda: self._store.call("DELETE", url, self._path))
