@@ -1,5 +1,6 @@
 """Streaming, random access and indexing from a store across a link."""
 
+import json
 import math
 import struct
 import subprocess
@@ -101,13 +102,12 @@ def _index(url: str, options: dict, work: str, goal: float, limit: Limit | None)
 _TENSORFLOW_HEAD = """
 import json, sys, tensorflow as tf
 for record in tf.data.TFRecordDataset(sys.argv[1]).take(10):
-    print(json.dumps(list(tf.train.Example.FromString(record.numpy()).features.feature["int_7"].int64_list.value)))
+    features = tf.train.Example.FromString(record.numpy()).features.feature
+    print(json.dumps(list(features["int_7"].int64_list.value)))
 """
 
 
 def _head(options: dict) -> Row:
-    import json
-
     def run(*arguments):
         done = subprocess.run([sys.executable, *arguments], capture_output=True, check=True)
         return list(map(json.loads, done.stdout.splitlines()))
@@ -117,7 +117,7 @@ def _head(options: dict) -> Row:
     theirs = ["-c", _TENSORFLOW_HEAD, data.written(data.table)]
     work = "`head` of a file in the slow store, whole process"
     check_equal(work, [row["int_7"] for row in run(*ours)], run(*theirs))
-    code = f"import fsspec; fsspec.filesystem('s3', **{options}).cat_file('bench/table.tfrecord', start=0, end=9999)"
+    code = f"import s3fs; s3fs.S3FileSystem(**{options}).cat_file('bench/table.tfrecord', end=9)"
     limit = Limit("a process that reads one range with s3fs", best(lambda: run("-c", code), 5))
     peer = "the same in TensorFlow, local"
     return Row(work, best(lambda: run(*ours), 5), peer, best(lambda: run(*theirs)), 8, limit)

@@ -84,8 +84,8 @@ def test_without_the_kernels_the_reference_serves_with_a_warning(tmp_path):
         import sys, warnings
         sys.modules["tfrecord_fs._kernels._framing"] = None
         import tfrecord_fs as tfr
-        with warnings.catch_warnings(record=True) as caught, tfr.RecordWriter(sys.argv[1]) as writer:
-            writer.write_many([b"a", b"b"])
+        with warnings.catch_warnings(record=True) as caught, tfr.RecordWriter(sys.argv[1]) as out:
+            out.write_many([b"a", b"b"])
         print(tfr.open_dataset(sys.argv[1])[1], "without its C kernels" in str(caught[0].message))
     """
     assert python(code, tmp_path / "a.gz") == "b'b' True"
