@@ -98,12 +98,10 @@ def fuzz(session: nox.Session, target: str) -> None:
     # A copy is built, so that no sanitized object file is left for an ordinary build to reuse.
     unwanted = shutil.ignore_patterns(".*", "build", "*.so", "*.egg-info")
     source = shutil.copytree(".", scratch / "source", ignore=unwanted, dirs_exist_ok=True)
-    session.install("atheris", source, env={"CC": "gcc", "CFLAGS": " ".join(SANITIZE)})
-    runtimes = [
-        session.run("gcc", f"-print-file-name={name}", silent=True, external=True).strip()
-        for name in ("libasan.so", "libstdc++.so")
-    ]
-    env = {"LD_PRELOAD": " ".join(runtimes), "ASAN_OPTIONS": "detect_leaks=0"}
+    compiler = {"CC": "clang", "CFLAGS": " ".join([*SANITIZE, "-fsanitize=fuzzer-no-link"])}
+    session.install("atheris", source, env=compiler)
+    folder = session.run("python", "-c", "import atheris; print(atheris.path())", silent=True)
+    env = {"LD_PRELOAD": f"{folder.strip()}/asan_with_fuzzer.so", "ASAN_OPTIONS": "detect_leaks=0"}
     session.run("python", "-W", "error::UserWarning", "fuzz/index.py", *flags, env=env)
 
 

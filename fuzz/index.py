@@ -43,6 +43,7 @@ def spliced(data, fuzz):
     return data[:at] + fuzz.ConsumeBytes(size) + data[at + fuzz.PickValueInList([size, 0, 9999]) :]
 
 
+@atheris.instrument_func
 def edited(sound, fuzz):
     facts, sections = dict(sound.facts), sound.sections()
     for _ in range(fuzz.ConsumeIntInRange(0, 3)):
@@ -68,6 +69,7 @@ def edited(sound, fuzz):
     return data
 
 
+@atheris.instrument_func
 def check(data):
     fuzz = atheris.FuzzedDataProvider(data)
     file, sound = fuzz.PickValueInList(SAMPLES)

@@ -1,9 +1,11 @@
 """The errors that the package raises, and the ways to report one and read on."""
 
+import contextlib
+import contextvars
 import os
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Literal, TypeAlias
 
 
@@ -55,8 +57,11 @@ class LimitError(TFRecordError):
     """Input is past one of the limits that `configure` sets."""
 
 
-class NotSeekableError(TFRecordError):
-    """The file can be streamed, but its compression or its store rules out random access."""
+class NotSeekableError(TFRecordError, TypeError):
+    """The file can be streamed, but its compression or its store rules out random access.
+
+    It is a `TypeError` too, as for anything without a length, so that `list(dataset)` streams.
+    """
 
 
 OnError: TypeAlias = Literal["raise", "skip"] | Callable[[TFRecordError], object]
@@ -68,14 +73,35 @@ def reporter(on_error: OnError) -> Report | None:
     if callable(on_error):
         return on_error
     if on_error == "skip":
-        return lambda error: warn(str(error))
+        return _warn_of
     if on_error == "raise":
         return None
     raise ValueError(f"on_error must be 'raise', 'skip' or a callable, not {on_error!r}")
 
 
+def _warn_of(error: TFRecordError) -> None:
+    warn(str(error))
+
+
+_held = contextvars.ContextVar[list[str] | None]("held", default=None)
+
+
+@contextlib.contextmanager
+def holding_warnings() -> Iterator[list[str]]:
+    """Gather this thread's warnings instead, so that a worker can hand them to the user."""
+    messages: list[str] = []
+    token = _held.set(messages)
+    try:
+        yield messages
+    finally:
+        _held.reset(token)
+
+
 def warn(message: str) -> None:
     """Warn at the line of the user's code that called into this package."""
+    if (held := _held.get()) is not None:
+        held.append(message)
+        return
     package = os.path.dirname(__file__) + os.sep
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith(package):

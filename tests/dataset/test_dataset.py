@@ -146,7 +146,7 @@ def test_a_stream_only_codec_is_refused_with_the_command_that_converts_it(local)
     dataset = tfr.open_dataset(local.put("a", bz2.compress(framed(RECORDS[:5]))))
     with pytest.raises(tfr.NotSeekableError, match=r"bz2.*tfrecord-fs convert"):
         dataset[0]
-    assert next(iter(dataset)) == RECORDS[0]
+    assert list(dataset) == RECORDS[:5]
 
 
 def test_a_pickle_is_small_and_works(store, shards):

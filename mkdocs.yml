@@ -1,0 +1,40 @@
+site_name: tfrecord-fs
+theme: readthedocs
+nav:
+  - index.md
+  - records.md
+  - cloud.md
+  - random-access.md
+  - tables.md
+  - dask.md
+  - training.md
+  - command-line.md
+  - convert.md
+  - damage.md
+  - parsing.md
+  - payloads.md
+  - filesystem.md
+  - fixed-length.md
+  - tf-data.md
+  - migrating.md
+  - guarantees.md
+  - performance.md
+  - api.md
+  - index-format.md
+  - architecture.md
+  - development.md
+validation:
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            show_root_heading: true
+            show_source: false
+            separate_signature: true
+            inherited_members: true
+            docstring_options:
+              warnings: false
