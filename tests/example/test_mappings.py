@@ -13,7 +13,7 @@ from tests.support import examples as ex
 from tests.support.processes import python
 from tfrecord_fs._example import messages
 from tfrecord_fs._example.json_form import from_json_value, to_json_value
-from tfrecord_fs._example.mappings import decode_examples, feature_values
+from tfrecord_fs._example.mappings import decode_ordinary, feature_values
 from tfrecord_fs._example.runs import pack
 from tfrecord_fs._framing.batch import Batch
 
@@ -107,7 +107,7 @@ def test_other_payloads_are_refused_with_the_cause(payload, cause):
 def test_a_batch_decodes_as_its_records_do(unusual):
     payloads, _ = ex.random_records(random.Random(0), 50, unusual)
     batch = Batch(*pack(payloads), url="file", first=0, origin=0)
-    assert decode_examples(batch) == [messages.decode(payload) for payload in payloads]
+    assert decode_ordinary(batch) == [messages.decode(payload) for payload in payloads]
 
 
 def test_a_name_cannot_be_both_a_feature_and_a_feature_list():

@@ -1,6 +1,6 @@
 """Examples as mappings from feature names to lists of Python values."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from tfrecord_fs._config import settings
@@ -54,17 +54,10 @@ def decode_example(payload: Buffer) -> dict[str, list[Any]]:
     return _decode_irregular(payload) if features is None else features
 
 
-def encode_examples(mappings: Iterable[Mapping[str, Any]]) -> list[bytes]:
-    return [encode_example(mapping) for mapping in mappings]
-
-
-def decode_examples(batch: "Batch") -> list[dict[str, list[Any]]]:
-    """`decode_example` for each record of the batch."""
+def decode_ordinary(batch: "Batch") -> list[dict[str, list[Any]] | None]:
+    """Each record's features, or None for one that `decode_example` has to see to."""
     run = (batch.data, batch.starts, batch.ends)
-    decoded = kernels and kernels.decode_mappings(run, settings.max_features)
-    if decoded is not None and None not in decoded:
-        return decoded
-    return [decode_example(payload) for payload in batch.payloads()]
+    return (kernels and kernels.decode_mappings(run, settings.max_features)) or [None] * len(batch)
 
 
 def feature_values(payload: Buffer, name: str) -> list[Any] | None:

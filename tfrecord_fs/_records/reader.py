@@ -7,7 +7,14 @@ from typing import Any
 
 from tfrecord_fs._compression.codecs import Codec, decompress, parse_codec
 from tfrecord_fs._compression.inflate import RestartPoint
-from tfrecord_fs._errors import CorruptRecordError, LimitError, OnError, Report, reporter
+from tfrecord_fs._errors import (
+    CorruptRecordError,
+    LimitError,
+    OnError,
+    Report,
+    SchemaError,
+    reporter,
+)
 from tfrecord_fs._framing.batch import Batch
 from tfrecord_fs._framing.cursor import Break, Cursor
 from tfrecord_fs._framing.layout import Buffer
@@ -124,15 +131,16 @@ def read_examples(
 def _examples(
     batches: Generator[Batch, None, None], report: Report | None
 ) -> Iterator[dict[str, list[Any]]]:
-    from tfrecord_fs._example.mappings import decode_example
+    from tfrecord_fs._example.mappings import decode_example, decode_ordinary
 
     with contextlib.closing(batches):
         for batch in batches:
-            for i, payload in enumerate(batch.payloads()):
+            for i, example in enumerate(decode_ordinary(batch)):
                 try:
-                    example = decode_example(payload)
-                except LimitError as error:
-                    raise LimitError(f"{batch.url}: record {batch.first + i:,}: {error}") from None
+                    if example is None:
+                        example = decode_example(batch.data[batch.starts[i] : batch.ends[i]])
+                except (LimitError, SchemaError) as error:
+                    raise type(error)(f"{batch.url}: record {batch.first + i:,}: {error}") from None
                 except CorruptRecordError as error:
                     placed = batch.error_at(i, str(error))
                     if report is None:
