@@ -1,5 +1,7 @@
 from . import tfdata as tfdata
 from ._config import configure as configure
+from ._dask.reading import read_dask as read_dask
+from ._dask.writing import write_dask as write_dask
 from ._dataset.dataset import Dataset as Dataset
 from ._dataset.opening import open_dataset as open_dataset
 from ._errors import CorruptRecordError as CorruptRecordError

@@ -24,11 +24,12 @@ _WORTH_COUNTING = 256_000_000
 @click.option("--dali", metavar="FOLDER", help="Write DALI's text indexes there instead.")
 @options.source_options
 @options.index_options
+@options.scheduler
 def index(source: list[Any], dali: str | None, **building: Any) -> None:
     """Store an index for each file, so that any record is one request away."""
     if dali is not None:
-        if any([building.pop(name) for name in ("key", "force", "adopt")]):  # noqa: C419
-            raise click.UsageError("--dali does not go with --key, --force or --adopt")
+        if any([building.pop(name) for name in ("key", "force", "adopt", "client")]):  # noqa: C419
+            raise click.UsageError("--dali does not go with --key, --force, --adopt or --scheduler")
         print("\n".join(map(printable, tfr.export_dali_index(source, dali, **building))))
         return
     files = tfr.build_index(source, **building)

@@ -72,6 +72,23 @@ def index_options(command: F) -> F:
     return url(storage_option("-O", "--target-option", "index_storage_options", "indexes")(command))
 
 
+def _client(context: click.Context, _: object, address: str | None) -> Any:
+    if address is None:
+        return None
+    try:
+        from distributed import Client
+    except ImportError:
+        raise click.BadParameter("install tfrecord-fs with its [dask] extra") from None
+    return context.with_resource(Client(address, set_as_default=False))
+
+
+scheduler = click.option(
+    "--scheduler",
+    "client",
+    metavar="ADDRESS",
+    callback=_client,
+    help="Do the work on the Dask cluster whose scheduler is at this address.",
+)
 source = click.argument("source", callback=_standard_input)
 sources = click.argument("source", nargs=-1, required=True, callback=_standard_input)
 target_options = storage_option("-O", "--target-option", "target_storage_options", "target")

@@ -77,6 +77,7 @@ def schema(source: list[Any], as_json: bool, **arguments: Any) -> None:
 @options.source_options
 @options.target_options
 @options.on_error
+@options.scheduler
 def convert(source: list[Any], target: str, **arguments: Any) -> None:
     """Convert TFRecord to TFRecord, Parquet or JSON Lines, or back. Prints the files written."""
     for url in tfr.convert(source, target, **arguments):

@@ -25,7 +25,8 @@ class TFRecords(Records):
     def starts(self, records: int | None = None) -> list[int]:
         return self.catalog.starts(records)
 
-    def _place(self, number: int) -> tuple[int, int]:
+    def place(self, number: int) -> tuple[int, int]:
+        """A record's file, and its number there."""
         starts = self.starts(number + 1)
         file = bisect.bisect_right(starts, number) - 1
         return file, number - starts[file]
@@ -41,13 +42,13 @@ class TFRecords(Records):
         )
 
     def get(self, number: int) -> bytes:
-        return self._get(*self._place(number))
+        return self._get(*self.place(number))
 
     def _get(self, file: int, record: int) -> bytes:
         return self.catalog.use(file, functools.partial(fetch_one, self.files[file], record))
 
     def locate(self, number: int) -> Location:
-        file, record = self._place(number)
+        file, record = self.place(number)
         start, end = self.catalog.use(file, lambda index: index.frame(record))
         return Location(self.files[file].url, record, start, end - start)
 

@@ -1,5 +1,7 @@
 """Storing the indexes of a source, adopting those of a copy, and exporting them."""
 
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -12,7 +14,7 @@ from tfrecord_fs._index.container import BadIndexError
 from tfrecord_fs._index.fetching import Wanted, fetch
 from tfrecord_fs._index.finding import cache_place, read_index, side_by_side
 from tfrecord_fs._index.format import Index, Summary
-from tfrecord_fs._index.keys import store_keys
+from tfrecord_fs._index.keys import read_keys, store_keys
 from tfrecord_fs._index.manifest import update_manifests
 from tfrecord_fs._index.places import Place, Places
 from tfrecord_fs._progress import Advance, no_progress, progress_bar
@@ -20,6 +22,7 @@ from tfrecord_fs._storage.connect import Options, Url
 from tfrecord_fs._storage.sources import Source, resolve
 from tfrecord_fs._storage.store import File, unseekable
 from tfrecord_fs._threads import map_all
+from tfrecord_fs._workers import Client, map_on
 
 _SPOT_CHECKS = 16
 
@@ -110,6 +113,13 @@ def _adopt(file: File, index: Index) -> bytes:
     raise StaleIndexError(f"{file.url}: not a copy of the indexed file: {why}; index it anew")
 
 
+def _read_keys_on(
+    client: Client, files: Sequence[File], feature: str, codec: Codec | None, progress: bool | None
+) -> list[list[bytes | None]]:
+    read = functools.partial(read_keys, feature=feature, codec=codec)
+    return map_on(client, read, files, progress, "reading keys")
+
+
 def build_index(
     source: Source,
     *,
@@ -122,6 +132,7 @@ def build_index(
     filesystem: Any = None,
     index_storage_options: Options = None,
     progress: bool | None = None,
+    client: Client | None = None,
 ) -> list[IndexedFile]:
     """Store an index for each file that has no fresh one, and a manifest for them all.
 
@@ -139,6 +150,7 @@ def build_index(
         index_storage_options: Arguments for the filesystem of `index_url`. On the source's kind
             of store the source's are the default.
         progress: Whether to show a bar. By default, on long work in a terminal or notebook.
+        client: A Dask `Client` or a `concurrent.futures.Executor`, whose workers read the files.
 
     Returns:
         For each file: its `url`, `index_url`, `records`, and the `action` taken.
@@ -151,9 +163,13 @@ def build_index(
     files = resolve(source, storage_options, filesystem)
     places = Places.of(files, index_url, index_storage_options)
     indexer, share = Indexer(places, codec, force, adopt), side_by_side(files)
-    with progress_bar(progress, "indexing", sum(file.size or 0 for file in files)) as advance:
-        results = map_all(lambda file: indexer(file, advance, share), files, share)
+    if client is None:
+        with progress_bar(progress, "indexing", sum(file.size or 0 for file in files)) as advance:
+            results = map_all(lambda file: indexer(file, advance, share), files, share)
+    else:
+        results = map_on(client, indexer, files, progress, "indexing")
     update_manifests(places, zip(files, (summary for _, summary in results), strict=True))
     if key is not None:
-        store_keys(files, places, key, codec, force, progress)
+        reading = () if client is None else (functools.partial(_read_keys_on, client),)
+        store_keys(files, places, key, codec, force, progress, *reading)
     return [indexed for indexed, _ in results]

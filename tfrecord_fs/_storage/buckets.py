@@ -33,6 +33,11 @@ class BucketStore(RemoteStore):
     def ls(self, prefix: str) -> Listing:
         return self._list(prefix, deep=False)
 
+    def move(self, file: File, path: str) -> None:
+        """The store copies the bytes itself."""
+        self.run(path, lambda: self.fs._cp_file(file.path, path))
+        self.remove(file.path)
+
     def walk(self, prefix: str, enter: Callable[[str], bool]) -> list[File]:
         """Lists flat only if there are folders to enter: that also pages through the indexes."""
         files, folders = self.ls(prefix)

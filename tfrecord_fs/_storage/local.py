@@ -102,6 +102,14 @@ class LocalStore(Store):
         with contextlib.suppress(FileNotFoundError):
             os.unlink(path)
 
+    def prune(self, folder: str) -> None:
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)
+
+    def move(self, file: File, path: str) -> None:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        os.replace(file.path, path)
+
 
 class _LocalUpload(Upload):
     """Writes a hidden sibling, and renames it once it is on the disk."""
@@ -109,6 +117,7 @@ class _LocalUpload(Upload):
     def __init__(self, store: LocalStore, path: str) -> None:
         self._store = store
         self._path = path
+        self._size = self._hurried = 0
         with self._naming_errors():
             mode = os.stat(path).st_mode if os.path.exists(path) else None
             if mode is not None and stat.S_ISDIR(mode):
@@ -135,6 +144,13 @@ class _LocalUpload(Upload):
         with self._naming_errors():
             while rest:
                 rest = rest[self._handle.write(rest) :]
+        self._size += len(data)
+        if self._size - self._hurried >= 4 * MIB and hasattr(os, "posix_fadvise"):
+            # This starts the disk on what is new, which leaves the final fsync little to wait for.
+            with contextlib.suppress(OSError):
+                fresh = self._hurried, self._size - self._hurried
+                os.posix_fadvise(self._handle.fileno(), *fresh, os.POSIX_FADV_DONTNEED)
+            self._hurried = self._size
 
     def finish(self) -> None:
         if not self._handle.closed:

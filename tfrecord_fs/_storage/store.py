@@ -109,6 +109,21 @@ class Store(abc.ABC):
     def remove(self, path: str) -> None:
         """Delete a file, if it is there."""
 
+    def prune(self, folder: str) -> None:  # noqa: B027 - most stores have no empty folders
+        """Delete a folder, if it is there and empty."""
+
+    def move(self, file: File, path: str) -> None:
+        """Give a file another name, under which it appears whole."""
+        upload = self.upload(path)
+        try:
+            for data in self.stream(file):
+                upload.write(data)
+            upload.commit()
+        except BaseException:
+            upload.abort()
+            raise
+        self.remove(file.path)
+
     def put(self, path: str, data: bytes) -> File:
         """Write a whole object, atomically."""
         upload = self.upload(path)

@@ -6,23 +6,26 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Literal, TypeAlias, Unpack, get_args
 
+import pyarrow as pa
+
 from tfrecord_fs._compression.codecs import split_suffix
 from tfrecord_fs._errors import TFRecordError
 from tfrecord_fs._example.runs import Run
-from tfrecord_fs._index.finding import known_summaries
 from tfrecord_fs._progress import progress_bar
 from tfrecord_fs._storage.connect import Options, Url, as_text
 from tfrecord_fs._storage.sources import Source
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._tables import passes
 from tfrecord_fs._tables.json_lines import read_json_lines, write_json_lines
-from tfrecord_fs._tables.options import SchemaLike, TableOptions, Text
+from tfrecord_fs._tables.options import INDEX, SchemaLike, TableOptions, Text, types_of
 from tfrecord_fs._tables.parquet import MAGIC, read_parquet, write_parquet
 from tfrecord_fs._tables.payloads import Rows, encode_rows
-from tfrecord_fs._tables.plan import SampleError
+from tfrecord_fs._tables.plan import Plan, SampleError
 from tfrecord_fs._tables.publishing import Target, byte_sink, publish
 from tfrecord_fs._tables.reading import SourceArguments
 from tfrecord_fs._tables.scanning import Scanning
+from tfrecord_fs._tables.spreading import Spread
+from tfrecord_fs._workers import Client
 
 Format: TypeAlias = Literal["tfrecord", "parquet", "jsonl"]
 
@@ -53,6 +56,7 @@ def convert(
     target_compression: str | None = "infer",
     level: int | None = None,
     target_storage_options: Options = None,
+    client: Client | None = None,
     **reading: Unpack[SourceArguments],
 ) -> list[str]:
     """Convert TFRecord to TFRecord, Parquet or JSON Lines, or back, in bounded memory.
@@ -69,9 +73,13 @@ def convert(
         target_format: The same, for the target.
         target_compression: By default told from the target's suffix.
         target_storage_options: Arguments for the target's fsspec filesystem.
+        client: A Dask `Client` or a `concurrent.futures.Executor`, whose workers each write a
+            shard. The shards are then of about equal size, by default 128 MiB of the source, and
+            a Parquet or JSON Lines target is a folder of them.
 
     Returns:
-        The URLs of the files written. After an error there are none.
+        The URLs of the files written. After an error there are none, except for the whole shards
+        that a client's workers had finished.
 
     Example:
         >>> tfr.convert("s3://bucket/train-*", "gs://bucket/train.parquet", text=True)
@@ -86,7 +94,7 @@ def convert(
     reads = _checked(source_format) or _format_of_files(scanning.files)
     if "tfrecord" not in (reads, writes):
         raise ValueError(f"one side must be TFRecord, but this is {reads} to {writes}")
-    if writes != "tfrecord" and (shards is not None or build_index):
+    if writes != "tfrecord" and ((shards is not None and client is None) or build_index):
         raise ValueError(f"shards and an index are for TFRecord, and the target is {writes}")
     destination = Target.of(
         target,
@@ -99,9 +107,17 @@ def convert(
     )
     if writes == "parquet" and destination.codec != "none":
         raise ValueError("a Parquet file is compressed inside; give the target no compression")
+    copies = reads == writes and options.columns is None and not options.overrides
+    if client is not None:
+        extension = None if writes == "tfrecord" else writes
+        spread = Spread.of(client, scanning, destination, overwrite, reads == "tfrecord", extension)
+        if reads != "tfrecord":
+            common = _read_rows(reads, scanning, options).schema
+            return spread.run(functools.partial(_import_share, reads, options, common, schema))
+        return spread.run(_copy_share) if copies else _export_on(spread, writes, options, scanning)
     if reads != "tfrecord":
         return _import(_read_rows(reads, scanning, options), schema, destination, scanning.progress)
-    if writes == "tfrecord" and options.columns is None and not options.overrides:
+    if copies:
         return _copy(scanning, destination)
     return _export(options, scanning, functools.partial(_write_batches, writes, destination))
 
@@ -144,17 +160,9 @@ def _import(rows: Rows, schema: SchemaLike, target: Target, progress: bool | Non
 
 
 def _copy(scanning: Scanning, target: Target) -> list[str]:
-    total = _count(scanning) if len(target.paths) > 1 and scanning.is_repeatable else None
+    total = scanning.count() if len(target.paths) > 1 and scanning.is_repeatable else None
     with contextlib.closing(scanning.batches()) as batches:
         return publish(target, (Run(x.data, x.starts, x.ends) for x in batches), total)
-
-
-def _count(scanning: Scanning) -> int:
-    """The number of records, from the indexes or else from a pass of its own."""
-    summaries = known_summaries(scanning.files, scanning.places)
-    unknown = [file for file, known in zip(scanning.files, summaries, strict=True) if not known]
-    scanned = sum(map(len, replace(scanning.quietly(), files=unknown).batches(False)))
-    return scanned + sum(summary.records for summary in summaries if summary)
 
 
 def _export(
@@ -180,6 +188,50 @@ def _export(
     batches = passes.decode_batches(plan, scanning.batches(), scanning.files, scanning.report)
     with contextlib.closing(batches):
         return write(Rows(plan.schema, batches, None))
+
+
+def _copy_share(scanning: Scanning, target: Target, first_index: int) -> None:
+    _copy(scanning, target)
+
+
+def _import_share(
+    reads: Format,
+    options: TableOptions,
+    common: pa.Schema,
+    schema: SchemaLike,
+    scanning: Scanning,
+    target: Target,
+    first_index: int,
+) -> None:
+    """Import some of the files, in the types that are `common` to all of them."""
+    rows = _read_rows(reads, scanning, options) if scanning.files else Rows(common, [], 0)
+    if not isinstance(schema, pa.Schema):
+        types = {**types_of(common), **types_of(schema)}
+        lacking = set(common.names).difference(rows.schema.names)
+        schema = {name: types[name] for name in types.keys() - lacking}
+    _import(rows, schema, target, progress=False)
+
+
+def _export_on(
+    spread: Spread, writes: Format, options: TableOptions, scanning: Scanning
+) -> list[str]:
+    """Like `_export`, with one plan for all the workers."""
+
+    def export(plan: Plan) -> list[str]:
+        return spread.run(functools.partial(_export_share, writes, plan), INDEX in options.specials)
+
+    with contextlib.suppress(SampleError):
+        return export(passes.sample_plan(options, scanning.quietly()))
+    return export(passes.infer_plan(options, scanning.quietly()))
+
+
+def _export_share(
+    writes: Format, plan: Plan, scanning: Scanning, target: Target, first_index: int
+) -> None:
+    scan = scanning.batches()
+    batches = passes.decode_batches(plan, scan, scanning.files, scanning.report, first_index)
+    with contextlib.closing(batches):
+        _write_batches(writes, target, Rows(plan.schema, batches, None))
 
 
 def _write_batches(writes: Format, target: Target, rows: Rows) -> list[str]:

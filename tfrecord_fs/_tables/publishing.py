@@ -108,7 +108,7 @@ def publish(
         files = [output.commit() for output in outputs]
     replaced = set(paths)
     stale = [file for file in target.old_shards if file.path not in replaced]
-    map_all(_remove, stale, _REQUESTS_AT_ONCE)
+    map_all(remove_shard, stale, _REQUESTS_AT_ONCE)
     if target.shards:
         write_manifest([(file, x.summary) for file, x in zip(files, outputs, strict=True)])
     return [target.store.url(path) for path in paths]
@@ -166,7 +166,8 @@ def _detached(run: Run) -> tuple[bytes, Any, Any]:
     return data, np.subtract(run.starts, first), np.subtract(run.ends, first)
 
 
-def _remove(file: File) -> None:
+def remove_shard(file: File) -> None:
+    """Delete a file and its index."""
     file.store.remove(file.path)
     if sidecar := Places().sidecar(replace(file, name=file.path.rpartition("/")[2])):
         sidecar.store.remove(sidecar.path)

@@ -10,7 +10,7 @@ from tfrecord_fs._compression.codecs import Codec, parse_codec
 from tfrecord_fs._config import MIB, settings
 from tfrecord_fs._errors import CorruptRecordError, OnError, Report, reporter
 from tfrecord_fs._framing.batch import Batch
-from tfrecord_fs._index.finding import existing_index
+from tfrecord_fs._index.finding import existing_index, known_summaries
 from tfrecord_fs._index.places import Places
 from tfrecord_fs._progress import progress_bar
 from tfrecord_fs._records.pieces import Piece, split
@@ -36,6 +36,7 @@ class Scanning:
     progress: bool | None = False
     checksums: bool = True
     places: Places = Places()  # noqa: RUF009  # frozen
+    pieces: Sequence[Piece] | None = None  # the parts of the files to scan, if not all
 
     @classmethod
     def of(
@@ -69,9 +70,9 @@ class Scanning:
     def batches(self, side_by_side: bool = True) -> Generator[Batch, None, None]:
         """Every record. A few large compressed files are inflated on all cores if indexed."""
         workers = min(settings.threads, _MOST_INFLATERS)
-        whole = [Piece(file, self.codec) for file in self.files]
+        whole = self.pieces or [Piece(file, self.codec) for file in self.files]
         may_split = side_by_side and workers > 1 and self.report is None and self.codec is None
-        if not (may_split and (pieces := self._indexed_pieces())):
+        if self.pieces or not (may_split and (pieces := self._indexed_pieces())):
             yield from scan_pieces(whole, self.report, self.progress, self.checksums)
             return
 
@@ -86,6 +87,18 @@ class Scanning:
                 advance(piece.stored_bytes)
                 yield from batches
 
+    def count(self) -> int:
+        """The number of records, from the indexes or else from a pass of its own."""
+        if self.pieces:
+            counts = [piece.count for piece in self.pieces if piece.count is not None]
+            if len(counts) == len(self.pieces) and self.report is None:
+                return sum(counts)
+            return sum(map(len, self.quietly().batches()))
+        summaries = known_summaries(self.files, self.places)
+        unknown = [file for file, known in zip(self.files, summaries, strict=True) if not known]
+        scanned = sum(map(len, replace(self.quietly(), files=unknown).batches(False)))
+        return scanned + sum(summary.records for summary in summaries if summary)
+
     def _indexed_pieces(self) -> list[Piece]:
         """The files in pieces, if all are compressed and indexed. The first that is not ends it."""
         pieces = []
@@ -99,10 +112,7 @@ class Scanning:
 
     def sample(self) -> list[Batch]:
         """The first records of a few files, spread from the first to the last."""
-        files = [file for file in self.files if file.size != 0]
-        if len(files) > _SAMPLE_FILES:
-            last = _SAMPLE_FILES - 1
-            files = [files[i * (len(files) - 1) // last] for i in range(_SAMPLE_FILES)]
+        files = sample_of([file for file in self.files if file.size != 0])
 
         def first_batches(file: File) -> list[Batch]:
             # Damage ends a file's part: a search for the next record could read all of it.
@@ -120,6 +130,13 @@ class Scanning:
         """For files that are mostly empty or damaged: whichever records come first."""
         with contextlib.closing(replace(self, progress=False).batches(False)) as scan:
             return list(head(scan))
+
+
+def sample_of(files: Sequence[File]) -> Sequence[File]:
+    """A few of the files, spread from the first to the last."""
+    if len(files) <= _SAMPLE_FILES:
+        return files
+    return [files[i * (len(files) - 1) // (_SAMPLE_FILES - 1)] for i in range(_SAMPLE_FILES)]
 
 
 def head(batches: Iterable[Batch], size: int = _SAMPLE_BYTES) -> Iterator[Batch]:

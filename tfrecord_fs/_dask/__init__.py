@@ -1,0 +1,6 @@
+"""Examples as a Dask frame, and back."""
+
+try:
+    import dask.dataframe  # noqa: F401
+except ImportError as error:
+    raise ImportError("this needs Dask: install tfrecord-fs with its [dask] extra") from error
