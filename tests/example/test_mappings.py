@@ -11,7 +11,7 @@ import pytest
 import tfrecord_fs as tfr
 from tests.support import examples as ex
 from tests.support.processes import python
-from tfrecord_fs._example import messages
+from tfrecord_fs._example import mappings, messages
 from tfrecord_fs._example.json_form import from_json_value, to_json_value
 from tfrecord_fs._example.mappings import decode_ordinary, feature_values
 from tfrecord_fs._example.runs import pack
@@ -107,7 +107,10 @@ def test_other_payloads_are_refused_with_the_cause(payload, cause):
 def test_a_batch_decodes_as_its_records_do(unusual):
     payloads, _ = ex.random_records(random.Random(0), 50, unusual)
     batch = Batch(*pack(payloads), url="file", first=0, origin=0)
-    assert decode_ordinary(batch) == [messages.decode(payload) for payload in payloads]
+    decoded = decode_ordinary(batch)
+    assert (None in decoded) == bool(unusual or mappings.kernels is None)
+    for features, payload in zip(decoded, payloads, strict=True):
+        assert features in (None, messages.decode(payload))
 
 
 def test_a_name_cannot_be_both_a_feature_and_a_feature_list():

@@ -15,7 +15,7 @@ from tfrecord_fs._framing.layout import ANY_LENGTH, CHECK_NONE, HEADER, OVERHEAD
 from tfrecord_fs._threads import wait
 
 SPAN_BYTES = 256 * KIB
-_DEFAULT_LEVEL = 4
+DEFAULT_LEVEL = 4
 _LEVELS = {
     "gzip": range(10),
     "zlib": range(10),
@@ -76,7 +76,7 @@ class _Deflater(Compressor):
     def __init__(self, emit: Callable[[Buffer], object], codec: Codec, level: int | None) -> None:
         super().__init__(emit)
         self._gzip = codec == "gzip"
-        self._level = _DEFAULT_LEVEL if level is None else level
+        self._level = DEFAULT_LEVEL if level is None else level
         self._sum = zlib_ng.crc32 if self._gzip else zlib_ng.adler32
         self._checksum = self._sum(b"")
         self._span: list[memoryview] = []

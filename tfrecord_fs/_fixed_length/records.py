@@ -24,10 +24,6 @@ from tfrecord_fs._storage.downloads import Stretch, downloads
 from tfrecord_fs._storage.store import unseekable
 
 
-class StreamOnlyError(NotSeekableError, TypeError):
-    """As a `TypeError` it tells `list()` that there is no length, and to iterate without one."""
-
-
 class FixedLengthRecords(Records):
     """`codecs` has each file's codec, or None where only its stream will tell."""
 
@@ -79,9 +75,9 @@ class FixedLengthRecords(Records):
         for number in numbers:
             file, codec = self.files[number], self._codecs[number]
             if codec is None or file.size is None or not file.seekable:
-                raise StreamOnlyError(*unseekable(file).args[:1])
+                raise unseekable(file)
             if codec not in SEEKABLE:
-                raise StreamOnlyError(
+                raise NotSeekableError(
                     f"{file.url}: {codec} files can be streamed but not read at random; "
                     "decompress it, or compress it with gzip instead"
                 )
@@ -148,9 +144,9 @@ def _report(error: CorruptRecordError, report: Report | None) -> None:
 
 
 def _unpack(read: Read, stored: bytes) -> list[bytes]:
-    plain, origin, file = read.plain(stored), int(read.starts[0]), read.file
-    if len(plain) < read.ends[-1] - origin:
-        offset = origin + len(plain)
+    plain, (starts, ends), file = read.plain(stored), read.places(), read.file
+    if len(plain) < ends[-1]:
+        offset = int(read.starts[0]) + len(plain)
         message = f"{file.url}: at byte {offset:,}: the data no longer inflates as it did before"
         raise CorruptRecordError(message, file.url, offset)
-    return kernels.slices(plain, read.starts - origin, read.ends - origin)
+    return kernels.slices(plain, starts, ends)

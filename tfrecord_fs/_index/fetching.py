@@ -1,6 +1,7 @@
 """Fetching records by their numbers, verified."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
@@ -15,20 +16,22 @@ from tfrecord_fs._index.format import Index, Int64s
 from tfrecord_fs._index.ranges import Read, plan
 from tfrecord_fs._storage.fetcher import Fetcher
 from tfrecord_fs._storage.store import File, changed
-from tfrecord_fs._threads import map_ahead
+from tfrecord_fs._threads import checkpoint, map_ahead
 
 T = TypeVar("T")
 
 
 def run(reads: list[Read], unpack: Callable[[int, bytes], T]) -> Iterator[T]:
     """Make the requests side by side. `unpack` gets each one's number and bytes, in order."""
-    if len(reads) == 1:
-        (read,) = reads
-        yield unpack(0, read.file.store.read(read.file, read.start, read.end))
-        return
-    with Fetcher(reads) as fetcher:
-        answers = enumerate(stored for _, stored in fetcher)
-        if any(read.point for read in reads):
+    waits = [len(reads) > 1 and read.file.store.concurrent for read in reads]
+    with Fetcher(itertools.compress(reads, waits)) as fetcher:
+
+        def stored(read: Read, ahead: bool) -> bytes:
+            checkpoint()
+            return fetcher.take() if ahead else read.fetch()
+
+        answers = enumerate(map(stored, reads, waits))
+        if len(reads) > 1 and any(read.point for read in reads):
             yield from map_ahead(lambda answer: unpack(*answer), answers, settings.threads)
         else:
             yield from (unpack(*answer) for answer in answers)
@@ -47,7 +50,7 @@ class Wanted:
 
     def unpack(self, read: Read, stored: bytes, tries: int = 2) -> list[bytes]:
         plain = read.plain(stored)
-        starts, ends = read.starts - read.starts[0], read.ends - read.starts[0]
+        starts, ends = read.places()
         whole = int(np.searchsorted(ends, len(plain), "right"))
         bad = kernels.first_bad_frame(plain, starts[:whole], ends[:whole])
         if bad < 0 and whole == len(ends):
@@ -59,7 +62,7 @@ class Wanted:
             return payloads
         file = read.file
         if tries > 1:  # The fault may have been the network's.
-            return self.unpack(read, file.store.read(file, read.start, read.end), tries - 1)
+            return self.unpack(read, read.fetch(), tries - 1)
         if self.checksums is not None:
             raise changed(file)
         bad = whole if bad < 0 else bad

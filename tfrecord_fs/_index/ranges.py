@@ -1,9 +1,11 @@
 """Fetching scattered stretches of a file's decompressed bytes, by its index."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tfrecord_fs._compression.codecs import Codec
 from tfrecord_fs._compression.inflate import RestartPoint, inflate
@@ -12,10 +14,11 @@ from tfrecord_fs._framing.cursor import Break, Cursor
 from tfrecord_fs._framing.layout import Buffer
 from tfrecord_fs._index.format import Index, Int64s
 from tfrecord_fs._scanning import Piece, clip
+from tfrecord_fs._storage.local import LocalStore
 from tfrecord_fs._storage.store import File
 
 # A gap is read through where that is cheaper than another request.
-_LOCAL_GAP, _REMOTE_GAP = 16 * KIB, 64 * KIB
+_LOCAL_GAP, _REMOTE_GAP = 4 * KIB, 64 * KIB
 _LOCAL_READ, _REMOTE_READ = MIB, 4 * MIB
 _STORED_READ, _PLAIN_READ = MIB, 8 * MIB
 
@@ -32,6 +35,19 @@ class Read:
     ends: Int64s
     codec: Codec = "none"
     point: RestartPoint | None = None
+    parts: tuple[list[int], list[int]] | None = None  # starts and sizes, if only these are read
+    shift: Int64s | None = None  # then, the bytes left out before each stretch
+
+    def fetch(self) -> bytes:
+        store = self.file.store
+        if self.parts and isinstance(store, LocalStore):
+            return store.gather(self.file, *self.parts)
+        return store.read(self.file, self.start, self.end)
+
+    def places(self) -> tuple[Int64s, Int64s]:
+        """Where the stretches start and end in what `plain` gives."""
+        shift = self.starts[0] if self.shift is None else self.shift
+        return self.starts - shift, self.ends - shift
 
     def plain(self, stored: bytes) -> Buffer:
         """The decompressed bytes from the first stretch to the last; fewer if they are damaged."""
@@ -45,12 +61,29 @@ class Read:
 
 def plan_plain(file: File, starts: Int64s, ends: Int64s) -> Iterator[Read]:
     """The requests for stretches of a plain file, given in rising order."""
-    remote = file.store.concurrent
-    gap, most = (_REMOTE_GAP, _REMOTE_READ) if remote else (_LOCAL_GAP, _LOCAL_READ)
-    block = (starts - starts[0]) // most
-    cuts = (np.flatnonzero((starts[1:] - ends[:-1] > gap) | (block[1:] != block[:-1])) + 1).tolist()
-    for i, j in zip([0, *cuts], [*cuts, len(starts)], strict=True):
+    if isinstance(file.store, LocalStore):
+        yield from _plan_local(file, starts, ends)
+        return
+    apart = starts[1:] - ends[:-1] > _REMOTE_GAP
+    for i, j in _runs(apart | (np.diff((starts - starts[0]) // _REMOTE_READ) != 0)):
         yield Read(file, int(starts[i]), int(ends[j - 1]), i, starts[i:j], ends[i:j])
+
+
+def _plan_local(file: File, starts: Int64s, ends: Int64s) -> Iterator[Read]:
+    """On a disk the work in Python is what costs, so one `Read` gathers many parts."""
+    gaps = starts - np.concatenate([[0], ends[:-1]])
+    left_out = np.cumsum(np.where(gaps > _LOCAL_GAP, gaps, 0))
+    packed = starts - left_out
+    for i, j in _runs(np.diff(packed // _LOCAL_READ) != 0):
+        firsts = i + np.flatnonzero(np.concatenate([[True], gaps[i + 1 : j] > _LOCAL_GAP]))
+        sizes = ends[np.append(firsts[1:], j) - 1] - starts[firsts]
+        parts, shift = (starts[firsts].tolist(), sizes.tolist()), left_out[i:j] + packed[i]
+        extent = int(starts[i]), int(ends[j - 1])
+        yield Read(file, *extent, i, starts[i:j], ends[i:j], parts=parts, shift=shift)
+
+
+def _runs(cut_after: NDArray[np.bool_]) -> Iterator[tuple[int, int]]:
+    return itertools.pairwise([0, *(np.flatnonzero(cut_after) + 1).tolist(), len(cut_after) + 1])
 
 
 def plan(file: File, index: Index, starts: Int64s, ends: Int64s) -> list[Read]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -69,7 +70,7 @@ def scan_files(
 
 def payloads(batches: Generator[Batch, None, None]) -> Generator[bytes, None, None]:
     with contextlib.closing(batches):
-        for records in map(Batch.payloads, batches):
+        for records in itertools.chain.from_iterable(map(Batch.handfuls, batches)):
             yield from records
             del records
 

@@ -1,7 +1,7 @@
 """Ranges fetched ahead of their reader, in order, under a memory budget."""
 
 import collections
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Generic, Protocol, Self, TypeVar
 
@@ -25,7 +25,7 @@ R = TypeVar("R", bound=Range)
 
 
 class Fetcher(Generic[R]):
-    """Iterates over `(range, bytes)`. Leaving its `with` block stops the downloads.
+    """Gives the bytes of one range after another. Leaving its `with` block stops the downloads.
 
     Args:
         ranges: What to fetch; none is empty.
@@ -51,10 +51,6 @@ class Fetcher(Generic[R]):
             self.drop()
         if self._pool:
             self._pool.shutdown(cancel_futures=True)
-
-    def __iter__(self) -> Iterator[tuple[R, bytes]]:
-        while (wanted := self.peek()) is not None:
-            yield wanted, self.take()
 
     def peek(self) -> R | None:
         """The range that comes next."""

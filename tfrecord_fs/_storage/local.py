@@ -2,12 +2,12 @@
 
 import contextlib
 import errno
+import itertools
 import os
 import stat
 import time
 import uuid
-from collections.abc import Generator, Iterator
-from typing import IO
+from collections.abc import Generator, Iterator, Sequence
 
 from tfrecord_fs._config import MIB
 from tfrecord_fs._framing.layout import Buffer
@@ -31,6 +31,15 @@ def _version(status: os.stat_result) -> str:
     # The change time is the one that `cp -p` and `rsync -t` cannot put back.
     changed_at = status.st_ctime_ns if os.name == "posix" else 0
     return f"file:{status.st_ino}:{status.st_mtime_ns}:{changed_at}"
+
+
+def _read_fully(descriptor: int, size: int, start: int) -> bytes:
+    with open(descriptor, "rb", closefd=False) as handle:
+        handle.seek(start)
+        return handle.read(size)
+
+
+_pread = getattr(os, "pread", _read_fully)
 
 
 class LocalStore(Store):
@@ -72,23 +81,23 @@ class LocalStore(Store):
                     files.append(File(self, path, seekable=False))
         return files, folders
 
-    @contextlib.contextmanager
-    def opened(self, file: File) -> Iterator[IO[bytes]]:
-        """The open file. What was read counts only once the block ends without an error."""
-        with open(file.path, "rb", buffering=0) as handle:
-            yield handle
-            status = os.fstat(handle.fileno())
+    def read(self, file: File, start: int, end: int) -> bytes:
+        if file.size is None:
+            end = min(end, os.path.getsize(file.path))
+        return self.gather(file, [start], [max(end - start, 0)])
+
+    def gather(self, file: File, starts: Sequence[int], sizes: Sequence[int]) -> bytes:
+        """Many ranges joined, for the price of opening the file and checking its version once."""
+        descriptor = os.open(file.path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        try:
+            data = b"".join(map(_pread, itertools.repeat(descriptor), sizes, starts))
+            if len(data) < sum(sizes):  # One call reads less than 2 GiB.
+                data = b"".join(map(_read_fully, itertools.repeat(descriptor), sizes, starts))
+            status = os.fstat(descriptor)
+        finally:
+            os.close(descriptor)
         if file.version and (_version(status), status.st_size) != (file.version, file.size):
             raise changed(file)
-
-    def read(self, file: File, start: int, end: int) -> bytes:
-        with self.opened(file) as handle:
-            if file.size is None:
-                end = min(end, os.fstat(handle.fileno()).st_size)
-            handle.seek(start)
-            data = handle.read(max(end - start, 0))
-            while len(data) < end - start and (more := handle.read(end - start - len(data))):
-                data += more
         return data
 
     def stream(self, file: File) -> Generator[bytes, None, None]:

@@ -79,10 +79,44 @@ INLINE bool cursor_varint(Cursor *cursor, uint64_t *value) {
     return cursor_varint_within(cursor, MAX_VARINT_BYTES, value);
 }
 
+#if defined(__GNUC__)
+#define BLOCK_BYTES 64
+
+/* Takes varints a block at a time for as long as none has more than 4 bytes. One bit for each
+ * last byte tells where they all start, so no value waits for the one before it. */
+INLINE size_t cursor_short_varints(Cursor *cursor, uint64_t *values, size_t room) {
+    static const uint32_t keep[] = {0x7f, 0x7f7f, 0x7f7f7f, 0x7f7f7f7f};
+    size_t count = 0;
+    while (cursor_left(*cursor) >= BLOCK_BYTES + sizeof(uint32_t) && room - count >= BLOCK_BYTES) {
+        const uint8_t *block = cursor->at;
+        uint64_t more = 0, word;
+        for (unsigned i = 0; i < BLOCK_BYTES; i += 8) {
+            memcpy(&word, block + i, 8);
+            more |= (word & CONTINUATION_BITS) * UINT64_C(0x0002040810204081) >> 56 << i;
+        }
+        if (more & more >> 1 & more >> 2 & more >> 3) break;
+        size_t start = 0;
+        for (uint64_t lasts = ~more; lasts; lasts &= lasts - 1) {
+            size_t last = (size_t)__builtin_ctzll(lasts);
+            uint32_t value;
+            memcpy(&value, block + start, sizeof value);
+            value &= keep[last - start];
+            value -= value >> 1 & 0x3f803f80;
+            values[count++] = (value & 0x3fff) | value >> 16 << 14;
+            start = last + 1;
+        }
+        cursor->at += start;
+    }
+    return count;
+}
+#else
+#define cursor_short_varints(cursor, values, room) 0
+#endif
+
 /* Takes at most `room` varints that were checked before, and gives their number. No branch depends
  * on where one ends: each byte stores the sum so far, and a last byte moves on to the next. */
 INLINE size_t cursor_varints(Cursor *cursor, uint64_t *values, size_t room) {
-    size_t count = 0;
+    size_t count = cursor_short_varints(cursor, values, room);
     uint64_t sum = 0, shift = 0;
     while (!cursor_done(*cursor) && count < room) {
         /* So many bytes hold at most so many values. */
