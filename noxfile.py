@@ -111,4 +111,10 @@ def benchmarks(session: nox.Session) -> None:
     session.install("-e", ".[test]", TENSORFLOW, *TRAINING, "array-record", "matplotlib")
     session.install("cython<3.1", "setuptools", "wheel")
     session.install("--no-build-isolation", "tfr-reader")
-    session.run("python", "-m", "benchmarks", *session.posargs)
+    session.install("tfrecord")
+    # tfx-bsl needs an older TensorFlow and protobuf, so it gets an environment of its own.
+    tfx_python = Path(session.create_tmp(), "tfx", "bin", "python").absolute()
+    session.run("python", "-m", "venv", tfx_python.parent.parent)
+    session.run(tfx_python, "-m", "pip", "install", "-q", "tfx-bsl", "tensorflow", external=True)
+    peers = {"TFX_BSL_PYTHON": str(tfx_python), "TFRECORD_PYTHON": f"{session.bin}/python"}
+    session.run("python", "-m", "benchmarks", *session.posargs, env=peers)

@@ -1,27 +1,31 @@
-"""Runs the suites that are named, or all of them."""
+"""The command that runs the benchmarks."""
 
-import importlib
+import multiprocessing
 import os
+from concurrent.futures import ProcessPoolExecutor
 
 import click
 
-SUITES = ["records", "stores", "tables", "formats"]
+from benchmarks.harness import run_suite
+from benchmarks.page import TITLES, write_page
+from benchmarks.traffic import traffic
 
 # No client may look for credentials or metadata off this machine.
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", TF_CPP_MIN_LOG_LEVEL="3")
 
 
 @click.command()
-@click.argument("suites", nargs=-1)
+@click.argument("suites", nargs=-1, type=click.Choice(list(TITLES)))
 def main(suites: tuple[str, ...]) -> None:
-    for suite in suites or SUITES:
-        for row in importlib.import_module(f"benchmarks.{suite}").rows():
-            limit = f"; {row.limit.name} {row.limit.seconds:.3f} s" if row.limit else ""
-            print(
-                f"{row.work}: {row.ours:.3f} s; {row.peer} {row.theirs:.3f} s; "
-                f"{row.ratio:.1f}x (goal {row.goal:g}x){limit}",
-                flush=True,
-            )
+    """Print the suites that are named. With none, run them all and write the performance page."""
+    results = {}
+    for suite in suites or TITLES:
+        # A process each, so that no suite inherits another's threads and memory.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            results[suite] = process.submit(run_suite, suite).result()
+    if not suites:
+        write_page(results, list(traffic()))
 
 
-main()
+if __name__ == "__main__":
+    main()

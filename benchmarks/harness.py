@@ -1,9 +1,10 @@
 """Timing a piece of work beside a peer and a limit.
 
-A suite is a module with a `rows()` generator of `Row`s, named in `__main__.py`.
+A suite is a module with a `rows()` generator of `Row`s, named in `page.TITLES`.
 """
 
 import gc
+import importlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,7 +26,7 @@ class Row:
     ours: float
     peer: str
     theirs: float
-    goal: float  # the ratio aimed at
+    goal: float | None  # the ratio aimed at
     limit: Limit | None = None
 
     @property
@@ -49,3 +50,14 @@ def check_equal(work: str, ours: Any, theirs: Any) -> None:
     """Nothing is timed unless both sides give the same answer."""
     if ours != theirs:
         raise AssertionError(f"{work}: the results differ")
+
+
+def run_suite(suite: str) -> list[Row]:
+    """The suite's rows, each printed as it is measured."""
+    rows = []
+    for row in importlib.import_module(f"benchmarks.{suite}").rows():
+        limit = f"; {row.limit.name} {row.limit.seconds:.3f} s" if row.limit else ""
+        times = f"{row.ours:.3f} s; {row.peer} {row.theirs:.3f} s"
+        print(f"{row.work}: {times}; {row.ratio:.2f}x (goal {row.goal}){limit}", flush=True)
+        rows.append(row)
+    return rows

@@ -4,11 +4,14 @@ It serves a folder as the bucket `bench`, from a process of its own, at little c
 """
 
 import asyncio
+import collections
 import contextlib
+import json
 import socket
 import subprocess
 import sys
 import time
+import urllib.request
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -16,6 +19,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 LATENCY = 0.030
 BYTES_A_SECOND = 90e6
 _STEP = 1 << 20
+_served = collections.Counter()
 
 
 @contextlib.contextmanager
@@ -27,6 +31,13 @@ def slow_store(folder: Path) -> Iterator[dict]:
             yield {"endpoint_url": url, "key": "testkey", "secret": "testsecret"}
         finally:
             server.terminate()
+
+
+def served(options: dict) -> tuple[int, int]:
+    """The requests that the store has had and the bytes that it has sent, since last asked."""
+    with urllib.request.urlopen(options["endpoint_url"] + "/served") as answer:
+        counts = json.load(answer)
+    return counts.get("requests", 0), counts.get("bytes", 0)
 
 
 def _etag(path: Path) -> str:
@@ -57,6 +68,12 @@ async def _answer(folder: Path, request: str, writer: asyncio.StreamWriter) -> N
     headers = {k.lower(): v for k, _, v in (line.partition(": ") for line in lines)}
     url = urlsplit(target)
     path = folder / unquote(url.path).removeprefix("/bench").lstrip("/")
+    if url.path == "/served":
+        body = json.dumps(_served).encode()
+        _served.clear()
+        start(200, len(body))
+        return writer.write(body)
+    _served["requests"] += 1
     await asyncio.sleep(LATENCY)
     if "list-type" in url.query:
         body = _listing(folder, parse_qs(url.query))
@@ -79,6 +96,7 @@ async def _answer(folder: Path, request: str, writer: asyncio.StreamWriter) -> N
             await asyncio.sleep(due - time.monotonic())
             await asyncio.get_running_loop().sendfile(writer.transport, file, at, step)
             at += step
+            _served["bytes"] += step
     return None
 
 

@@ -28,7 +28,7 @@ class Batch:
         return kernels.slices(self.data, self.starts, self.ends)
 
     def handfuls(self) -> Iterator[list[bytes]]:
-        """The payloads a few at a time, so that the allocator reuses their memory while it is hot."""
+        """The payloads a few at a time, so that the allocator reuses their memory."""
         step = len(self) * _HANDFUL_BYTES // (self.ends[-1] - self.starts[0] + 1) + 1
         for i in range(0, len(self), step):
             yield kernels.slices(self.data, self.starts[i : i + step], self.ends[i : i + step])

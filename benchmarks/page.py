@@ -1,0 +1,114 @@
+"""Writes docs/performance.md and its chart from one run's results."""
+
+import importlib.metadata
+import os
+import platform
+import re
+from pathlib import Path
+
+from benchmarks.harness import Row
+from benchmarks.traffic import Traffic
+
+DOCS = Path(__file__).parent.parent / "docs"
+TITLES = {
+    "records": "Records on a disk",
+    "stores": "The slow store",
+    "minio": "MinIO",
+    "tables": "Tables",
+    "pipelines": "Dask and training",
+    "formats": "Other formats",
+}
+_VERSIONS = ["tensorflow-cpu", "fsspec", "s3fs", "pyarrow", "dask", "array-record", "tfr-reader"]
+
+_INTRODUCTION = """\
+# Performance
+
+`nox -s benchmarks` writes this page from one run. Times move between runs on a shared machine, \
+by up to a factor of two, so compare only within a row.
+
+![How many times as fast as its peer each piece of work is](performance.svg)
+
+## Method
+
+{machine}
+
+Both sides' results are checked equal before they are timed. A time is the best of about three \
+runs (one or two of the slowest peers), with the files in the page cache. Peers are set up as \
+their own docs advise: `tf.data` gets batches, a parallel map, prefetching and the better of two \
+batch sizes, and ArrayRecord gets uncompressed groups of one. Our writers `fsync` and \
+TensorFlow's do not. Our gzip is level {level} and TensorFlow's level 6. A limit is what the \
+work's unavoidable part takes alone. A ratio in bold is short of its goal.
+
+| data | records |
+| --- | --- |
+| table, small records | 300,000 Examples of 8 integers, 8 floats, 3 strings and a short list |
+| tokens | 60,000 Examples of 512 integers |
+| images | 3,000 Examples of 110 KB |
+| big | 256 records of 4 MiB |
+
+The slow store is an S3 on loopback that waits 30 ms before each answer and sends 90 MB/s on \
+each connection. MinIO is on loopback with no delay, and must be on the `PATH`. Both take their \
+CPU time from the same cores as the client.
+"""
+
+
+def _machine() -> str:
+    facts = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
+    model = re.search(r"model name\s*: (.*)", facts)
+    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in _VERSIONS)
+    return (
+        f"{os.cpu_count()} cores of {model[1] if model else platform.machine()}, "
+        f"{platform.system()}, Python {platform.python_version()}; {versions}."
+    )
+
+
+def _seconds(seconds: float) -> str:
+    return f"{seconds:.{3 if seconds < 1 else 2 if seconds < 10 else 1}f} s"
+
+
+def _line(row: Row) -> str:
+    ratio = f"{row.ratio:.{2 if row.ratio < 1 else 1}f}x"
+    cells = [
+        row.work,
+        _seconds(row.ours),
+        f"{row.peer}: {_seconds(row.theirs)}",
+        f"**{ratio}**" if row.goal and row.ratio < row.goal else ratio,
+        f"{row.goal:g}x" if row.goal else "",
+        f"{row.limit.name}: {_seconds(row.limit.seconds)}" if row.limit else "",
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def _chart(rows: list[Row]) -> None:
+    import matplotlib
+
+    matplotlib.use("svg")
+    from matplotlib import pyplot
+
+    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
+    figure, axes = pyplot.subplots(figsize=(11, 0.36 * len(rows) + 1), layout="constrained")
+    places = range(len(rows))
+    bars = axes.barh(places, [row.ratio - 1 for row in rows], 0.6, left=1, color="#3b75af")
+    axes.bar_label(bars, [f"{row.ratio:.1f}x" for row in rows], padding=4)
+    labels = [f"{row.work}\nbeside {row.peer.partition(' (')[0]}".replace("`", "") for row in rows]
+    axes.set_yticks(places, labels, fontsize=8)
+    axes.set(xscale="log", xlabel="times as fast as the peer", ylim=(len(rows) - 0.4, -0.6))
+    axes.xaxis.set_major_formatter("{x:g}x")
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(DOCS / "performance.svg", metadata={"Date": None, "Creator": None})
+
+
+def write_page(results: dict[str, list[Row]], traffic: list[Traffic]) -> None:
+    from tfrecord_fs._compression.compressors import DEFAULT_LEVEL
+
+    lines = [_INTRODUCTION.format(machine=_machine(), level=DEFAULT_LEVEL)]
+    for suite, rows in results.items():
+        if rows:
+            heading = "| work | ours | peer | ratio | goal | limit |"
+            lines += [f"## {TITLES[suite]}\n", heading, "| --- " * 6 + "|", *map(_line, rows), ""]
+    lines += ["## Requests and bytes\n", "As the slow store counts them, with indexes on a disk.\n"]
+    lines += ["| work | requests | bytes |", "| --- | ---: | ---: |"]
+    lines += [f"| {work} | {requests:,} | {size:,} |" for work, requests, size in traffic]
+    (DOCS / "performance.md").write_text("\n".join(lines) + "\n")
+    _chart([row for suite, rows in results.items() if suite != "minio" for row in rows])
