@@ -24,6 +24,13 @@ if TYPE_CHECKING:
 _CHUNK_BYTES, _CHUNK_UNIT = 16 * MIB, 256 * KIB
 INCOMPLETE, CANCELLED = 308, 499
 _BINARY = {"Content-Type": "application/octet-stream"}
+# An empty object goes as metadata and an empty part, since emulators refuse a missing body.
+_EMPTY_UPLOAD = (
+    "multipart",
+    b"--part\r\nContent-Type: application/json\r\n\r\n{}\r\n"
+    b"--part\r\nContent-Type: application/octet-stream\r\n\r\n\r\n--part--\r\n",
+    {"Content-Type": "multipart/related; boundary=part"},
+)
 
 
 class GcsUpload(Upload):
@@ -121,7 +128,8 @@ class GcsUpload(Upload):
     def commit(self) -> File:
         if self._session is None:
             body = self._buffer.take(self._buffer.size)
-            resource = wait(self._store.start(self._post("media", body, _BINARY)))[2]
+            post = self._post("media", body, _BINARY) if body else self._post(*_EMPTY_UPLOAD)
+            resource = wait(self._store.start(post))[2]
         else:
             resource = wait(self._send(self._buffer.size, last=True))
             self._session = None
