@@ -13,7 +13,6 @@ from ._errors import TFRecordError as TFRecordError
 from ._errors import TruncatedError as TruncatedError
 from ._example.mappings import decode_example as decode_example
 from ._example.mappings import encode_example as encode_example
-from ._example.parser_config import features_from_config as features_from_config
 from ._example.parsing import parse_examples as parse_examples
 from ._example.protos import Example as Example
 from ._example.protos import SequenceExample as SequenceExample
@@ -43,5 +42,6 @@ from ._tables.reading import read_batches as read_batches
 from ._tables.reading import read_pandas as read_pandas
 from ._tables.reading import read_table as read_table
 from ._tables.writing import write_table as write_table
+from ._tensors.parser_config import features_from_config as features_from_config
 
 __version__: str

@@ -7,6 +7,7 @@ import pytest
 
 import tfrecord_fs as tfr
 from tests.support import examples as ex
+from tfrecord_fs import tfdata
 
 BATCH = [ex.example(x=[1, 2], s=[b"a\0"]), ex.example(), ex.example(x=[3, 4], s=[b"b", b"c"])]
 DTYPES = {int: "int64", float: "float32", bytes: "string"}
@@ -87,6 +88,18 @@ def test_a_configuration_gives_specs_with_their_tensor_names():
     assert specs["tags"].indices_output_tensor_name == "indices:0"
     with pytest.raises(ValueError, match="not a serialized"):
         tfr.features_from_config(b"\xff")
+
+
+def test_a_configurations_default_is_read_as_any_tensor():
+    def config(default):
+        return ex.entry("x", ex.field(1, b"\x08\x07" + ex.field(3, default)))
+
+    packed = tfdata.encode_tensor(b"a\0", encoding="content")
+    assert tfr.features_from_config(config(packed)) == {
+        "x": tfr.FixedLenFeature([], "string", b"a\0")
+    }
+    with pytest.raises(ValueError, match="feature 'x'"):
+        tfr.features_from_config(config(packed[:-1]))
 
 
 @pytest.fixture(scope="module")
@@ -212,3 +225,9 @@ def test_tensorflows_own_configuration_parses_as_its_graph_does(tf):
     results = tfr.parse_examples(BATCH, tfr.features_from_config(config))
     for name, expected in tf.io.parse_example(BATCH, specs).items():
         assert plain(results[name]) == plain(expected)
+
+
+@pytest.mark.tensorflow
+def test_a_tensor_of_payloads_and_a_bool_default_are_taken(tf):
+    payloads = tf.constant([tfr.encode_example({"x": 5}), b""])
+    assert assert_agree(tf, payloads, {"x": tf.io.FixedLenFeature([], tf.int64, True)})

@@ -80,6 +80,8 @@ def parse_examples(
             raise ValueError(f"feature {name!r}: a spec is one of {', '.join(_PARSERS)}")
     if isinstance(payloads, pa.Array | pa.ChunkedArray):
         payloads = payloads.to_pylist()
+    elif hasattr(payloads, "numpy"):  # a batch from tf.data
+        payloads = payloads.numpy()
     is_bare = isinstance(payloads, Buffer)
     batch: list[Any] = [payloads] if is_bare else list(payloads)
     for cls in set(map(type, batch)):
@@ -172,7 +174,7 @@ def _default(value: Any, kind: Kind, size: int) -> npt.NDArray[Any]:
         raise ValueError(f"the default has {len(flat)} values, not {size}")
     if kind == Kind.BYTES and all(isinstance(item, str | bytes) for item in flat):
         return np.array([item.encode() if isinstance(item, str) else item for item in flat], object)
-    if flat.dtype.kind not in {Kind.INT64: "iu", Kind.FLOAT: "iuf"}.get(kind, ""):
+    if flat.dtype.kind not in {Kind.INT64: "biu", Kind.FLOAT: "iuf"}.get(kind, ""):
         raise ValueError(f"the default {value!r} is not of the feature's dtype")
     return np.array(flat.tolist(), _DTYPES[kind])
 

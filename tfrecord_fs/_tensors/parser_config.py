@@ -1,33 +1,24 @@
 """Feature specs from TensorFlow's `ExampleParserConfiguration` message."""
 
-import math
 from typing import Any
 
-import numpy as np
 from google.protobuf.message import DecodeError
 
-from tfrecord_fs._config import settings
-from tfrecord_fs._errors import LimitError
+from tfrecord_fs._errors import CorruptRecordError, LimitError, SchemaError
 from tfrecord_fs._example.specs import FixedLenFeature, FixedLenSequenceFeature, VarLenFeature
 from tfrecord_fs._protos import Field, declare
+from tfrecord_fs._tensors.budget import Budget
+from tfrecord_fs._tensors.dense import read_dense
+from tfrecord_fs._tensors.protos import SHAPE_MESSAGES, TensorProto, parse
 
 _Configuration = declare(
     "tensorflow",
     {
-        "Dim": [Field(1, "size", "int64")],
-        "Shape": [Field(2, "dim", "Dim", repeated=True), Field(3, "unknown_rank", "bool")],
-        "Tensor": [
-            Field(1, "dtype", "int32"),
-            Field(2, "shape", "Shape"),
-            Field(4, "content", "bytes"),
-            Field(5, "float32", "float", repeated=True),
-            Field(8, "string", "bytes", repeated=True),
-            Field(10, "int64", "int64", repeated=True),
-        ],
+        **SHAPE_MESSAGES,
         "Fixed": [
             Field(1, "dtype", "int32"),
-            Field(2, "shape", "Shape"),
-            Field(3, "default", "Tensor"),
+            Field(2, "shape", "TensorShapeProto"),
+            Field(3, "default", "bytes"),  # a TensorProto
             Field(4, "values_name", "string"),
         ],
         "VarLen": [
@@ -69,8 +60,10 @@ def features_from_config(config: Any) -> dict[str, Any]:
     for name in sorted(features):
         try:
             specs[name] = _spec(features[name])
-        except (ValueError, LimitError) as error:
-            raise type(error)(f"feature {name!r}: {error}") from None
+        except (ValueError, CorruptRecordError, SchemaError) as error:
+            raise ValueError(f"feature {name!r}: {error}") from None
+        except LimitError as error:
+            raise LimitError(f"feature {name!r}: {error}") from None
     return specs
 
 
@@ -87,7 +80,7 @@ def _spec(feature: Any) -> FixedLenFeature | FixedLenSequenceFeature | VarLenFea
         raise ValueError("it is neither of fixed nor of variable length")
     proto, name = feature.fixed, feature.fixed.values_name
     dtype, shape = _dtype(proto.dtype), _shape(proto.shape)
-    default = _default(proto.default) if proto.default.ByteSize() else None
+    default = _default(proto.default)
     if shape[:1] == [-1]:
         return FixedLenSequenceFeature(
             shape[1:], dtype, True, default, values_output_tensor_name=name
@@ -107,19 +100,10 @@ def _shape(shape: Any) -> list[int]:
     return [dim.size for dim in shape.dim]
 
 
-def _default(tensor: Any) -> Any:
+def _default(payload: bytes) -> Any:
     """The tensor as nested lists, or None if it has no elements, which means required."""
-    shape = _shape(tensor.shape)
-    if not (size := math.prod(shape)):
+    tensor = parse(TensorProto, payload)
+    if not payload or 0 in _shape(tensor.tensor_shape):
         return None
-    if 8 * size > settings.max_record_bytes:
-        raise LimitError(f"its default of {size:,} values is past max_record_bytes")
-    dtype = _dtype(tensor.dtype)
-    if tensor.content:
-        if dtype == "string":
-            raise ValueError("its default has packed strings; store them in string_val")
-        values = np.frombuffer(tensor.content, dtype).tolist()
-    else:  # The last value repeats, and none at all means zeros.
-        values = list(getattr(tensor, dtype)) or [b"" if dtype == "string" else 0]
-        values += values[-1:] * (size - len(values))
-    return np.array(values, object).reshape(shape).tolist()
+    _dtype(tensor.dtype)
+    return read_dense(tensor, Budget()).tolist()
