@@ -78,6 +78,50 @@ def test_a_frame_comes_back_with_its_own_schema(path):
     pd.testing.assert_frame_equal(back, frame)
 
 
+@pytest.mark.parametrize("levels", [["grade"], ["grade", "id"], ["id"]])
+def test_arrow_backed_and_object_columns_and_the_index_come_back(levels, path):
+    frame = pd.DataFrame(
+        {
+            "grade": pd.Categorical(["c", "a", "b"], ordered=True),
+            "id": [9, 4, 7],
+            "lists": pd.array([[1], None, []], pd.ArrowDtype(pa.list_(pa.int32()))),
+            "arrow_text": pd.array(["a", None, ""], pd.ArrowDtype(pa.string())),
+            "objects": pd.Series(["a", None, ""], dtype=object),
+        }
+    ).set_index(levels)
+    tfr.write_table(frame, path)
+    back = tfr.read_pandas(path, schema=pa.Schema.from_pandas(frame))
+    pd.testing.assert_frame_equal(back, frame)
+
+
+def test_a_named_range_index_is_written_under_the_frames_own_schema(path):
+    frame = pd.DataFrame({"a": [1]}, pd.RangeIndex(5, 6, name="id"))
+    assert written(frame, path, schema=pa.Schema.from_pandas(frame)) == [{"a": [1], "id": [5]}]
+
+
+def test_the_columns_of_a_mapping_keep_their_values(path):
+    columns = {
+        "bytes": np.array([b"a\0b"]),
+        "series": pd.Series([math.nan]),
+        "tensor": np.arange(4).reshape(1, 2, 2)[:, ::-1],
+        "text": np.array(["c\0d"]),
+    }
+    assert repr(sorted(written(columns, path)[0].items())) == repr(
+        [
+            ("bytes", [b"a\0b"]),
+            ("series", [math.nan]),
+            ("tensor", [2, 3, 0, 1]),
+            ("text", [b"c\0d"]),
+        ]
+    )
+
+
+def test_a_fixed_size_of_zero_is_an_error_and_no_crash(path):
+    table = pa.table({"x": pa.array([[], None], pa.list_(pa.int8(), 0))})
+    with pytest.raises(tfr.SchemaError, match=r"'x'.*at least one value"):
+        tfr.read_table(tfr.write_table(table, path), schema=table.schema)
+
+
 def test_null_is_absent_and_nan_is_nan(path):
     frame = pd.DataFrame(
         {
@@ -106,10 +150,13 @@ def test_the_unnamed_index_in_a_table_from_pandas_is_dropped(path):
     assert written(table, path) == [{"a": [1]}]
 
 
-def test_losing_the_order_of_categories_warns(path):
-    frame = pd.DataFrame({"size": pd.Categorical(["low"], ["low", "high"], ordered=True)})
-    with pytest.warns(UserWarning, match="'size' loses the order"):
+def test_losing_the_order_of_categories_warns_with_a_cure_that_works(path):
+    sizes = pd.Categorical(["high", "low"], ["low", "mid", "high"], ordered=True)
+    frame = pd.DataFrame({"size": sizes})
+    with pytest.warns(UserWarning, match=r"'size' loses the order.*astype"):
         tfr.write_table(frame, path)
+    back = tfr.read_pandas(path, schema=pa.Schema.from_pandas(frame))
+    pd.testing.assert_frame_equal(back.astype(frame.dtypes), frame)
 
 
 def test_polars_frames_are_written(path):
@@ -153,6 +200,11 @@ def test_lost_digits_warn_once_a_column_unless_float32_is_asked_for(path, monkey
         pa.table({"bad": pa.array([], pa.map_(pa.string(), pa.int8()))}),
         pa.table([[1], [2]], ["bad", "bad"]),
         {"bad": [1, "a"]},
+        {"bad": "one string"},
+        {"good": [1], "bad": [1, 2]},
+        pl.DataFrame({"bad": pl.Series([object()], dtype=pl.Object)}),
+        pl.DataFrame({"bad": pl.Series([[1]], dtype=pl.List(pl.Int128))}),
+        pd.DataFrame({"bad": [np.ma.array([1, 2], mask=[False, True])]}),
         pd.DataFrame({"bad": [1, "a"]}),
         pd.DataFrame({"bad": [2**70]}),
         pd.DataFrame({"bad": [1j]}),

@@ -110,6 +110,8 @@ def _to_fixed_lists(
     """A tensor is stored flat, so flat values fill every fixed dimension of the target."""
     inner = 1 if is_list(values.type) else math.prod(_fixed_sizes(target.value_type))
     size = target.list_size * inner
+    if not size:  # Arrow would divide by it, which ends the process.
+        raise ValueError("a list of fixed size must hold at least one value")
     absent = np.zeros(len(offsets) - 1, bool) if mask is None else np.asarray(mask)
     lengths = np.diff(offsets)[~absent]
     if (lengths != size).any():

@@ -1,5 +1,6 @@
 """Arrow tables to pandas frames and back, without the losses of the default conversions."""
 
+import json
 from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias
 
@@ -25,7 +26,7 @@ def check_backend(backend: object) -> None:
 def to_pandas(table: pa.Table, backend: DtypeBackend = None, stable: bool = False) -> pd.DataFrame:
     """The table as a frame. With `stable`, dtypes follow from the schema alone, not from nulls."""
     if backend is None and not stable and table.schema.pandas_metadata:
-        frame = table.to_pandas(integer_object_nulls=True)
+        frame = _original_frame(table)
     else:
         columns = {
             name: _to_series(column, backend, stable or column.null_count > 0)
@@ -33,9 +34,46 @@ def to_pandas(table: pa.Table, backend: DtypeBackend = None, stable: bool = Fals
         }
         frame = pd.DataFrame(columns, index=pd.RangeIndex(table.num_rows), copy=False)
     for name, dtype in frame.dtypes.items():
-        if isinstance(dtype, pd.CategoricalDtype):  # Their order is not stored; pandas' is sorted.
-            frame[name] = frame[name].cat.reorder_categories(dtype.categories.sort_values())
+        if isinstance(dtype, pd.CategoricalDtype):
+            frame[name] = _with_sorted_categories(frame[name].array)
     return frame
+
+
+def _with_sorted_categories(values: Any) -> Any:
+    """The order of categories is not stored, and pandas' own is the sorted one."""
+    if not isinstance(values.dtype, pd.CategoricalDtype):
+        return values
+    return values.reorder_categories(values.categories.sort_values())
+
+
+def _original_frame(table: pa.Table) -> pd.DataFrame:
+    """The frame that the schema was made from, with its dtypes and its index."""
+    notes = table.schema.pandas_metadata
+    names = [name for name in table.column_names if name not in notes["index_columns"]]
+    positions, own = {name: i for i, name in enumerate(names)}, {}
+    for note in notes["columns"]:
+        name = note.get("field_name")
+        if name in positions and (series := _series_as_noted(table[name], note)) is not None:
+            own[positions[name]] = series
+            note.update(numpy_type="object", pandas_type="empty")
+            table = table.set_column(table.schema.get_field_index(name), name, pa.nulls(len(table)))
+    table = table.replace_schema_metadata({"pandas": json.dumps(notes)})
+    frame = table.to_pandas(integer_object_nulls=True)
+    index, frame.index = frame.index, pd.RangeIndex(len(frame))
+    for position, series in own.items():
+        frame.isetitem(position, series)
+    levels = [_with_sorted_categories(index.get_level_values(i)) for i in range(index.nlevels)]
+    frame.index = pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0]
+    return frame
+
+
+def _series_as_noted(column: pa.ChunkedArray, note: Mapping[str, Any]) -> pd.Series | None:
+    """A column whose dtype pyarrow would fail to restore, or None for any other."""
+    if note["numpy_type"].endswith("[pyarrow]"):
+        return _to_series(column, "pyarrow", has_nulls=True)
+    if (note["numpy_type"], note["pandas_type"]) == ("object", "unicode"):
+        return pd.Series(column.to_numpy(), dtype=object)
+    return None
 
 
 def _to_series(column: pa.ChunkedArray, backend: DtypeBackend, has_nulls: bool) -> pd.Series:
@@ -76,9 +114,12 @@ def from_pandas(frame: pd.DataFrame, types: Mapping[str, pa.DataType]) -> pa.Tab
             continue
         names.append(str(label))
         if _has_own_order(values.dtype):
-            warn(f"column {label!r} loses the order of its categories; its .cat.codes keep it")
+            warn(
+                f"column {label!r} loses the order of its categories; write its .cat.codes, "
+                "or restore the order after reading with astype and the column's dtype"
+            )
         try:
-            arrays.append(_to_array(values, types.get(names[-1])))
+            arrays.append(to_array(values, types.get(names[-1])))
         except (ValueError, TypeError, OverflowError, NotImplementedError) as error:
             raise SchemaError(
                 f"column {label!r} ({values.dtype}) cannot be written: {error}"
@@ -98,7 +139,7 @@ def _repeats_column(frame: pd.DataFrame, label: Any, level: pd.Index) -> bool:
     return list(frame.columns).count(label) == 1 and level.equals(pd.Index(frame[label]))
 
 
-def _to_array(values: Any, given: pa.DataType | None) -> pa.Array | pa.ChunkedArray:
+def to_array(values: Any, given: pa.DataType | None) -> pa.Array | pa.ChunkedArray:
     """NaN is a value in a column of floats and inside lists, and elsewhere pandas' null."""
     if isinstance(values.dtype, np.dtype) and values.dtype.kind == "f":
         is_integral = given is not None and not pa.types.is_floating(given)
@@ -116,4 +157,6 @@ def _to_array(values: Any, given: pa.DataType | None) -> pa.Array | pa.ChunkedAr
 
 def _flat(item: Any) -> Any:
     """A tensor is stored flat, in row-major order."""
+    if isinstance(item, np.ma.MaskedArray) and np.ma.is_masked(item):
+        return item.ravel().tolist()  # Arrow would not see the mask.
     return item.ravel() if isinstance(item, np.ndarray) and item.ndim != 1 else item

@@ -2,15 +2,17 @@
 
 import collections
 import contextlib
+import math
 import sys
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from tfrecord_fs._config import KIB, MIB, settings
 from tfrecord_fs._errors import LimitError, SchemaError, warn
-from tfrecord_fs._example.arrays import is_list, unwrap
+from tfrecord_fs._example.arrays import is_bytes, is_list, unwrap
 from tfrecord_fs._example.casting import CAST_ERRORS
 from tfrecord_fs._example.encoding import encode_columns, payloads_of
 from tfrecord_fs._example.feature_types import Kind
@@ -40,7 +42,9 @@ def rows_of(data: Any, schema: SchemaLike = None) -> Rows:
 
         data = from_pandas(data, types_of(schema))
     elif isinstance(data, Mapping):
-        data = pa.table({name: _column(name, values) for name, values in data.items()})
+        data = _from_mapping(data, types_of(schema))
+    elif "polars" in sys.modules and isinstance(data, sys.modules["polars"].DataFrame):
+        _refuse_polars_types(data.schema)
     if isinstance(data, pa.Table):
         return Rows(data.schema, data.to_batches(), data.num_rows)
     if isinstance(data, pa.RecordBatchReader):
@@ -56,22 +60,65 @@ def rows_of(data: Any, schema: SchemaLike = None) -> Rows:
     return Rows(reader.schema, reader, getattr(data, "height", None))
 
 
-def _column(name: object, values: Any) -> pa.Array | pa.ChunkedArray:
-    if not isinstance(name, str):
-        raise SchemaError(f"column {name!r} needs a string as its name")
-    try:
-        return values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values)
-    except (*CAST_ERRORS, TypeError, OverflowError) as error:
-        raise SchemaError(f"column {name!r} cannot be written: {error}") from None
+def _refuse_polars_types(dtypes: Mapping[str, Any]) -> None:
+    """Polars exports objects as their addresses, and 128-bit integers in a form of its own."""
+    for name, dtype in dtypes.items():
+        while hasattr(dtype, "inner"):
+            dtype = dtype.inner
+        if str(dtype) in ("Object", "Int128", "UInt128"):
+            raise SchemaError(f"column {name!r} cannot be written: it holds {dtype}; cast it")
+
+
+def _from_mapping(data: Mapping[Any, Any], types: Mapping[str, pa.DataType]) -> pa.Table:
+    columns: dict[str, Any] = {}
+    for name, values in data.items():
+        if not isinstance(name, str):
+            raise SchemaError(f"column {name!r} needs a string as its name")
+        try:
+            columns[name] = _column(values, types.get(name))
+        except (*CAST_ERRORS, TypeError, OverflowError) as error:
+            raise SchemaError(f"column {name!r} cannot be written: {error}") from None
+        rows, first = len(columns[name]), next(iter(columns))
+        if rows != len(columns[first]):
+            raise SchemaError(
+                f"column {name!r} has {rows:,} rows, but {first!r} has {len(columns[first]):,}"
+            )
+    return pa.table(columns)
+
+
+def _column(values: Any, given: pa.DataType | None) -> pa.Array | pa.ChunkedArray:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    if isinstance(values, str | bytes | bytearray | Mapping):
+        raise TypeError(f"it must hold a value for each row, not be one {type(values).__name__}")
+    if "pandas" in sys.modules and isinstance(values, sys.modules["pandas"].Series):
+        from tfrecord_fs._tables.frames import to_array
+
+        return to_array(values, given)
+    if isinstance(values, np.ndarray) and values.ndim > 1:  # Each row is a tensor.
+        offsets = np.arange(len(values) + 1) * math.prod(values.shape[1:])
+        return pa.LargeListArray.from_arrays(offsets, _column(np.ravel(values), None))
+    if isinstance(values, np.ndarray) and values.dtype.kind in "SU":
+        values = values.tolist()  # Arrow would end each at its first zero byte.
+    return pa.array(values)
 
 
 def encode_rows(rows: Rows, schema: SchemaLike = None) -> Generator[Run, None, None]:
     """The rows' payloads, encoded on all cores. What the types alone rule out fails at once."""
     given = types_of(schema)
+    if isinstance(schema, pa.Schema):
+        given |= {name: pa.int64() for name in _range_indexes(schema) if name in rows.schema.names}
     names = _chosen_names(rows.schema.names, given, is_whole=isinstance(schema, pa.Schema))
     for name in names:
         _stored(name, pa.nulls(0, rows.schema.field(name).type), given.get(name))
     return _encode_all((batch.select(names) for batch in rows.batches), given)
+
+
+def _range_indexes(schema: pa.Schema) -> list[str]:
+    """A frame's `RangeIndex` has no field in the frame's own schema, only a note."""
+    levels = (schema.pandas_metadata or {}).get("index_columns", ())
+    names = [level["name"] for level in levels if isinstance(level, dict)]
+    return [name for name in names if name not in schema.names]
 
 
 def _encode_all(
@@ -156,7 +203,10 @@ def _cast(array: pa.Array, target: pa.DataType) -> pa.Array:
         return _cast(array, target.value_type)
     if _leaf(array.type) == pa.float64() and _leaf(target) == pa.float32():
         store(array)  # Arrow's cast would turn what is too large into infinity.
-    return unwrap(array).cast(target)
+    array = unwrap(array)
+    if is_bytes(array.type) and pa.types.is_temporal(target):  # Arrow parses dates only from text.
+        array = array.cast(pa.large_string())
+    return array.cast(target)
 
 
 def _leaf(data_type: pa.DataType) -> pa.DataType:
