@@ -121,3 +121,36 @@ def test_the_convert_command_prints_what_it_wrote(cli, source, tmp_path):
     assert target.read_text("utf-8") == '{"b": {"base64": "/w=="}}\n{"b": "é\\n"}\n'
     assert cli("convert", source, target, "--shards", 2).exit_code == 2
     assert cli("convert", source, tmp_path / "out.csv").exit_code == 2
+
+
+def test_dates_in_json_lines_can_be_given_their_type(tmp_path):
+    (tmp_path / "in.jsonl").write_text('{"day": "1970-01-03"}\n')
+    urls = tfr.convert(tmp_path / "in.jsonl", tmp_path / "out", schema={"day": "date32"})
+    assert list(tfr.read_examples(urls)) == [{"day": [2]}]
+
+
+@pytest.mark.parametrize(
+    ("record", "name", "schema", "message"),
+    [
+        (ex.example(at=[10**15]), "out.jsonl", {"at": "timestamp[s]"}, r"'at'.*timestamp"),
+        (ex.example(at=[1]), "out.parquet", {"x": pa.month_day_nano_interval()}, "interval"),
+        (b"", "out.parquet", None, "no features"),
+    ],
+)
+def test_what_the_target_cannot_hold_is_refused(tmp_path, record, name, schema, message):
+    with pytest.raises(tfr.SchemaError, match=message):
+        tfr.convert(ex.write(tmp_path / "in", [record]), tmp_path / name, schema=schema)
+    assert not (tmp_path / name).exists()
+
+
+def test_parquet_files_whose_values_share_no_type_are_not_called_damaged(tmp_path):
+    pq.write_table(pa.table({"k": [2**60 + 1]}), tmp_path / "a.parquet")
+    pq.write_table(pa.table({"k": [0.5]}), tmp_path / "b.parquet")
+    with pytest.raises(tfr.SchemaError, match=r"a\.parquet: column 'k' does not fit double"):
+        tfr.convert(tmp_path / "*.parquet", tmp_path / "out")
+
+
+def test_a_dash_is_not_taken_for_the_name_of_the_target(cli, source, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert cli("convert", source, "-").exit_code == 2
+    assert not (tmp_path / "-").exists()

@@ -80,5 +80,7 @@ def schema(source: list[Any], as_json: bool, **arguments: Any) -> None:
 @options.scheduler
 def convert(source: list[Any], target: str, **arguments: Any) -> None:
     """Convert TFRecord to TFRecord, Parquet or JSON Lines, or back. Prints the files written."""
+    if target == "-":
+        raise click.UsageError("TARGET must name a file; `head` prints records")
     for url in tfr.convert(source, target, **arguments):
         print(printable(url))

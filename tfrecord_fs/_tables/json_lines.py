@@ -33,8 +33,24 @@ def write_json_lines(batches: Iterable[pa.RecordBatch], emit: Callable[[bytes], 
     for batch in batches:
         step = len(batch) * _BATCH_BYTES // (batch.get_total_buffer_size() + 1) + 1
         for start in range(0, len(batch), step):
-            rows = batch.slice(start, step).to_pylist()
+            rows = _as_objects(batch.slice(start, step))
             emit("".join(encode(to_json_value(row)) + "\n" for row in rows).encode())
+
+
+def _as_objects(batch: pa.RecordBatch) -> list[dict[str, Any]]:
+    rows: list[dict[str, Any]] = [{} for _ in range(len(batch))]
+    for field, column in zip(batch.schema, batch.columns, strict=True):
+        try:
+            values = column.to_pylist()
+        except OverflowError:
+            raise SchemaError(
+                f"column {field.name!r} has a value out of the range of dates and times, read as "
+                f"{field.type}; is that its unit?"
+            ) from None
+        name = field.name
+        for row, value in zip(rows, values, strict=True):
+            row[name] = value
+    return rows
 
 
 def read_json_lines(

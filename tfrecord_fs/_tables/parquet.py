@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from tfrecord_fs._config import KIB, MIB
 from tfrecord_fs._errors import CorruptRecordError, SchemaError
+from tfrecord_fs._example.casting import CAST_ERRORS
 from tfrecord_fs._framing.layout import Buffer
 from tfrecord_fs._storage.store import File, unseekable
 from tfrecord_fs._tables.folders import folder_types, folder_values
@@ -118,16 +119,37 @@ def _batches(file: File, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
                     else pa.repeat(pa.scalar(folders.get(field.name)).cast(field.type), len(batch))
                     for field in schema
                 ]
-                yield pa.RecordBatch.from_arrays(arrays, schema.names).cast(schema)
+                yield _in_schema(file, arrays, schema)
+
+
+def _in_schema(file: File, arrays: list[pa.Array], schema: pa.Schema) -> pa.RecordBatch:
+    for i, field in enumerate(schema):
+        try:
+            arrays[i] = arrays[i].cast(field.type)
+        except CAST_ERRORS as error:
+            raise SchemaError(
+                f"{file.url}: column {field.name!r} does not fit {field.type}, its type in all "
+                f"the files together: {error}"
+            ) from None
+    return pa.RecordBatch.from_arrays(arrays, schema=schema)
+
+
+def _open_writer(sink: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
+    try:
+        return pq.ParquetWriter(sink, schema)
+    except pa.ArrowNotImplementedError as error:
+        raise SchemaError(f"Parquet has no place for one of the types: {error}") from None
 
 
 def write_parquet(
     schema: pa.Schema, batches: Iterable[pa.RecordBatch], emit: Callable[[bytes], object]
 ) -> None:
     sink = pa.BufferedOutputStream(pa.PythonFile(_Sink(emit), "w"), MIB)
-    with sink, pq.ParquetWriter(sink, schema) as writer:
+    with sink, _open_writer(sink, schema) as writer:
         held, size = [], 0
         for batch in batches:
+            if len(batch) and not batch.num_columns:
+                raise SchemaError("the records have no features, and Parquet would drop such rows")
             held.append(batch)
             size += batch.get_total_buffer_size()
             if size >= _ROW_GROUP_BYTES:
