@@ -13,6 +13,7 @@ from dask.dataframe.dask_expr._expr import (
     Projection,
     determine_column_projection,
 )
+from dask.dataframe.dask_expr._reductions import Len
 from dask.dataframe.dask_expr.io import BlockwiseIO
 from dask.dataframe.utils import clear_known_categories
 from dask.task_spec import List, Task, TaskRef
@@ -97,6 +98,8 @@ class ReadTFRecord(PartitionsFiltered, BlockwiseIO):
         return self.cuts._divisions()
 
     def _simplify_up(self, parent: Expr, dependents: Any) -> Expr | None:
+        if isinstance(parent, Len) and self.columns:
+            return Len(self.substitute_parameters({"selection": []}))
         if not isinstance(parent, Projection | Index):
             return None
         used = determine_column_projection(self, parent, dependents)

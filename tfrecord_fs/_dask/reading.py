@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Unpack
 
 import dask.dataframe as dd
-from dask.dataframe.dask_expr import new_collection
+from dask.dataframe.dask_expr._collection import new_collection
 from dask.tokenize import tokenize
 from dask.utils import parse_bytes
 

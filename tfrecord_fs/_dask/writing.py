@@ -4,10 +4,10 @@ import uuid
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import dask
 import dask.dataframe as dd
 import pandas as pd
 import pyarrow as pa
+from dask.base import compute as compute_all
 from dask.base import get_scheduler
 from dask.callbacks import Callback
 from dask.delayed import Delayed, delayed
@@ -110,12 +110,12 @@ def _partitions(data: dd.DataFrame) -> list[Delayed]:
 def _compute(tasks: Sequence[Delayed], progress: bool | None) -> Sequence[Receipt]:
     with progress_bar(progress, "writing", len(tasks), "partitions") as advance:
         if advance is no_progress:
-            return dask.compute(*tasks)
+            return compute_all(*tasks)
         client = getattr(get_scheduler(collections=tasks), "__self__", None)
         if client is None or not hasattr(client, "gather"):
             keys = {task.key for task in tasks}
             with Callback(posttask=lambda key, *_: advance(key in keys)):
-                return dask.compute(*tasks)
+                return compute_all(*tasks)
         from distributed import as_completed
 
         futures = client.compute(tasks)

@@ -1,0 +1,19 @@
+"""`client` makes two worker processes the scheduler. Without it, Dask runs on threads."""
+
+import dask
+import pytest
+
+from tests.support.clusters import cluster_client
+
+
+@pytest.fixture(scope="package")
+def running(tmp_path_factory):
+    with cluster_client(tmp_path_factory.mktemp("workers")) as client:
+        yield client
+
+
+@pytest.fixture
+def client(running):
+    running.wait_for_workers(2)
+    with dask.config.set(scheduler=running):
+        yield running
