@@ -1,6 +1,5 @@
 """`client` makes two worker processes the scheduler. Without it, Dask runs on threads."""
 
-import dask
 import pytest
 
 from tests.support.clusters import cluster_client
@@ -14,6 +13,6 @@ def running(tmp_path_factory):
 
 @pytest.fixture
 def client(running):
-    running.wait_for_workers(2)
-    with dask.config.set(scheduler=running):
+    running.wait_for_workers(2, timeout=120)
+    with running.as_current():
         yield running
