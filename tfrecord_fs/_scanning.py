@@ -6,7 +6,14 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from tfrecord_fs._compression.codecs import HEAD_BYTES, Codec, by_magic, decompress, detect
+from tfrecord_fs._compression.codecs import (
+    HEAD_BYTES,
+    Codec,
+    by_magic,
+    decompress,
+    detect,
+    detect_despite_damage,
+)
 from tfrecord_fs._compression.inflate import RestartPoint, inflate
 from tfrecord_fs._errors import CorruptRecordError, LimitError, Report, StaleIndexError
 from tfrecord_fs._framing.batch import Batch
@@ -58,6 +65,7 @@ class Scan:
     advance: Advance = no_progress  # receives the number of stored bytes read
     share: int = 1  # how many scans run side by side and split the read-ahead
     decode: Decoder = _decode
+    salvage: bool = False  # whether an impossible length is damage to report, too
 
     def batches(self, pieces: Sequence[Piece]) -> Generator[Batch, None, None]:
         """The pieces' records, in order."""
@@ -98,8 +106,10 @@ class Scan:
     ) -> tuple[Codec, Iterator[Batch | CorruptRecordError]]:
         file, cursor = piece.file, Cursor(download, piece.start)
         head = cursor.peek(HEAD_BYTES)
-        codec = piece.codec or detect(head)
-        if piece.codec and not piece.start and (wrong := _wrong_codec(file, head, codec)):
+        doubtful = self.report and not piece.start
+        found = detect_despite_damage(head, file.url) if doubtful else detect(head)
+        codec = piece.codec or found
+        if not piece.start and (wrong := _wrong_codec(file, head, codec, found)):
             return codec, iter([wrong])
         chunks: Iterable[Buffer | Break]
         if piece.point:
@@ -115,6 +125,7 @@ class Scan:
             first=piece.first,
             size=download.end if codec == "none" else None,
             recover=self.report is not None,
+            salvage=self.salvage,
             checksums=self.checksums,
             diagnose=functools.partial(_diagnose, codec),
             hint=_FOLDER_HINT if file.in_folder else "",
@@ -153,8 +164,7 @@ def _from_damage(piece: Piece, codec: Codec, error: CorruptRecordError) -> Piece
     return replace(piece, offset=max(offset, piece.offset), first=max(first, piece.first))
 
 
-def _wrong_codec(file: File, head: Buffer, given: Codec) -> CorruptRecordError | None:
-    found = detect(head)
+def _wrong_codec(file: File, head: Buffer, given: Codec, found: Codec) -> CorruptRecordError | None:
     if found == given or (found == "none" and claimed_length(head) is None):
         return None
     actual = "is not compressed" if found == "none" else f"is {found}"

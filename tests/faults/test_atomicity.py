@@ -87,6 +87,7 @@ def fail_each_call(folder, job, check, arm):
 
 
 @JOBS
+@pytest.mark.filterwarnings("ignore:.*(another version|index could not be stored)")
 def test_any_request_may_fail(bucket, job, check):
     def arm(is_nth):
         bucket.proxy.fault = lambda request: "403" if is_nth() else None
@@ -96,7 +97,7 @@ def test_any_request_may_fail(bucket, job, check):
 
 
 @JOBS
-@pytest.mark.filterwarnings("ignore:.*another version")
+@pytest.mark.filterwarnings("ignore:.*(another version|index could not be stored)")
 def test_any_call_to_the_disk_may_fail(local, job, check):
     def arm(is_nth):
         patch = pytest.MonkeyPatch()

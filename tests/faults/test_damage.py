@@ -1,8 +1,10 @@
 """Damaged files: skipping, `verify` and `repair`."""
 
 import gzip
+import io
 import json
 import random
+import zipfile
 import zlib
 
 import pytest
@@ -163,3 +165,68 @@ def test_an_eight_byte_payload_is_not_taken_for_a_header(local):
         url = local.put("a", data[:at] + b"x" * 11 + data[at + 11 : at + 24] + data[at + 24 :])
         kept = list(tfr.read_records(url, on_error=[].append))
         assert kept == payloads[: at // 24] + payloads[at // 24 + 1 :]
+
+
+@pytest.mark.parametrize("base", [0, 10**8, 2**35])
+def test_a_file_of_eight_byte_payloads_is_recovered(memory, base):
+    payloads = [(base + n).to_bytes(8, "little") for n in range(3000)]
+    data, rng = framed(payloads), random.Random(base)
+    for _ in range(60):
+        start = rng.randrange(240, 480)
+        end = start + rng.choice([0, 12, 36, 41])
+        damaged = data[:start] + rng.choice([bytes(end - start), b"x" * 16, b""]) + data[end:]
+        kept = list(tfr.read_records(memory.put("a", flip(damaged, -2)), on_error=[].append))
+        assert set(payloads[: start // 24] + payloads[end // 24 + 1 : -1]) <= set(kept)
+
+
+def test_records_that_repeat_by_themselves_are_all_kept(memory):
+    labels = [b"label %d" % (n % 10) for n in range(20_000)]
+    damaged = flip(flip(framed(labels), 14), 23 * 40 + 14)
+    first = flip(gzip.compress(framed(labels[:10])), -6)
+    url = memory.put("a", first + gzip.compress(damaged))
+    kept = list(tfr.read_records(url, on_error=[].append))
+    assert kept == labels[:10] + labels[1:40] + labels[41:]
+
+
+def test_damage_to_the_first_bytes_does_not_hide_the_codec(memory):
+    sound = written(memory, "gzip")
+    for damaged in (flip(sound, 1), bytes(512) + sound[512:]):
+        for url, codec in (
+            (memory.put("a.gz", damaged), "infer"),
+            (memory.put("a", damaged), "gzip"),
+        ):
+            assert salvage(url, compression=codec)[0][-19_000:] == RECORDS[-19_000:]
+    for junk in (b"\x78\x9c junk", b"\x1f\x8b\x08", b"BZh\xff"):
+        for codec in ("infer", None):
+            assert salvage(memory.put("a", junk + DATA), compression=codec)[0] == RECORDS
+
+
+def test_repair_goes_on_after_a_length_that_the_file_cannot_hold(memory):
+    url = memory.put("a", framed(RECORDS[:5]) + header(2**60) + b"junk" + framed(RECORDS[5:9]))
+    assert "cannot be right" in str(tfr.repair(url, memory.url("b")).errors[0])
+    assert memory.get("b") == framed(RECORDS[:9])
+
+
+def test_repair_knows_its_source_by_any_name(memory, tmp_path):
+    damaged = framed(RECORDS[:9])[:-1]
+    url = memory.put("a", damaged)
+    with zipfile.ZipFile(tmp_path / "z.zip", "w") as archive:
+        archive.writestr("a", damaged)
+    for source, target, options in [
+        (f"simplecache::{url}", url, {}),
+        (f"{memory.path}/a", url, {"filesystem": memory.fs}),
+        (io.BytesIO(damaged), url, {}),
+        (f"zip://a::{tmp_path}/z.zip", tmp_path / "z.zip", {}),
+    ]:
+        with pytest.raises(ValueError, match="is the source"):
+            tfr.repair(source, target, **options)
+
+
+def test_a_damaged_archive_is_damaged_data(cli, tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "z.zip", "w") as archive:
+        archive.writestr("a", DATA)
+    path.write_bytes(flip(path.read_bytes(), 5000))
+    assert "archive is damaged" in cli("verify", f"zip://a::{path}").stdout
+    path.write_bytes(b"no archive")
+    for kind in ("zip", "tar"):
+        assert cli("count", f"{kind}://*::{path}").exit_code == 1

@@ -183,3 +183,10 @@ def test_ctrl_c_stops_a_stalled_read_within_a_second(s3, work):
         assert process.stdout.readline() == b"stopped\n"
         assert time.monotonic() - start < 1
         assert process.wait(8) == 0
+
+
+def test_uploads_whose_start_is_never_answered_are_removed(s3):
+    s3.proxy.fault = lambda r: "lost" if r.method == "POST" and "uploads" in r.query else None
+    with tfr.configure(retry_seconds=0.3), pytest.raises(ConnectionError):
+        tfr.RecordWriter(s3.url("a"), **s3.options).write_many(RECORDS)
+    assert s3.unfinished_uploads() == []

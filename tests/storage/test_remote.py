@@ -4,6 +4,7 @@ import gzip
 import pickle
 import traceback
 
+import fsspec
 import pytest
 
 import tfrecord_fs as tfr
@@ -30,7 +31,8 @@ def test_a_denied_request_is_a_permission_error_and_is_not_retried(remote):
         remote.requests()
         with pytest.raises(PermissionError, match=url) as caught:
             work()
-        assert len(remote.requests()) == 1
+        requests = [(r.method, r.path) for r in remote.requests()]
+        assert len(requests) == len(set(requests)) <= 2  # A name is also tried as a folder.
         assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
 
 
@@ -129,3 +131,51 @@ def test_bulk_reads_fall_back_where_signed_urls_are_forbidden(s3):
     s3.requests()
     assert dataset.take(range(0, 80, 2)) == payloads[::2]
     assert len(s3.requests()) == 40
+
+
+def test_urls_that_differ_only_in_their_query_do_not_share_an_index(http):
+    payloads = {"1": [b"a", bytes(17), b"b"], "2": [b"a", b"", b"c", b"b"]}
+    url = http.put("get", framed(payloads["1"]))
+
+    def serve(request):
+        data = framed(payloads[request.query["id"]])
+        start, end = map(int, request.range.removeprefix("bytes=").split("-"))
+        return lambda status, headers, body: (status, headers, data[start : end + 1])
+
+    http.proxy.fault = serve
+    for name, expected in payloads.items():
+        assert list(tfr.open_dataset(f"{url}?id={name}")[:]) == expected
+
+
+def test_a_folder_opens_for_those_who_may_list_only_inside_it(s3):
+    s3.put("a", DATA)
+    s3.proxy.fault = lambda request: "403" if request.method == "HEAD" else None
+    assert tfr.list_files(s3.url(), **s3.options) == [s3.url("a")]
+
+
+def test_a_denied_index_url_is_not_passed_over_in_silence(s3, local):
+    s3.proxy.fault = lambda request: "403"
+    where = {"index_url": s3.url(), "index_storage_options": s3.storage_options}
+    with pytest.warns(UserWarning, match="index_url denies access"):
+        assert len(tfr.open_dataset(local.put("a", DATA), **where)) == 60
+
+
+def test_wrong_options_and_urls_show_no_credentials(s3, http):
+    for url, options in [
+        ("s3://key:hush@bucket/a", s3.storage_options),
+        ("s3://bucket/a", {**s3.storage_options, "endpoint_url": "me:hush@127.0.0.1"}),
+        ("s3://bucket/a", {**s3.storage_options, "client_kwargs": "text"}),
+        (f"zip://*::{http.url('a')}?signature=hush", None),
+    ]:
+        with pytest.raises((ValueError, FileNotFoundError)) as caught:
+            tfr.list_files(url, storage_options=options)
+        assert "hush" not in str(caught.value)
+
+
+def test_relative_paths_are_on_the_given_filesystem(s3):
+    fs, source = fsspec.filesystem("s3", **s3.storage_options), f"{s3.path}/a"
+    s3.put("a", DATA)
+    tfr.repair(source, f"{s3.path}/b", filesystem=fs)
+    tfr.build_index(source, index_url=f"{s3.path}/i", filesystem=fs)
+    assert s3.names() == ["a", "b", "i/a.tfri"]
+    assert tfr.open_dataset(fsspec.open(s3.url("b"), **s3.storage_options))[3] == RECORDS[3]

@@ -7,7 +7,7 @@ from tfrecord_fs._compression import snappy, streams
 from tfrecord_fs._compression.inflate import Restarts, inflate
 from tfrecord_fs._framing.cursor import Break, Cursor
 from tfrecord_fs._framing.diagnosis import other_format
-from tfrecord_fs._framing.kernels import claimed_length
+from tfrecord_fs._framing.kernels import claimed_length, kernels
 from tfrecord_fs._framing.layout import Buffer
 
 Codec: TypeAlias = Literal["none", "gzip", "zlib", "bz2", "xz", "zstd", "snappy"]
@@ -78,6 +78,22 @@ def detect(head: Buffer) -> Codec:
     if snappy.holds_records(bytes(head[:HEAD_BYTES])):
         return "snappy"
     return by_magic(head)
+
+
+def detect_despite_damage(head: Buffer, name: str) -> Codec:
+    """Like `detect`, where the file's first bytes may be the damaged ones."""
+    codec = detect(head)
+    if codec == "snappy" or claimed_length(head) is not None or other_format(bytes(head[:512])):
+        return codec
+    start = next(decompress(Cursor([head]), codec), b"")
+    if not isinstance(start, Break) and claimed_length(start) is not None:
+        return codec
+    named = codec_for_writing("infer", name)
+    if codec != "none" and codec == named:
+        return codec
+    if kernels.find(head, 0) >= 0:
+        return "none"
+    return named if named in SEEKABLE and codec == "none" else codec
 
 
 def decompress(

@@ -56,5 +56,5 @@ def open_dataset(
         files, counts = split_files(*connect(source, storage_options, filesystem), split)
     else:
         raise TypeError("with `split`, the source is the URL of one folder")
-    places = Places.of(files, index_url, index_storage_options)
+    places = Places.of(files, index_url, index_storage_options, filesystem)
     return Dataset(TFRecords(Catalog(files, places, codec, progress, counts), key), on_error)

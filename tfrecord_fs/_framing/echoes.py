@@ -1,66 +1,66 @@
 """Keeping damaged deflate data from repeating records.
 
 Damage can turn into an order to copy earlier output, whole records and their checksums included.
+A copy reaches back 32 KiB at most and has a broken record at each end, so an echo is a short run
+between two damaged places, of records that all came just before.
 """
 
 import collections
-import itertools
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 from tfrecord_fs._config import KIB
 from tfrecord_fs._errors import CorruptRecordError
 from tfrecord_fs._framing.batch import Batch
+from tfrecord_fs._framing.layout import OVERHEAD
 
-_REACH = 32 * KIB  # how far back deflate can copy from
-_WATCHED = 8 * _REACH  # how long after damage a copy is suspect
+_REACH = 32 * KIB
 _CAUSE = "it repeats an earlier record, as damaged compressed data can make it do; skipped"
+
+
+class _Recent:
+    """The last records given, as far back as deflate can copy from."""
+
+    def __init__(self) -> None:
+        self._payloads: collections.deque[bytes] = collections.deque()
+        self._bytes = 0
+
+    def add(self, batch: Batch) -> Batch:
+        first = len(batch)
+        while first and batch.ends[-1] - batch.starts[first - 1] < _REACH:
+            first -= 1
+        for start, end in zip(batch.starts[first:], batch.ends[first:], strict=True):
+            self._payloads.append(bytes(batch.data[start:end]))
+            self._bytes += end - start + OVERHEAD
+        while self._bytes > 2 * _REACH:
+            self._bytes -= len(self._payloads.popleft()) + OVERHEAD
+        return batch
+
+    def is_echo(self, run: list[Batch]) -> bool:
+        """Where the data repeats by itself, a repeat shows nothing."""
+        payloads = [payload for batch in run for payload in batch.payloads()]
+        before, now = set(self._payloads), set(payloads)
+        return now <= before and (len(before), len(now)) == (len(self._payloads), len(payloads))
 
 
 def without_echoes(
     items: Iterable[Batch | CorruptRecordError],
 ) -> Iterator[Batch | CorruptRecordError]:
-    """Report the copies that follow damage, unless records were repeating before it too."""
-    recent: collections.deque[tuple[int, bytes]] = collections.deque()
-    seen: set[bytes] = set()
-    watch_until, repeating = -1, False
+    """The items, with a report in place of each echoed record."""
+    recent = _Recent()
+    run: list[Batch] | None = None  # held back since the last damage, while it could be an echo
     for item in items:
         if isinstance(item, CorruptRecordError):
-            if (item.offset or 0) > watch_until:
-                seen = {payload for _, payload in recent}
-                repeating = len(seen) < len(recent)
-            watch_until = (item.offset or 0) + (item.size or 0) + _WATCHED
+            if run and item.size and recent.is_echo(run):
+                yield from (batch.error_at(i, _CAUSE) for batch in run for i in range(len(batch)))
+            else:
+                yield from map(recent.add, run or ())
+            run = [] if item.size else None
             yield item
-            continue
-        if item.offset(0) <= watch_until and not repeating:
-            yield from _filtered(item, seen)
+        elif run is None:
+            yield recent.add(item)
         else:
-            yield item
-        _remember(item, recent)
-
-
-def _filtered(batch: Batch, seen: set[bytes]) -> Iterator[Batch | CorruptRecordError]:
-    echoes = []
-    for payload in batch.payloads():
-        echoes.append(payload in seen)
-        if len(payload) < _REACH:
-            seen.add(payload)
-    start = 0
-    for is_echo, run in itertools.groupby(echoes):
-        end = start + len(list(run))
-        if is_echo:
-            yield from (batch.error_at(i, _CAUSE) for i in range(start, end))
-        else:
-            starts, ends = batch.starts[start:end], batch.ends[start:end]
-            yield replace(batch, starts=starts, ends=ends, first=batch.first + start)
-        start = end
-
-
-def _remember(batch: Batch, recent: collections.deque[tuple[int, bytes]]) -> None:
-    """Keep the offsets and payloads of the records that deflate can still copy from."""
-    horizon = batch.origin + batch.ends[-1] - _REACH
-    numbers = itertools.takewhile(lambda i: batch.offset(i) >= horizon, reversed(range(len(batch))))
-    for i in reversed(list(numbers)):
-        recent.append((batch.offset(i), bytes(batch.data[batch.starts[i] : batch.ends[i]])))
-    while recent and recent[0][0] < horizon:
-        recent.popleft()
+            run.append(item)
+            if item.origin + item.ends[-1] - run[0].offset(0) >= _REACH:
+                yield from map(recent.add, run)
+                run = None
+    yield from map(recent.add, run or ())

@@ -35,7 +35,7 @@ class Recovery:
     def __init__(self, cursor: Cursor, url: str) -> None:
         self._cursor = cursor
         self._url = url
-        self._start = cursor.offset
+        self._start = self._furthest = cursor.offset
         self._searched = 0
 
     def after_bad_payload(self, size: int) -> Skip:
@@ -44,7 +44,9 @@ class Recovery:
         view = self._peek(size + _LOOKAHEAD)
         zeros = _has_zeros(view[:size])
         lands = len(view) == size or claimed_length(view, size) is not None
-        inner = self._swallowed_record(view, size, lands) if self._may_search(size) else None
+        inner = self._swallowed_record(view, size, lands)
+        if inner is None and not lands and claimed_length(view, HEADER_BYTES) == 8:
+            inner = HEADER_BYTES  # Among records of eight bytes, it is one of their payloads.
         if inner is not None:
             cursor.skip(inner)
             return Skip(unsure=True, zeros=zeros)
@@ -69,8 +71,8 @@ class Recovery:
 
     def _may_search(self, size: int) -> bool:
         """Keep nested false headers from making the same bytes be searched over and over."""
-        allowed = 8 * (self._cursor.offset - self._start + size) + 16 * _LOOKAHEAD
-        if self._searched > allowed:
+        self._furthest = max(self._furthest, self._cursor.offset + size)
+        if self._searched > 8 * (self._furthest - self._start) + 16 * _LOOKAHEAD:
             return False
         self._searched += size
         return True
@@ -82,6 +84,8 @@ class Recovery:
         stops short of it.
         """
         end = min(size, len(view))
+        if not self._may_search(end):
+            return None
         frame, at = view[:end], 1
         while at <= end and (at := kernels.find(view[: end + HEADER_BYTES - 1], at)) >= 0:
             if not self._may_search(1024):
@@ -120,6 +124,14 @@ class Recovery:
                 break
         return None
 
+    def _at_bare_payload(self) -> bool:
+        """Any payload of eight bytes, with its checksum, is a valid header. A true one follows."""
+        view = self._peek(_LOOKAHEAD)
+        following = claimed_length(view, HEADER_BYTES)
+        if following is None:
+            return False
+        return not self._holds(view, 0, claimed_length(view) or 0, if_unseen=following != 8)
+
     def _search(self) -> Skip:
         """Move to the next valid header, or to the end."""
         cursor = self._cursor
@@ -130,6 +142,7 @@ class Recovery:
             zeros = zeros or _has_zeros(view[:step])
             cursor.skip(step)
             if found >= 0:
+                cursor.skip(HEADER_BYTES if self._at_bare_payload() else 0)
                 return Skip(unsure=True, zeros=zeros)
             if cursor.offset - start > max(settings.max_record_bytes, 2048 * MIB):
                 raise LimitError(

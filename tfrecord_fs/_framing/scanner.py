@@ -45,6 +45,7 @@ class Scanner:
         first: The number of the record there.
         size: The offset at which the stream will end, if that is known.
         recover: Whether to go on after damage. If not, the first report is the last item.
+        salvage: Whether a length that no record can have is damage too, and no `LimitError`.
         checksums: Whether to verify them, or only follow the lengths.
         diagnose: Says what a stream is, from its first bytes, if it does not start with a record.
         hint: Added to the report in that case.
@@ -59,6 +60,7 @@ class Scanner:
         first: int = 0,
         size: int | None = None,
         recover: bool = False,
+        salvage: bool = False,
         checksums: bool = True,
         diagnose: Callable[[bytes], str | None] = other_format,
         hint: str = "",
@@ -68,6 +70,7 @@ class Scanner:
         self._record = first
         self._size = size
         self._recovery = Recovery(self._cursor, url) if recover else None
+        self._salvage = salvage
         self._checksums = checksums
         self._diagnose = diagnose
         self._hint = hint
@@ -113,7 +116,7 @@ class Scanner:
         if length is None and not self._checksums and len(header) == HEADER_BYTES:
             unchecked = HEADER.unpack(header)[0]
             length = unchecked if any(header) and unchecked < 1 << 40 else None
-        if length is None or (length > settings.max_record_bytes and self._is_false_header()):
+        if length is None or (length > settings.max_record_bytes and self._is_false(length)):
             return self._bad_header(header)
         check_length(length, self._url, self._record)
         size = length + OVERHEAD
@@ -143,13 +146,15 @@ class Scanner:
         skip = self._recovery.after_bad_payload(size) if self._recovery else None
         return self._damage(CorruptRecordError, cause, start, skip)
 
-    def _is_false_header(self) -> bool:
-        """Any payload of eight bytes, with its checksum, is a valid header once damage bares it."""
+    def _is_false(self, length: int) -> bool:
+        """Whether a valid header whose length is past the limit is to be taken as damage."""
         if not self._recovery:
             return False
-        ahead = self._cursor.peek(2 * HEADER_BYTES)
-        after_damage = self._cursor.offset == self._resumed_at
-        return after_damage or claimed_length(ahead, HEADER_BYTES) is not None
+        cursor = self._cursor
+        impossible = length >= 1 << 40 if self._size is None else length > self._size
+        # Any payload of eight bytes, with its checksum, is a valid header once damage bares it.
+        is_payload = claimed_length(cursor.peek(2 * HEADER_BYTES), HEADER_BYTES) is not None
+        return is_payload or cursor.offset == self._resumed_at or (impossible and self._salvage)
 
     def _bad_header(self, header: bytes) -> CorruptRecordError:
         cursor = self._cursor
@@ -159,12 +164,17 @@ class Scanner:
             return self._cut(None, len(header))
         if other:
             cause = f"not a TFRecord file: {other}{self._hint}"
+        elif (length := claimed_length(header)) is not None:
+            cause = f"its length of {length:,} bytes cannot be right"
         elif not any(header):
             cause = "the bytes are zero-filled, as a crashed writer or unfinished download leaves"
         elif unset_checksum(header):
             cause = f"its checksum is zeros; if the writer left them out, {_WITHOUT_CHECKSUMS}"
         elif start == 0:
-            cause = f"not a TFRecord file, or its first header is damaged{self._hint}"
+            cause = (
+                "not a TFRecord file, or its first bytes are damaged (if it is compressed, "
+                f"skipping damage then needs compression=){self._hint}"
+            )
         else:
             cause = "its length does not match its checksum"
         skip = self._recovery.after_bad_header() if self._recovery else None

@@ -32,13 +32,13 @@ def export_dali_index(
         's3://bucket/idx/train-00000-of-00004.idx'
     """
     files = resolve(source, storage_options, filesystem)
-    places = Places.of(files, index_url, index_storage_options)
+    places = Places.of(files, index_url, index_storage_options, filesystem)
     catalog = Catalog(files, places, parse_codec(compression), progress)
     catalog.load(range(len(files)))
     for number, file in enumerate(files):
         if (codec := catalog.use(number, lambda index: index.summary.codec)) != "none":
             raise ValueError(f"{file.url}: it is {codec}, and DALI's index is for plain files only")
-    exports, urls = Places.of(files, folder, index_storage_options), []
+    exports, urls = Places.of(files, folder, index_storage_options, filesystem), []
     assert exports.folder
     for number, file in enumerate(files):
         place = exports.folder.child(exports.name(file) + ".idx")

@@ -21,7 +21,8 @@ def read_index(place: Place | None) -> Index | None:
 
 
 def cache_place(file: File) -> Place:
-    return in_cache(fingerprint(file.url) + SUFFIX)
+    """A query may choose the file, or only sign the URL; with a content hash it is left out."""
+    return in_cache(fingerprint(file.url if file.digest else file.store.url(file.path)) + SUFFIX)
 
 
 def fresh_index(file: File, place: Place | None) -> Index | None:

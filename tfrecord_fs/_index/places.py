@@ -5,10 +5,10 @@ import hashlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tfrecord_fs._config import settings
-from tfrecord_fs._errors import NotSeekableError
+from tfrecord_fs._errors import NotSeekableError, warn
 from tfrecord_fs._index.container import Container
 from tfrecord_fs._storage.connect import LOCAL, Options, Url, connect_near
 from tfrecord_fs._storage.local import local_path
@@ -21,13 +21,14 @@ SUFFIX = ".tfri"
 class Place(NamedTuple):
     store: Store
     path: str
+    chosen: bool = False  # the user named the place, and so expects it to be readable
 
     @property
     def url(self) -> str:
         return self.store.label(self.path)
 
     def child(self, name: str) -> "Place":
-        return Place(self.store, self.path + name)
+        return self._replace(path=self.path + name)
 
     def open(self, kind: str, *first_read: int) -> Container | None:
         """The container here, or None. Without the right to list, stores deny a missing name."""
@@ -35,7 +36,9 @@ class Place(NamedTuple):
             return Container.open(self.store, self.path, kind, *first_read)
         except ConnectionError:
             raise
-        except (OSError, NotSeekableError):
+        except (OSError, NotSeekableError) as error:
+            if self.chosen and isinstance(error, PermissionError):
+                warn("index_url denies access, so its indexes are not used; check its credentials")
             return None
 
     def put(self, data: bytes) -> None:
@@ -69,18 +72,23 @@ class Places:
     root: str = ""  # what the paths of the source's files have in common
 
     @classmethod
-    def of(cls, files: Sequence[File], index_url: Url | None, options: Options) -> "Places":
+    def of(
+        cls, files: Sequence[File], index_url: Url | None, options: Options, filesystem: Any = None
+    ) -> "Places":
         if index_url is None:
             return cls()
-        store, path = connect_near(files[0], index_url, options)
+        store, path = connect_near(files[0], index_url, options, filesystem)
         common = os.path.commonprefix([file.root for file in files])
-        return cls(Place(store, path.rstrip("/") + "/"), common[: common.rfind("/") + 1])
+        return cls(
+            Place(store, path.rstrip("/") + "/", chosen=True), common[: common.rfind("/") + 1]
+        )
 
     def name(self, file: File) -> str:
         """What the manifest calls the file."""
         name = file.path[len(self.root) :] if self.folder else file.name
         if _has_query(file):  # It may be a credential.
-            name = name.partition("?")[0]
+            name, _, query = name.partition("?")
+            name += "" if file.digest else f"-{fingerprint(query)}"
         return name.replace("://", "/").lstrip("/")
 
     def home(self, file: File) -> Place | None:

@@ -161,7 +161,7 @@ def build_index(
     """
     codec = parse_codec(compression)
     files = resolve(source, storage_options, filesystem)
-    places = Places.of(files, index_url, index_storage_options)
+    places = Places.of(files, index_url, index_storage_options, filesystem)
     indexer, share = Indexer(places, codec, force, adopt), side_by_side(files)
     if client is None:
         with progress_bar(progress, "indexing", sum(file.size or 0 for file in files)) as advance:

@@ -19,6 +19,7 @@ from tfrecord_fs._records.output import Output
 from tfrecord_fs._records.reader import recovering
 from tfrecord_fs._scanning import Piece, Scan
 from tfrecord_fs._storage.connect import Options, Url, connect_near
+from tfrecord_fs._storage.fileobject import FileObjectStore
 from tfrecord_fs._storage.sources import Source, resolve
 from tfrecord_fs._storage.store import File, Store
 from tfrecord_fs._threads import map_all
@@ -83,7 +84,10 @@ def verify(
     """
     codec = parse_codec(compression)
     files = resolve(source, storage_options, filesystem)
-    places, share = Places.of(files, index_url, index_storage_options), side_by_side(files)
+    places, share = (
+        Places.of(files, index_url, index_storage_options, filesystem),
+        side_by_side(files),
+    )
     with progress_bar(progress, "verifying", sum(file.size or 0 for file in files)) as advance:
         return DamageReport(
             map_all(lambda file: _verify(file, codec, places, advance, share), files, share)
@@ -96,12 +100,12 @@ def _verify(
     errors: list[TFRecordError] = []
     records, lengths = 0, hashlib.sha256()
     try:
-        for batch in Scan(errors.append, True, advance, share, recovering).batches(
+        for batch in Scan(errors.append, True, advance, share, recovering, salvage=True).batches(
             [Piece(file, codec)]
         ):
             records += len(batch)
             lengths.update(np.subtract(batch.ends, batch.starts).tobytes())
-    except LimitError as error:
+    except (LimitError, CorruptRecordError) as error:  # The latter from an archive.
         errors.append(error)
     try:
         state = _check_index(file, places, None if errors else lengths.digest())
@@ -154,7 +158,8 @@ def repair(
         compression: The source's, by default told from its content.
         target_compression: By default told from the target's suffix.
         storage_options: Arguments for the source's fsspec filesystem.
-        filesystem: A filesystem to use instead, for the source.
+        filesystem: A filesystem to use instead, for the source and for a target that is a relative
+            path in a string.
         target_storage_options: Arguments for the target's filesystem. On the source's kind of
             store the source's are the default.
         progress: Whether to show a bar. By default, on long work in a terminal or notebook.
@@ -168,8 +173,8 @@ def repair(
     """
     codec = parse_codec(compression)
     files = resolve(source, storage_options, filesystem)
-    store, path = connect_near(files[0], target, target_storage_options)
-    if any(_is_same(file, store, path) for file in files):
+    store, path = connect_near(files[0], target, target_storage_options, filesystem)
+    if (old := _existing(store, path)) and any(_holds(old, file) for file in files):
         raise ValueError(f"{store.label(path)} is the source; repair writes a new file")
     output = Output(store, path, codec_for_writing(target_compression, path), None, False)
     reports = []
@@ -179,7 +184,7 @@ def repair(
                 errors: list[TFRecordError] = []
                 before, scan = (
                     output.records,
-                    Scan(errors.append, checksums, advance, 1, recovering),
+                    Scan(errors.append, checksums, advance, 1, recovering, salvage=True),
                 )
                 for batch in scan.batches([Piece(file, codec)]):
                     output.write_slices(batch.data, batch.starts, batch.ends)
@@ -193,8 +198,23 @@ def repair(
     return report
 
 
-def _is_same(file: File, store: Store, path: str) -> bool:
-    url = store.label(path)
-    if os.path.exists(url) and os.path.exists(file.url):
-        return os.path.samefile(url, file.url)
-    return url == file.url
+def _existing(store: Store, path: str) -> File | None:
+    try:
+        return store.stat(path)
+    except PermissionError:  # Without the right to list, S3 denies a name that is free.
+        return File(store, path)
+
+
+def _holds(target: File, source: File) -> bool:
+    """Whether replacing the target could change the source, by whatever name that was given."""
+    if isinstance(source.store, FileObjectStore) and target.size == source.size:
+        return True  # An open file need not tell its name.
+    scheme, _, path = target.url.rpartition("://")
+    for link in source.url.split("::"):
+        link_scheme, _, link_path = link.rpartition("://")
+        on_disk = os.path.exists(link_path) and os.path.exists(target.url)
+        if on_disk and os.path.samefile(link_path, target.url):
+            return True
+        if link_scheme in ("", scheme) and link_path.strip("/") == path.strip("/"):
+            return True
+    return False

@@ -147,7 +147,11 @@ class Output:
             warn(f"{self.url}: no index was stored, as its store gives no version to bind it to")
             return
         end = RestartPoint(8 * (file.size or 0), self.plain_bytes)
-        place.put(writer.finish(file, self._codec, thin(self._compressor.points, end)))
+        try:
+            place.put(writer.finish(file, self._codec, thin(self._compressor.points, end)))
+        except OSError as error:  # Raising would say that the old file is still there.
+            warn(f"{self.url} was written, but its index could not be stored ({error})")
+            return
         self.summary = Summary.of(file, self._codec, self.records, self.plain_bytes)
 
     def abort(self) -> None:

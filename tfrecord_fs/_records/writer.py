@@ -135,6 +135,8 @@ class RecordWriter(_Writer):
         storage_options: Options = None,
         filesystem: Any = None,
     ) -> None:
+        if isinstance(url, str) and url.endswith("/"):
+            raise IsADirectoryError(f"{redact(url)} is a folder; name a file in it")
         store, path = connect(url, storage_options, filesystem)
         self._output = Output(store, path, codec_for_writing(compression, path), level, build_index)
         self._write = self._output.write  # type: ignore[method-assign]  # one call less a record

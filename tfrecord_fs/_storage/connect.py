@@ -2,12 +2,13 @@
 
 import importlib
 import os
+import re
 import weakref
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from tfrecord_fs._storage.local import LocalStore, local_path
-from tfrecord_fs._storage.store import File, Store, redact
+from tfrecord_fs._storage.store import File, Store, cannot_connect, redact
 
 Url: TypeAlias = str | os.PathLike[str]
 Options: TypeAlias = Mapping[str, Any] | None
@@ -37,9 +38,13 @@ def as_text(url: object) -> str:
 
 def connect(url: Url, storage_options: Options = None, filesystem: Any = None) -> tuple[Store, str]:
     """The store that holds a URL, and the path there."""
+    if hasattr(url, "full_name") and hasattr(url, "fs"):  # from fsspec.open, not yet entered
+        return _store_of(url.fs, url.full_name), url.path  # type: ignore[union-attr]
     text = as_text(url)
     if not text:
         raise ValueError("the URL or path is empty")
+    if re.match(r"(s3a?|gs|gcs)://[^/]*:[^@]*@", text.rpartition("::")[2]) and "arn:" not in text:
+        raise ValueError("a bucket's URL cannot hold credentials; give them as storage options")
     if filesystem is not None:
         if storage_options:
             raise ValueError("give storage_options or filesystem, not both")
@@ -57,11 +62,21 @@ def connect(url: Url, storage_options: Options = None, filesystem: Any = None) -
         extra = _EXTRAS.get(text.rpartition("::")[2].partition("://")[0])
         cure = f"install tfrecord-fs with its [{extra}] extra" if extra else str(error)
         raise ImportError(f"{redact(text)}: this store needs another package: {cure}") from None
+    except Exception as error:
+        raise cannot_connect(redact(text), error) from None
     return _store_of(fs, text), path
 
 
-def connect_near(file: File, url: Url, storage_options: Options) -> tuple[Store, str]:
-    """Like `connect`, but a bucket URL with no options of its own shares the file's store."""
+def connect_near(
+    file: File, url: Url, storage_options: Options, filesystem: Any = None
+) -> tuple[Store, str]:
+    """Like `connect`, for a second place that by default shares the store of a source's file.
+
+    That is so for a URL of the same kind of bucket, and for a relative path on `filesystem`.
+    """
+    bare = isinstance(url, str) and "://" not in url and not os.path.isabs(os.path.expanduser(url))
+    if bare and filesystem is not None and storage_options is None:
+        return connect(url, None, filesystem)
     scheme, _, path = as_text(url).partition("://")
     bucket_scheme = _EXTRAS.get(scheme)
     shared = bucket_scheme and bucket_scheme == _EXTRAS.get(file.url.partition("://")[0])

@@ -15,10 +15,19 @@ from fsspec.implementations.cached import CachingFileSystem
 from fsspec.implementations.memory import MemoryFileSystem
 
 from tfrecord_fs._config import MIB
+from tfrecord_fs._errors import CorruptRecordError
 from tfrecord_fs._framing.layout import Buffer
 from tfrecord_fs._storage.forking import keep_after_fork
 from tfrecord_fs._storage.local import temporary_name
-from tfrecord_fs._storage.store import File, Listing, Store, Upload, changed, missing
+from tfrecord_fs._storage.store import (
+    File,
+    Listing,
+    Store,
+    Upload,
+    changed,
+    is_archive_damage,
+    missing,
+)
 
 _CONTENT_KEYS = ("ETag", "etag", "generation", "sha", "blob_id", "CRC")
 _TIME_KEYS = ("mtime", "last_modified", "LastModified", "created")
@@ -71,6 +80,11 @@ class GenericStore(Store):
                 raise missing(self.label(path)) from None
             except NotImplementedError:
                 raise PermissionError(f"{self.label(path)}: this store cannot do that") from None
+            except Exception as error:
+                if not is_archive_damage(error):
+                    raise
+                url = self.label(path)
+                raise CorruptRecordError(f"{url}: its archive is damaged ({error})", url) from None
 
     def url(self, path: str) -> str:
         if "://" in path:

@@ -73,8 +73,8 @@ class HttpStore(RemoteStore):
                 await answer.read(1)
             digest = md5_digest(answer.headers.get("etag", ""))
             validator = _validator(answer) if digest or _is_settled(answer) else None
-        # Validators are unique only to their URL.
-        place = hashlib.sha256(self.label(path).encode()).hexdigest()[:16]
+        # Validators are unique only to their URL, query and all.
+        place = hashlib.sha256(path.encode()).hexdigest()[:16]
         version = validator and f"http:{place} {validator}"
         return File(self, path, size, version, digest, seekable=size is not None)
 

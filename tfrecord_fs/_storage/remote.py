@@ -17,7 +17,7 @@ from fsspec.asyn import get_loop
 from tfrecord_fs._config import MIB, settings
 from tfrecord_fs._storage.forking import keep_after_fork
 from tfrecord_fs._storage.retries import TransientError, retrying, status_error
-from tfrecord_fs._storage.store import File, Store, changed, unseekable
+from tfrecord_fs._storage.store import File, Store, cannot_connect, changed, unseekable
 from tfrecord_fs._threads import wait
 
 T = TypeVar("T")
@@ -69,7 +69,7 @@ class RemoteStore(Store):
 
     def __init__(self, kind: type, args: tuple[Any, ...], options: dict[str, Any]) -> None:
         self._recipe = kind, args, options
-        self._twin: tuple[object, Any] | None = None
+        self._twins: dict[object, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         from tfrecord_fs._storage.connect import reconnect
@@ -79,12 +79,14 @@ class RemoteStore(Store):
     @property
     def fs(self) -> Any:
         key = os.getpid(), settings.concurrency, settings.stall_seconds
-        if self._twin is None or self._twin[0] != key:
+        if key not in self._twins:
             kind, args, options = self._recipe
-            twin = self._make_twin(kind, args, {**options, "skip_instance_cache": True})
-            keep_after_fork(self, twin)
-            self._twin = key, twin
-        return self._twin[1]
+            try:
+                twin = self._make_twin(kind, args, {**options, "skip_instance_cache": True})
+            except Exception as error:
+                raise cannot_connect(kind.__name__, error) from None
+            keep_after_fork(self, self._twins.setdefault(key, twin))
+        return self._twins[key]
 
     def _make_twin(self, kind: type, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         return kind(*args, **options)

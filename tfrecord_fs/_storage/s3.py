@@ -18,7 +18,7 @@ from tfrecord_fs._storage.buckets import BucketStore
 from tfrecord_fs._storage.remote import Answer, get, md5_digest
 from tfrecord_fs._storage.retries import TransientError, denied, describe, status_error
 from tfrecord_fs._storage.s3_upload import S3Upload
-from tfrecord_fs._storage.store import File, Listing, Upload, changed
+from tfrecord_fs._storage.store import File, Listing, Upload, cannot_connect, changed
 
 _PASSING = (
     exceptions.ConnectionError,
@@ -124,7 +124,10 @@ class S3Store(BucketStore):
         fs = self.fs
         if fs._s3 is None:
             async with fs.connecting:
-                await fs.set_session()
+                try:
+                    await fs.set_session()
+                except (ValueError, TypeError, AttributeError, exceptions.ProfileNotFound) as error:
+                    raise cannot_connect(self.url(arguments["Bucket"]), error) from None
         send = getattr(await fs.get_s3(arguments["Bucket"]), method)
         return await send(**fs._get_s3_method_kwargs(send, fs.req_kw, **arguments))
 

@@ -69,11 +69,11 @@ class S3Upload(Upload):
             upload_id = (await retrying(self._store.url(self._path), attempt))["UploadId"]
             return upload_id
         finally:
-            if tries > 1 and upload_id:
+            if tries > 1:
                 with contextlib.suppress(OSError):
                     await self._abort_orphans(upload_id)
 
-    async def _abort_orphans(self, ours: str) -> None:
+    async def _abort_orphans(self, ours: str | None) -> None:
         """A try whose answer was lost has still opened an upload, which will never get a part."""
         key = self._path.partition("/")[2]
         for upload in (await self._call("list_multipart_uploads", Prefix=key)).get("Uploads", ()):

@@ -89,16 +89,24 @@ def _alone(file: File) -> File:
 
 def _expand(store: Store, path: str) -> list[File]:
     """The files for one name. A name that exists wins over what its special characters mean."""
-    label = store.label(path)
     if _is_http(path) and ("?" in path or not ("*" in path or path.endswith("/"))):
         return _expand_http(store, path)
-    pattern = Pattern.parse(path)
-    shard_set = SHARD_SET.fullmatch(path)
-    if "*" not in path:
-        if file := store.stat(path):
+    try:
+        if "*" not in path and (file := store.stat(path)):
             return [_alone(file)]
-        if files := _matching(store, Pattern(path.rstrip("/") + "/" if path else ""), label):
-            return files
+    except PermissionError as denial:
+        # S3 denies a name that is no object to those who may list only below a prefix.
+        with contextlib.suppress(FileNotFoundError, PermissionError):
+            return _expand_many(store, path)
+        raise denial from None
+    return _expand_many(store, path)
+
+
+def _expand_many(store: Store, path: str) -> list[File]:
+    label, pattern, shard_set = store.label(path), Pattern.parse(path), SHARD_SET.fullmatch(path)
+    as_folder = Pattern(path.rstrip("/") + "/" if path else "")
+    if "*" not in path and (files := _matching(store, as_folder, label)):
+        return files
     if shard_set and not (pattern and "*" in shard_set[1]):
         return list(map(_alone, find_set(store, path, store.ls(shard_set[1] + "-")[0])))
     if pattern is None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from tfrecord_fs._errors import NotSeekableError, StaleIndexError
+from tfrecord_fs._errors import CorruptRecordError, NotSeekableError, StaleIndexError
 from tfrecord_fs._framing.layout import Buffer
 
 
@@ -142,6 +142,7 @@ class Store(abc.ABC):
 def redact(text: str) -> str:
     """The text without the passwords and query strings of the URLs in it."""
     text = re.sub(r"(?<=://)[^/\s@]*:[^/\s]*@|(?:(?<=http://)|(?<=https://))[^/\s]*@", "", text)
+    text = re.sub(r"(?<=[Ee]ndpoint: )\S*@", "", text)
     return re.sub(r"(https?://[^\s?]*)\?[^\s'\"]*", r"\1", text)
 
 
@@ -149,6 +150,19 @@ def missing(url: str, why: str = "no such file") -> FileNotFoundError:
     error = FileNotFoundError(f"{url}: {why}")
     error.errno = errno.ENOENT
     return error
+
+
+def cannot_connect(url: str, error: Exception) -> Exception:
+    """The error for a filesystem that cannot be made: an archive is damaged, or an option wrong."""
+    message = f"{url}: cannot open its store: {type(error).__name__}: {redact(str(error))}"
+    if is_archive_damage(error):
+        return CorruptRecordError(message, url)
+    kinds = (FileNotFoundError, PermissionError, OSError)
+    return next((kind for kind in kinds if isinstance(error, kind)), ValueError)(message)
+
+
+def is_archive_damage(error: Exception) -> bool:
+    return type(error).__module__ in ("zipfile", "tarfile", "zlib") or isinstance(error, EOFError)
 
 
 def changed(file: File) -> StaleIndexError:
