@@ -151,3 +151,10 @@ def test_the_json_form_is_strict_and_loses_nothing():
     text = json.dumps(to_json_value(features), allow_nan=False)
     assert '["text", {"base64": "/w=="}]' in text
     assert repr(from_json_value(json.loads(text))) == repr(features)
+
+
+def test_a_null_in_an_arrow_array_is_refused():
+    import pyarrow as pa
+
+    with pytest.raises(tfr.SchemaError, match="feature 'x'"):
+        tfr.encode_example({"x": pa.array([1, None])})

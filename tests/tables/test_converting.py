@@ -154,3 +154,15 @@ def test_a_dash_is_not_taken_for_the_name_of_the_target(cli, source, tmp_path, m
     monkeypatch.chdir(tmp_path)
     assert cli("convert", source, "-").exit_code == 2
     assert not (tmp_path / "-").exists()
+
+
+def test_nanoseconds_of_a_time_reach_json_lines(tmp_path):
+    tfr.write_table({"t": [123]}, tmp_path / "in")
+    tfr.convert(tmp_path / "in", tmp_path / "out.jsonl", schema={"t": pa.time64("ns")})
+    assert json.loads((tmp_path / "out.jsonl").read_text()) == {"t": "00:00:00.000000123"}
+
+
+def test_shards_merge_into_a_compressed_file_of_their_stem(tmp_path):
+    tfr.write_table({"n": range(4)}, tmp_path / "d", shards=2)
+    tfr.convert(tmp_path / "d@2", tmp_path / "d.gz", overwrite=True)
+    assert tfr.read_table(tmp_path / "d.gz") == tfr.read_table(tmp_path / "d@2")

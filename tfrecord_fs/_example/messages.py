@@ -91,6 +91,8 @@ def _flat(value: Any) -> tuple[list[Any], str | None]:
     if hasattr(value, "__array__") and not isinstance(value, (str, *_BYTES)):
         import numpy as np
 
+        if getattr(value, "null_count", None) and hasattr(value, "to_pylist"):
+            return value.to_pylist(), None  # NumPy would turn Arrow's nulls into NaN.
         array = np.asanyarray(value)
         return array.ravel().tolist(), _KIND_OF_DTYPE.get(array.dtype.kind)
     values = value if _is_list(value) else [value]

@@ -40,6 +40,8 @@ def write_json_lines(batches: Iterable[pa.RecordBatch], emit: Callable[[bytes], 
 def _as_objects(batch: pa.RecordBatch) -> list[dict[str, Any]]:
     rows: list[dict[str, Any]] = [{} for _ in range(len(batch))]
     for field, column in zip(batch.schema, batch.columns, strict=True):
+        if field.type == pa.time64("ns"):  # Python's times end at microseconds.
+            column = column.cast(pa.string())
         try:
             values = column.to_pylist()
         except OverflowError:

@@ -83,7 +83,10 @@ def _existing_shards(store: Store, path: str, shards: int | None) -> list[File]:
             return []
         raise
     names = ((file, ShardName.parse(split_suffix(file.path)[0])) for file in files)
-    return [file for file, name in names if name and (name.stem, name.suffix) == (stem, "")]
+    found = [file for file, name in names if name and (name.stem, name.suffix) == (stem, "")]
+    if shards is None:  # `name.gz` may well be made from the plain shards `name@N`.
+        return [file for file in found if split_suffix(file.path)[1] == split_suffix(path)[1]]
+    return found
 
 
 def publish(
