@@ -39,7 +39,7 @@ def _jobs(name: str, url: str, options: dict, folder: str) -> Iterator[Traffic]:
         return Traffic(f"{name}: {work}", *served(options))
 
     where = {"storage_options": options, "index_url": folder}
-    yield count("build the index", lambda: tfr.build_index(url, **where))
+    yield count("build the index", lambda: tfr.build_index(url, force=True, **where))
     dataset = tfr.open_dataset(url, **where)
     picks = np.random.default_rng(0).integers(len(dataset), size=40).tolist()
     costs = (count("the dearest of 40 single records", lambda i=i: dataset[i]) for i in picks)
