@@ -137,7 +137,7 @@ class Dataset(Sequence[Any]):
         """
         file, record, payload = self._records.lookup(value)
         if not isinstance(self._view, Whole):
-            number = self._records.starts()[file] + record
+            number = self._records.numbering.starts()[file] + record
             if self._view.position_of(number) is None:
                 raise KeyError(value)
         return self._apply(payload)
@@ -210,7 +210,7 @@ class Dataset(Sequence[Any]):
             return self._records.take(numbers)
         distinct, places = np.unique(numbers, return_inverse=True)
         records = self._records.take(distinct)
-        return np.fromiter(records, object, len(records))[places].tolist()
+        return list(map(records.__getitem__, places.tolist()))
 
     def _fetch_ahead(self) -> Iterator[bytes]:
         """The view's records, in batches that grow to a share of the read-ahead."""

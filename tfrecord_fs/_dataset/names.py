@@ -50,9 +50,11 @@ class Numbers:
         """Prepare to be asked for so many names."""
 
     def find(self, name: str) -> Record | None:
-        if not _INTEGER.fullmatch(name) or not 0 <= (n := int(name)) < self.records.reach(n + 1):
+        if not _INTEGER.fullmatch(name) or not 0 <= (n := int(name)) < self.records.numbering.reach(
+            n + 1
+        ):
             return None
-        return Record(*self.records.place(n))
+        return Record(*self.records.numbering.place(n))
 
     def is_folder(self, name: str) -> bool:
         return not name
@@ -61,7 +63,7 @@ class Numbers:
         return self.find(name) is not None
 
     def children(self, folder: str) -> Iterable[str]:
-        return map(str, range(self.records.reach()))
+        return map(str, range(self.records.numbering.reach()))
 
 
 class KeyNames(Numbers):

@@ -8,6 +8,7 @@ import numpy as np
 
 from tfrecord_fs._errors import OnError
 from tfrecord_fs._index.format import Int64s
+from tfrecord_fs._index.numbering import Numbering
 from tfrecord_fs._storage.store import File
 
 
@@ -24,33 +25,7 @@ class Records(abc.ABC):
     """All the records of some files, numbered from 0. Picklable, and shared by threads."""
 
     files: Sequence[File]
-
-    @abc.abstractmethod
-    def starts(self, records: int | None = None) -> list[int]:
-        """Each file's first record, then the total, for enough files to hold so many records."""
-
-    def reach(self, wanted: int | None = None) -> int:
-        """The number of records, or `wanted` if that is less."""
-        total = self.starts(wanted)[-1]
-        return total if wanted is None else min(total, wanted)
-
-    def by_file(self, numbers: Int64s) -> dict[int, Int64s]:
-        """Rising record numbers, as numbers within each file that has some."""
-        starts = self.starts(int(numbers[-1]) + 1)
-        if len(starts) == 2:
-            return {0: numbers}
-        owners = np.searchsorted(self._starts_array(starts), numbers, "right") - 1
-        cuts = [0, *(np.flatnonzero(np.diff(owners)) + 1).tolist(), len(numbers)]
-        files = owners[cuts[:-1]].tolist()
-        spans = zip(files, cuts, cuts[1:], strict=False)
-        return {file: numbers[i:j] - starts[file] for file, i, j in spans}
-
-    def _starts_array(self, starts: list[int]) -> Int64s:
-        """Converting the list costs time for each file, so it is done once."""
-        known = vars(self).get("_array")
-        if known is None or len(known) < len(starts):
-            known = vars(self)["_array"] = np.array(starts)
-        return known
+    numbering: Numbering
 
     @abc.abstractmethod
     def take(self, numbers: Int64s) -> list[bytes]:

@@ -99,7 +99,7 @@ def _in_groups(payloads: Iterable[bytes], plan: Plan) -> Iterator[list[bytes]]:
 
 
 def _group(records: Records, numbers: Int64s, payloads: Sequence[bytes]) -> Group:
-    starts = records.starts(int(numbers.max()) + 1)
+    starts = records.numbering.starts(int(numbers.max()) + 1)
     owners = np.searchsorted(starts, numbers, "right") - 1
     cuts = [0, *(np.flatnonzero(np.diff(owners)) + 1).tolist(), len(numbers)]
     origins = [Origin(records.files[owners[a]], b - a) for a, b in itertools.pairwise(cuts)]

@@ -1,6 +1,5 @@
 """The numbered records of TFRecord files."""
 
-import bisect
 import functools
 from collections.abc import Iterator
 
@@ -16,23 +15,14 @@ from tfrecord_fs._records.reader import payloads, scan_files
 class TFRecords(Records):
     def __init__(self, catalog: Catalog, key: str | None = None) -> None:
         self.catalog = catalog
-        self.files = catalog.files
+        self.files, self.numbering = catalog.files, catalog.numbering
         self.keys = None if key is None else Keys(catalog, key)
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.catalog, self.keys and self.keys.feature)
 
-    def starts(self, records: int | None = None) -> list[int]:
-        return self.catalog.starts(records)
-
-    def place(self, number: int) -> tuple[int, int]:
-        """A record's file, and its number there."""
-        starts = self.starts(number + 1)
-        file = bisect.bisect_right(starts, number) - 1
-        return file, number - starts[file]
-
     def take(self, numbers: Int64s) -> list[bytes]:
-        return self.take_from_files(self.by_file(numbers))
+        return self.take_from_files(self.numbering.by_file(numbers))
 
     def take_from_files(self, wanted: dict[int, Int64s]) -> list[bytes]:
         self.catalog.load(list(wanted))
@@ -42,13 +32,13 @@ class TFRecords(Records):
         )
 
     def get(self, number: int) -> bytes:
-        return self._get(*self.place(number))
+        return self._get(*self.numbering.place(number))
 
     def _get(self, file: int, record: int) -> bytes:
         return self.catalog.use(file, functools.partial(fetch_one, self.files[file], record))
 
     def locate(self, number: int) -> Location:
-        file, record = self.place(number)
+        file, record = self.numbering.place(number)
         start, end = self.catalog.use(file, lambda index: index.frame(record))
         return Location(self.files[file].url, record, start, end - start)
 

@@ -34,7 +34,7 @@ class Whole(View):
         return ""
 
     def reach(self, wanted: int | None = None) -> int:
-        return self.records.reach(wanted)
+        return self.records.numbering.reach(wanted)
 
     def resolve(self, positions: Positions) -> Positions:
         return positions

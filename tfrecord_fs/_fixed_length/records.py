@@ -1,6 +1,5 @@
 """The numbered records of files with a fixed-length layout."""
 
-import bisect
 import contextlib
 import functools
 import itertools
@@ -17,6 +16,7 @@ from tfrecord_fs._framing.cursor import Cursor
 from tfrecord_fs._framing.kernels import kernels
 from tfrecord_fs._index.fetching import run
 from tfrecord_fs._index.format import Int64s
+from tfrecord_fs._index.numbering import Numbering
 from tfrecord_fs._index.ranges import Read, plan, plan_plain
 from tfrecord_fs._progress import progress_bar
 from tfrecord_fs._scanning import naming
@@ -37,8 +37,8 @@ class FixedLengthRecords(Records):
     ) -> None:
         self.files, self.layout = catalog.files, layout
         self._catalog, self._codecs, self._on_error = catalog, codecs, on_error
-        self._counts = list(counts or [None] * len(self.files))
-        self._starts = [0]
+        self.numbering = Numbering(counts or [None] * len(self.files), self._count)
+        self._counts = self.numbering.counts
         for number, file in enumerate(self.files):
             if codecs[number] == "none" and file.size is not None and file.seekable:
                 self._settle(number, file.size, reporter(on_error))
@@ -53,18 +53,7 @@ class FixedLengthRecords(Records):
                 _report(error, report)
             self._counts[number] = self.layout.count(size)
 
-    def starts(self, records: int | None = None) -> list[int]:
-        starts = self._starts
-        while len(starts) <= len(self.files) and (records is None or starts[-1] < records):
-            done = len(starts) - 1
-            step = len(self.files) if records is None else max(done // 2, 1)
-            self._count(range(done, min(done + step, len(self.files))))
-            known: Iterable[Any] = itertools.takewhile(lambda n: n is not None, self._counts)
-            self._starts = starts = list(itertools.accumulate(known, initial=0))
-        return starts
-
-    def _count(self, numbers: range) -> None:
-        unknown = [number for number in numbers if self._counts[number] is None]
+    def _count(self, unknown: list[int]) -> None:
         self._prepare(unknown)
         for number in unknown:
             size = self._catalog.use(number, lambda index: index.summary.plain_size)
@@ -83,25 +72,20 @@ class FixedLengthRecords(Records):
                 )
         self._catalog.load([number for number in numbers if self._codecs[number] != "none"])
 
-    def _place(self, number: int) -> tuple[int, int]:
-        starts = self.starts(number + 1)
-        file = bisect.bisect_right(starts, number) - 1
-        return file, number - starts[file]
-
     def locate(self, number: int) -> Location:
-        file, record = self._place(number)
+        file, record = self.numbering.place(number)
         offset = self.layout.offset(record)
         return Location(self.files[file].url, record, offset, self.layout.record_bytes)
 
     def get(self, number: int) -> bytes:
-        owner, record = self._place(number)
+        owner, record = self.numbering.place(number)
         file, start = self.files[owner], self.layout.offset(record)
         if self._codecs[owner] != "none" or not file.seekable:
             return super().get(number)
         return file.store.read(file, start, start + self.layout.record_bytes)
 
     def take(self, numbers: Int64s) -> list[bytes]:
-        wanted = self.by_file(numbers)
+        wanted = self.numbering.by_file(numbers)
         self._prepare(list(wanted))
         reads = [read for owner, records in wanted.items() for read in self._plan(owner, records)]
         batches = run(reads, lambda number, stored: _unpack(reads[number], stored))

@@ -1,7 +1,6 @@
 """The indexes of a source's files, each found or built when it is first needed."""
 
 import contextlib
-import itertools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +13,7 @@ from tfrecord_fs._index.container import BadIndexError
 from tfrecord_fs._index.finding import cache_place, fresh_index, read_index, side_by_side
 from tfrecord_fs._index.format import Index
 from tfrecord_fs._index.manifest import manifest_summaries
+from tfrecord_fs._index.numbering import Numbering
 from tfrecord_fs._index.places import Place, Places
 from tfrecord_fs._progress import Advance, no_progress, progress_bar
 from tfrecord_fs._storage.store import File
@@ -34,8 +34,9 @@ class Catalog:
         counts: Sequence[int | None] | None = None,
     ) -> None:
         self.files, self.places, self.codec, self.progress = files, places, codec, progress
-        self._counts = list(counts or (0 if file.size == 0 else None for file in files))
-        self._starts = [0]  # the first record of each file counted so far, then their total
+        known = counts or [0 if file.size == 0 else None for file in files]
+        self.numbering = Numbering(known, self._count)
+        self._counts = self.numbering.counts
         self._indexes: dict[int, Index] = {}
         self._manifests_read = False
         self._locks: dict[object, threading.Lock] = {}
@@ -56,20 +57,8 @@ class Catalog:
         finally:
             lock.release()
 
-    def starts(self, records: int | None = None) -> list[int]:
-        """Each file's first record, then the total, for enough files to hold so many records."""
-        starts = self._starts
-        while len(starts) <= len(self.files) and (records is None or starts[-1] < records):
-            done = len(starts) - 1
-            step = len(self.files) if records is None else max(done // 2, 1)
-            self._count(range(done, min(done + step, len(self.files))))
-            known = itertools.takewhile(lambda count: count is not None, self._counts)
-            self._starts = starts = list(itertools.accumulate(known, initial=0))  # type: ignore[arg-type]
-        return starts
-
-    def _count(self, numbers: range) -> None:
-        unknown = [number for number in numbers if self._counts[number] is None]
-        if unknown and len(self.files) > 1:
+    def _count(self, unknown: list[int]) -> None:
+        if len(self.files) > 1:
             self._read_manifests()
         self.load([number for number in unknown if self._counts[number] is None])
 

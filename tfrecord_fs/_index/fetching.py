@@ -26,15 +26,16 @@ def run(reads: list[Read], unpack: Callable[[int, bytes], T]) -> Iterator[T]:
     waits = [len(reads) > 1 and read.file.store.concurrent for read in reads]
     with Fetcher(itertools.compress(reads, waits)) as fetcher:
 
-        def stored(read: Read, ahead: bool) -> bytes:
+        def finish(job: tuple[int, bytes | None]) -> T:
             checkpoint()
-            return fetcher.take() if ahead else read.fetch()
+            number, stored = job
+            return unpack(number, reads[number].fetch() if stored is None else stored)
 
-        answers = enumerate(map(stored, reads, waits))
-        if len(reads) > 1 and any(read.point for read in reads):
-            yield from map_ahead(lambda answer: unpack(*answer), answers, settings.threads)
+        jobs = enumerate(fetcher.take() if ahead else None for ahead in waits)
+        if len(reads) > 1 and 2 * sum(read.is_heavy for read in reads) > len(reads):
+            yield from map_ahead(finish, jobs, settings.threads)
         else:
-            yield from (unpack(*answer) for answer in answers)
+            yield from map(finish, jobs)
 
 
 class Wanted:

@@ -18,8 +18,9 @@ from tfrecord_fs._storage.local import LocalStore
 from tfrecord_fs._storage.store import File
 
 # A gap is read through where that is cheaper than another request.
-_LOCAL_GAP, _REMOTE_GAP = 4 * KIB, 64 * KIB
+_LOCAL_GAP, _REMOTE_GAP = 16 * KIB, 64 * KIB
 _LOCAL_READ, _REMOTE_READ = MIB, 4 * MIB
+_HEAVY_PART = 64 * KIB
 _STORED_READ, _PLAIN_READ = MIB, 8 * MIB
 
 
@@ -37,6 +38,13 @@ class Read:
     point: RestartPoint | None = None
     parts: tuple[list[int], list[int]] | None = None  # starts and sizes, if only these are read
     shift: Int64s | None = None  # then, the bytes left out before each stretch
+
+    @property
+    def is_heavy(self) -> bool:
+        """Whether it has enough work outside the GIL to gain from a thread."""
+        if self.parts:
+            return sum(self.parts[1]) >= _HEAVY_PART * len(self.parts[1])
+        return self.point is not None
 
     def fetch(self) -> bytes:
         store = self.file.store

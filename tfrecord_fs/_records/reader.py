@@ -3,7 +3,8 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tfrecord_fs._compression.codecs import Codec, decompress, parse_codec
@@ -51,8 +52,8 @@ def scan_pieces(
     """
     total = sum(piece.stored_bytes for piece in pieces) or None
     with progress_bar(progress, "reading", total) as advance:
-        decode = {"decode": recovering} if report else {}
-        yield from Scan(report, checksums, advance, share, **decode).batches(pieces)
+        scan = Scan(report, checksums, advance, share)
+        yield from (replace(scan, decode=recovering) if report else scan).batches(pieces)
 
 
 def scan_files(
@@ -68,11 +69,21 @@ def scan_files(
     return scan_pieces(pieces, reporter(on_error), progress, checksums)
 
 
-def payloads(batches: Generator[Batch, None, None]) -> Generator[bytes, None, None]:
-    with contextlib.closing(batches):
-        for records in itertools.chain.from_iterable(map(Batch.handfuls, batches)):
-            yield from records
-            del records
+class _Payloads(itertools.chain[bytes]):
+    """Closes like a generator, but runs no Python for each record."""
+
+    close: Callable[[], None]
+
+
+def payloads(batches: Generator[Batch, None, None]) -> Iterator[bytes]:
+    def handfuls() -> Generator[list[bytes], None, None]:
+        with contextlib.closing(batches):
+            yield from itertools.chain.from_iterable(map(Batch.handfuls, batches))
+
+    source = handfuls()
+    stream = _Payloads.from_iterable(source)
+    stream.close = source.close  # type: ignore[attr-defined]
+    return stream
 
 
 def read_records(

@@ -60,43 +60,55 @@ static uint32_t (*update)(uint32_t, const uint8_t *, size_t) = update_in_softwar
 #ifdef HARDWARE
 /* The instruction takes three cycles and one can start each cycle, so three lanes run side by
  * side. A CRC is linear: a lane's state is carried over the next lane by a table look-up. */
-#define LANE 512
-static uint32_t over_lane[4][256];
+#define LONG_LANE 512
+#define SHORT_LANE 64
+typedef uint32_t carry_table[4][256];
+static carry_table over_long_lane, over_short_lane;
 
-static uint32_t carry(uint64_t state) {
-    return over_lane[0][state & 0xFF] ^ over_lane[1][state >> 8 & 0xFF] ^
-           over_lane[2][state >> 16 & 0xFF] ^ over_lane[3][state >> 24 & 0xFF];
+static uint32_t carry(carry_table over, uint64_t state) {
+    return over[0][state & 0xFF] ^ over[1][state >> 8 & 0xFF] ^ over[2][state >> 16 & 0xFF] ^
+           over[3][state >> 24 & 0xFF];
+}
+
+TARGET static inline uint64_t three_lanes(uint64_t a, const uint8_t *data, size_t lane,
+                                          carry_table over) {
+    uint64_t b = 0, c = 0;
+    for (size_t i = 0; i < lane; i += 8) {
+        a = STEP8(a, tfr_load64(data + i));
+        b = STEP8(b, tfr_load64(data + lane + i));
+        c = STEP8(c, tfr_load64(data + 2 * lane + i));
+    }
+    return carry(over, carry(over, a) ^ b) ^ c;
 }
 
 TARGET static uint32_t update_in_hardware(uint32_t state, const uint8_t *data, size_t size) {
     uint64_t a = state;
-    for (; size >= 3 * LANE; data += 3 * LANE, size -= 3 * LANE) {
-        uint64_t b = 0, c = 0;
-        for (size_t i = 0; i < LANE; i += 8) {
-            a = STEP8(a, tfr_load64(data + i));
-            b = STEP8(b, tfr_load64(data + LANE + i));
-            c = STEP8(c, tfr_load64(data + 2 * LANE + i));
-        }
-        a = carry(carry(a) ^ b) ^ c;
-    }
+    for (; size >= 3 * LONG_LANE; data += 3 * LONG_LANE, size -= 3 * LONG_LANE)
+        a = three_lanes(a, data, LONG_LANE, over_long_lane);
+    for (; size >= 3 * SHORT_LANE; data += 3 * SHORT_LANE, size -= 3 * SHORT_LANE)
+        a = three_lanes(a, data, SHORT_LANE, over_short_lane);
     for (; size >= 8; data += 8, size -= 8) a = STEP8(a, tfr_load64(data));
     state = (uint32_t)a;
     for (; size; data++, size--) state = STEP1(state, *data);
     return state;
 }
 
-static void fill_over_lane(void) {
-    static const uint8_t zeros[LANE] = {0};
-    for (int k = 0; k < 4; k++)
-        for (uint32_t b = 0; b < 256; b++)
-            over_lane[k][b] = update_in_hardware(b << 8 * k, zeros, LANE);
+TARGET static void fill(carry_table over, size_t lane) {
+    for (int k = 0; k < 4; k++) {
+        for (uint32_t b = 0; b < 256; b++) {
+            uint64_t state = b << 8 * k;
+            for (size_t i = 0; i < lane; i += 8) state = STEP8(state, 0);
+            over[k][b] = (uint32_t)state;
+        }
+    }
 }
 #endif
 
 const char *tfr_crc32c_init(int allow_hardware) {
 #ifdef HARDWARE
     if (allow_hardware && has_hardware()) {
-        fill_over_lane();
+        fill(over_long_lane, LONG_LANE);
+        fill(over_short_lane, SHORT_LANE);
         update = update_in_hardware;
         return HARDWARE;
     }
