@@ -34,6 +34,7 @@ plugins:
           options:
             show_root_heading: true
             show_source: false
+            heading_level: 3
             separate_signature: true
             inherited_members: true
             docstring_options:

@@ -55,3 +55,10 @@ def test_each_guarantee_names_a_test():
     assert len(named) > 30
     for file, test in named:
         assert f"def {test}(" in (ROOT / "tests" / file).read_text()
+
+
+def test_the_reference_has_every_public_name():
+    import tfrecord_fs
+
+    listed = re.findall(r"(?m)^::: tfrecord_fs\.(\w+)$", (ROOT / "docs/api.md").read_text())
+    assert sorted(listed) == sorted(tfrecord_fs.__all__)
