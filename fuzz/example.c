@@ -75,7 +75,7 @@ static void round_trip(const Scan *scan) {
     int64_t offsets[MAX_RECORDS + 1];
     example_encode(sources, count, rows, out, bound, offsets);
 
-    Scan again = example_scan_start(rows, bound, true, MAX_COLUMNS);
+    Scan again = example_scan_start(rows, NULL, 0, true, MAX_COLUMNS);
     for (size_t row = 0; row < rows; row++) {
         Cursor record = {out + offsets[row], out + offsets[row + 1]};
         require(example_scan(&again, record) == SCAN_OK);
@@ -99,13 +99,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         records[rows++] = cursor_over(copy, length);
     }
     bool wants_all = size % 4 != 0, is_regular = true;
-    Scan scan = example_scan_start(rows, size, wants_all, MAX_COLUMNS);
+    void *arena = malloc(example_arena_bytes(size));
+    Scan scan = example_scan_start(rows, arena, example_arena_bytes(size), wants_all, MAX_COLUMNS);
     if (!wants_all) require(example_scan_want(&scan, cursor_over("a", 1)) == SCAN_OK);
     for (size_t row = 0; row < rows; row++) {
         is_regular &= example_scan(&scan, records[row]) == SCAN_OK;
     }
     if (is_regular) round_trip(&scan);
     example_scan_free(&scan);
+    free(arena);
     while (rows) free((void *)records[--rows].at);
     return 0;
 }

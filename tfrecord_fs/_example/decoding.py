@@ -72,7 +72,8 @@ def _try_kernels(
         tuple(runs),
         None if names is None else tuple(name.encode() for name in names),
         settings.max_features,
-        None if types_only else pa.allocate_buffer,
+        pa.allocate_buffer,
+        not types_only,
     )
     if columns is None:
         raise LimitError(f"from {locate(0)} on, {too_many_features()}")

@@ -12,11 +12,12 @@ def decode_columns(
     runs: tuple[_Run, ...],
     names: tuple[bytes, ...] | None,
     max_features: int,
-    allocate: Callable[[int], Any] | None,
+    allocate: Callable[[int], Any],
+    fills: bool,
 ) -> list[_Column] | bytes | None:
     """The columns of these names, or of all names, that occur in the runs.
 
-    Without `allocate` they are only measured, and have no buffers.
+    Without `fills` they are only measured, and have no buffers.
     If rows are irregular, a byte for each row that is 1 for those. None for too many features.
     """
 

@@ -8,8 +8,11 @@ from typing import NamedTuple
 from tfrecord_fs._config import KIB, MIB, settings
 from tfrecord_fs._errors import NotSeekableError
 from tfrecord_fs._framing.kernels import kernels
+from tfrecord_fs._framing.layout import Buffer
 from tfrecord_fs._progress import Advance, no_progress
+from tfrecord_fs._storage.buffers import Buffers
 from tfrecord_fs._storage.fetcher import Fetcher
+from tfrecord_fs._storage.local import LocalStore
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._threads import checkpoint
 
@@ -55,16 +58,21 @@ class Download:
     """Iterates over the chunks of one stretch."""
 
     def __init__(
-        self, stretch: Stretch, number: int, fetcher: Fetcher[_Chunk], advance: Advance
+        self,
+        stretch: Stretch,
+        number: int,
+        fetcher: Fetcher[_Chunk],
+        buffers: Buffers,
+        advance: Advance,
     ) -> None:
         # Where the bytes will end; None once they come as one stream, which a store may inflate.
         self.end = stretch.file.size if stretch.end is None else stretch.end
         self._stretch, self._number = stretch, number
-        self._fetcher, self._advance = fetcher, advance
+        self._fetcher, self._buffers, self._advance = fetcher, buffers, advance
         self._receipts: collections.deque[tuple[_Chunk, int]] = collections.deque()
         self._iterator = self._read()
 
-    def __iter__(self) -> Iterator[bytes]:
+    def __iter__(self) -> Iterator[Buffer]:
         return self._iterator
 
     def close(self) -> None:
@@ -78,12 +86,20 @@ class Download:
         chunk = self._fetcher.peek()
         return chunk if chunk and chunk.stretch == self._number else None
 
-    def _read(self) -> Generator[bytes, None, None]:
+    def _take(self, chunk: _Chunk) -> Buffer:
+        file, start, end, _ = chunk
+        if not (isinstance(file.store, LocalStore) and end - start == self._buffers.size):
+            return self._fetcher.take()
+        checkpoint()
+        self._fetcher.drop()
+        return file.store.read_into(file, start, self._buffers.lend())
+
+    def _read(self) -> Generator[Buffer, None, None]:
         file, position, end = self._stretch
         if _by_ranges(self._stretch):
             try:
                 while chunk := self._upcoming():
-                    data = self._fetcher.take()
+                    data = self._take(chunk)
                     if file.store.concurrent:
                         self._receipts.append((chunk, kernels.crc32c(data)))
                     position = chunk.end
@@ -120,8 +136,11 @@ def downloads(
     stretches: Sequence[Stretch], advance: Advance = no_progress, share: int = 1
 ) -> Generator[Download, None, None]:
     """One download for each stretch. Taking the next gives up what is left of the last."""
+    buffers = Buffers(_LOCAL_CHUNK)
     with Fetcher(_chunks(stretches, share), share, slow_start=share == 1) as fetcher:
         for number, stretch in enumerate(stretches):
-            with contextlib.closing(Download(stretch, number, fetcher, advance)) as download:
+            with contextlib.closing(
+                Download(stretch, number, fetcher, buffers, advance)
+            ) as download:
                 yield download
                 download.drop_rest()

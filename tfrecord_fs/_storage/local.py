@@ -33,6 +33,12 @@ def _version(status: os.stat_result) -> str:
     return f"file:{status.st_ino}:{status.st_mtime_ns}:{changed_at}"
 
 
+def _confirm(file: File, descriptor: int) -> None:
+    status = os.fstat(descriptor)
+    if file.version and (_version(status), status.st_size) != (file.version, file.size):
+        raise changed(file)
+
+
 def _read_fully(descriptor: int, size: int, start: int) -> bytes:
     with open(descriptor, "rb", closefd=False) as handle:
         handle.seek(start)
@@ -93,12 +99,17 @@ class LocalStore(Store):
             data = b"".join(map(_pread, itertools.repeat(descriptor), sizes, starts))
             if len(data) < sum(sizes):  # One call reads less than 2 GiB.
                 data = b"".join(map(_read_fully, itertools.repeat(descriptor), sizes, starts))
-            status = os.fstat(descriptor)
+            _confirm(file, descriptor)
         finally:
             os.close(descriptor)
-        if file.version and (_version(status), status.st_size) != (file.version, file.size):
-            raise changed(file)
         return data
+
+    def read_into(self, file: File, start: int, buffer: memoryview) -> memoryview:
+        with open(file.path, "rb") as handle:
+            handle.seek(start)
+            size = handle.readinto(buffer)
+            _confirm(file, handle.fileno())
+        return buffer[:size]
 
     def stream(self, file: File) -> Generator[bytes, None, None]:
         with open(file.path, "rb", buffering=0) as handle:

@@ -86,7 +86,7 @@ static PyObject *build_columns(const Scan *scan, PyObject *allocate) {
 }
 
 static PyObject *decode_runs(const Run *runs, size_t run_count, PyObject *names, size_t max_columns,
-                             PyObject *allocate) {
+                             PyObject *allocate, bool fills) {
     size_t rows = 0;
     uint64_t bytes = 0;
     for (const Run *run = runs; run < runs + run_count; run++) {
@@ -100,7 +100,13 @@ static PyObject *decode_runs(const Run *runs, size_t run_count, PyObject *names,
     PyObject *flags = name_count < 0 ? NULL : PyBytes_FromStringAndSize(NULL, (Py_ssize_t)rows);
     if (!flags) return NULL;
 
-    Scan scan = example_scan_start(rows, (size_t)bytes, names == Py_None, max_columns);
+    Py_buffer arena;
+    size_t arena_bytes = example_arena_bytes((size_t)bytes);
+    if (!example_allocate(allocate, arena_bytes, &arena)) {
+        Py_DECREF(flags);
+        return NULL;
+    }
+    Scan scan = example_scan_start(rows, arena.buf, arena_bytes, names == Py_None, max_columns);
     ScanStatus status = SCAN_OK;
     for (Py_ssize_t i = 0; status == SCAN_OK && i < name_count; i++) {
         char *name;
@@ -114,12 +120,13 @@ static PyObject *decode_runs(const Run *runs, size_t run_count, PyObject *names,
         Py_BEGIN_ALLOW_THREADS
         if (status == SCAN_OK) status = scan_runs(&scan, runs, run_count, irregular);
         Py_END_ALLOW_THREADS
-        result = status == SCAN_OK                 ? build_columns(&scan, allocate)
+        result = status == SCAN_OK                 ? build_columns(&scan, fills ? allocate : Py_None)
                  : status == SCAN_IRREGULAR        ? Py_NewRef(flags)
                  : status == SCAN_TOO_MANY_COLUMNS ? Py_NewRef(Py_None)
                                                    : PyErr_NoMemory();
     }
     example_scan_free(&scan);
+    PyBuffer_Release(&arena);
     Py_DECREF(flags);
     return result;
 }
@@ -127,7 +134,9 @@ static PyObject *decode_runs(const Run *runs, size_t run_count, PyObject *names,
 PyObject *example_decode_columns(PyObject *module, PyObject *args) {
     PyObject *tuples, *names, *allocate;
     Py_ssize_t max_columns;
-    if (!PyArg_ParseTuple(args, "O!OnO", &PyTuple_Type, &tuples, &names, &max_columns, &allocate)) {
+    int fills;
+    if (!PyArg_ParseTuple(args, "O!OnOp", &PyTuple_Type, &tuples, &names, &max_columns, &allocate,
+                          &fills)) {
         return NULL;
     }
     size_t count = (size_t)PyTuple_Size(tuples), held = 0;
@@ -135,7 +144,9 @@ PyObject *example_decode_columns(PyObject *module, PyObject *args) {
     if (!runs) return PyErr_NoMemory();
     while (held < count && example_run_acquire(PyTuple_GetItem(tuples, held), &runs[held])) held++;
     PyObject *result = NULL;
-    if (held == count) result = decode_runs(runs, count, names, (size_t)max_columns, allocate);
+    if (held == count) {
+        result = decode_runs(runs, count, names, (size_t)max_columns, allocate, fills);
+    }
     while (held) example_run_release(&runs[--held]);
     PyMem_Free(runs);
     return result;

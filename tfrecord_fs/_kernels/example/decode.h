@@ -53,8 +53,13 @@ typedef enum {
     SCAN_NO_MEMORY,
 } ScanStatus;
 
-/* Prepares for at most `rows` records of `bytes` in all. */
-Scan example_scan_start(size_t rows, size_t bytes, bool wants_all, size_t max_columns);
+/* The size of a good arena for records of `bytes` in all. The caller provides it, from an allocator
+ * that keeps its pages: fresh ones would cost a fault for every 256 cells. */
+size_t example_arena_bytes(size_t bytes);
+
+/* Prepares for at most `rows` records. */
+Scan example_scan_start(size_t rows, void *arena, size_t arena_bytes, bool wants_all,
+                        size_t max_columns);
 ScanStatus example_scan_want(Scan *scan, Cursor name);
 ScanStatus example_scan(Scan *scan, Cursor record);
 void example_scan_free(Scan *scan);

@@ -8,16 +8,17 @@
 #define MAX_ARENA_CELLS ((size_t)1 << 19)
 #define LEAST_FEATURE_BYTES 12
 
-Scan example_scan_start(size_t rows, size_t bytes, bool wants_all, size_t max_columns) {
-    /* One block, because malloc keeps it for the next scan, while many growing ones are given
-     * back to the system and cost a page fault for every 256 cells. */
+size_t example_arena_bytes(size_t bytes) {
     size_t cells = bytes / LEAST_FEATURE_BYTES;
-    if (cells > MAX_ARENA_CELLS) cells = MAX_ARENA_CELLS;
-    Cell *arena = malloc(cells * sizeof *arena);
+    return (cells < MAX_ARENA_CELLS ? cells : MAX_ARENA_CELLS) * sizeof(Cell);
+}
+
+Scan example_scan_start(size_t rows, void *arena, size_t arena_bytes, bool wants_all,
+                        size_t max_columns) {
     return (Scan){.max_columns = max_columns,
                   .expected_rows = rows,
                   .arena = arena,
-                  .arena_left = arena ? cells : 0,
+                  .arena_left = arena_bytes / sizeof(Cell),
                   .wants_all = wants_all};
 }
 
@@ -27,7 +28,6 @@ void example_scan_free(Scan *scan) {
         free(scan->slots[i]);
     }
     free(scan->slots);
-    free(scan->arena);
 }
 
 INLINE uint64_t head_of(Cursor name, const uint8_t *limit) { return cursor_word(&name, limit); }
