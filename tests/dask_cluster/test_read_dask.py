@@ -1,6 +1,7 @@
 import bz2
 import gzip
 import os
+import sys
 
 import dask
 import pandas as pd
@@ -8,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 import tfrecord_fs as tfr
+from tests.support.clusters import cluster_client
 from tests.support.processes import python
 from tests.support.samples import flip, framed, noise, records
 from tfrecord_fs._tables import chunks
@@ -85,6 +87,19 @@ def test_meta_is_every_partitions_types_and_bytes_stay_bytes(client, local, back
     row = frame[frame.raw == b"\xff7"].compute().iloc[0]
     assert (row["raw"], row["tags"], row["id"]) == (b"\xff7", [7, 8], 7)
     assert dask.config.get("dataframe.convert-string") == before
+
+
+def test_list_columns_survive_a_shuffle_on_workers_that_read_nothing(local, tmp_path):
+    url = local.put("data", framed(examples(60)))
+    with cluster_client(tmp_path) as fresh, fresh.as_current():
+        frame = tfr.read_dask(url)
+        shuffled = frame.shuffle("id", npartitions=4, shuffle_method="p2p").compute()
+        assert all(fresh.run(lambda: "tfrecord_fs._dask" in sys.modules).values())
+        halves = frame.repartition(npartitions=2)
+        merged = halves.merge(halves[["id", "x"]], on="id", shuffle_method="p2p").compute()
+    for result in (shuffled, merged):
+        assert result.tags.dtype == frame.tags.dtype
+        assert result.sort_values("id").tags.tolist() == [[i, i + 1] for i in range(60)]
 
 
 def test_categories_are_unknown_until_computed(local):
@@ -196,3 +211,11 @@ def test_a_pipe_is_refused():
     os.close(writing)
     with open(reading, "rb") as pipe, pytest.raises(ValueError, match="pipe"):
         tfr.read_dask(pipe)
+
+
+def test_a_relative_index_url_is_on_the_given_filesystem(s3):
+    s3.put("data.gz", gzip.compress(framed(noise(300, 10_000)), 1))
+    where = {"filesystem": s3.fs, "index_url": f"{s3.path}/indexes"}
+    tfr.build_index(f"{s3.path}/data.gz", **where)
+    frame = tfr.read_dask(f"{s3.path}/data.gz", columns=["__record"], blocksize="1MB", **where)
+    assert frame.npartitions == 3

@@ -6,6 +6,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import tfrecord_fs as tfr
@@ -139,6 +140,30 @@ def test_partition_on_writes_folders_that_read_back(local):
     table = tfr.read_table(local.url()).sort_by("id")
     assert (table["city"].to_pylist(), table["day"].to_pylist()) == (cities, frame.day.tolist())
     assert len(tfr.read_table(local.url("day=2"))) == 2
+
+
+def test_rows_whose_every_column_names_a_folder_are_kept(local):
+    tfr.write_dask(numbers(6, 2)[["day"]], local.url(), partition_on="day")
+    assert tfr.read_table(local.url())["day"].to_pylist() == [0, 0, 1, 1, 2, 2]
+
+
+def test_integers_that_pandas_has_rounded_are_refused(local, tmp_path):
+    table = pa.table({"id": [2**60 + 1, None]})
+    pq.write_table(table, source := tmp_path / "ids.parquet")
+    with pytest.raises(tfr.SchemaError, match=r"'id'.*dtype_backend"):
+        tfr.write_dask(dd.read_parquet(source), local.url())
+    tfr.write_dask(dd.read_parquet(source, dtype_backend="pyarrow"), local.url())
+    assert tfr.read_table(local.url()) == table
+
+
+def test_lists_that_dask_has_made_text_are_warned_of(local):
+    frame = pd.DataFrame({"tags": [[1, 2], None], "word": pd.Series(["a", None], dtype=object)})
+    with pytest.warns(UserWarning, match="'tags' is written as text") as caught:
+        tfr.write_dask(dd.from_pandas(frame, 1), local.url("text"))
+    assert len(caught) == 1
+    typed = frame.astype({"tags": pd.ArrowDtype(pa.list_(pa.int64()))})
+    tfr.write_dask(dd.from_pandas(typed, 1), local.url("lists"))
+    assert tfr.read_table(local.url("lists"))["tags"].to_pylist() == [[1, 2], None]
 
 
 def test_filtering_and_writing_records_changes_no_byte(client, local):

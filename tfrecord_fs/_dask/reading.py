@@ -11,6 +11,7 @@ from dask.tokenize import tokenize
 from dask.utils import parse_bytes
 
 from tfrecord_fs._dask.expressions import Cuts, ReadTFRecord
+from tfrecord_fs._dask.list_dtypes import teach_workers
 from tfrecord_fs._dask.tasks import Layout, Reader
 from tfrecord_fs._index.places import Places, fingerprint
 from tfrecord_fs._storage.connect import Options, Url
@@ -59,7 +60,8 @@ def read_dask(
     check_count("blocksize", size, 1)
     options = TableOptions.of(columns, schema, text, lists)
     scanning = Scanning.of(source, **reading)
-    scanning = replace(scanning, places=Places.of(scanning.files, index_url, index_storage_options))
+    places = Places.of(scanning.files, index_url, index_storage_options, reading.get("filesystem"))
+    scanning = replace(scanning, places=places)
     partitions = partition(scanning, size or 1, may_cut=size is not None)
     plan, tuning = sample_plan(options, scanning), Tuning.current()
     # A filesystem's own token changes with the process and holds no hint of the data.
@@ -69,6 +71,7 @@ def read_dask(
         (plan.schema.serialize().to_pybytes(), options.columns, sorted(options.overrides)),
         (scanning.codec, scanning.checksums, scanning.report, dtype_backend, tuning.changes),
     )
+    teach_workers(plan.schema)
     reader = Reader(narrowed(scanning, []), plan, dtype_backend, tuning)
     layout = Layout(reader, partitions, token)
     return new_collection(ReadTFRecord(Cuts(layout)))

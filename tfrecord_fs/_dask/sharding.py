@@ -39,6 +39,7 @@ class Job:
     folder: Folder
     partitions: int
     schema: SchemaLike
+    integers: Sequence[object]  # the columns that the frame declares as integers
     keys: Sequence[str]
     codec: Codec
     level: int | None
@@ -57,6 +58,7 @@ class Job:
 
     def write(self, frame: pd.DataFrame, number: int) -> Receipt:
         with self.tuning.applied(), holding_warnings() as messages:
+            self._refuse_rounded(frame)
             table = from_pandas(frame, types_of(self.schema))
             shards = [
                 self._write_shard(rows, self.folder.path(subfolder, number, self.partitions))
@@ -78,6 +80,16 @@ class Job:
         warn_once_each(message for receipt in receipts for message in receipt.warnings)
         with self.tuning.applied():
             return self.folder.publish([shard for x in receipts for shard in x.shards])
+
+    def _refuse_rounded(self, frame: pd.DataFrame) -> None:
+        """pandas holds integers beside nulls as floats, in which the large ones have changed."""
+        for name, values in frame.items():
+            if name in self.integers and values.dtype == np.float64 and values.abs().max() >= 2**53:
+                raise SchemaError(
+                    f"column {name!r} is of integers, but a partition has it as float64, which "
+                    "has rounded those from 2**53 on; read it with dtype_backend='pyarrow', or "
+                    "cast it to Int64 before it gets nulls"
+                )
 
     def _feature_schema(self) -> SchemaLike:
         types = {name: x for name, x in types_of(self.schema).items() if name not in self.keys}
@@ -113,11 +125,12 @@ class Job:
         texts = {str(i): self._texts(table, key) for i, key in enumerate(self.keys)}
         numbered = pa.table({**texts, "row": np.arange(len(table))})
         groups = numbered.group_by(list(texts), use_threads=False).aggregate([("row", "list")])
-        features = table.drop_columns(self.keys)
         for values, rows in zip(
             groups.select(list(texts)).to_pylist(), groups["row_list"], strict=True
         ):
-            yield "".join(map(_folder_name, self.keys, values.values())), features.take(rows.values)
+            # The keys go last, since `take` gives no rows of a table that has no columns.
+            features = table.take(rows.values).drop_columns(self.keys)
+            yield "".join(map(_folder_name, self.keys, values.values())), features
 
     def _texts(self, table: pa.Table, key: str) -> pa.ChunkedArray:
         try:

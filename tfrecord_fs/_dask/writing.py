@@ -10,13 +10,14 @@ import pyarrow as pa
 from dask.base import compute as compute_all
 from dask.base import get_scheduler
 from dask.callbacks import Callback
+from dask.dataframe.dask_expr.io import FromPandas
 from dask.delayed import Delayed, delayed
 
 from tfrecord_fs._compression.codecs import SEEKABLE, codec_for_writing
 from tfrecord_fs._compression.compressors import check_level
 from tfrecord_fs._dask.folder import Folder
 from tfrecord_fs._dask.sharding import Job, Receipt
-from tfrecord_fs._errors import NotSeekableError, holding_warnings
+from tfrecord_fs._errors import NotSeekableError, holding_warnings, warn
 from tfrecord_fs._progress import no_progress, progress_bar
 from tfrecord_fs._storage.connect import Options, Url, connect
 from tfrecord_fs._tables.frames import from_pandas
@@ -79,8 +80,11 @@ def write_dask(
     keys = [partition_on] if isinstance(partition_on, str) else list(partition_on or ())
     folder, schema = Folder.of(store, path, codec, overwrite), _one_schema(data._meta, schema)
     frames = _partitions(data)
-    job = Job(folder, len(frames), schema, keys, codec, level, build_index, Tuning.current())
+    integers = [name for name, dtype in data.dtypes.items() if dtype.kind in "iu"]
+    tuning = Tuning.current()
+    job = Job(folder, len(frames), schema, integers, keys, codec, level, build_index, tuning)
     job.check(data._meta)
+    _warn_of_objects_made_text(data)
     run = uuid.uuid4().hex
     write = delayed(job.write, name=f"write-tfrecord-{run}")
     tasks = [write(frame, i, dask_key_name=(write.key, i)) for i, frame in enumerate(frames)]
@@ -98,6 +102,21 @@ def _one_schema(meta: pd.DataFrame, schema: SchemaLike) -> SchemaLike:
     kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_temporal
     types = {x.name: x.type for x in declared if any(is_kind(x.type) for is_kind in kinds)}
     return types | types_of(schema)
+
+
+def _warn_of_objects_made_text(data: dd.DataFrame) -> None:
+    """By default `from_pandas` turns every object into its `str`, so that [1, 2] is "[1, 2]"."""
+    texts = {name for name, dtype in data.dtypes.items() if isinstance(dtype, pd.StringDtype)}
+    for source in data.expr.find_operations(FromPandas):
+        for name, values in pd.DataFrame(source.frame._data).items():
+            if not (source.pyarrow_strings_enabled and name in texts and values.dtype == object):
+                continue
+            if pd.api.types.infer_dtype(values.dropna()) not in ("string", "bytes", "empty"):
+                warn(
+                    f"column {name!r} is written as text, since dd.from_pandas turned its objects "
+                    "into strings; give it a pd.ArrowDtype first, or make the frame under "
+                    "dask.config.set({'dataframe.convert-string': False})"
+                )
 
 
 def _partitions(data: dd.DataFrame) -> list[Delayed]:
