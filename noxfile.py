@@ -68,7 +68,7 @@ def docs(session: nox.Session) -> None:
 def package(session: nox.Session) -> None:
     """Install a wheel, an sdist and a git URL in turn, and run the demo outside the checkout."""
     root, scratch = Path.cwd(), Path(session.create_tmp()).resolve()
-    session.install("build", "s3fs", "moto[server]")
+    session.install("build", "aiobotocore", "s3fs", "moto[s3]", "flask", "flask-cors")
     session.run("python", "-m", "build", "--outdir", scratch, silent=True)
     session.chdir(scratch)
     for source in (*scratch.glob("*.whl"), *scratch.glob("*.tar.gz"), f"git+{root.as_uri()}"):
