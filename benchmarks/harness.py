@@ -8,6 +8,7 @@ import importlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 RUNS = 3
@@ -34,10 +35,15 @@ class Row:
         return self.theirs / self.ours
 
 
-def best(work: Callable[[], Any], runs: int = RUNS) -> float:
-    """The shortest of some runs, in seconds. Slow work is run fewer times, quick work more."""
+def best(work: Callable[[], Any], runs: int = RUNS, output: Path | None = None) -> float:
+    """The shortest of some runs, in seconds. Slow work is run fewer times, quick work more.
+
+    `output` is a file that the work writes, and that is removed before each run.
+    """
     times: list[float] = []
     while not times or (len(times) < runs and sum(times) < 10) or sum(times) < 0.5:
+        if output:
+            output.unlink(missing_ok=True)
         gc.collect()
         start = time.perf_counter()
         result = work()

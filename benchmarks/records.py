@@ -82,12 +82,6 @@ def _write(tf, records: list[bytes], path: Path, compression: str, goal: float) 
             for record in records:
                 writer.write(record)
 
-    def write_and_sync():
-        path.unlink()
-        with path.open("wb", buffering=0) as file:
-            file.write(frames)
-            os.fsync(file.fileno())
-
     work = f"write small records{', gzip' if compression else ''}"
     for write in (ours, theirs):
         write()
@@ -97,8 +91,9 @@ def _write(tf, records: list[bytes], path: Path, compression: str, goal: float) 
         seconds = best(lambda: zlib_ng.compress(frames, 4), 1) / len(os.sched_getaffinity(0))
         limit = Limit("bare deflate on all cores", seconds)
     else:
-        limit = Limit("`write` and `fsync`", best(write_and_sync))
-    return Row(work, best(ours), "`tf.io.TFRecordWriter`", best(theirs), goal, limit)
+        limit = Limit("one `write`", best(lambda: path.write_bytes(frames), output=path))
+    seconds = best(theirs, output=path)
+    return Row(work, best(ours, output=path), "`tf.io.TFRecordWriter`", seconds, goal, limit)
 
 
 def _take(records: list[bytes], path: Path, folder: Path) -> Row:

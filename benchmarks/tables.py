@@ -112,7 +112,9 @@ def write_row(work: str, table: pa.Table, folder: Path, suffix: str, goal: float
     seconds = best(lambda: write_with_tf(table, theirs), 1)
     tfr.write_table(table, ours)
     check_equal(work, tfr.read_table(ours), tfr.read_table(theirs))
-    return Row(work, best(lambda: tfr.write_table(table, ours)), TF_WRITER, seconds, goal)
+    return Row(
+        work, best(lambda: tfr.write_table(table, ours), output=ours), TF_WRITER, seconds, goal
+    )
 
 
 def run_peer(variable: str, peer: str, source: Path, result: Path) -> list[float] | None:
@@ -131,7 +133,7 @@ def peer_rows(table: pa.Table, folder: Path) -> Iterator[Row]:
         check_equal("tfx-bsl", table, tfr.read_table(result))
         ours = best(lambda: tfr.read_table(path))
         yield Row("read_table, table", ours, "tfx-bsl's decoder, no I/O", seconds[0], 10)
-        ours = best(lambda: tfr.write_table(table, result))
+        ours = best(lambda: tfr.write_table(table, result), output=result)
         yield Row("write_table, table", ours, "tfx-bsl's encoder, no I/O", seconds[1], 6)
     path = data.written(table_tenth)
     if seconds := run_peer("TFRECORD_PYTHON", "tfrecord", path, result):

@@ -21,6 +21,7 @@ class Settings:
     cache_dir: str | os.PathLike[str] | None = None
     stall_seconds: float = 10.0
     retry_seconds: float = 20.0
+    fsync: bool = False
     max_record_bytes: int = 2 * GIB
     max_features: int = 1_000_000
 
@@ -56,6 +57,7 @@ def configure(**changes: Any) -> _Change:
             - `cache_dir` (`$XDG_CACHE_HOME/tfrecord-fs`): where indexes built on the fly are kept.
             - `stall_seconds` (10): silence after which a request counts as failed.
             - `retry_seconds` (20): how long a request is retried after its first failure.
+            - `fsync` (False): wait for the disk before a local file is published.
             - `max_record_bytes` (2 GiB): the largest record, or tensor, that is read or written.
             - `max_features` (1,000,000): the most features in one record or table.
 
@@ -76,6 +78,9 @@ def _check(name: str, value: object) -> None:
     if name == "cache_dir":
         if not isinstance(value, str | os.PathLike | None):
             raise ValueError(f"cache_dir must be a path or None, not {value!r}")
+    elif name == "fsync":
+        if not isinstance(value, bool):
+            raise ValueError(f"fsync must be True or False, not {value!r}")
     elif name.endswith("_seconds"):
         if not isinstance(value, int | float) or not value > 0:
             raise ValueError(f"{name} must be a positive number, not {value!r}")

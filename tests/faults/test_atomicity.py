@@ -114,7 +114,8 @@ def test_any_call_to_the_disk_may_fail(local, job, check):
             patch.setattr(os, name, failing(getattr(os, name)))
         return patch.undo
 
-    fail_each_call(local, job, check, arm)
+    with tfr.configure(fsync=True):
+        fail_each_call(local, job, check, arm)
 
 
 def test_a_full_disk_leaves_the_old_file_and_says_which(local):

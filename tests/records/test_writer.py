@@ -214,3 +214,13 @@ def test_a_shorter_run_warns_of_the_shards_left_over(local):
 def test_a_pattern_needs_the_shard_field(local, pattern):
     with pytest.raises(ValueError, match="needs one field"):
         tfr.ShardedWriter(local.url(pattern))
+
+
+def test_the_disk_is_waited_for_on_request(local, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(local.names()))
+    tfr.RecordWriter(local.url("a")).close()
+    with tfr.configure(fsync=True):
+        tfr.RecordWriter(local.url("b")).close()
+    (names,) = synced
+    assert "b" not in names

@@ -4,7 +4,7 @@ import atexit
 import contextlib
 import os
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -85,6 +85,20 @@ class Output:
         self.plain_bytes += size + OVERHEAD
         if self.plain_bytes >= self._held_until:
             self._flush()
+
+    def try_write_all(self, records: Sequence[Any]) -> bool:
+        """Write the records in one step if they are all bytes, and small. Whether they were."""
+        if self._finished or set(map(type, records)) != {bytes}:
+            return False
+        size = sum(map(len, records))
+        if size > min(4 * _HELD_BYTES, settings.max_record_bytes):
+            return False
+        self._held += records
+        self.records += len(records)
+        self.plain_bytes += size + OVERHEAD * len(records)
+        if self.plain_bytes >= self._held_until:
+            self._flush()
+        return True
 
     def write_slices(self, data: Buffer, starts: Any, ends: Any) -> None:
         """Write the payloads `data[starts[i]:ends[i]]`; the bounds are buffers of int64."""

@@ -16,6 +16,8 @@ from tfrecord_fs._storage.store import File, redact
 if TYPE_CHECKING:
     from tfrecord_fs._index.format import Summary
 
+_AT_ONCE = 512
+
 
 class _Message(Protocol):
     def SerializeToString(self) -> bytes: ...
@@ -153,6 +155,16 @@ class RecordWriter(_Writer):
 
     def _write(self, payload: bytes) -> None:
         self._output.write(payload)
+
+    def write_many(self, records: Iterable[Record]) -> None:
+        """Add each of these records."""
+        if not isinstance(records, list | tuple):
+            super().write_many(records)
+            return
+        for start in range(0, len(records), _AT_ONCE):
+            some = records[start : start + _AT_ONCE]
+            if not self._output.try_write_all(some):
+                super().write_many(some)
 
     def _publish(self) -> None:
         self._output.commit()

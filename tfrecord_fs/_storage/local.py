@@ -9,7 +9,7 @@ import time
 import uuid
 from collections.abc import Generator, Iterator, Sequence
 
-from tfrecord_fs._config import MIB
+from tfrecord_fs._config import MIB, settings
 from tfrecord_fs._framing.layout import Buffer
 from tfrecord_fs._storage.store import File, Listing, Store, Upload, changed
 
@@ -132,12 +132,11 @@ class LocalStore(Store):
 
 
 class _LocalUpload(Upload):
-    """Writes a hidden sibling, and renames it once it is on the disk."""
+    """Writes a hidden sibling, and renames it once it is whole."""
 
     def __init__(self, store: LocalStore, path: str) -> None:
         self._store = store
         self._path = path
-        self._size = self._hurried = 0
         with self._naming_errors():
             mode = os.stat(path).st_mode if os.path.exists(path) else None
             if mode is not None and stat.S_ISDIR(mode):
@@ -164,18 +163,11 @@ class _LocalUpload(Upload):
         with self._naming_errors():
             while rest:
                 rest = rest[self._handle.write(rest) :]
-        self._size += len(data)
-        if self._size - self._hurried >= 4 * MIB and hasattr(os, "posix_fadvise"):
-            # This starts the disk on what is new, which leaves the final fsync little to wait for.
-            with contextlib.suppress(OSError):
-                fresh = self._hurried, self._size - self._hurried
-                os.posix_fadvise(self._handle.fileno(), *fresh, os.POSIX_FADV_DONTNEED)
-            self._hurried = self._size
 
     def finish(self) -> None:
         if not self._handle.closed:
             with self._naming_errors():
-                if not self._direct:
+                if settings.fsync and not self._direct:
                     os.fsync(self._handle.fileno())
                 self._handle.close()
 
