@@ -88,4 +88,5 @@ def saved(elements: Callable[[], Iterator[dict]]) -> Row:
 
     check_equal(work, listed(tfdata.load(path)), listed(theirs.as_numpy_iterator()))
     ours = best(lambda: drain(tfdata.load(path)))
-    return Row(work, ours, "tf.data.Dataset.load", best(lambda: drain(theirs)), goal=5)
+    limit = Limit("reading the records", best(lambda: drain(tfr.read_records(path / "*/*.shard"))))
+    return Row(work, ours, "tf.data.Dataset.load", best(lambda: drain(theirs)), 5, limit)

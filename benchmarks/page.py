@@ -35,8 +35,8 @@ by up to a factor of two, so compare only within a row.
 Both sides' results are checked equal before they are timed. A time is the best of about three \
 runs (one or two of the slowest peers), with the files in the page cache. Peers are set up as \
 their own docs advise: `tf.data` gets batches, a parallel map, prefetching and the better of two \
-batch sizes, and ArrayRecord gets uncompressed groups of one. Writers make a new file, \
-and none waits for the disk. Our gzip is level {level} and TensorFlow's level 6. A limit is what the \
+batch sizes, and ArrayRecord gets uncompressed groups of one. Writers make a new file, and none \
+waits for the disk. Our gzip is level {level} and TensorFlow's level 6. A limit is what the \
 work's unavoidable part takes alone. A ratio in bold is short of its goal.
 
 | data | records |

@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from zlib_ng import zlib_ng
 import tfrecord_fs as tfr
 from benchmarks import data
 from benchmarks.harness import Limit, Row, best, check_equal
+from tfrecord_fs._compression.compressors import DEFAULT_LEVEL, SPAN_BYTES
 from tfrecord_fs._framing.kernels import kernels
 
 
@@ -72,6 +74,18 @@ def _stream(tf, records: list[bytes], path: Path, compression: str, goal: float)
     return Row(work, best(lambda: drain(tfr.read_records(path))), peer, theirs, goal, limit)
 
 
+def write_limit(path: Path, compressed: bool) -> Limit:
+    """What is left of writing the table once its frames are at hand."""
+    frames = data.written(data.table).read_bytes()
+    if not compressed:
+        return Limit("one `write`", best(lambda: path.write_bytes(frames), output=path))
+    spans = [memoryview(frames)[at : at + SPAN_BYTES] for at in range(0, len(frames), SPAN_BYTES)]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        levels = [DEFAULT_LEVEL] * len(spans)
+        seconds = best(lambda: drain(pool.map(zlib_ng.compress, spans, levels)))
+    return Limit("bare deflate on all cores", seconds)
+
+
 def _write(tf, records: list[bytes], path: Path, compression: str, goal: float) -> Row:
     def ours():
         with tfr.RecordWriter(path, compression=compression) as writer:
@@ -86,12 +100,7 @@ def _write(tf, records: list[bytes], path: Path, compression: str, goal: float) 
     for write in (ours, theirs):
         write()
         check_equal(work, list(tfr.read_records(path)), records)
-    frames = kernels.frame(records)
-    if compression:
-        seconds = best(lambda: zlib_ng.compress(frames, 4), 1) / len(os.sched_getaffinity(0))
-        limit = Limit("bare deflate on all cores", seconds)
-    else:
-        limit = Limit("one `write`", best(lambda: path.write_bytes(frames), output=path))
+    limit = write_limit(path, bool(compression))
     seconds = best(theirs, output=path)
     return Row(work, best(ours, output=path), "`tf.io.TFRecordWriter`", seconds, goal, limit)
 

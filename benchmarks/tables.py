@@ -20,6 +20,7 @@ import tensorflow as tf
 import tfrecord_fs as tfr
 from benchmarks import data
 from benchmarks.harness import Limit, Row, best, check_equal
+from benchmarks.records import write_limit
 
 TF_DATA = "tuned tf.data"
 TF_WRITER = "Python protobuf with tf.io.TFRecordWriter"
@@ -83,15 +84,18 @@ def same_values(table: pa.Table, batches: list[dict]) -> bool:
     return all(np.array_equal(ours(name), theirs(name)) for name in table.column_names)
 
 
+def read_limit(path: Path) -> Limit:
+    return Limit("reading and checking the frames", best(lambda: tfr.read_table(path, columns=[])))
+
+
 def read_row(work: str, path: Path, goal: float, batch_sizes: tuple[int, ...]) -> Row:
     table = tfr.read_table(path)
     specs = specs_for(table)
     check_equal(work, same_values(table, parse_with_tf(path, specs, batch_sizes[0])), True)
     del table
     theirs = min(best(lambda n=n: parse_with_tf(path, specs, n), 2) for n in batch_sizes)
-    scan = best(lambda: tfr.read_table(path, columns=[]))
     ours = best(lambda: tfr.read_table(path))
-    return Row(work, ours, TF_DATA, theirs, goal, Limit("reading and checking the frames", scan))
+    return Row(work, ours, TF_DATA, theirs, goal, read_limit(path))
 
 
 def write_with_tf(table: pa.Table, path: Path) -> None:
@@ -112,9 +116,8 @@ def write_row(work: str, table: pa.Table, folder: Path, suffix: str, goal: float
     seconds = best(lambda: write_with_tf(table, theirs), 1)
     tfr.write_table(table, ours)
     check_equal(work, tfr.read_table(ours), tfr.read_table(theirs))
-    return Row(
-        work, best(lambda: tfr.write_table(table, ours), output=ours), TF_WRITER, seconds, goal
-    )
+    writing = best(lambda: tfr.write_table(table, ours), output=ours)
+    return Row(work, writing, TF_WRITER, seconds, goal, write_limit(ours, bool(suffix)))
 
 
 def run_peer(variable: str, peer: str, source: Path, result: Path) -> list[float] | None:
@@ -132,15 +135,20 @@ def peer_rows(table: pa.Table, folder: Path) -> Iterator[Row]:
     if seconds := run_peer("TFX_BSL_PYTHON", "tfx_bsl", path, result):
         check_equal("tfx-bsl", table, tfr.read_table(result))
         ours = best(lambda: tfr.read_table(path))
-        yield Row("read_table, table", ours, "tfx-bsl's decoder, no I/O", seconds[0], 10)
+        yield Row(
+            "read_table, table", ours, "tfx-bsl's decoder, no I/O", seconds[0], 10, read_limit(path)
+        )
         ours = best(lambda: tfr.write_table(table, result), output=result)
-        yield Row("write_table, table", ours, "tfx-bsl's encoder, no I/O", seconds[1], 6)
+        limit = write_limit(result, compressed=False)
+        yield Row("write_table, table", ours, "tfx-bsl's encoder, no I/O", seconds[1], 6, limit)
     path = data.written(table_tenth)
     if seconds := run_peer("TFRECORD_PYTHON", "tfrecord", path, result):
         theirs = pa.Table.from_pandas(pd.read_pickle(result)).to_pydict()
         check_equal("tfrecord", tfr.read_table(path).to_pydict(), theirs)
         ours = best(lambda: tfr.read_pandas(path))
-        yield Row("read_pandas, a tenth of the table", ours, "tfrecord", seconds[0], 100)
+        yield Row(
+            "read_pandas, a tenth of the table", ours, "tfrecord", seconds[0], 100, read_limit(path)
+        )
 
 
 def rows() -> Iterator[Row]:

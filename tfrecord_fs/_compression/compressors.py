@@ -15,7 +15,7 @@ from tfrecord_fs._framing.layout import ANY_LENGTH, CHECK_NONE, HEADER, OVERHEAD
 from tfrecord_fs._threads import wait
 
 SPAN_BYTES = 256 * KIB
-DEFAULT_LEVEL = 4
+DEFAULT_LEVEL = 3
 _LEVELS = {
     "gzip": range(10),
     "zlib": range(10),

@@ -37,8 +37,9 @@ class Page(NamedTuple):
     plain_bytes: int
 
     @classmethod
-    def of(cls, key: int, plain: bytes) -> "Page":
-        return cls(key, zlib_ng.compress(plain, 6), len(plain))
+    def of(cls, key: int, plain: bytes, strategy: int = zlib_ng.Z_DEFAULT_STRATEGY) -> "Page":
+        deflater = zlib_ng.compressobj(strategy=strategy)
+        return cls(key, deflater.compress(plain) + deflater.flush(), len(plain))
 
 
 def pack(kind: str, facts: Mapping[str, Any], sections: Mapping[str, Sequence[Page]]) -> bytes:

@@ -9,6 +9,7 @@ from typing import TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
+from zlib_ng import zlib_ng
 
 from tfrecord_fs._compression.codecs import SEEKABLE, Codec
 from tfrecord_fs._compression.inflate import WINDOW_BYTES, RestartPoint
@@ -79,7 +80,8 @@ class IndexWriter:
         while held.shape[1] >= at_least:
             page, held = held[:, :PAGE_RECORDS], held[:, PAGE_RECORDS:]
             for tag, values in zip(self._pages, page, strict=False):
-                self._pages[tag].append(Page.of(self._paged_bytes, _planes(values)))
+                # Lengths have runs but few repeats, and looking for those takes most of the time.
+                self._pages[tag].append(Page.of(self._paged_bytes, _planes(values), zlib_ng.Z_RLE))
             self._paged_bytes += int(page[0].sum()) + OVERHEAD * page.shape[1]
         self._held = [held]
 

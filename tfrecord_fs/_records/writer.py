@@ -117,7 +117,7 @@ class RecordWriter(_Writer):
     Args:
         url: Where to write, on any fsspec store. Missing local folders are created.
         compression: By default told from the suffix: `.gz`, `.zz`, `.bz2`, `.xz`, `.zst` and more.
-        level: The compression level; 4 by default for gzip and zlib.
+        level: The compression level; 3 by default for gzip and zlib.
         build_index: Store the file's index beside it, at no further reading.
         storage_options: Arguments for the fsspec filesystem.
         filesystem: An fsspec or pyarrow filesystem to use instead.

@@ -63,6 +63,12 @@ static PyObject *crc32c(PyObject *self, PyObject *args) {
     return PyLong_FromUnsignedLong(crc);
 }
 
+static int resize(int64_t **array, size_t count) {
+    int64_t *resized = realloc(*array, count * sizeof *resized);
+    if (resized) *array = resized;
+    return resized != NULL;
+}
+
 static PyObject *scan(PyObject *self, PyObject *args) {
     Py_buffer data;
     Py_ssize_t start;
@@ -72,23 +78,26 @@ static PyObject *scan(PyObject *self, PyObject *args) {
     if (!PyArg_ParseTuple(args, "y*nKi", &data, &start, &max_length, &checks)) return NULL;
     if (!parse_cursor(&data, start, &cursor)) return NULL;
 
-    /* Room for the most frames that could fit; pages that stay untouched cost nothing. */
-    size_t room = (cursor.size - cursor.at) / TFR_OVERHEAD + 1, count = 0;
-    int64_t *starts = malloc(2 * room * sizeof(int64_t));
-    if (!starts) {
-        PyBuffer_Release(&data);
-        return PyErr_NoMemory();
-    }
-    int64_t *ends = starts + room;
+    int64_t *starts = NULL, *ends = NULL;
+    size_t count = 0, room = 0;
+    int has_memory = 1;
     Py_BEGIN_ALLOW_THREADS
     for (size_t at = cursor.at; tfr_next_frame(&cursor, max_length, checks); at = cursor.at) {
+        if (count == room) {
+            room = room ? 2 * room : 1024;
+            if (!(has_memory = resize(&starts, room) && resize(&ends, room))) break;
+        }
         starts[count] = (int64_t)(at + TFR_HEADER);
         ends[count++] = (int64_t)(cursor.at - TFR_FOOTER);
     }
     Py_END_ALLOW_THREADS
     Py_ssize_t bytes = (Py_ssize_t)(count * sizeof(int64_t));
-    PyObject *result = Py_BuildValue("y#y#n", starts, bytes, ends, bytes, (Py_ssize_t)cursor.at);
+    PyObject *result = !has_memory ? PyErr_NoMemory()
+                                   : Py_BuildValue("y#y#n", count ? (char *)starts : "", bytes,
+                                                   count ? (char *)ends : "", bytes,
+                                                   (Py_ssize_t)cursor.at);
     free(starts);
+    free(ends);
     PyBuffer_Release(&data);
     return result;
 }
