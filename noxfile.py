@@ -27,7 +27,9 @@ def oldest(session: nox.Session) -> None:
     """The tests that touch storage, on the oldest supported fsspec, s3fs and gcsfs."""
     session.install("-e", ".[test]", *OLDEST)
     folders = ["storage", "records", "dataset", "index/test_storing.py", "test_filesystem.py"]
-    session.run(*PYTEST, *(session.posargs or [f"tests/{name}" for name in folders]))
+    paths = session.posargs or [f"tests/{name}" for name in folders]
+    # That fsspec's zip filesystem is no oracle: it lists a file as empty, and misses some in find.
+    session.run(*PYTEST, "-k", "not those_of_a_zip_file", *paths)
 
 
 @nox.session

@@ -40,7 +40,7 @@ class _Presigned:
 
     def __init__(self, fs: Any) -> None:
         special = (
-            fs.requester_pays,
+            fs.req_kw,  # requester pays
             fs.s3_additional_kwargs,
             fs.config_kwargs.keys() & {"proxies", "client_cert"},
             fs.client_kwargs.get("verify"),
