@@ -66,8 +66,12 @@ def _seconds(seconds: float) -> str:
     return f"{seconds:.{3 if seconds < 1 else 2 if seconds < 10 else 1}f} s"
 
 
+def _ratio(row: Row) -> str:
+    return f"{row.ratio:.{2 if row.ratio < 1 else 1}f}x"
+
+
 def _line(row: Row) -> str:
-    ratio = f"{row.ratio:.{2 if row.ratio < 1 else 1}f}x"
+    ratio = _ratio(row)
     cells = [
         row.work,
         _seconds(row.ours),
@@ -89,10 +93,11 @@ def _chart(rows: list[Row]) -> None:
     figure, axes = pyplot.subplots(figsize=(11, 0.36 * len(rows) + 1), layout="constrained")
     places = range(len(rows))
     bars = axes.barh(places, [row.ratio - 1 for row in rows], 0.6, left=1, color="#3b75af")
-    axes.bar_label(bars, [f"{row.ratio:.1f}x" for row in rows], padding=4)
+    axes.bar_label(bars, list(map(_ratio, rows)), padding=4)
     labels = [f"{row.work}\nbeside {row.peer.partition(' (')[0]}".replace("`", "") for row in rows]
     axes.set_yticks(places, labels, fontsize=8)
     axes.set(xscale="log", xlabel="times as fast as the peer", ylim=(len(rows) - 0.4, -0.6))
+    axes.margins(x=0.12)
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.axvline(1, color="black", linewidth=0.8)
     axes.spines[["top", "right"]].set_visible(False)
