@@ -23,5 +23,7 @@ def kernel(name: str) -> Extension:
 
 setup(
     ext_modules=[kernel(path.parent.name) for path in sorted(KERNELS.glob("*/binding.c"))],
-    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+    # A later Python's headers may assume that Python, so a wheel claims no older one. The bindings
+    # avoid the "#" formats of PyArg_ParseTuple and Py_BuildValue, for which 3.13's headers do.
+    options={"bdist_wheel": {"py_limited_api": f"cp3{sys.version_info.minor}"}},
 )

@@ -56,7 +56,9 @@ static PyObject *describe(const Output *output) {
     for (int i = 0; i < BUFFER_COUNT; i++) {
         buffers[i] = output->views[i].obj ? output->views[i].obj : Py_None;
     }
-    return Py_BuildValue("y#iinnnn(OOOOOO)", column->name.at, (Py_ssize_t)cursor_left(column->name),
+    Py_ssize_t name_size = (Py_ssize_t)cursor_left(column->name);
+    return Py_BuildValue("Niinnnn(OOOOOO)",
+                         PyBytes_FromStringAndSize((const char *)column->name.at, name_size),
                          (int)column->kind, column->is_sequence ? 2 : column->has_several,
                          (Py_ssize_t)column->defining_row, (Py_ssize_t)column->cell_count,
                          (Py_ssize_t)column->steps, (Py_ssize_t)column->total.values, buffers[0],
@@ -154,14 +156,14 @@ PyObject *example_decode_columns(PyObject *module, PyObject *args) {
 
 /* Takes a tuple (name, kind, buffers...), whose views the caller has to release. */
 static bool acquire_source(PyObject *tuple, Source *source, Py_buffer *views) {
-    const char *name;
-    Py_ssize_t size;
+    PyObject *name;
     int kind;
-    if (!PyArg_ParseTuple(tuple, "y#iz*z*z*z*z*z*", &name, &size, &kind, &views[0], &views[1],
-                          &views[2], &views[3], &views[4], &views[5])) {
+    if (!PyArg_ParseTuple(tuple, "Siz*z*z*z*z*z*", &name, &kind, &views[0], &views[1], &views[2],
+                          &views[3], &views[4], &views[5])) {
         return false;
     }
-    *source = (Source){.name = cursor_over(name, (size_t)size), .kind = (Kind)kind};
+    *source = (Source){.name = cursor_over(PyBytes_AsString(name), (size_t)PyBytes_Size(name)),
+                       .kind = (Kind)kind};
     for (int i = 0; i < BUFFER_COUNT; i++) {
         source->buffers[i] = views[i].buf;
         source->sizes[i] = (size_t)views[i].len;

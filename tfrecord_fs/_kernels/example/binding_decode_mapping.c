@@ -108,7 +108,10 @@ PyObject *example_decode_mapping(PyObject *module, PyObject *args) {
     Decoder decoder = {0};
     const char *name = NULL;
     Py_ssize_t size = 0;
-    if (!PyArg_ParseTuple(args, "y*n|s#", &payload, &decoder.max_features, &name, &size)) {
+    PyObject *text = NULL;
+    if (!PyArg_ParseTuple(args, "y*n|U", &payload, &decoder.max_features, &text)) return NULL;
+    if (text && !(name = PyUnicode_AsUTF8AndSize(text, &size))) {
+        PyBuffer_Release(&payload);
         return NULL;
     }
     Cursor only = cursor_over(name ? name : "", (size_t)size);

@@ -92,10 +92,11 @@ static PyObject *scan(PyObject *self, PyObject *args) {
     }
     Py_END_ALLOW_THREADS
     Py_ssize_t bytes = (Py_ssize_t)(count * sizeof(int64_t));
-    PyObject *result = !has_memory ? PyErr_NoMemory()
-                                   : Py_BuildValue("y#y#n", count ? (char *)starts : "", bytes,
-                                                   count ? (char *)ends : "", bytes,
-                                                   (Py_ssize_t)cursor.at);
+    PyObject *result = !has_memory
+                           ? PyErr_NoMemory()
+                           : Py_BuildValue("NNn", PyBytes_FromStringAndSize((char *)starts, bytes),
+                                           PyBytes_FromStringAndSize((char *)ends, bytes),
+                                           (Py_ssize_t)cursor.at);
     free(starts);
     free(ends);
     PyBuffer_Release(&data);
