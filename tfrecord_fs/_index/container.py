@@ -138,10 +138,16 @@ class Container:
         return bisect.bisect_right(self.keys(tag), key) - 1
 
     def page(self, tag: str, number: int) -> bytes:
-        start, end, plain_bytes, crc = self._places[tag][number]
+        return self._inflate(self._stored(tag, number), self._places[tag][number][2])
+
+    def _stored(self, tag: str, number: int) -> bytes:
+        start, end, _, crc = self._places[tag][number]
         stored = self._read(start, end)
         if kernels.crc32c(stored, self._seed) != crc:
             raise self.bad("a page is damaged, or belongs to another build")
+        return stored
+
+    def _inflate(self, stored: bytes, plain_bytes: int) -> bytes:
         try:
             plain = zlib_ng.decompressobj().decompress(stored, plain_bytes + 1)
         except zlib_ng.error:
@@ -151,11 +157,15 @@ class Container:
         return plain
 
     def sections(self) -> dict[str, list[Page]]:
-        """All pages, checked."""
+        """All pages, checked, and stored as they are here: packing them gives the same bytes."""
         return {
-            tag: [Page.of(key, self.page(tag, number)) for number, key in enumerate(keys)]
+            tag: [Page(key, *self._checked(tag, number)) for number, key in enumerate(keys)]
             for tag, keys in self._keys.items()
         }
+
+    def _checked(self, tag: str, number: int) -> tuple[bytes, int]:
+        stored = self._stored(tag, number)
+        return stored, len(self._inflate(stored, self._places[tag][number][2]))
 
     def _read(self, start: int, end: int) -> bytes:
         if end <= len(self._first) or self._read_more is None or start == end:
