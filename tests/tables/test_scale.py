@@ -27,6 +27,7 @@ def large(request, tmp_path_factory):
 def test_streaming_and_converting_stay_under_500_mib(large, tmp_path):
     code = """
         import os, sys, tfrecord_fs as tfr
+        tfr.configure(threads=16)  # as on a large machine, where more is in flight
         for batch in tfr.read_batches(sys.argv[2:], batch_size=100_000):
             pass
         parquet = tfr.convert(sys.argv[2:], sys.argv[1] + ".parquet")

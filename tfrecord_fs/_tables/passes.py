@@ -22,7 +22,7 @@ from tfrecord_fs._threads import map_ahead
 # Each worker holds a group and its result, so their number bounds the memory.
 _MOST_WORKERS, _MOST_STREAMING_WORKERS = 32, 6
 _TEXT_CHECK_ROWS = 4096  # Checking for text fills columns, which in a wide table are large.
-LARGEST_BATCH_BYTES = 64 * MIB
+_LARGEST_BATCH_BYTES, _LARGEST_POOLED_BYTES = 64 * MIB, 32 * MIB
 
 
 def infer_plan(options: TableOptions, scanning: Scanning, limit: int | None = None) -> Plan:
@@ -113,14 +113,20 @@ def rebatch(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordB
             part, batch = batch[: size - rows], batch[size - rows :]
             held.append(part)
             rows, weight = rows + len(part), weight + row_bytes * len(part)
-            if rows == size or weight >= LARGEST_BATCH_BYTES:
-                yield from _joined(held)
-                held, rows, weight = [], 0, 0
-    yield from _joined(held)
+            if rows == size or weight >= _LARGEST_BATCH_BYTES:
+                yield from _joined(held, weight)
+                rows = weight = 0
+    yield from _joined(held, weight)
 
 
-def _joined(parts: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
-    return parts if len(parts) < 2 else pa.Table.from_batches(parts).combine_chunks().to_batches()
+def _joined(parts: list[pa.RecordBatch], weight: int) -> list[pa.RecordBatch]:
+    """The parts in one batch. It takes them out of the list, so that they are freed."""
+    # Arrow's own pool keeps several freed blocks of this size; the system's gives each back.
+    pool = pa.system_memory_pool() if weight > _LARGEST_POOLED_BYTES else None
+    whole = pa.Table.from_batches(parts).combine_chunks(pool) if len(parts) > 1 else None
+    joined = parts.copy() if whole is None else whole.to_batches()
+    parts.clear()
+    return joined
 
 
 def _plan_from(
