@@ -78,7 +78,7 @@ static void round_trip(const Scan *scan) {
     Scan again = example_scan_start(rows, NULL, 0, true, MAX_COLUMNS);
     for (size_t row = 0; row < rows; row++) {
         Cursor record = {out + offsets[row], out + offsets[row + 1]};
-        require(example_scan(&again, record) == SCAN_OK);
+        require(example_scan(&again, record, out + bound) == SCAN_OK);
     }
     Tally before = total_of(scan), after = total_of(&again);
     require(before.values == after.values && before.bytes == after.bytes);
@@ -91,10 +91,10 @@ static void round_trip(const Scan *scan) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     Cursor input = cursor_over(data, size), records[MAX_RECORDS];
-    size_t rows = 0;
+    size_t rows = 0, slack = size % 3 ? STENCIL_SLACK : 0; /* the least that a stencil needs */
     for (uint16_t length; rows < MAX_RECORDS && cursor_copy(&input, &length, sizeof length);) {
         if (length > cursor_left(input)) length = (uint16_t)cursor_left(input);
-        void *copy = malloc(length);
+        void *copy = calloc(1, length + slack);
         cursor_copy(&input, copy, length);
         records[rows++] = cursor_over(copy, length);
     }
@@ -103,7 +103,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     Scan scan = example_scan_start(rows, arena, example_arena_bytes(size), wants_all, MAX_COLUMNS);
     if (!wants_all) require(example_scan_want(&scan, cursor_over("a", 1)) == SCAN_OK);
     for (size_t row = 0; row < rows; row++) {
-        is_regular &= example_scan(&scan, records[row]) == SCAN_OK;
+        is_regular &= example_scan(&scan, records[row], records[row].end + slack) == SCAN_OK;
     }
     if (is_regular) round_trip(&scan);
     example_scan_free(&scan);

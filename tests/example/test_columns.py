@@ -47,15 +47,39 @@ def test_ordinary_records_in_any_order_never_need_protobuf(seed, monkeypatch):
     }
 
 
+def outcome(function):
+    try:
+        return {name: repr(array.to_pylist()) for name, array in function().items()}
+    except tfr.TFRecordError as error:
+        return type(error)
+
+
+@needs_kernels
+@pytest.mark.parametrize("name", ["", "a", "b" * 12, "c" * 13, "image/object/bbox/xmin"])
+@pytest.mark.parametrize(
+    "values", [[5], [2**50], [-1], [1, 300], [0.5], [0.5, 2.0], [b""], [b"xy"]]
+)
+def test_a_flipped_bit_among_like_records_gets_protobufs_verdict(name, values):
+    sound = ex.example(**{name: values, "z": [7]})
+    for bit in range(8 * len(sound)):
+        damaged = bytearray(sound)
+        damaged[bit // 8] ^= 1 << bit % 8
+        payloads = [sound, bytes(damaged), sound]
+        assert outcome(lambda p=payloads: decode(p).arrays) == outcome(
+            lambda p=payloads: reference.decode_payloads(p, Place, None)[1]
+        )
+
+
+@pytest.mark.parametrize("name_bytes", [1, 12, 13, 118, 119, 120, 130])
+def test_entries_on_both_sides_of_a_one_byte_length_are_exact(backend, name_bytes):
+    name, values = "n" * name_bytes, [bytes([size]) * size for size in range(140)]
+    payloads = [ex.example(**{name: [value]}) for value in values]
+    assert decode(payloads).arrays[name].to_pylist() == values
+
+
 @needs_kernels
 @pytest.mark.parametrize("seed", range(10))
 def test_damaged_records_get_protobufs_verdict(seed):
-    def outcome(function):
-        try:
-            return {name: repr(array.to_pylist()) for name, array in function().items()}
-        except tfr.TFRecordError as error:
-            return type(error)
-
     rng = random.Random(seed)
     for payload in ex.random_records(rng, 300)[0]:
         damaged = bytearray(payload)

@@ -16,8 +16,9 @@ static void release_views(Py_buffer *views, size_t count) {
 static ScanStatus scan_runs(Scan *scan, const Run *runs, size_t run_count, char *irregular) {
     ScanStatus worst = SCAN_OK;
     for (const Run *run = runs; run < runs + run_count; run++) {
+        const uint8_t *limit = (const uint8_t *)run->data.buf + run->data.len;
         for (size_t i = 0; i < run->count; i++) {
-            ScanStatus status = example_scan(scan, run_payload(run, i));
+            ScanStatus status = example_scan(scan, run_payload(run, i), limit);
             if (status > SCAN_IRREGULAR) return status;
             if (status > worst) worst = status;
             *irregular++ = status == SCAN_IRREGULAR;

@@ -7,6 +7,7 @@
 
 #include "grammar.h"
 #include "layout.h"
+#include "stencil.h"
 
 /* Where one row's values lie or, for a feature list, its steps. A lone number is decoded while it
  * is still in the cache, and kept here: then `size` is HOLDS_NUMBER. */
@@ -24,6 +25,7 @@ typedef struct Column {
     Cursor name;
     uint64_t name_head;       /* the name's first word */
     struct Column *successor; /* what followed it last time, and most likely does again */
+    Stencil stencil;          /* set once it is known to be a feature of some kind */
     Cell *cells;              /* for the rows that are not null, in order */
     size_t cell_count, cell_capacity;
     size_t rows_seen; /* one more than the last row that has this name */
@@ -61,7 +63,8 @@ size_t example_arena_bytes(size_t bytes);
 Scan example_scan_start(size_t rows, void *arena, size_t arena_bytes, bool wants_all,
                         size_t max_columns);
 ScanStatus example_scan_want(Scan *scan, Cursor name);
-ScanStatus example_scan(Scan *scan, Cursor record);
+/* `limit` is the end of the memory that the record lies in. */
+ScanStatus example_scan(Scan *scan, Cursor record, const uint8_t *limit);
 void example_scan_free(Scan *scan);
 
 #define NO_BUFFER SIZE_MAX

@@ -61,28 +61,6 @@ INLINE bool next_bytes(Cursor *values, Cursor *value) {
     return cursor_field(values, TAG(1), value);
 }
 
-/* The commonest case in one step: whether the rest of an entry is one number of this kind that fits
- * in a word. The three headers before it follow from its size, so they are compared at once, and no
- * branch depends on a varint's length. `limit` is as in `cursor_word`. */
-INLINE bool lone_number(Cursor rest, Kind kind, const uint8_t *limit, uint64_t *number) {
-    uint16_t inner;
-    uint32_t outer;
-    size_t size = cursor_left(rest) - sizeof outer - sizeof inner;
-    if (size - 1 >= sizeof *number || (kind != KIND_INT64 && kind != KIND_FLOAT)) return false;
-    if (!cursor_copy(&rest, &outer, sizeof outer) || !cursor_copy(&rest, &inner, sizeof inner) ||
-        outer != (TAG(2) | (size + 4) << 8 | (size_t)TAG(kind) << 16 | (size + 2) << 24) ||
-        inner != (TAG(1) | size << 8)) {
-        return false;
-    }
-    uint64_t word = *number = cursor_word(&rest, limit);
-    if (kind == KIND_FLOAT) return size == sizeof(float);
-    if ((word & CONTINUATION_BITS) != CONTINUATION_BITS >> 8 >> 8 * (8 - size)) return false;
-    word = (word & UINT64_C(0x007f007f007f007f)) | (word & UINT64_C(0x7f007f007f007f00)) >> 1;
-    word = (word & UINT64_C(0x00003fff00003fff)) | (word & UINT64_C(0x3fff00003fff0000)) >> 2;
-    *number = (word & UINT64_C(0x000000000fffffff)) | (word & UINT64_C(0x0fffffff00000000)) >> 4;
-    return true;
-}
-
 INLINE bool count_varints_singly(Cursor packed, size_t *count) {
     uint64_t value;
     for (*count = 0; !cursor_done(packed); ++*count) {

@@ -125,6 +125,7 @@ INLINE bool take_kind(Column *column, Kind kind, uint32_t row) {
     if (column->kind != KIND_NONE) return false;
     column->kind = kind;
     column->defining_row = row;
+    if (!column->is_sequence) column->stencil = stencil_for(column->name, kind);
     return true;
 }
 
@@ -167,53 +168,81 @@ static ScanStatus add_feature_list(Scan *scan, Column *column, Cursor steps, con
     return add_cell(scan, column, cell_over(steps, row));
 }
 
-/* Adds what follows the name in an entry. */
-INLINE ScanStatus add_entry(Scan *scan, Column *column, Cursor rest, bool is_list,
-                            const uint8_t *limit, uint32_t row) {
+/* False for a repeated key. */
+INLINE bool enter_row(Column *column, uint32_t row) {
+    if (column->rows_seen > row) return false;
+    column->rows_seen = (size_t)row + 1;
+    return true;
+}
+
+/* Adds the content of an entry that fits the column's stencil. */
+INLINE ScanStatus add_content(Scan *scan, Column *column, Cursor content, const uint8_t *limit,
+                              uint32_t row) {
     uint64_t number;
-    Cursor value;
-    if (!is_list && !column->is_sequence && lone_number(rest, column->kind, limit, &number)) {
+    if (!enter_row(column, row)) return SCAN_IRREGULAR;
+    if (column->kind == KIND_BYTES) {
+        column->total.values++;
+        column->total.bytes += cursor_left(content);
+        return add_cell(scan, column, cell_over((Cursor){content.at - 2, content.end}, row));
+    }
+    if (lone_number(content, column->kind, &number)) {
         column->total.values++;
         return add_cell(scan, column, (Cell){.number = number, .size = HOLDS_NUMBER, .row = row});
     }
-    if (!open_value(rest, &value)) return SCAN_IRREGULAR;
+    if (!add_values(column, content, limit)) return SCAN_IRREGULAR;
+    return add_cell(scan, column, cell_over(content, row));
+}
+
+/* Takes any entry. `successor` is the column expected, and becomes the one found. */
+INLINE ScanStatus scan_entry(Scan *scan, Cursor *entries, bool is_list, bool has_slack,
+                             const uint8_t *limit, Column **successor, uint32_t row) {
+    Cursor start = *entries, name, value;
+    if (!next_name(entries, &name, &value)) return SCAN_IRREGULAR;
+    Column *column = *successor;
+    if (!column || !is_named(column, name, head_of(name, limit))) {
+        ScanStatus status = find_column(scan, name, limit, successor);
+        if (status != SCAN_OK) return status;
+        column = *successor;
+        if (has_slack && take_by_stencil(&start, &column->stencil, &column->name, &value)) {
+            return add_content(scan, column, value, limit, row);
+        }
+    }
+    if (!open_value(value, &value)) return SCAN_IRREGULAR;
+    if (!column->wanted) return SCAN_OK;
+    if (!enter_row(column, row)) return SCAN_IRREGULAR;
     return is_list ? add_feature_list(scan, column, value, limit, row)
                    : add_feature(scan, column, value, limit, row);
 }
 
-INLINE ScanStatus scan_entries(Scan *scan, Cursor entries, bool are_lists, Column **last) {
-    const uint8_t *limit = entries.end;
+INLINE ScanStatus scan_entries(Scan *scan, Cursor entries, bool are_lists, bool has_slack,
+                               const uint8_t *limit, Column **last) {
     uint32_t row = (uint32_t)scan->rows - 1;
     Column *previous = *last;
     while (!cursor_done(entries)) {
-        Cursor name, rest, value;
-        ScanStatus status;
-        if (!next_name(&entries, &name, &rest)) return SCAN_IRREGULAR;
         Column *column = previous->successor;
-        if (!column || !is_named(column, name, head_of(name, limit))) {
-            status = find_column(scan, name, limit, &previous->successor);
-            if (status != SCAN_OK) return status;
+        Cursor content;
+        ScanStatus status;
+        if (has_slack && column &&
+            take_by_stencil(&entries, &column->stencil, &column->name, &content)) {
+            status = add_content(scan, column, content, limit, row);
+        } else {
+            status = scan_entry(scan, &entries, are_lists, has_slack, limit, &previous->successor, row);
             column = previous->successor;
         }
-        previous = column;
-        if (!column->wanted) {
-            if (!open_value(rest, &value)) return SCAN_IRREGULAR;
-            continue;
-        }
-        if (column->rows_seen > row) return SCAN_IRREGULAR; /* a repeated key */
-        column->rows_seen = scan->rows;
-        status = add_entry(scan, column, rest, are_lists, limit, row);
         if (status != SCAN_OK) return status;
+        previous = column;
     }
     *last = previous;
     return SCAN_OK;
 }
 
-ScanStatus example_scan(Scan *scan, Cursor record) {
+ScanStatus example_scan(Scan *scan, Cursor record, const uint8_t *limit) {
     Cursor context, lists;
     Column *last = &scan->start;
     scan->rows++;
     if (!open_record(record, &context, &lists)) return SCAN_IRREGULAR;
-    ScanStatus status = scan_entries(scan, context, false, &last);
-    return status == SCAN_OK ? scan_entries(scan, lists, true, &last) : status;
+    ScanStatus status = limit - context.end >= STENCIL_SLACK
+                            ? scan_entries(scan, context, false, true, limit, &last)
+                            : scan_entries(scan, context, false, false, limit, &last);
+    return status == SCAN_OK ? scan_entries(scan, lists, true, false, limit, &last) : status;
 }

@@ -1,0 +1,81 @@
+/* The commonest entry, recognised in one step.
+ *
+ * An entry under 128 bytes whose Feature has one field (packed numbers, or one bytes value) is
+ *
+ *     0a (n+s+8) 0a (n) <name of n bytes> 12 (s+4) <kind> (s+2) 0a (s) <s bytes>
+ *
+ * Given the name and the kind, all of it but the last `s` bytes follows from its second byte. */
+#ifndef EXAMPLE_STENCIL_H
+#define EXAMPLE_STENCIL_H
+
+#include "grammar.h"
+
+#define STENCIL_SLACK 16 /* Words are loaded whole, so this much memory must follow the entries. */
+
+enum { NAME_AT = 4, FRONT_BYTES = 16, BACK_BYTES = 6, SHORT_ENTRY_BYTES = 130 };
+
+typedef struct {
+    uint64_t front[2], front_mask[2]; /* the entry's first bytes, but for its length */
+    uint64_t back;                    /* the bytes after the name, were `s` zero */
+    size_t overhead;                  /* the entry's size, were `s` zero */
+    size_t sizes;                     /* `s` is less than this; so nothing fits a zeroed stencil */
+} Stencil;
+
+INLINE Stencil stencil_for(Cursor name, Kind kind) {
+    size_t size = cursor_left(name);
+    Stencil stencil = {.overhead = NAME_AT + size + BACK_BYTES};
+    if (stencil.overhead >= SHORT_ENTRY_BYTES) return stencil;
+    stencil.sizes = SHORT_ENTRY_BYTES - stencil.overhead;
+    uint8_t front[FRONT_BYTES] = {TAG(1), 0, TAG(1), (uint8_t)size};
+    uint8_t mask[FRONT_BYTES] = {0xff, 0, 0xff, 0xff};
+    uint8_t back[BACK_BYTES] = {TAG(2), 4, TAG(kind), 2, TAG(1), 0};
+    size_t shown = size < FRONT_BYTES - NAME_AT ? size : FRONT_BYTES - NAME_AT;
+    cursor_copy(&name, front + NAME_AT, shown);
+    memset(mask + NAME_AT, 0xff, shown);
+    memcpy(stencil.front, front, sizeof front);
+    memcpy(stencil.front_mask, mask, sizeof mask);
+    memcpy(&stencil.back, back, sizeof back);
+    return stencil;
+}
+
+/* Takes the next entry if it fits the stencil of this name, and gives its last `s` bytes. */
+INLINE bool take_by_stencil(Cursor *entries, const Stencil *stencil, const Cursor *name,
+                            Cursor *content) {
+    const uint8_t *at = entries->at;
+    size_t size = (size_t)at[1] + 2, overhead = stencil->overhead, s = size - overhead;
+    if (s >= stencil->sizes || size > cursor_left(*entries)) return false;
+    uint64_t front[2], back;
+    memcpy(front, at, sizeof front);
+    memcpy(&back, at + overhead - BACK_BYTES, sizeof back);
+    back -= stencil->back + s * UINT64_C(0x010001000100);
+    if ((front[0] & stencil->front_mask[0]) != stencil->front[0] ||
+        (front[1] & stencil->front_mask[1]) != stencil->front[1] || back << 16) {
+        return false;
+    }
+    if (overhead > FRONT_BYTES + BACK_BYTES &&
+        !cursor_equal(*name, (Cursor){at + NAME_AT, at + overhead - BACK_BYTES})) {
+        return false;
+    }
+    *content = cursor_over(at + overhead, s);
+    entries->at = at + size;
+    return true;
+}
+
+/* Whether the content of such an entry is one number that fits in a word. No branch depends on a
+ * varint's length. */
+INLINE bool lone_number(Cursor content, Kind kind, uint64_t *number) {
+    static const uint64_t keep[] = {0xff,         0xffff,         0xffffff,         0xffffffff,
+                                    0xffffffffff, 0xffffffffffff, 0xffffffffffffff, UINT64_MAX};
+    size_t last = cursor_left(content) - 1;
+    memcpy(number, content.at, sizeof *number);
+    if (kind == KIND_FLOAT) return last == sizeof(float) - 1;
+    if (last >= sizeof *number) return false;
+    uint64_t word = *number & keep[last];
+    if ((word ^ keep[last] >> 8) & CONTINUATION_BITS) return false;
+    word = (word & UINT64_C(0x007f007f007f007f)) | (word & UINT64_C(0x7f007f007f007f00)) >> 1;
+    word = (word & UINT64_C(0x00003fff00003fff)) | (word & UINT64_C(0x3fff00003fff0000)) >> 2;
+    *number = (word & UINT64_C(0x000000000fffffff)) | word >> 32 << 28;
+    return true;
+}
+
+#endif
