@@ -86,6 +86,15 @@ def test_a_failed_overwrite_leaves_the_old_data_whole(local):
     assert "_SUCCESS" in local.names()
 
 
+def test_overwrite_tells_shards_from_other_files_that_are_named_like_them(local):
+    local.put("part-00000", b"id,name\n1,from a job that wrote CSV\n")
+    local.put("part-00001", b"")
+    local.put("part-00002", framed([b"old"]))
+    local.put("cut.tfrecord", framed([b"old"])[:-1])
+    tfr.write_dask(numbers(10, 1), local.url(), overwrite=True)
+    assert local.names() == ["_SUCCESS", "part-00000", "part-v2-00000-of-00001.tfrecord"]
+
+
 def test_overwrite_spares_other_formats_and_other_data_sets(local):
     numbers().to_parquet(local.path, write_index=False)
     before = local.names()

@@ -23,7 +23,8 @@ from tfrecord_fs._threads import map_all
 
 _SUCCESS, _STAGE = "_SUCCESS", "_tfrstage/"
 _REQUESTS_AT_ONCE = 32
-_SHARD_NAME = re.compile(r".*\.tfrecords?|(.*/)?part-[-\w]+|.*-\d+-of-\d+")
+_TFRECORD_NAME = re.compile(r".*\.tfrecords?")
+_SHARD_NAME = re.compile(r"(.*/)?part-[-\w]+|.*-\d+-of-\d+")  # of any format
 _UNFINISHED = re.compile(r"(.*/)?\.part-[^/]*\.tmp")  # what a killed worker leaves on a disk
 
 Written = tuple[File, Summary | None]
@@ -140,11 +141,13 @@ def _shards_among(files: Iterable[File]) -> list[File]:
 
 
 def _is_shard(file: File) -> bool:
-    if _SHARD_NAME.fullmatch(split_suffix(file.name)[0]):
+    """Whether it is named as TFRecord, starts with a record, or is an empty shard."""
+    name = split_suffix(file.name)[0]
+    if _TFRECORD_NAME.fullmatch(name):
         return True
     scan = scan_pieces([Piece(file)], share=_REQUESTS_AT_ONCE)
     with contextlib.closing(scan), contextlib.suppress(CorruptRecordError, LimitError):
-        return any(map(len, scan))
+        return any(map(len, scan)) or bool(_SHARD_NAME.fullmatch(name))
     return False
 
 
