@@ -283,3 +283,15 @@ def test_the_stream_of_a_view_has_its_rows(dataset):
     assert pa.table(view)["i"].to_pylist() == [x["i"][0] for x in view.map(tfr.decode_example)]
     with pytest.raises(TypeError, match="map"):
         view.map(len).take_table([0])
+
+
+def test_an_unknown_argument_is_named(read, local):
+    with pytest.raises(TypeError, match=r"^unexpected keyword argument 'nrows'"):
+        read(local.put("data", framed([ex.example(a=[1])])), nrows=1)
+
+
+def test_a_mapped_dataset_has_no_schema_and_says_why(local):
+    mapped = tfr.open_dataset(local.put("data", framed([ex.example(a=[1])]))).map(len)
+    assert not hasattr(mapped, "schema")
+    with pytest.raises(TypeError, match="before map"):
+        mapped.take_table([0])

@@ -26,6 +26,10 @@ from tfrecord_fs._tables.scanning import Scanning
 _plans = weakref.WeakKeyDictionary[Records, list[Plan]]()
 
 
+class NotATableError(TypeError, AttributeError):
+    """An `AttributeError` too, so that `hasattr` and `inspect` can look at any dataset."""
+
+
 def plan_of(dataset: Dataset, options: TableOptions | None = None) -> Plan:
     options, scanning = options or TableOptions(), _scanning(dataset)
     plans = _plans.setdefault(dataset._records, [])
@@ -58,7 +62,7 @@ def _scanning(dataset: Dataset) -> Scanning:
     records = dataset._records
     if dataset._functions or not isinstance(records, TFRecords):
         cure = "use the dataset from before map()" if dataset._functions else "use to_numpy"
-        raise TypeError(f"only a dataset of serialized Examples is a table; {cure}")
+        raise NotATableError(f"only a dataset of serialized Examples is a table; {cure}")
     catalog, report = records.catalog, reporter(dataset._on_error)
     return Scanning(records.files, catalog.codec, report, catalog.progress, places=catalog.places)
 

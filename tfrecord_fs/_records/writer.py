@@ -2,7 +2,7 @@
 
 import abc
 import contextlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias
 
 from tfrecord_fs._compression.codecs import codec_for_writing
@@ -59,6 +59,7 @@ def framed_size(payload: Record) -> int:
 
 class _Writer(abc.ABC):
     _output: Output
+    _write: Callable[[bytes], None]  # an attribute, so that it can be the output's own method
     _closed = False
 
     def __enter__(self) -> Self:
@@ -73,9 +74,6 @@ class _Writer(abc.ABC):
     @property
     @abc.abstractmethod
     def records_written(self) -> int: ...
-
-    @abc.abstractmethod
-    def _write(self, payload: bytes) -> None: ...
 
     @abc.abstractmethod
     def _publish(self) -> None: ...
@@ -141,7 +139,7 @@ class RecordWriter(_Writer):
             raise IsADirectoryError(f"{redact(url)} is a folder; name a file in it")
         store, path = connect(url, storage_options, filesystem)
         self._output = Output(store, path, codec_for_writing(compression, path), level, build_index)
-        self._write = self._output.write  # type: ignore[method-assign]  # one call less a record
+        self._write = self._output.write
 
     @property
     def records_written(self) -> int:
@@ -152,9 +150,6 @@ class RecordWriter(_Writer):
     def bytes_written(self) -> int:
         """Their size as frames, before compression."""
         return self._output.plain_bytes
-
-    def _write(self, payload: bytes) -> None:
-        self._output.write(payload)
 
     def write_many(self, records: Iterable[Record]) -> None:
         """Add each of these records."""

@@ -49,8 +49,11 @@ class Scanning:
         on_error: OnError = "raise",
         progress: bool | None = None,
         checksums: bool = True,
+        **unknown: object,
     ) -> "Scanning":
-        """From the arguments of `read_records`."""
+        """From the arguments of `read_records`, which other functions take as `**reading`."""
+        if unknown:
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         codec, report = parse_codec(compression), reporter(on_error)
         return cls(resolve(source, storage_options, filesystem), codec, report, progress, checksums)
 
