@@ -1,5 +1,6 @@
 """Stored files to batches of records: download, decompress, scan. Every reader comes this way."""
 
+import collections
 import contextlib
 import functools
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -20,8 +21,9 @@ from tfrecord_fs._framing.batch import Batch
 from tfrecord_fs._framing.cursor import Break, Cursor
 from tfrecord_fs._framing.diagnosis import other_format
 from tfrecord_fs._framing.echoes import without_echoes
-from tfrecord_fs._framing.kernels import claimed_length
+from tfrecord_fs._framing.kernels import claimed_length, kernels
 from tfrecord_fs._framing.layout import Buffer
+from tfrecord_fs._framing.replay import Given
 from tfrecord_fs._framing.scanner import Scanner
 from tfrecord_fs._progress import Advance, no_progress
 from tfrecord_fs._storage.downloads import Download, Stretch, downloads
@@ -46,6 +48,7 @@ class Piece:
     stop: int | None = None
     first: int = 0  # the number of the first record in its file
     count: int | None = None
+    crc: int = 0  # with a point: that of the stored file up to `end`
 
     @property
     def stored_bytes(self) -> int:
@@ -77,26 +80,33 @@ class Scan:
     def _piece(self, piece: Piece, download: Download) -> Iterator[Batch]:
         """Scan one piece. Damage counts only once the store has given the same bytes twice."""
         expected = None if piece.count is None else piece.first + piece.count
-        reached, refetches = piece.first, 0
+        reached, refetches, given = piece.first, 0, Given()
         with contextlib.ExitStack() as exits:
             codec, items = self._scan(piece, download)
             while (item := next(items, None)) is not None:
                 if isinstance(item, Batch):
                     download.confirm()
                     reached, refetches = item.first + len(item), 0
+                    if codec != "none" and piece.file.store.concurrent:
+                        given.add(item)
                     yield item
                     del item
                 elif refetches < _MOST_REFETCHES and download.was_garbled():
                     refetches += 1
-                    piece = _from_damage(piece, codec, item)
+                    if codec == "none" and item.offset:
+                        start, first = item.offset, item.record or 0
+                        piece = replace(piece, codec=codec, start=start, offset=start, first=first)
                     exits.close()
                     again = downloads([Stretch(piece.file, piece.start, piece.end)], share=2)
                     download = next(exits.enter_context(contextlib.closing(again)))
                     codec, items = self._scan(piece, download)
+                    if codec != "none":  # It has to be inflated from where it began.
+                        items = given.rest_of(items, piece.file.url)
                 elif self.report is None:
                     raise item
                 else:
                     expected = None
+                    given.reports += codec != "none"
                     self.report(item)
         if expected not in (None, reached):
             raise StaleIndexError(f"{piece.file.url}: its records are not where its index says")
@@ -113,7 +123,7 @@ class Scan:
             return codec, iter([wrong])
         chunks: Iterable[Buffer | Break]
         if piece.point:
-            chunks = clip(inflate(cursor, codec, piece.point), piece.point.offset, piece)
+            chunks = _inflate_checked(cursor, codec, piece.point, piece)
         elif codec == "none":
             chunks = self.decode(file, cursor, codec)
         else:
@@ -132,6 +142,31 @@ class Scan:
         )
         may_echo = self.report and codec in ("gzip", "zlib")
         return codec, without_echoes(scanner) if may_echo else iter(scanner)
+
+
+def _inflate_checked(
+    cursor: Cursor, codec: Codec, point: RestartPoint, piece: Piece
+) -> Iterator[Buffer | Break]:
+    """A piece's bytes. It has no trailer of its own, so the index's checksum stands in for one."""
+    crc, is_broken = point.crc_before, False
+
+    def summed() -> Iterator[Buffer]:
+        nonlocal crc
+        for data in cursor.pieces(piece.stored_bytes):
+            crc = kernels.crc32c(data, crc)
+            yield data
+
+    stored = summed()
+    for chunk in clip(inflate(Cursor(stored, piece.start), codec, point), point.offset, piece):
+        is_broken |= isinstance(chunk, Break)
+        yield chunk
+    collections.deque(stored, 0)
+    if crc != piece.crc and not is_broken:
+        yield Break(
+            f"stored bytes {piece.start:,} to {piece.end:,} do not match the checksum in the "
+            "index, so records before this one may be wrong",
+            loses_data=False,
+        )
 
 
 def naming(file: File, chunks: Iterable[Buffer | Break]) -> Iterator[Buffer | Break]:
@@ -154,14 +189,6 @@ def clip(chunks: Iterable[Buffer | Break], position: int, piece: Piece) -> Itera
         position += len(chunk)
         if piece.stop is not None and position >= piece.stop:
             return
-
-
-def _from_damage(piece: Piece, codec: Codec, error: CorruptRecordError) -> Piece:
-    """What is left of a piece. A compressed one is inflated again from where it began."""
-    offset, first = error.offset or 0, error.record or 0
-    if codec == "none" and offset:
-        return replace(piece, codec=codec, start=offset, offset=offset, first=first)
-    return replace(piece, offset=max(offset, piece.offset), first=max(first, piece.first))
 
 
 def _wrong_codec(file: File, head: Buffer, given: Codec, found: Codec) -> CorruptRecordError | None:

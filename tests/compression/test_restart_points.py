@@ -2,6 +2,7 @@ import gzip
 import random
 import zlib
 
+import google_crc32c
 import pytest
 
 import tfrecord_fs as tfr
@@ -38,7 +39,7 @@ STREAMS = {
     "full flushes": ("gzip", lambda: deflate(31, zlib.Z_FULL_FLUSH)),
     "sync flushes": ("zlib", lambda: deflate(15, zlib.Z_SYNC_FLUSH, 3000)),
     "partial flushes": ("zlib", lambda: deflate(15, zlib.Z_PARTIAL_FLUSH, 3000)),
-    "gzip members": ("gzip", lambda: members(gzip.compress, gzip.compress(b"") + bytes(7))),
+    "gzip members": ("gzip", lambda: members(gzip.compress, gzip.compress(b""))),
     "zlib members": ("zlib", lambda: members(zlib.compress)),
 }
 
@@ -53,7 +54,12 @@ def dense_points(monkeypatch):
 def surveyed(data, codec, step):
     found = survey.Survey(Cursor(data[at : at + step] for at in range(0, len(data), step)), codec)
     assert b"".join(found) == PLAIN
-    return found.points
+    for point in found.points:
+        assert point.crc_before == google_crc32c.value(data[: point.bit // 8])
+        assert point.crc_through == google_crc32c.value(data[: -(-point.bit // 8)])
+    *points, end = found.points
+    assert (end.bit, end.offset) == (8 * len(data), len(PLAIN))
+    return points
 
 
 @pytest.mark.parametrize("step", [997, 1 << 20])

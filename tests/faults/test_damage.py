@@ -89,6 +89,40 @@ def test_the_member_after_a_damaged_one_is_read(memory):
         assert len(errors) == 1
 
 
+@pytest.mark.parametrize("compress", [gzip.compress, zlib.compress])
+@pytest.mark.parametrize("lost", [1, 2])
+def test_a_member_that_was_zeroed_is_reported(memory, compress, lost):
+    parts = [RECORDS[start : start + 50] for start in (0, 50, 100)]
+    members = [compress(framed(part)) for part in parts]
+    members[lost] = bytes(len(members[lost]))
+    del parts[lost]
+    url = memory.put("a", b"".join(members))
+    kept, (error,) = salvage(url)
+    assert kept == parts[0] + parts[1]
+    assert "zero-filled" in str(error)
+    with pytest.raises(tfr.CorruptRecordError, match="zero-filled"):
+        tfr.build_index(url)
+
+
+def test_damage_at_a_flush_stops_indexing_with_our_own_error(memory):
+    deflater = zlib.compressobj(wbits=31)
+    spans = (DATA[at : at + 32768] for at in range(0, 12 * 32768, 32768))
+    parts = [deflater.compress(span) + deflater.flush(zlib.Z_SYNC_FLUSH) for span in spans]
+    for i in range(1, len(parts)):
+        url = memory.put("a", b"".join([*parts[:i], b"\x07", *parts[i:]]))
+        with pytest.raises(tfr.CorruptRecordError, match=f"{url}.*gzip data is damaged"):
+            tfr.build_index(url)
+
+
+@pytest.mark.parametrize("codec", ["bz2", "xz"])
+def test_a_damaged_end_of_another_codec_costs_at_most_8_kib(memory, codec):
+    with tfr.RecordWriter(memory.url("a"), compression=codec) as writer:
+        writer.write_many(RECORDS[:1000])
+    kept, errors = salvage(memory.put("a", flip(memory.get("a"), -2)))
+    assert errors
+    assert len(framed(RECORDS[len(kept) + 1 : 1000])) <= 8192
+
+
 def test_verify_reports_each_file(bucket, cli):
     bucket.put("a", DATA)
     bucket.put("b", flip(gzip.compress(framed(RECORDS[:9])), -6))

@@ -3,7 +3,6 @@
 import gzip
 import struct
 import sys
-from dataclasses import asdict
 
 import pytest
 
@@ -11,7 +10,6 @@ import tfrecord_fs as tfr
 from tests.support.processes import python
 from tests.support.samples import framed, header
 from tfrecord_fs._index.container import Container, Page, pack
-from tfrecord_fs._index.format import Index
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="caps memory with RLIMIT_DATA")
 
@@ -68,14 +66,14 @@ def test_ten_gigabytes_of_zeros_in_a_small_gzip(local, start, on_error, error):
         ({"plain_size": 2**50}, {}),
         ({}, {"lengths": [Page(0, b"x", 2**32 - 1)]}),
         ({}, {"restarts": [Page.of(0, struct.pack("<Q", 2**60))]}),
-        ({}, {"restarts": [Page.of(0, struct.pack("<4Q", 1, 0, 80, 2**60))]}),
+        ({}, {"restarts": [Page.of(0, struct.pack("<5Q", 1, 0, 80, 2**60, 0))]}),
     ],
 )
 def test_an_index_with_wild_numbers_and_right_checksums(local, facts, pages):
     url = local.put("a", gzip.compress(framed([b"a", b"b"])))
     tfr.build_index(url)
     sound = Container(url, "index", local.get("_tfrindex/a.tfri"))
-    wild = pack("index", {**asdict(Index(sound).summary), **facts}, {**sound.sections(), **pages})
+    wild = pack("index", sound.facts | facts, {**sound.sections(), **pages})
     local.put("_tfrindex/a.tfri", wild)
     assert outcome("tfr.open_dataset(url)[1]", url) == "LimitError"
     assert tfr.build_index(url)[0].action == "built"

@@ -37,7 +37,7 @@ class Compressor:
     """Takes whole frames and hands stored bytes to `emit`. This base class stores them as is."""
 
     def __init__(self, emit: Callable[[Buffer], object]) -> None:
-        self.points: list[RestartPoint] = []
+        self.points: list[RestartPoint] = []  # of gzip and zlib; the last is the file's end
         self._emit = emit
 
     def write(self, frames: bytes) -> None:
@@ -84,8 +84,8 @@ class _Deflater(Compressor):
         self._pool = ThreadPoolExecutor(settings.threads, "tfrecord-fs")
         self._pending: collections.deque[tuple[int, Future[bytes]]] = collections.deque()
         self._pending_bytes = 0
-        self._plain, self._stored = 0, len(_HEADERS[codec])
-        emit(_HEADERS[codec])
+        self._plain = self._stored = self._stored_crc = 0
+        self._store(_HEADERS[codec])
 
     def write(self, frames: bytes) -> None:
         self._checksum = self._sum(frames, self._checksum)
@@ -108,7 +108,8 @@ class _Deflater(Compressor):
             trailer = (self._checksum | self._plain % 2**32 << 32).to_bytes(8, "little")
         else:
             trailer = self._checksum.to_bytes(4)
-        self._emit(_LAST_BLOCK + trailer)
+        self._store(_LAST_BLOCK + trailer)
+        self._note_point()
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
@@ -125,11 +126,19 @@ class _Deflater(Compressor):
         while self._pending_bytes > most_bytes:
             size, future = self._pending.popleft()
             deflated = wait(future)
-            self.points.append(RestartPoint(8 * self._stored, self._plain))
+            self._note_point()
             self._pending_bytes -= size
             self._plain += size
-            self._stored += len(deflated)
-            self._emit(deflated)
+            self._store(deflated)
+
+    def _note_point(self) -> None:
+        crc = self._stored_crc
+        self.points.append(RestartPoint(8 * self._stored, self._plain, b"", crc, crc))
+
+    def _store(self, data: bytes) -> None:
+        self._stored += len(data)
+        self._stored_crc = kernels.crc32c(data, self._stored_crc)
+        self._emit(data)
 
 
 def _deflate(span: list[memoryview], level: int) -> bytes:

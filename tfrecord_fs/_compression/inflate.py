@@ -41,11 +41,17 @@ _FLUSH_OR_MEMBER = {
 
 @dataclass(frozen=True, slots=True)
 class RestartPoint:
-    """A block boundary at which inflating can begin."""
+    """A block boundary at which inflating can begin, or the end of the file.
+
+    Damaged deflate data can copy a whole record, checksums included, into another's place. So the
+    stored bytes between any two points are checked too, by the running CRC-32C of the file.
+    """
 
     bit: int  # the offset in the compressed file, in bits
     offset: int  # the offset in the decompressed bytes
     window: bytes = b""  # the output before it, with bytes that nothing refers to zeroed
+    crc_before: int = 0  # of the stored bytes that lie wholly before `bit`
+    crc_through: int = 0  # the same with the byte that `bit` divides, if it divides one
 
 
 # Gives the points known from an index. It is called only once damage is met.
@@ -75,7 +81,12 @@ def inflate(
     """
     inflater = None if point is None else _enter_at(cursor, point)
     lost: str | None = None
-    while inflater is not None or next_member(cursor):
+    while inflater is not None or cursor.peek():
+        if inflater is None and (hole := skip_zeros(cursor, codec)):
+            yield hole
+            if restarts is None:
+                return
+            continue
         raw, start = inflater is not None, cursor.offset
         run = _run(inflater or zlib_ng.decompressobj(WBITS[codec]), cursor)
         inflater = None
@@ -129,12 +140,18 @@ def _enter_at(cursor: Cursor, point: RestartPoint) -> Any:
     return enter(point.bit, (cursor.read(1) or b"\0")[0], point.window)
 
 
-def next_member(cursor: Cursor) -> bool:
-    """Step over the zeros that tape and block tools pad with. Whether anything follows."""
-    while (view := cursor.peek()) and not view[0] and cursor.offset:
+def skip_zeros(cursor: Cursor, codec: str) -> Break | None:
+    """Step over zeros after a member. They are damage, since other members may have been there."""
+    start = cursor.offset
+    while start and (view := cursor.peek()) and not view[0]:
         piece = bytes(view[:_STEP_IN])
         cursor.skip(len(piece) - len(piece.lstrip(b"\0")))
-    return bool(view)
+    if cursor.offset == start:
+        return None
+    return Break(
+        f"stored bytes {start:,} to {cursor.offset:,}, after the end of a {codec} stream, are "
+        "zero-filled: they are padding, or more streams were there and are lost"
+    )
 
 
 def _run(inflater: Any, cursor: Cursor) -> Generator[bytes, None, bool]:

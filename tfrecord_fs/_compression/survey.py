@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,18 +14,19 @@ from tfrecord_fs._compression.inflate import (
     RestartPoint,
     enter,
     explain,
-    next_member,
+    skip_zeros,
     unfinished,
 )
 from tfrecord_fs._compression.libz import BlockInflater
 from tfrecord_fs._config import KIB, MIB
 from tfrecord_fs._framing.cursor import Break, Cursor
+from tfrecord_fs._framing.kernels import kernels
 
 # A point that needs a window is costly to store; one at a flush is nearly free.
 _WINDOW_SPACING = 448 * KIB
 _FLUSH_SPACING = 32 * KIB
 _PLAIN_SPACING = 8 * MIB
-_POINT_BYTES = 24
+_POINT_BYTES = 32
 _BUDGET_SHARE, _BUDGET_SLACK = 0.0095, 2 * KIB
 
 
@@ -32,17 +34,17 @@ def _apart(a: RestartPoint, b: RestartPoint, stored_bytes: int) -> bool:
     return b.bit - a.bit > 8 * stored_bytes or b.offset - a.offset > _PLAIN_SPACING
 
 
-def thin(flushes: list[RestartPoint], end: RestartPoint) -> list[RestartPoint]:
-    """The flush points worth keeping: one goes if the span that then results is still short."""
-    kept = flushes[:1]
-    for point, following in zip(flushes[1:], [*flushes[2:], end], strict=False):
+def thin(points: list[RestartPoint]) -> list[RestartPoint]:
+    """The ends, and the flushes worth keeping: one goes if the span that results is still short."""
+    kept = points[:1]
+    for point, following in itertools.pairwise(points[1:]):
         if _apart(kept[-1], following, _FLUSH_SPACING):
             kept.append(point)
-    return kept
+    return kept + points[1:][-1:]
 
 
 class Survey:
-    """Iterates over a file's decompressed chunks. Afterwards `points` has its restart points."""
+    """Iterates over a file's decompressed chunks. Then `points` has its restart points and end."""
 
     def __init__(self, cursor: Cursor, codec: str) -> None:
         self.points: list[RestartPoint] = []
@@ -52,17 +54,21 @@ class Survey:
         self._flush: RestartPoint | None = None  # the latest, if it is not yet chosen
         self._chosen: list[RestartPoint] = []  # each waits for the output that may use its window
         self._recent = bytearray()  # the stored bytes before the cursor that those may need
+        self._crc = 0  # of the stored bytes before these
 
     def __iter__(self) -> Iterator[bytes | Break]:
         with contextlib.closing(BlockInflater(self._codec)) as inflater:
             try:
                 yield from self._inflate(inflater)
-            except ValueError as error:
+            except (ValueError, zlib_ng.error) as error:
                 yield Break(explain(self._codec, str(error), self._cursor.offset - inflater.unread))
 
     def _inflate(self, inflater: BlockInflater) -> Iterator[bytes | Break]:
         cursor, offset = self._cursor, 0
-        while next_member(cursor):
+        while cursor.peek():
+            if hole := skip_zeros(cursor, self._codec):
+                yield hole
+                return
             previous = offset  # of the boundary before, so that a member's start counts as a flush
             while not inflater.ended:
                 if not inflater.unread:
@@ -81,11 +87,14 @@ class Survey:
                     previous = offset
                 self._settle(offset - WINDOW_BYTES)
             self._end_member(inflater, offset)
+        self.points.append(self._summed(RestartPoint(8 * cursor.offset, offset)))
 
     def _feed(self, inflater: BlockInflater) -> None:
         waiting = [*self._chosen, *filter(None, [self._flush])]
         needed = self._cursor.offset - min((p.bit // 8 for p in waiting), default=1 << 62)
-        del self._recent[: max(len(self._recent) - max(needed, 8), 0)]
+        unneeded = max(len(self._recent) - max(needed, 8), 0)
+        self._crc = kernels.crc32c(self._recent[:unneeded], self._crc)
+        del self._recent[:unneeded]
         data = bytes(next(self._cursor.pieces(64 * KIB), b""))
         self._recent += data
         inflater.feed(data)
@@ -128,7 +137,13 @@ class Survey:
                 if not (affordable and _apart(self.points[-1], point, _WINDOW_SPACING)):
                     continue
             self._spent += cost
-            self.points.append(point)
+            self.points.append(self._summed(point))
+
+    def _summed(self, point: RestartPoint) -> RestartPoint:
+        at = len(self._recent) - (self._cursor.offset - point.bit // 8)
+        before = kernels.crc32c(self._recent[:at], self._crc)
+        through = kernels.crc32c(self._recent[at : at + 1], before) if point.bit % 8 else before
+        return dataclasses.replace(point, crc_before=before, crc_through=through)
 
     def _sparse(self, point: RestartPoint) -> RestartPoint:
         """The point with only those bytes of its window that later output copies.

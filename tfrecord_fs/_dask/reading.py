@@ -65,7 +65,7 @@ def read_dask(
     partitions = partition(scanning, size or 1, may_cut=size is not None)
     plan, tuning = sample_plan(options, scanning), Tuning.current()
     # A filesystem's own token changes with the process and holds no hint of the data.
-    files = [(x.url, x.path, x.name, x.size, x.version or uuid.uuid4()) for x in scanning.files]
+    files = [(x.url, x.path, x.name, x.size, x.version or uuid.uuid4().hex) for x in scanning.files]
     token = tokenize(
         fingerprint(files, [(len(x.files), x.parts) for x in partitions]),
         (plan.schema.serialize().to_pybytes(), options.columns, sorted(options.overrides)),

@@ -24,6 +24,10 @@ class Batch:
     def __len__(self) -> int:
         return len(self.starts)
 
+    def cut(self, start: int, stop: int) -> "Batch":
+        starts, ends = self.starts[start:stop], self.ends[start:stop]
+        return Batch(self.data, starts, ends, self.url, self.first + start, self.origin)
+
     def payloads(self) -> list[bytes]:
         return kernels.slices(self.data, self.starts, self.ends)
 

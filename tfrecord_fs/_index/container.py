@@ -43,7 +43,7 @@ class Page(NamedTuple):
 
 
 def pack(kind: str, facts: Mapping[str, Any], sections: Mapping[str, Sequence[Page]]) -> bytes:
-    """A container's bytes. Equal content gives equal bytes, so rival builders cannot clash."""
+    """A container's bytes. Equal content gives equal bytes."""
     pages = [page for section in sections.values() for page in section]
     head = {"kind": kind, "facts": facts, "sections": [[t, len(p)] for t, p in sections.items()]}
     build = hashlib.sha256(json.dumps(head).encode())

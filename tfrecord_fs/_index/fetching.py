@@ -68,8 +68,11 @@ class Wanted:
             raise changed(file)
         bad = whole if bad < 0 else bad
         record, offset = int(self.numbers[read.first + bad]), int(read.starts[bad])
+        fault = "does not match its checksums"
+        if read.point and not plain:
+            fault = f"is among stored bytes {read.start:,} to {read.end:,}, whose checksum is wrong"
         raise CorruptRecordError(
-            f"{file.url}: record {record:,} at byte {offset:,} does not match its checksums: "
+            f"{file.url}: record {record:,} at byte {offset:,} {fault}: "
             "the file is damaged, or the index is not its own; `tfrecord-fs verify` tells which",
             file.url,
             offset,

@@ -3,6 +3,7 @@
 import bisect
 import functools
 import itertools
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import TypeAlias, cast
@@ -25,6 +26,7 @@ KIND = "index"
 PAGE_RECORDS = 16384
 _LENGTHS, _RESTARTS, _CHECKSUMS = "lengths", "restarts", "checksums"
 _PAGE_POINTS, _PAGE_WINDOW_BYTES = 1024, MIB
+_POINT = struct.Struct("<QQQII")  # offset, bit, size of the window, CRCs before and through
 _MOST_EXPANSION = 1032  # of deflate
 _DECODED_PAGES = 2048  # kept in memory by one process: 256 MiB of offsets at most
 
@@ -46,8 +48,8 @@ class Summary:
         return cls(*identity, codec, records, plain_size)
 
     def describes(self, file: File) -> bool:
-        same = self.version == file.version or self.digest == file.digest
-        return same and self.size == file.size
+        pairs = (self.version, file.version), (self.digest, file.digest)
+        return self.size == file.size and any(ours and ours == its for ours, its in pairs)
 
 
 def _planes(values: Int64s) -> bytes:
@@ -86,10 +88,13 @@ class IndexWriter:
         self._held = [held]
 
     def finish(self, file: File, codec: Codec, points: Sequence[RestartPoint] = ()) -> bytes:
+        """The index. The last of a compressed file's `points` is its end."""
         self._flush(1)
-        sections = {**self._pages, _RESTARTS: list(_restart_pages(points))}
-        summary = Summary.of(file, codec, self.records, self.plain_size)
-        return pack(KIND, asdict(summary), {tag: p for tag, p in sections.items() if p})
+        sections = {**self._pages, _RESTARTS: list(_restart_pages(points[:-1]))}
+        facts = asdict(Summary.of(file, codec, self.records, self.plain_size))
+        if points:
+            facts["crc"] = points[-1].crc_through
+        return pack(KIND, facts, {tag: p for tag, p in sections.items() if p})
 
 
 def _restart_pages(points: Sequence[RestartPoint]) -> Iterator[Page]:
@@ -98,8 +103,10 @@ def _restart_pages(points: Sequence[RestartPoint]) -> Iterator[Page]:
         page = points[start : start + _PAGE_POINTS]
         totals = list(itertools.accumulate(len(point.window) for point in page))
         page = page[: bisect.bisect_right(totals, _PAGE_WINDOW_BYTES)]
-        table = [len(page), *(n for p in page for n in (p.offset, p.bit, len(p.window)))]
-        plain = np.array(table, "<u8").tobytes() + b"".join(point.window for point in page)
+        rows = (
+            _POINT.pack(p.offset, p.bit, len(p.window), p.crc_before, p.crc_through) for p in page
+        )
+        plain = b"".join([len(page).to_bytes(8, "little"), *rows, *(p.window for p in page)])
         yield Page.of(page[0].offset, plain)
         start += len(page)
 
@@ -133,7 +140,8 @@ class Index:
             raise container.bad("its parts do not fit together")
         last = max(pages[-1:] + container.keys(_RESTARTS)[-1:], default=0)
         container.limit("an offset in it", last, summary.plain_size)
-        self._end = RestartPoint(8 * summary.size, summary.plain_size)
+        crc = 0 if plain else fact("crc", int)
+        self._end = RestartPoint(8 * summary.size, summary.plain_size, b"", crc, crc)
 
     @classmethod
     def from_bytes(cls, data: bytes, url: str) -> "Index":
@@ -143,7 +151,7 @@ class Index:
         """This index, bound to another version of the same bytes."""
         old = self.summary
         new = Summary.of(file, old.codec, old.records, old.plain_size)
-        return pack(KIND, asdict(new), self._container.sections())
+        return pack(KIND, self._container.facts | asdict(new), self._container.sections())
 
     def check_all(self) -> None:
         """Read every page, so that damage to any of them is raised."""
@@ -243,12 +251,12 @@ def _points(index: Index, page: int) -> list[RestartPoint]:
     plain = container.page(_RESTARTS, page)
     count = int.from_bytes(plain[:8], "little")
     container.limit("the number of restart points in a page", count, _PAGE_POINTS)
-    at = 8 + 24 * count
+    at = 8 + _POINT.size * count
     points: list[RestartPoint] = []
     if at <= len(plain):
-        for offset, bit, size in np.frombuffer(plain[8:at], "<u8").reshape(-1, 3).tolist():
+        for offset, bit, size, *crcs in _POINT.iter_unpack(plain[8:at]):
             container.limit("the size of a window", size, WINDOW_BYTES)
-            points.append(RestartPoint(bit, offset, plain[at : at + size]))
+            points.append(RestartPoint(bit, offset, plain[at : at + size], *crcs))
             at += size
     pairs = itertools.pairwise([*points, index._end])
     rising = all(a.bit < b.bit and a.offset <= b.offset for a, b in pairs)

@@ -27,7 +27,7 @@ def read_manifest(home: Place) -> dict[str, Summary]:
             return {}
         pages = (container.page(_FILES, page) for page in range(len(container.keys(_FILES))))
         rows = [row for page in pages for row in json.loads(page)]
-        return {row[0]: Summary(*row[1:]) for row in rows if _is_sound(row)}
+        return {row[0]: Summary(*row[1 : len(_TYPES)]) for row in rows if _is_sound(row)}
     except (BadIndexError, LimitError, ValueError, TypeError, RecursionError):
         return {}
 
@@ -46,6 +46,7 @@ def manifest_summaries(files: Sequence[File], places: Places) -> list[Summary | 
 
 
 def _is_sound(row: list[object]) -> bool:
+    row = row[: len(_TYPES)]  # A later release may add columns.
     numbers = (value for value in row if isinstance(value, int))
     return list(map(type, row)) == _TYPES and all(0 <= n <= MAX_NUMBER for n in numbers)
 

@@ -11,6 +11,7 @@ from tfrecord_fs._compression.codecs import Codec
 from tfrecord_fs._compression.inflate import RestartPoint, inflate
 from tfrecord_fs._config import KIB, MIB
 from tfrecord_fs._framing.cursor import Break, Cursor
+from tfrecord_fs._framing.kernels import kernels
 from tfrecord_fs._framing.layout import Buffer
 from tfrecord_fs._index.format import Index, Int64s
 from tfrecord_fs._scanning import Piece, clip
@@ -36,6 +37,7 @@ class Read:
     ends: Int64s
     codec: Codec = "none"
     point: RestartPoint | None = None
+    crc: int = 0  # with a point: that of the stored file up to `end`
     parts: tuple[list[int], list[int]] | None = None  # starts and sizes, if only these are read
     shift: Int64s | None = None  # then, the bytes left out before each stretch
 
@@ -61,6 +63,8 @@ class Read:
         """The decompressed bytes from the first stretch to the last; fewer if they are damaged."""
         if self.point is None:
             return stored
+        if kernels.crc32c(stored, self.point.crc_before) != self.crc:
+            return b""
         wanted = Piece(self.file, offset=int(self.starts[0]), stop=int(self.ends[-1]))
         output = inflate(Cursor([stored], self.start), self.codec, self.point)
         chunks = clip(output, self.point.offset, wanted)
@@ -111,7 +115,9 @@ def plan(file: File, index: Index, starts: Int64s, ends: Int64s) -> list[Read]:
             if index.point_before(int(starts[j])).offset > limit.offset:
                 break
         start, end = stored_range(point, limit)
-        reads.append(Read(file, start, end, i, starts[i:j], ends[i:j], codec, point))
+        reads.append(
+            Read(file, start, end, i, starts[i:j], ends[i:j], codec, point, limit.crc_through)
+        )
         i = j
     return reads
 

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from tfrecord_fs._compression.codecs import SEEKABLE, Codec
 from tfrecord_fs._compression.compressors import Compressor, check_level, compressor
-from tfrecord_fs._compression.inflate import RestartPoint
 from tfrecord_fs._config import MIB, settings
 from tfrecord_fs._errors import NotSeekableError, warn
 from tfrecord_fs._framing.kernels import kernels
@@ -160,9 +159,8 @@ class Output:
         if place is None:
             warn(f"{self.url}: no index was stored, as its store gives no version to bind it to")
             return
-        end = RestartPoint(8 * (file.size or 0), self.plain_bytes)
         try:
-            place.put(writer.finish(file, self._codec, thin(self._compressor.points, end)))
+            place.put(writer.finish(file, self._codec, thin(self._compressor.points)))
         except OSError as error:  # Raising would say that the old file is still there.
             warn(f"{self.url} was written, but its index could not be stored ({error})")
             return

@@ -26,5 +26,6 @@ def _piece(file: File, index: Index, first: int, offset: int, after: int, stop: 
     if codec == "none" or not count:
         return Piece(file, "none", offset, stop, None, offset, stop, first, count)
     point = index.point_before(offset)
-    start, end = stored_range(point, index.point_after(stop))
-    return Piece(file, codec, start, end, point, offset, stop, first, count)
+    limit = index.point_after(stop)
+    start, end = stored_range(point, limit)
+    return Piece(file, codec, start, end, point, offset, stop, first, count, limit.crc_through)

@@ -63,18 +63,13 @@ class Grouper:
         while rows and (batch := self._rest or next(self._batches, None)):
             fitting = bisect.bisect_right(batch.ends, batch.starts[0] + room)
             count = min(rows, fitting if taken else max(fitting, 1))
-            self._rest = _cut(batch, count, len(batch)) if count < len(batch) else None
+            self._rest = batch.cut(count, len(batch)) if count < len(batch) else None
             if count:
-                taken.append(_cut(batch, 0, count))
+                taken.append(batch.cut(0, count))
                 rows, room = rows - count, room - (batch.ends[count - 1] - batch.starts[0])
             if self._rest or room <= 0:
                 break
         return taken
-
-
-def _cut(batch: Batch, start: int, stop: int) -> Batch:
-    starts, ends = batch.starts[start:stop], batch.ends[start:stop]
-    return Batch(batch.data, starts, ends, batch.url, batch.first + start, batch.origin)
 
 
 def _locator(batches: Sequence[Batch]) -> Locate:

@@ -1,0 +1,86 @@
+"""Damage to compressed bytes that leaves a whole, valid frame in another's place."""
+
+import gzip
+import random
+
+import fsspec
+import pytest
+
+import tfrecord_fs as tfr
+from tests.support.samples import flip, framed
+
+RECORDS = [b"%06d" % i + bytes(94) for i in range(12_000)]
+STORED = gzip.compress(framed(RECORDS), 0)  # Level 0 leaves the frames to be found and swapped.
+
+
+def misplace(status, headers, body):
+    return status, headers, body.replace(framed([RECORDS[100]]), framed([RECORDS[7]]))
+
+
+def is_data(request):
+    return request.range and request.range != "bytes=0-0" and not request.is_index
+
+
+@pytest.mark.parametrize("indexed_by", ["writer", "builder"])
+@pytest.mark.parametrize("name", ["a.gz", "a.zz"])
+def test_no_flipped_bit_makes_a_fetch_give_another_record(memory, name, indexed_by):
+    rng = random.Random(0)
+    labels = [tfr.encode_example({"label": rng.randrange(10)}) for _ in range(2000)]
+    with tfr.RecordWriter(memory.url(name), build_index=indexed_by == "writer") as writer:
+        writer.write_many(labels)
+    dataset = tfr.open_dataset(memory.url(name))
+    assert dataset.take(range(2000)) == labels
+    stored = fsspec.filesystem("memory").open(memory.url(name)).getbuffer()  # It rots in place.
+    for _ in range(200):
+        at, mask = rng.randrange(10, len(stored)), 1 << rng.randrange(8)
+        stored[at] ^= mask
+        with pytest.raises(tfr.CorruptRecordError, match="checksum is wrong"):
+            dataset[2000 * at // len(stored)]
+        stored[at] ^= mask
+
+
+def test_a_misplaced_record_costs_only_its_stretch(http):
+    url = http.put("a", STORED)
+    dataset = tfr.open_dataset(url)
+    assert len(dataset) == 12_000
+    http.proxy.fault = lambda request: misplace
+    with pytest.raises(tfr.CorruptRecordError, match=rf"{url}: record 100 .* stored bytes"):
+        dataset[100]
+    assert dataset[11_000] == RECORDS[11_000]
+
+
+def test_a_file_read_in_pieces_is_checked_without_its_trailer(s3):
+    url = s3.put("a", STORED)
+    tfr.build_index(url, **s3.options)
+    s3.proxy.fault = lambda request: misplace
+    with (
+        tfr.configure(threads=2),
+        pytest.raises(tfr.CorruptRecordError, match="checksum in the index"),
+    ):
+        tfr.read_table(url, columns=["__record"], **s3.options)
+
+
+def test_fixed_length_records_are_checked_by_their_restart_points(http):
+    dataset = tfr.open_fixed_length(http.put("a.gz", STORED), 116)
+    assert dataset[100] == framed([RECORDS[100]])
+    http.proxy.fault = lambda request: misplace
+    with pytest.raises(tfr.CorruptRecordError):
+        dataset[100]
+
+
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+def test_a_second_download_does_not_hide_a_wrong_record_of_the_first(http, on_error):
+    faults = iter([lambda status, headers, body: misplace(status, headers, flip(body, 200_000))])
+    url = http.put("a", STORED)
+    http.proxy.fault = lambda request: next(faults, None) if is_data(request) else None
+    with pytest.raises(ConnectionError, match=r"are wrong; read the file again"):
+        list(tfr.read_records(url, on_error=on_error))
+
+
+def test_real_damage_is_reported_once_though_the_file_is_downloaded_again(http):
+    url = http.put("a", STORED.replace(RECORDS[100], bytes(100)))
+    faults, errors = iter([None, None, "garble"]), []
+    http.proxy.fault = lambda request: next(faults, None) if is_data(request) else None
+    assert list(tfr.read_records(url, on_error=errors.append)) == RECORDS[:100] + RECORDS[101:]
+    assert ["trailer" in str(error) for error in errors] == [False, True]
+    assert next(faults, "all used") == "all used"

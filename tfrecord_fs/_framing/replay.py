@@ -1,0 +1,57 @@
+"""Going on in a compressed stream that had to be fetched and inflated again.
+
+A byte that was garbled on its way can make inflate copy a whole record into another's place well
+before anything fails. So the second reading has to confirm what the first has already given.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tfrecord_fs._errors import CorruptRecordError
+from tfrecord_fs._framing.batch import Batch
+from tfrecord_fs._framing.kernels import kernels
+from tfrecord_fs._framing.layout import FOOTER_BYTES, HEADER_BYTES
+
+Items = Iterator[Batch | CorruptRecordError]
+
+
+@dataclass
+class Given:
+    """What a scan has passed on so far."""
+
+    records: int = 0
+    crc: int = 0  # of their frames
+    reports: int = 0
+
+    def add(self, batch: Batch) -> None:
+        start, end = batch.starts[0] - HEADER_BYTES, batch.ends[-1] + FOOTER_BYTES
+        frames = memoryview(batch.data)[start:end] if start >= 0 else None
+        # A record that spanned chunks is held without its frame.
+        whole = frames or kernels.frame_slices(batch.data, batch.starts, batch.ends)
+        self.crc = kernels.crc32c(whole, self.crc)
+        self.records += len(batch)
+
+    def rest_of(self, items: Items, url: str) -> Items:
+        """Of a new scan from the same start, what is still to be passed on."""
+        again, rest = Given(), None
+        while again.records < self.records or again.reports < self.reports:
+            item = next(items, None)
+            if isinstance(item, Batch) and again.records < self.records:
+                count = min(len(item), self.records - again.records)
+                again.add(item.cut(0, count))
+                rest = item.cut(count, len(item))
+            elif isinstance(item, CorruptRecordError) and again.reports < self.reports:
+                again.reports += 1
+            elif isinstance(item, CorruptRecordError):
+                yield item  # This reading was garbled too, or the damage is real.
+                again.reports = self.reports
+            else:
+                break
+        if again != self:
+            raise ConnectionError(
+                f"{url}: the store sent a wrong byte once, and some of the {self.records:,} "
+                "records read before it showed are wrong; read the file again"
+            )
+        if rest:
+            yield rest
+        yield from items
