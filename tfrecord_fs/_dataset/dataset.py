@@ -210,7 +210,8 @@ class Dataset(Sequence[Any]):
             return self._records.take(numbers)
         distinct, places = np.unique(numbers, return_inverse=True)
         records = self._records.take(distinct)
-        return list(map(records.__getitem__, places.tolist()))
+        # NumPy's tight loops let the processor wait for many of the scattered objects at once.
+        return np.fromiter(records, object, len(records))[places].tolist()
 
     def _fetch_ahead(self) -> Iterator[bytes]:
         """The view's records, in batches that grow to a share of the read-ahead."""
