@@ -1,4 +1,4 @@
-/* A checked cursor over protobuf bytes: the only code here that reads input. */
+/* A checked cursor over protobuf bytes: with `stencil.h`, the only code that reads input. */
 #ifndef EXAMPLE_CURSOR_H
 #define EXAMPLE_CURSOR_H
 
@@ -15,6 +15,13 @@
 #define INLINE static __forceinline
 #else
 #define INLINE static inline __attribute__((always_inline))
+#endif
+
+/* Asks for the memory so many bytes past a pointer, which need not exist. */
+#if defined(__GNUC__)
+#define PREFETCH(at, ahead) __builtin_prefetch((const void *)((uintptr_t)(at) + (ahead)))
+#else
+#define PREFETCH(at, ahead) ((void)0)
 #endif
 
 #define MAX_VARINT_BYTES 10

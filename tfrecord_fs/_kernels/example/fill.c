@@ -46,11 +46,8 @@ INLINE Cursor body_of(Cell cell) { return cursor_over(cell.at, cell.size); }
 
 /* A column's cells lie a record apart, which is too far for the processor to foresee. */
 INLINE void prefetch_after(const Column *column, size_t i) {
-#if defined(__GNUC__)
-    if (i + PREFETCHED_CELLS < column->cell_count) {
-        __builtin_prefetch(column->cells[i + PREFETCHED_CELLS].at);
-    }
-#endif
+    size_t later = i + PREFETCHED_CELLS;
+    if (later < column->cell_count) PREFETCH(column->cells[later].at, 0);
 }
 
 INLINE bool append_int64s(Values *out, Cursor packed) {

@@ -7,6 +7,8 @@
 #define FIRST_CELL_CAPACITY 4
 #define MAX_ARENA_CELLS ((size_t)1 << 19)
 #define LEAST_FEATURE_BYTES 12
+#define RECORD_BYTES_AHEAD 2048
+#define CELL_BYTES_AHEAD 256
 
 size_t example_arena_bytes(size_t bytes) {
     size_t cells = bytes / LEAST_FEATURE_BYTES;
@@ -112,6 +114,7 @@ INLINE ScanStatus add_cell(Scan *scan, Column *column, Cell cell) {
     if (column->cell_count == column->cell_capacity && !grow_cells(scan, column)) {
         return SCAN_NO_MEMORY;
     }
+    PREFETCH(column->cells + column->cell_count, CELL_BYTES_AHEAD);
     column->cells[column->cell_count++] = cell;
     return SCAN_OK;
 }
@@ -219,6 +222,7 @@ INLINE ScanStatus scan_entries(Scan *scan, Cursor entries, bool are_lists, bool 
     uint32_t row = (uint32_t)scan->rows - 1;
     Column *previous = *last;
     while (!cursor_done(entries)) {
+        PREFETCH(entries.at, RECORD_BYTES_AHEAD);
         Column *column = previous->successor;
         Cursor content;
         ScanStatus status;
@@ -226,8 +230,9 @@ INLINE ScanStatus scan_entries(Scan *scan, Cursor entries, bool are_lists, bool 
             take_by_stencil(&entries, &column->stencil, &column->name, &content)) {
             status = add_content(scan, column, content, limit, row);
         } else {
-            status = scan_entry(scan, &entries, are_lists, has_slack, limit, &previous->successor, row);
-            column = previous->successor;
+            Column **successor = &previous->successor;
+            status = scan_entry(scan, &entries, are_lists, has_slack, limit, successor, row);
+            column = *successor;
         }
         if (status != SCAN_OK) return status;
         previous = column;

@@ -10,7 +10,8 @@
 
 #include "grammar.h"
 
-#define STENCIL_SLACK 16 /* Words are loaded whole, so this much memory must follow the entries. */
+/* Words are loaded whole, so this much memory must follow the entries. */
+#define STENCIL_SLACK 16
 
 enum { NAME_AT = 4, FRONT_BYTES = 16, BACK_BYTES = 6, SHORT_ENTRY_BYTES = 130 };
 
