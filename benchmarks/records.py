@@ -18,6 +18,7 @@ from benchmarks import data
 from benchmarks.harness import Limit, Row, best, check_equal
 from tfrecord_fs._compression.compressors import DEFAULT_LEVEL, SPAN_BYTES
 from tfrecord_fs._framing.kernels import kernels
+from tfrecord_fs._storage.buffers import Buffers
 
 
 def drain(items) -> None:
@@ -39,7 +40,7 @@ def rows() -> Iterator[Row]:
 
 
 def _read_and_sum(path: Path) -> None:
-    buffer = bytearray(1 << 20)
+    buffer = Buffers(1 << 20).lend()
     with path.open("rb", buffering=0) as file:
         while file.readinto(buffer):
             kernels.crc32c(buffer)

@@ -9,4 +9,4 @@ def test_a_buffer_is_lent_again_only_once_no_view_of_it_is_left():
     assert buffers.lend().obj is not first
     del part
     assert buffers.lend().obj is first
-    assert len(first) == 10
+    assert len(buffers.lend()) == 10

@@ -7,6 +7,9 @@ blocks to the system. Dask starts its workers that way.
 import collections
 
 _MOST_KEPT = 32
+# A large block starts 16 bytes into a page, and on AMD processors the kernel copies a file's pages
+# to such an address four times as slowly. This moves the start to the next cache line.
+_LEAD = 48
 
 
 class Buffers:
@@ -18,9 +21,9 @@ class Buffers:
 
     def lend(self) -> memoryview:
         reusable = self._lent and not _is_viewed(self._lent[0])
-        buffer = self._lent.popleft() if reusable else bytearray(self.size)
+        buffer = self._lent.popleft() if reusable else bytearray(_LEAD + self.size)
         self._lent.append(buffer)
-        return memoryview(buffer)
+        return memoryview(buffer)[_LEAD:]
 
 
 def _is_viewed(buffer: bytearray) -> bool:
