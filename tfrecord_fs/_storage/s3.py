@@ -52,6 +52,11 @@ class _Presigned:
         self._urls: dict[str, tuple[float, yarl.URL]] = {}
         self._http = HTTPFileSystem(skip_instance_cache=True, get_client=self._session)
 
+    def serves(self, path: str) -> bool:
+        """A file that was read in bulk once, as a training batch is, most likely is again."""
+        is_bulk = self.in_flight > _BULK_REQUESTS or path in self._urls
+        return self.allowed and self.proven and is_bulk
+
     @staticmethod
     async def _session(**_: Any) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=settings.concurrency))
@@ -180,7 +185,7 @@ class S3Store(BucketStore):
             async with contextlib.AsyncExitStack() as exits:
                 exits.enter_context(self._translating(file))
                 answer = None
-                if route.allowed and route.proven and route.in_flight > _BULK_REQUESTS:
+                if route.serves(file.path):
                     answer = await self._try_presigned(file, given, exits)
                 answer = answer or await self._signed(file, given, exits)
                 etag = answer.headers.get("etag", "").strip('"')
