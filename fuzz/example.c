@@ -102,10 +102,19 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     void *arena = malloc(example_arena_bytes(size));
     Scan scan = example_scan_start(rows, arena, example_arena_bytes(size), wants_all, MAX_COLUMNS);
     if (!wants_all) require(example_scan_want(&scan, cursor_over("a", 1)) == SCAN_OK);
+    Scan plain = example_scan_start(rows, NULL, 0, wants_all, MAX_COLUMNS); /* with no stencils */
+    if (!wants_all) require(example_scan_want(&plain, cursor_over("a", 1)) == SCAN_OK);
     for (size_t row = 0; row < rows; row++) {
-        is_regular &= example_scan(&scan, records[row], records[row].end + slack) == SCAN_OK;
+        ScanStatus status = example_scan(&scan, records[row], records[row].end + slack);
+        require(status == example_scan(&plain, records[row], records[row].end));
+        is_regular &= status == SCAN_OK;
     }
-    if (is_regular) round_trip(&scan);
+    if (is_regular) {
+        Tally total = total_of(&scan), expected = total_of(&plain);
+        require(total.values == expected.values && total.bytes == expected.bytes);
+        round_trip(&scan);
+    }
+    example_scan_free(&plain);
     example_scan_free(&scan);
     free(arena);
     while (rows) free((void *)records[--rows].at);
