@@ -90,6 +90,7 @@ def fuzz(session: nox.Session, target: str) -> None:
     seconds = session.posargs[0] if session.posargs else "600"
     flags = [f"-max_total_time={seconds}", "-seed=1", "-timeout=20", f"-artifact_prefix={scratch}/"]
     flags += ["-verbosity=0", "-print_final_stats=1"]
+    flags += [f"-seed_inputs={path}" for path in Path("fuzz").glob(f"{target}.seed")]
     if target != "index":
         kernels = Path("tfrecord_fs/_kernels", target).glob("*.c")
         sources = [path for path in kernels if not path.name.startswith("binding")]

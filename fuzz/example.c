@@ -1,7 +1,8 @@
 /* libFuzzer entry for the Example kernels: scan, fill, encode, and scan again.
  *
  * The input is records, each after a length of two bytes. Link with scan.c, fill.c and encode.c of
- * tfrecord_fs/_kernels/example. */
+ * tfrecord_fs/_kernels/example. `example.seed` is three records with features in common, which
+ * chance alone does not find. */
 #include <stdlib.h>
 
 #include "../tfrecord_fs/_kernels/example/decode.h"
