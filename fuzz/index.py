@@ -81,7 +81,7 @@ def check(data):
         assert fetch_one(file, number, index) in RECORDS
         every = np.arange(min(index.summary.records, 64))
         assert set(fetch([Wanted(file, every, index)])) <= set(RECORDS)
-        for batch in scan_pieces(split(file, index, 3)):
+        for batch in scan_pieces(split(file, index, 3, fuzz.ConsumeBool())):
             assert set(batch.payloads()) <= set(RECORDS)
     except tfr.TFRecordError:
         pass

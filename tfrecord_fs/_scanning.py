@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -43,12 +44,11 @@ class Piece:
     codec: Codec | None = None  # None to tell it from the content
     start: int = 0  # the stored bytes that hold the records
     end: int | None = None
-    point: RestartPoint | None = None  # where inflating begins, if not at the file's start
+    points: Sequence[RestartPoint] = ()  # of a compressed part: at its ends, and any to resume at
     offset: int = 0  # the decompressed bytes that the records are
     stop: int | None = None
     first: int = 0  # the number of the first record in its file
     count: int | None = None
-    crc: int = 0  # with a point: that of the stored file up to `end`
 
     @property
     def stored_bytes(self) -> int:
@@ -80,7 +80,7 @@ class Scan:
     def _piece(self, piece: Piece, download: Download) -> Iterator[Batch]:
         """Scan one piece. Damage counts only once the store has given the same bytes twice."""
         expected = None if piece.count is None else piece.first + piece.count
-        reached, refetches, given = piece.first, 0, Given()
+        reached, refetches, given = piece.first, 0, Given(self.checksums)
         with contextlib.ExitStack() as exits:
             codec, items = self._scan(piece, download)
             while (item := next(items, None)) is not None:
@@ -122,8 +122,11 @@ class Scan:
         if not piece.start and (wrong := _wrong_codec(file, head, codec, found)):
             return codec, iter([wrong])
         chunks: Iterable[Buffer | Break]
-        if piece.point:
-            chunks = _inflate_checked(cursor, codec, piece.point, piece)
+        if piece.points:
+            spans = (
+                _inflate_span(cursor, codec, piece, *x) for x in itertools.pairwise(piece.points)
+            )
+            chunks = itertools.chain.from_iterable(spans)
         elif codec == "none":
             chunks = self.decode(file, cursor, codec)
         else:
@@ -144,29 +147,39 @@ class Scan:
         return codec, without_echoes(scanner) if may_echo else iter(scanner)
 
 
-def _inflate_checked(
-    cursor: Cursor, codec: Codec, point: RestartPoint, piece: Piece
+def _inflate_span(
+    cursor: Cursor, codec: Codec, piece: Piece, point: RestartPoint, limit: RestartPoint
 ) -> Iterator[Buffer | Break]:
-    """A piece's bytes. It has no trailer of its own, so the index's checksum stands in for one."""
-    crc, is_broken = point.crc_before, False
+    """A piece's bytes between two points, whose checksums stand in for the file's trailer."""
+    start, crc = point.bit // 8, point.crc_before
 
     def summed() -> Iterator[Buffer]:
         nonlocal crc
-        for data in cursor.pieces(piece.stored_bytes):
+        for data in cursor.pieces(limit.bit // 8 - start):
             crc = kernels.crc32c(data, crc)
             yield data
+        if limit.bit % 8:  # The byte that it divides is left for the next span too.
+            crc = kernels.crc32c(cursor.peek()[:1], crc)
+            yield cursor.peek()[:1]
 
-    stored = summed()
-    for chunk in clip(inflate(Cursor(stored, piece.start), codec, point), point.offset, piece):
-        is_broken |= isinstance(chunk, Break)
-        yield chunk
+    stored, broken = summed(), None
+    wanted = replace(piece, stop=min(piece.stop or 0, limit.offset))
+    if point.offset < limit.offset:
+        for chunk in clip(inflate(Cursor(stored, start), codec, point), point.offset, wanted):
+            if isinstance(chunk, Break):
+                broken = chunk
+                break
+            yield chunk
     collections.deque(stored, 0)
-    if crc != piece.crc and not is_broken:
+    if crc != limit.crc_through:
         yield Break(
-            f"stored bytes {piece.start:,} to {piece.end:,} do not match the checksum in the "
-            "index, so records before this one may be wrong",
-            loses_data=False,
+            f"stored bytes {start:,} to {limit.bit // 8:,} do not match the checksum in the "
+            "index, so records from them may be missing or wrong",
+            loses_data=broken is not None,
+            unsure=True,
         )
+    elif broken:
+        yield broken
 
 
 def naming(file: File, chunks: Iterable[Buffer | Break]) -> Iterator[Buffer | Break]:

@@ -1,3 +1,4 @@
+import gzip
 import os
 import signal
 
@@ -90,6 +91,7 @@ def test_overwrite_tells_shards_from_other_files_that_are_named_like_them(local)
     local.put("part-00000", b"id,name\n1,from a job that wrote CSV\n")
     local.put("part-00001", b"")
     local.put("part-00002", framed([b"old"]))
+    local.put("part-00003.gz", gzip.compress(framed([b"old"])[:-1]))
     local.put("cut.tfrecord", framed([b"old"])[:-1])
     tfr.write_dask(numbers(10, 1), local.url(), overwrite=True)
     assert local.names() == ["_SUCCESS", "part-00000", "part-v2-00000-of-00001.tfrecord"]

@@ -1,8 +1,10 @@
 """Damaged files: skipping, `verify` and `repair`."""
 
+import bz2
 import gzip
 import io
 import json
+import lzma
 import random
 import zipfile
 import zlib
@@ -89,7 +91,7 @@ def test_the_member_after_a_damaged_one_is_read(memory):
         assert len(errors) == 1
 
 
-@pytest.mark.parametrize("compress", [gzip.compress, zlib.compress])
+@pytest.mark.parametrize("compress", [gzip.compress, zlib.compress, lzma.compress, bz2.compress])
 @pytest.mark.parametrize("lost", [1, 2])
 def test_a_member_that_was_zeroed_is_reported(memory, compress, lost):
     parts = [RECORDS[start : start + 50] for start in (0, 50, 100)]
@@ -101,6 +103,8 @@ def test_a_member_that_was_zeroed_is_reported(memory, compress, lost):
     assert kept == parts[0] + parts[1]
     assert "zero-filled" in str(error)
     with pytest.raises(tfr.CorruptRecordError, match="zero-filled"):
+        list(tfr.read_records(url))
+    with pytest.raises(tfr.TFRecordError, match=r"zero-filled|not read at random"):
         tfr.build_index(url)
 
 

@@ -2,12 +2,15 @@
 
 import gzip
 import random
+import zlib
+from itertools import pairwise
 
 import fsspec
 import pytest
 
 import tfrecord_fs as tfr
-from tests.support.samples import flip, framed
+from tests.support.samples import flip, framed, records
+from tfrecord_fs._index.format import Index
 
 RECORDS = [b"%06d" % i + bytes(94) for i in range(12_000)]
 STORED = gzip.compress(framed(RECORDS), 0)  # Level 0 leaves the frames to be found and swapped.
@@ -84,3 +87,59 @@ def test_real_damage_is_reported_once_though_the_file_is_downloaded_again(http):
     assert list(tfr.read_records(url, on_error=errors.append)) == RECORDS[:100] + RECORDS[101:]
     assert ["trailer" in str(error) for error in errors] == [False, True]
     assert next(faults, "all used") == "all used"
+
+
+def test_a_second_download_is_no_error_where_the_writer_left_checksums_out(http):
+    frames = (len(x).to_bytes(8, "little") + bytes(4) + x + bytes(4) for x in RECORDS)
+    data = gzip.compress(b"".join(frames), 0)
+    urls = [http.put(name, data) for name in "ab"]  # The second is cut into other chunks at first.
+    faults = iter([lambda status, headers, body: (status, headers, flip(body, -6))])
+
+    def at_the_end(request):
+        return (
+            is_data(request) and request.path.endswith("b") and str(len(data) - 1) in request.range
+        )
+
+    http.proxy.fault = lambda request: next(faults, None) if at_the_end(request) else None
+    assert list(tfr.read_records(urls, checksums=False)) == RECORDS * 2
+    assert next(faults, "all used") == "all used"
+
+
+def test_verify_finds_an_index_that_was_built_from_a_garbled_download(s3):
+    url = s3.put("a", STORED)
+    s3.proxy.fault = lambda request: (
+        (lambda status, headers, body: (status, headers, flip(body, 5)))  # gzip's time stamp
+        if is_data(request) and request.range.startswith("bytes=0-")
+        else None
+    )
+    tfr.build_index(url, **s3.options)
+    s3.proxy.fault = lambda request: None
+    assert tfr.verify(url, **s3.options).files[0].index == "damaged"
+    tfr.build_index(url, force=True, **s3.options)
+    assert tfr.verify(url, **s3.options).files[0].index == "sound"
+
+
+@pytest.mark.parametrize("writer", ["ours", "zlib"])
+@pytest.mark.parametrize("damage", [b"\xff" * 4, bytes(4096)], ids=["ones", "zeros"])
+def test_a_dask_partition_goes_on_at_the_next_restart_point(memory, writer, damage):
+    payloads, url = records(30_000, 400), memory.url("a.gz")
+    with tfr.RecordWriter(url) as ours:
+        ours.write_many(payloads)
+    if writer == "zlib":
+        memory.put("a.gz", zlib.compress(framed(payloads), wbits=31))
+    tfr.build_index(url)
+    errors = []
+    frame = tfr.read_dask(url, columns=["__record"], blocksize="6MiB", on_error=errors.append)
+    assert frame.npartitions > 1
+    assert frame.compute(scheduler="sync")["__record"].tolist() == payloads
+    fsspec.filesystem("memory").open(url).getbuffer()[600_000 : 600_000 + len(damage)] = damage
+    kept = frame.compute(scheduler="sync")["__record"].tolist()
+    known = set(kept)
+    assert kept == [payload for payload in payloads if payload in known]
+    points = Index.from_bytes(memory.get("_tfrindex/a.gz.tfri"), url).points()
+    start, end = next((a.offset, b.offset) for a, b in pairwise(points) if b.bit > 8 * 600_000)
+    numbers = [i for i, payload in enumerate(payloads) if payload not in known]
+    lost = map(tfr.open_dataset(url).locate, (numbers[0], numbers[-1]))
+    assert all(start < x.offset + x.size and x.offset < end for x in lost)
+    assert any("checksum in the index" in str(error) for error in errors)
+    assert not any("not closed" in str(error) for error in errors)

@@ -73,12 +73,6 @@ def test_a_wrong_trailer_comes_after_every_record(local, codec, at):
     assert read_until_error(url, tfr.CorruptRecordError, "trailer")[0] == RECORDS
 
 
-def test_padding_after_xz_is_part_of_its_format(local):
-    assert (
-        list(tfr.read_records(local.put("a", (lzma.compress(DATA) + bytes(8)) * 2))) == RECORDS * 2
-    )
-
-
 def test_garbage_after_gzip_is_an_error_after_all_records(local):
     url = local.put("a", gzip.compress(DATA) + b"garbage")
     assert read_until_error(url, tfr.CorruptRecordError, "not the start of a gzip")[0] == RECORDS

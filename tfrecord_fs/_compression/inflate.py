@@ -149,7 +149,7 @@ def skip_zeros(cursor: Cursor, codec: str) -> Break | None:
     if cursor.offset == start:
         return None
     return Break(
-        f"stored bytes {start:,} to {cursor.offset:,}, after the end of a {codec} stream, are "
+        f"stored bytes {start:,} to {cursor.offset:,}, after the end of one {codec} stream, are "
         "zero-filled: they are padding, or more streams were there and are lost"
     )
 

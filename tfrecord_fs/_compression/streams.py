@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from tfrecord_fs._compression.inflate import unfinished
+from tfrecord_fs._compression.inflate import skip_zeros, unfinished
 from tfrecord_fs._config import KIB
 from tfrecord_fs._framing.cursor import Break, Cursor
 
@@ -19,7 +19,6 @@ _LIBRARIES = {
 _LEVEL_ARGUMENTS = {"xz": "preset", "zstd": "level"}
 # A call that fails gives none of its output, so each is asked for little.
 _STEP_IN, _STEP_OUT, _STEPS_IN_A_CHUNK = 16 * KIB, 8 * KIB, 64
-_XZ_PADDING = bytes(4)
 
 
 def compressor(codec: str, level: int | None) -> Any:
@@ -39,8 +38,9 @@ def decompress(cursor: Cursor, codec: str) -> Iterator[bytes | Break]:
     for step in _steps(cursor, codec):
         if isinstance(step, Break):
             yield from (b"".join(held), step)
-            return
-        held.append(step)
+            held = []
+        else:
+            held.append(step)
         if len(held) == _STEPS_IN_A_CHUNK:
             yield b"".join(held)
             held = []
@@ -68,5 +68,5 @@ def _steps(cursor: Cursor, codec: str) -> Iterator[bytes | Break]:
                 return
             yield output
         cursor.unread(decompressor.unused_data)
-        while codec == "xz" and cursor.peek(4)[:4] == _XZ_PADDING:
-            cursor.skip(4)
+        if hole := skip_zeros(cursor, codec):
+            yield hole

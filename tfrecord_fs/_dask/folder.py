@@ -8,14 +8,23 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from tfrecord_fs._compression.codecs import SUFFIXES, Codec, split_suffix
-from tfrecord_fs._errors import CorruptRecordError, LimitError
+from tfrecord_fs._compression.codecs import (
+    HEAD_BYTES,
+    SUFFIXES,
+    Codec,
+    decompress,
+    detect,
+    split_suffix,
+)
+from tfrecord_fs._errors import LimitError
+from tfrecord_fs._framing.cursor import Cursor
+from tfrecord_fs._framing.kernels import claimed_length
+from tfrecord_fs._framing.layout import HEADER_BYTES
 from tfrecord_fs._index.finding import read_index
 from tfrecord_fs._index.format import Summary
 from tfrecord_fs._index.places import FOLDER, SUFFIX, Places
 from tfrecord_fs._records.output import write_manifest
-from tfrecord_fs._records.pieces import Piece
-from tfrecord_fs._records.reader import scan_pieces
+from tfrecord_fs._storage.downloads import Stretch, downloads
 from tfrecord_fs._storage.patterns import Pattern, is_hidden
 from tfrecord_fs._storage.shards import ShardName
 from tfrecord_fs._storage.store import File, Store, missing
@@ -141,13 +150,19 @@ def _shards_among(files: Iterable[File]) -> list[File]:
 
 
 def _is_shard(file: File) -> bool:
-    """Whether it is named as TFRecord, starts with a record, or is an empty shard."""
+    """Whether it is named as TFRecord, starts with a record's header, or is an empty shard."""
     name = split_suffix(file.name)[0]
     if _TFRECORD_NAME.fullmatch(name):
         return True
-    scan = scan_pieces([Piece(file)], share=_REQUESTS_AT_ONCE)
-    with contextlib.closing(scan), contextlib.suppress(CorruptRecordError, LimitError):
-        return any(map(len, scan)) or bool(_SHARD_NAME.fullmatch(name))
+    with (
+        contextlib.closing(downloads([Stretch(file)], share=_REQUESTS_AT_ONCE)) as sources,
+        contextlib.suppress(LimitError),
+    ):
+        stored = Cursor(next(sources))
+        plain = Cursor(decompress(stored, detect(stored.peek(HEAD_BYTES))))
+        if head := plain.peek(HEADER_BYTES):
+            return claimed_length(head) is not None
+        return plain.take_break() is None and bool(_SHARD_NAME.fullmatch(name))
     return False
 
 

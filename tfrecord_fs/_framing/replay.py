@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from tfrecord_fs._errors import CorruptRecordError
 from tfrecord_fs._framing.batch import Batch
 from tfrecord_fs._framing.kernels import kernels
-from tfrecord_fs._framing.layout import FOOTER_BYTES, HEADER_BYTES
+from tfrecord_fs._framing.layout import FOOTER_BYTES, HEADER_BYTES, Buffer
 
 Items = Iterator[Batch | CorruptRecordError]
 
@@ -19,21 +19,24 @@ Items = Iterator[Batch | CorruptRecordError]
 class Given:
     """What a scan has passed on so far."""
 
+    checksums: bool  # whether the frames' own were verified
     records: int = 0
     crc: int = 0  # of their frames
     reports: int = 0
 
     def add(self, batch: Batch) -> None:
         start, end = batch.starts[0] - HEADER_BYTES, batch.ends[-1] + FOOTER_BYTES
-        frames = memoryview(batch.data)[start:end] if start >= 0 else None
-        # A record that spanned chunks is held without its frame.
-        whole = frames or kernels.frame_slices(batch.data, batch.starts, batch.ends)
-        self.crc = kernels.crc32c(whole, self.crc)
+        frames: Buffer = memoryview(batch.data)[start:end]
+        if (
+            start < 0 or not self.checksums
+        ):  # A record that spanned chunks is held without its frame.
+            frames = kernels.frame_slices(batch.data, batch.starts, batch.ends)
+        self.crc = kernels.crc32c(frames, self.crc)
         self.records += len(batch)
 
     def rest_of(self, items: Items, url: str) -> Items:
         """Of a new scan from the same start, what is still to be passed on."""
-        again, rest = Given(), None
+        again, rest = Given(self.checksums), None
         while again.records < self.records or again.reports < self.reports:
             item = next(items, None)
             if isinstance(item, Batch) and again.records < self.records:

@@ -141,7 +141,7 @@ class Index:
         last = max(pages[-1:] + container.keys(_RESTARTS)[-1:], default=0)
         container.limit("an offset in it", last, summary.plain_size)
         crc = 0 if plain else fact("crc", int)
-        self._end = RestartPoint(8 * summary.size, summary.plain_size, b"", crc, crc)
+        self.end = RestartPoint(8 * summary.size, summary.plain_size, b"", crc, crc)
 
     @classmethod
     def from_bytes(cls, data: bytes, url: str) -> "Index":
@@ -215,7 +215,7 @@ class Index:
             points = _points(self, page)
             if (at := bisect.bisect_left(points, offset, key=_offset)) < len(points):
                 return points[at]
-        return self._end
+        return self.end
 
     def _numbers(self, tag: str, page: int) -> Int64s:
         count = min(self.summary.records - page * PAGE_RECORDS, PAGE_RECORDS)
@@ -258,7 +258,7 @@ def _points(index: Index, page: int) -> list[RestartPoint]:
             container.limit("the size of a window", size, WINDOW_BYTES)
             points.append(RestartPoint(bit, offset, plain[at : at + size], *crcs))
             at += size
-    pairs = itertools.pairwise([*points, index._end])
+    pairs = itertools.pairwise([*points, index.end])
     rising = all(a.bit < b.bit and a.offset <= b.offset for a, b in pairs)
     if not (points and rising and at == len(plain)):
         raise container.bad("its restart points are malformed")

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -9,7 +10,9 @@ import numpy as np
 
 from tfrecord_fs._compression.codecs import Codec, codec_for_writing, parse_codec
 from tfrecord_fs._errors import CorruptRecordError, LimitError, TFRecordError
-from tfrecord_fs._framing.layout import OVERHEAD
+from tfrecord_fs._framing.cursor import Break, Cursor
+from tfrecord_fs._framing.kernels import kernels
+from tfrecord_fs._framing.layout import OVERHEAD, Buffer
 from tfrecord_fs._index.container import BadIndexError
 from tfrecord_fs._index.finding import read_index, side_by_side
 from tfrecord_fs._index.places import Places
@@ -94,28 +97,42 @@ def verify(
         )
 
 
+class _Summing:
+    """A recovering decoder that also takes the CRC of a compressed file's stored bytes."""
+
+    crc = 0
+
+    def __call__(self, file: File, cursor: Cursor, codec: Codec) -> Iterable[Buffer | Break]:
+        self.crc = 0
+        return recovering(file, cursor if codec == "none" else Cursor(self._sum(cursor)), codec)
+
+    def _sum(self, cursor: Cursor) -> Iterator[Buffer]:
+        for data in cursor.pieces(1 << 63):
+            self.crc = kernels.crc32c(data, self.crc)
+            yield data
+
+
 def _verify(
     file: File, codec: Codec | None, places: Places, advance: Advance, share: int
 ) -> FileReport:
     errors: list[TFRecordError] = []
-    records, lengths = 0, hashlib.sha256()
+    records, lengths, decoder = 0, hashlib.sha256(), _Summing()
+    scan = Scan(errors.append, True, advance, share, decoder, salvage=True)
     try:
-        for batch in Scan(errors.append, True, advance, share, recovering, salvage=True).batches(
-            [Piece(file, codec)]
-        ):
+        for batch in scan.batches([Piece(file, codec)]):
             records += len(batch)
             lengths.update(np.subtract(batch.ends, batch.starts).tobytes())
     except (LimitError, CorruptRecordError) as error:  # The latter from an archive.
         errors.append(error)
     try:
-        state = _check_index(file, places, None if errors else lengths.digest())
+        state = _check_index(file, places, None if errors else lengths.digest(), decoder.crc)
     except (BadIndexError, LimitError) as error:
         state = "damaged"
         errors.append(error)
     return FileReport(file.url, records, errors, state)
 
 
-def _check_index(file: File, places: Places, lengths: bytes | None) -> IndexState:
+def _check_index(file: File, places: Places, lengths: bytes | None, crc: int) -> IndexState:
     """`lengths` is the hash of the payloads' lengths, if the data is sound."""
     place = places.sidecar(file)
     if not place or not (index := read_index(place)):
@@ -128,7 +145,7 @@ def _check_index(file: File, places: Places, lengths: bytes | None) -> IndexStat
         for bounds in index.all_bounds():
             stored.update((np.diff(bounds) - OVERHEAD).tobytes())
         wrong = BadIndexError(f"{place.url}: it does not fit its file; run `index --force`")
-        if stored.digest() != lengths:
+        if stored.digest() != lengths or index.end.crc_through != crc:
             raise wrong
         try:
             spot_check(file, index)

@@ -92,7 +92,7 @@ def cut(scanning: Scanning, file: File, parts: int) -> list[Piece]:
     is_strict = scanning.checksums and scanning.report is None
     with contextlib.suppress(NotSeekableError, *(() if is_strict else (CorruptRecordError,))):
         catalog = Catalog([file], scanning.places, scanning.codec, progress=False)
-        return catalog.use(0, lambda index: split(file, index, parts))
+        return catalog.use(0, lambda index: split(file, index, parts, bool(scanning.report)))
     return [Piece(file, scanning.codec), *[Piece(file, count=0)] * (parts - 1)]
 
 
