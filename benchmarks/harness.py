@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 RUNS = 3
+TURNS_SECONDS = 15
 
 
 class Limit(NamedTuple):
@@ -50,6 +51,14 @@ def best(work: Callable[[], Any], runs: int = RUNS, output: Path | None = None) 
         times.append(time.perf_counter() - start)
         del result
     return min(times)
+
+
+def in_turns(*works: Callable[[], Any], output: Path | None = None) -> list[float]:
+    """The best time of each. They take turns, as a shared machine's speed drifts for seconds."""
+    rounds, start = [], time.perf_counter()
+    while len(rounds) < RUNS or time.perf_counter() - start < TURNS_SECONDS:
+        rounds.append([best(work, 1, output) for work in works])
+    return [min(times) for times in zip(*rounds, strict=True)]
 
 
 def check_equal(work: str, ours: Any, theirs: Any) -> None:

@@ -33,7 +33,10 @@ by up to a factor of two, so compare only within a row.
 {machine}
 
 Both sides' results are checked equal before they are timed. A time is the best of about three \
-runs (one or two of the slowest peers), with the files in the page cache. Peers are set up as \
+runs (one or two of the slowest peers), with the files in the page cache. Where the peer \
+is quick and the work is all CPU (records on a disk, `read_table` beside `tf.data`, Dask beside \
+Parquet), the two take turns for 15 seconds, so that both meet the machine at its best. \
+Peers are set up as \
 their own docs advise: `tf.data` gets batches, a parallel map, prefetching and the better of two \
 batch sizes, and ArrayRecord gets uncompressed groups of one. Writers make a new file, and none \
 waits for the disk. Our gzip is level {level} and TensorFlow's level 6. A limit is what the \

@@ -19,7 +19,7 @@ from distributed import Client, LocalCluster
 
 import tfrecord_fs as tfr
 from benchmarks import data
-from benchmarks.harness import Limit, Row, best, check_equal
+from benchmarks.harness import Limit, Row, best, check_equal, in_turns
 from benchmarks.slow_store import BYTES_A_SECOND, LATENCY, slow_store
 
 WORKERS, BATCH = 2, 64
@@ -107,7 +107,7 @@ def _reductions() -> Iterator[Row]:
 
         expected = ours()
         check_equal(work, expected, from_parquet())
-        seconds, parquet_seconds = best(ours), best(from_parquet)
+        seconds, parquet_seconds = in_turns(ours, from_parquet)
     decoding = best(lambda: deque(tfr.read_batches(plain), 0))
     limit = Limit("decoding alone, on threads", decoding)
     yield Row(work, seconds, "`dd.read_parquet` on the same rows", parquet_seconds, 0.3, limit)

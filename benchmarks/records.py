@@ -15,7 +15,7 @@ from zlib_ng import zlib_ng
 
 import tfrecord_fs as tfr
 from benchmarks import data
-from benchmarks.harness import Limit, Row, best, check_equal
+from benchmarks.harness import Limit, Row, best, check_equal, in_turns
 from tfrecord_fs._compression.compressors import DEFAULT_LEVEL, SPAN_BYTES
 from tfrecord_fs._framing.kernels import kernels
 from tfrecord_fs._storage.buffers import Buffers
@@ -64,15 +64,15 @@ def _stream(tf, records: list[bytes], path: Path, compression: str, goal: float)
     check_equal(work, list(tfr.read_records(path)), list(iterator()))
     check_equal(work, records, [record for batch in batched() for record in batch])
     peers = {"`tf_record_iterator`": iterator, "batched `TFRecordDataset`": batched}
-    theirs, peer = min(
-        (best(lambda read=read: drain(read())), name) for name, read in peers.items()
-    )
+    readers = [lambda: tfr.read_records(path), *peers.values()]
+    ours, *times = in_turns(*(lambda read=read: drain(read()) for read in readers))
+    theirs, peer = min(zip(times, peers, strict=True))
     if compression:
         stored = path.read_bytes()
         limit = Limit("bare inflate", best(lambda: bare_inflate(stored)))
     else:
         limit = Limit("`read` and CRC-32C", best(lambda: _read_and_sum(path)))
-    return Row(work, best(lambda: drain(tfr.read_records(path))), peer, theirs, goal, limit)
+    return Row(work, ours, peer, theirs, goal, limit)
 
 
 def write_limit(path: Path, compressed: bool) -> Limit:
@@ -102,8 +102,8 @@ def _write(tf, records: list[bytes], path: Path, compression: str, goal: float) 
         write()
         check_equal(work, list(tfr.read_records(path)), records)
     limit = write_limit(path, bool(compression))
-    seconds = best(theirs, output=path)
-    return Row(work, best(ours, output=path), "`tf.io.TFRecordWriter`", seconds, goal, limit)
+    seconds, peer_seconds = in_turns(ours, theirs, output=path)
+    return Row(work, seconds, "`tf.io.TFRecordWriter`", peer_seconds, goal, limit)
 
 
 def _take(records: list[bytes], path: Path, folder: Path) -> Row:
@@ -120,12 +120,12 @@ def _take(records: list[bytes], path: Path, folder: Path) -> Row:
     writer.close()
     reader = ArrayRecordReader(str(folder / "array"), "readahead_buffer_size:0")
     check_equal(work, reader.read(order), expected)
-    peers = [(best(lambda: reader.read(order)), "ArrayRecord")]
-    peers.append((_tfr_reader(path, folder, order), "tfr-reader"))
+    ours, array_record = in_turns(lambda: dataset.take(order), lambda: reader.read(order))
+    peers = [(array_record, "ArrayRecord"), (_tfr_reader(path, folder, order), "tfr-reader")]
     (theirs, peer), (slower, other) = sorted(peers)
     limit = Limit("`read` and CRC-32C of the file", best(lambda: _read_and_sum(path)))
     peer = f"{peer} ({other}: {slower:.2f} s)"
-    return Row(work, best(lambda: dataset.take(order)), peer, theirs, 3, limit)
+    return Row(work, ours, peer, theirs, 3, limit)
 
 
 _TFR_READER = """

@@ -19,7 +19,7 @@ import tensorflow as tf
 
 import tfrecord_fs as tfr
 from benchmarks import data
-from benchmarks.harness import Limit, Row, best, check_equal
+from benchmarks.harness import Limit, Row, best, check_equal, in_turns
 from benchmarks.records import write_limit
 
 TF_DATA = "tuned tf.data"
@@ -93,9 +93,9 @@ def read_row(work: str, path: Path, goal: float, batch_sizes: tuple[int, ...]) -
     specs = specs_for(table)
     check_equal(work, same_values(table, parse_with_tf(path, specs, batch_sizes[0])), True)
     del table
-    theirs = min(best(lambda n=n: parse_with_tf(path, specs, n), 2) for n in batch_sizes)
-    ours = best(lambda: tfr.read_table(path))
-    return Row(work, ours, TF_DATA, theirs, goal, read_limit(path))
+    peers = (lambda n=n: parse_with_tf(path, specs, n) for n in batch_sizes)
+    ours, *theirs = in_turns(lambda: tfr.read_table(path), *peers)
+    return Row(work, ours, TF_DATA, min(theirs), goal, read_limit(path))
 
 
 def write_with_tf(table: pa.Table, path: Path) -> None:
