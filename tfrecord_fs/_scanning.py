@@ -106,7 +106,7 @@ class Scan:
                     raise item
                 else:
                     expected = None
-                    given.reports += codec != "none"
+                    given.reports += 1
                     self.report(item)
         if expected not in (None, reached):
             raise StaleIndexError(f"{piece.file.url}: its records are not where its index says")
@@ -147,22 +147,30 @@ class Scan:
         return codec, without_echoes(scanner) if may_echo else iter(scanner)
 
 
+class Summed:
+    """Passes chunks on. `crc` is the CRC-32C of those so far, continued from a first value."""
+
+    def __init__(self, chunks: Iterable[Buffer], crc: int = 0) -> None:
+        self._chunks, self.crc = iter(chunks), crc
+
+    def __iter__(self) -> Iterator[Buffer]:
+        for chunk in self._chunks:
+            self.crc = kernels.crc32c(chunk, self.crc)
+            yield chunk
+
+
+def _stored_until(cursor: Cursor, bit: int) -> Iterator[Buffer]:
+    yield from cursor.pieces(bit // 8 - cursor.offset)
+    if bit % 8:  # The byte that it divides is left for the next span too.
+        yield cursor.peek()[:1]
+
+
 def _inflate_span(
     cursor: Cursor, codec: Codec, piece: Piece, point: RestartPoint, limit: RestartPoint
 ) -> Iterator[Buffer | Break]:
     """A piece's bytes between two points, whose checksums stand in for the file's trailer."""
-    start, crc = point.bit // 8, point.crc_before
-
-    def summed() -> Iterator[Buffer]:
-        nonlocal crc
-        for data in cursor.pieces(limit.bit // 8 - start):
-            crc = kernels.crc32c(data, crc)
-            yield data
-        if limit.bit % 8:  # The byte that it divides is left for the next span too.
-            crc = kernels.crc32c(cursor.peek()[:1], crc)
-            yield cursor.peek()[:1]
-
-    stored, broken = summed(), None
+    start, broken = point.bit // 8, None
+    stored = Summed(_stored_until(cursor, limit.bit), point.crc_before)
     wanted = replace(piece, stop=min(piece.stop or 0, limit.offset))
     if point.offset < limit.offset:
         for chunk in clip(inflate(Cursor(stored, start), codec, point), point.offset, wanted):
@@ -171,7 +179,7 @@ def _inflate_span(
                 break
             yield chunk
     collections.deque(stored, 0)
-    if crc != limit.crc_through:
+    if stored.crc != limit.crc_through:
         yield Break(
             f"stored bytes {start:,} to {limit.bit // 8:,} do not match the checksum in the "
             "index, so records from them may be missing or wrong",

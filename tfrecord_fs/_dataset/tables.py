@@ -103,13 +103,11 @@ def _in_groups(payloads: Iterable[bytes], plan: Plan) -> Iterator[list[bytes]]:
 
 
 def _group(records: Records, numbers: Int64s, payloads: Sequence[bytes]) -> Group:
-    starts = records.numbering.starts(int(numbers.max()) + 1)
-    owners = np.searchsorted(starts, numbers, "right") - 1
-    cuts = [0, *(np.flatnonzero(np.diff(owners)) + 1).tolist(), len(numbers)]
-    origins = [Origin(records.files[owners[a]], b - a) for a, b in itertools.pairwise(cuts)]
+    numbering, files = records.numbering, records.files
+    origins = [Origin(files[file], len(run)) for file, run in numbering.runs(numbers)]
 
     def locate(row: int) -> Place:
-        owner = owners[row]
-        return Place(int(numbers[row]) - starts[owner], records.files[owner].url)
+        file, record = numbering.place(int(numbers[row]))
+        return Place(record, files[file].url)
 
     return Group([pack(payloads)], origins, locate, numbers)

@@ -27,9 +27,9 @@ class Given:
     def add(self, batch: Batch) -> None:
         start, end = batch.starts[0] - HEADER_BYTES, batch.ends[-1] + FOOTER_BYTES
         frames: Buffer = memoryview(batch.data)[start:end]
-        if (
-            start < 0 or not self.checksums
-        ):  # A record that spanned chunks is held without its frame.
+        # A record that spanned chunks is held without its frame, and unverified frames may differ
+        # from the one that it is given here.
+        if start < 0 or not self.checksums:
             frames = kernels.frame_slices(batch.data, batch.starts, batch.ends)
         self.crc = kernels.crc32c(frames, self.crc)
         self.records += len(batch)

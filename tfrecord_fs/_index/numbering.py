@@ -47,12 +47,16 @@ class Numbering:
         file = bisect.bisect_right(starts, number) - 1
         return file, number - starts[file]
 
-    def by_file(self, numbers: Int64s) -> dict[int, Int64s]:
-        """Rising record numbers, as numbers within each file that has some."""
-        starts, array = self._extend(int(numbers[-1]) + 1)
+    def runs(self, numbers: Int64s) -> list[tuple[int, Int64s]]:
+        """Each run of record numbers that lie in one file: the file, and their numbers there."""
+        starts, array = self._extend(int(numbers.max()) + 1)
         if len(starts) == 2:
-            return {0: numbers}
+            return [(0, numbers)]
         owners = np.searchsorted(array, numbers, "right") - 1
         cuts = [0, *(np.flatnonzero(np.diff(owners)) + 1).tolist(), len(numbers)]
         spans = zip(owners[cuts[:-1]].tolist(), cuts, cuts[1:], strict=False)
-        return {file: numbers[i:j] - starts[file] for file, i, j in spans}
+        return [(file, numbers[i:j] - starts[file]) for file, i, j in spans]
+
+    def by_file(self, numbers: Int64s) -> dict[int, Int64s]:
+        """Rising record numbers, as numbers within each file that has some."""
+        return dict(self.runs(numbers))

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -11,7 +11,6 @@ import numpy as np
 from tfrecord_fs._compression.codecs import Codec, codec_for_writing, parse_codec
 from tfrecord_fs._errors import CorruptRecordError, LimitError, TFRecordError
 from tfrecord_fs._framing.cursor import Break, Cursor
-from tfrecord_fs._framing.kernels import kernels
 from tfrecord_fs._framing.layout import OVERHEAD, Buffer
 from tfrecord_fs._index.container import BadIndexError
 from tfrecord_fs._index.finding import read_index, side_by_side
@@ -20,7 +19,7 @@ from tfrecord_fs._index.storing import spot_check
 from tfrecord_fs._progress import Advance, progress_bar
 from tfrecord_fs._records.output import Output
 from tfrecord_fs._records.reader import recovering
-from tfrecord_fs._scanning import Piece, Scan
+from tfrecord_fs._scanning import Piece, Scan, Summed
 from tfrecord_fs._storage.connect import Options, Url, connect_near
 from tfrecord_fs._storage.fileobject import FileObjectStore
 from tfrecord_fs._storage.sources import Source, resolve
@@ -87,37 +86,26 @@ def verify(
     """
     codec = parse_codec(compression)
     files = resolve(source, storage_options, filesystem)
-    places, share = (
-        Places.of(files, index_url, index_storage_options, filesystem),
-        side_by_side(files),
-    )
+    places = Places.of(files, index_url, index_storage_options, filesystem)
+    share = side_by_side(files)
     with progress_bar(progress, "verifying", sum(file.size or 0 for file in files)) as advance:
         return DamageReport(
             map_all(lambda file: _verify(file, codec, places, advance, share), files, share)
         )
 
 
-class _Summing:
-    """A recovering decoder that also takes the CRC of a compressed file's stored bytes."""
-
-    crc = 0
-
-    def __call__(self, file: File, cursor: Cursor, codec: Codec) -> Iterable[Buffer | Break]:
-        self.crc = 0
-        return recovering(file, cursor if codec == "none" else Cursor(self._sum(cursor)), codec)
-
-    def _sum(self, cursor: Cursor) -> Iterator[Buffer]:
-        for data in cursor.pieces(1 << 63):
-            self.crc = kernels.crc32c(data, self.crc)
-            yield data
-
-
 def _verify(
     file: File, codec: Codec | None, places: Places, advance: Advance, share: int
 ) -> FileReport:
     errors: list[TFRecordError] = []
-    records, lengths, decoder = 0, hashlib.sha256(), _Summing()
-    scan = Scan(errors.append, True, advance, share, decoder, salvage=True)
+    records, lengths, stored = 0, hashlib.sha256(), Summed(())
+
+    def decode(file: File, cursor: Cursor, codec: Codec) -> Iterable[Buffer | Break]:
+        nonlocal stored
+        stored = Summed(() if codec == "none" else cursor.pieces(1 << 63))
+        return recovering(file, cursor if codec == "none" else Cursor(stored), codec)
+
+    scan = Scan(errors.append, True, advance, share, decode, salvage=True)
     try:
         for batch in scan.batches([Piece(file, codec)]):
             records += len(batch)
@@ -125,7 +113,7 @@ def _verify(
     except (LimitError, CorruptRecordError) as error:  # The latter from an archive.
         errors.append(error)
     try:
-        state = _check_index(file, places, None if errors else lengths.digest(), decoder.crc)
+        state = _check_index(file, places, None if errors else lengths.digest(), stored.crc)
     except (BadIndexError, LimitError) as error:
         state = "damaged"
         errors.append(error)
@@ -199,10 +187,8 @@ def repair(
         with progress_bar(progress, "repairing", sum(file.size or 0 for file in files)) as advance:
             for file in files:
                 errors: list[TFRecordError] = []
-                before, scan = (
-                    output.records,
-                    Scan(errors.append, checksums, advance, 1, recovering, salvage=True),
-                )
+                before = output.records
+                scan = Scan(errors.append, checksums, advance, 1, recovering, salvage=True)
                 for batch in scan.batches([Piece(file, codec)]):
                     output.write_slices(batch.data, batch.starts, batch.ends)
                 reports.append(FileReport(file.url, output.records - before, errors))

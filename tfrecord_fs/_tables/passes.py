@@ -123,8 +123,9 @@ def _joined(parts: list[pa.RecordBatch], weight: int) -> list[pa.RecordBatch]:
     """The parts in one batch. It takes them out of the list, so that they are freed."""
     # Arrow's own pool keeps several freed blocks of this size; the system's gives each back.
     pool = pa.system_memory_pool() if weight > _LARGEST_POOLED_BYTES else None
-    whole = pa.Table.from_batches(parts).combine_chunks(pool) if len(parts) > 1 else None
-    joined = parts.copy() if whole is None else whole.to_batches()
+    joined = parts.copy()
+    if len(parts) > 1:
+        joined = pa.Table.from_batches(parts).combine_chunks(pool).to_batches()
     parts.clear()
     return joined
 
