@@ -17,10 +17,10 @@ with atheris.instrument_imports(include=["tfrecord_fs"]):
     from tfrecord_fs._framing.kernels import kernels
     from tfrecord_fs._index import container, format
     from tfrecord_fs._index.builder import build
-    from tfrecord_fs._index.fetching import Wanted, fetch, fetch_one
-    from tfrecord_fs._records.pieces import split
-    from tfrecord_fs._records.reader import scan_pieces
-    from tfrecord_fs._storage.sources import resolve
+    from tfrecord_fs._index.fetching import RecordFetch, fetch, fetch_one
+    from tfrecord_fs._index.fragments import cut_file
+    from tfrecord_fs._scan.stream import read_fragments
+    from tfrecord_fs._storage.listing import resolve
 
 format.PAGE_RECORDS = 8
 RECORDS = [np.random.default_rng(i).bytes(i * 250) for i in range(30)]
@@ -80,8 +80,8 @@ def check(data):
         number = fuzz.ConsumeIntInRange(0, index.summary.records - 1)
         assert fetch_one(file, number, index) in RECORDS
         every = np.arange(min(index.summary.records, 64))
-        assert set(fetch([Wanted(file, every, index)])) <= set(RECORDS)
-        for batch in scan_pieces(split(file, index, 3, fuzz.ConsumeBool())):
+        assert set(fetch([RecordFetch(file, every, index)])) <= set(RECORDS)
+        for batch in read_fragments(cut_file(file, index, 3, fuzz.ConsumeBool())):
             assert set(batch.payloads()) <= set(RECORDS)
     except tfr.TFRecordError:
         pass

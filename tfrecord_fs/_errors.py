@@ -65,10 +65,10 @@ class NotSeekableError(TFRecordError, TypeError):
 
 
 OnError: TypeAlias = Literal["raise", "skip"] | Callable[[TFRecordError], object]
-Report: TypeAlias = Callable[[TFRecordError], object]
+OnDamage: TypeAlias = Callable[[TFRecordError], object]
 
 
-def reporter(on_error: OnError) -> Report | None:
+def damage_handler(on_error: OnError) -> OnDamage | None:
     """What to call with each error while reading goes on, or None if errors are to be raised."""
     if callable(on_error):
         return on_error

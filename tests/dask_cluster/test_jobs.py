@@ -19,7 +19,9 @@ def put_examples(folder, shards=3, count=200):
 
 def test_workers_build_indexes_and_read_keys(client, bucket, monkeypatch):
     url = put_examples(bucket)
-    monkeypatch.setattr("tfrecord_fs._scanning.Scan.batches", None)  # Nothing is read here.
+    monkeypatch.setattr(
+        "tfrecord_fs._pipeline.FragmentReader.blocks", None
+    )  # Nothing is read here.
     for action in ("built", "kept"):
         done = tfr.build_index(url, key="id", client=client, **bucket.options)
         assert [(file.records, file.action) for file in done] == [(200, action)] * 3

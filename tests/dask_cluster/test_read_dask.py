@@ -12,7 +12,7 @@ import tfrecord_fs as tfr
 from tests.support.clusters import cluster_client
 from tests.support.processes import python
 from tests.support.samples import flip, framed, noise, records
-from tfrecord_fs._tables import chunks
+from tfrecord_fs._arrow import decode as arrow_decode
 
 
 def examples(count, start=0):
@@ -94,7 +94,7 @@ def test_list_columns_survive_a_shuffle_on_workers_that_read_nothing(local, tmp_
     with cluster_client(tmp_path) as fresh, fresh.as_current():
         frame = tfr.read_dask(url)
         shuffled = frame.shuffle("id", npartitions=4, shuffle_method="p2p").compute()
-        assert all(fresh.run(lambda: "tfrecord_fs._dask" in sys.modules).values())
+        assert all(fresh.run(lambda: "tfrecord_fs._engines.dask" in sys.modules).values())
         halves = frame.repartition(npartitions=2)
         merged = halves.merge(halves[["id", "x"]], on="id", shuffle_method="p2p").compute()
     for result in (shuffled, merged):
@@ -111,13 +111,13 @@ def test_categories_are_unknown_until_computed(local):
 
 def test_only_the_columns_in_use_are_decoded(local, monkeypatch):
     frame = tfr.read_dask(local.put("data", framed(examples(100))), blocksize=2000)
-    asked, decode = set(), chunks.decode_runs
+    asked, decode = set(), arrow_decode.decode_payloads
 
     def spy(runs, locate, names, **options):
         asked.add(names)
         return decode(runs, locate, names, **options)
 
-    monkeypatch.setattr(chunks, "decode_runs", spy)
+    monkeypatch.setattr(arrow_decode, "decode_payloads", spy)
     assert len(frame) == 100
     assert not asked
     assert frame[frame.id < 4].x.sum().compute() == 3

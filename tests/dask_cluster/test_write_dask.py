@@ -114,7 +114,7 @@ def test_a_killed_worker_leaves_each_record_once(client, local, tmp_path, moment
     mark = tmp_path / "killed"
 
     def arm():
-        from tfrecord_fs._records.output import Output
+        from tfrecord_fs._writing.output import Output
 
         original = getattr(Output, moment)
 

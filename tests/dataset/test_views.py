@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import tfrecord_fs as tfr
 from tests.support.samples import framed, noise
-from tfrecord_fs._dataset.permutation import Permutation
+from tfrecord_fs._sources.permutation import Permutation
 
 SIZE = 41
 

@@ -9,14 +9,16 @@ import tfrecord_fs as tfr
 from tests.support import examples as ex
 from tfrecord_fs._example import decoding, protos, reference
 from tfrecord_fs._example.encoding import encode_columns
-from tfrecord_fs._example.runs import Place, pack, unpack
+from tfrecord_fs._example.payloads import RecordRef, pack, unpack
 from tfrecord_fs._example.stored import store
 
 needs_kernels = pytest.mark.skipif(decoding.kernels is None, reason="the C kernels are not in use")
 
 
 def decode(payloads, names=None, **options):
-    return decoding.decode_runs([pack(payloads[:3]), pack(payloads[3:])], Place, names, **options)
+    return decoding.decode_payloads(
+        [pack(payloads[:3]), pack(payloads[3:])], RecordRef, names, **options
+    )
 
 
 def as_lists(array):
@@ -38,7 +40,7 @@ def test_every_valid_encoding_gives_its_meaning(backend, seed, unusual):
 @pytest.mark.parametrize("seed", range(15))
 def test_ordinary_records_in_any_order_never_need_protobuf(seed, monkeypatch):
     payloads, _ = ex.random_records(random.Random(seed), 40)
-    expected = reference.decode_payloads(payloads, Place, None)
+    expected = reference.decode_with_protobuf(payloads, RecordRef, None)
     monkeypatch.setattr(protos, "_parse_record", None)
     decoded = decode(payloads)
     assert decoded.arrays == expected[1]
@@ -66,7 +68,7 @@ def test_a_flipped_bit_among_like_records_gets_protobufs_verdict(name, values):
         damaged[bit // 8] ^= 1 << bit % 8
         payloads = [sound, bytes(damaged), sound]
         assert outcome(lambda p=payloads: decode(p).arrays) == outcome(
-            lambda p=payloads: reference.decode_payloads(p, Place, None)[1]
+            lambda p=payloads: reference.decode_with_protobuf(p, RecordRef, None)[1]
         )
 
 
@@ -85,7 +87,7 @@ def test_damaged_records_get_protobufs_verdict(seed):
         damaged = bytearray(payload)
         damaged[min(int(rng.expovariate(0.03)), len(damaged) - 1)] ^= 1 << rng.randrange(8)
         assert outcome(lambda p=damaged: decode([p]).arrays) == outcome(
-            lambda p=damaged: reference.decode_payloads([p], Place, None)[1]
+            lambda p=damaged: reference.decode_with_protobuf([p], RecordRef, None)[1]
         )
 
 

@@ -14,8 +14,8 @@ from tests.support.processes import python
 from tfrecord_fs._example import mappings, messages
 from tfrecord_fs._example.json_form import from_json_value, to_json_value
 from tfrecord_fs._example.mappings import decode_ordinary, feature_values
-from tfrecord_fs._example.runs import pack
-from tfrecord_fs._framing.batch import Batch
+from tfrecord_fs._example.payloads import pack
+from tfrecord_fs._framing.block import RecordBlock
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -106,7 +106,7 @@ def test_other_payloads_are_refused_with_the_cause(payload, cause):
 @pytest.mark.parametrize("unusual", [0, 0.2])
 def test_a_batch_decodes_as_its_records_do(unusual):
     payloads, _ = ex.random_records(random.Random(0), 50, unusual)
-    batch = Batch(*pack(payloads), url="file", first=0, origin=0)
+    batch = RecordBlock(*pack(payloads), url="file", first=0, origin=0)
     decoded = decode_ordinary(batch)
     assert (None in decoded) == bool(unusual or mappings.kernels is None)
     for features, payload in zip(decoded, payloads, strict=True):

@@ -8,8 +8,8 @@ import pytest
 import tfrecord_fs as tfr
 from tests.support.samples import flip, framed, header, noise, records
 from tfrecord_fs._framing import recovery
-from tfrecord_fs._framing.batch import Batch
-from tfrecord_fs._framing.scanner import Scanner
+from tfrecord_fs._framing.block import RecordBlock
+from tfrecord_fs._framing.scanner import FrameScanner
 
 RECORDS = [*records(12, 60), b"", *records(12, 20, seed=1)]
 DATA = framed(RECORDS)
@@ -20,9 +20,9 @@ INNER = [b"inner %d" % i for i in range(5)]
 def scan(data, step=None, **options):
     step = step or len(data) or 1
     chunks = [data[at : at + step] for at in range(0, len(data), step)]
-    items = list(Scanner(chunks, "f", **{"recover": True, **options}))
-    kept = [record for item in items if isinstance(item, Batch) for record in item.payloads()]
-    return kept, [item for item in items if not isinstance(item, Batch)]
+    items = list(FrameScanner(chunks, "f", **{"recover": True, **options}))
+    kept = [record for item in items if isinstance(item, RecordBlock) for record in item.payloads()]
+    return kept, [item for item in items if not isinstance(item, RecordBlock)]
 
 
 def untouched(start, end):

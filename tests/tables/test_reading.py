@@ -14,8 +14,9 @@ import pytest
 import tfrecord_fs as tfr
 from tests.support import examples as ex
 from tests.support.samples import framed
-from tfrecord_fs._tables import groups, passes, scanning
-from tfrecord_fs._tables.options import TableOptions
+from tfrecord_fs._arrow import inputs as groups
+from tfrecord_fs._arrow.options import TableOptions
+from tfrecord_fs._scan import passes, scanning
 
 EMPTY = ex.feature([], int)
 

@@ -12,7 +12,7 @@ import pytest
 
 import tfrecord_fs as tfr
 from tests.support import examples as ex
-from tfrecord_fs._tables import payloads
+from tfrecord_fs._arrow import encode
 
 TENSOR = pa.fixed_shape_tensor(pa.float32(), [2, 2])
 COLUMNS = [
@@ -181,7 +181,7 @@ def test_an_empty_frame_is_an_empty_file(frame, path):
 
 
 def test_lost_digits_warn_once_a_column_unless_float32_is_asked_for(path, monkeypatch):
-    monkeypatch.setattr(payloads, "GROUP_ROWS", 2)
+    monkeypatch.setattr(encode, "GROUP_ROWS", 2)
     table = pa.table({"lossy": [0.1] * 9, "exact": [0.5] * 9})
     with pytest.warns(UserWarning, match="'lossy'") as caught:
         tfr.write_table(table, path)

@@ -95,20 +95,20 @@ def _describe(
     index_storage_options: Any,
 ) -> dict[str, Any]:
     from tfrecord_fs._cli.saved import describe_saved
-    from tfrecord_fs._index.finding import known_summaries, side_by_side
-    from tfrecord_fs._index.places import Places
-    from tfrecord_fs._storage.sources import resolve
+    from tfrecord_fs._index.finding import files_at_once, known_summaries
+    from tfrecord_fs._index.locator import IndexLocator
+    from tfrecord_fs._storage.listing import resolve
     from tfrecord_fs._threads import map_all
 
     files = resolve(source, storage_options)
     if saved := describe_saved(files):
         return saved
-    places = Places.of(files, index_url, index_storage_options)
-    summaries = known_summaries(files, places, cached=False)
+    locator = IndexLocator.of(files, index_url, index_storage_options)
+    summaries = known_summaries(files, locator, cached=False)
     known = list(filter(None, summaries))
     unknown = [file for file, summary in zip(files, summaries, strict=True) if not summary]
     counting = sum(file.size or 0 for file in unknown) <= _WORTH_COUNTING
-    looks = map_all(lambda file: _look(file, compression, counting), unknown, side_by_side(files))
+    looks = map_all(lambda file: _look(file, compression, counting), unknown, files_at_once(files))
     filled = (file for file, s in zip(files, summaries, strict=True) if s and s.records)
     samples = [look[2] for look in looks if look[2] is not None]
     samples = samples or [
@@ -132,7 +132,7 @@ def _describe(
 def _look(file: "File", compression: str, counting: bool) -> tuple[str, int, Any]:
     """A file's codec, its number of records if `counting`, and its first record if it has one."""
     from tfrecord_fs._compression.codecs import decompress, parse_codec
-    from tfrecord_fs._scanning import Piece, Scan
+    from tfrecord_fs._pipeline import Fragment, FragmentReader
 
     codecs, records, first = [], 0, None
 
@@ -140,10 +140,10 @@ def _look(file: "File", compression: str, counting: bool) -> tuple[str, int, Any
         codecs.append(codec)
         return decompress(cursor, codec)
 
-    for batch in Scan(decode=decode).batches([Piece(file, parse_codec(compression))]):
+    for block in FragmentReader(decode=decode).blocks([Fragment(file, parse_codec(compression))]):
         if first is None:
-            first = bytes(batch.data[batch.starts[0] : batch.ends[0]])
+            first = bytes(block.data[block.starts[0] : block.ends[0]])
         if not counting:
             break
-        records += len(batch)
+        records += len(block)
     return codecs[-1], records, first

@@ -27,12 +27,12 @@ def count(
 ) -> None:
     """Print the number of records. Files without an index are read."""
     from tfrecord_fs._index.finding import known_summaries
-    from tfrecord_fs._index.places import Places
-    from tfrecord_fs._records.reader import scan_files
-    from tfrecord_fs._storage.sources import resolve
+    from tfrecord_fs._index.locator import IndexLocator
+    from tfrecord_fs._scan.stream import scan_files
+    from tfrecord_fs._storage.listing import resolve
 
     files = resolve(source, storage_options)
-    summaries = known_summaries(files, Places.of(files, index_url, index_storage_options))
+    summaries = known_summaries(files, IndexLocator.of(files, index_url, index_storage_options))
     unknown = [file for file, summary in zip(files, summaries, strict=True) if not summary]
     scanned = sum(map(len, scan_files(unknown, compression, on_error, progress=None)))
     print(scanned + sum(summary.records for summary in summaries if summary))

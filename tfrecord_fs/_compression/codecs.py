@@ -103,7 +103,7 @@ def decompress(
     if codec in ("gzip", "zlib"):
         return inflate(cursor, codec, restarts=restarts)
     readers: dict[Codec, Callable[[], Iterator[Buffer | Break]]] = {
-        "none": lambda: cursor.pieces(1 << 63),
+        "none": lambda: cursor.chunks(1 << 63),
         "snappy": lambda: snappy.decompress(cursor),
     }
     return readers.get(codec, lambda: streams.decompress(cursor, codec))()

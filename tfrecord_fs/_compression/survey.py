@@ -95,7 +95,7 @@ class Survey:
         unneeded = max(len(self._recent) - max(needed, 8), 0)
         self._crc = kernels.crc32c(self._recent[:unneeded], self._crc)
         del self._recent[:unneeded]
-        data = bytes(next(self._cursor.pieces(64 * KIB), b""))
+        data = bytes(next(self._cursor.chunks(64 * KIB), b""))
         self._recent += data
         inflater.feed(data)
 

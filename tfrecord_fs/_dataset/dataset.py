@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any, Self, SupportsIndex, overload
 import numpy as np
 
 from tfrecord_fs._config import settings
-from tfrecord_fs._dataset.records import Location, Records
-from tfrecord_fs._dataset.views import Evened, Shuffled, Sliced, View, Whole
-from tfrecord_fs._errors import CorruptRecordError, OnError, reporter
+from tfrecord_fs._errors import CorruptRecordError, OnError, damage_handler
 from tfrecord_fs._index.format import Int64s
+from tfrecord_fs._sources.records import Location, Records
+from tfrecord_fs._sources.views import Evened, Shuffled, Sliced, View, Whole
 from tfrecord_fs._threads import map_ahead
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from tfrecord_fs._tables.options import SchemaLike, Text
+    from tfrecord_fs._arrow.options import SchemaLike, Text
 
 _FIRST_BATCH, _LARGEST_BATCH = 16, 65536
 _BATCHES_AHEAD = 3
@@ -36,7 +36,7 @@ class Dataset(Sequence[Any]):
     """
 
     def __init__(self, records: Records, on_error: OnError = "raise") -> None:
-        reporter(on_error)
+        damage_handler(on_error)
         self._records = records
         self._on_error = on_error
         self._view: View = Whole(records)
@@ -50,10 +50,10 @@ class Dataset(Sequence[Any]):
         return f"<{type(self).__name__} of {files[0].url}{more}>{self._view}{maps}"
 
     def __len__(self) -> int:
-        return self._view.reach()
+        return self._view.length()
 
     def __bool__(self) -> bool:
-        return self._view.reach(1) > 0
+        return self._view.length(1) > 0
 
     @overload
     def __getitem__(self, item: SupportsIndex) -> Any: ...
@@ -113,8 +113,8 @@ class Dataset(Sequence[Any]):
             >>> dataset.take_table([3, 1, 4], columns=["label"]).to_pydict()
             {'label': [7, 0, 2]}
         """
+        from tfrecord_fs._arrow.options import TableOptions
         from tfrecord_fs._dataset import tables
-        from tfrecord_fs._tables.options import TableOptions
 
         return tables.take_table(self, indices, TableOptions.of(columns, schema, text, lists))
 
@@ -182,7 +182,7 @@ class Dataset(Sequence[Any]):
             kind = type(index).__name__
             raise TypeError(f"an index is an integer, not {kind}; take() gets many") from None
         wrapped = position + len(self) if position < 0 else position
-        if wrapped < 0 or self._view.reach(wrapped + 1) <= wrapped:
+        if wrapped < 0 or self._view.length(wrapped + 1) <= wrapped:
             raise self._out_of_range(position)
         return self._view.resolve(wrapped)
 
@@ -215,11 +215,11 @@ class Dataset(Sequence[Any]):
 
     def _fetch_ahead(self) -> Iterator[bytes]:
         """The view's records, in batches that grow to a share of the read-ahead."""
-        report, size = reporter(self._on_error), _FIRST_BATCH
+        on_damage, size = damage_handler(self._on_error), _FIRST_BATCH
 
         def batches() -> Iterator[Int64s]:
             start = 0
-            while (stop := self._view.reach(start + size)) > start:
+            while (stop := self._view.length(start + size)) > start:
                 yield self._view.resolve(np.arange(start, stop))
                 start = stop
 
@@ -235,10 +235,10 @@ class Dataset(Sequence[Any]):
             for item in items:
                 if type(item) is bytes:
                     yield item
-                elif report is None:
+                elif on_damage is None:
                     raise item
                 else:
-                    report(item)
+                    on_damage(item)
             mean = sum(len(item) for item in items if type(item) is bytes) // len(items) + 64
             fitting = settings.read_ahead_bytes // (_BATCHES_AHEAD + 1) // mean
             size = max(min(4 * size, fitting, _LARGEST_BATCH), 1)

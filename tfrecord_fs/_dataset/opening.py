@@ -5,13 +5,13 @@ from typing import Any
 
 from tfrecord_fs._compression.codecs import parse_codec
 from tfrecord_fs._dataset.dataset import Dataset
-from tfrecord_fs._dataset.tfds import split_files
 from tfrecord_fs._dataset.tfrecords import TFRecords
 from tfrecord_fs._errors import OnError
 from tfrecord_fs._index.catalog import Catalog
-from tfrecord_fs._index.places import Places
+from tfrecord_fs._index.locator import IndexLocator
+from tfrecord_fs._sources.tfds import split_files
 from tfrecord_fs._storage.connect import Options, Url, connect
-from tfrecord_fs._storage.sources import Source, resolve
+from tfrecord_fs._storage.listing import Source, resolve
 
 
 def open_dataset(
@@ -56,5 +56,5 @@ def open_dataset(
         files, counts = split_files(*connect(source, storage_options, filesystem), split)
     else:
         raise TypeError("with `split`, the source is the URL of one folder")
-    places = Places.of(files, index_url, index_storage_options, filesystem)
-    return Dataset(TFRecords(Catalog(files, places, codec, progress, counts), key), on_error)
+    locator = IndexLocator.of(files, index_url, index_storage_options, filesystem)
+    return Dataset(TFRecords(Catalog(files, locator, codec, progress, counts), key), on_error)

@@ -9,28 +9,28 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tfrecord_fs._arrow.inputs import GROUP_BYTES, DecodeInput, Origin
+from tfrecord_fs._arrow.options import TableOptions
+from tfrecord_fs._arrow.schema import ResolvedSchema
 from tfrecord_fs._dataset.dataset import Dataset
-from tfrecord_fs._dataset.records import Records
 from tfrecord_fs._dataset.tfrecords import TFRecords
-from tfrecord_fs._dataset.views import Whole
-from tfrecord_fs._errors import TFRecordError, reporter
-from tfrecord_fs._example.runs import Place, pack
+from tfrecord_fs._errors import TFRecordError, damage_handler
+from tfrecord_fs._example.payloads import RecordRef, pack
 from tfrecord_fs._index.format import Int64s
-from tfrecord_fs._tables import passes
-from tfrecord_fs._tables.groups import GROUP_BYTES, Group, Origin
-from tfrecord_fs._tables.options import TableOptions
-from tfrecord_fs._tables.plan import Plan
-from tfrecord_fs._tables.scanning import Scanning
+from tfrecord_fs._scan import passes
+from tfrecord_fs._scan.scanning import Scanning
+from tfrecord_fs._sources.records import Records
+from tfrecord_fs._sources.views import Whole
 
 # The views of a dataset share its records, and so one sample and the same types.
-_plans = weakref.WeakKeyDictionary[Records, list[Plan]]()
+_plans = weakref.WeakKeyDictionary[Records, list[ResolvedSchema]]()
 
 
 class NotATableError(TypeError, AttributeError):
     """An `AttributeError` too, so that `hasattr` and `inspect` can look at any dataset."""
 
 
-def plan_of(dataset: Dataset, options: TableOptions | None = None) -> Plan:
+def plan_of(dataset: Dataset, options: TableOptions | None = None) -> ResolvedSchema:
     options, scanning = options or TableOptions(), _scanning(dataset)
     plans = _plans.setdefault(dataset._records, [])
     for plan in plans:
@@ -52,9 +52,11 @@ def take_table(dataset: Dataset, indices: Iterable[Any], options: TableOptions) 
 def open_stream(dataset: Dataset) -> pa.RecordBatchReader:
     plan, scanning = plan_of(dataset), _scanning(dataset)
     if isinstance(dataset._view, Whole):
-        batches = passes.decode_batches(plan, scanning.batches(), scanning.files, scanning.report)
+        batches = passes.decode_batches(
+            plan, scanning.batches(), scanning.files, scanning.on_damage
+        )
     else:
-        batches = passes.decode_groups(plan, _groups_of_view(dataset, plan), scanning.report)
+        batches = passes.decode_groups(plan, _groups_of_view(dataset, plan), scanning.on_damage)
     return pa.RecordBatchReader.from_batches(plan.schema, batches)
 
 
@@ -63,17 +65,23 @@ def _scanning(dataset: Dataset) -> Scanning:
     if dataset._functions or not isinstance(records, TFRecords):
         cure = "use the dataset from before map()" if dataset._functions else "use to_numpy"
         raise NotATableError(f"only a dataset of serialized Examples is a table; {cure}")
-    catalog, report = records.catalog, reporter(dataset._on_error)
-    return Scanning(records.files, catalog.codec, report, catalog.progress, places=catalog.places)
+    catalog, on_damage = records.catalog, damage_handler(dataset._on_error)
+    return Scanning(
+        records.files, catalog.codec, on_damage, catalog.progress, locator=catalog.locator
+    )
 
 
-def _groups_of_view(dataset: Dataset, plan: Plan) -> Iterator[Group]:
-    report, counter, positions = reporter(dataset._on_error), itertools.count(), list[int]()
+def _groups_of_view(dataset: Dataset, plan: ResolvedSchema) -> Iterator[DecodeInput]:
+    on_damage, counter, positions = (
+        damage_handler(dataset._on_error),
+        itertools.count(),
+        list[int](),
+    )
 
     def skip(error: TFRecordError) -> None:
-        if report is None:
+        if on_damage is None:
             raise error
-        report(error)
+        on_damage(error)
         next(counter)
 
     def payloads() -> Iterator[bytes]:
@@ -89,7 +97,7 @@ def _groups_of_view(dataset: Dataset, plan: Plan) -> Iterator[Group]:
         yield _group(dataset._records, numbers, group)
 
 
-def _in_groups(payloads: Iterable[bytes], plan: Plan) -> Iterator[list[bytes]]:
+def _in_groups(payloads: Iterable[bytes], plan: ResolvedSchema) -> Iterator[list[bytes]]:
     group: list[bytes] = []
     size, rows = 0, plan.group_rows
     for payload in payloads:
@@ -102,12 +110,12 @@ def _in_groups(payloads: Iterable[bytes], plan: Plan) -> Iterator[list[bytes]]:
         yield group
 
 
-def _group(records: Records, numbers: Int64s, payloads: Sequence[bytes]) -> Group:
+def _group(records: Records, numbers: Int64s, payloads: Sequence[bytes]) -> DecodeInput:
     numbering, files = records.numbering, records.files
     origins = [Origin(files[file], len(run)) for file, run in numbering.runs(numbers)]
 
-    def locate(row: int) -> Place:
+    def locate(row: int) -> RecordRef:
         file, record = numbering.place(int(numbers[row]))
-        return Place(record, files[file].url)
+        return RecordRef(record, files[file].url)
 
-    return Group([pack(payloads)], origins, locate, numbers)
+    return DecodeInput([pack(payloads)], origins, locate, numbers)

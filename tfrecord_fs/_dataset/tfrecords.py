@@ -3,13 +3,13 @@
 import functools
 from collections.abc import Iterator
 
-from tfrecord_fs._dataset.records import Location, Records
 from tfrecord_fs._errors import OnError
 from tfrecord_fs._index.catalog import Catalog
-from tfrecord_fs._index.fetching import Wanted, fetch, fetch_one
+from tfrecord_fs._index.fetching import RecordFetch, fetch, fetch_one
 from tfrecord_fs._index.format import Int64s
 from tfrecord_fs._index.keys import Keys
-from tfrecord_fs._records.reader import payloads, scan_files
+from tfrecord_fs._scan.stream import payloads, scan_files
+from tfrecord_fs._sources.records import Location, Records
 
 
 class TFRecords(Records):
@@ -27,7 +27,7 @@ class TFRecords(Records):
     def take_from_files(self, wanted: dict[int, Int64s]) -> list[bytes]:
         self.catalog.load(list(wanted))
         return fetch(
-            self.catalog.use(file, functools.partial(Wanted, self.files[file], records))
+            self.catalog.use(file, functools.partial(RecordFetch, self.files[file], records))
             for file, records in wanted.items()
         )
 

@@ -12,8 +12,8 @@ from tfrecord_fs._example import protos
 from tfrecord_fs._example.feature_types import LIST, SEQUENCE, FeatureType, Kind, nest
 from tfrecord_fs._example.kernels import kernels
 from tfrecord_fs._example.limits import too_many_features
-from tfrecord_fs._example.reference import decode_payloads
-from tfrecord_fs._example.runs import Locate, Place, Run, pack, unpack
+from tfrecord_fs._example.payloads import Locate, Payloads, RecordRef, pack, unpack
+from tfrecord_fs._example.reference import decode_with_protobuf
 from tfrecord_fs._framing.layout import OVERHEAD, Buffer
 
 _KINDS = tuple(Kind)
@@ -36,8 +36,8 @@ class Decoded:
     kept: list[int] | None = None  # the records that became rows, if not all did
 
 
-def decode_runs(
-    runs: Sequence[Run],
+def decode_payloads(
+    runs: Sequence[Payloads],
     locate: Locate,
     names: Collection[str] | None = None,
     *,
@@ -58,12 +58,16 @@ def decode_runs(
     if isinstance(outcome, Decoded):
         types, arrays = outcome.types, outcome.arrays
     else:  # There are no kernels, or the records disagree and the reference will say how.
-        types, arrays = decode_payloads(payloads, locate_kept, names)
+        types, arrays = decode_with_protobuf(payloads, locate_kept, names)
     return Decoded(len(kept), types, arrays, locate_kept, errors, kept if errors else None)
 
 
 def _try_kernels(
-    runs: Sequence[Run], rows: int, locate: Locate, names: Collection[str] | None, types_only: bool
+    runs: Sequence[Payloads],
+    rows: int,
+    locate: Locate,
+    names: Collection[str] | None,
+    types_only: bool,
 ) -> Decoded | bytes:
     """The columns, or else a flag for each row that needs protobuf."""
     if kernels is None:
@@ -80,7 +84,7 @@ def _try_kernels(
     if isinstance(columns, bytes):
         return columns
     types, arrays = {}, {}
-    places: dict[int, Place] = {}
+    places: dict[int, RecordRef] = {}
     for spelling, kind, depth, row, present, steps, values, buffers in columns:
         try:
             name = spelling.decode()
@@ -115,7 +119,7 @@ def _as_array(
 
 
 def _normalize(
-    runs: Sequence[Run], irregular: bytes, locate: Locate, skip_errors: bool
+    runs: Sequence[Payloads], irregular: bytes, locate: Locate, skip_errors: bool
 ) -> tuple[list[Buffer], list[int], list[CorruptRecordError]]:
     """The Examples in the ordinary encoding, their rows, and an error for each other payload."""
     payloads: list[Buffer] = []

@@ -10,12 +10,12 @@ from tfrecord_fs._example.arrays import Offsets, valid_flags
 from tfrecord_fs._example.feature_types import Kind
 from tfrecord_fs._example.kernels import kernels
 from tfrecord_fs._example.limits import MAX_EXAMPLE_BYTES, check_feature_count, too_large
+from tfrecord_fs._example.payloads import Payloads, pack
 from tfrecord_fs._example.reference import encode_rows
-from tfrecord_fs._example.runs import Run, pack
 from tfrecord_fs._example.stored import Stored
 
 
-def encode_columns(columns: Mapping[str, Stored], rows: int) -> Run:
+def encode_columns(columns: Mapping[str, Stored], rows: int) -> Payloads:
     """The rows' payloads, with their features in name order. A null is left out."""
     check_feature_count(len(columns))
     columns = dict(sorted(columns.items()))
@@ -25,16 +25,18 @@ def encode_columns(columns: Mapping[str, Stored], rows: int) -> Run:
     sources = tuple((name.encode(), x.kind, *_buffers(x)) for name, x in columns.items())
     data, offsets = kernels.encode_columns(sources, rows, pa.allocate_buffer)
     bounds = memoryview(offsets).cast("q")
-    run = Run(memoryview(data).cast("B"), bounds[:-1], bounds[1:])
+    run = Payloads(memoryview(data).cast("B"), bounds[:-1], bounds[1:])
     if run.span > MAX_EXAMPLE_BYTES:
         _check_sizes(np.diff(bounds))
     return run
 
 
-def payloads_of(column: Stored) -> Run:
+def payloads_of(column: Stored) -> Payloads:
     """A column of bytes as payloads, unchanged."""
     bounds = _byte_offsets(column.values).data
-    return Run(memoryview(column.values.buffers()[2] or b"").cast("B"), bounds[:-1], bounds[1:])
+    return Payloads(
+        memoryview(column.values.buffers()[2] or b"").cast("B"), bounds[:-1], bounds[1:]
+    )
 
 
 def _byte_offsets(values: pa.Array) -> Offsets:

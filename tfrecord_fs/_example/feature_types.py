@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tfrecord_fs._errors import SchemaError
 from tfrecord_fs._example.limits import check_feature_count
-from tfrecord_fs._example.runs import Place
+from tfrecord_fs._example.payloads import RecordRef
 
 
 class Kind(enum.IntEnum):
@@ -37,7 +37,7 @@ SCALAR, LIST, SEQUENCE = range(3)
 class FeatureType(NamedTuple):
     kind: Kind
     depth: int
-    place: Place  # a record that shows the kind
+    place: RecordRef  # a record that shows the kind
     is_text: bool = False  # whether every value was checked, and is UTF-8
 
     def __str__(self) -> str:

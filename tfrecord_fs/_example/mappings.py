@@ -8,7 +8,7 @@ from tfrecord_fs._example.kernels import kernels
 from tfrecord_fs._framing.layout import Buffer
 
 if TYPE_CHECKING:
-    from tfrecord_fs._framing.batch import Batch
+    from tfrecord_fs._framing.block import RecordBlock
 
 
 def encode_example(mapping: Mapping[str, Any]) -> bytes:
@@ -54,10 +54,10 @@ def decode_example(payload: Buffer) -> dict[str, list[Any]]:
     return _decode_irregular(payload) if features is None else features
 
 
-def decode_ordinary(batch: "Batch") -> list[dict[str, list[Any]] | None]:
+def decode_ordinary(block: "RecordBlock") -> list[dict[str, list[Any]] | None]:
     """Each record's features, or None for one that `decode_example` has to see to."""
-    run = (batch.data, batch.starts, batch.ends)
-    return (kernels and kernels.decode_mappings(run, settings.max_features)) or [None] * len(batch)
+    run = (block.data, block.starts, block.ends)
+    return (kernels and kernels.decode_mappings(run, settings.max_features)) or [None] * len(block)
 
 
 def feature_values(payload: Buffer, name: str) -> list[Any] | None:

@@ -14,9 +14,9 @@ from tfrecord_fs._errors import SchemaError
 from tfrecord_fs._example import ragged
 from tfrecord_fs._example.arrays import Flags, Offsets, offsets_of, split_lists
 from tfrecord_fs._example.casting import conform
-from tfrecord_fs._example.decoding import Decoded, decode_runs
+from tfrecord_fs._example.decoding import Decoded, decode_payloads
 from tfrecord_fs._example.feature_types import SEQUENCE, FeatureType, Kind
-from tfrecord_fs._example.runs import Place, pack
+from tfrecord_fs._example.payloads import RecordRef, pack
 from tfrecord_fs._example.specs import RaggedTensor, SparseTensor
 from tfrecord_fs._framing.layout import Buffer
 from tfrecord_fs._threads import map_all
@@ -121,7 +121,9 @@ def _groups(payloads: Sequence[Buffer]) -> Iterator[slice]:
 
 def _reader(payloads: Sequence[Buffer], keys: set[str]) -> _Read:
     def decode(group: slice) -> Decoded:
-        return decode_runs([pack(payloads[group])], lambda row: Place(group.start + row), keys)
+        return decode_payloads(
+            [pack(payloads[group])], lambda row: RecordRef(group.start + row), keys
+        )
 
     chunks = map_all(decode, _groups(payloads), settings.threads)
 

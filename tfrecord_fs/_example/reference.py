@@ -17,14 +17,14 @@ from tfrecord_fs._example.feature_types import (
     nest,
 )
 from tfrecord_fs._example.messages import values_of
-from tfrecord_fs._example.runs import Locate, Place
+from tfrecord_fs._example.payloads import Locate, RecordRef
 from tfrecord_fs._example.stored import Stored
 from tfrecord_fs._framing.layout import Buffer
 
 _KIND_OF_FIELD = {kind.field if kind else None: kind for kind in Kind}
 
 
-def decode_payloads(
+def decode_with_protobuf(
     payloads: Sequence[Buffer], locate: Locate, names: Collection[str] | None
 ) -> tuple[dict[str, FeatureType], dict[str, pa.Array]]:
     """The type and the array of each feature that occurs."""
@@ -51,7 +51,7 @@ def decode_payloads(
 
 
 def _decode_feature(
-    name: str, feature: Any, is_step: bool, place: Place, types: dict[str, FeatureType]
+    name: str, feature: Any, is_step: bool, place: RecordRef, types: dict[str, FeatureType]
 ) -> list[Any] | None:
     kind, values = _KIND_OF_FIELD[feature.WhichOneof("kind")], values_of(feature)
     depth = SEQUENCE if is_step else LIST if len(values) > 1 else SCALAR

@@ -9,15 +9,15 @@ from numpy.typing import DTypeLike, NDArray
 from tfrecord_fs._compression.codecs import Codec, parse_codec
 from tfrecord_fs._config import MIB
 from tfrecord_fs._dataset.dataset import Dataset
-from tfrecord_fs._errors import OnError, reporter
+from tfrecord_fs._errors import OnError, damage_handler
 from tfrecord_fs._fixed_length.detection import sniff
 from tfrecord_fs._fixed_length.layout import Layout
 from tfrecord_fs._fixed_length.records import FixedLengthRecords
 from tfrecord_fs._fixed_length.restarts import RestartCatalog
-from tfrecord_fs._index.finding import side_by_side
-from tfrecord_fs._index.places import Places
+from tfrecord_fs._index.finding import files_at_once
+from tfrecord_fs._index.locator import IndexLocator
 from tfrecord_fs._storage.connect import Options
-from tfrecord_fs._storage.sources import Source, resolve
+from tfrecord_fs._storage.listing import Source, resolve
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._threads import map_all
 
@@ -108,12 +108,12 @@ def open_fixed_length(
     """
     layout = Layout(record_bytes, header_bytes, footer_bytes, hop_bytes)
     given = parse_codec(compression)
-    reporter(on_error)
+    damage_handler(on_error)
     files = resolve(source, storage_options, filesystem)
 
     def codec_of(file: File) -> Codec | None:
         return "none" if file.size == 0 else given or sniff(file, layout)
 
-    codecs = map_all(codec_of, files, 1 if given else side_by_side(files))
-    catalog = RestartCatalog(files, Places(), given, progress)
+    codecs = map_all(codec_of, files, 1 if given else files_at_once(files))
+    catalog = RestartCatalog(files, IndexLocator(), given, progress)
     return FixedLengthDataset(FixedLengthRecords(catalog, layout, codecs, on_error), on_error)

@@ -19,7 +19,7 @@ from tfrecord_fs._errors import NotSeekableError
 from tfrecord_fs._fixed_length.layout import Layout
 from tfrecord_fs._framing.cursor import Break, Cursor
 from tfrecord_fs._framing.layout import Buffer
-from tfrecord_fs._storage.downloads import Stretch, downloads
+from tfrecord_fs._storage.downloads import ByteRange, downloads
 from tfrecord_fs._storage.store import File
 
 TRIAL_BYTES = 128 * KIB  # more than a stored deflate block, inside which nothing can go wrong
@@ -51,7 +51,7 @@ def detect(file: File, head: Buffer, layout: Layout) -> Codec:
     if more and (failure is None or failure.truncated):
         if not (weak and file.seekable):
             return codec
-        with contextlib.closing(downloads([Stretch(file)])) as whole:
+        with contextlib.closing(downloads([ByteRange(file)])) as whole:
             produced, failure = _trial(next(whole), codec)
     if failure is None:
         return codec

@@ -7,8 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tfrecord_fs._compression.codecs import SEEKABLE, Codec, decompress
-from tfrecord_fs._dataset.records import Location, Records
-from tfrecord_fs._errors import CorruptRecordError, NotSeekableError, OnError, Report, reporter
+from tfrecord_fs._errors import (
+    CorruptRecordError,
+    NotSeekableError,
+    OnDamage,
+    OnError,
+    damage_handler,
+)
 from tfrecord_fs._fixed_length.detection import TRIAL_BYTES, detect
 from tfrecord_fs._fixed_length.layout import Layout
 from tfrecord_fs._fixed_length.restarts import RestartCatalog, stream_error
@@ -17,10 +22,11 @@ from tfrecord_fs._framing.kernels import kernels
 from tfrecord_fs._index.fetching import run
 from tfrecord_fs._index.format import Int64s
 from tfrecord_fs._index.numbering import Numbering
-from tfrecord_fs._index.ranges import Read, plan, plan_plain
+from tfrecord_fs._index.ranges import RangeRequest, plan, plan_plain
+from tfrecord_fs._pipeline import naming
 from tfrecord_fs._progress import progress_bar
-from tfrecord_fs._scanning import naming
-from tfrecord_fs._storage.downloads import Stretch, downloads
+from tfrecord_fs._sources.records import Location, Records
+from tfrecord_fs._storage.downloads import ByteRange, downloads
 from tfrecord_fs._storage.store import unseekable
 
 
@@ -41,23 +47,23 @@ class FixedLengthRecords(Records):
         self._counts = self.numbering.counts
         for number, file in enumerate(self.files):
             if codecs[number] == "none" and file.size is not None and file.seekable:
-                self._settle(number, file.size, reporter(on_error))
+                self._settle(number, file.size, damage_handler(on_error))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._catalog, self.layout, self._codecs, self._on_error, self._counts)
 
-    def _settle(self, number: int, size: int, report: Report | None) -> None:
+    def _settle(self, number: int, size: int, on_damage: OnDamage | None) -> None:
         """Count a file's records by its decompressed size. A misfit is reported once."""
         if self._counts[number] is None:
             if error := self.layout.misfit(size, self.files[number].url):
-                _report(error, report)
+                _report(error, on_damage)
             self._counts[number] = self.layout.count(size)
 
     def _count(self, unknown: list[int]) -> None:
         self._prepare(unknown)
         for number in unknown:
             size = self._catalog.use(number, lambda index: index.summary.plain_size)
-            self._settle(number, size, reporter(self._on_error))
+            self._settle(number, size, damage_handler(self._on_error))
 
     def _prepare(self, numbers: Sequence[int]) -> None:
         """Have these files ready for random access."""
@@ -91,7 +97,7 @@ class FixedLengthRecords(Records):
         batches = run(reads, lambda number, stored: _unpack(reads[number], stored))
         return list(itertools.chain.from_iterable(batches))
 
-    def _plan(self, owner: int, records: Int64s) -> Iterable[Read]:
+    def _plan(self, owner: int, records: Int64s) -> Iterable[RangeRequest]:
         file, starts = self.files[owner], self.layout.offset(records)
         ends = starts + self.layout.record_bytes
         if self._codecs[owner] == "none":
@@ -99,35 +105,39 @@ class FixedLengthRecords(Records):
         return self._catalog.use(owner, functools.partial(plan, file, starts=starts, ends=ends))
 
     def stream(self, on_error: OnError) -> Iterator[bytes]:
-        report, stretches = reporter(on_error), [Stretch(file) for file in self.files]
+        on_damage, byte_ranges = damage_handler(on_error), [ByteRange(file) for file in self.files]
         total = sum(file.size or 0 for file in self.files) or None
         with (
             progress_bar(self._catalog.progress, "reading", total) as advance,
-            contextlib.closing(downloads(stretches, advance)) as sources,
+            contextlib.closing(downloads(byte_ranges, advance)) as sources,
         ):
             for number, download in enumerate(sources):
-                for batch in self._batches(number, Cursor(download), report):
+                for batch in self._batches(number, Cursor(download), on_damage):
                     yield from batch
 
-    def _batches(self, number: int, stored: Cursor, report: Report | None) -> Iterator[list[bytes]]:
+    def _batches(
+        self, number: int, stored: Cursor, on_damage: OnDamage | None
+    ) -> Iterator[list[bytes]]:
         """Damage ends a file: with no checksums, nothing after it can be placed or trusted."""
         file, layout = self.files[number], self.layout
         codec = self._codecs[number] or detect(file, stored.peek(TRIAL_BYTES)[:TRIAL_BYTES], layout)
         cursor = Cursor(naming(file, decompress(stored, codec)))
         yield from layout.cut(cursor)
         if found := cursor.take_break():
-            _report(stream_error(file, found, cursor.offset, layout.count(cursor.offset)), report)
+            _report(
+                stream_error(file, found, cursor.offset, layout.count(cursor.offset)), on_damage
+            )
         else:
-            self._settle(number, cursor.offset, report)
+            self._settle(number, cursor.offset, on_damage)
 
 
-def _report(error: CorruptRecordError, report: Report | None) -> None:
-    if report is None:
+def _report(error: CorruptRecordError, on_damage: OnDamage | None) -> None:
+    if on_damage is None:
         raise error
-    report(error)
+    on_damage(error)
 
 
-def _unpack(read: Read, stored: bytes) -> list[bytes]:
+def _unpack(read: RangeRequest, stored: bytes) -> list[bytes]:
     plain, (starts, ends), file = read.plain(stored), read.places(), read.file
     if len(plain) < ends[-1]:
         offset = int(read.starts[0]) + len(plain)

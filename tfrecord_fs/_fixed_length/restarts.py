@@ -8,9 +8,9 @@ from tfrecord_fs._errors import CorruptRecordError, TruncatedError
 from tfrecord_fs._framing.cursor import Break, Cursor
 from tfrecord_fs._index.catalog import Catalog
 from tfrecord_fs._index.format import IndexWriter
-from tfrecord_fs._index.places import SUFFIX, Place, fingerprint, in_cache
+from tfrecord_fs._index.locator import SUFFIX, IndexPath, fingerprint, in_cache
 from tfrecord_fs._progress import Advance
-from tfrecord_fs._storage.downloads import Stretch, downloads
+from tfrecord_fs._storage.downloads import ByteRange, downloads
 from tfrecord_fs._storage.store import File
 
 
@@ -20,17 +20,17 @@ class RestartCatalog(Catalog):
     They are kept in the local cache alone, under keys that no index of TFRecords has.
     """
 
-    def _cache_place(self, file: File) -> Place:
+    def _cache_path(self, file: File) -> IndexPath:
         return in_cache(fingerprint("restart points", self.codec, file.url) + SUFFIX)
 
     def _stored(self, file: File) -> None:
         return None
 
-    def _scan(self, file: File, advance: Advance, share: int) -> bytes:
+    def _scan(self, file: File, advance: Advance, concurrent_readers: int) -> bytes:
         file.store.settle(file)
         writer = IndexWriter()
-        stretch = Stretch(file, 0, None if file.store.sequential else file.size)
-        with contextlib.closing(downloads([stretch], advance, share)) as sources:
+        byte_range = ByteRange(file, 0, None if file.store.sequential else file.size)
+        with contextlib.closing(downloads([byte_range], advance, concurrent_readers)) as sources:
             cursor = Cursor(next(sources))
             codec = self.codec or by_magic(cursor.peek(HEAD_BYTES))
             survey = Survey(cursor, codec)

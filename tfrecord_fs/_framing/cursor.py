@@ -32,38 +32,38 @@ class Cursor:
         if held and len(held[0]) >= size:
             return held[0]
         # Whole chunks are joined: a seam left just ahead would need joining again at each step.
-        pieces: list[memoryview] = []
+        chunks: list[memoryview] = []
         while size > 0 and (held or self._pull()):
-            pieces.append(held.popleft())
-            size -= len(pieces[-1])
-        if not pieces:
+            chunks.append(held.popleft())
+            size -= len(chunks[-1])
+        if not chunks:
             return memoryview(b"")
-        held.appendleft(pieces[0] if len(pieces) == 1 else memoryview(b"".join(pieces)))
+        held.appendleft(chunks[0] if len(chunks) == 1 else memoryview(b"".join(chunks)))
         return held[0]
 
-    def pieces(self, size: int) -> Iterator[memoryview]:
+    def chunks(self, size: int) -> Iterator[memoryview]:
         """Step over the next `size` bytes, or as many as there are, and give them uncopied."""
         while size > 0 and (self._held or self._pull()):
-            piece = self._held.popleft()
-            if len(piece) > size:
-                self._held.appendleft(piece[size:])
-                piece = piece[:size]
-            size -= len(piece)
-            self.offset += len(piece)
-            yield piece
+            chunk = self._held.popleft()
+            if len(chunk) > size:
+                self._held.appendleft(chunk[size:])
+                chunk = chunk[:size]
+            size -= len(chunk)
+            self.offset += len(chunk)
+            yield chunk
 
     def read(self, size: int) -> bytes:
-        return b"".join(self.pieces(size))
+        return b"".join(self.chunks(size))
 
     def skip(self, size: int) -> int:
-        return sum(map(len, self.pieces(size)))
+        return sum(map(len, self.chunks(size)))
 
-    def unread(self, *pieces: Buffer) -> None:
+    def unread(self, *chunks: Buffer) -> None:
         """Step back over these bytes, which were the last ones read."""
-        for piece in reversed(pieces):
-            if len(piece):
-                self._held.appendleft(memoryview(piece))
-                self.offset -= len(piece)
+        for chunk in reversed(chunks):
+            if len(chunk):
+                self._held.appendleft(memoryview(chunk))
+                self.offset -= len(chunk)
 
     def take_break(self) -> Break | None:
         """At the end of the bytes: the break that ended them, or None at the true end."""

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 
 from tfrecord_fs._config import KIB
 from tfrecord_fs._errors import CorruptRecordError
-from tfrecord_fs._framing.batch import Batch
+from tfrecord_fs._framing.block import RecordBlock
 from tfrecord_fs._framing.layout import OVERHEAD
 
 _REACH = 32 * KIB
@@ -24,34 +24,36 @@ class _Recent:
         self._payloads: collections.deque[bytes] = collections.deque()
         self._bytes = 0
 
-    def add(self, batch: Batch) -> Batch:
-        first = len(batch)
-        while first and batch.ends[-1] - batch.starts[first - 1] < _REACH:
+    def add(self, block: RecordBlock) -> RecordBlock:
+        first = len(block)
+        while first and block.ends[-1] - block.starts[first - 1] < _REACH:
             first -= 1
-        for start, end in zip(batch.starts[first:], batch.ends[first:], strict=True):
-            self._payloads.append(bytes(batch.data[start:end]))
+        for start, end in zip(block.starts[first:], block.ends[first:], strict=True):
+            self._payloads.append(bytes(block.data[start:end]))
             self._bytes += end - start + OVERHEAD
         while self._bytes > 2 * _REACH:
             self._bytes -= len(self._payloads.popleft()) + OVERHEAD
-        return batch
+        return block
 
-    def is_echo(self, run: list[Batch]) -> bool:
+    def is_echo(self, run: list[RecordBlock]) -> bool:
         """Where the data repeats by itself, a repeat shows nothing."""
-        payloads = [payload for batch in run for payload in batch.payloads()]
+        payloads = [payload for block in run for payload in block.payloads()]
         before, now = set(self._payloads), set(payloads)
         return now <= before and (len(before), len(now)) == (len(self._payloads), len(payloads))
 
 
 def without_echoes(
-    items: Iterable[Batch | CorruptRecordError],
-) -> Iterator[Batch | CorruptRecordError]:
+    items: Iterable[RecordBlock | CorruptRecordError],
+) -> Iterator[RecordBlock | CorruptRecordError]:
     """The items, with a report in place of each echoed record."""
     recent = _Recent()
-    run: list[Batch] | None = None  # held back since the last damage, while it could be an echo
+    run: list[RecordBlock] | None = (
+        None  # held back since the last damage, while it could be an echo
+    )
     for item in items:
         if isinstance(item, CorruptRecordError):
             if run and item.size and recent.is_echo(run):
-                yield from (batch.error_at(i, _CAUSE) for batch in run for i in range(len(batch)))
+                yield from (block.error_at(i, _CAUSE) for block in run for i in range(len(block)))
             else:
                 yield from map(recent.add, run or ())
             run = [] if item.size else None

@@ -8,15 +8,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tfrecord_fs._errors import CorruptRecordError
-from tfrecord_fs._framing.batch import Batch
+from tfrecord_fs._framing.block import RecordBlock
 from tfrecord_fs._framing.kernels import kernels
 from tfrecord_fs._framing.layout import FOOTER_BYTES, HEADER_BYTES, Buffer
 
-Items = Iterator[Batch | CorruptRecordError]
+Items = Iterator[RecordBlock | CorruptRecordError]
 
 
 @dataclass
-class Given:
+class DeliveredRecords:
     """What a scan has passed on so far."""
 
     checksums: bool  # whether the frames' own were verified
@@ -24,22 +24,22 @@ class Given:
     crc: int = 0  # of their frames
     reports: int = 0
 
-    def add(self, batch: Batch) -> None:
-        start, end = batch.starts[0] - HEADER_BYTES, batch.ends[-1] + FOOTER_BYTES
-        frames: Buffer = memoryview(batch.data)[start:end]
+    def add(self, block: RecordBlock) -> None:
+        start, end = block.starts[0] - HEADER_BYTES, block.ends[-1] + FOOTER_BYTES
+        frames: Buffer = memoryview(block.data)[start:end]
         # A record that spanned chunks is held without its frame, and unverified frames may differ
         # from the one that it is given here.
         if start < 0 or not self.checksums:
-            frames = kernels.frame_slices(batch.data, batch.starts, batch.ends)
+            frames = kernels.frame_slices(block.data, block.starts, block.ends)
         self.crc = kernels.crc32c(frames, self.crc)
-        self.records += len(batch)
+        self.records += len(block)
 
     def rest_of(self, items: Items, url: str) -> Items:
         """Of a new scan from the same start, what is still to be passed on."""
-        again, rest = Given(self.checksums), None
+        again, rest = DeliveredRecords(self.checksums), None
         while again.records < self.records or again.reports < self.reports:
             item = next(items, None)
-            if isinstance(item, Batch) and again.records < self.records:
+            if isinstance(item, RecordBlock) and again.records < self.records:
                 count = min(len(item), self.records - again.records)
                 again.add(item.cut(0, count))
                 rest = item.cut(count, len(item))

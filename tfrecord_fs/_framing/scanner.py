@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from tfrecord_fs._config import settings
 from tfrecord_fs._errors import CorruptRecordError, LimitError, TruncatedError
-from tfrecord_fs._framing.batch import Batch
+from tfrecord_fs._framing.block import RecordBlock
 from tfrecord_fs._framing.cursor import Break, Cursor
 from tfrecord_fs._framing.diagnosis import other_format, unset_checksum
 from tfrecord_fs._framing.kernels import checksum, claimed_length, kernels
@@ -35,7 +35,7 @@ def check_length(length: int, url: str, record: int) -> None:
         )
 
 
-class Scanner:
+class FrameScanner:
     """Iterates over the batches in a stream, and the damage between them.
 
     Args:
@@ -76,7 +76,7 @@ class Scanner:
         self._hint = hint
         self._resumed_at: int | None = None
 
-    def __iter__(self) -> Iterator[Batch | CorruptRecordError]:
+    def __iter__(self) -> Iterator[RecordBlock | CorruptRecordError]:
         while (item := self._next()) is not None:
             fatal = isinstance(item, CorruptRecordError) and not self._recovery
             yield item
@@ -84,7 +84,7 @@ class Scanner:
             if fatal:
                 return
 
-    def _next(self) -> Batch | CorruptRecordError | None:
+    def _next(self) -> RecordBlock | CorruptRecordError | None:
         cursor = self._cursor
         view = cursor.peek()
         if not view:
@@ -97,17 +97,17 @@ class Scanner:
             return self._one_frame()
         if not self._checksums:
             starts, ends, stop = _before_zeros(view, starts, ends, stop)
-        batch = self._batch(view, starts, ends, cursor.offset)
+        block = self._block(view, starts, ends, cursor.offset)
         cursor.skip(stop)
-        return batch
+        return block
 
-    def _batch(self, data: Buffer, starts: bytes, ends: bytes, origin: int) -> Batch:
+    def _block(self, data: Buffer, starts: bytes, ends: bytes, origin: int) -> RecordBlock:
         first = self._record
         self._record += len(starts) // 8
         bounds = memoryview(starts).cast("q"), memoryview(ends).cast("q")
-        return Batch(data, *bounds, self._url, first, origin)
+        return RecordBlock(data, *bounds, self._url, first, origin)
 
-    def _one_frame(self) -> Batch | CorruptRecordError:
+    def _one_frame(self) -> RecordBlock | CorruptRecordError:
         """Read a frame that the kernel stopped at: it spans chunks, or something is wrong."""
         cursor = self._cursor
         start = cursor.offset
@@ -126,12 +126,12 @@ class Scanner:
         # BytesIO grows with what really arrives, and gives its bytes up without a copy.
         cursor.skip(HEADER_BYTES)
         sink = io.BytesIO()
-        sink.writelines(cursor.pieces(length))
+        sink.writelines(cursor.chunks(length))
         payload, footer = sink.getvalue(), cursor.read(FOOTER_BYTES)
         whole = len(footer) == FOOTER_BYTES
         if whole and (not self._checksums or FOOTER.unpack(footer)[0] == checksum(payload)):
             bounds = bytes(8), array("q", [length]).tobytes()
-            return self._batch(payload, *bounds, start + HEADER_BYTES)
+            return self._block(payload, *bounds, start + HEADER_BYTES)
 
         present = cursor.offset - start
         cursor.unread(header, payload, footer)

@@ -13,8 +13,8 @@ from tfrecord_fs._framing.kernels import kernels
 from tfrecord_fs._framing.layout import Buffer
 from tfrecord_fs._index.format import IndexWriter
 from tfrecord_fs._index.hopping import hop
+from tfrecord_fs._pipeline import Fragment, FragmentReader
 from tfrecord_fs._progress import Advance, no_progress
-from tfrecord_fs._scanning import Piece, Scan
 from tfrecord_fs._storage.store import File, unseekable
 
 
@@ -40,25 +40,28 @@ class Surveyor:
 
 
 def build(
-    file: File, codec: Codec | None = None, advance: Advance = no_progress, share: int = 1
+    file: File,
+    codec: Codec | None = None,
+    advance: Advance = no_progress,
+    concurrent_readers: int = 1,
 ) -> bytes:
     """The file's index. Damage is raised: such a file has no numbering to rely on.
 
-    `share` is the number of builds that run side by side.
+    `concurrent_readers` is the number of builds that run side by side.
     """
     if not file.seekable:
         raise unseekable(file)
     file.store.settle(file)
     writer = IndexWriter()
     may_hop = file.version and codec in (None, "none") and not file.store.sequential
-    if may_hop and (lengths := hop(file, advance, share)) is not None:
+    if may_hop and (lengths := hop(file, advance, concurrent_readers)) is not None:
         writer.add(lengths)
         return writer.finish(file, "none")
     surveyor = Surveyor()
-    scan = Scan(advance=advance, share=share, decode=surveyor)
+    scan = FragmentReader(advance=advance, concurrent_readers=concurrent_readers, decode=surveyor)
     # Naming the end keeps the scan to ranges, as random access will be.
     end = None if file.store.sequential else file.size
-    for batch in scan.batches([Piece(file, codec, end=end)]):
-        checksums = None if file.version else list(map(kernels.crc32c, batch.payloads()))
-        writer.add(np.subtract(batch.ends, batch.starts), checksums)
+    for block in scan.blocks([Fragment(file, codec, stored_end=end)]):
+        checksums = None if file.version else list(map(kernels.crc32c, block.payloads()))
+        writer.add(np.subtract(block.ends, block.starts), checksums)
     return writer.finish(file, surveyor.codec, surveyor.points)

@@ -10,11 +10,11 @@ from tfrecord_fs._compression.codecs import Codec
 from tfrecord_fs._errors import StaleIndexError, warn
 from tfrecord_fs._index.builder import build
 from tfrecord_fs._index.container import BadIndexError
-from tfrecord_fs._index.finding import cache_place, fresh_index, read_index, side_by_side
+from tfrecord_fs._index.finding import cache_path, files_at_once, fresh_index, read_index
 from tfrecord_fs._index.format import Index
+from tfrecord_fs._index.locator import IndexLocator, IndexPath
 from tfrecord_fs._index.manifest import manifest_summaries
 from tfrecord_fs._index.numbering import Numbering
-from tfrecord_fs._index.places import Place, Places
 from tfrecord_fs._progress import Advance, no_progress, progress_bar
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._threads import checkpoint, map_all
@@ -28,12 +28,12 @@ class Catalog:
     def __init__(
         self,
         files: Sequence[File],
-        places: Places,
+        locator: IndexLocator,
         codec: Codec | None = None,
         progress: bool | None = None,
         counts: Sequence[int | None] | None = None,
     ) -> None:
-        self.files, self.places, self.codec, self.progress = files, places, codec, progress
+        self.files, self.locator, self.codec, self.progress = files, locator, codec, progress
         known = counts or [0 if file.size == 0 else None for file in files]
         self.numbering = Numbering(known, self._count)
         self._counts = self.numbering.counts
@@ -43,7 +43,7 @@ class Catalog:
         self._warned = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.files, self.places, self.codec, self.progress, self._counts)
+        return type(self), (self.files, self.locator, self.codec, self.progress, self._counts)
 
     @contextlib.contextmanager
     def once(self, key: object) -> Iterator[None]:
@@ -66,7 +66,7 @@ class Catalog:
         with self.once("manifests"):
             if self._manifests_read:
                 return
-            for number, summary in enumerate(manifest_summaries(self.files, self.places)):
+            for number, summary in enumerate(manifest_summaries(self.files, self.locator)):
                 if summary and self._counts[number] is None:
                     self._counts[number] = summary.records
             self._manifests_read = True
@@ -76,10 +76,14 @@ class Catalog:
         if not (numbers := [number for number in numbers if number not in self._indexes]):
             return
         files = [self.files[number] for number in numbers]
-        share = side_by_side(files)
+        concurrent_readers = files_at_once(files)
         total = sum(file.size or 0 for file in files)
         with progress_bar(self.progress, "indexing", total) as advance:
-            map_all(lambda number: self._index(number, advance, share), numbers, share)
+            map_all(
+                lambda number: self._index(number, advance, concurrent_readers),
+                numbers,
+                concurrent_readers,
+            )
 
     def use(self, number: int, question: Callable[[Index], T]) -> T:
         """Ask a file's index something. If a page turns out damaged, it is built again."""
@@ -91,18 +95,18 @@ class Catalog:
             self._warn(f"{error}; building it again in the local cache")
             return question(self._accept(number, self._build(self.files[number], no_progress, 1)))
 
-    def _index(self, number: int, advance: Advance, share: int) -> None:
+    def _index(self, number: int, advance: Advance, concurrent_readers: int) -> None:
         file = self.files[number]
         with self.once(number):
             if number in self._indexes:
                 return
-            if index := fresh_index(file, self._cache_place(file)) or self._stored(file):
+            if index := fresh_index(file, self._cache_path(file)) or self._stored(file):
                 advance(file.size or 0)
-            self._accept(number, index or self._build(file, advance, share))
+            self._accept(number, index or self._build(file, advance, concurrent_readers))
 
     def _stored(self, file: File) -> Index | None:
         try:
-            index = read_index(self.places.sidecar(file))
+            index = read_index(self.locator.sidecar(file))
         except BadIndexError as error:
             self._warn(f"{error}; building it again in the local cache")
             return None
@@ -115,18 +119,18 @@ class Catalog:
         )
         return None
 
-    def _build(self, file: File, advance: Advance, share: int) -> Index:
-        data = self._scan(file, advance, share)
+    def _build(self, file: File, advance: Advance, concurrent_readers: int) -> Index:
+        data = self._scan(file, advance, concurrent_readers)
         if file.version:
-            self._cache_place(file).put_if_possible(data)
+            self._cache_path(file).put_if_possible(data)
         return Index.from_bytes(data, file.url)
 
     # A catalog of another record format replaces these two, and `_stored`.
-    def _scan(self, file: File, advance: Advance, share: int) -> bytes:
-        return build(file, self.codec, advance, share)
+    def _scan(self, file: File, advance: Advance, concurrent_readers: int) -> bytes:
+        return build(file, self.codec, advance, concurrent_readers)
 
-    def _cache_place(self, file: File) -> Place:
-        return cache_place(file)
+    def _cache_path(self, file: File) -> IndexPath:
+        return cache_path(file)
 
     def _accept(self, number: int, index: Index) -> Index:
         expected, found = self._counts[number], index.summary.records

@@ -13,15 +13,17 @@ from tfrecord_fs._framing.kernels import kernels
 from tfrecord_fs._framing.layout import ANY_LENGTH, CHECK_BOTH, FOOTER_BYTES, HEADER_BYTES, OVERHEAD
 from tfrecord_fs._framing.scanner import check_length
 from tfrecord_fs._index.format import Index, Int64s
-from tfrecord_fs._index.ranges import Read, plan
+from tfrecord_fs._index.ranges import RangeRequest, plan
 from tfrecord_fs._storage.fetcher import Fetcher
 from tfrecord_fs._storage.store import File, changed
 from tfrecord_fs._threads import checkpoint, map_ahead
 
 T = TypeVar("T")
 
+_SPOT_CHECKS = 16
 
-def run(reads: list[Read], unpack: Callable[[int, bytes], T]) -> Iterator[T]:
+
+def run(reads: list[RangeRequest], unpack: Callable[[int, bytes], T]) -> Iterator[T]:
     """Make the requests side by side. `unpack` gets each one's number and bytes, in order."""
     waits = [len(reads) > 1 and read.file.store.concurrent for read in reads]
     with Fetcher(itertools.compress(reads, waits)) as fetcher:
@@ -38,7 +40,7 @@ def run(reads: list[Read], unpack: Callable[[int, bytes], T]) -> Iterator[T]:
             yield from map(finish, jobs)
 
 
-class Wanted:
+class RecordFetch:
     """Some records of one file, in rising order, and the requests that get them."""
 
     def __init__(self, file: File, numbers: Int64s, index: Index) -> None:
@@ -49,7 +51,7 @@ class Wanted:
         self.checksums = index.checksums(numbers)
         self.reads = plan(file, index, starts, ends)
 
-    def unpack(self, read: Read, stored: bytes, tries: int = 2) -> list[bytes]:
+    def unpack(self, read: RangeRequest, stored: bytes, tries: int = 2) -> list[bytes]:
         plain = read.plain(stored)
         starts, ends = read.places()
         whole = int(np.searchsorted(ends, len(plain), "right"))
@@ -80,7 +82,7 @@ class Wanted:
         )
 
 
-def fetch(wanted: Iterable[Wanted]) -> list[bytes]:
+def fetch(wanted: Iterable[RecordFetch]) -> list[bytes]:
     """The payloads, file after file."""
     jobs = [(records, read) for records in wanted for read in records.reads]
 
@@ -103,5 +105,12 @@ def fetch_one(file: File, record: int, index: Index) -> bytes:
         starts, _, stop = kernels.scan(stored, 0, ANY_LENGTH, CHECK_BOTH)
         if len(starts) == 8 and stop == len(stored):
             return stored[HEADER_BYTES:-FOOTER_BYTES]
-    wanted = Wanted(file, np.array([record]), index)
+    wanted = RecordFetch(file, np.array([record]), index)
     return (fetch([wanted]) if stored is None else wanted.unpack(wanted.reads[0], stored))[0]
+
+
+def spot_check(file: File, index: Index) -> None:
+    """Fetch records from all over the file by this index, which raises if one is not there."""
+    if records := index.summary.records:
+        numbers = np.linspace(0, records - 1, _SPOT_CHECKS, dtype=np.int64)
+        fetch([RecordFetch(file, np.unique(numbers), index)])

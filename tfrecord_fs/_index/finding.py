@@ -8,38 +8,38 @@ from tfrecord_fs._config import settings
 from tfrecord_fs._errors import LimitError
 from tfrecord_fs._index.container import BadIndexError
 from tfrecord_fs._index.format import KIND, Index, Summary
+from tfrecord_fs._index.locator import SUFFIX, IndexLocator, IndexPath, fingerprint, in_cache
 from tfrecord_fs._index.manifest import manifest_summaries
-from tfrecord_fs._index.places import SUFFIX, Place, Places, fingerprint, in_cache
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._threads import map_all
 
 
-def read_index(place: Place | None) -> Index | None:
+def read_index(index_path: IndexPath | None) -> Index | None:
     """The index stored here, whichever version it describes."""
-    container = place.open(KIND) if place else None
+    container = index_path.open(KIND) if index_path else None
     return Index(container) if container else None
 
 
-def cache_place(file: File) -> Place:
+def cache_path(file: File) -> IndexPath:
     """A query may choose the file, or only sign the URL; with a content hash it is left out."""
     return in_cache(fingerprint(file.url if file.digest else file.store.url(file.path)) + SUFFIX)
 
 
-def fresh_index(file: File, place: Place | None) -> Index | None:
+def fresh_index(file: File, index_path: IndexPath | None) -> Index | None:
     """The index stored here, if it is sound and describes this version of the file."""
     with contextlib.suppress(BadIndexError, LimitError):
-        if file.version and (index := read_index(place)) and index.summary.describes(file):
+        if file.version and (index := read_index(index_path)) and index.summary.describes(file):
             return index
     return None
 
 
-def existing_index(file: File, places: Places) -> Index | None:
+def existing_index(file: File, locator: IndexLocator) -> Index | None:
     """A fresh index from the cache or the store. Nothing is built."""
-    return fresh_index(file, cache_place(file)) or fresh_index(file, places.sidecar(file))
+    return fresh_index(file, cache_path(file)) or fresh_index(file, locator.sidecar(file))
 
 
 def known_summaries(
-    files: Sequence[File], places: Places, cached: bool = True
+    files: Sequence[File], locator: IndexLocator, cached: bool = True
 ) -> list[Summary | None]:
     """What fresh indexes say of each file, those in the local cache too if `cached`."""
 
@@ -47,11 +47,13 @@ def known_summaries(
         file, summary = pair
         if summary:
             return summary
-        index = existing_index(file, places) if cached else fresh_index(file, places.sidecar(file))
+        index = (
+            existing_index(file, locator) if cached else fresh_index(file, locator.sidecar(file))
+        )
         return index.summary if index else None
 
-    listed = zip(files, manifest_summaries(files, places), strict=True)
-    return map_all(find, listed, side_by_side(files))
+    listed = zip(files, manifest_summaries(files, locator), strict=True)
+    return map_all(find, listed, files_at_once(files))
 
 
 def restart_hints(file: File) -> list[RestartPoint]:
@@ -59,14 +61,14 @@ def restart_hints(file: File) -> list[RestartPoint]:
 
     An index of another version of the same size will do, since checksums judge the records.
     """
-    for place in (Places().sidecar(file), cache_place(file)):
+    for index_path in (IndexLocator().sidecar(file), cache_path(file)):
         with contextlib.suppress(BadIndexError, LimitError):
-            if (index := read_index(place)) and index.summary.size == file.size:
+            if (index := read_index(index_path)) and index.summary.size == file.size:
                 return index.points()
     return []
 
 
-def side_by_side(files: Sequence[File]) -> int:
+def files_at_once(files: Sequence[File]) -> int:
     """How many of these files to index at once: each needs a useful part of the read-ahead."""
     waits = any(file.store.concurrent for file in files)
     small = sum(file.size or 0 for file in files) < len(files) << 22

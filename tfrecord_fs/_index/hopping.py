@@ -32,7 +32,7 @@ class _Chain:
     broken: bool = False  # no valid frame is at the last bound
 
 
-def hop(file: File, advance: Advance, share: int) -> Int64s | None:
+def hop(file: File, advance: Advance, concurrent_readers: int) -> Int64s | None:
     """The payload lengths of a plain file of large records.
 
     None if the file is of another kind or is damaged: scanning it will tell.
@@ -46,7 +46,9 @@ def hop(file: File, advance: Advance, share: int) -> Int64s | None:
         return None
     bounds = chain.bounds
     advance(bounds[-1])
-    workers = max(min(settings.concurrency, 32) // share, 1) if file.store.concurrent else 1
+    workers = (
+        max(min(settings.concurrency, 32) // concurrent_readers, 1) if file.store.concurrent else 1
+    )
     left = size - bounds[-1]
     count = max(min(left // (_SEGMENT_RECORDS * int(sizes.max())), workers), 1)
     edges = [bounds[-1] + left * i // count for i in range(count + 1)]

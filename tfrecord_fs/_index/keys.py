@@ -13,10 +13,10 @@ from tfrecord_fs._compression.codecs import Codec
 from tfrecord_fs._errors import CorruptRecordError, LimitError, SchemaError, StaleIndexError, warn
 from tfrecord_fs._index.catalog import Catalog
 from tfrecord_fs._index.container import BadIndexError, Container, Page, pack
-from tfrecord_fs._index.finding import side_by_side
-from tfrecord_fs._index.places import Place, Places, fingerprint, in_cache
+from tfrecord_fs._index.finding import files_at_once
+from tfrecord_fs._index.locator import IndexLocator, IndexPath, fingerprint, in_cache
+from tfrecord_fs._pipeline import Fragment, FragmentReader
 from tfrecord_fs._progress import Advance, no_progress, progress_bar
-from tfrecord_fs._scanning import Piece, Scan
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._threads import map_all
 
@@ -60,16 +60,22 @@ def _key_of(payload: bytes, feature: str) -> bytes | None:
 
 
 def read_keys(
-    file: File, feature: str, codec: Codec | None, advance: Advance = no_progress, share: int = 1
+    file: File,
+    feature: str,
+    codec: Codec | None,
+    advance: Advance = no_progress,
+    concurrent_readers: int = 1,
 ) -> list[bytes | None]:
     """The key of each record of a file; None where it has none."""
     keys: list[bytes | None] = []
-    for batch in Scan(advance=advance, share=share).batches([Piece(file, codec)]):
+    for block in FragmentReader(advance=advance, concurrent_readers=concurrent_readers).blocks(
+        [Fragment(file, codec)]
+    ):
         try:
-            for payload in batch.payloads():
+            for payload in block.payloads():
                 keys.append(_key_of(payload, feature))
         except CorruptRecordError as error:
-            raise batch.error_at(len(keys) - batch.first, str(error)) from None
+            raise block.error_at(len(keys) - block.first, str(error)) from None
         except (SchemaError, LimitError) as error:
             raise type(error)(f"{file.url}: record {len(keys):,}: {error}") from None
     return keys
@@ -78,9 +84,13 @@ def read_keys(
 def _read_all_keys(
     files: Sequence[File], feature: str, codec: Codec | None, progress: bool | None
 ) -> list[list[bytes | None]]:
-    share = side_by_side(files)
+    concurrent_readers = files_at_once(files)
     with progress_bar(progress, "reading keys", sum(file.size or 0 for file in files)) as advance:
-        return map_all(lambda file: read_keys(file, feature, codec, advance, share), files, share)
+        return map_all(
+            lambda file: read_keys(file, feature, codec, advance, concurrent_readers),
+            files,
+            concurrent_readers,
+        )
 
 
 def _identity(files: Sequence[File]) -> str:
@@ -120,14 +130,14 @@ def _page(rows: list[tuple[int, bytes, int, int]]) -> Page:
     return Page.of(hashes[0], table.tobytes() + b"".join(keys))
 
 
-def _place(files: Sequence[File], places: Places, feature: str) -> Place | None:
-    home = places.home(files[0]) if all(file.version for file in files) else None
-    return home and home.child(f"keys-{fingerprint(feature, *map(places.name, files))}.tfrk")
+def _stored_path(files: Sequence[File], locator: IndexLocator, feature: str) -> IndexPath | None:
+    home = locator.home(files[0]) if all(file.version for file in files) else None
+    return home and home.child(f"keys-{fingerprint(feature, *map(locator.name, files))}.tfrk")
 
 
-def _fresh(place: Place | None, files: Sequence[File], feature: str) -> Container | None:
+def _fresh(keys_path: IndexPath | None, files: Sequence[File], feature: str) -> Container | None:
     with contextlib.suppress(BadIndexError):
-        container = place and place.open(_KIND)
+        container = keys_path and keys_path.open(_KIND)
         facts = container.facts if container else {}
         if (facts.get("feature"), facts.get("files")) == (feature, _identity(files)):
             return container
@@ -136,7 +146,7 @@ def _fresh(place: Place | None, files: Sequence[File], feature: str) -> Containe
 
 def store_keys(
     files: Sequence[File],
-    places: Places,
+    locator: IndexLocator,
     feature: str,
     codec: Codec | None,
     force: bool,
@@ -144,13 +154,13 @@ def store_keys(
     read_all: Callable[..., list[list[bytes | None]]] = _read_all_keys,
 ) -> None:
     """Store the keys beside the manifest, unless sound and fresh ones are there."""
-    place = _place(files, places, feature)
-    assert place, "every file was indexed, so each has a version"
+    keys_path = _stored_path(files, locator, feature)
+    assert keys_path, "every file was indexed, so each has a version"
     with contextlib.suppress(BadIndexError, LimitError):
-        if not force and (container := _fresh(place, files, feature)):
+        if not force and (container := _fresh(keys_path, files, feature)):
             container.sections()
             return
-    place.put(_pack(files, feature, read_all(files, feature, codec, progress)))
+    keys_path.put(_pack(files, feature, read_all(files, feature, codec, progress)))
 
 
 class Keys:
@@ -167,7 +177,9 @@ class Keys:
             self._container = (
                 self._container
                 or _fresh(self._cache(), files, self.feature)
-                or _fresh(_place(files, self._catalog.places, self.feature), files, self.feature)
+                or _fresh(
+                    _stored_path(files, self._catalog.locator, self.feature), files, self.feature
+                )
                 or self._build()
             )
         try:
@@ -177,7 +189,7 @@ class Keys:
             self._container = self._build()
             return question(self._container)
 
-    def _cache(self) -> Place | None:
+    def _cache(self) -> IndexPath | None:
         files = self._catalog.files
         name = fingerprint(self.feature, *(file.url for file in files)) + ".tfrk"
         return in_cache(name) if all(file.version for file in files) else None

@@ -9,7 +9,7 @@ from tfrecord_fs._config import MIB
 from tfrecord_fs._errors import LimitError
 from tfrecord_fs._index.container import MAX_NUMBER, BadIndexError, Page, pack
 from tfrecord_fs._index.format import Summary
-from tfrecord_fs._index.places import Place, Places
+from tfrecord_fs._index.locator import IndexLocator, IndexPath
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._threads import map_all
 
@@ -19,7 +19,7 @@ _PAGE_FILES = 2048
 _TYPES = [str, int, str, str, str, int, int]
 
 
-def read_manifest(home: Place) -> dict[str, Summary]:
+def read_manifest(home: IndexPath) -> dict[str, Summary]:
     """The summaries by file name; none if there is no sound manifest."""
     try:
         container = home.child(NAME).open(_KIND, 32 * MIB)
@@ -32,14 +32,14 @@ def read_manifest(home: Place) -> dict[str, Summary]:
         return {}
 
 
-def manifest_summaries(files: Sequence[File], places: Places) -> list[Summary | None]:
+def manifest_summaries(files: Sequence[File], locator: IndexLocator) -> list[Summary | None]:
     """For each file, what a manifest says of this version of it."""
-    homes = [places.home(file) for file in files]
+    homes = [locator.home(file) for file in files]
     shared = [home for home, count in collections.Counter(homes).items() if home and count > 1]
     manifests = dict(zip(shared, map_all(read_manifest, shared, 16), strict=True))
 
-    def find(file: File, home: Place | None) -> Summary | None:
-        summary = manifests[home].get(places.name(file)) if home in manifests else None
+    def find(file: File, home: IndexPath | None) -> Summary | None:
+        summary = manifests[home].get(locator.name(file)) if home in manifests else None
         return summary if summary and summary.describes(file) else None
 
     return list(map(find, files, homes))
@@ -51,12 +51,12 @@ def _is_sound(row: list[object]) -> bool:
     return list(map(type, row)) == _TYPES and all(0 <= n <= MAX_NUMBER for n in numbers)
 
 
-def update_manifests(places: Places, indexed: Iterable[tuple[File, Summary]]) -> None:
+def update_manifests(locator: IndexLocator, indexed: Iterable[tuple[File, Summary]]) -> None:
     """Enter these summaries. Those of other data sets under the same root stay."""
-    homes = collections.defaultdict[Place, dict[str, Summary]](dict)
+    homes = collections.defaultdict[IndexPath, dict[str, Summary]](dict)
     for file, summary in indexed:
-        if home := places.home(file):
-            homes[home][places.name(file)] = summary
+        if home := locator.home(file):
+            homes[home][locator.name(file)] = summary
     for home, summaries in homes.items():
         if len(summaries) > 1:  # A lone file opens as fast by its own index.
             old = read_manifest(home)

@@ -36,10 +36,10 @@ class Numbering:
         """Each file's first record, then the total, for enough files to hold so many records."""
         return self._extend(records)[0]
 
-    def reach(self, wanted: int | None = None) -> int:
-        """The number of records, or `wanted` if that is less."""
-        total = self.starts(wanted)[-1]
-        return total if wanted is None else min(total, wanted)
+    def length(self, up_to: int | None = None) -> int:
+        """The number of records, or `up_to` if that is less."""
+        total = self.starts(up_to)[-1]
+        return total if up_to is None else min(total, up_to)
 
     def place(self, number: int) -> tuple[int, int]:
         """The file that holds a record, and the record's number there."""

@@ -14,7 +14,7 @@ from tfrecord_fs._framing.cursor import Break, Cursor
 from tfrecord_fs._framing.kernels import kernels
 from tfrecord_fs._framing.layout import Buffer
 from tfrecord_fs._index.format import Index, Int64s
-from tfrecord_fs._scanning import Piece, clip
+from tfrecord_fs._pipeline import Fragment, clip
 from tfrecord_fs._storage.local import LocalStore
 from tfrecord_fs._storage.store import File
 
@@ -26,7 +26,7 @@ _STORED_READ, _PLAIN_READ = MIB, 8 * MIB
 
 
 @dataclass(frozen=True, slots=True)
-class Read:
+class RangeRequest:
     """One request, for the stored bytes from `start` to `end`, and what is wanted of it."""
 
     file: File
@@ -65,24 +65,24 @@ class Read:
             return stored
         if kernels.crc32c(stored, self.point.crc_before) != self.crc:
             return b""
-        wanted = Piece(self.file, offset=int(self.starts[0]), stop=int(self.ends[-1]))
+        wanted = Fragment(self.file, plain_start=int(self.starts[0]), plain_end=int(self.ends[-1]))
         output = inflate(Cursor([stored], self.start), self.codec, self.point)
         chunks = clip(output, self.point.offset, wanted)
         return b"".join(chunk for chunk in chunks if not isinstance(chunk, Break))
 
 
-def plan_plain(file: File, starts: Int64s, ends: Int64s) -> Iterator[Read]:
+def plan_plain(file: File, starts: Int64s, ends: Int64s) -> Iterator[RangeRequest]:
     """The requests for stretches of a plain file, given in rising order."""
     if isinstance(file.store, LocalStore):
         yield from _plan_local(file, starts, ends)
         return
     apart = starts[1:] - ends[:-1] > _REMOTE_GAP
     for i, j in _runs(apart | (np.diff((starts - starts[0]) // _REMOTE_READ) != 0)):
-        yield Read(file, int(starts[i]), int(ends[j - 1]), i, starts[i:j], ends[i:j])
+        yield RangeRequest(file, int(starts[i]), int(ends[j - 1]), i, starts[i:j], ends[i:j])
 
 
-def _plan_local(file: File, starts: Int64s, ends: Int64s) -> Iterator[Read]:
-    """On a disk the work in Python is what costs, so one `Read` gathers many parts."""
+def _plan_local(file: File, starts: Int64s, ends: Int64s) -> Iterator[RangeRequest]:
+    """On a disk the work in Python is what costs, so one `RangeRequest` gathers many parts."""
     gaps = starts - np.concatenate([[0], ends[:-1]])
     left_out = np.cumsum(np.where(gaps > _LOCAL_GAP, gaps, 0))
     packed = starts - left_out
@@ -91,14 +91,14 @@ def _plan_local(file: File, starts: Int64s, ends: Int64s) -> Iterator[Read]:
         sizes = ends[np.append(firsts[1:], j) - 1] - starts[firsts]
         parts, shift = (starts[firsts].tolist(), sizes.tolist()), left_out[i:j] + packed[i]
         extent = int(starts[i]), int(ends[j - 1])
-        yield Read(file, *extent, i, starts[i:j], ends[i:j], parts=parts, shift=shift)
+        yield RangeRequest(file, *extent, i, starts[i:j], ends[i:j], parts=parts, shift=shift)
 
 
 def _runs(cut_after: NDArray[np.bool_]) -> Iterator[tuple[int, int]]:
     return itertools.pairwise([0, *(np.flatnonzero(cut_after) + 1).tolist(), len(cut_after) + 1])
 
 
-def plan(file: File, index: Index, starts: Int64s, ends: Int64s) -> list[Read]:
+def plan(file: File, index: Index, starts: Int64s, ends: Int64s) -> list[RangeRequest]:
     """The requests for stretches of a file, given in rising order. Neighbours share one."""
     codec = index.summary.codec
     if codec == "none":
@@ -116,7 +116,9 @@ def plan(file: File, index: Index, starts: Int64s, ends: Int64s) -> list[Read]:
                 break
         start, end = stored_range(point, limit)
         reads.append(
-            Read(file, start, end, i, starts[i:j], ends[i:j], codec, point, limit.crc_through)
+            RangeRequest(
+                file, start, end, i, starts[i:j], ends[i:j], codec, point, limit.crc_through
+            )
         )
         i = j
     return reads

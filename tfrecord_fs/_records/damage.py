@@ -13,18 +13,18 @@ from tfrecord_fs._errors import CorruptRecordError, LimitError, TFRecordError
 from tfrecord_fs._framing.cursor import Break, Cursor
 from tfrecord_fs._framing.layout import OVERHEAD, Buffer
 from tfrecord_fs._index.container import BadIndexError
-from tfrecord_fs._index.finding import read_index, side_by_side
-from tfrecord_fs._index.places import Places
-from tfrecord_fs._index.storing import spot_check
+from tfrecord_fs._index.fetching import spot_check
+from tfrecord_fs._index.finding import files_at_once, read_index
+from tfrecord_fs._index.locator import IndexLocator
+from tfrecord_fs._pipeline import Fragment, FragmentReader, RunningCrc
 from tfrecord_fs._progress import Advance, progress_bar
-from tfrecord_fs._records.output import Output
-from tfrecord_fs._records.reader import recovering
-from tfrecord_fs._scanning import Piece, Scan, Summed
+from tfrecord_fs._scan.stream import recovering
 from tfrecord_fs._storage.connect import Options, Url, connect_near
 from tfrecord_fs._storage.fileobject import FileObjectStore
-from tfrecord_fs._storage.sources import Source, resolve
+from tfrecord_fs._storage.listing import Source, resolve
 from tfrecord_fs._storage.store import File, Store
 from tfrecord_fs._threads import map_all
+from tfrecord_fs._writing.output import Output
 
 IndexState = Literal["none", "sound", "stale", "damaged"]
 
@@ -86,44 +86,52 @@ def verify(
     """
     codec = parse_codec(compression)
     files = resolve(source, storage_options, filesystem)
-    places = Places.of(files, index_url, index_storage_options, filesystem)
-    share = side_by_side(files)
+    locator = IndexLocator.of(files, index_url, index_storage_options, filesystem)
+    concurrent_readers = files_at_once(files)
     with progress_bar(progress, "verifying", sum(file.size or 0 for file in files)) as advance:
         return DamageReport(
-            map_all(lambda file: _verify(file, codec, places, advance, share), files, share)
+            map_all(
+                lambda file: _verify(file, codec, locator, advance, concurrent_readers),
+                files,
+                concurrent_readers,
+            )
         )
 
 
 def _verify(
-    file: File, codec: Codec | None, places: Places, advance: Advance, share: int
+    file: File,
+    codec: Codec | None,
+    locator: IndexLocator,
+    advance: Advance,
+    concurrent_readers: int,
 ) -> FileReport:
     errors: list[TFRecordError] = []
-    records, lengths, stored = 0, hashlib.sha256(), Summed(())
+    records, lengths, stored = 0, hashlib.sha256(), RunningCrc(())
 
     def decode(file: File, cursor: Cursor, codec: Codec) -> Iterable[Buffer | Break]:
         nonlocal stored
-        stored = Summed(() if codec == "none" else cursor.pieces(1 << 63))
+        stored = RunningCrc(() if codec == "none" else cursor.chunks(1 << 63))
         return recovering(file, cursor if codec == "none" else Cursor(stored), codec)
 
-    scan = Scan(errors.append, True, advance, share, decode, salvage=True)
+    scan = FragmentReader(errors.append, True, advance, concurrent_readers, decode, salvage=True)
     try:
-        for batch in scan.batches([Piece(file, codec)]):
-            records += len(batch)
-            lengths.update(np.subtract(batch.ends, batch.starts).tobytes())
+        for block in scan.blocks([Fragment(file, codec)]):
+            records += len(block)
+            lengths.update(np.subtract(block.ends, block.starts).tobytes())
     except (LimitError, CorruptRecordError) as error:  # The latter from an archive.
         errors.append(error)
     try:
-        state = _check_index(file, places, None if errors else lengths.digest(), stored.crc)
+        state = _check_index(file, locator, None if errors else lengths.digest(), stored.crc)
     except (BadIndexError, LimitError) as error:
         state = "damaged"
         errors.append(error)
     return FileReport(file.url, records, errors, state)
 
 
-def _check_index(file: File, places: Places, lengths: bytes | None, crc: int) -> IndexState:
+def _check_index(file: File, locator: IndexLocator, lengths: bytes | None, crc: int) -> IndexState:
     """`lengths` is the hash of the payloads' lengths, if the data is sound."""
-    place = places.sidecar(file)
-    if not place or not (index := read_index(place)):
+    index_path = locator.sidecar(file)
+    if not index_path or not (index := read_index(index_path)):
         return "none"
     if not index.summary.describes(file):
         return "stale"
@@ -132,7 +140,7 @@ def _check_index(file: File, places: Places, lengths: bytes | None, crc: int) ->
         stored = hashlib.sha256()
         for bounds in index.all_bounds():
             stored.update((np.diff(bounds) - OVERHEAD).tobytes())
-        wrong = BadIndexError(f"{place.url}: it does not fit its file; run `index --force`")
+        wrong = BadIndexError(f"{index_path.url}: it does not fit its file; run `index --force`")
         if stored.digest() != lengths or index.end.crc_through != crc:
             raise wrong
         try:
@@ -188,9 +196,11 @@ def repair(
             for file in files:
                 errors: list[TFRecordError] = []
                 before = output.records
-                scan = Scan(errors.append, checksums, advance, 1, recovering, salvage=True)
-                for batch in scan.batches([Piece(file, codec)]):
-                    output.write_slices(batch.data, batch.starts, batch.ends)
+                scan = FragmentReader(
+                    errors.append, checksums, advance, 1, recovering, salvage=True
+                )
+                for block in scan.blocks([Fragment(file, codec)]):
+                    output.write_slices(block.data, block.starts, block.ends)
                 reports.append(FileReport(file.url, output.records - before, errors))
         report = DamageReport(reports)
         if not report.ok and not report.records:

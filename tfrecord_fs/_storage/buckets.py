@@ -62,5 +62,5 @@ class PartBuffer:
         cursor = Cursor(self._pieces)
         part = cursor.read(size)
         self.size -= len(part)
-        self._pieces = list(cursor.pieces(self.size))
+        self._pieces = list(cursor.chunks(self.size))
         return part

@@ -21,35 +21,35 @@ _LOCAL_CHUNK, _REMOTE_CHUNK = MIB, 4 * MIB
 _STILL_IN_DOUBT = 8 * MIB  # A decompressor can be this far ahead of the record that fails.
 
 
-class Stretch(NamedTuple):
+class ByteRange(NamedTuple):
     file: File
     start: int = 0
     end: int | None = None  # None for the file's end
 
 
-class _Chunk(NamedTuple):
+class _Request(NamedTuple):
     file: File
     start: int
     end: int
-    stretch: int
+    byte_range: int
 
 
-def _by_ranges(stretch: Stretch) -> bool:
-    whole = stretch.start == 0 and stretch.end is None
-    return stretch.file.seekable and not (whole and stretch.file.store.sequential)
+def _by_ranges(byte_range: ByteRange) -> bool:
+    whole = byte_range.start == 0 and byte_range.end is None
+    return byte_range.file.seekable and not (whole and byte_range.file.store.sequential)
 
 
-def _chunks(stretches: Sequence[Stretch], share: int) -> Iterator[_Chunk]:
+def _chunks(byte_ranges: Sequence[ByteRange], concurrent_readers: int) -> Iterator[_Request]:
     # A reader always holds one chunk, so among very many readers that has to be a small one.
-    planned, allowed = 0, max(settings.read_ahead_bytes // share, _SMALLEST_CHUNK)
-    for number, stretch in enumerate(stretches):
-        if _by_ranges(stretch):
-            file, start, end = stretch
+    planned, allowed = 0, max(settings.read_ahead_bytes // concurrent_readers, _SMALLEST_CHUNK)
+    for number, byte_range in enumerate(byte_ranges):
+        if _by_ranges(byte_range):
+            file, start, end = byte_range
             end = file.size or 0 if end is None else end
             largest = _REMOTE_CHUNK if file.store.concurrent else _LOCAL_CHUNK
             while start < end:
                 size = min(max(planned, _FIRST_CHUNK), largest, allowed, end - start)
-                yield _Chunk(file, start, start + size, number)
+                yield _Request(file, start, start + size, number)
                 start += size
                 planned += size
 
@@ -59,17 +59,17 @@ class Download:
 
     def __init__(
         self,
-        stretch: Stretch,
+        byte_range: ByteRange,
         number: int,
-        fetcher: Fetcher[_Chunk],
+        fetcher: Fetcher[_Request],
         buffers: Buffers,
         advance: Advance,
     ) -> None:
         # Where the bytes will end; None once they come as one stream, which a store may inflate.
-        self.end = stretch.file.size if stretch.end is None else stretch.end
-        self._stretch, self._number = stretch, number
+        self.end = byte_range.file.size if byte_range.end is None else byte_range.end
+        self._range, self._number = byte_range, number
         self._fetcher, self._buffers, self._advance = fetcher, buffers, advance
-        self._receipts: collections.deque[tuple[_Chunk, int]] = collections.deque()
+        self._receipts: collections.deque[tuple[_Request, int]] = collections.deque()
         self._iterator = self._read()
 
     def __iter__(self) -> Iterator[Buffer]:
@@ -82,11 +82,11 @@ class Download:
         while self._upcoming():
             self._fetcher.drop()
 
-    def _upcoming(self) -> _Chunk | None:
+    def _upcoming(self) -> _Request | None:
         chunk = self._fetcher.peek()
-        return chunk if chunk and chunk.stretch == self._number else None
+        return chunk if chunk and chunk.byte_range == self._number else None
 
-    def _take(self, chunk: _Chunk) -> Buffer:
+    def _take(self, chunk: _Request) -> Buffer:
         file, start, end, _ = chunk
         if not (isinstance(file.store, LocalStore) and end - start == self._buffers.size):
             return self._fetcher.take()
@@ -95,8 +95,8 @@ class Download:
         return file.store.read_into(file, start, self._buffers.lend())
 
     def _read(self) -> Generator[Buffer, None, None]:
-        file, position, end = self._stretch
-        if _by_ranges(self._stretch):
+        file, position, end = self._range
+        if _by_ranges(self._range):
             try:
                 while chunk := self._upcoming():
                     data = self._take(chunk)
@@ -133,14 +133,18 @@ class Download:
 
 
 def downloads(
-    stretches: Sequence[Stretch], advance: Advance = no_progress, share: int = 1
+    byte_ranges: Sequence[ByteRange], advance: Advance = no_progress, concurrent_readers: int = 1
 ) -> Generator[Download, None, None]:
     """One download for each stretch. Taking the next gives up what is left of the last."""
     buffers = Buffers(_LOCAL_CHUNK)
-    with Fetcher(_chunks(stretches, share), share, slow_start=share == 1) as fetcher:
-        for number, stretch in enumerate(stretches):
+    with Fetcher(
+        _chunks(byte_ranges, concurrent_readers),
+        concurrent_readers,
+        slow_start=concurrent_readers == 1,
+    ) as fetcher:
+        for number, byte_range in enumerate(byte_ranges):
             with contextlib.closing(
-                Download(stretch, number, fetcher, buffers, advance)
+                Download(byte_range, number, fetcher, buffers, advance)
             ) as download:
                 yield download
                 download.drop_rest()

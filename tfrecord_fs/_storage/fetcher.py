@@ -33,13 +33,15 @@ class Fetcher(Generic[R]):
         slow_start: Begin with one request, for a reader that may want only the first records.
     """
 
-    def __init__(self, ranges: Iterable[R], share: int = 1, slow_start: bool = False) -> None:
+    def __init__(
+        self, ranges: Iterable[R], concurrent_readers: int = 1, slow_start: bool = False
+    ) -> None:
         self._ranges = iter(ranges)
         self._next: R | None = None
         self._started: collections.deque[tuple[R, Future[bytes] | None]] = collections.deque()
         self._bytes = 0
-        self._most_bytes = settings.read_ahead_bytes // share
-        self._most = max(settings.concurrency // share, 1)
+        self._most_bytes = settings.read_ahead_bytes // concurrent_readers
+        self._most = max(settings.concurrency // concurrent_readers, 1)
         self._window = 1 if slow_start else self._most
         self._pool: ThreadPoolExecutor | None = None
 

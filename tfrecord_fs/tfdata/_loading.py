@@ -8,10 +8,17 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from tfrecord_fs._compression.codecs import Codec, parse_codec
-from tfrecord_fs._errors import OnError, Report, TFRecordError, TruncatedError, reporter, warn
+from tfrecord_fs._errors import (
+    OnDamage,
+    OnError,
+    TFRecordError,
+    TruncatedError,
+    damage_handler,
+    warn,
+)
+from tfrecord_fs._pipeline import FragmentReader
 from tfrecord_fs._progress import progress_bar
-from tfrecord_fs._records.reader import recovering
-from tfrecord_fs._scanning import Scan
+from tfrecord_fs._scan.stream import recovering
 from tfrecord_fs._storage.connect import Options, Url, connect
 from tfrecord_fs._tensors.dtypes import INT64
 from tfrecord_fs.tfdata._components import ComponentReader
@@ -59,17 +66,17 @@ def load(
         >>> for features, label in tfdata.load("gs://bucket/saved"):
         ...     print(features["image"].shape, label)
     """
-    codec, report = parse_codec(compression), reporter(on_error)
+    codec, on_damage = parse_codec(compression), damage_handler(on_error)
     if cycle_length is not None and operator.index(cycle_length) < 1:
         raise ValueError(f"cycle_length must be at least 1, not {cycle_length}")
     saved = find_saved(*connect(url, storage_options, filesystem))
     slots = min(cycle_length or len(saved.shards), len(saved.shards)) or 1
-    elements = _flat_elements(saved, slots, codec, report, progress)
+    elements = _flat_elements(saved, slots, codec, on_damage, progress)
     if not drop_index:
         return _structured(elements, saved)
     if saved.layout != "snapshot" or saved.parts[0].dtype is not INT64:
         raise _no_index(saved, f"its elements are {saved.spec}, from a {saved.layout} layout")
-    return _without_index(elements, saved, in_order=slots == len(saved.shards) and not report)
+    return _without_index(elements, saved, in_order=slots == len(saved.shards) and not on_damage)
 
 
 def _structured(elements: _Flat, saved: Saved) -> Iterator[Any]:
@@ -92,22 +99,22 @@ def _no_index(saved: Saved, sign: str) -> ValueError:
 
 
 def _flat_elements(
-    saved: Saved, slots: int, codec: Codec | None, report: Report | None, progress: bool | None
+    saved: Saved, slots: int, codec: Codec | None, on_damage: OnDamage | None, progress: bool | None
 ) -> _Flat:
     count, damaged = 0, False
 
     def note(error: TFRecordError) -> None:
         nonlocal damaged
         damaged = True
-        if report is None:
+        if on_damage is None:
             raise error
-        report(error)
+        on_damage(error)
 
     total = sum(file.size or 0 for files in saved.shards for file in files)
     with progress_bar(progress, "reading", total or None) as advance:
-        scan = Scan(advance=advance, share=slots)
-        if report:
-            scan = replace(scan, report=note, decode=recovering)
+        scan = FragmentReader(advance=advance, concurrent_readers=slots)
+        if on_damage:
+            scan = replace(scan, on_damage=note, decode=recovering)
         reader = ShardReader(list(map(ComponentReader, saved.parts)), codec, scan)
         shards = map(reader.read, saved.shards)
         with contextlib.closing(_interleave(shards, slots)) as elements:

@@ -8,12 +8,12 @@ from typing import Any
 from tfrecord_fs._compression.codecs import codec_for_writing
 from tfrecord_fs._errors import LimitError, SchemaError
 from tfrecord_fs._progress import progress_bar
-from tfrecord_fs._records.output import Output
 from tfrecord_fs._storage.connect import Options, Url, connect
 from tfrecord_fs._storage.store import Store
 from tfrecord_fs._tensors.budget import Budget
 from tfrecord_fs._tensors.protos import TensorProto, serialize
 from tfrecord_fs._tensors.variants import as_component, write_component
+from tfrecord_fs._writing.output import Output
 from tfrecord_fs.tfdata._folders import METADATA, SPEC, VERSION, as_folder
 from tfrecord_fs.tfdata._parts import Part
 from tfrecord_fs.tfdata._protos import SnapshotMetadataRecord

@@ -13,10 +13,10 @@ from tfrecord_fs._errors import (
     TFRecordError,
     TruncatedError,
 )
-from tfrecord_fs._framing.batch import Batch
+from tfrecord_fs._framing.block import RecordBlock
 from tfrecord_fs._framing.kernels import kernels
 from tfrecord_fs._framing.layout import OVERHEAD
-from tfrecord_fs._scanning import Piece, Scan
+from tfrecord_fs._pipeline import Fragment, FragmentReader
 from tfrecord_fs._storage.store import File
 from tfrecord_fs.tfdata._components import ComponentReader
 
@@ -24,7 +24,7 @@ _RECORDS_AT_ONCE, _FEWEST_AT_ONCE = 8192, 64  # in all shards together, and in o
 
 
 @dataclass(slots=True)
-class _Run:
+class _HeldRecords:
     """Consecutive records of one file."""
 
     url: str
@@ -32,11 +32,11 @@ class _Run:
     offset: int = 0
     payloads: list[bytes] = field(default_factory=list)
 
-    def add(self, batch: Batch, start: int, stop: int) -> None:
+    def add(self, block: RecordBlock, start: int, stop: int) -> None:
         if not self.payloads:
-            self.first, self.offset = batch.first + start, batch.offset(start)
+            self.first, self.offset = block.first + start, block.offset(start)
         self.payloads += kernels.slices(
-            batch.data, batch.starts[start:stop], batch.ends[start:stop]
+            block.data, block.starts[start:stop], block.ends[start:stop]
         )
 
     def take(self, count: int) -> Self:
@@ -62,7 +62,7 @@ class _Run:
 class ShardReader:
     readers: Sequence[ComponentReader]
     codec: Codec | None
-    scan: Scan
+    scan: FragmentReader
 
     def read(self, files: Sequence[File]) -> Generator[tuple[Any, ...], None, None]:
         for file in files:
@@ -71,14 +71,14 @@ class ShardReader:
                     yield from self._elements(run)
 
     def _report(self, error: TFRecordError) -> None:
-        if self.scan.report is None:
+        if self.scan.on_damage is None:
             raise error from None
-        self.scan.report(error)
+        self.scan.on_damage(error)
 
-    def _runs(self, file: File) -> Generator[_Run, None, None]:
+    def _runs(self, file: File) -> Generator[_HeldRecords, None, None]:
         """The file's records, in runs of whole elements."""
-        width, held, in_step = len(self.readers), _Run(file.url), True
-        step = max(_RECORDS_AT_ONCE // self.scan.share, _FEWEST_AT_ONCE)
+        width, held, in_step = len(self.readers), _HeldRecords(file.url), True
+        step = max(_RECORDS_AT_ONCE // self.scan.concurrent_readers, _FEWEST_AT_ONCE)
 
         def lose_step(error: TFRecordError) -> None:
             nonlocal in_step
@@ -86,11 +86,11 @@ class ShardReader:
             held.payloads.clear()
             self._report(error)
 
-        scan = replace(self.scan, report=self.scan.report and lose_step)
-        with contextlib.closing(scan.batches([Piece(file, self.codec)])) as batches:
-            for batch in batches:
-                for start in range(0, len(batch), step):
-                    held.add(batch, start, start + step)
+        scan = replace(self.scan, on_damage=self.scan.on_damage and lose_step)
+        with contextlib.closing(scan.blocks([Fragment(file, self.codec)])) as blocks:
+            for block in blocks:
+                for start in range(0, len(block), step):
+                    held.add(block, start, start + step)
                     if len(held.payloads) < width:
                         continue
                     if not (in_step := in_step or self._regain_step(held)):
@@ -100,7 +100,7 @@ class ShardReader:
             cause = f"the file ends after {len(held.payloads)} of an element's {width} components"
             self._report(held.error(cause, TruncatedError))
 
-    def _regain_step(self, held: _Run) -> bool:
+    def _regain_step(self, held: _HeldRecords) -> bool:
         """After damage of unknown extent, drop records up to the next element's first.
 
         Nothing marks that one, so the types and shapes of the components must single it out.
@@ -123,7 +123,7 @@ class ShardReader:
         )
         return False
 
-    def _elements(self, run: _Run) -> Iterator[tuple[Any, ...]]:
+    def _elements(self, run: _HeldRecords) -> Iterator[tuple[Any, ...]]:
         width = len(self.readers)
         while run.payloads:
             columns = [map(self.readers[i].read, run.payloads[i::width]) for i in range(width)]

@@ -1,0 +1,1 @@
+"""Payloads to Arrow batches and back, with no I/O."""

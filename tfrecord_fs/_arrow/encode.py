@@ -1,0 +1,215 @@
+"""Turns frames and Arrow streams into payloads."""
+
+import collections
+import contextlib
+import math
+import sys
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tfrecord_fs._arrow.inputs import GROUP_ROWS
+from tfrecord_fs._arrow.options import RECORD, SPECIAL_TYPES, UNNAMED_INDEX, SchemaLike, types_of
+from tfrecord_fs._config import KIB, MIB, settings
+from tfrecord_fs._errors import LimitError, SchemaError, warn
+from tfrecord_fs._example.arrays import is_bytes, is_list, unwrap
+from tfrecord_fs._example.casting import CAST_ERRORS
+from tfrecord_fs._example.encoding import encode_columns, payloads_of
+from tfrecord_fs._example.feature_types import Kind
+from tfrecord_fs._example.payloads import Payloads
+from tfrecord_fs._example.stored import Stored, store
+from tfrecord_fs._threads import map_ahead
+
+_MOST_WORKERS = 8
+# A slice is larger in a wide table, to repay the work in Python for each column.
+_SLICE_BYTES, _BYTES_PER_COLUMN, _LARGEST_SLICE = 2 * MIB, 32 * KIB, 32 * MIB
+
+
+class Rows(NamedTuple):
+    """A table on its way out."""
+
+    schema: pa.Schema
+    batches: Iterable[pa.RecordBatch]
+    total: int | None  # the number of rows, if it is known beforehand
+
+
+def rows_of(data: Any, schema: SchemaLike = None) -> Rows:
+    """The rows of a pandas or Polars frame, a mapping of columns, or any Arrow stream."""
+    if "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame):
+        from tfrecord_fs._arrow.pandas import from_pandas
+
+        data = from_pandas(data, types_of(schema))
+    elif isinstance(data, Mapping):
+        data = _from_mapping(data, types_of(schema))
+    elif "polars" in sys.modules and isinstance(data, sys.modules["polars"].DataFrame):
+        _refuse_polars_types(data.schema)
+    if isinstance(data, pa.Table):
+        return Rows(data.schema, data.to_batches(), data.num_rows)
+    if isinstance(data, pa.RecordBatchReader):
+        return Rows(data.schema, data, None)
+    refusal = f"a table is a pandas or Polars frame or an Arrow stream, not {type(data).__name__}"
+    if not hasattr(data, "__arrow_c_stream__"):
+        raise TypeError(refusal)
+    try:
+        reader = pa.RecordBatchReader.from_stream(data)
+    except pa.ArrowInvalid as error:  # It is a stream of one column's values.
+        raise TypeError(refusal) from error
+    # A Polars frame knows its height; asking a lazy table for its length could run a query.
+    return Rows(reader.schema, reader, getattr(data, "height", None))
+
+
+def _refuse_polars_types(dtypes: Mapping[str, Any]) -> None:
+    """Polars exports objects as their addresses, and 128-bit integers in a form of its own."""
+    for name, dtype in dtypes.items():
+        while hasattr(dtype, "inner"):
+            dtype = dtype.inner
+        if str(dtype) in ("Object", "Int128", "UInt128"):
+            raise SchemaError(f"column {name!r} cannot be written: it holds {dtype}; cast it")
+
+
+def _from_mapping(data: Mapping[Any, Any], types: Mapping[str, pa.DataType]) -> pa.Table:
+    columns: dict[str, Any] = {}
+    for name, values in data.items():
+        if not isinstance(name, str):
+            raise SchemaError(f"column {name!r} needs a string as its name")
+        try:
+            columns[name] = _column(values, types.get(name))
+        except (*CAST_ERRORS, TypeError, OverflowError) as error:
+            raise SchemaError(f"column {name!r} cannot be written: {error}") from None
+        rows, first = len(columns[name]), next(iter(columns))
+        if rows != len(columns[first]):
+            raise SchemaError(
+                f"column {name!r} has {rows:,} rows, but {first!r} has {len(columns[first]):,}"
+            )
+    return pa.table(columns)
+
+
+def _column(values: Any, given: pa.DataType | None) -> pa.Array | pa.ChunkedArray:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    if isinstance(values, str | bytes | bytearray | Mapping):
+        raise TypeError(f"it must hold a value for each row, not be one {type(values).__name__}")
+    if "pandas" in sys.modules and isinstance(values, sys.modules["pandas"].Series):
+        from tfrecord_fs._arrow.pandas import to_array
+
+        return to_array(values, given)
+    if isinstance(values, np.ndarray) and values.ndim > 1:  # Each row is a tensor.
+        offsets = np.arange(len(values) + 1) * math.prod(values.shape[1:])
+        return pa.LargeListArray.from_arrays(offsets, _column(np.ravel(values), None))
+    if isinstance(values, np.ndarray) and values.dtype.kind in "SU":
+        values = values.tolist()  # Arrow would end each at its first zero byte.
+    return pa.array(values)
+
+
+def encode_rows(rows: Rows, schema: SchemaLike = None) -> Generator[Payloads, None, None]:
+    """The rows' payloads, encoded on all cores. What the types alone rule out fails at once."""
+    given = types_of(schema)
+    if isinstance(schema, pa.Schema):
+        given |= {name: pa.int64() for name in _range_indexes(schema) if name in rows.schema.names}
+    names = _chosen_names(rows.schema.names, given, is_whole=isinstance(schema, pa.Schema))
+    for name in names:
+        _stored(name, pa.nulls(0, rows.schema.field(name).type), given.get(name))
+    return _encode_all((batch.select(names) for batch in rows.batches), given)
+
+
+def _range_indexes(schema: pa.Schema) -> list[str]:
+    """A frame's `RangeIndex` has no field in the frame's own schema, only a note."""
+    levels = (schema.pandas_metadata or {}).get("index_columns", ())
+    names = [level["name"] for level in levels if isinstance(level, dict)]
+    return [name for name in names if name not in schema.names]
+
+
+def _encode_all(
+    batches: Iterable[pa.RecordBatch], given: Mapping[str, pa.DataType]
+) -> Generator[Payloads, None, None]:
+    workers = min(settings.threads, _MOST_WORKERS)
+    results = map_ahead(lambda part: _encode(part, given), _slices(batches), workers, workers + 1)
+    warned: set[str] = set()
+    with contextlib.closing(results):
+        for run, rounded in results:
+            for name in sorted(rounded - warned):
+                warn(
+                    f"column {name!r} is float64, and loses digits as an Example stores float32; "
+                    "cast it to float32 to accept that"
+                )
+            warned |= rounded
+            yield run
+
+
+def _chosen_names(names: list[str], given: Mapping[str, pa.DataType], is_whole: bool) -> list[str]:
+    for name, count in collections.Counter(names).items():
+        if count > 1:
+            raise SchemaError(f"there are {count} columns named {name!r}")
+    names = [name for name in names if not UNNAMED_INDEX.fullmatch(name)]
+    if lacking := sorted(given.keys() - set(names)):
+        raise SchemaError(f"the schema has a column {lacking[0]!r}, which the table lacks")
+    if is_whole and (others := [name for name in names if name not in given]):
+        warn(f"columns that the schema lacks are not written: {', '.join(map(repr, others))}")
+        names = list(given)
+    if names != [RECORD] and (reserved := [name for name in names if name in SPECIAL_TYPES]):
+        cure = "write it alone to copy the payloads" if reserved[0] == RECORD else "rename it"
+        raise SchemaError(f"column {reserved[0]!r} has a name that readers reserve; drop or {cure}")
+    return names
+
+
+def _slices(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    for batch in filter(len, batches):
+        size = min(max(_SLICE_BYTES, batch.num_columns * _BYTES_PER_COLUMN), _LARGEST_SLICE)
+        step = min(max(len(batch) * size // (_size_of(batch) + 1), 1), GROUP_ROWS)
+        for start in range(0, len(batch), step):
+            yield batch.slice(start, step)
+
+
+def _size_of(batch: pa.RecordBatch) -> int:
+    try:
+        return batch.nbytes
+    except pa.ArrowTypeError:  # Some versions of Arrow cannot measure a slice of views.
+        return batch.get_total_buffer_size()
+
+
+def _encode(batch: pa.RecordBatch, given: Mapping[str, pa.DataType]) -> tuple[Payloads, set[str]]:
+    """The payloads, and the columns that lost digits."""
+    columns = {
+        name: _stored(name, array, given.get(name))
+        for name, array in zip(batch.schema.names, batch.columns, strict=True)
+    }
+    if record := columns.get(RECORD):
+        if record.kind != Kind.BYTES or record.levels or record.values.null_count:
+            raise SchemaError(f"column {RECORD!r} must hold bytes, and no nulls")
+        return payloads_of(record), set()
+    try:
+        run = encode_columns(columns, len(batch))
+    except LimitError as error:
+        largest = max(columns, key=lambda name: columns[name].values.get_total_buffer_size())
+        raise LimitError(f"{error} (the largest column is {largest!r})") from None
+    return run, {name for name, column in columns.items() if column.is_rounded}
+
+
+def _stored(name: str, array: pa.Array, target: pa.DataType | None) -> Stored:
+    try:
+        return store(array if target is None else _cast(array, target))
+    except CAST_ERRORS as error:
+        raise SchemaError(f"column {name!r} cannot be written: {error}") from None
+
+
+def _cast(array: pa.Array, target: pa.DataType) -> pa.Array:
+    if array.type == target:
+        return array
+    if isinstance(target, pa.BaseExtensionType):
+        return _cast(array, target.storage_type)
+    if pa.types.is_dictionary(target):
+        return _cast(array, target.value_type)
+    if _leaf(array.type) == pa.float64() and _leaf(target) == pa.float32():
+        store(array)  # Arrow's cast would turn what is too large into infinity.
+    array = unwrap(array)
+    if is_bytes(array.type) and pa.types.is_temporal(target):  # Arrow parses dates only from text.
+        array = array.cast(pa.large_string())
+    return array.cast(target)
+
+
+def _leaf(data_type: pa.DataType) -> pa.DataType:
+    if isinstance(data_type, pa.BaseExtensionType):
+        return _leaf(data_type.storage_type)
+    return _leaf(data_type.value_type) if is_list(data_type) else data_type

@@ -1,0 +1,96 @@
+"""The arguments that shape a table, checked once."""
+
+import collections
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+
+INDEX, FILENAME, RECORD = "__index", "__filename", "__record"
+SPECIAL_TYPES = {INDEX: pa.int64(), FILENAME: pa.string(), RECORD: pa.binary()}
+
+SchemaLike: TypeAlias = pa.Schema | Mapping[str, Any] | None
+Text: TypeAlias = bool | Iterable[str]
+
+UNNAMED_INDEX = re.compile(r"__index_level_\d+__")  # what Arrow calls a frame's unnamed index
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    columns: tuple[str, ...] | None = None  # None for all that the records have
+    overrides: Mapping[str, pa.DataType] = field(default_factory=dict)
+    schema: pa.Schema | None = None  # if it is given whole, and so nothing is inferred
+    text_names: frozenset[str] = frozenset()
+    all_text: bool = False
+    lists: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        columns: Iterable[str] | None = None,
+        schema: SchemaLike = None,
+        text: Text = False,
+        lists: bool = False,
+    ) -> "TableOptions":
+        """From the arguments of `read_table`."""
+        names = None if columns is None else _names("columns", columns)
+        overrides, whole = types_of(schema), None
+        if isinstance(schema, pa.Schema):
+            names = tuple(overrides) if names is None else names
+            whole = pa.schema([_field_of(schema, name) for name in names], schema.metadata)
+        text_names = frozenset(() if isinstance(text, bool) else _names("text", text))
+        return cls(names, overrides, whole, text_names, text is True, bool(lists))
+
+    @property
+    def specials(self) -> list[str]:
+        return [name for name in self.columns or () if name in SPECIAL_TYPES]
+
+    @property
+    def features(self) -> frozenset[str] | None:
+        """The features to decode, or None for all."""
+        return None if self.columns is None else frozenset(self.columns).difference(SPECIAL_TYPES)
+
+
+def types_of(schema: SchemaLike) -> dict[str, pa.DataType]:
+    """The type that a `schema` argument gives each column that it names."""
+    if isinstance(schema, pa.Schema):
+        _names("schema", schema.names)
+        return {x.name: x.type for x in schema if not UNNAMED_INDEX.fullmatch(x.name)}
+    if not isinstance(schema, Mapping | None):
+        kind = type(schema).__name__
+        raise TypeError(f"schema is a pyarrow.Schema or a mapping of names to types, not {kind}")
+    return {name: _arrow_type(name, given) for name, given in (schema or {}).items()}
+
+
+def _arrow_type(name: str, given: Any) -> pa.DataType:
+    if isinstance(given, pa.DataType):
+        return given
+    try:
+        if not isinstance(given, str):
+            return pa.from_numpy_dtype(given)
+        return pa.type_for_alias("binary" if given == "bytes" else given)
+    except (TypeError, ValueError, NotImplementedError):
+        raise ValueError(
+            f"schema: {given!r}, given for {name!r}, is not a type; use a pyarrow type, or a name "
+            "such as 'string', 'bool', 'int32', 'float64' or 'timestamp[us]'"
+        ) from None
+
+
+def _field_of(schema: pa.Schema, name: str) -> pa.Field:
+    if (position := schema.get_field_index(name)) >= 0:
+        return schema.field(position)
+    if name not in SPECIAL_TYPES:
+        raise ValueError(f"columns names {name!r}, which is not in the schema")
+    return pa.field(name, SPECIAL_TYPES[name])
+
+
+def _names(argument: str, given: Iterable[str]) -> tuple[str, ...]:
+    names = (given,) if isinstance(given, str) else tuple(given)
+    for name, count in collections.Counter(names).items():
+        if not isinstance(name, str):
+            raise TypeError(f"{argument} takes names as strings, not {name!r}")
+        if count > 1:
+            raise ValueError(f"{argument} names {name!r} more than once")
+    return names

@@ -1,0 +1,1 @@
+"""Conversion between TFRecord, Parquet and JSON Lines."""

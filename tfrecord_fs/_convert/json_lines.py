@@ -1,0 +1,219 @@
+"""JSON Lines as a table: one object a line, with bytes and NaN as `json_form` gives them."""
+
+import contextlib
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from tfrecord_fs._arrow.encode import Rows
+from tfrecord_fs._compression.codecs import HEAD_BYTES, Codec, by_magic, decompress
+from tfrecord_fs._config import MIB, settings
+from tfrecord_fs._errors import CorruptRecordError, LimitError, OnDamage, SchemaError
+from tfrecord_fs._example.feature_types import SEQUENCE, nest
+from tfrecord_fs._example.json_form import from_json_value, to_json_value
+from tfrecord_fs._example.limits import check_feature_count
+from tfrecord_fs._framing.cursor import Break, Cursor
+from tfrecord_fs._storage.downloads import ByteRange, downloads
+from tfrecord_fs._storage.store import File
+
+_BATCH_BYTES = MIB  # As Python objects, the values take many times that.
+_BATCH_CELLS = 1 << 20
+_ARROW_TYPES: dict[type | None, pa.DataType] = {
+    None: pa.null(),
+    int: pa.int64(),
+    float: pa.float64(),
+    bytes: pa.binary(),
+}
+
+
+def write_json_lines(batches: Iterable[pa.RecordBatch], emit: Callable[[bytes], object]) -> None:
+    encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=str).encode
+    for batch in batches:
+        step = len(batch) * _BATCH_BYTES // (batch.get_total_buffer_size() + 1) + 1
+        for start in range(0, len(batch), step):
+            rows = _as_objects(batch.slice(start, step))
+            emit("".join(encode(to_json_value(row)) + "\n" for row in rows).encode())
+
+
+def _as_objects(batch: pa.RecordBatch) -> list[dict[str, Any]]:
+    rows: list[dict[str, Any]] = [{} for _ in range(len(batch))]
+    for field, column in zip(batch.schema, batch.columns, strict=True):
+        if field.type == pa.time64("ns"):  # Python's times end at microseconds.
+            column = column.cast(pa.string())
+        try:
+            values = column.to_pylist()
+        except OverflowError:
+            raise SchemaError(
+                f"column {field.name!r} has a value out of the range of dates and times, read as "
+                f"{field.type}; is that its unit?"
+            ) from None
+        name = field.name
+        for row, value in zip(rows, values, strict=True):
+            row[name] = value
+    return rows
+
+
+def read_json_lines(
+    files: Sequence[File],
+    columns: Sequence[str] | None,
+    codec: Codec | None,
+    on_damage: OnDamage | None,
+) -> Rows:
+    """The files' objects. They are read twice: first for the types, so that `1` and `1.5` agree."""
+    fields: dict[str, _Field] = {}
+    total = 0
+    for place, _, row in _objects(files, columns, codec, on_damage):
+        total += 1
+        for name, value in row.items():
+            if name not in fields:
+                fields[name] = _Field(name)
+                check_feature_count(len(fields))
+            fields[name].see(value, place)
+    for name in columns or ():
+        if total and name not in fields:
+            raise SchemaError(f"{files[0].url}: no line has the field {name!r}")
+    schema = pa.schema([(name, field.arrow_type) for name, field in fields.items()])
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        rows, size = [], 0
+        for _, length, row in _objects(files, columns, codec, on_damage and (lambda error: None)):
+            rows.append({name: fields[name].shape(value) for name, value in row.items()})
+            size += length
+            if size >= _BATCH_BYTES or len(rows) * len(fields) >= _BATCH_CELLS:
+                yield _batch(rows, schema)
+                rows, size = [], 0
+        yield _batch(rows, schema)
+
+    return Rows(schema, batches(), total)
+
+
+def _batch(rows: list[dict[str, Any]], schema: pa.Schema) -> pa.RecordBatch:
+    return pa.RecordBatch.from_struct_array(pa.array(rows, pa.struct(schema)))
+
+
+class _Field:
+    """What the lines so far have shown of one field."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._kind: type | None = None
+        self._kind_place = ""
+        self._depth = 0
+        self._value_depths: set[int] = set()
+
+    @property
+    def arrow_type(self) -> pa.DataType:
+        return nest(_ARROW_TYPES[self._kind], self._depth)
+
+    def see(self, value: Any, place: str, depth: int = 0) -> None:
+        if value is None:
+            return
+        if isinstance(value, list):
+            self._depth = max(self._depth, depth + 1)
+            if depth == SEQUENCE:
+                raise self._error(place, "its lists are nested more than two deep")
+            if None in value and (depth or not all(isinstance(x, list | None) for x in value)):
+                raise self._error(place, "a list holds a null, which an Example cannot")
+            for item in value:
+                self.see(item, place, depth + 1)
+        else:
+            self._value_depths.add(depth)
+            self._see_kind(value, place)
+        if self._depth == SEQUENCE and not self._value_depths <= {SEQUENCE}:
+            raise self._error(place, "it mixes lists of lists with plain values")
+
+    def _see_kind(self, value: Any, place: str) -> None:
+        kind = int if isinstance(value, bool) else type(value)
+        if kind is int and not -(2**63) <= value < 2**63:
+            raise self._error(place, f"{value} does not fit in an int64")
+        if self._kind is not None and (kind is bytes) != (self._kind is bytes):
+            here, there = ("text", "a number") if kind is bytes else ("a number", "text")
+            raise self._error(place, f"it is {here}, but {there} in {self._kind_place}")
+        if self._kind is None or (kind, self._kind) == (float, int):
+            self._kind, self._kind_place = kind, place
+
+    def shape(self, value: Any) -> Any:
+        """The value in the field's type. Where some lines have a list, a bare value is one too."""
+        if self._depth and not isinstance(value, list | None):
+            value = [value]
+        return self._convert(value)
+
+    def _convert(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self._convert(item) for item in value]
+        return value if value is None or self._kind is None else self._kind(value)
+
+    def _error(self, place: str, cause: str) -> SchemaError:
+        return SchemaError(f"{place}: field {self._name!r}: {cause}")
+
+
+def _objects(
+    files: Sequence[File],
+    columns: Sequence[str] | None,
+    codec: Codec | None,
+    on_damage: OnDamage | None,
+) -> Iterator[tuple[str, int, dict[str, Any]]]:
+    """The place, the size and the features of each line that is not blank."""
+    for file in files:
+        url = file.url
+        for number, line in enumerate(_lines(file, codec), 1):
+            if not line.strip():
+                continue
+            place = f"{url}: line {number:,}"
+            try:
+                document = _parse(line)
+            except (ValueError, RecursionError) as cause:
+                error = CorruptRecordError(f"{place}: {cause}", url, None, number - 1, len(line))
+                if on_damage is None:
+                    raise error from None
+                on_damage(error)
+                continue
+            if columns is not None:
+                document = {name: document[name] for name in columns if name in document}
+            try:
+                row = from_json_value(document)
+            except (ValueError, RecursionError) as cause:
+                raise SchemaError(f"{place}: {cause}") from None
+            yield place, len(line), row
+
+
+def _parse(line: bytes) -> dict[str, Any]:
+    try:
+        document = _decode(line.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise ValueError("it is not UTF-8, which JSON Lines must be") from None
+    except json.JSONDecodeError as error:
+        cause = f"it is not one whole JSON object ({error.msg}, column {error.colno})"
+        raise ValueError(cause) from None
+    if not isinstance(document, dict):
+        raise ValueError("it is JSON, but not an object; JSON Lines has one object on each line")
+    return document
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(document := dict(pairs)) < len(pairs):
+        raise ValueError("an object has the same key twice")
+    return document
+
+
+_decode = json.JSONDecoder(object_pairs_hook=_without_repeats).decode
+
+
+def _lines(file: File, codec: Codec | None) -> Iterator[bytes]:
+    start = bytearray()  # of a line that goes on in the next chunk
+    with contextlib.closing(downloads([ByteRange(file)])) as sources:
+        cursor = Cursor(next(sources), 0)
+        for chunk in decompress(cursor, codec or by_magic(cursor.peek(HEAD_BYTES))):
+            if isinstance(chunk, Break):
+                raise CorruptRecordError(f"{file.url}: {chunk.cause}", file.url)
+            first, *others = bytes(chunk).split(b"\n")
+            start += first
+            if others:
+                yield bytes(start)
+                yield from others[:-1]
+                start = bytearray(others[-1])
+            elif len(start) > settings.max_record_bytes:
+                raise LimitError(f"{file.url}: a line is longer than max_record_bytes")
+    yield bytes(start)

@@ -1,0 +1,159 @@
+"""Parquet files on any store, read and written a few MiB at a time."""
+
+import contextlib
+import io
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tfrecord_fs._arrow.encode import Rows
+from tfrecord_fs._arrow.hive import folder_types, folder_values
+from tfrecord_fs._config import KIB, MIB
+from tfrecord_fs._errors import CorruptRecordError, SchemaError
+from tfrecord_fs._example.casting import CAST_ERRORS
+from tfrecord_fs._framing.layout import Buffer
+from tfrecord_fs._storage.store import File, unseekable
+from tfrecord_fs._threads import map_all
+
+MAGIC = b"PAR1"
+_BATCH_BYTES, _ROW_GROUP_BYTES, _BUFFERS_BYTES = 8 * MIB, 32 * MIB, 32 * MIB
+_PROBE_ROWS = 16
+_FOOTERS_AT_ONCE = 16
+
+
+class _Ranges(io.RawIOBase):
+    """One version of a file, as the seekable file that Arrow asks for."""
+
+    def __init__(self, file: File) -> None:
+        if file.size is None or not file.seekable:
+            raise unseekable(file)
+        self._file, self._size, self._position = file, file.size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        start = self._position
+        end = self._size if size < 0 else min(start + size, self._size)
+        self._position = max(start, end)
+        return self._file.store.read(self._file, start, end) if start < end else b""
+
+
+class _Sink(io.RawIOBase):
+    def __init__(self, emit: Callable[[bytes], object]) -> None:
+        self._emit = emit
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Buffer) -> int:  # type: ignore[override]
+        self._emit(bytes(data))
+        return len(data)
+
+
+@contextlib.contextmanager
+def _opened(file: File, buffer_size: int = 0) -> Iterator[pq.ParquetFile]:
+    try:
+        with pq.ParquetFile(_Ranges(file), buffer_size=buffer_size, pre_buffer=False) as parquet:
+            yield parquet
+    except (pa.ArrowInvalid, OSError) as error:
+        # Arrow reports some damage as a bare OSError; a store's own failures are more specific.
+        if isinstance(error, OSError) and (type(error) is not OSError or error.errno):
+            raise
+        raise CorruptRecordError(
+            f"{file.url}: not readable as Parquet: {error}", file.url
+        ) from None
+
+
+def read_parquet(files: Sequence[File], columns: Sequence[str] | None) -> Rows:
+    """The files' rows in one schema, with their `key=value` folders as columns."""
+
+    def footer(file: File) -> tuple[pa.Schema, int]:
+        with _opened(file) as parquet:
+            return parquet.schema_arrow.remove_metadata(), parquet.metadata.num_rows
+
+    schemas, counts = zip(*map_all(footer, files, _FOOTERS_AT_ONCE), strict=True)
+    schema = schemas[0]
+    for file, other in zip(files, schemas, strict=True):
+        try:
+            schema = pa.unify_schemas([schema, other], promote_options="permissive")
+        except (pa.ArrowTypeError, pa.ArrowInvalid) as error:
+            raise SchemaError(f"{file.url}: its columns clash with earlier ones: {error}") from None
+    types = {**folder_types(files), **dict(zip(schema.names, schema.types, strict=True))}
+    for name in columns or ():
+        if name not in types:
+            raise SchemaError(f"{files[0].url}: there is no column {name!r}")
+    names = columns or list(types)
+    schema = pa.schema([(name, types[name]) for name in names])
+    return Rows(schema, (batch for file in files for batch in _batches(file, schema)), sum(counts))
+
+
+def _batches(file: File, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    buffer_size = min(max(_BUFFERS_BYTES // (len(schema) + 1), 16 * KIB), 4 * MIB)
+    folders = folder_values(file)
+    with _opened(file, buffer_size) as parquet:
+        stored = set(parquet.schema_arrow.names)
+        names = [name for name in schema.names if name in stored]
+        probe = next(parquet.iter_batches(_PROBE_ROWS, columns=names, use_threads=False), None)
+        if probe is None:
+            return
+        for number in range(parquet.num_row_groups):
+            group = parquet.metadata.row_group(number)
+            # A group's recorded size hides repeated values, and the first rows may be small.
+            row_bytes = max(
+                probe.nbytes // len(probe), group.total_byte_size // (group.num_rows + 1)
+            )
+            rows = _BATCH_BYTES // (row_bytes + 64) + 1
+            for batch in parquet.iter_batches(rows, [number], names, use_threads=False):
+                arrays = [
+                    batch[field.name]
+                    if field.name in stored
+                    else pa.repeat(pa.scalar(folders.get(field.name)).cast(field.type), len(batch))
+                    for field in schema
+                ]
+                yield _in_schema(file, arrays, schema)
+
+
+def _in_schema(file: File, arrays: list[pa.Array], schema: pa.Schema) -> pa.RecordBatch:
+    for i, field in enumerate(schema):
+        try:
+            arrays[i] = arrays[i].cast(field.type)
+        except CAST_ERRORS as error:
+            raise SchemaError(
+                f"{file.url}: column {field.name!r} does not fit {field.type}, its type in all "
+                f"the files together: {error}"
+            ) from None
+    return pa.RecordBatch.from_arrays(arrays, schema=schema)
+
+
+def _open_writer(sink: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
+    try:
+        return pq.ParquetWriter(sink, schema)
+    except pa.ArrowNotImplementedError as error:
+        raise SchemaError(f"Parquet has no place for one of the types: {error}") from None
+
+
+def write_parquet(
+    schema: pa.Schema, batches: Iterable[pa.RecordBatch], emit: Callable[[bytes], object]
+) -> None:
+    sink = pa.BufferedOutputStream(pa.PythonFile(_Sink(emit), "w"), MIB)
+    with sink, _open_writer(sink, schema) as writer:
+        held, size = [], 0
+        for batch in batches:
+            if len(batch) and not batch.num_columns:
+                raise SchemaError("the records have no features, and Parquet would drop such rows")
+            held.append(batch)
+            size += batch.get_total_buffer_size()
+            if size >= _ROW_GROUP_BYTES:
+                writer.write_table(pa.Table.from_batches(held))
+                held, size = [], 0
+        if held:
+            writer.write_table(pa.Table.from_batches(held))

@@ -1,0 +1,110 @@
+"""Where indexes are kept: beside the data, under `index_url`, or in the local cache."""
+
+import contextlib
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tfrecord_fs._config import settings
+from tfrecord_fs._errors import NotSeekableError, warn
+from tfrecord_fs._index.container import Container
+from tfrecord_fs._storage.connect import LOCAL, Options, Url, connect_near
+from tfrecord_fs._storage.local import local_path
+from tfrecord_fs._storage.store import File, Store
+
+FOLDER = "_tfrindex/"
+SUFFIX = ".tfri"
+
+
+class IndexPath(NamedTuple):
+    store: Store
+    path: str
+    chosen: bool = False  # the user named the place, and so expects it to be readable
+
+    @property
+    def url(self) -> str:
+        return self.store.label(self.path)
+
+    def child(self, name: str) -> "IndexPath":
+        return self._replace(path=self.path + name)
+
+    def open(self, kind: str, *first_read: int) -> Container | None:
+        """The container here, or None. Without the right to list, stores deny a missing name."""
+        try:
+            return Container.open(self.store, self.path, kind, *first_read)
+        except ConnectionError:
+            raise
+        except (OSError, NotSeekableError) as error:
+            if self.chosen and isinstance(error, PermissionError):
+                warn("index_url denies access, so its indexes are not used; check its credentials")
+            return None
+
+    def put(self, data: bytes) -> None:
+        self.store.put(self.path, data)
+
+    def put_if_possible(self, data: bytes) -> None:
+        with contextlib.suppress(OSError):
+            self.put(data)
+
+
+def fingerprint(*parts: object) -> str:
+    """The hash in the names and facts of stored files, as docs/index-format.md specifies it."""
+    return hashlib.sha256(json.dumps(parts, separators=(",", ":")).encode()).hexdigest()[:32]
+
+
+def in_cache(name: str) -> IndexPath:
+    folder = settings.cache_dir or os.path.join(
+        os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tfrecord-fs"
+    )
+    return IndexPath(LOCAL, local_path(os.path.join(folder, name)))
+
+
+def _has_query(file: File) -> bool:
+    return "?" in file.name and "?" not in file.url
+
+
+@dataclass(frozen=True, slots=True)
+class IndexLocator:
+    """The stored indexes of one source. By default they are beside the data."""
+
+    folder: IndexPath | None = None  # `index_url`
+    root: str = ""  # what the paths of the source's files have in common
+
+    @classmethod
+    def of(
+        cls, files: Sequence[File], index_url: Url | None, options: Options, filesystem: Any = None
+    ) -> "IndexLocator":
+        if index_url is None:
+            return cls()
+        store, path = connect_near(files[0], index_url, options, filesystem)
+        common = os.path.commonprefix([file.root for file in files])
+        return cls(
+            IndexPath(store, path.rstrip("/") + "/", chosen=True), common[: common.rfind("/") + 1]
+        )
+
+    def name(self, file: File) -> str:
+        """What the manifest calls the file."""
+        name = file.path[len(self.root) :] if self.folder else file.name
+        if _has_query(file):  # It may be a credential.
+            name, _, query = name.partition("?")
+            name += "" if file.digest else f"-{fingerprint(query)}"
+        return name.replace("://", "/").lstrip("/")
+
+    def home(self, file: File) -> IndexPath | None:
+        """The folder of the manifest that covers a file. None if no index can be stored for it."""
+        if not file.version:
+            return None
+        if self.folder or _has_query(file):
+            return self.folder
+        return IndexPath(file.store, file.root + FOLDER)
+
+    def sidecar(self, file: File) -> IndexPath | None:
+        if self.home(file) is None:
+            return None
+        if self.folder:
+            return self.folder.child(self.name(file) + SUFFIX)
+        folder, slash, name = file.path.rpartition("/")
+        return IndexPath(file.store, f"{folder}{slash}{FOLDER}{name}{SUFFIX}")

@@ -1,0 +1,1 @@
+"""The public functions that store and export indexes."""

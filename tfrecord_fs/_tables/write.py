@@ -1,0 +1,70 @@
+"""The public function that writes a table as Examples."""
+
+import contextlib
+from typing import Any
+
+from tfrecord_fs._arrow.encode import encode_rows, rows_of
+from tfrecord_fs._arrow.options import SchemaLike
+from tfrecord_fs._progress import progress_bar
+from tfrecord_fs._storage.connect import Options, Url
+from tfrecord_fs._writing.publishing import Target, publish
+
+
+def write_table(
+    data: Any,
+    url: Url,
+    *,
+    schema: SchemaLike = None,
+    shards: int | None = None,
+    overwrite: bool = False,
+    build_index: bool = False,
+    compression: str | None = "infer",
+    level: int | None = None,
+    storage_options: Options = None,
+    filesystem: Any = None,
+    progress: bool | None = None,
+) -> list[str]:
+    """Write each row as an Example, and give the URLs of the files. After an error there are none.
+
+    Integers, bools, dates and times become `int64_list`; floats `float_list`; strings, bytes and
+    decimals `bytes_list`. A list or a tensor is one feature, and a list of lists a feature list.
+    Null is left out, and NaN is kept. Reading with the table's own schema restores its types.
+    A table whose only column is `__record` is written as those payloads.
+
+    Args:
+        data: A pandas or Polars frame, a mapping of columns, or any Arrow table or stream. A
+            frame's index is written if it has a name.
+        url: The file, or the name that the shards share.
+        schema: Types to cast to first: a whole `pyarrow.Schema`, or a mapping for some columns.
+        shards: Write so many files of equal length, `url-00000-of-0000N`, keeping a compression
+            suffix last. A stream of unknown length goes through a temporary file to be counted.
+        overwrite: Replace shards that exist under this name, whatever their number.
+        build_index: Store each file's index beside it.
+        compression: By default told from the suffix. This, `level`, `storage_options` and
+            `filesystem` are as in `RecordWriter`.
+        progress: Whether to show a bar. By default, on long work in a terminal or notebook.
+
+    Raises:
+        SchemaError: A column has no place in an Example. A float64 that loses digits only warns.
+        FileExistsError: There are shards under this name, and `overwrite` is false.
+
+    Example:
+        >>> tfr.write_table(frame, "s3://bucket/train.gz", shards=2)
+        ['s3://bucket/train-00000-of-00002.gz', 's3://bucket/train-00001-of-00002.gz']
+    """
+    target = Target.of(
+        url,
+        shards=shards,
+        overwrite=overwrite,
+        build_index=build_index,
+        compression=compression,
+        level=level,
+        storage_options=storage_options,
+        filesystem=filesystem,
+    )
+    rows = rows_of(data, schema)
+    with (
+        contextlib.closing(encode_rows(rows, schema)) as runs,
+        progress_bar(progress, "writing", rows.total, "rows") as advance,
+    ):
+        return publish(target, runs, rows.total, advance)

@@ -1,0 +1,201 @@
+"""One file on its way out: frames, compression, upload, index."""
+
+import atexit
+import contextlib
+import os
+import weakref
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from tfrecord_fs._compression.codecs import SEEKABLE, Codec
+from tfrecord_fs._compression.compressors import Compressor, check_level, compressor
+from tfrecord_fs._config import MIB, settings
+from tfrecord_fs._errors import NotSeekableError, warn
+from tfrecord_fs._framing.kernels import kernels
+from tfrecord_fs._framing.layout import ANY_LENGTH, CHECK_NONE, OVERHEAD, Buffer
+from tfrecord_fs._framing.scanner import check_length
+from tfrecord_fs._storage.store import File, Store, Upload
+
+if TYPE_CHECKING:
+    from tfrecord_fs._index.format import IndexWriter, Summary
+
+_HELD_BYTES = MIB
+_outputs: "weakref.WeakSet[Output]" = weakref.WeakSet()
+
+
+class Output:
+    """Nothing is visible before `commit`. After any failure the file can only be aborted."""
+
+    def __init__(
+        self, store: Store, path: str, codec: Codec, level: int | None, build_index: bool
+    ) -> None:
+        self.url = store.label(path)
+        self.records = 0
+        self.plain_bytes = 0
+        self.summary: Summary | None = None  # after the commit, if an index was stored
+        self._codec = codec
+        self._index: IndexWriter | None = None
+        check_level(codec, level)
+        if build_index:
+            from tfrecord_fs._index import format
+
+            if codec not in SEEKABLE:
+                raise NotSeekableError(f"{self.url}: {codec} cannot be indexed; use gzip or zlib")
+            self._index = format.IndexWriter()
+        self._held: list[bytes] = []
+        self._held_until = _HELD_BYTES
+        self._finished = False
+        self._upload = store.upload(path)
+        self._compressor = compressor(self._upload.write, codec, level)
+        self._dropped = weakref.finalize(
+            self, _abandon, self._upload, self._compressor, self.url, os.getpid()
+        )
+        _outputs.add(self)
+        # Exit handlers run last to first, and this one needs the connections to be open still.
+        atexit.unregister(_abandon_all)
+        atexit.register(_abandon_all)
+
+    @property
+    def is_open(self) -> bool:
+        return self._dropped.alive
+
+    def _closed(self) -> ValueError:
+        return ValueError(f"{self.url}: the writer is closed, or has failed")
+
+    @contextlib.contextmanager
+    def _or_abort(self) -> Iterator[None]:
+        if not self.is_open:
+            raise self._closed()
+        try:
+            yield
+        except BaseException:
+            self.abort()
+            raise
+
+    def write(self, payload: bytes) -> None:
+        if self._finished:
+            raise self._closed()
+        size = len(payload)
+        if size > settings.max_record_bytes:
+            check_length(size, self.url, self.records)
+        self._held.append(payload)
+        self.records += 1
+        self.plain_bytes += size + OVERHEAD
+        if self.plain_bytes >= self._held_until:
+            self._flush()
+
+    def try_write_all(self, records: Sequence[Any]) -> bool:
+        """Write the records in one step if they are all bytes, and small. Whether they were."""
+        if self._finished or set(map(type, records)) != {bytes}:
+            return False
+        size = sum(map(len, records))
+        if size > min(4 * _HELD_BYTES, settings.max_record_bytes):
+            return False
+        self._held += records
+        self.records += len(records)
+        self.plain_bytes += size + OVERHEAD * len(records)
+        if self.plain_bytes >= self._held_until:
+            self._flush()
+        return True
+
+    def write_slices(self, data: Buffer, starts: Any, ends: Any) -> None:
+        """Write the payloads `data[starts[i]:ends[i]]`; the bounds are buffers of int64."""
+        if len(data) > settings.max_record_bytes:
+            for i, (start, end) in enumerate(zip(starts, ends, strict=True)):
+                check_length(int(end - start), self.url, self.records + i)
+        self._flush()
+        frames = kernels.frame_slices(data, starts, ends)
+        self.records += len(starts)
+        self.plain_bytes += len(frames)
+        self._send(frames)
+
+    def _flush(self) -> None:
+        held, self._held = self._held, []
+        self._held_until = self.plain_bytes + _HELD_BYTES
+        self._send(kernels.frame(held))
+
+    def _send(self, frames: bytes) -> None:
+        with self._or_abort():
+            if not frames:
+                return
+            if self._index:
+                import numpy as np
+
+                starts, ends, _ = kernels.scan(frames, 0, ANY_LENGTH, CHECK_NONE)
+                self._index.add(np.frombuffer(ends, np.int64) - np.frombuffer(starts, np.int64))
+            self._compressor.write(frames)
+
+    def _end_stream(self) -> None:
+        if not self._finished:
+            self._flush()
+            self._compressor.finish()
+            self._compressor.close()
+            self._finished = True
+
+    def finish(self) -> None:
+        """Send everything, and free the memory, but do not publish yet."""
+        with self._or_abort():
+            self._end_stream()
+            self._upload.finish()
+
+    def commit(self) -> File:
+        """Publish the file, and then its index."""
+        with self._or_abort():
+            self._end_stream()
+            file = self._upload.commit()
+        self._dropped.detach()
+        file = replace(file, name=file.path.rpartition("/")[2])
+        if self._index:
+            self._store_index(file, self._index)
+        return file
+
+    def _store_index(self, file: File, writer: "IndexWriter") -> None:
+        from tfrecord_fs._compression.survey import thin
+        from tfrecord_fs._index.format import Summary
+        from tfrecord_fs._index.locator import IndexLocator
+
+        index_path = IndexLocator().sidecar(file)
+        if index_path is None:
+            warn(f"{self.url}: no index was stored, as its store gives no version to bind it to")
+            return
+        try:
+            index_path.put(writer.finish(file, self._codec, thin(self._compressor.points)))
+        except OSError as error:  # Raising would say that the old file is still there.
+            warn(f"{self.url} was written, but its index could not be stored ({error})")
+            return
+        self.summary = Summary.of(file, self._codec, self.records, self.plain_bytes)
+
+    def abort(self) -> None:
+        """Publish nothing. A store that fails here too must not hide the first error."""
+        self._held, self._finished = [], True
+        if self._dropped.detach():
+            _discard(self._upload, self._compressor, self.url)
+
+
+def _discard(upload: Upload, stream: Compressor, url: str) -> None:
+    stream.close()
+    try:
+        upload.abort()
+    except (OSError, RuntimeError) as error:
+        warn(f"{url}: the unfinished upload is not visible, but could not be removed ({error})")
+
+
+def _abandon(upload: Upload, stream: Compressor, url: str, pid: int) -> None:
+    if pid == os.getpid():  # A forked child leaves its parent's upload alone.
+        _discard(upload, stream, url)
+        warn(f"{url}: its writer was dropped without close(), so nothing was published")
+
+
+def _abandon_all() -> None:
+    for output in list(_outputs):
+        output._dropped()
+
+
+def write_manifest(outputs: "list[tuple[File, Summary | None]]") -> None:
+    """Enter the files of a whole job in their folder's manifest, if they were indexed."""
+    if indexed := [(file, summary) for file, summary in outputs if summary]:
+        from tfrecord_fs._index.locator import IndexLocator
+        from tfrecord_fs._index.manifest import update_manifests
+
+        update_manifests(IndexLocator(), indexed)
