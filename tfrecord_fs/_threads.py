@@ -23,6 +23,11 @@ def checkpoint() -> None:
             raise CancelledError
 
 
+def on_io_thread() -> bool:
+    """Whether this thread runs fsspec's event loop, where waiting for a request would deadlock."""
+    return threading.current_thread().name.startswith("fsspecIO")
+
+
 def wait(future: Future[T]) -> T:
     """The future's result. If the wait is interrupted or abandoned, the future is cancelled."""
     try:
@@ -70,7 +75,7 @@ def map_ahead(
     finally:
         stop.set()
         # The collector may drop this iterator on any thread, and there a join could deadlock.
-        elsewhere = threading.current_thread().name.startswith("fsspecIO") or stop in _stops.get()
+        elsewhere = on_io_thread() or stop in _stops.get()
         pool.shutdown(wait=not elsewhere, cancel_futures=True)
         if isinstance(iterator, Generator):
             iterator.close()

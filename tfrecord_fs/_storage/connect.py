@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
+from tfrecord_fs._storage.fsspec_internals import strip_protocol
 from tfrecord_fs._storage.local import LocalStore, local_path
 from tfrecord_fs._storage.store import File, Store, cannot_connect, redact
 
@@ -49,7 +50,7 @@ def connect(url: Url, storage_options: Options = None, filesystem: Any = None) -
         if storage_options:
             raise ValueError("give storage_options or filesystem, not both")
         fs = _as_fsspec(filesystem)
-        return _store_of(fs, text), fs._strip_protocol(text)
+        return _store_of(fs, text), strip_protocol(fs, text)
     if "://" not in text and ("::" not in text or os.path.lexists(text)):
         return LOCAL, local_path(text)
 
@@ -126,6 +127,6 @@ def _store_of(fs: Any, url: str) -> Store:
         return GenericStore(fs, "")
     scheme, _, address = first.partition("://")
     host = address.partition("/")[0]
-    if fs._strip_protocol(first).lstrip("/").startswith(host):  # Not a host, but part of the path.
+    if strip_protocol(fs, first).lstrip("/").startswith(host):  # Not a host, but part of the path.
         host = ""
     return GenericStore(fs, f"{scheme}://{host}", chain + rest)
