@@ -1,11 +1,12 @@
 """Folders named `key=value` as columns, by the rules of Spark and Hive."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Sequence
 from urllib.parse import unquote
 
 import pyarrow as pa
 
+from tfrecord_fs._errors import warn
 from tfrecord_fs._storage.store import File
 
 NULL_VALUE = "__HIVE_DEFAULT_PARTITION__"
@@ -13,8 +14,12 @@ _INTEGER = re.compile(r"-?[0-9]{1,19}")
 
 
 def folder_values(file: File) -> dict[str, str | None]:
-    """What the folders between the source's root and this file say."""
-    pairs = (folder.partition("=") for folder in file.name.split("/")[:-1])
+    """The keys and values in the names of the folders between the source's root and a file."""
+    return _values_in(file.name)
+
+
+def _values_in(path: str) -> dict[str, str | None]:
+    pairs = (folder.partition("=") for folder in path.split("/")[:-1])
     return {
         unquote(key): None if value == NULL_VALUE else unquote(value)
         for key, equals, value in pairs
@@ -22,8 +27,14 @@ def folder_values(file: File) -> dict[str, str | None]:
     }
 
 
-def folder_types(files: Iterable[File]) -> dict[str, pa.DataType]:
-    """int64 for each key whose values are all integers, and string for the others."""
+def folder_types(files: Iterable[File], not_needed: Container[str] = ()) -> dict[str, pa.DataType]:
+    """int64 for each key whose values are all integers, and string for the others.
+
+    Warns of each key that tells the files apart but is above their roots, and so is no column,
+    unless the key is in `not_needed`.
+    """
+    files = list(files)
+    _warn_of_keys_above_roots(files, not_needed)
     values: dict[str, set[str]] = {}
     for file in files:
         for key, value in folder_values(file).items():
@@ -32,6 +43,23 @@ def folder_types(files: Iterable[File]) -> dict[str, pa.DataType]:
         key: pa.int64() if found and all(map(_is_int64, found)) else pa.string()
         for key, found in values.items()
     }
+
+
+def _warn_of_keys_above_roots(files: Sequence[File], not_needed: Container[str]) -> None:
+    by_root = {file.root: file for file in files}
+    above = {root: _values_in(root) for root in by_root}
+    seen: dict[str, list[str | None]] = {}
+    for values in above.values():
+        for key, value in values.items():
+            seen.setdefault(key, []).append(value)
+    for key, found in seen.items():
+        if key not in not_needed and (len(set(found)) > 1 or len(found) < len(above)):
+            file = next(by_root[root] for root, values in above.items() if key in values)
+            warn(
+                f"{file.url}: its folder's {key!r} is not a column, because only folders below "
+                f"those that the source names are; to get the column, name the folder above "
+                f"them, or use a glob like {key}=*"
+            )
 
 
 def _is_int64(text: str) -> bool:

@@ -7,10 +7,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import IO, Any, TypeAlias
 
-from tfrecord_fs._storage.connect import Options, Url, connect
+from tfrecord_fs._errors import warn
+from tfrecord_fs._storage.connect import LOCAL, Options, Url, connect
 from tfrecord_fs._storage.fileobject import FileObjectStore
 from tfrecord_fs._storage.patterns import Pattern
-from tfrecord_fs._storage.shards import SHARD_SET, ShardName, find_set, warn_of_odd_sets
+from tfrecord_fs._storage.selection import select
+from tfrecord_fs._storage.shards import SHARD_SET, find_set, stat_set, warn_of_odd_sets
 from tfrecord_fs._storage.store import File, Store, missing
 from tfrecord_fs._threads import map_all
 
@@ -25,22 +27,22 @@ def resolve(source: Source, storage_options: Options = None, filesystem: Any = N
     items: list[Any] = list(source) if isinstance(source, Iterable) and not single else [source]
     if not items:
         raise missing("the source", "it is an empty list")
-    places = [
+    locations = [
         FileObjectStore(item).file()
         if hasattr(item, "read") and not isinstance(item, os.PathLike)
         else connect(item, storage_options, filesystem)
         for item in items
     ]
-    names = [place for place in places if isinstance(place, tuple)]
+    names = [location for location in locations if isinstance(location, tuple)]
     listed = _list_crowded_folders(names)
 
-    def expand(place: File | tuple[Store, str]) -> list[File]:
-        if isinstance(place, File):
-            return [place]
-        return [_alone(listed[place])] if place in listed else _expand(*place)
+    def expand(location: File | tuple[Store, str]) -> list[File]:
+        if isinstance(location, File):
+            return [location]
+        return [_alone(listed[location])] if location in listed else _expand(*location)
 
     waits = len(names) > len(listed) and any(store.concurrent for store, _ in names)
-    return [file for files in map_all(expand, places, 32 if waits else 1) for file in files]
+    return [file for files in map_all(expand, locations, 32 if waits else 1) for file in files]
 
 
 def _is_http(path: str) -> bool:
@@ -48,7 +50,7 @@ def _is_http(path: str) -> bool:
 
 
 def _list_crowded_folders(names: list[tuple[Store, str]]) -> dict[tuple[Store, str], File]:
-    """One listing answers for many names in one folder."""
+    """Look up many names in one folder with one listing, instead of one request for each."""
     folders = collections.defaultdict(list)
     for store, path in names:
         if store.concurrent and not _is_http(path):
@@ -57,12 +59,14 @@ def _list_crowded_folders(names: list[tuple[Store, str]]) -> dict[tuple[Store, s
     for (store, folder), paths in folders.items():
         if folder and len(paths) >= _WORTH_A_LISTING:
             with contextlib.suppress(PermissionError):
-                found = store.ls(os.path.commonprefix(paths))[0]
-                listed.update({(store, file.path): file for file in found})
+                found, below = store.ls(os.path.commonprefix(paths))
+                markers = {name[:-1] for name in below}
+                listed.update({(store, x.path): x for x in found if x.path not in markers})
     return {name: listed[name] for name in names if name in listed}
 
 
 def _alone(file: File) -> File:
+    """The file as a source of its own, whose root is the folder that holds it."""
     folder = file.path.partition("?")[0] if _is_http(file.path) else file.path
     return replace(file, name=file.path[folder.rfind("/") + 1 :])
 
@@ -72,23 +76,44 @@ def _expand(store: Store, path: str) -> list[File]:
     if _is_http(path) and ("?" in path or not ("*" in path or path.endswith("/"))):
         return _expand_http(store, path)
     try:
-        if "*" not in path and (file := store.stat(path)):
-            return [_alone(file)]
+        # An object whose name ends in "/" is a folder's marker.
+        file = None if "*" in path or path.endswith("/") else store.stat(path)
     except PermissionError as denial:
-        # S3 denies a name that is no object to those who may list only below a prefix.
+        # S3 denies a name that is no object to those who may not list the whole bucket.
+        if _is_counted_set(path):
+            return _expand_many(store, path)
         with contextlib.suppress(FileNotFoundError, PermissionError):
             return _expand_many(store, path)
         raise denial from None
-    return _expand_many(store, path)
+    if file is None:
+        return _expand_many(store, path)
+    if file.size == 0 and store is not LOCAL:  # An empty object can be a folder's marker too.
+        with contextlib.suppress(FileNotFoundError, PermissionError):
+            if files := _matching(store, Pattern(path + "/"), store.label(path)):
+                return files
+    return [_alone(file)]
+
+
+def _is_counted_set(path: str) -> bool:
+    """Whether a path is `name@N`, which gives the names of its files without a listing."""
+    return "*" not in path and bool(SHARD_SET.fullmatch(path))
 
 
 def _expand_many(store: Store, path: str) -> list[File]:
+    """The files of a folder, a set of shards or a glob, tried in that order."""
     label, pattern, shard_set = store.label(path), Pattern.parse(path), SHARD_SET.fullmatch(path)
     as_folder = Pattern(path.rstrip("/") + "/" if path else "")
-    if "*" not in path and (files := _matching(store, as_folder, label)):
-        return files
+    with contextlib.suppress(*([PermissionError] if _is_counted_set(path) else [])):
+        if "*" not in path and (files := _matching(store, as_folder, label)):
+            return files
     if shard_set and not (pattern and "*" in shard_set[1]):
-        return list(map(_alone, find_set(store, path, store.ls(shard_set[1] + "-")[0])))
+        try:
+            files = find_set(store, path, store.ls(shard_set[1] + "-")[0])
+        except PermissionError:
+            if not _is_counted_set(path):
+                raise
+            files = stat_set(store, path)
+        return list(map(_alone, files))
     if pattern is None:
         raise missing(label, "no such file, nor a folder with data files in it")
     if files := _matching(store, pattern, label, literal=path):
@@ -97,34 +122,34 @@ def _expand_many(store: Store, path: str) -> list[File]:
 
 
 def _matching(store: Store, pattern: Pattern, label: str, literal: str = "") -> list[File]:
-    found = store.walk(pattern.prefix, pattern.may_match_below)
-    if exact := [_alone(file) for file in found if file.path == literal]:
-        return exact
+    """The data files of a folder or glob, with the warnings about them."""
+    selection = select(store, pattern, literal)
+    if not selection.files:
+        if selection.remarks:
+            raise missing(label, "no data files; " + "; ".join(selection.remarks))
+        return []
+    if selection.files[0].path == literal:
+        return [_alone(selection.files[0])]
     files = [
         replace(
             file,
             name=file.path[len(pattern.root) :],
             in_folder=not pattern.names_directly(file.path),
         )
-        for file in sorted(found, key=lambda file: file.path)
-        if pattern.matches(file.path)
+        for file in selection.files
     ]
-    if files:
-        warn_of_odd_sets(label, files, pattern.matches, is_folder=not pattern.parts)
+    for remark in selection.remarks:
+        warn(f"{label}: {remark}")
+    warn_of_odd_sets(label, files, pattern.matches, is_folder=not pattern.parts)
     return files
 
 
 def _expand_http(store: Store, path: str) -> list[File]:
     """Most servers cannot list, so shards are asked for by name."""
-    shard_set = SHARD_SET.fullmatch(path)
-    with contextlib.suppress(*([PermissionError] if shard_set else [])):
+    is_set = _is_counted_set(path)
+    with contextlib.suppress(*([PermissionError] if is_set else [])):
         if file := store.stat(path):
             return [_alone(file)]
-    if not shard_set:
+    if not is_set:
         raise missing(store.label(path))
-    stem, total, suffix = shard_set[1], int(shard_set[2]), shard_set[3]
-    names = [str(ShardName(stem, number, total, suffix)) for number in range(total + 1)]
-    found = map_all(store.stat, names[:-1], 32)
-    if not (found and found[0]):
-        found.append(store.stat(names[-1]))
-    return list(map(_alone, find_set(store, path, list(filter(None, found)))))
+    return list(map(_alone, stat_set(store, path)))

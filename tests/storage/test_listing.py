@@ -21,10 +21,9 @@ def listed(folder, source=""):
 
 def test_a_folder_is_read_to_any_depth_without_what_is_not_data(store):
     data = ["day=1/part-0", "day=2/deep/part-0", "day=3/part-0", "top"]
-    fill(
-        store, *reversed(data), "_temporary/0/part-1", "_SUCCESS", ".part.crc", "day=1/_tfrindex/x"
-    )
-    fill(store, "schema.pbtxt", "summary.txt", "info.json", "top.spec", "top.idx")
+    fill(store, *reversed(data), "_SUCCESS", ".part.crc", "day=1/_tfrindex/x")
+    for name in ("schema.pbtxt", "summary.txt", "info.json", "top.spec", "top.idx", "_logs/0"):
+        store.put(name, b"a line of text that is longer than a frame")
     assert listed(store) == data
     assert listed(store, "day=2/") == ["day=2/deep/part-0"]
 
@@ -43,7 +42,9 @@ def test_a_folder_is_read_to_any_depth_without_what_is_not_data(store):
     ],
 )
 def test_globs(store, pattern, expected):
-    fill(store, "a2", "a1", "b", "d/a3", "d/e/a4", "_hidden", "_tfrindex/a1.tfri", "a.txt")
+    fill(store, "a2", "a1", "b", "d/a3", "d/e/a4", "_tfrindex/a1.tfri")
+    for name in ("_hidden", "a.txt"):
+        store.put(name, b"a line of text that is longer than a frame")
     assert listed(store, pattern) == expected
 
 
