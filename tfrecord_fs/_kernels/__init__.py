@@ -8,9 +8,9 @@ from tfrecord_fs._errors import warn
 
 
 def load(name: str) -> ModuleType | None:
-    """The compiled kernels of this name, or None where the Python reference has to serve.
+    """Import the compiled kernels of this name, or return None if the Python fallback must do.
 
-    `TFRECORD_FS_KERNELS=python` asks for the reference, and then there is no warning.
+    Missing kernels cause a warning, unless `TFRECORD_FS_KERNELS=python` asked for the fallback.
     """
     if os.environ.get("TFRECORD_FS_KERNELS") == "python":
         return None

@@ -1,36 +1,41 @@
-"""The Example kernels. They take the ordinary encoding only, and leave the rest to protobuf."""
+"""The Example kernels, which handle the usual encoding and leave the rest to protobuf.
+
+A record is *irregular* if it is malformed, is encoded in an unusual way (see `grammar.h`), or gives
+a feature another type than an earlier record did.
+"""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 # (data, starts, ends): payload `i` is `data[starts[i]:ends[i]]`, and the offsets are int64s.
-_Run: TypeAlias = tuple[Any, Any, Any]
+_Payloads: TypeAlias = tuple[Any, Any, Any]
 # (name, kind, depth, defining row, rows not null, steps, values, the buffers of `layout.h`)
 _Column: TypeAlias = tuple[bytes, int, int, int, int, int, int, tuple[Any, ...]]
 
 def decode_columns(
-    runs: tuple[_Run, ...],
+    payloads: tuple[_Payloads, ...],
     names: tuple[bytes, ...] | None,
     max_features: int,
     allocate: Callable[[int], Any],
     fills: bool,
 ) -> list[_Column] | bytes | None:
-    """The columns of these names, or of all names, that occur in the runs.
+    """Decode the features in `names`, or all features, into Arrow buffers.
 
-    Without `fills` they are only measured, and have no buffers.
-    If rows are irregular, a byte for each row that is 1 for those. None for too many features.
+    Without `fills`, the columns are only typed and counted, and have no buffers. If any record is
+    irregular, the result is instead one byte for each record, which is 1 for the irregular ones.
+    The result is None if there are more than `max_features` features.
     """
 
 def encode_columns(
     columns: tuple[tuple[Any, ...], ...], rows: int, allocate: Callable[[int], Any]
 ) -> tuple[Any, Any]:
-    """A buffer of Examples and their `rows + 1` offsets, from (name, kind, *buffers) columns."""
+    """Encode (name, kind, *buffers) columns as a buffer of Examples and `rows + 1` offsets."""
 
 def decode_mapping(payload: Any, max_features: int, only: str = ...) -> dict[str, list[Any]] | None:
-    """All features, or the one named. None if the payload is irregular."""
+    """Decode all features, or the one named `only`. Return None for an irregular payload."""
 
-def decode_mappings(run: _Run, max_features: int) -> list[dict[str, list[Any]] | None]:
+def decode_mappings(payloads: _Payloads, max_features: int) -> list[dict[str, list[Any]] | None]:
     """`decode_mapping` for each payload."""
 
 def encode_mapping(mapping: object, max_features: int) -> bytes | None:
-    """The Example, or None unless this is a dict of scalars, flat lists and flat arrays."""
+    """Encode a dict of scalars, flat lists and flat arrays. Return None for other input."""

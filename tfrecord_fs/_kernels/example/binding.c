@@ -1,4 +1,4 @@
-/* The Python module of the Example kernels, and its handling of buffers. */
+/* Defines the Python module of the Example kernels, and acquires and allocates its buffers. */
 #include "binding.h"
 
 bool example_run_acquire(PyObject *tuple, Run *run) {

@@ -1,4 +1,5 @@
-/* What the files of the Python binding share. `_example.pyi` documents each function. */
+/* Declarations shared by the files of the Python binding. `_example.pyi` documents each
+ * function. */
 #ifndef EXAMPLE_BINDING_H
 #define EXAMPLE_BINDING_H
 
@@ -7,13 +8,14 @@
 
 #include "cursor.h"
 
-/* Payloads in one buffer: number `i` lies from `starts[i]` to `ends[i]`, which are int64s. */
+/* Payloads in one buffer. Payload `i` is `data[starts[i]:ends[i]]`, and the offsets are int64s. */
 typedef struct {
     Py_buffer data, starts, ends;
     size_t count;
 } Run;
 
-/* Takes a tuple (data, starts, ends) and checks every slice. On failure nothing is held. */
+/* Acquires the buffers of a (data, starts, ends) tuple, and checks that every payload lies inside
+ * `data`. On failure, it sets an exception and holds no buffer. */
 bool example_run_acquire(PyObject *tuple, Run *run);
 void example_run_release(Run *run);
 
@@ -28,7 +30,7 @@ INLINE Cursor run_payload(const Run *run, size_t i) {
     return (Cursor){data + run_offset(&run->starts, i), data + run_offset(&run->ends, i)};
 }
 
-/* Calls `allocate(size)`, and holds a writable view of the buffer that it returns. */
+/* Calls `allocate(size)`, and acquires a writable view of the buffer that it returns. */
 bool example_allocate(PyObject *allocate, size_t size, Py_buffer *view);
 
 PyObject *example_decode_columns(PyObject *module, PyObject *args);

@@ -12,7 +12,7 @@ static void release_views(Py_buffer *views, size_t count) {
     for (size_t i = 0; i < count; i++) PyBuffer_Release(&views[i]);
 }
 
-/* Scans every payload. `irregular` gets a 1 for each row that is so. */
+/* Scans every payload, and sets `irregular[row]` to 1 for each row that protobuf must handle. */
 static ScanStatus scan_runs(Scan *scan, const Run *runs, size_t run_count, char *irregular) {
     ScanStatus worst = SCAN_OK;
     for (const Run *run = runs; run < runs + run_count; run++) {
@@ -155,7 +155,7 @@ PyObject *example_decode_columns(PyObject *module, PyObject *args) {
     return result;
 }
 
-/* Takes a tuple (name, kind, buffers...), whose views the caller has to release. */
+/* Reads a (name, kind, buffers...) tuple into `source`. The caller must release `views`. */
 static bool acquire_source(PyObject *tuple, Source *source, Py_buffer *views) {
     PyObject *name;
     int kind;

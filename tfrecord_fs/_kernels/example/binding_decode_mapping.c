@@ -1,6 +1,7 @@
 /* Decodes Examples into dicts of lists.
  *
- * A static function here that fails without an exception has met an irregular record. */
+ * When a static function here fails without setting an exception, the record is irregular (see
+ * `grammar.h`) or has too many features, and the caller falls back to protobuf. */
 #include "binding.h"
 #include "grammar.h"
 
@@ -9,7 +10,8 @@
 typedef struct {
     Py_ssize_t max_features;
     const Cursor *only; /* the one feature that is wanted, or NULL for all */
-    /* The last record's names by position: records share them, and are spared the hashing. */
+    /* The previous record's feature names, by position. Records usually have the same names, so
+     * reusing the string objects saves decoding and hashing them again. */
     Cursor spellings[REMEMBERED_NAMES];
     PyObject *names[REMEMBERED_NAMES];
 } Decoder;
@@ -18,7 +20,7 @@ static void forget_names(Decoder *decoder) {
     for (size_t i = 0; i < REMEMBERED_NAMES; i++) Py_CLEAR(decoder->names[i]);
 }
 
-/* A borrowed reference to the name as a string. */
+/* Returns the name as a Python string, by a borrowed reference, or NULL if it is not UTF-8. */
 static PyObject *name_at(Decoder *decoder, size_t position, Cursor spelling) {
     size_t i = position % REMEMBERED_NAMES;
     if (decoder->names[i] && cursor_equal(decoder->spellings[i], spelling)) {
@@ -86,12 +88,13 @@ static bool add_entries(Decoder *decoder, PyObject *dict, Cursor entries, bool a
         PyObject *value = are_lists ? decode_feature_list(body) : decode_feature(body);
         bool added = value && PyDict_SetItem(dict, name, value) == 0;
         Py_XDECREF(value);
-        if (!added || PyDict_Size(dict) == count) return false; /* the latter: a repeated key */
+        /* If the dict did not grow, the name is repeated, which is irregular. */
+        if (!added || PyDict_Size(dict) == count) return false;
     }
     return true;
 }
 
-/* The dict, or None for an irregular record. */
+/* Returns the record's dict, None for an irregular record, or NULL with an exception set. */
 static PyObject *decode_record(Decoder *decoder, Cursor record) {
     Cursor context, lists;
     PyObject *dict = PyDict_New();

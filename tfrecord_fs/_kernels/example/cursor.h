@@ -1,4 +1,4 @@
-/* A checked cursor over protobuf bytes: with `stencil.h`, the only code that reads input. */
+/* A bounds-checked cursor over protobuf bytes. Only this file and `stencil.h` read the input. */
 #ifndef EXAMPLE_CURSOR_H
 #define EXAMPLE_CURSOR_H
 
@@ -17,7 +17,7 @@
 #define INLINE static inline __attribute__((always_inline))
 #endif
 
-/* Asks for the memory so many bytes past a pointer, which need not exist. */
+/* Prefetches the memory `ahead` bytes past `at`. The address need not be valid. */
 #if defined(__GNUC__)
 #define PREFETCH(at, ahead) __builtin_prefetch((const void *)((uintptr_t)(at) + (ahead)))
 #else
@@ -40,7 +40,7 @@ INLINE size_t cursor_left(Cursor cursor) { return (size_t)(cursor.end - cursor.a
 
 INLINE bool cursor_done(Cursor cursor) { return cursor.at == cursor.end; }
 
-/* The next byte without taking it, or 0 (which is no tag) at the end. */
+/* Returns the next byte without consuming it. At the end it returns 0, which is no valid tag. */
 INLINE uint8_t cursor_peek(Cursor cursor) { return cursor_done(cursor) ? 0 : *cursor.at; }
 
 INLINE bool cursor_equal(Cursor a, Cursor b) {
@@ -54,8 +54,9 @@ INLINE bool cursor_copy(Cursor *cursor, void *target, size_t size) {
     return true;
 }
 
-/* Takes up to 8 bytes as a word, padded with zeros. `limit` is the end of the memory that the
- * cursor lies in: where that leaves room, this is one load and no branch depends on the size. */
+/* Consumes up to 8 bytes and returns them as a word, padded with zeros. `limit` is the end of the
+ * buffer that contains the cursor. If 8 bytes can be read before it, this takes one load and a
+ * mask. */
 INLINE uint64_t cursor_word(Cursor *cursor, const uint8_t *limit) {
     size_t size = cursor_left(*cursor) < 8 ? cursor_left(*cursor) : 8;
     uint64_t word = 0;
@@ -89,8 +90,9 @@ INLINE bool cursor_varint(Cursor *cursor, uint64_t *value) {
 #if defined(__GNUC__)
 #define BLOCK_BYTES 64
 
-/* Takes varints a block at a time for as long as none has more than 4 bytes. One bit for each
- * last byte tells where they all start, so no value waits for the one before it. */
+/* Decodes varints 64 bytes at a time, until it meets one of more than 4 bytes, and returns how many
+ * it decoded. A bit mask of the final bytes gives every varint's start, so the processor can decode
+ * them independently of each other. */
 INLINE size_t cursor_short_varints(Cursor *cursor, uint64_t *values, size_t room) {
     static const uint32_t keep[] = {0x7f, 0x7f7f, 0x7f7f7f, 0x7f7f7f7f};
     size_t count = 0;
@@ -120,13 +122,14 @@ INLINE size_t cursor_short_varints(Cursor *cursor, uint64_t *values, size_t room
 #define cursor_short_varints(cursor, values, room) 0
 #endif
 
-/* Takes at most `room` varints that were checked before, and gives their number. No branch depends
- * on where one ends: each byte stores the sum so far, and a last byte moves on to the next. */
+/* Decodes at most `room` varints that are already validated, and returns how many it decoded. To
+ * avoid branching on a varint's length, every byte stores the partial value, and a final byte also
+ * advances the output position. */
 INLINE size_t cursor_varints(Cursor *cursor, uint64_t *values, size_t room) {
     size_t count = cursor_short_varints(cursor, values, room);
     uint64_t sum = 0, shift = 0;
     while (!cursor_done(*cursor) && count < room) {
-        /* So many bytes hold at most so many values. */
+        /* A value takes at least one byte, so reading this many bytes cannot overflow `values`. */
         size_t stretch = cursor_left(*cursor) < room - count ? cursor_left(*cursor) : room - count;
         const uint8_t *at = cursor->at, *end = at + stretch;
         for (; at < end; at++) {
@@ -142,7 +145,7 @@ INLINE size_t cursor_varints(Cursor *cursor, uint64_t *values, size_t room) {
     return count;
 }
 
-/* Takes a length-delimited field that has this one-byte tag. */
+/* Consumes a length-delimited field that has this one-byte tag, and sets `body` to its content. */
 INLINE bool cursor_field(Cursor *cursor, uint8_t tag, Cursor *body) {
     if (cursor_left(*cursor) < 2 || cursor->at[0] != tag) return false;
     uint64_t size = cursor->at[1];
@@ -158,7 +161,7 @@ INLINE bool cursor_field(Cursor *cursor, uint8_t tag, Cursor *body) {
     return true;
 }
 
-/* Takes a field that must be all that is left. */
+/* Like `cursor_field`, but fails if any bytes follow the field. */
 INLINE bool cursor_last_field(Cursor cursor, uint8_t tag, Cursor *body) {
     return cursor_field(&cursor, tag, body) && cursor_done(cursor);
 }

@@ -1,6 +1,6 @@
-/* Records into Arrow columns, in two passes so that every buffer is allocated once, at its size.
+/* Decodes records into Arrow columns in two passes, so that each buffer is allocated only once.
  *
- * `example_scan` checks each record and notes where its features lie. `example_fill` then writes
+ * `example_scan` validates each record and notes where its features are. `example_fill` then writes
  * one column from those notes. The records must stay in memory, and total under 2 GiB. */
 #ifndef EXAMPLE_DECODE_H
 #define EXAMPLE_DECODE_H
@@ -9,8 +9,9 @@
 #include "layout.h"
 #include "stencil.h"
 
-/* Where one row's values lie or, for a feature list, its steps. A lone number is decoded while it
- * is still in the cache, and kept here: then `size` is HOLDS_NUMBER. */
+/* The location of one row's values or, for a feature list, of its steps. A single number is instead
+ * decoded during the scan, while it is in the CPU cache, and stored in `number`. `size` is then
+ * HOLDS_NUMBER. */
 typedef struct {
     union {
         const uint8_t *at;
@@ -23,47 +24,47 @@ typedef struct {
 
 typedef struct Column {
     Cursor name;
-    uint64_t name_head;       /* the name's first word */
-    struct Column *successor; /* what followed it last time, and most likely does again */
-    Stencil stencil;          /* set once it is known to be a feature of some kind */
-    Cell *cells;              /* for the rows that are not null, in order */
+    uint64_t name_head;       /* the name's first 8 bytes, for quick comparison */
+    struct Column *successor; /* the column that came next last time, which is tried first */
+    Stencil stencil;          /* set once the column is known to be a feature with a kind */
+    Cell *cells;              /* one for each row that is not null, in order */
     size_t cell_count, cell_capacity;
-    size_t rows_seen; /* one more than the last row that has this name */
+    size_t rows_seen; /* the number of the last row that has this name, plus one */
     Tally total;
     size_t steps;
-    size_t defining_row; /* the first row that told as much of the type as is known */
+    size_t defining_row; /* the row that determined the type, for error messages */
     Kind kind;
     bool wanted, is_sequence, has_empty, has_several, owns_cells;
 } Column;
 
 typedef struct {
-    Column **slots; /* a hash table of the columns, with gaps */
+    Column **slots; /* an open-addressing hash table of the columns */
     size_t slot_count, column_count, max_columns;
     size_t rows, expected_rows;
-    Cell *arena; /* from which the first columns get all the cells that they can need */
+    Cell *arena; /* preallocated cells, which columns use until they run out */
     size_t arena_left;
     bool wants_all;
-    Column start; /* the predecessor of each record's first feature */
+    Column start; /* a dummy column whose successor is a record's first feature */
 } Scan;
 
 typedef enum {
     SCAN_OK,
-    /* Not the ordinary encoding, or at odds with an earlier row. Scanning may go on to find more
-     * such rows, but the columns are no longer fit to be filled. */
+    /* The record is not in the usual encoding, or a feature's type differs from an earlier row's.
+     * Scanning may continue to find more such rows, but the columns must not be filled. */
     SCAN_IRREGULAR,
     SCAN_TOO_MANY_COLUMNS,
     SCAN_NO_MEMORY,
 } ScanStatus;
 
-/* The size of a good arena for records of `bytes` in all. The caller provides it, from an allocator
- * that keeps its pages: fresh ones would cost a fault for every 256 cells. */
+/* The arena size to use for records that total `bytes`. The caller should allocate it from a pool
+ * that reuses memory, because fresh pages cost a page fault for every 256 cells. */
 size_t example_arena_bytes(size_t bytes);
 
-/* Prepares for at most `rows` records. */
+/* Starts a scan of at most `rows` records. */
 Scan example_scan_start(size_t rows, void *arena, size_t arena_bytes, bool wants_all,
                         size_t max_columns);
 ScanStatus example_scan_want(Scan *scan, Cursor name);
-/* `limit` is the end of the memory that the record lies in. */
+/* Scans one record. `limit` is the end of the buffer that contains it. */
 ScanStatus example_scan(Scan *scan, Cursor record, const uint8_t *limit);
 void example_scan_free(Scan *scan);
 
@@ -71,7 +72,7 @@ void example_scan_free(Scan *scan);
 
 void example_buffer_sizes(const Column *column, size_t rows, size_t sizes[BUFFER_COUNT]);
 
-/* False only if the records changed after they were scanned. */
+/* Writes a scanned column into `buffers`. Returns false only if the records have since changed. */
 bool example_fill(const Column *column, size_t rows, void *const buffers[BUFFER_COUNT]);
 
 #endif

@@ -12,7 +12,7 @@ INLINE bool is_valid(const Source *source, int validity, size_t i) {
     return !valid || valid[i];
 }
 
-/* The items one level down. Where the level is absent, they are the same items. */
+/* Maps a range of lists to the range of their items. Without offsets, the range is unchanged. */
 INLINE Range children(const Source *source, int level, Range items) {
     const int64_t *offsets = source->buffers[level];
     return offsets ? (Range){(size_t)offsets[items.start], (size_t)offsets[items.end]} : items;
@@ -26,7 +26,7 @@ static bool holds(const Source *source, int buffer, size_t count, size_t width) 
     return !source->buffers[buffer] || count <= source->sizes[buffer] / width;
 }
 
-/* Checks the offsets of `items`, and replaces them with their children. */
+/* Validates the offsets for the range `items`, and replaces it with the range of its children. */
 static bool descend(const Source *source, int level, Range *items) {
     const int64_t *offsets = source->buffers[level];
     if (!offsets) return true;

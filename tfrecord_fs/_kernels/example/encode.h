@@ -1,11 +1,12 @@
-/* Arrow columns into serialized Examples, one for each row. */
+/* Encodes Arrow columns as serialized Examples, one for each row. */
 #ifndef EXAMPLE_ENCODE_H
 #define EXAMPLE_ENCODE_H
 
 #include "grammar.h"
 #include "layout.h"
 
-/* One column. Its validity has a byte for each item, and its offsets are aligned int64s. */
+/* One column to encode. Its validity buffers have a byte (not a bit) for each item, and its offsets
+ * are aligned int64s. */
 typedef struct {
     Cursor name;
     Kind kind;
@@ -13,15 +14,15 @@ typedef struct {
     size_t sizes[BUFFER_COUNT];
 } Source;
 
-/* Adds to `bound` the most bytes that the column can take. False if its buffers do not fit each
- * other, and then it must not be encoded. */
+/* Adds an upper bound on the column's encoded size to `bound`. Returns false if the column's
+ * buffers are inconsistent, in which case it must not be encoded. */
 bool example_bound(const Source *source, size_t rows, uint64_t *bound);
 
-/* What the rows take besides their columns. */
+/* An upper bound on the bytes that the rows need apart from their features. */
 uint64_t example_base_bound(size_t rows);
 
-/* Writes the rows back to back, so that they end at `out + bound`. Row `i` lies from `offsets[i]`
- * to `offsets[i + 1]`. */
+/* Writes the rows back to back, ending at `out + bound`. Row `i` is `out[offsets[i]:offsets[i +
+ * 1]]`. */
 void example_encode(const Source *sources, size_t source_count, size_t rows, uint8_t *out,
                     size_t bound, int64_t *offsets);
 

@@ -3,7 +3,7 @@
 
 #define PREFETCHED_CELLS 16
 
-/* The innermost array, as it is being written. */
+/* The column's flat values, with how much has been written and how much fits. */
 typedef struct {
     uint8_t *data;
     int32_t *byte_offsets;
@@ -44,7 +44,7 @@ INLINE void set_bit(uint8_t *bitmap, size_t i) { bitmap[i / 8] |= (uint8_t)(1u <
 
 INLINE Cursor body_of(Cell cell) { return cursor_over(cell.at, cell.size); }
 
-/* A column's cells lie a record apart, which is too far for the processor to foresee. */
+/* A column's values are a whole record apart, which defeats the hardware prefetcher. */
 INLINE void prefetch_after(const Column *column, size_t i) {
     size_t later = i + PREFETCHED_CELLS;
     if (later < column->cell_count) PREFETCH(column->cells[later].at, 0);
@@ -106,7 +106,7 @@ INLINE bool fill_numbers(const Column *column, Kind kind, size_t rows, Values *o
     return true;
 }
 
-/* Appends the empty values of null rows until there are `count`. */
+/* Appends an empty value for each null row, until there are `count` values. */
 INLINE void pad_bytes(Values *out, size_t count) {
     while (out->used.values < count) {
         out->byte_offsets[++out->used.values] = (int32_t)out->used.bytes;
@@ -158,7 +158,7 @@ static bool fill_sequences(const Column *column, size_t rows, void *const buffer
 static bool fill_values(const Column *column, size_t rows, void *const buffers[], Values *out) {
     if (column->is_sequence) return fill_sequences(column, rows, buffers, out);
     if (!is_scalar(column)) return fill_lists(column, rows, buffers[ROW_OFFSETS], out);
-    /* With the kind as a constant, each loop is compiled for its own width. */
+    /* Passing the kind as a constant lets the compiler specialize the loop for each width. */
     if (column->kind == KIND_INT64) return fill_numbers(column, KIND_INT64, rows, out);
     if (column->kind == KIND_FLOAT) return fill_numbers(column, KIND_FLOAT, rows, out);
     return fill_bytes(column, rows, out);

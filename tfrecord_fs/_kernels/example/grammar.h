@@ -1,7 +1,8 @@
-/* The ordinary encoding of Example and SequenceExample, read one level at a time.
+/* Parses the usual encoding of Example and SequenceExample, one level of nesting at a time.
  *
- * A function here returns false for anything else, whether malformed or merely unusual (unknown
- * fields, unpacked numbers, a value before its key). Protobuf then decides which it is. */
+ * The functions here return false for any other input, whether it is malformed or only unusual
+ * (unknown fields, unpacked numbers, a value before its key). Such a record is called irregular,
+ * and is left to protobuf. */
 #ifndef EXAMPLE_GRAMMAR_H
 #define EXAMPLE_GRAMMAR_H
 
@@ -12,7 +13,7 @@
 /* Every field of these messages is length-delimited, and has the number 1, 2 or 3. */
 #define TAG(number) ((uint8_t)((number) << 3 | 2))
 
-/* A kind is its field number in Feature. */
+/* Each kind's value is its field number in the Feature message. */
 typedef enum { KIND_NONE, KIND_BYTES, KIND_FLOAT, KIND_INT64 } Kind;
 
 typedef struct {
@@ -20,7 +21,7 @@ typedef struct {
     size_t bytes; /* the total length of the values, if they are bytes */
 } Tally;
 
-/* The entries of a record's features and of its feature lists. */
+/* Splits a record into the map entries of its features and those of its feature lists. */
 INLINE bool open_record(Cursor record, Cursor *context, Cursor *lists) {
     *context = *lists = cursor_over(record.at, 0);
     if (cursor_left(record) > MAX_EXAMPLE_BYTES) return false;
@@ -28,7 +29,7 @@ INLINE bool open_record(Cursor record, Cursor *context, Cursor *lists) {
     return cursor_done(record) || cursor_last_field(record, TAG(2), lists);
 }
 
-/* An entry's name, and the rest of it, which is its value's field. */
+/* Consumes a map entry. Sets `name` to its key, and `rest` to the field that holds its value. */
 INLINE bool next_name(Cursor *entries, Cursor *name, Cursor *rest) {
     return cursor_field(entries, TAG(1), rest) && cursor_field(rest, TAG(1), name);
 }
@@ -41,7 +42,7 @@ INLINE bool next_entry(Cursor *entries, Cursor *name, Cursor *value) {
     return next_name(entries, name, value) && open_value(*value, value);
 }
 
-/* A Feature's kind and its values: packed numbers, or one field for each bytes value. */
+/* Reads a Feature's kind, and finds its values: packed numbers, or a field for each byte string. */
 INLINE bool open_feature(Cursor feature, Kind *kind, Cursor *values) {
     uint8_t tag = cursor_peek(feature);
     *kind = (Kind)(tag >> 3 & 3);
@@ -69,8 +70,9 @@ INLINE bool count_varints_singly(Cursor packed, size_t *count) {
     return true;
 }
 
-/* Counts by words: each varint has one byte without the continuation bit. A varint that is too
- * long fills half a word with that bit, and only then is each one looked at. */
+/* Counts varints 8 bytes at a time, as the bytes that lack the continuation bit. An overlong varint
+ * sets that bit in all 4 bytes of some half word, so only that pattern needs the slow check of each
+ * varint. */
 INLINE bool count_varints(Cursor packed, const uint8_t *limit, size_t *count) {
     size_t continued = 0;
     uint64_t long_runs = 0;
@@ -85,7 +87,7 @@ INLINE bool count_varints(Cursor packed, const uint8_t *limit, size_t *count) {
     return cursor_done(packed) || cursor_peek(cursor_over(packed.end - 1, 1)) < 0x80;
 }
 
-/* Checks and counts the values that `open_feature` gave. `limit` is as in `cursor_word`. */
+/* Validates and counts the values that `open_feature` found. `limit` is as in `cursor_word`. */
 INLINE bool count_values(Kind kind, Cursor values, const uint8_t *limit, Tally *tally) {
     *tally = (Tally){0, 0};
     if (kind == KIND_INT64) return count_varints(values, limit, &tally->values);

@@ -39,7 +39,7 @@ INLINE bool is_named(const Column *column, Cursor name, uint64_t head) {
            (cursor_left(name) <= sizeof head || cursor_equal(column->name, name));
 }
 
-/* The slot that holds this name's column, or the empty one where it belongs. */
+/* Returns the slot that holds this name's column, or the empty slot in which to insert it. */
 INLINE Column **slot_for(const Scan *scan, Cursor name, const uint8_t *limit) {
     /* The table's address is the seed, so that no fixed set of names always collides. */
     uint64_t hash = (uintptr_t)scan->slots + cursor_left(name);
@@ -171,14 +171,14 @@ static ScanStatus add_feature_list(Scan *scan, Column *column, Cursor steps, con
     return add_cell(scan, column, cell_over(steps, row));
 }
 
-/* False for a repeated key. */
+/* Marks the column as seen in this row. Returns false if the row already had this name. */
 INLINE bool enter_row(Column *column, uint32_t row) {
     if (column->rows_seen > row) return false;
     column->rows_seen = (size_t)row + 1;
     return true;
 }
 
-/* Adds the content of an entry that fits the column's stencil. */
+/* Adds the values of a map entry that matched the column's stencil. */
 INLINE ScanStatus add_content(Scan *scan, Column *column, Cursor content, const uint8_t *limit,
                               uint32_t row) {
     uint64_t number;
@@ -196,7 +196,8 @@ INLINE ScanStatus add_content(Scan *scan, Column *column, Cursor content, const 
     return add_cell(scan, column, cell_over(content, row));
 }
 
-/* Takes any entry. `successor` is the column expected, and becomes the one found. */
+/* Scans one map entry of any form. `*successor` is the column that is expected next, and is set to
+ * the column that was found. */
 INLINE ScanStatus scan_entry(Scan *scan, Cursor *entries, bool is_list, bool has_slack,
                              const uint8_t *limit, Column **successor, uint32_t row) {
     Cursor start = *entries, name, value;

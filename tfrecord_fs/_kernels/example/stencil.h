@@ -1,25 +1,26 @@
-/* The commonest entry, recognised in one step.
+/* A fast path that recognizes the most common kind of map entry with a few word comparisons.
  *
  * An entry under 128 bytes whose Feature has one field (packed numbers, or one bytes value) is
  *
  *     0a (n+s+8) 0a (n) <name of n bytes> 12 (s+4) <kind> (s+2) 0a (s) <s bytes>
  *
- * Given the name and the kind, all of it but the last `s` bytes follows from its second byte. */
+ * Given the name and the kind, the entry's second byte determines everything but the last `s`
+ * bytes. A stencil is that expected pattern, computed once for each column. */
 #ifndef EXAMPLE_STENCIL_H
 #define EXAMPLE_STENCIL_H
 
 #include "grammar.h"
 
-/* Words are loaded whole, so this much memory must follow the entries. */
+/* Matching loads whole words, so this many readable bytes must follow the entries. */
 #define STENCIL_SLACK 16
 
 enum { NAME_AT = 4, FRONT_BYTES = 16, BACK_BYTES = 6, SHORT_ENTRY_BYTES = 130 };
 
 typedef struct {
-    uint64_t front[2], front_mask[2]; /* the entry's first bytes, but for its length */
-    uint64_t back;                    /* the bytes after the name, were `s` zero */
-    size_t overhead;                  /* the entry's size, were `s` zero */
-    size_t sizes;                     /* `s` is less than this; so nothing fits a zeroed stencil */
+    uint64_t front[2], front_mask[2]; /* the entry's first 16 bytes, with its length masked out */
+    uint64_t back;                    /* the 6 bytes after the name, for `s` = 0 */
+    size_t overhead;                  /* the entry's size, for `s` = 0 */
+    size_t sizes;                     /* `s` must be less, so a zeroed stencil matches nothing */
 } Stencil;
 
 INLINE Stencil stencil_for(Cursor name, Kind kind) {
@@ -39,7 +40,8 @@ INLINE Stencil stencil_for(Cursor name, Kind kind) {
     return stencil;
 }
 
-/* Takes the next entry if it fits the stencil of this name, and gives its last `s` bytes. */
+/* If the next entry matches this name's stencil, consumes it and sets `content` to its last `s`
+ * bytes. */
 INLINE bool take_by_stencil(Cursor *entries, const Stencil *stencil, const Cursor *name,
                             Cursor *content) {
     const uint8_t *at = entries->at;
@@ -62,8 +64,8 @@ INLINE bool take_by_stencil(Cursor *entries, const Stencil *stencil, const Curso
     return true;
 }
 
-/* Whether the content of such an entry is one number that fits in a word. No branch depends on a
- * varint's length. */
+/* If a matched entry holds a single number of at most 8 encoded bytes, decodes it into `number` and
+ * returns true. The decoding does not branch on a varint's length. */
 INLINE bool lone_number(Cursor content, Kind kind, uint64_t *number) {
     static const uint64_t keep[] = {0xff,         0xffff,         0xffffff,         0xffffffff,
                                     0xffffffffff, 0xffffffffffff, 0xffffffffffffff, UINT64_MAX};

@@ -1,4 +1,4 @@
-/* The Python face of the framing kernels. `_framing/reference.py` documents each function. */
+/* The Python binding of the framing kernels. `_framing/reference.py` documents each function. */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 #include <stdlib.h>
@@ -7,7 +7,7 @@
 #include "crc32c.h"
 #include "frames.h"
 
-/* A buffer and two int64 arrays that give the payloads in it. */
+/* A buffer, and two int64 arrays with the start and the end of each payload in it. */
 typedef struct {
     Py_buffer data, starts, ends;
     Py_ssize_t count;
@@ -26,7 +26,7 @@ static PyObject *release(slices_t *slices, PyObject *result) {
     return result;
 }
 
-/* Takes (data, starts, ends), and checks that each slice is inside the data. */
+/* Parses the arguments (data, starts, ends), and checks that each slice is inside the data. */
 static int parse_slices(PyObject *args, slices_t *s) {
     if (!PyArg_ParseTuple(args, "y*y*y*", &s->data, &s->starts, &s->ends)) return 0;
     s->count = s->starts.len / 8;

@@ -1,4 +1,4 @@
-/* CRC-32C, by the processor's own instruction where it has one. */
+/* CRC-32C, using the processor's CRC instruction where there is one. */
 #include "crc32c.h"
 
 #if defined(__x86_64__) && defined(__GNUC__)
@@ -42,7 +42,7 @@ static int has_hardware(void) { return getauxval(AT_HWCAP) >> 7 & 1; /* HWCAP_CR
 
 #define POLYNOMIAL 0x82F63B78u
 
-/* `by_byte[k][b]` is the state that byte `b` leaves after `k` more zero bytes. */
+/* `by_byte[k][b]` is the CRC state after the byte `b` followed by `k` zero bytes. */
 static uint32_t by_byte[8][256];
 
 static uint32_t update_in_software(uint32_t state, const uint8_t *data, size_t size) {
@@ -58,8 +58,9 @@ static uint32_t update_in_software(uint32_t state, const uint8_t *data, size_t s
 static uint32_t (*update)(uint32_t, const uint8_t *, size_t) = update_in_software;
 
 #ifdef HARDWARE
-/* The instruction takes three cycles and one can start each cycle, so three lanes run side by
- * side. A CRC is linear: a lane's state is carried over the next lane by a table look-up. */
+/* The CRC instruction has a latency of three cycles, but one can start in every cycle. So three
+ * adjacent ranges of the input (lanes) are processed at once. Because a CRC is linear, their states
+ * can be combined by table look-ups that advance a state by the length of a lane. */
 #define LONG_LANE 512
 #define SHORT_LANE 64
 typedef uint32_t carry_table[4][256];

@@ -1,11 +1,11 @@
-/* CRC-32C, by the processor's own instruction where it has one. */
+/* CRC-32C, using the processor's CRC instruction where there is one. */
 #ifndef TFR_CRC32C_H
 #define TFR_CRC32C_H
 
 #include <stddef.h>
 #include <stdint.h>
 
-/* Call once, before anything else. Gives the name of the implementation chosen. */
+/* Chooses an implementation and returns its name. Call it once, before `tfr_crc32c`. */
 const char *tfr_crc32c_init(int allow_hardware);
 
 /* The CRC of `data`, continuing from the CRC of what came before it (0 at the start). */

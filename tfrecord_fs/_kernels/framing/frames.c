@@ -14,7 +14,7 @@ static void store(uint8_t *out, uint64_t value, int bytes) {
     for (int i = 0; i < bytes; i++) out[i] = (uint8_t)(value >> 8 * i);
 }
 
-/* The next `count` bytes, or NULL if fewer are left. All input is reached through this. */
+/* Returns the next `count` bytes, or NULL if fewer are left. Every read of the input uses this. */
 static const uint8_t *peek(const tfr_cursor *cursor, size_t count) {
     return cursor->size - cursor->at >= count ? cursor->data + cursor->at : NULL;
 }
@@ -38,7 +38,8 @@ int tfr_next_frame(tfr_cursor *cursor, uint64_t max_length, int checks) {
 }
 
 int tfr_find_header(tfr_cursor *cursor) {
-    /* No record has 2^40 bytes, and twelve zeros are no header: few offsets need the CRC. */
+    /* Most offsets are rejected without computing a CRC: no record is as long as 2^40 bytes, and
+     * twelve zero bytes are not a valid header. */
     for (const uint8_t *header, *zeros; (header = peek(cursor, TFR_HEADER)); cursor->at++) {
         while ((zeros = peek(cursor, 24)) &&
                !(tfr_load64(zeros) | tfr_load64(zeros + 8) | tfr_load64(zeros + 16))) {
@@ -46,7 +47,7 @@ int tfr_find_header(tfr_cursor *cursor) {
             header += 12;
         }
         if (header[7])
-            cursor->at += 2; /* That byte would be among the top three of the next two lengths. */
+            cursor->at += 2; /* That byte makes the length at the next two offsets too large too. */
         else if (tfr_load64(header) >> 40 == 0 && header_holds(header))
             return 1;
     }

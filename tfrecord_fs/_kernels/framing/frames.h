@@ -1,4 +1,4 @@
-/* Frames: u64 length, the masked CRC of the length, the payload, the masked CRC of the payload. */
+/* A frame is a u64 length, its masked CRC, the payload, and the payload's masked CRC. */
 #ifndef TFR_FRAMES_H
 #define TFR_FRAMES_H
 
@@ -15,7 +15,7 @@ typedef struct {
     size_t size, at;
 } tfr_cursor;
 
-/* Which checksums must hold for a frame to count. */
+/* Flags for the checksums that a frame must pass to be valid. */
 enum { TFR_CHECK_HEADER = 1, TFR_CHECK_PAYLOAD = 2 };
 
 /* If a whole, valid frame with at most `max_length` payload bytes is at the cursor, steps over it
