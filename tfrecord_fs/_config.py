@@ -1,8 +1,8 @@
-"""Tuning and limits, and the one place to change them."""
+"""The process-wide settings for tuning and limits, and `configure`, which changes them."""
 
 import dataclasses
 import os
-from typing import Any, Self
+from typing import Any, Self, TypedDict, Unpack
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -10,11 +10,14 @@ GIB = 1 << 30
 
 
 def _cores() -> int:
+    """The number of cores that this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @dataclasses.dataclass
 class Settings:
+    """The current value of each setting. `configure` documents them."""
+
     concurrency: int = 128
     read_ahead_bytes: int = 64 * MIB
     threads: int = dataclasses.field(default_factory=_cores)
@@ -29,8 +32,22 @@ class Settings:
 settings = Settings()
 
 
+class SettingChanges(TypedDict, total=False):
+    """The keyword arguments of `configure`: one for each field of `Settings`."""
+
+    concurrency: int
+    read_ahead_bytes: int
+    threads: int
+    cache_dir: str | os.PathLike[str] | None
+    stall_seconds: float
+    retry_seconds: float
+    fsync: bool
+    max_record_bytes: int
+    max_features: int
+
+
 class _Change:
-    """A change already made, which a `with` block undoes when it ends."""
+    """A context manager that restores the previous values of the changed settings on exit."""
 
     def __init__(self, before: dict[str, Any]) -> None:
         self._before = before
@@ -45,25 +62,39 @@ class _Change:
         return repr(settings)
 
 
-def configure(**changes: Any) -> _Change:
+def configure(**changes: Unpack[SettingChanges]) -> _Change:
     """Change tuning and limits for this process, or for the length of a `with` block.
 
-    Args:
-        **changes: Any of these settings.
+    The change takes effect at once, in all threads. Settings that are not named keep their values.
 
-            - `concurrency` (128): requests in flight for one call.
-            - `read_ahead_bytes` (64 MiB): bytes fetched ahead of the reader.
-            - `threads` (all cores): threads that decode, encode, inflate and deflate.
-            - `cache_dir` (`$XDG_CACHE_HOME/tfrecord-fs`): where indexes built on the fly are kept.
-            - `stall_seconds` (10): silence after which a request counts as failed.
-            - `retry_seconds` (20): how long a request is retried after its first failure.
-            - `fsync` (False): wait for the disk before a local file is published.
-            - `max_record_bytes` (2 GiB): the largest record, or tensor, that is read or written.
-            - `max_features` (1,000,000): the most features in one record or table.
+    Args:
+        concurrency: The most requests that one call has in flight. The default is 128.
+        read_ahead_bytes: How many bytes are fetched ahead of a reader. The default is 64 MiB.
+        threads: How many threads decode, encode, decompress and compress. The default is the number
+            of cores.
+        cache_dir: The local folder for indexes that are built on demand. The default, None, means
+            `$XDG_CACHE_HOME/tfrecord-fs`, or `~/.cache/tfrecord-fs` without that variable.
+        stall_seconds: How long a request may go without progress before it counts as failed. The
+            default is 10.
+        retry_seconds: How long a request is retried after its first failure. The default is 20.
+        fsync: Whether to flush a local file to the disk before it is published. The default is
+            False.
+        max_record_bytes: The size of the largest record or tensor that is read or written. The
+            default is 2 GiB.
+        max_features: The most features in one record or table. The default is 1,000,000.
+
+    Returns:
+        A context manager that restores the previous values when its block ends. Ignore it to
+        keep the change. Its `repr` shows all current settings.
+
+    Raises:
+        TypeError: There is no setting of that name.
+        ValueError: A value has the wrong type or is out of range. No setting is changed.
 
     Example:
-        >>> with tfr.configure(concurrency=16):
-        ...     records = dataset.take([3, 1, 4])
+        >>> with tfr.configure(concurrency=16) as current:
+        ...     print(current)
+        Settings(concurrency=16, read_ahead_bytes=67108864, ...)
     """
     for name, value in changes.items():
         _check(name, value)
@@ -73,6 +104,7 @@ def configure(**changes: Any) -> _Change:
 
 
 def _check(name: str, value: object) -> None:
+    """Raise unless `name` is a setting and `value` is valid for it."""
     if name not in vars(settings):
         raise TypeError(f"there is no setting {name!r}; there are {', '.join(vars(settings))}")
     if name == "cache_dir":

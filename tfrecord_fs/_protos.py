@@ -1,4 +1,4 @@
-"""Declares protobuf messages in private pools, where they cannot clash with TensorFlow's own."""
+"""Declares protobuf messages in private descriptor pools, so they never clash with TensorFlow's."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -13,14 +13,17 @@ class Field(NamedTuple):
 
     number: int
     name: str
-    type: str  # a scalar type such as "int64", or a message of the same declaration
+    type: str  # a scalar type such as "int64", or the name of a message in the same `declare` call
     repeated: bool = False
     oneof: str | None = None
     map_key: str | None = None  # the scalar type of the keys, if the field is a map
 
 
 def declare(package: str, messages: Mapping[str, Sequence[Field]], module: str) -> dict[str, Any]:
-    """A class for each message, by name. Bound to that name in `module`, it can be pickled."""
+    """Build a class for each message, and return the classes by name.
+
+    Instances can be pickled if the caller assigns the class to that name in `module`.
+    """
     file = descriptor_pb2.FileDescriptorProto(
         name=f"{module}.proto", package=package, syntax="proto3"
     )
@@ -39,7 +42,7 @@ def declare(package: str, messages: Mapping[str, Sequence[Field]], module: str) 
 
 
 def _as_entries(message: descriptor_pb2.DescriptorProto, field: Field) -> Field:
-    """Declare a map's entry type, and give the repeated field that stands for the map."""
+    """Declare the entry message of a map field, and return the equivalent repeated field."""
     entry = message.nested_type.add(name=field.name.title().replace("_", "") + "Entry")
     entry.options.map_entry = True
     _add_field(entry, Field(1, "key", str(field.map_key)))

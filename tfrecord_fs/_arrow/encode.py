@@ -1,4 +1,4 @@
-"""Turns frames and Arrow streams into payloads."""
+"""Encodes the rows of frames and Arrow streams as payloads."""
 
 import collections
 import contextlib
@@ -23,12 +23,12 @@ from tfrecord_fs._example.stored import Stored, store
 from tfrecord_fs._threads import map_ahead
 
 _MOST_WORKERS = 8
-# A slice is larger in a wide table, to repay the work in Python for each column.
+# Wide tables are encoded in larger slices, to amortize the Python overhead of each column.
 _SLICE_BYTES, _BYTES_PER_COLUMN, _LARGEST_SLICE = 2 * MIB, 32 * KIB, 32 * MIB
 
 
 class Rows(NamedTuple):
-    """A table on its way out."""
+    """A table to be written, as a stream of batches."""
 
     schema: pa.Schema
     batches: Iterable[pa.RecordBatch]
@@ -36,7 +36,7 @@ class Rows(NamedTuple):
 
 
 def rows_of(data: Any, schema: SchemaLike = None) -> Rows:
-    """The rows of a pandas or Polars frame, a mapping of columns, or any Arrow stream."""
+    """Open a pandas or Polars frame, a mapping of columns or any Arrow stream as `Rows`."""
     if "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame):
         from tfrecord_fs._arrow.pandas import from_pandas
 
@@ -54,14 +54,14 @@ def rows_of(data: Any, schema: SchemaLike = None) -> Rows:
         raise TypeError(refusal)
     try:
         reader = pa.RecordBatchReader.from_stream(data)
-    except pa.ArrowInvalid as error:  # It is a stream of one column's values.
+    except pa.ArrowInvalid as error:  # The stream is a single column, such as a Series.
         raise TypeError(refusal) from error
     # A Polars frame knows its height; asking a lazy table for its length could run a query.
     return Rows(reader.schema, reader, getattr(data, "height", None))
 
 
 def _refuse_polars_types(dtypes: Mapping[str, Any]) -> None:
-    """Polars exports objects as their addresses, and 128-bit integers in a form of its own."""
+    """Refuse objects, which Polars exports as addresses, and its non-Arrow 128-bit integers."""
     for name, dtype in dtypes.items():
         while hasattr(dtype, "inner"):
             dtype = dtype.inner
@@ -87,6 +87,7 @@ def _from_mapping(data: Mapping[Any, Any], types: Mapping[str, pa.DataType]) -> 
 
 
 def _column(values: Any, given: pa.DataType | None) -> pa.Array | pa.ChunkedArray:
+    """Convert one value of a mapping of columns to Arrow. `given` is its type in the schema."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     if isinstance(values, str | bytes | bytearray | Mapping):
@@ -99,12 +100,12 @@ def _column(values: Any, given: pa.DataType | None) -> pa.Array | pa.ChunkedArra
         offsets = np.arange(len(values) + 1) * math.prod(values.shape[1:])
         return pa.LargeListArray.from_arrays(offsets, _column(np.ravel(values), None))
     if isinstance(values, np.ndarray) and values.dtype.kind in "SU":
-        values = values.tolist()  # Arrow would end each at its first zero byte.
+        values = values.tolist()  # Arrow would cut NumPy's strings at their first zero byte.
     return pa.array(values)
 
 
 def encode_rows(rows: Rows, schema: SchemaLike = None) -> Generator[Payloads, None, None]:
-    """The rows' payloads, encoded on all cores. What the types alone rule out fails at once."""
+    """Encode the rows on all cores, lazily. Unsupported column types raise at once."""
     given = types_of(schema)
     if isinstance(schema, pa.Schema):
         given |= {name: pa.int64() for name in _range_indexes(schema) if name in rows.schema.names}
@@ -115,7 +116,7 @@ def encode_rows(rows: Rows, schema: SchemaLike = None) -> Generator[Payloads, No
 
 
 def _range_indexes(schema: pa.Schema) -> list[str]:
-    """A frame's `RangeIndex` has no field in the frame's own schema, only a note."""
+    """The names of `RangeIndex` levels, which a schema lists only in its pandas metadata."""
     levels = (schema.pandas_metadata or {}).get("index_columns", ())
     names = [level["name"] for level in levels if isinstance(level, dict)]
     return [name for name in names if name not in schema.names]
@@ -124,21 +125,23 @@ def _range_indexes(schema: pa.Schema) -> list[str]:
 def _encode_all(
     batches: Iterable[pa.RecordBatch], given: Mapping[str, pa.DataType]
 ) -> Generator[Payloads, None, None]:
+    """Encode slices in parallel, and warn once for each column that is rounded to float32."""
     workers = min(settings.threads, _MOST_WORKERS)
     results = map_ahead(lambda part: _encode(part, given), _slices(batches), workers, workers + 1)
     warned: set[str] = set()
     with contextlib.closing(results):
-        for run, rounded in results:
+        for payloads, rounded in results:
             for name in sorted(rounded - warned):
                 warn(
                     f"column {name!r} is float64, and loses digits as an Example stores float32; "
                     "cast it to float32 to accept that"
                 )
             warned |= rounded
-            yield run
+            yield payloads
 
 
 def _chosen_names(names: list[str], given: Mapping[str, pa.DataType], is_whole: bool) -> list[str]:
+    """The columns to write. `is_whole` means that `given` lists all of them, not only some."""
     for name, count in collections.Counter(names).items():
         if count > 1:
             raise SchemaError(f"there are {count} columns named {name!r}")
@@ -149,12 +152,15 @@ def _chosen_names(names: list[str], given: Mapping[str, pa.DataType], is_whole: 
         warn(f"columns that the schema lacks are not written: {', '.join(map(repr, others))}")
         names = list(given)
     if names != [RECORD] and (reserved := [name for name in names if name in SPECIAL_TYPES]):
-        cure = "write it alone to copy the payloads" if reserved[0] == RECORD else "rename it"
-        raise SchemaError(f"column {reserved[0]!r} has a name that readers reserve; drop or {cure}")
+        advice = "write it alone to copy the payloads" if reserved[0] == RECORD else "rename it"
+        raise SchemaError(
+            f"column {reserved[0]!r} has a name that readers reserve; drop or {advice}"
+        )
     return names
 
 
 def _slices(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Cut the batches into slices of a suitable size for one thread to encode."""
     for batch in filter(len, batches):
         size = min(max(_SLICE_BYTES, batch.num_columns * _BYTES_PER_COLUMN), _LARGEST_SLICE)
         step = min(max(len(batch) * size // (_size_of(batch) + 1), 1), GROUP_ROWS)
@@ -170,7 +176,7 @@ def _size_of(batch: pa.RecordBatch) -> int:
 
 
 def _encode(batch: pa.RecordBatch, given: Mapping[str, pa.DataType]) -> tuple[Payloads, set[str]]:
-    """The payloads, and the columns that lost digits."""
+    """Return a batch's payloads, and the names of the columns that were rounded to float32."""
     columns = {
         name: _stored(name, array, given.get(name))
         for name, array in zip(batch.schema.names, batch.columns, strict=True)
@@ -180,14 +186,15 @@ def _encode(batch: pa.RecordBatch, given: Mapping[str, pa.DataType]) -> tuple[Pa
             raise SchemaError(f"column {RECORD!r} must hold bytes, and no nulls")
         return payloads_of(record), set()
     try:
-        run = encode_columns(columns, len(batch))
+        payloads = encode_columns(columns, len(batch))
     except LimitError as error:
         largest = max(columns, key=lambda name: columns[name].values.get_total_buffer_size())
         raise LimitError(f"{error} (the largest column is {largest!r})") from None
-    return run, {name for name, column in columns.items() if column.is_rounded}
+    return payloads, {name for name, column in columns.items() if column.is_rounded}
 
 
 def _stored(name: str, array: pa.Array, target: pa.DataType | None) -> Stored:
+    """Cast a column to `target`, if there is one, and reduce it to what an Example stores."""
     try:
         return store(array if target is None else _cast(array, target))
     except CAST_ERRORS as error:
@@ -202,7 +209,7 @@ def _cast(array: pa.Array, target: pa.DataType) -> pa.Array:
     if pa.types.is_dictionary(target):
         return _cast(array, target.value_type)
     if _leaf(array.type) == pa.float64() and _leaf(target) == pa.float32():
-        store(array)  # Arrow's cast would turn what is too large into infinity.
+        store(array)  # This raises on overflow, where Arrow's cast would give infinity.
     array = unwrap(array)
     if is_bytes(array.type) and pa.types.is_temporal(target):  # Arrow parses dates only from text.
         array = array.cast(pa.large_string())
@@ -210,6 +217,7 @@ def _cast(array: pa.Array, target: pa.DataType) -> pa.Array:
 
 
 def _leaf(data_type: pa.DataType) -> pa.DataType:
+    """The type of the values inside any lists and extension types."""
     if isinstance(data_type, pa.BaseExtensionType):
         return _leaf(data_type.storage_type)
     return _leaf(data_type.value_type) if is_list(data_type) else data_type

@@ -1,4 +1,4 @@
-"""Arrow tables to pandas frames and back, without the losses of the default conversions."""
+"""Converts between Arrow tables and pandas frames, avoiding the losses of pyarrow's defaults."""
 
 import json
 from collections.abc import Mapping
@@ -24,7 +24,11 @@ def check_backend(backend: object) -> None:
 
 
 def to_pandas(table: pa.Table, backend: DtypeBackend = None, stable: bool = False) -> pd.DataFrame:
-    """The table as a frame. With `stable`, dtypes follow from the schema alone, not from nulls."""
+    """Convert a table to a frame.
+
+    With `stable`, the dtypes depend only on the schema and not on whether a column has nulls, so
+    that all tables of one schema give the same dtypes.
+    """
     if backend is None and not stable and table.schema.pandas_metadata:
         frame = _original_frame(table)
     else:
@@ -40,38 +44,39 @@ def to_pandas(table: pa.Table, backend: DtypeBackend = None, stable: bool = Fals
 
 
 def _with_sorted_categories(values: Any) -> Any:
-    """The order of categories is not stored, and pandas' own is the sorted one."""
+    """Sort a categorical's categories, as pandas does, since files do not store their order."""
     if not isinstance(values.dtype, pd.CategoricalDtype):
         return values
     return values.reorder_categories(values.categories.sort_values())
 
 
 def _original_frame(table: pa.Table) -> pd.DataFrame:
-    """The frame that the schema was made from, with its dtypes and its index."""
-    notes = table.schema.pandas_metadata
-    names = [name for name in table.column_names if name not in notes["index_columns"]]
-    positions, own = {name: i for i, name in enumerate(names)}, {}
-    for note in notes["columns"]:
-        name = note.get("field_name")
-        if name in positions and (series := _series_as_noted(table[name], note)) is not None:
-            own[positions[name]] = series
-            note.update(numpy_type="object", pandas_type="empty")
+    """Restore the dtypes and the index that the schema's pandas metadata describes."""
+    metadata = table.schema.pandas_metadata
+    names = [name for name in table.column_names if name not in metadata["index_columns"]]
+    positions, converted = {name: i for i, name in enumerate(names)}, {}
+    for entry in metadata["columns"]:
+        name = entry.get("field_name")
+        if name in positions and (series := _restore_column(table[name], entry)) is not None:
+            # Give pyarrow a placeholder of nulls, which `series` replaces below.
+            converted[positions[name]] = series
+            entry.update(numpy_type="object", pandas_type="empty")
             table = table.set_column(table.schema.get_field_index(name), name, pa.nulls(len(table)))
-    table = table.replace_schema_metadata({"pandas": json.dumps(notes)})
+    table = table.replace_schema_metadata({"pandas": json.dumps(metadata)})
     frame = table.to_pandas(integer_object_nulls=True)
     index, frame.index = frame.index, pd.RangeIndex(len(frame))
-    for position, series in own.items():
+    for position, series in converted.items():
         frame.isetitem(position, series)
     levels = [_with_sorted_categories(index.get_level_values(i)) for i in range(index.nlevels)]
     frame.index = pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0]
     return frame
 
 
-def _series_as_noted(column: pa.ChunkedArray, note: Mapping[str, Any]) -> pd.Series | None:
-    """A column whose dtype pyarrow would fail to restore, or None for any other."""
-    if note["numpy_type"].endswith("[pyarrow]"):
+def _restore_column(column: pa.ChunkedArray, entry: Mapping[str, Any]) -> pd.Series | None:
+    """Convert a column whose original dtype pyarrow cannot restore. Return None for others."""
+    if entry["numpy_type"].endswith("[pyarrow]"):
         return _to_series(column, "pyarrow", has_nulls=True)
-    if (note["numpy_type"], note["pandas_type"]) == ("object", "unicode"):
+    if (entry["numpy_type"], entry["pandas_type"]) == ("object", "unicode"):
         return pd.Series(column.to_numpy(), dtype=object)
     return None
 
@@ -81,12 +86,12 @@ def _to_series(column: pa.ChunkedArray, backend: DtypeBackend, has_nulls: bool) 
     if dtype is not None:
         return pd.Series(dtype.__from_arrow__(column), copy=False)
     series = column.to_pandas()
-    # One chunk is converted without a copy, and then could not be assigned to.
+    # pyarrow converts a single chunk without copying, which leaves the series read-only.
     return series.copy() if column.num_chunks == 1 else series
 
 
 def _dtype(data_type: pa.DataType, backend: DtypeBackend, has_nulls: bool) -> Any:
-    """The extension dtype for a column, or None where pyarrow's own choice loses nothing."""
+    """The pandas extension dtype for a column, or None if pyarrow's default loses nothing."""
     types = pa.types
     if backend == "pyarrow":
         return pd.ArrowDtype(data_type)
@@ -103,7 +108,10 @@ def _dtype(data_type: pa.DataType, backend: DtypeBackend, has_nulls: bool) -> An
 
 
 def from_pandas(frame: pd.DataFrame, types: Mapping[str, pa.DataType]) -> pa.Table:
-    """The columns and the named levels of the index. `types` are those they will get."""
+    """Convert a frame's named index levels and its columns to a table.
+
+    `types` has the types that the caller will cast columns to, which decide what NaN means.
+    """
     levels = [i for i, name in enumerate(frame.index.names) if name is not None]
     labelled = [(frame.index.names[i], frame.index.get_level_values(i)) for i in levels]
     names, arrays = [], []
@@ -124,23 +132,28 @@ def from_pandas(frame: pd.DataFrame, types: Mapping[str, pa.DataType]) -> pa.Tab
             raise SchemaError(
                 f"column {label!r} ({values.dtype}) cannot be written: {error}"
             ) from None
-    if not arrays:  # Rows without columns still count.
+    if not arrays:  # Keep the number of rows of a frame that has no columns.
         return pa.table({"": pa.nulls(len(frame))}).select([])
     return pa.Table.from_arrays(arrays, names)
 
 
 def _has_own_order(dtype: Any) -> bool:
+    """Whether this is an ordered categorical whose order differs from the sorted one."""
     is_ordered = isinstance(dtype, pd.CategoricalDtype) and bool(dtype.ordered)
     return is_ordered and not dtype.categories.is_monotonic_increasing
 
 
 def _repeats_column(frame: pd.DataFrame, label: Any, level: pd.Index) -> bool:
-    """Whether an index level is only a copy, as `set_index(..., drop=False)` leaves."""
+    """Whether an index level duplicates a column, as after `set_index(..., drop=False)`."""
     return list(frame.columns).count(label) == 1 and level.equals(pd.Index(frame[label]))
 
 
 def to_array(values: Any, given: pa.DataType | None) -> pa.Array | pa.ChunkedArray:
-    """NaN is a value in a column of floats and inside lists, and elsewhere pandas' null."""
+    """Convert a Series or an Index to Arrow. `given` is the type that it will be cast to.
+
+    NaN stays a value in a float column and inside lists. Elsewhere it becomes a null, as it does in
+    a float column that will be cast to another kind of type.
+    """
     if isinstance(values.dtype, np.dtype) and values.dtype.kind == "f":
         is_integral = given is not None and not pa.types.is_floating(given)
         return pa.array(values.to_numpy(), from_pandas=is_integral)
@@ -156,7 +169,7 @@ def to_array(values: Any, given: pa.DataType | None) -> pa.Array | pa.ChunkedArr
 
 
 def _flat(item: Any) -> Any:
-    """A tensor is stored flat, in row-major order."""
+    """Flatten a NumPy array in row-major order, and return any other item unchanged."""
     if isinstance(item, np.ma.MaskedArray) and np.ma.is_masked(item):
-        return item.ravel().tolist()  # Arrow would not see the mask.
+        return item.ravel().tolist()  # Arrow ignores masks; this turns masked values into None.
     return item.ravel() if isinstance(item, np.ndarray) and item.ndim != 1 else item

@@ -1,4 +1,4 @@
-"""Records and numbers as text for a terminal or a pipe."""
+"""Formats records and numbers as text for a terminal or a pipe."""
 
 import json
 import sys
@@ -19,7 +19,7 @@ _KINDS = {
 
 
 def printable(text: str) -> str:
-    """The text with each character that could steer a terminal escaped as JSON would."""
+    """Escape unprintable characters as JSON does, so that data cannot control the terminal."""
     if text.isprintable():
         return text
     return "".join(
@@ -36,7 +36,7 @@ def human_size(size: float) -> str:
 
 
 def features_of(payload: bytes) -> dict[str, Any] | None:
-    """The features of an Example or SequenceExample; None for any other payload."""
+    """Decode an Example or a SequenceExample. Return None for any other payload."""
     from tfrecord_fs._example.mappings import decode_example
 
     try:
@@ -46,6 +46,7 @@ def features_of(payload: bytes) -> dict[str, Any] | None:
 
 
 def _brief(value: Any) -> Any:
+    """Shorten long text, and replace long binary values with their format and size."""
     if isinstance(value, list):
         return list(map(_brief, value))
     if not isinstance(value, bytes) or len(value) <= _LONG_BYTES:
@@ -61,7 +62,10 @@ def _brief(value: Any) -> Any:
 
 
 def print_records(payloads: Iterable[bytes], raw: bool) -> None:
-    """One JSON object a line, or the bytes. Only a terminal gets them shortened or escaped."""
+    """Print each record as one line of JSON or, with `raw`, as its bytes.
+
+    On a terminal, long JSON values are shortened and raw bytes are escaped. A pipe gets both whole.
+    """
     from tfrecord_fs._example.json_form import to_json_value
 
     terminal = sys.stdout.isatty()

@@ -1,4 +1,4 @@
-"""What `info` says of the folder of a saved tf.data data set."""
+"""Describes the folder of a saved tf.data data set for the `info` command."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,12 +16,12 @@ _FORMATS = {
 
 
 def describe_saved(files: Sequence[File]) -> dict[str, Any] | None:
-    """The facts of a saved data set, if these files came from naming its folder."""
-    marks = (f for f in files if f.name.split("/", 1)[-1] in (METADATA, SPEC) and f.in_folder)
-    mark = next(marks, None)
-    if mark is None or any(file.root != mark.root for file in files):
+    """Return the facts that `info` prints, or None unless `files` list one saved folder."""
+    candidates = (f for f in files if f.name.split("/", 1)[-1] in (METADATA, SPEC) and f.in_folder)
+    metadata = next(candidates, None)
+    if metadata is None or any(file.root != metadata.root for file in files):
         return None
-    saved = find_saved(mark.store, mark.root)
+    saved = find_saved(metadata.store, metadata.root)
     data = [file for shard in saved.shards for file in shard]
     return {
         "format": _FORMATS[saved.layout],

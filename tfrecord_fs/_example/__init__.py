@@ -1,1 +1,1 @@
-"""Examples and SequenceExamples in and out of buffers. Nothing here does I/O."""
+"""Encodes and decodes Examples and SequenceExamples in memory. Nothing here does I/O."""

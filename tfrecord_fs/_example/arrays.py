@@ -1,4 +1,4 @@
-"""Takes Arrow arrays apart in the same way, whatever their list or wrapper type."""
+"""Extracts offsets, validity and values from Arrow arrays of any list or wrapper type."""
 
 from typing import TypeAlias
 
@@ -30,16 +30,17 @@ def is_bytes(data_type: pa.DataType) -> bool:
 
 
 def offsets_of(lengths: npt.ArrayLike) -> Offsets:
+    """The offsets of consecutive items of these lengths: 0, and then the running totals."""
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)], dtype=np.int64)
 
 
 def valid_flags(array: pa.Array) -> Flags | None:
-    """Which items are not null, or None if all are."""
+    """A flag for each item that is True unless it is null, or None if there are no nulls."""
     return array.is_valid().to_numpy(zero_copy_only=False) if array.null_count else None
 
 
 def split_lists(lists: pa.Array) -> tuple[Offsets, pa.Array]:
-    """Offsets that start at 0, and the values of the lists that are not null."""
+    """Split a list array into offsets from 0 and flat values. A null list has length 0."""
     if isinstance(lists, pa.ListArray | pa.LargeListArray) and len(lists) and not lists.null_count:
         offsets = lists.offsets.to_numpy().astype(np.int64)
         return offsets - offsets[0], lists.flatten()
@@ -49,12 +50,13 @@ def split_lists(lists: pa.Array) -> tuple[Offsets, pa.Array]:
 
 
 def unwrap(array: pa.Array) -> pa.Array:
-    """The values behind an extension type, a dictionary or a run-end encoding."""
+    """Decode an extension, dictionary or run-end encoded array to its plain values."""
     if isinstance(array, pa.ExtensionArray):
         return unwrap(array.storage)
     if isinstance(array, pa.DictionaryArray):
         values = array.dictionary
-        if is_bytes(values.type):  # Arrow cannot take from views, and repeats may pass 2 GiB.
+        # Arrow's `take` does not support view types, and its result may need 64-bit offsets.
+        if is_bytes(values.type):
             is_text = values.type in STRING_TYPES
             values = values.cast(pa.large_string() if is_text else pa.large_binary())
         return unwrap(values.take(array.indices))

@@ -1,4 +1,4 @@
-"""Encodes columns in stored form as one serialized Example for each row."""
+"""Encodes `Stored` columns as one serialized Example for each row."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,7 +16,7 @@ from tfrecord_fs._example.stored import Stored
 
 
 def encode_columns(columns: Mapping[str, Stored], rows: int) -> Payloads:
-    """The rows' payloads, with their features in name order. A null is left out."""
+    """Encode each row as an Example with its features sorted by name. Nulls are omitted."""
     check_feature_count(len(columns))
     columns = dict(sorted(columns.items()))
     _refuse_huge_rows(columns)
@@ -25,14 +25,14 @@ def encode_columns(columns: Mapping[str, Stored], rows: int) -> Payloads:
     sources = tuple((name.encode(), x.kind, *_buffers(x)) for name, x in columns.items())
     data, offsets = kernels.encode_columns(sources, rows, pa.allocate_buffer)
     bounds = memoryview(offsets).cast("q")
-    run = Payloads(memoryview(data).cast("B"), bounds[:-1], bounds[1:])
-    if run.span > MAX_EXAMPLE_BYTES:
+    payloads = Payloads(memoryview(data).cast("B"), bounds[:-1], bounds[1:])
+    if payloads.span > MAX_EXAMPLE_BYTES:
         _check_sizes(np.diff(bounds))
-    return run
+    return payloads
 
 
 def payloads_of(column: Stored) -> Payloads:
-    """A column of bytes as payloads, unchanged."""
+    """View a column of bytes as payloads, without copying or encoding it."""
     bounds = _byte_offsets(column.values).data
     return Payloads(
         memoryview(column.values.buffers()[2] or b"").cast("B"), bounds[:-1], bounds[1:]
@@ -40,6 +40,7 @@ def payloads_of(column: Stored) -> Payloads:
 
 
 def _byte_offsets(values: pa.Array) -> Offsets:
+    """The offsets of a `large_binary` array into its data buffer, aligned for the kernels."""
     if not len(values):
         return np.zeros(1, np.int64)
     offsets = np.frombuffer(values.buffers()[1], np.int64, len(values) + 1, 8 * values.offset)
@@ -47,7 +48,7 @@ def _byte_offsets(values: pa.Array) -> Offsets:
 
 
 def _buffers(column: Stored) -> list[Any]:
-    """The buffers that the kernels' `layout.h` lists."""
+    """The column's six buffers, in the order of `layout.h` in the kernels."""
     values = column.values
     lists = [part for level in column.levels for part in level] or [valid_flags(values)]
     lists += [None] * (4 - len(lists))
@@ -60,14 +61,14 @@ def _buffers(column: Stored) -> list[Any]:
 
 
 def _refuse_huge_rows(columns: Mapping[str, Stored]) -> None:
-    """Fail before anything is copied where a row's bytes and floats alone are too many."""
+    """Raise before copying anything if a row's bytes and floats alone exceed protobuf's limit."""
     sized = [x for x in columns.values() if x.kind in (Kind.BYTES, Kind.FLOAT)]
     if sum(column.values.get_total_buffer_size() for column in sized) > MAX_EXAMPLE_BYTES:
         _check_sizes(sum(np.diff(_row_offsets(column)) for column in sized))
 
 
 def _row_offsets(column: Stored) -> Offsets:
-    """Where each row starts in the column's values, in bytes."""
+    """The byte offset of each row in the values of a bytes or float column."""
     is_bytes = column.kind == Kind.BYTES
     offsets = _byte_offsets(column.values) if is_bytes else 4 * np.arange(len(column.values) + 1)
     for level in reversed(column.levels):

@@ -1,4 +1,4 @@
-"""Feature values as strict JSON, which has neither bytes nor NaN, and back without loss."""
+"""Converts feature values without loss to and from strict JSON, which has no bytes or NaN."""
 
 import base64
 import math
@@ -9,16 +9,17 @@ _NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 
 
 def to_json_value(features: Mapping[str, Any]) -> dict[str, Any]:
-    """The features as something that `json.dumps(..., allow_nan=False)` accepts.
+    """Convert features to a dictionary that `json.dumps(..., allow_nan=False)` accepts.
 
-    Bytes that are UTF-8 become a string, and others `{"base64": ...}`. A float that is not finite
-    becomes `{"float": "NaN"}`, `{"float": "Infinity"}` or `{"float": "-Infinity"}`.
+    Bytes that are valid UTF-8 become a string, and other bytes become `{"base64": ...}`. A float
+    that is not finite becomes `{"float": "NaN"}`, `{"float": "Infinity"}` or `{"float":
+    "-Infinity"}`.
     """
     return {name: to_json(value) for name, value in features.items()}
 
 
 def from_json_value(document: Mapping[str, Any]) -> dict[str, Any]:
-    """The inverse of `to_json_value`. It raises `ValueError` on any other JSON object."""
+    """Undo `to_json_value`. Any other nested JSON object raises `ValueError`."""
     features = {}
     for name, value in document.items():
         try:
@@ -29,7 +30,7 @@ def from_json_value(document: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def to_json(value: Any) -> Any:
-    """One value, or a list of any depth, in the form that `to_json_value` describes."""
+    """Convert one value, or nested lists of values, as `to_json_value` describes."""
     if isinstance(value, list):
         return [to_json(item) for item in value]
     if isinstance(value, bytes):

@@ -1,4 +1,4 @@
-"""The compiled Example kernels, or None where protobuf has to do their work."""
+"""The compiled Example kernels. `kernels` is None when the protobuf fallback must be used."""
 
 from typing import Any
 

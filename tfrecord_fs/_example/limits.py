@@ -3,7 +3,7 @@
 from tfrecord_fs._config import settings
 from tfrecord_fs._errors import LimitError
 
-MAX_EXAMPLE_BYTES = 2**31 - 1  # No protobuf parser reads a larger message.
+MAX_EXAMPLE_BYTES = 2**31 - 1  # Protobuf parsers refuse larger messages.
 
 
 def too_large(size: int) -> LimitError:

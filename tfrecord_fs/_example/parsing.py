@@ -21,7 +21,7 @@ from tfrecord_fs._example.specs import RaggedTensor, SparseTensor
 from tfrecord_fs._framing.layout import Buffer
 from tfrecord_fs._threads import map_all
 
-_GROUP_BYTES = 4 * MIB
+_SLICE_BYTES = 4 * MIB
 _KINDS = {
     **dict.fromkeys(["string", "bytes", "str", "object"], Kind.BYTES),
     "float32": Kind.FLOAT,
@@ -31,7 +31,7 @@ _DTYPES = {Kind.BYTES: object, Kind.FLOAT: np.float32, Kind.INT64: np.int64}
 
 
 class _Lists(NamedTuple):
-    """One feature of every record."""
+    """The values of one feature in all records, concatenated, with each record's offset."""
 
     values: npt.NDArray[Any]
     offsets: Offsets
@@ -41,36 +41,40 @@ class _Lists(NamedTuple):
     def lengths(self) -> Offsets:
         return np.diff(self.offsets)
 
-    def places(self) -> tuple[Offsets, Offsets]:
-        """For each value, its record and its position there."""
+    def positions(self) -> tuple[Offsets, Offsets]:
+        """For each value, the number of its record and its position within that record."""
         records = np.repeat(np.arange(len(self.present)), self.lengths)
         return records, np.arange(len(records)) - self.offsets[records]
 
 
-_Read = Callable[[str, Kind], _Lists]
+_ReadFeature = Callable[[str, Kind], _Lists]
 
 
 def parse_examples(
     payloads: Iterable[Buffer] | Buffer, features: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """Parse a batch of serialized Examples, with the results and refusals of TensorFlow.
+    """Parse a batch of serialized Examples into NumPy arrays, as `tf.io.parse_example` does.
 
     Args:
-        payloads: The Examples. One bare payload gives results without the batch dimension.
-        features: For each name a `FixedLenFeature`, `FixedLenSequenceFeature`, `VarLenFeature`,
-            `SparseFeature` or `RaggedFeature`: this package's, or TensorFlow's. A dtype is
-            `"float32"`, `"int64"` or `"string"`.
+        payloads: The serialized Examples. A single payload that is not in a list gives results
+            without the batch dimension.
+        features: A mapping from each name to a `FixedLenFeature`, `FixedLenSequenceFeature`,
+            `VarLenFeature`, `SparseFeature` or `RaggedFeature`. TensorFlow's own spec objects are
+            accepted too.
 
     Returns:
-        For each name a NumPy array, a `SparseTensor` or a `RaggedTensor`. Strings are `bytes`.
+        A dictionary with a NumPy array, a `SparseTensor` or a `RaggedTensor` for each name.
+        Strings are `bytes`.
 
     Raises:
-        ValueError: A spec is not valid.
+        ValueError: `features` is empty, or a spec is not valid.
+        TypeError: A payload is not bytes.
         SchemaError: A record does not fit a spec.
         CorruptRecordError: A payload is not an Example.
 
     Example:
-        >>> tfr.parse_examples(dataset.take([3, 1]), {"label": tfr.FixedLenFeature([], "int64")})
+        >>> payloads = [tfr.encode_example({"label": 7}), tfr.encode_example({"label": 0})]
+        >>> tfr.parse_examples(payloads, {"label": tfr.FixedLenFeature([], "int64")})
         {'label': array([7, 0])}
     """
     if not features:
@@ -100,7 +104,7 @@ def parse_examples(
 
 
 def _keys(name: str, spec: Any) -> list[str]:
-    """The features of the record that a spec reads."""
+    """The names of the stored features that a spec reads."""
     partitions = [part.key for part in getattr(spec, "partitions", ()) if hasattr(part, "key")]
     indices = _as_list(getattr(spec, "index_key", ()))
     return [getattr(spec, "value_key", None) or name, *partitions, *indices]
@@ -110,25 +114,27 @@ def _as_list(one_or_more: Any) -> list[Any]:
     return [one_or_more] if isinstance(one_or_more, str | int) else list(one_or_more)
 
 
-def _groups(payloads: Sequence[Buffer]) -> Iterator[slice]:
-    """Slices of a few MiB, or of one payload."""
+def _slices(payloads: Sequence[Buffer]) -> Iterator[slice]:
+    """Divide the payloads into slices of up to `_SLICE_BYTES`, each with at least one payload."""
     offsets, start = offsets_of([len(payload) for payload in payloads]), 0
     while start < len(payloads):
-        stop = max(int(offsets.searchsorted(offsets[start] + _GROUP_BYTES)) - 1, start + 1)
+        stop = max(int(offsets.searchsorted(offsets[start] + _SLICE_BYTES)) - 1, start + 1)
         yield slice(start, stop)
         start = stop
 
 
-def _reader(payloads: Sequence[Buffer], keys: set[str]) -> _Read:
-    def decode(group: slice) -> Decoded:
+def _reader(payloads: Sequence[Buffer], keys: set[str]) -> _ReadFeature:
+    """Decode the features in `keys` on all threads, and return a function that reads one."""
+
+    def decode(rows: slice) -> Decoded:
         return decode_payloads(
-            [pack(payloads[group])], lambda row: RecordRef(group.start + row), keys
+            [pack(payloads[rows])], lambda row: RecordRef(rows.start + row), keys
         )
 
-    chunks = map_all(decode, _groups(payloads), settings.threads)
+    decoded_slices = map_all(decode, _slices(payloads), settings.threads)
 
     def read(key: str, kind: Kind) -> _Lists:
-        arrays = [_as_lists(chunk, key, kind) for chunk in chunks]
+        arrays = [_as_lists(decoded, key, kind) for decoded in decoded_slices]
         arrays = arrays or [pa.array([], pa.list_(kind.arrow_type))]
         offsets, values = zip(*map(split_lists, arrays), strict=True)
         return _Lists(
@@ -140,18 +146,19 @@ def _reader(payloads: Sequence[Buffer], keys: set[str]) -> _Read:
     return read
 
 
-def _as_lists(chunk: Decoded, key: str, kind: Kind) -> pa.Array:
-    found, target = chunk.types.get(key), pa.list_(kind.arrow_type)
-    if found is None or found.depth == SEQUENCE:  # TensorFlow does not see feature lists here.
-        return pa.nulls(chunk.rows, target)
+def _as_lists(decoded: Decoded, key: str, kind: Kind) -> pa.Array:
+    """One feature as an Arrow array of lists of `kind`, with a null where it is missing."""
+    found, target = decoded.types.get(key), pa.list_(kind.arrow_type)
+    if found is None or found.depth == SEQUENCE:  # `tf.io.parse_example` ignores feature lists.
+        return pa.nulls(decoded.rows, target)
     if found.kind not in (kind, Kind.NONE):
         wanted = FeatureType(kind, 0, found.place)
         raise SchemaError(f"in {found.place}, feature {key!r} is {found}, not {wanted}")
-    return conform(chunk.arrays[key], target)
+    return conform(decoded.arrays[key], target)
 
 
 def _dtype_name(dtype: Any) -> str:
-    """The name of a TensorFlow or NumPy dtype, or of what NumPy takes for one."""
+    """The name of a TensorFlow dtype, or of anything that `np.dtype` accepts."""
     return dtype if isinstance(dtype, str) else getattr(dtype, "name", None) or np.dtype(dtype).name
 
 
@@ -169,7 +176,7 @@ def _shape(shape: Any) -> tuple[int, ...]:
 
 
 def _default(value: Any, kind: Kind, size: int) -> npt.NDArray[Any]:
-    """A default as a flat array. It is reshaped, and never broadcast."""
+    """Convert a default value to a flat array. It must have `size` values: none is broadcast."""
     value = value.numpy() if hasattr(value, "numpy") else value
     flat = np.array(value, object if kind == Kind.BYTES else None).ravel()
     if len(flat) != size:
@@ -181,7 +188,8 @@ def _default(value: Any, kind: Kind, size: int) -> npt.NDArray[Any]:
     return np.array(flat.tolist(), _DTYPES[kind])
 
 
-def _refuse(wrong: Flags, name: str, lengths: Offsets, expected: str) -> None:
+def _check_lengths(wrong: Flags, name: str, lengths: Offsets, expected: str) -> None:
+    """Raise `SchemaError` for the first record that `wrong` flags, if there is one."""
     if wrong.any():
         record = int(wrong.argmax())
         raise SchemaError(
@@ -189,12 +197,12 @@ def _refuse(wrong: Flags, name: str, lengths: Offsets, expected: str) -> None:
         )
 
 
-def _fixed(name: str, spec: Any, read: _Read) -> npt.NDArray[Any]:
+def _parse_fixed_len(name: str, spec: Any, read: _ReadFeature) -> npt.NDArray[Any]:
     kind, shape = _kind(spec.dtype), _shape(spec.shape)
     size = math.prod(shape)
     default = None if spec.default_value is None else _default(spec.default_value, kind, size)
     lists = read(name, kind)
-    _refuse(lists.present & (lists.lengths != size), name, lists.lengths, str(size))
+    _check_lengths(lists.present & (lists.lengths != size), name, lists.lengths, str(size))
     if lists.present.all():
         return lists.values.reshape(-1, *shape)
     if default is None:
@@ -205,42 +213,42 @@ def _fixed(name: str, spec: Any, read: _Read) -> npt.NDArray[Any]:
     return result.reshape(-1, *shape)
 
 
-def _padded(name: str, spec: Any, read: _Read) -> npt.NDArray[Any]:
+def _parse_fixed_len_sequence(name: str, spec: Any, read: _ReadFeature) -> npt.NDArray[Any]:
     kind, shape = _kind(spec.dtype), _shape(spec.shape)
     if not spec.allow_missing:
         raise ValueError("a FixedLenSequenceFeature needs allow_missing=True")
     zero = b"" if kind == Kind.BYTES else 0
     padding = _default(zero if spec.default_value is None else spec.default_value, kind, 1)
     lists, size = read(name, kind), math.prod(shape)
-    _refuse(lists.lengths % size != 0, name, lists.lengths, f"a multiple of {size}")
+    _check_lengths(lists.lengths % size != 0, name, lists.lengths, f"a multiple of {size}")
     rows, longest = len(lists.present), int(lists.lengths.max(initial=0))
     result = np.full((rows, longest), padding, padding.dtype)
     result[np.arange(longest) < lists.lengths[:, None]] = lists.values
     return result.reshape(rows, longest // size, *shape)
 
 
-def _var_len(name: str, spec: Any, read: _Read) -> SparseTensor:
+def _parse_var_len(name: str, spec: Any, read: _ReadFeature) -> SparseTensor:
     lists = read(name, _kind(spec.dtype))
     shape = np.array([len(lists.present), lists.lengths.max(initial=0)], np.int64)
-    return SparseTensor(np.column_stack(lists.places()), lists.values, shape)
+    return SparseTensor(np.column_stack(lists.positions()), lists.values, shape)
 
 
-def _sparse(name: str, spec: Any, read: _Read) -> SparseTensor:
+def _parse_sparse(name: str, spec: Any, read: _ReadFeature) -> SparseTensor:
     lists, keys, sizes = read(spec.value_key, _kind(spec.dtype)), spec.index_key, _shape(spec.size)
     if len(_as_list(keys)) != len(sizes):
         raise ValueError("it needs one size for each index_key")
-    axes = [lists.places()[0]]
+    axes = [lists.positions()[0]]
     for key in _as_list(keys):
         indices = read(key, Kind.INT64)
         wrong = indices.lengths != lists.lengths
-        _refuse(wrong, key, indices.lengths, f"as many as {spec.value_key!r}")
+        _check_lengths(wrong, key, indices.lengths, f"as many as {spec.value_key!r}")
         axes.append(indices.values)
     order = slice(None) if spec.already_sorted else np.lexsort(axes[::-1])
     shape = np.array([len(lists.present), *sizes], np.int64)
     return SparseTensor(np.column_stack(axes)[order], lists.values[order], shape)
 
 
-def _ragged(name: str, spec: Any, read: _Read) -> RaggedTensor:
+def _parse_ragged(name: str, spec: Any, read: _ReadFeature) -> RaggedTensor:
     key, splits_dtype = spec.value_key or name, _dtype_name(spec.row_splits_dtype)
     if splits_dtype not in ("int32", "int64"):
         raise ValueError(f"row_splits_dtype must be 'int32' or 'int64', not {splits_dtype!r}")
@@ -250,7 +258,7 @@ def _ragged(name: str, spec: Any, read: _Read) -> RaggedTensor:
         form, lengths = type(partition).__name__, np.diff(batch.row_splits)
         if form == "UniformRowLength":
             (length,) = _shape([partition.length])
-            _refuse(lengths % length != 0, key, lengths, f"a multiple of {length}")
+            _check_lengths(lengths % length != 0, key, lengths, f"a multiple of {length}")
             batch = ragged.split_uniformly(batch, length)
         elif form in ("RowSplits", "RowLengths", "RowStarts", "RowLimits", "ValueRowIds"):
             numbers = read(partition.key, Kind.INT64)
@@ -263,16 +271,17 @@ def _ragged(name: str, spec: Any, read: _Read) -> RaggedTensor:
 
 
 def _without_batch(result: Any) -> Any:
+    """Remove the batch dimension from the result for a batch of one record."""
     if isinstance(result, SparseTensor):
         return SparseTensor(result.indices[:, 1:], result.values, result.dense_shape[1:])
     return result.values if isinstance(result, RaggedTensor) else result[0, ...]
 
 
-# By the name of the class, which TensorFlow's specs share with ours.
-_PARSERS: dict[str, Callable[[str, Any, _Read], Any]] = {
-    "FixedLenFeature": _fixed,
-    "FixedLenSequenceFeature": _padded,
-    "VarLenFeature": _var_len,
-    "SparseFeature": _sparse,
-    "RaggedFeature": _ragged,
+# Parsers are chosen by the name of the spec's class, so that TensorFlow's specs work too.
+_PARSERS: dict[str, Callable[[str, Any, _ReadFeature], Any]] = {
+    "FixedLenFeature": _parse_fixed_len,
+    "FixedLenSequenceFeature": _parse_fixed_len_sequence,
+    "VarLenFeature": _parse_var_len,
+    "SparseFeature": _parse_sparse,
+    "RaggedFeature": _parse_ragged,
 }

@@ -9,11 +9,12 @@ from tfrecord_fs._example.specs import RaggedTensor
 
 
 def count_of(values: Any) -> int:
+    """The length of the first dimension of an array or a `RaggedTensor`."""
     return len(values.row_splits) - 1 if isinstance(values, RaggedTensor) else len(values)
 
 
 def split_uniformly(batch: RaggedTensor, length: int) -> RaggedTensor:
-    """Each record's items in rows of this length, which must divide their number."""
+    """Divide each record's items into rows of `length`, which must divide their number."""
     values, splits = batch
     if isinstance(values, RaggedTensor):
         inner = RaggedTensor(values, np.arange(0, splits[-1] + 1, length, dtype=splits.dtype))
@@ -23,9 +24,13 @@ def split_uniformly(batch: RaggedTensor, length: int) -> RaggedTensor:
 
 
 def split_by(batch: RaggedTensor, form: str, partition: RaggedTensor) -> RaggedTensor:
-    """Each record's items in the rows that its own list in `partition` gives in this form."""
+    """Divide each record's items into the rows that its entry in `partition` describes.
+
+    `form` is the name of the partition's class, such as `"RowLengths"`.
+    """
     numbers, counts = partition.values, np.diff(partition.row_splits)
-    shift = np.repeat(batch.row_splits[:-1], counts)  # from a record's items to the batch's
+    # Adding `shift` turns an offset within a record into an offset within the batch.
+    shift = np.repeat(batch.row_splits[:-1], counts)
     if form == "RowLengths":
         splits = offsets_of(numbers)
     elif form == "RowLimits":
@@ -43,6 +48,7 @@ def split_by(batch: RaggedTensor, form: str, partition: RaggedTensor) -> RaggedT
 
 
 def _from_row_ids(ids: Offsets, counts: Offsets) -> tuple[Offsets, Offsets]:
+    """Convert row ids to the batch's row splits, and the number of rows in each record."""
     records = np.repeat(np.arange(len(counts)), counts)
     if (ids < 0).any() or (ids >= 2**31).any() or (np.diff(ids)[np.diff(records) == 0] < 0).any():
         raise ValueError("its row ids must ascend, from 0 or more to less than 2**31")
@@ -52,7 +58,7 @@ def _from_row_ids(ids: Offsets, counts: Offsets) -> tuple[Offsets, Offsets]:
 
 
 def is_sound(ragged: RaggedTensor) -> bool:
-    """Whether the rows cover the values exactly."""
+    """Whether the row splits start at 0, never fall, and end at the number of values."""
     splits = ragged.row_splits
     covers = splits[0] == 0 and splits[-1] == count_of(ragged.values)
     return bool(covers and (np.diff(splits) >= 0).all())

@@ -1,4 +1,4 @@
-"""Columns to and from Examples through protobuf: the kernels' reference, and their fallback."""
+"""Converts between Examples and columns with protobuf, as the kernels' reference and fallback."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -27,22 +27,24 @@ _KIND_OF_FIELD = {kind.field if kind else None: kind for kind in Kind}
 def decode_with_protobuf(
     payloads: Sequence[Buffer], locate: Locate, names: Collection[str] | None
 ) -> tuple[dict[str, FeatureType], dict[str, pa.Array]]:
-    """The type and the array of each feature that occurs."""
+    """Return the type and the Arrow array of each feature in `names` (or of all) that occurs."""
     types: dict[str, FeatureType] = {}
     cells: dict[str, dict[int, Any]] = {}
     for row, payload in enumerate(payloads):
-        place = locate(row)
+        record_ref = locate(row)
         context, lists = protos.parse(payload)
         for name in [*context, *lists]:
             if names is not None and name not in names:
                 continue
             if name in context and name in lists:
-                raise SchemaError(f"in {place}, {name!r} is both a feature and a feature list")
+                raise SchemaError(f"in {record_ref}, {name!r} is both a feature and a feature list")
             if name in context:
-                cell = _decode_feature(name, context[name], False, place, types)
+                cell = _decode_feature(name, context[name], False, record_ref, types)
             else:
-                merge_into(types, {name: FeatureType(Kind.NONE, SEQUENCE, place)})
-                cell = [_decode_feature(name, x, True, place, types) for x in lists[name].feature]
+                merge_into(types, {name: FeatureType(Kind.NONE, SEQUENCE, record_ref)})
+                cell = [
+                    _decode_feature(name, x, True, record_ref, types) for x in lists[name].feature
+                ]
             cells.setdefault(name, {})[row] = cell
     return types, {
         name: _as_array(types[name], [cells[name].get(row) for row in range(len(payloads))])
@@ -51,22 +53,24 @@ def decode_with_protobuf(
 
 
 def _decode_feature(
-    name: str, feature: Any, is_step: bool, place: RecordRef, types: dict[str, FeatureType]
+    name: str, feature: Any, is_step: bool, record_ref: RecordRef, types: dict[str, FeatureType]
 ) -> list[Any] | None:
+    """Return a Feature's values, or None if it has no kind, and merge its type into `types`."""
     kind, values = _KIND_OF_FIELD[feature.WhichOneof("kind")], values_of(feature)
     depth = SEQUENCE if is_step else LIST if len(values) > 1 else SCALAR
-    merge_into(types, {name: FeatureType(kind, depth, place)})
+    merge_into(types, {name: FeatureType(kind, depth, record_ref)})
     return values if kind else None
 
 
 def _as_array(found: FeatureType, cells: list[Any]) -> pa.Array:
+    """Build an array of scalars if each row has one value or is null, and of lists otherwise."""
     if found.depth == SCALAR and [] not in cells:
         return pa.array([cell and cell[0] for cell in cells], found.kind.arrow_type)
     return pa.array(cells, nest(found.kind.arrow_type, max(found.depth, LIST)))
 
 
 def encode_rows(columns: Mapping[str, Stored], rows: int) -> list[bytes]:
-    """One serialized Example for each row, with the features in the order given."""
+    """Encode each row as an Example, with the features in the order of `columns`."""
     records = [protos.Record(context={}) for _ in range(rows)]
     for name, column in columns.items():
         for record, cell in zip(records, column.to_pylist(), strict=True):

@@ -20,7 +20,7 @@ from tfrecord_fs._example.feature_types import SEQUENCE, Kind
 
 
 class Level(NamedTuple):
-    """One level of lists."""
+    """The validity and the offsets of one level of list nesting."""
 
     valid: Flags | None
     offsets: Offsets
@@ -28,12 +28,16 @@ class Level(NamedTuple):
 
 @dataclass(frozen=True)
 class Stored:
-    """A column as it will be written: one level of lists for a feature, two for a feature list."""
+    """A column reduced to int64, float32 or bytes values, ready to be encoded.
+
+    `levels` is empty for scalars. It has one entry for lists, and two for lists of lists, which are
+    written as feature lists.
+    """
 
     kind: Kind
     levels: tuple[Level, ...]
     values: pa.Array  # int64, float32, large_binary or null
-    is_rounded: bool  # whether a float64 lost digits
+    is_rounded: bool  # whether converting float64 to float32 changed a value
 
     def to_pylist(self) -> list[Any]:
         items = self.values.to_pylist()
@@ -46,13 +50,13 @@ class Stored:
 
 
 def store(array: pa.Array) -> Stored:
-    """The column in stored form. A `ValueError` says why it has none."""
+    """Reduce an Arrow array to a `Stored` column, or raise `ValueError` with the reason."""
     levels: list[Level] = []
     array, in_tensor = unwrap(array), False
     while is_list(array.type):
         is_fixed = pa.types.is_fixed_size_list(array.type)
         offsets, values = split_lists(array)
-        if in_tensor and is_fixed:  # A tensor's dimensions make one flat list.
+        if in_tensor and is_fixed:  # Nested fixed-size lists are a tensor, which is stored flat.
             _refuse_nulls(array)
             levels[-1] = levels[-1]._replace(offsets=levels[-1].offsets * array.type.list_size)
         else:
@@ -74,6 +78,7 @@ def _refuse_nulls(items: pa.Array) -> None:
 
 
 def _as_exact(array: pa.Array) -> tuple[Kind, pa.Array]:
+    """Convert values other than floats to int64 or bytes, without loss."""
     data_type = array.type
     if pa.types.is_null(data_type):
         return Kind.NONE, array
@@ -85,11 +90,12 @@ def _as_exact(array: pa.Array) -> tuple[Kind, pa.Array]:
         array = array.view(pa.int32() if data_type.bit_width == 32 else pa.int64())
     if pa.types.is_integer(array.type) or pa.types.is_boolean(data_type):
         return Kind.INT64, array if array.type == pa.int64() else array.cast(pa.int64())
-    cure = "make its fields columns" if pa.types.is_struct(data_type) else "convert or drop it"
-    raise ValueError(f"an Example has no place for {data_type}; {cure}")
+    advice = "make its fields columns" if pa.types.is_struct(data_type) else "convert or drop it"
+    raise ValueError(f"an Example has no place for {data_type}; {advice}")
 
 
 def _as_float32(array: pa.Array) -> tuple[pa.Array, bool]:
+    """Cast floats to float32, and say whether any was rounded. Overflow raises `ValueError`."""
     if array.type == pa.float32():
         return array, False
     narrow = array.cast(pa.float32(), safe=False)

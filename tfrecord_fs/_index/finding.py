@@ -1,4 +1,4 @@
-"""Finding the indexes that exist. Nothing here builds one."""
+"""Finds indexes that already exist, in the cache or in the store. Nothing here builds one."""
 
 import contextlib
 from collections.abc import Sequence
@@ -15,18 +15,22 @@ from tfrecord_fs._threads import map_all
 
 
 def read_index(index_path: IndexPath | None) -> Index | None:
-    """The index stored here, whichever version it describes."""
+    """Open the index at this path, if there is one, without checking that it is up to date."""
     container = index_path.open(KIND) if index_path else None
     return Index(container) if container else None
 
 
 def cache_path(file: File) -> IndexPath:
-    """A query may choose the file, or only sign the URL; with a content hash it is left out."""
+    """The path of a file's index in the local cache.
+
+    The URL's query is part of the cache key, because it may select the file. It is ignored when a
+    content hash identifies the file, since the signature in a signed URL changes.
+    """
     return in_cache(fingerprint(file.url if file.digest else file.store.url(file.path)) + SUFFIX)
 
 
 def fresh_index(file: File, index_path: IndexPath | None) -> Index | None:
-    """The index stored here, if it is sound and describes this version of the file."""
+    """Open the index at this path if it is valid and matches the file's current version."""
     with contextlib.suppress(BadIndexError, LimitError):
         if file.version and (index := read_index(index_path)) and index.summary.describes(file):
             return index
@@ -34,14 +38,17 @@ def fresh_index(file: File, index_path: IndexPath | None) -> Index | None:
 
 
 def existing_index(file: File, locator: IndexLocator) -> Index | None:
-    """A fresh index from the cache or the store. Nothing is built."""
+    """Find an up-to-date index of the file, first in the cache and then in the store."""
     return fresh_index(file, cache_path(file)) or fresh_index(file, locator.sidecar(file))
 
 
 def known_summaries(
     files: Sequence[File], locator: IndexLocator, cached: bool = True
 ) -> list[Summary | None]:
-    """What fresh indexes say of each file, those in the local cache too if `cached`."""
+    """For each file, the summary from a manifest or an up-to-date index, or else None.
+
+    With `cached=False`, indexes in the local cache are ignored.
+    """
 
     def find(pair: tuple[File, Summary | None]) -> Summary | None:
         file, summary = pair
@@ -57,9 +64,10 @@ def known_summaries(
 
 
 def restart_hints(file: File) -> list[RestartPoint]:
-    """Places to try inflating from in a damaged file.
+    """Restart points from which to try decompressing a damaged file.
 
-    An index of another version of the same size will do, since checksums judge the records.
+    The index need only match the file's size, not its version: a wrong point does no harm, because
+    every recovered record must pass its checksums.
     """
     for index_path in (IndexLocator().sidecar(file), cache_path(file)):
         with contextlib.suppress(BadIndexError, LimitError):
@@ -69,7 +77,7 @@ def restart_hints(file: File) -> list[RestartPoint]:
 
 
 def files_at_once(files: Sequence[File]) -> int:
-    """How many of these files to index at once: each needs a useful part of the read-ahead."""
-    waits = any(file.store.concurrent for file in files)
+    """How many files to index concurrently, so that each still gets enough of the read-ahead."""
+    is_remote = any(file.store.concurrent for file in files)
     small = sum(file.size or 0 for file in files) < len(files) << 22
-    return max(min(len(files), (32 if small else 8) if waits else settings.threads), 1)
+    return max(min(len(files), (32 if small else 8) if is_remote else settings.threads), 1)

@@ -1,4 +1,4 @@
-"""The manifest: the summaries of a source's indexes in one file. It is only a cache."""
+"""Reads and writes the manifest, which caches the summaries of many indexes in one file."""
 
 import collections
 import dataclasses
@@ -20,7 +20,7 @@ _TYPES = [str, int, str, str, str, int, int]
 
 
 def read_manifest(home: IndexPath) -> dict[str, Summary]:
-    """The summaries by file name; none if there is no sound manifest."""
+    """Return the summaries by file name. A missing or damaged manifest counts as empty."""
     try:
         container = home.child(NAME).open(_KIND, 32 * MIB)
         if container is None:
@@ -33,7 +33,10 @@ def read_manifest(home: IndexPath) -> dict[str, Summary]:
 
 
 def manifest_summaries(files: Sequence[File], locator: IndexLocator) -> list[Summary | None]:
-    """For each file, what a manifest says of this version of it."""
+    """For each file, its summary from a manifest, or None if none matches its current version.
+
+    A manifest is read only if it could cover more than one of the files.
+    """
     homes = [locator.home(file) for file in files]
     shared = [home for home, count in collections.Counter(homes).items() if home and count > 1]
     manifests = dict(zip(shared, map_all(read_manifest, shared, 16), strict=True))
@@ -46,19 +49,20 @@ def manifest_summaries(files: Sequence[File], locator: IndexLocator) -> list[Sum
 
 
 def _is_sound(row: list[object]) -> bool:
+    """Whether a row has the expected column types, and numbers within the format's limit."""
     row = row[: len(_TYPES)]  # A later release may add columns.
     numbers = (value for value in row if isinstance(value, int))
     return list(map(type, row)) == _TYPES and all(0 <= n <= MAX_NUMBER for n in numbers)
 
 
 def update_manifests(locator: IndexLocator, indexed: Iterable[tuple[File, Summary]]) -> None:
-    """Enter these summaries. Those of other data sets under the same root stay."""
+    """Add or replace the rows of these files, and keep the rows of all other files."""
     homes = collections.defaultdict[IndexPath, dict[str, Summary]](dict)
     for file, summary in indexed:
         if home := locator.home(file):
             homes[home][locator.name(file)] = summary
     for home, summaries in homes.items():
-        if len(summaries) > 1:  # A lone file opens as fast by its own index.
+        if len(summaries) > 1:  # For a single file, a manifest would save no request.
             old = read_manifest(home)
             if (new := {**old, **summaries}) != old:
                 home.child(NAME).put(_pack(new))

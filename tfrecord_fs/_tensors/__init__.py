@@ -1,1 +1,1 @@
-"""TensorFlow's tensors and elements, to and from NumPy. Nothing here does I/O."""
+"""Converts TensorFlow's serialized tensors and elements to and from NumPy, without I/O."""

@@ -1,11 +1,15 @@
-"""The memory that the tensors of one payload may take."""
+"""Limits the memory that the tensors of one payload may take."""
 
 from tfrecord_fs._config import settings
 from tfrecord_fs._errors import LimitError
 
 
 class Budget:
-    """A few valid bytes can stand for any number of values, so each size is claimed before use."""
+    """Adds up the sizes of a payload's tensors, and raises `LimitError` past `max_record_bytes`.
+
+    A TensorProto of a few bytes can declare any number of values, so callers claim each size before
+    they allocate it.
+    """
 
     def __init__(self) -> None:
         self._claimed = 0

@@ -1,4 +1,4 @@
-"""One array as a TensorProto, in either of its encodings: raw content, or a typed field."""
+"""Converts between an array and a TensorProto, whose values are raw content or a typed field."""
 
 import itertools
 import math
@@ -23,37 +23,49 @@ _CONTENT_TAG, _STRING_TAG = b"\x22", b"\x42"  # of the fields tensor_content and
 
 
 def decode_tensor(payload: Buffer) -> Array:
-    """The array in a serialized `TensorProto`, such as `tf.io.serialize_tensor` gives.
+    """Decode a serialized `TensorProto`, such as `tf.io.serialize_tensor` returns.
 
-    A scalar has no dimensions, strings are `bytes` in an object array, and bfloat16 needs
-    `ml_dtypes`. The array owns its memory.
+    Args:
+        payload: The serialized message.
+
+    Returns:
+        A new array, which shares no memory with `payload`. A scalar has no dimensions, and
+        strings are `bytes` in an object array.
 
     Raises:
-        CorruptRecordError: The payload is no tensor, or its values do not fit its shape.
-        SchemaError: Its type is not supported.
+        CorruptRecordError: The payload is not a tensor, or its values do not fit its shape.
+        SchemaError: The tensor's type is not supported.
         LimitError: The array would be larger than `max_record_bytes`.
+        ImportError: The type is bfloat16, and `ml_dtypes` is not installed.
 
     Example:
-        >>> tfdata.decode_tensor(bytes.fromhex("08031204120208022208 01000000 02000000"))
+        >>> tfr.tfdata.decode_tensor(bytes.fromhex("08031204120208022208 01000000 02000000"))
         array([1, 2], dtype=int32)
     """
     return read_dense(parse(TensorProto, payload), Budget())
 
 
 def encode_tensor(array: Any, *, encoding: Encoding = "auto") -> bytes:
-    """A serialized `TensorProto` that `tf.io.parse_tensor` reads.
+    """Encode an array as a serialized `TensorProto`, which `tf.io.parse_tensor` reads.
 
     Args:
-        array: Numbers, bools or strings, as anything that NumPy takes. Text is stored as UTF-8.
-        encoding: `"content"` for raw bytes, `"typed"` for the field of the values' type. By
-            default as `tf.io.serialize_tensor` chooses: typed for strings, else content.
+        array: Numbers, bools or strings, in any form that `np.asarray` accepts. Text is stored as
+            UTF-8.
+        encoding: `"content"` stores raw bytes, and `"typed"` uses the repeated field for the
+            values' type. `"auto"` chooses as `tf.io.serialize_tensor` does: typed for strings, and
+            content for everything else.
+
+    Returns:
+        The serialized message.
 
     Raises:
-        SchemaError: The values' type is not supported.
-        LimitError: They are larger than `max_record_bytes`.
+        ValueError: `encoding` is none of those three.
+        SchemaError: The values do not form an array of a supported type.
+        LimitError: The values are larger than `max_record_bytes`.
 
     Example:
-        >>> tfdata.encode_tensor(np.array([1, 2], "int32")).hex()
+        >>> import numpy as np
+        >>> tfr.tfdata.encode_tensor(np.array([1, 2], "int32")).hex()
         '080312041202080222080100000002000000'
     """
     if encoding not in get_args(Encoding):
@@ -64,6 +76,7 @@ def encode_tensor(array: Any, *, encoding: Encoding = "auto") -> bytes:
 
 
 def read_dense(proto: Any, budget: Budget) -> Array:
+    """Convert a parsed TensorProto of any supported type but variant to an array."""
     dtype = by_number(proto.dtype)
     if dtype is VARIANT:
         raise SchemaError(
@@ -74,7 +87,7 @@ def read_dense(proto: Any, budget: Budget) -> Array:
 
 
 def read_values(proto: Any, dtype: DType, budget: Budget) -> Array:
-    """The values of any tensor. A variant's are serialized messages, stored as strings are."""
+    """Read a TensorProto's values. Variants come back as serialized messages, like strings."""
     if proto.version_number:
         raise SchemaError(f"TensorProto version {proto.version_number} is not supported, only 0")
     shape, content = read_shape(proto.tensor_shape), proto.tensor_content
@@ -87,13 +100,14 @@ def read_values(proto: Any, dtype: DType, budget: Budget) -> Array:
 
 
 def count_values(shape: Shape) -> int:
+    """The number of values in a tensor of this shape, which NumPy must be able to represent."""
     if len(shape) > _MOST_DIMENSIONS:
         raise SchemaError(f"a tensor has {len(shape):,} dimensions, more than NumPy allows")
     return math.prod(shape)
 
 
 def from_content(content: Buffer, dtype: DType, shape: Shape, budget: Budget) -> Array:
-    """An array of numbers or bools from its row-major bytes."""
+    """Build an array of numbers or bools from its bytes in row-major order."""
     size = count_values(shape) * dtype.numpy.itemsize
     if size != len(content):
         raise CorruptRecordError(
@@ -107,7 +121,7 @@ def from_content(content: Buffer, dtype: DType, shape: Shape, budget: Budget) ->
 
 
 def from_strings(joined: bytes, lengths: Sequence[int], shape: Shape, budget: Budget) -> Array:
-    """An array of strings from their lengths and their bytes, end to end."""
+    """Build an array of strings from their concatenated bytes and their lengths."""
     count, size = count_values(shape), sum(lengths)
     if (count, size) != (len(lengths), len(joined)):
         raise CorruptRecordError(
@@ -120,7 +134,7 @@ def from_strings(joined: bytes, lengths: Sequence[int], shape: Shape, budget: Bu
 
 
 def _read_lengths(content: bytes, count: int) -> tuple[list[int], int]:
-    """The `count` varints that the content starts with, and where they end."""
+    """Read up to `count` varints from the start of `content`. Also return where they end."""
     lengths: list[int] = []
     length = shift = 0
     for at, byte in enumerate(content):
@@ -135,7 +149,11 @@ def _read_lengths(content: bytes, count: int) -> tuple[list[int], int]:
 
 
 def _from_typed(entries: Any, dtype: DType, shape: Shape, budget: Budget) -> Array:
-    """Missing values repeat the last one, or are zero or empty if there is none."""
+    """Build an array from a typed field, which may have fewer values than the shape needs.
+
+    As in TensorFlow, the last value repeats to fill the shape. An empty field gives zeros, or empty
+    strings.
+    """
     count, given = count_values(shape), _typed_values(entries, dtype)
     if len(given) > count:
         raise CorruptRecordError(
@@ -157,6 +175,7 @@ def _from_typed(entries: Any, dtype: DType, shape: Shape, budget: Budget) -> Arr
 
 
 def _typed_values(entries: Any, dtype: DType) -> Array:
+    """Convert a typed field's entries to a flat array, checking that they fit the dtype."""
     narrowed = dtype.field in ("int_val", "half_val")
     units = np.fromiter(entries, np.int32 if narrowed else dtype.unit, len(entries))
     if narrowed and not np.array_equal(units, units := units.astype(dtype.unit)):
@@ -169,14 +188,16 @@ def _typed_values(entries: Any, dtype: DType) -> Array:
 def _shaped(values: Array, shape: Shape) -> Array:
     try:
         return values.reshape(shape)
-    except ValueError as error:  # With no values, nothing else bounds the other dimensions.
+    except ValueError as error:  # An empty tensor can declare dimensions too large for NumPy.
         raise SchemaError(f"NumPy cannot make an array of shape {list(shape)}: {error}") from None
 
 
 def header_of(payload: bytes, dtype: DType, array: Array) -> bytes | None:
-    """What comes before the array's raw bytes in its payload, if those are the payload's end.
+    """Return the bytes before the array's raw values, if the payload ends with those values.
 
-    Any bytes of that size may follow such a header, which rules out bools, and several strings.
+    Another payload with the same length and header can then be decoded without protobuf. That is
+    safe only if any bytes are valid values, so bools, variants and strings other than a scalar give
+    None.
     """
     if dtype in (BOOL, VARIANT) or (dtype is STRING and array.ndim):
         return None
@@ -192,7 +213,7 @@ def header_of(payload: bytes, dtype: DType, array: Array) -> bytes | None:
 
 
 def as_array(value: Any) -> Array:
-    """A value as an array of a supported type, in native byte order. Strings become `bytes`."""
+    """Convert a value to an array of a supported type in native byte order, with text as bytes."""
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise SchemaError("a tensor cannot have masked values; fill them first")
     if hasattr(value, "numpy"):  # NumPy cannot convert TensorFlow's bfloat16 scalars by itself.
@@ -205,7 +226,8 @@ def as_array(value: Any) -> Array:
     dtype = by_numpy(array.dtype)
     if dtype is not STRING:
         return array.astype(dtype.numpy, copy=False)
-    strings = np.asarray(value, object)  # not of `array`, in which stray numbers have become text
+    # Start again from `value`, because in `array` NumPy has turned any stray numbers into text.
+    strings = np.asarray(value, object)
     return np.fromiter(map(_as_bytes, strings.flat), object, strings.size).reshape(strings.shape)
 
 
@@ -227,11 +249,12 @@ def _as_bytes(item: object) -> bytes:
 
 
 def stored_size(array: Array) -> int:
+    """The size of an array's values in bytes. For strings, it is the sum of their lengths."""
     return sum(map(len, array.flat)) if array.dtype.hasobject else array.nbytes
 
 
 def write_dense(proto: Any, array: Array, budget: Budget, encoding: Encoding = "auto") -> None:
-    """Fill an empty TensorProto with what `as_array` gave."""
+    """Fill an empty TensorProto from an array that `as_array` returned."""
     dtype = by_numpy(array.dtype)
     budget.claim(stored_size(array))
     proto.dtype = dtype.number

@@ -11,10 +11,14 @@ from tfrecord_fs._errors import CorruptRecordError, SchemaError
 
 @dataclass(frozen=True, eq=False)
 class DType:
+    """A TensorFlow data type, and how a TensorProto stores values of it."""
+
     number: int
     name: str
     field: str  # the typed field of a TensorProto that holds such values
-    unit: str  # the NumPy type of one entry there: a complex value takes two, a half its bits
+    # The NumPy type of one entry in that field. A complex value takes two entries, and a 16-bit
+    # float is stored as its bit pattern.
+    unit: str
 
     @functools.cached_property
     def numpy(self) -> np.dtype[Any]:

@@ -1,4 +1,4 @@
-"""The components of one tf.data element as an UncompressedElement or a CompressedElement."""
+"""Encodes and decodes one tf.data element as an UncompressedElement or a CompressedElement."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -31,12 +31,22 @@ from tfrecord_fs._tensors.variants import (
 
 
 def decode_element(payload: Buffer) -> list[Component]:
-    """The components of a serialized `UncompressedElement`: arrays, sparse and ragged tensors.
+    """Decode a serialized `UncompressedElement` into its components.
 
-    The arrays and the errors are as in `decode_tensor`. The size limit applies to their sum.
+    Args:
+        payload: The serialized message.
+
+    Returns:
+        A flat list of components. Each is an array as from `decode_tensor`, a `SparseTensor` or a
+        `RaggedTensor`.
+
+    Raises:
+        CorruptRecordError: The payload is damaged, or is another kind of message.
+        SchemaError: The type of a component is not supported.
+        LimitError: The components together would be larger than `max_record_bytes`.
 
     Example:
-        >>> tfdata.decode_element(tfdata.encode_element([[1, 2], b"a"]))
+        >>> tfr.tfdata.decode_element(tfr.tfdata.encode_element([[1, 2], b"a"]))
         [array([1, 2]), array(b'a', dtype=object)]
     """
     components, budget = parse(UncompressedElement, payload).components, Budget()
@@ -46,12 +56,24 @@ def decode_element(payload: Buffer) -> list[Component]:
 
 
 def encode_element(arrays: Iterable[Any]) -> bytes:
-    """A serialized `UncompressedElement` with these components.
+    """Encode components as a serialized `UncompressedElement`.
 
-    Each is what `encode_tensor` takes, or a sparse or ragged tensor.
+    Args:
+        arrays: A flat list of components. Each is a sparse tensor, a ragged tensor, or anything
+            that `encode_tensor` accepts.
+
+    Returns:
+        The serialized message.
+
+    Raises:
+        TypeError: `arrays` is a single tensor, a string or a mapping instead of a list.
+        SchemaError: A component is malformed, or its type is not supported.
+        LimitError: The components together are larger than `max_record_bytes`.
 
     Example:
-        >>> payload = tfdata.encode_element([np.zeros((28, 28), "uint8"), 7])
+        >>> payload = tfr.tfdata.encode_element([[0.5, 1.5], 7])
+        >>> tfr.tfdata.decode_element(payload)
+        [array([0.5, 1.5]), array(7)]
     """
     element, budget = UncompressedElement(), Budget()
     for component in _components(arrays):
@@ -60,10 +82,25 @@ def encode_element(arrays: Iterable[Any]) -> bytes:
 
 
 def compress_element(arrays: Iterable[Any]) -> bytes:
-    """A serialized `CompressedElement`, as the tf.data service sends. See `encode_element`.
+    """Encode components as a serialized `CompressedElement`, as the tf.data service sends them.
+
+    Args:
+        arrays: A flat list of components. Each is a sparse tensor, a ragged tensor, or anything
+            that `encode_tensor` accepts.
+
+    Returns:
+        The serialized message, whose values are compressed with Snappy.
+
+    Raises:
+        TypeError: `arrays` is a single tensor, a string or a mapping instead of a list.
+        SchemaError: A component is malformed, or its type is not supported.
+        LimitError: The components together are larger than `max_record_bytes`.
 
     Example:
-        >>> payload = tfdata.compress_element([np.zeros((28, 28), "uint8"), 7])
+        >>> import numpy as np
+        >>> payload = tfr.tfdata.compress_element([np.zeros((28, 28), "uint8"), 7])
+        >>> len(payload) < 28 * 28
+        True
     """
     element, budget = CompressedElement(), Budget()
     joined: list[bytes] = []
@@ -72,28 +109,34 @@ def compress_element(arrays: Iterable[Any]) -> bytes:
         if isinstance(component, np.ndarray):
             budget.claim(stored_size(component))
             dtype, shape = by_numpy(component.dtype), component.shape
-            pieces = list(component.flat) if dtype is STRING else [component.tobytes()]
+            chunks = list(component.flat) if dtype is STRING else [component.tobytes()]
         else:
             write_component(proto := TensorProto(), component, budget)
-            dtype, shape, pieces = VARIANT, read_shape(proto.tensor_shape), [serialize(proto)]
+            dtype, shape, chunks = VARIANT, read_shape(proto.tensor_shape), [serialize(proto)]
         metadata.dtype = dtype.number
         write_shape(metadata.tensor_shape, shape)
-        metadata.uncompressed_bytes.extend(map(len, pieces))
-        joined += pieces
+        metadata.uncompressed_bytes.extend(map(len, chunks))
+        joined += chunks
     element.data = snappy.compress_block(b"".join(joined))
     return serialize(element)
 
 
 def uncompress_element(payload: Buffer) -> list[Component]:
-    """The components of a serialized `CompressedElement`. See `decode_element`.
+    """Decode a serialized `CompressedElement` into its components.
+
+    Args:
+        payload: The serialized message.
+
+    Returns:
+        A flat list of components, as from `decode_element`.
 
     Raises:
-        CorruptRecordError: It is damaged, or declares sizes that its bytes do not back.
-        SchemaError: Its version, or the type of a component, is not supported.
-        LimitError: Its values are larger than `max_record_bytes`.
+        CorruptRecordError: The payload is damaged, or its declared sizes do not match its data.
+        SchemaError: The message's version, or the type of a component, is not supported.
+        LimitError: The components together would be larger than `max_record_bytes`.
 
     Example:
-        >>> tfdata.uncompress_element(tfdata.compress_element([[1, 2], b"a"]))
+        >>> tfr.tfdata.uncompress_element(tfr.tfdata.compress_element([[1, 2], b"a"]))
         [array([1, 2]), array(b'a', dtype=object)]
     """
     element = parse(CompressedElement, payload)
@@ -114,6 +157,7 @@ def uncompress_element(payload: Buffer) -> list[Component]:
 
 
 def _uncompress(block: bytes, declared: int) -> bytes:
+    """Decompress a Snappy block, after checking its size against `declared` and the limit."""
     try:
         if (size := snappy.plain_size(block)) != declared:
             raise ValueError(f"its components declare {declared:,} bytes, and its data {size:,}")
@@ -133,7 +177,10 @@ def _read_compressed(metadata: Any, content: memoryview, budget: Budget) -> Comp
 
 
 def _components(arrays: Iterable[Any]) -> Iterable[Component]:
-    """Iterating over one tensor or a mapping would silently give its rows, or its keys."""
+    """Convert each item to a component.
+
+    A single tensor or a mapping is refused, since iterating would silently give its rows or keys.
+    """
     single = hasattr(arrays, "__array__") or is_sparse(arrays) or is_ragged(arrays)
     if single or isinstance(arrays, bytes | str | Mapping):
         raise TypeError(f"an element is a flat list of components, not {type(arrays).__name__}")

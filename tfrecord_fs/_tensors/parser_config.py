@@ -40,16 +40,23 @@ _DTYPE_NAMES = {1: "float32", 7: "string", 9: "int64"}
 
 
 def features_from_config(config: Any) -> dict[str, Any]:
-    """The specs for `parse_examples` that an `ExampleParserConfiguration` describes.
+    """Convert an `ExampleParserConfiguration` to feature specs for `parse_examples`.
 
     Args:
-        config: The message, or its bytes. Each spec keeps its output tensor names as attributes.
+        config: The message, or its serialized bytes.
+
+    Returns:
+        A dictionary with a `FixedLenFeature`, `FixedLenSequenceFeature` or `VarLenFeature` for
+        each feature. The specs keep the output tensor names as attributes.
 
     Raises:
-        ValueError: It is not such a message, or one of its features is not valid.
+        ValueError: `config` is not such a message, or one of its features is not valid.
+        LimitError: A default value would be larger than `max_record_bytes`.
 
     Example:
-        >>> tfr.parse_examples(payloads, tfr.features_from_config(path.read_bytes()))
+        >>> config = bytes.fromhex("0a0b 0a03696473 1204 12020809")  # "ids": any number of int64s
+        >>> tfr.features_from_config(config)
+        {'ids': VarLenFeature(dtype='int64')}
     """
     data = config.SerializeToString() if hasattr(config, "SerializeToString") else config
     try:
@@ -101,7 +108,7 @@ def _shape(shape: Any) -> list[int]:
 
 
 def _default(payload: bytes) -> Any:
-    """The tensor as nested lists, or None if it has no elements, which means required."""
+    """Decode a default value as nested lists. An empty tensor means "required", and gives None."""
     tensor = parse(TensorProto, payload)
     if not payload or 0 in _shape(tensor.tensor_shape):
         return None

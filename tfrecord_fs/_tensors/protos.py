@@ -1,4 +1,4 @@
-"""The messages that hold tensors and elements."""
+"""Declares, parses and serializes the protobuf messages that hold tensors and elements."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -61,7 +61,7 @@ CompressedElement = _classes["CompressedElement"]
 
 
 def parse(kind: Any, payload: Buffer) -> Any:
-    """The message of this class that the bytes hold."""
+    """Parse the payload as a message of class `kind`, or raise `CorruptRecordError`."""
     try:
         return kind.FromString(payload if type(payload) is bytes else memoryview(payload).tobytes())
     except (DecodeError, UnicodeDecodeError):
@@ -78,7 +78,7 @@ def serialize(message: Any) -> bytes:
 
 
 def read_shape(message: Any) -> tuple[int, ...]:
-    """The shape of a tensor that exists, which leaves nothing unknown."""
+    """Read the shape of an actual tensor, in which the rank and every size must be known."""
     shape = tuple([dim.size for dim in message.dim])
     if message.unknown_rank or (shape and min(shape) < 0):
         shown = "of unknown rank" if message.unknown_rank else list(shape)

@@ -1,4 +1,4 @@
-"""The components of an element: arrays, and the sparse and ragged tensors that variants hold."""
+"""Reads and writes components: arrays, and sparse and ragged tensors stored as variants."""
 
 import math
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ _SPARSE, _RAGGED = "tensorflow::Tensor", "RaggedTensorVariant"
 
 
 def is_sparse(value: object) -> bool:
-    """Told by its attributes, so that TensorFlow's own classes count too."""
+    """Whether a value has a sparse tensor's attributes, as TensorFlow's own classes do too."""
     return hasattr(value, "dense_shape") and hasattr(value, "indices")
 
 
@@ -28,17 +28,17 @@ def is_ragged(value: object) -> bool:
 
 
 def levels(ragged: Any) -> list[Any]:
-    """A ragged tensor's row splits, outermost first, and then its flat values."""
+    """List a ragged tensor's row splits, outermost first, and then its flat values."""
     return [ragged.row_splits, *levels(ragged.values)] if is_ragged(ragged) else [ragged]
 
 
 def nest(arrays: Sequence[Array]) -> Array | RaggedTensor:
-    """The inverse of `levels`."""
+    """Build a ragged tensor from the list that `levels` returns."""
     return RaggedTensor(nest(arrays[1:]), arrays[0]) if len(arrays) > 1 else arrays[0]
 
 
 def as_component(value: Any) -> Component:
-    """A value as checked arrays of supported types."""
+    """Convert a value to a validated array, `SparseTensor` or `RaggedTensor`."""
     if is_sparse(value):
         shape, indices = _integers(value.dense_shape, "i8"), _integers(value.indices, "i8")
         if indices.shape == (0,):
@@ -86,7 +86,7 @@ def _check_ragged(arrays: Sequence[Array], error: type[Exception]) -> None:
 
 
 def write_component(proto: Any, component: Component, budget: Budget) -> None:
-    """Fill an empty TensorProto with what `as_component` gave."""
+    """Fill an empty TensorProto from a component that `as_component` returned."""
     if isinstance(component, SparseTensor):
         _write_variants(proto, (3,), _SPARSE, [[array] for array in component], budget)
     elif isinstance(component, RaggedTensor):
@@ -108,10 +108,11 @@ def _write_variants(
 
 
 def read_component(proto: Any, budget: Budget) -> Component:
-    """A TensorProto's value. The variants of a batch are stacked into one tensor."""
+    """Convert a TensorProto to a component. A batch of variants is stacked into one tensor."""
     if proto.dtype != VARIANT.number:
         return read_dense(proto, budget)
-    stored = read_values(proto, VARIANT, Budget())  # The arrays in them are what counts.
+    # The serialized variants get a separate budget, so that their arrays are not counted twice.
+    stored = read_values(proto, VARIANT, Budget())
     if not (stored.size and all(stored.flat)):
         raise SchemaError("a tensor of dtype variant with no values is not supported")
     variants = [parse(VariantTensorDataProto, variant) for variant in stored.flat]
@@ -127,6 +128,7 @@ def read_component(proto: Any, budget: Budget) -> Component:
 
 
 def _sparse(variants: list[list[Array]], batch: Shape) -> SparseTensor:
+    """Stack sparse tensors, each stored as three variants, under leading dimensions `batch`."""
     if any(len(arrays) != 1 for arrays in variants):
         raise CorruptRecordError("a sparse tensor's variants must hold one tensor each")
     arrays = [array for (array,) in variants]
@@ -136,15 +138,16 @@ def _sparse(variants: list[list[Array]], batch: Shape) -> SparseTensor:
     if not batch:
         return rows[0]
     indices, values, shapes = zip(*rows, strict=True)
-    places = np.repeat(np.argwhere(np.ones(batch)), list(map(len, values)), axis=0)
+    batch_indices = np.repeat(np.argwhere(np.ones(batch)), list(map(len, values)), axis=0)
     return SparseTensor(
-        np.hstack([places, _join(indices)], dtype=np.int64),
+        np.hstack([batch_indices, _join(indices)], dtype=np.int64),
         _join(values),
         np.array([*batch, *np.max(shapes, axis=0)], np.int64),
     )
 
 
 def _ragged(rows: list[list[Array]], batch: Shape) -> Array | RaggedTensor:
+    """Stack ragged tensors, each given as its `levels`, under leading dimensions `batch`."""
     for row in rows:
         _check_ragged(row, CorruptRecordError)
     if not batch:
@@ -152,7 +155,7 @@ def _ragged(rows: list[list[Array]], batch: Shape) -> Array | RaggedTensor:
     if len(set(map(len, rows))) > 1:
         raise CorruptRecordError("the ragged tensors of a batch differ in their ragged rank")
     *splits, values = zip(*rows, strict=True)
-    # A batch's own dimensions become ragged ones, all of whose rows are equally long.
+    # Each batch dimension after the first becomes a ragged dimension with rows of equal length.
     lengths: list[Any] = [np.full(math.prod(batch[:i]), batch[i]) for i in range(1, len(batch))]
     lengths.append([len(row[0]) - bool(splits) for row in rows])
     lengths += [_join([np.diff(array) for array in level]) for level in splits]

@@ -1,4 +1,4 @@
-"""Saved tf.data data sets, their elements and their tensors as NumPy, without TensorFlow."""
+"""Reads and writes saved tf.data data sets, elements and tensors as NumPy, without TensorFlow."""
 
 from tfrecord_fs._tensors.dense import decode_tensor, encode_tensor
 from tfrecord_fs._tensors.elements import (

@@ -1,4 +1,4 @@
-"""One component of element after element, from its records."""
+"""Decodes the records that hold one component of a data set's elements."""
 
 from typing import Any
 
@@ -16,15 +16,19 @@ _MOST_HEADERS = 4096
 
 
 class ComponentReader:
-    """Tensors of one shape start with the same bytes, so only the first of them is parsed."""
+    """Decodes one component of each element in turn.
+
+    Dense tensors of the same type and shape have the same header. The reader parses the first with
+    protobuf and caches its header, and reads later ones directly from the bytes after it.
+    """
 
     def __init__(self, part: Part) -> None:
         self._part = part
         self._dtype = part.stored.numpy
-        self._headers: dict[int, tuple[bytes, Shape]] = {}  # by the size of the whole payload
+        self._headers: dict[int, tuple[bytes, Shape]] = {}  # keyed by the payload's length
 
     def read(self, payload: bytes) -> Any:
-        """The component, a scalar as a NumPy scalar or as `bytes`."""
+        """Decode a record. A scalar is returned as a NumPy scalar or as `bytes`."""
         known = self._headers.get(len(payload))
         if known is None or not payload.startswith(known[0]):
             return self._parse(payload)
@@ -44,6 +48,7 @@ class ComponentReader:
             return False
 
     def _parse(self, payload: bytes) -> Any:
+        """Decode a record with protobuf, and cache its header if it can be reused."""
         part, proto = self._part, parse(TensorProto, payload)
         if proto.dtype != part.stored.number:
             found = by_number(proto.dtype).name
@@ -51,9 +56,10 @@ class ComponentReader:
         component = read_component(proto, Budget())
         if part.kind != "dense":
             return part.conformed(component)
-        if not isinstance(component, np.ndarray):  # A snapshot declares only that it is a variant.
+        # A snapshot has no spec, so its sparse and ragged components are declared as "variant".
+        if not isinstance(component, np.ndarray):
             return component
-        learning = len(payload) not in self._headers and len(self._headers) < _MOST_HEADERS
-        if learning and (header := header_of(payload, part.stored, component)):
+        can_cache = len(payload) not in self._headers and len(self._headers) < _MOST_HEADERS
+        if can_cache and (header := header_of(payload, part.stored, component)):
             self._headers[len(payload)] = header, component.shape
         return component if component.ndim else component[()]

@@ -1,4 +1,8 @@
-"""The three layouts of a saved data set's folder: which files hold its elements, in what order."""
+"""Finds the spec and the ordered data files in the folder of a saved data set.
+
+There are three layouts: those of `Dataset.save`, `Dataset.snapshot` and a distributed save. A *run*
+is TensorFlow's name for the subfolder that one call of `save` or `snapshot` writes.
+"""
 
 import collections
 import contextlib
@@ -35,11 +39,11 @@ _CHUNK = re.compile(r"chunk_(?P<stream>\d+)_(?P<index>\d+)_(?P<count>-?\d+)")
 
 @dataclass(frozen=True, slots=True)
 class Saved:
-    """A finished save."""
+    """The spec and the data files of a completely written data set."""
 
     url: str
     layout: Literal["save", "snapshot", "distributed"]
-    spec: Spec  # for a snapshot, which stores none, a flat tuple
+    spec: Spec  # A snapshot stores no spec, so it gets a flat tuple of its components' types.
     shards: list[list[File]]
     elements: int | None  # None where the writer did not count them
 
@@ -53,7 +57,7 @@ def as_folder(path: str) -> str:
 
 
 def find_saved(store: Store, path: str) -> Saved:
-    """What a folder holds. Only its metadata is read."""
+    """Read a folder's metadata and list its data files. No element is read."""
     folder = as_folder(path)
     file = store.stat(folder + METADATA) or _only_snapshot(store, folder)
     folder = file.path.removesuffix(METADATA)
@@ -67,7 +71,7 @@ def find_saved(store: Store, path: str) -> Saved:
 
 
 def _only_snapshot(store: Store, folder: str) -> File:
-    """The metadata of a `snapshot`, which is in a subfolder named by the hash of its graph."""
+    """Find the metadata of the folder's one `snapshot`, in a subfolder named by a graph hash."""
     url = store.label(folder)
     if store.stat(folder + SPEC):
         raise _unfinished(url, f"it has no {METADATA}")
@@ -82,6 +86,7 @@ def _only_snapshot(store: Store, folder: str) -> File:
 
 
 def _single_writer(folder: str, file: File, data: bytes) -> Saved:
+    """Read the layout of `Dataset.save` or `Dataset.snapshot`, whose metadata is binary."""
     store, url = file.store, file.store.label(folder)
     with _naming(file):
         metadata = parse(SnapshotMetadataRecord, data)
@@ -103,7 +108,7 @@ def _single_writer(folder: str, file: File, data: bytes) -> Saved:
             store.label(folder + metadata.run_id),
             f"this run should hold {metadata.num_elements:,} elements, but it has no files",
         )
-    # A count of 0 cannot be told from none.
+    # Protobuf reads an absent count as 0, so 0 means "unknown" unless there are no shards.
     elements = metadata.num_elements or (None if shards else 0)
     return Saved(url, "save" if spec_file else "snapshot", spec, shards, elements)
 
@@ -113,6 +118,7 @@ def _flat_spec(metadata: Any) -> Spec:
 
 
 def _shards(store: Store, run: str) -> list[list[File]]:
+    """List the files of each shard in a run's folder, in the order in which they were written."""
     shards = collections.defaultdict[str, dict[int, File]](dict)
     for file in store.walk(run, lambda folder: folder.endswith(".shard/")):
         if name := _SHARD_FILE.fullmatch(file.path[len(run) :]):
@@ -121,6 +127,7 @@ def _shards(store: Store, run: str) -> list[list[File]]:
 
 
 def _distributed(folder: str, file: File, data: bytes) -> Saved:
+    """Read the layout of a distributed save, whose metadata is text. Each chunk is a shard."""
     store, url = file.store, file.store.label(folder)
     if failure := store.stat(folder + "ERROR"):
         with _naming(failure):
@@ -151,12 +158,13 @@ def _read_small(file: File) -> bytes:
     return b"".join(file.store.stream(file))
 
 
-def _unfinished(url: str, sign: str) -> TruncatedError:
-    return TruncatedError(f"{url}: the save is unfinished, or still running: {sign}", url)
+def _unfinished(url: str, evidence: str) -> TruncatedError:
+    return TruncatedError(f"{url}: the save is unfinished, or still running: {evidence}", url)
 
 
 @contextlib.contextmanager
 def _naming(file: File) -> Iterator[None]:
+    """Add the file's URL to the errors that are raised inside the block."""
     try:
         yield
     except CorruptRecordError as error:

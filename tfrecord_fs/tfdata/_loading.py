@@ -1,4 +1,4 @@
-"""Streaming the elements of a saved data set."""
+"""Streams the elements of a saved data set."""
 
 import collections
 import contextlib
@@ -26,7 +26,7 @@ from tfrecord_fs.tfdata._folders import Saved, find_saved
 from tfrecord_fs.tfdata._shards import ShardReader
 from tfrecord_fs.tfdata._structure import builder
 
-_Flat: TypeAlias = Generator[tuple[Any, ...], None, None]
+_FlatElements: TypeAlias = Generator[tuple[Any, ...], None, None]
 
 
 def load(
@@ -40,31 +40,43 @@ def load(
     on_error: OnError = "raise",
     progress: bool | None = None,
 ) -> Iterator[Any]:
-    """Iterate over a folder from `tf.data.Dataset.save`, `snapshot` or a distributed save.
-
-    Elements have their saved structure of tuples and dictionaries. As in `as_numpy_iterator`, a
-    component is an array, a NumPy scalar or `bytes`; or else a `SparseTensor` or `RaggedTensor`.
-    A `snapshot` stores no structure, so it gives flat tuples.
+    """Iterate over a folder written by `tf.data.Dataset.save`, `snapshot` or a distributed save.
 
     Args:
-        url: The folder. Its metadata is read at once, and its elements lazily.
-        drop_index: Leave out the running index that `snapshot` puts before each element when it
-            is given no `shard_func`.
-        cycle_length: How many shards take turns; all by default. TensorFlow's order is that of
-            the number of CPUs where it runs.
-        compression: By default told from each file's content.
+        url: The folder. Its metadata is read at once, and its elements as they are needed.
+        drop_index: Whether to leave out the running index that `snapshot` puts before each element
+            when it has no `shard_func`.
+        cycle_length: How many shards are interleaved at a time. By default all are. To get
+            TensorFlow's order, pass the number of CPUs of the machine that it runs on.
+        compression: The compression of the data files. By default it is detected from the content
+            of each.
         storage_options: Arguments for the fsspec filesystem.
-        filesystem: An fsspec or pyarrow filesystem to use instead.
-        on_error: What to do at damage, as in `read_records`. Only whole elements are given.
-        progress: Whether to show a bar. By default, on long work in a terminal or notebook.
+        filesystem: An fsspec or pyarrow filesystem to use instead of the one that `url` implies.
+        on_error: What to do about damage: `"raise"`, `"skip"` with a warning, or a function that is
+            called with each error. An element with a damaged component is skipped whole.
+        progress: Whether to show a progress bar. By default, long work shows one in a terminal or a
+            notebook.
+
+    Returns:
+        An iterator of elements, with their saved structure of tuples and dictionaries. Each
+        component is an array, a NumPy scalar, `bytes`, a `SparseTensor` or a `RaggedTensor`. A
+        `snapshot` stores no structure, so its elements are flat tuples.
 
     Raises:
+        FileNotFoundError: The folder holds no saved data set.
         TruncatedError: The save is unfinished, or has fewer elements than its metadata says.
-        SchemaError: Its version, or the type of a component, is not supported.
+        CorruptRecordError: The metadata or a record is damaged.
+        SchemaError: The format's version, or the type of a component, is not supported.
+        ValueError: An argument is not valid, the folder holds several snapshots, or `drop_index` is
+            set and the elements have no running index.
 
     Example:
-        >>> for features, label in tfdata.load("gs://bucket/saved"):
-        ...     print(features["image"].shape, label)
+        >>> tfr.tfdata.save(({"x": [n, n + 1], "y": n} for n in range(2)), "saved")
+        2
+        >>> for element in tfr.tfdata.load("saved"):
+        ...     print(element["x"], element["y"])
+        [0 1] 0
+        [1 2] 1
     """
     codec, on_damage = parse_codec(compression), damage_handler(on_error)
     if cycle_length is not None and operator.index(cycle_length) < 1:
@@ -79,13 +91,18 @@ def load(
     return _without_index(elements, saved, in_order=slots == len(saved.shards) and not on_damage)
 
 
-def _structured(elements: _Flat, saved: Saved) -> Iterator[Any]:
+def _structured(elements: _FlatElements, saved: Saved) -> Iterator[Any]:
+    """Give each flat tuple of components the structure of the saved spec."""
     with contextlib.closing(elements):
         yield from map(builder(saved.spec), elements)
 
 
-def _without_index(elements: _Flat, saved: Saved, in_order: bool) -> Iterator[Any]:
-    """Nothing marks the index, so the values are checked: real data must not be dropped."""
+def _without_index(elements: _FlatElements, saved: Saved, in_order: bool) -> Iterator[Any]:
+    """Drop each element's first component, after checking that it looks like a running index.
+
+    The folder does not record whether there is an index, and real data must not be dropped. If the
+    elements are `in_order`, every index is compared with its position; otherwise only the first.
+    """
     with contextlib.closing(elements):
         for number, element in enumerate(elements):
             index = element[0]
@@ -94,16 +111,17 @@ def _without_index(elements: _Flat, saved: Saved, in_order: bool) -> Iterator[An
             yield element[1:]
 
 
-def _no_index(saved: Saved, sign: str) -> ValueError:
-    return ValueError(f"{saved.url}: it has no running index to drop: {sign}")
+def _no_index(saved: Saved, evidence: str) -> ValueError:
+    return ValueError(f"{saved.url}: it has no running index to drop: {evidence}")
 
 
 def _flat_elements(
     saved: Saved, slots: int, codec: Codec | None, on_damage: OnDamage | None, progress: bool | None
-) -> _Flat:
+) -> _FlatElements:
+    """Yield flat tuples from `slots` shards at a time, and then check their number."""
     count, damaged = 0, False
 
-    def note(error: TFRecordError) -> None:
+    def handle_damage(error: TFRecordError) -> None:
         nonlocal damaged
         damaged = True
         if on_damage is None:
@@ -112,10 +130,10 @@ def _flat_elements(
 
     total = sum(file.size or 0 for files in saved.shards for file in files)
     with progress_bar(progress, "reading", total or None) as advance:
-        scan = FragmentReader(advance=advance, concurrent_readers=slots)
+        fragment_reader = FragmentReader(advance=advance, concurrent_readers=slots)
         if on_damage:
-            scan = replace(scan, on_damage=note, decode=recovering)
-        reader = ShardReader(list(map(ComponentReader, saved.parts)), codec, scan)
+            fragment_reader = replace(fragment_reader, on_damage=handle_damage, decode=recovering)
+        reader = ShardReader(list(map(ComponentReader, saved.parts)), codec, fragment_reader)
         shards = map(reader.read, saved.shards)
         with contextlib.closing(_interleave(shards, slots)) as elements:
             for element in elements:
@@ -126,15 +144,21 @@ def _flat_elements(
             f"{saved.url}: it holds {count:,} elements, and its metadata says {saved.elements:,}"
         )
         if count < (saved.elements or 0):
-            note(TruncatedError(f"{message}: a file is missing, or was cut short", saved.url))
+            handle_damage(
+                TruncatedError(f"{message}: a file is missing, or was cut short", saved.url)
+            )
         else:
             warn(message)
 
 
-def _interleave(shards: Iterable[_Flat], slots: int) -> _Flat:
-    """Slots give an element in turn. One whose shard ends loses that turn, then takes the next."""
+def _interleave(shards: Iterable[_FlatElements], slots: int) -> _FlatElements:
+    """Yield one element from each of `slots` open shards in turn, as TensorFlow does.
+
+    A slot whose shard is exhausted yields nothing on that turn, and opens the next shard on its
+    following turn.
+    """
     waiting = iter(shards)
-    turns = collections.deque[_Flat | None]([None] * slots)
+    turns = collections.deque[_FlatElements | None]([None] * slots)
     try:
         while turns:
             shard = turns[0] = turns[0] or next(waiting, None)

@@ -1,4 +1,4 @@
-"""What the spec of a data set says of one component."""
+"""`Part`, the type and shape that a data set's spec declares for one component."""
 
 from dataclasses import dataclass, replace
 from typing import Literal, Self
@@ -13,6 +13,8 @@ UNKNOWN = -1
 
 @dataclass(frozen=True, slots=True)
 class Part:
+    """The spec of one component. A dimension whose size varies is `UNKNOWN` in `shape`."""
+
     kind: Literal["dense", "sparse", "ragged"]
     dtype: DType
     shape: tuple[int, ...] | None = None  # None if even the rank is unknown
@@ -27,6 +29,7 @@ class Part:
 
     @classmethod
     def of(cls, component: Component) -> Self:
+        """The exact spec of this component."""
         if isinstance(component, SparseTensor):
             shape = tuple(component.dense_shape.tolist())
             return cls("sparse", by_numpy(component.values.dtype), shape)
@@ -39,11 +42,11 @@ class Part:
 
     @property
     def stored(self) -> DType:
-        """The type of the TensorProto that holds such a component."""
+        """The dtype of the TensorProto that holds the component: variant unless it is dense."""
         return self.dtype if self.kind == "dense" else VARIANT
 
     def widened(self, other: Self) -> Self:
-        """The narrowest part that describes the components of both."""
+        """The most specific spec that covers both this one and `other`. Only shapes may differ."""
         if other == self:
             return self
         if replace(other, shape=self.shape) != self:
@@ -61,7 +64,7 @@ class Part:
         return len(shape) == len(self.shape) and all(a in (b, UNKNOWN) for a, b in sizes)
 
     def conformed(self, component: Component) -> Component:
-        """A sparse or ragged component, checked, and with the type of row splits stated here."""
+        """Check a sparse or ragged component's type, and cast its row splits to `splits`."""
         found = Part.of(component)
         kind = "dense" if self.kind == "ragged" and not self.ragged_rank else self.kind
         if (found.kind, found.dtype) != (kind, self.dtype):

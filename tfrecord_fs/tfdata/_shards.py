@@ -1,4 +1,4 @@
-"""The flat elements of one shard, whose files hold a record for each component."""
+"""Reads one shard as flat elements. Its files hold a record for each component of an element."""
 
 import contextlib
 from collections.abc import Generator, Iterator, Sequence
@@ -20,12 +20,13 @@ from tfrecord_fs._pipeline import Fragment, FragmentReader
 from tfrecord_fs._storage.store import File
 from tfrecord_fs.tfdata._components import ComponentReader
 
-_RECORDS_AT_ONCE, _FEWEST_AT_ONCE = 8192, 64  # in all shards together, and in one
+_RECORDS_AT_ONCE = 8192  # copied out of their blocks at a time, in all open shards together
+_FEWEST_AT_ONCE = 64  # the lower bound for one shard, however many are open
 
 
 @dataclass(slots=True)
 class _HeldRecords:
-    """Consecutive records of one file."""
+    """Consecutive payloads of one file, with the record number and the offset of the first."""
 
     url: str
     first: int = 0
@@ -40,7 +41,7 @@ class _HeldRecords:
         )
 
     def take(self, count: int) -> Self:
-        """Remove the first records, and give them."""
+        """Remove the first `count` records and return them."""
         taken = replace(self, payloads=self.payloads[:count])
         del self.payloads[:count]
         self.first += count
@@ -51,59 +52,64 @@ class _HeldRecords:
     def size(self) -> int:
         return sum(map(len, self.payloads)) + OVERHEAD * len(self.payloads)
 
-    def place(self) -> str:
+    def location(self) -> str:
         return f"{self.url}: record {self.first:,} at byte {self.offset:,}"
 
     def error(self, cause: str, kind: type[CorruptRecordError]) -> CorruptRecordError:
-        return kind(f"{self.place()}: {cause}", self.url, self.offset, self.first, self.size)
+        return kind(f"{self.location()}: {cause}", self.url, self.offset, self.first, self.size)
 
 
 @dataclass(frozen=True, slots=True)
 class ShardReader:
+    """Groups a shard's records into elements, and decodes each with its component's reader."""
+
     readers: Sequence[ComponentReader]
     codec: Codec | None
-    scan: FragmentReader
+    fragment_reader: FragmentReader
 
     def read(self, files: Sequence[File]) -> Generator[tuple[Any, ...], None, None]:
         for file in files:
-            with contextlib.closing(self._runs(file)) as runs:
-                for run in runs:
-                    yield from self._elements(run)
+            with contextlib.closing(self._whole_elements(file)) as record_lists:
+                for records in record_lists:
+                    yield from self._elements(records)
 
-    def _report(self, error: TFRecordError) -> None:
-        if self.scan.on_damage is None:
+    def _handle_damage(self, error: TFRecordError) -> None:
+        if self.fragment_reader.on_damage is None:
             raise error from None
-        self.scan.on_damage(error)
+        self.fragment_reader.on_damage(error)
 
-    def _runs(self, file: File) -> Generator[_HeldRecords, None, None]:
-        """The file's records, in runs of whole elements."""
-        width, held, in_step = len(self.readers), _HeldRecords(file.url), True
-        step = max(_RECORDS_AT_ONCE // self.scan.concurrent_readers, _FEWEST_AT_ONCE)
+    def _whole_elements(self, file: File) -> Generator[_HeldRecords, None, None]:
+        """Yield the file's records, a whole number of elements at a time."""
+        width, held, aligned = len(self.readers), _HeldRecords(file.url), True
+        step = max(_RECORDS_AT_ONCE // self.fragment_reader.concurrent_readers, _FEWEST_AT_ONCE)
 
-        def lose_step(error: TFRecordError) -> None:
-            nonlocal in_step
-            in_step = width == 1
+        def lose_alignment(error: TFRecordError) -> None:
+            nonlocal aligned
+            aligned = width == 1
             held.payloads.clear()
-            self._report(error)
+            self._handle_damage(error)
 
-        scan = replace(self.scan, on_damage=self.scan.on_damage and lose_step)
-        with contextlib.closing(scan.blocks([Fragment(file, self.codec)])) as blocks:
+        fragment_reader = replace(
+            self.fragment_reader, on_damage=self.fragment_reader.on_damage and lose_alignment
+        )
+        with contextlib.closing(fragment_reader.blocks([Fragment(file, self.codec)])) as blocks:
             for block in blocks:
                 for start in range(0, len(block), step):
                     held.add(block, start, start + step)
                     if len(held.payloads) < width:
                         continue
-                    if not (in_step := in_step or self._regain_step(held)):
+                    if not (aligned := aligned or self._realign(held)):
                         return
                     yield held.take(len(held.payloads) // width * width)
-        if held.payloads and in_step:
+        if held.payloads and aligned:
             cause = f"the file ends after {len(held.payloads)} of an element's {width} components"
-            self._report(held.error(cause, TruncatedError))
+            self._handle_damage(held.error(cause, TruncatedError))
 
-    def _regain_step(self, held: _HeldRecords) -> bool:
-        """After damage of unknown extent, drop records up to the next element's first.
+    def _realign(self, held: _HeldRecords) -> bool:
+        """Drop held records up to the start of the next element, and return whether it was found.
 
-        Nothing marks that one, so the types and shapes of the components must single it out.
+        Damage loses an unknown number of records, and the format does not mark where an element
+        starts. So exactly one starting position must fit the components' types and shapes.
         """
         width = len(self.readers)
         starts = [
@@ -118,15 +124,16 @@ class ShardReader:
             "the rest of the file is skipped: after the damage, the types and shapes of the "
             "components do not tell where an element starts"
         )
-        self._report(
-            CorruptRecordError(f"{held.place()}: {cause}", held.url, held.offset, held.first)
+        self._handle_damage(
+            CorruptRecordError(f"{held.location()}: {cause}", held.url, held.offset, held.first)
         )
         return False
 
-    def _elements(self, run: _HeldRecords) -> Iterator[tuple[Any, ...]]:
+    def _elements(self, records: _HeldRecords) -> Iterator[tuple[Any, ...]]:
+        """Decode records as elements. An element with a damaged component is handled as damage."""
         width = len(self.readers)
-        while run.payloads:
-            columns = [map(self.readers[i].read, run.payloads[i::width]) for i in range(width)]
+        while records.payloads:
+            columns = [map(self.readers[i].read, records.payloads[i::width]) for i in range(width)]
             done = 0
             try:
                 for element in zip(*columns, strict=True):
@@ -134,8 +141,10 @@ class ShardReader:
                     done += 1
                 return
             except (CorruptRecordError, SchemaError, LimitError) as error:
-                run.take(done * width)
-                failed = run.take(width)
+                records.take(done * width)
+                failed = records.take(width)
                 if not isinstance(error, CorruptRecordError):
-                    raise type(error)(f"{failed.place()}: {error}") from None
-                self._report(failed.error(f"the element is damaged: {error}", CorruptRecordError))
+                    raise type(error)(f"{failed.location()}: {error}") from None
+                self._handle_damage(
+                    failed.error(f"the element is damaged: {error}", CorruptRecordError)
+                )

@@ -1,4 +1,4 @@
-"""The spec of a data set's elements, to and from its StructuredValue."""
+"""Converts the spec of a data set's elements to and from a serialized StructuredValue."""
 
 import collections
 from typing import Any
@@ -10,7 +10,7 @@ from tfrecord_fs.tfdata._parts import Part
 from tfrecord_fs.tfdata._protos import StructuredValue
 from tfrecord_fs.tfdata._structure import Spec, is_named
 
-_SPARSE, _RAGGED, _REGISTERED = 1, 3, 12  # classes of type spec
+_SPARSE, _RAGGED, _REGISTERED = 1, 3, 12  # values of TypeSpecProto.type_spec_class
 _NONE_NAME = "tf.NoneTensorSpec"
 
 
@@ -46,6 +46,7 @@ def _named_tuple(name: str, fields: list[str]) -> Any:
 
 
 def _read_type_spec(message: Any) -> Part | None:
+    """Read a TypeSpecProto, which describes a sparse tensor, a ragged tensor or `None`."""
     name, state = message.type_spec_class_name, message.type_state.tuple_value.values
     if name == _NONE_NAME:
         return None
@@ -112,7 +113,7 @@ def _write_part(value: Any, part: Part) -> None:
 
 
 def _write_type_spec(value: Any, number: int, name: str, flat_components: int) -> Any:
-    """Gives the list that its state goes in."""
+    """Make `value` a TypeSpecProto, and return the repeated field for its type state."""
     message = value.type_spec_value
     message.type_spec_class, message.type_spec_class_name = number, name
     message.num_flat_components = flat_components

@@ -1,7 +1,7 @@
-"""Nested elements and their flat components.
+"""Converts between nested elements and flat lists of their components.
 
-A spec has the structure of its elements, with a `Part` for each component. Components are stored
-depth first, those of a dictionary in the order of its sorted keys. `None` has no component.
+A spec has the same structure as its elements, with a `Part` for each component. Components are
+stored depth first, and a dictionary's are in the order of its sorted keys. `None` has no component.
 """
 
 import itertools
@@ -21,7 +21,10 @@ def is_named(value: object) -> bool:
 
 
 def _children(value: Any) -> dict[Any, Any] | None:
-    """What a container holds, in stored order. None for a component, as a list is in tf.data."""
+    """A container's children in stored order, or None if the value is a component.
+
+    As in tf.data, a list is a component and not a container.
+    """
     if value is None:
         return {}
     if isinstance(value, tuple):
@@ -36,7 +39,7 @@ def _children(value: Any) -> dict[Any, Any] | None:
 
 
 def flatten(element: Any) -> tuple[list[Any], object]:
-    """An element's components, and an outline that is equal for elements of one structure."""
+    """Return an element's components, and an outline that compares equal for equal structures."""
     components: list[Any] = []
 
     def outline(value: Any) -> object:
@@ -53,7 +56,7 @@ def flatten(element: Any) -> tuple[list[Any], object]:
 
 
 def paths(element: Any, prefix: str = "") -> Iterator[str]:
-    """Where each component is, as the subscripts that lead to it."""
+    """Yield the subscripts that lead to each component, such as `[0]['image']`."""
     children = _children(element)
     if children is None:
         yield prefix
@@ -61,15 +64,15 @@ def paths(element: Any, prefix: str = "") -> Iterator[str]:
         yield from paths(child, f"{prefix}[{key!r}]")
 
 
-def builder(model: Any, places: Iterator[int] | None = None) -> Builder:
-    """The function that gives flat components the structure of a spec, or of an element."""
-    places = places or itertools.count()
+def builder(model: Any, positions: Iterator[int] | None = None) -> Builder:
+    """Return a function that nests flat components like `model`, a spec or an element."""
+    positions = positions or itertools.count()
     children = _children(model)
     if children is None:
-        return operator.itemgetter(next(places))
+        return operator.itemgetter(next(positions))
     if model is None:
         return lambda components: None
-    builders = {key: builder(child, places) for key, child in children.items()}
+    builders = {key: builder(child, positions) for key, child in children.items()}
     if isinstance(model, Mapping):
         return lambda components: {key: build(components) for key, build in builders.items()}
     make = type(model)._make if is_named(model) else tuple
