@@ -1,85 +1,170 @@
-"""The project's checks. `nox -l` lists them, and docs/development.md says when to run which."""
+"""The project's checks. `nox -l` lists them, and docs/development.md says when to run which.
 
+`.ci/run` runs every session that has the tag "ci", in the order of this file. To add one, call
+`install` with what it needs and `run_pytest` with its marker, as `tensorflow` does.
+"""
+
+import functools
+import os
+import re
 import shutil
 from pathlib import Path
 
 import nox
 
 nox.options.sessions = ["lint", "tests"]
+nox.options.default_venv_backend = "uv"  # uv links files from its cache, so environments are cheap.
 
+# uv compiles no bytecode, so Python has to keep what it compiles on first import.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+ROOT = Path(__file__).parent.resolve()
+BUILT = ROOT / ".nox" / "built"
 PYTHONS = ["3.11", "3.12", "3.13"]
-PYTEST = ["pytest", "-n", "auto"]
 TENSORFLOW = "tensorflow-cpu"
-TRAINING = ["torch==2.13.0", "grain"]
-OLDEST = ["fsspec==2025.12.0", "s3fs==2025.12.0", "gcsfs==2025.12.0"]
+TORCH = "torch==2.13.0"
+AZURITE = "azurite@3"
+OLDEST = ["fsspec", "s3fs", "gcsfs", "dask", "pyarrow", "pandas", "numpy"]
 SANITIZE = ["-g", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+HAS_KERNELS = "import tfrecord_fs._kernels._framing, tfrecord_fs._kernels._example"
 
 
-@nox.session(python=PYTHONS)
-def tests(session: nox.Session) -> None:
-    """The test suite on each supported Python."""
-    session.install("-e", ".[test]")
-    session.run(*PYTEST, *session.posargs)
+def wheel(session: nox.Session) -> Path:
+    """The abi3 wheel. The first session that needs it builds the sdist, and the wheel from that."""
+    folder = empty_folder("dist")
+    if not any(folder.glob("*.whl")):
+        # A wheel serves the Python that built it and all later ones.
+        build = ["build", "--python", PYTHONS[0], "--out-dir", folder, ROOT]
+        session.run("uv", *build, silent=True)
+    return next(folder.glob("*.whl"))
 
 
-@nox.session
-def oldest(session: nox.Session) -> None:
-    """The tests that touch storage, on the oldest supported fsspec, s3fs and gcsfs."""
-    session.install("-e", ".[test]", *OLDEST)
-    folders = ["storage", "records", "dataset", "index/test_storing.py", "test_filesystem.py"]
-    paths = session.posargs or [f"tests/{name}" for name in folders]
-    # That fsspec's zip filesystem is no oracle: it lists a file as empty, and misses some in find.
-    session.run(*PYTEST, "-k", "not those_of_a_zip_file", *paths)
+@functools.cache
+def empty_folder(name: str) -> Path:
+    """A folder that the sessions share. It is emptied once in each run of nox."""
+    shutil.rmtree(BUILT / name, ignore_errors=True)
+    (BUILT / name).mkdir(parents=True)
+    return BUILT / name
 
 
-@nox.session
-def tensorflow(session: nox.Session) -> None:
-    """TensorFlow as the oracle, in both directions."""
-    session.install("-e", ".[test]", TENSORFLOW)
-    session.run("python", "-c", "import tensorflow")
-    session.run(*PYTEST, "-m", "tensorflow", *session.posargs)
+def install(session: nox.Session, *requirements: str, extra: str = "test") -> None:
+    """Install the wheel with one of its extras, and other requirements."""
+    session.install("--reinstall-package=tfrecord-fs", f"{wheel(session)}[{extra}]", *requirements)
+    with session.chdir(BUILT):
+        session.run("python", "-c", HAS_KERNELS)
 
 
-@nox.session
-def training(session: nox.Session) -> None:
-    """PyTorch's and Grain's loaders on our datasets."""
-    session.install("-e", ".[test]", *TRAINING)
-    session.run("pytest", "-m", "training", *session.posargs)
+def install_torch(session: nox.Session) -> None:
+    """Install PyTorch with pip, since uv ignores the pip settings that select a CPU build."""
+    session.install("pip")
+    session.run("python", "-m", "pip", "install", "--no-compile", TORCH, silent=True)
 
 
-@nox.session
+def leave_the_source(session: nox.Session) -> None:
+    """Move to a copy of the checkout without the package, which would hide the installed wheel."""
+    folder = empty_folder("checkout")
+    if not any(folder.iterdir()):
+        left_out = ["tfrecord_fs", "build", "site", "*.egg-info", ".*"]
+        for path in ROOT.iterdir():
+            if not any(map(path.match, left_out)):
+                (shutil.copytree if path.is_dir() else shutil.copy)(path, folder / path.name)
+    session.chdir(folder)
+
+
+def run_pytest(session: nox.Session, *arguments: str, workers: str = "auto") -> None:
+    """Test the installed wheel. What follows `--` on nox's command line goes to pytest too."""
+    leave_the_source(session)
+    session.run("pytest", "-n", workers, *arguments, *session.posargs)
+
+
+def oldest_allowed(name: str) -> str:
+    """A pin to the lower bound that pyproject.toml gives a library."""
+    bound = re.search(rf'"{name}(\[.*?\])?>=([\d.]+)', (ROOT / "pyproject.toml").read_text())
+    return f"{name}=={bound[2]}"
+
+
+@nox.session(tags=["ci"])
 def lint(session: nox.Session) -> None:
     """ruff on all code, mypy on the source, and the check that imports point downward."""
-    session.install(
-        "-e", ".[all]", "ruff", "mypy", "import-linter", "ml_dtypes", "types-protobuf", "types-tqdm"
-    )
+    stubs = ["ml_dtypes", "types-protobuf", "types-tqdm"]
+    install(session, "ruff", "mypy", "import-linter", *stubs, extra="all")
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("mypy")
     session.run("lint-imports")
 
 
-@nox.session
+@nox.session(tags=["ci"])
 def docs(session: nox.Session) -> None:
     """Build the manual into site/."""
     session.install("mkdocs<2", "mkdocstrings-python", "ruff")
     session.run("mkdocs", "build", "--strict")
 
 
-@nox.session
+@nox.session(tags=["ci"])
 def package(session: nox.Session) -> None:
-    """Install a wheel, an sdist and a git URL in turn, and run the demo outside the checkout."""
-    root, scratch = Path.cwd(), Path(session.create_tmp()).resolve()
-    session.install("build", "aiobotocore", "s3fs", "moto[s3]", "flask", "flask-cors")
-    session.run("python", "-m", "build", "--outdir", scratch, silent=True)
-    session.chdir(scratch)
-    for source in (*scratch.glob("*.whl"), *scratch.glob("*.tar.gz"), f"git+{root.as_uri()}"):
-        session.install(str(source))
-        check = "import tfrecord_fs._kernels._framing, tfrecord_fs._kernels._example"
-        session.run("python", "-c", check)
+    """Install the sdist's wheel and a git URL in turn, and run the demo outside the checkout."""
+    session.install("aiobotocore", "s3fs", "moto[s3]", "flask", "flask-cors")
+    session.chdir(session.create_tmp())
+    for source in (wheel(session), f"git+{ROOT.as_uri()}"):
+        session.install("--reinstall-package=tfrecord-fs", f"tfrecord-fs @ {source}")
+        session.run("python", "-c", HAS_KERNELS)
         session.run("tfrecord-fs", "--version")
-        session.run("python", root / "examples" / "demo.py")
-        session.run("python", "-m", "pip", "uninstall", "--yes", "--quiet", "tfrecord-fs")
+        session.run("python", ROOT / "examples" / "demo.py")
+
+
+@nox.session(python=PYTHONS)
+def tests(session: nox.Session) -> None:
+    """The default tests on each supported Python."""
+    install(session)
+    run_pytest(session)
+
+
+@nox.session(tags=["ci"])
+def slow(session: nox.Session) -> None:
+    """The tests with gigabyte inputs, long sweeps or long waits."""
+    install(session)
+    run_pytest(session, "-m", "slow and not (azure or tensorflow or training)")
+
+
+@nox.session(tags=["ci"])
+def oldest(session: nox.Session) -> None:
+    """The storage, table and Dask tests on the oldest supported versions of those libraries."""
+    install(session, *map(oldest_allowed, OLDEST))
+    names = ["storage", "records", "dataset", "tables", "dask_cluster"]
+    names += ["index/test_storing.py", "test_filesystem.py"]
+    paths = " ".join(f"tests/{name}" for name in names)
+    # That fsspec's zip filesystem is no oracle: it lists a file as empty, and misses some in find.
+    run_pytest(session, "-o", f"testpaths={paths}", "-k", "not those_of_a_zip_file")
+
+
+@nox.session(tags=["ci"])
+def azure(session: nox.Session) -> None:
+    """The tests of Azure Blob Storage, on the Azurite emulator. Needs npm."""
+    install(session, "adlfs")
+    folder = Path(session.create_tmp()).resolve()
+    quietly = ["--no-audit", "--no-fund", "--no-update-notifier", "--ignore-scripts"]
+    session.run("npm", "install", "--prefix", folder, *quietly, AZURITE, external=True, silent=True)
+    programs = folder / "node_modules" / ".bin"
+    session.env["PATH"] = os.pathsep.join([session.bin, str(programs), os.environ["PATH"]])
+    session.run(programs / "azurite-blob", "--version", external=True)
+    run_pytest(session, "-m", "azure", workers="0")
+
+
+@nox.session(tags=["ci"])
+def training(session: nox.Session) -> None:
+    """PyTorch's and Grain's loaders on our datasets."""
+    install(session, "grain")
+    install_torch(session)
+    run_pytest(session, "-m", "training", workers="0")  # The loaders start their own processes.
+
+
+@nox.session(tags=["ci"])
+def tensorflow(session: nox.Session) -> None:
+    """TensorFlow as the oracle, in both directions."""
+    install(session, TENSORFLOW)
+    session.run("python", "-c", "import tensorflow")  # The tests would be skipped, not fail.
+    run_pytest(session, "-m", "tensorflow")
 
 
 @nox.session
@@ -108,10 +193,10 @@ def fuzz(session: nox.Session, target: str) -> None:
     session.run("python", "-W", "error::UserWarning", "fuzz/index.py", *flags, env=env)
 
 
-@nox.session(python="3.11")
+@nox.session(python="3.11", venv_backend="venv")
 def benchmarks(session: nox.Session) -> None:
     """Run all benchmarks and write docs/performance.md, or print the suites given."""
-    session.install("-e", ".[test]", TENSORFLOW, *TRAINING, "array-record", "matplotlib")
+    session.install("-e", ".[test]", TENSORFLOW, TORCH, "grain", "array-record", "matplotlib")
     session.install("cython<3.1", "setuptools", "wheel")
     session.install("--no-build-isolation", "tfr-reader")
     session.install("tfrecord")
