@@ -1,5 +1,6 @@
 """Fixtures: `s3`, `gcs`, `http`, `local` and `memory` are each an empty folder on that store."""
 
+import gc
 import os
 import uuid
 
@@ -11,7 +12,10 @@ os.environ.update(
     GCSFS_NO_TELEMETRY="1",
     NO_GCE_CHECK="true",
     TF_CPP_MIN_LOG_LEVEL="3",
+    OPENBLAS_NUM_THREADS="1",  # Its idle threads spin after each import of NumPy.
 )
+# Without this, each process that a test starts may have to compile the package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 import fsspec
 import pytest
@@ -22,6 +26,14 @@ from tests.support.proxy import Loop, Proxy
 from tests.support.stores import Folder
 
 DIRECT = {"skip_instance_cache": True, "use_listings_cache": False}
+
+
+def pytest_configure():
+    gc.set_threshold(20_000)  # By default, the large imports set off hundreds of collections.
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Later collections pass over the imported modules and the collected tests.
 
 
 @pytest.fixture(autouse=True)
@@ -65,14 +77,18 @@ def http_service(loop, tmp_path_factory):
 
 
 def _emptied_afterwards(folder):
+    """Yields the folder with a reset proxy, and then deletes what the test has left in it."""
     if folder.proxy:
         folder.proxy.reset()
     yield folder
     if folder.proxy:
         folder.proxy.reset()
     names = folder.names()
-    if folder.kind == "s3" and len(names) > 100:
-        folder.fs.rm([f"{folder.path}/{name}" for name in names])  # many in one request
+    if folder.kind == "s3":
+        bucket, _, prefix = folder.path.partition("/")
+        for start in range(0, len(names), 1000):  # One request deletes up to 1,000 objects.
+            keys = [{"Key": f"{prefix}/{name}"} for name in names[start : start + 1000]]
+            folder.fs.call_s3("delete_objects", Bucket=bucket, Delete={"Objects": keys})
     else:
         for name in names:
             folder.remove(name)
@@ -123,6 +139,8 @@ def memory():
 
 
 def _each(*kinds):
+    """A fixture that runs a test once on each of these stores."""
+
     @pytest.fixture(params=kinds)
     def each(request):
         return request.getfixturevalue(request.param)

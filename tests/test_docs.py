@@ -20,7 +20,7 @@ PAGES = [
 
 @pytest.fixture
 def environment(s3, gcs):
-    """One in which `s3://bucket` and `gs://bucket` are the test servers'."""
+    """Environment variables with which `s3://bucket` and `gs://bucket` reach the test servers."""
     yield {
         **os.environ,
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
@@ -33,7 +33,12 @@ def environment(s3, gcs):
             fs.rm_file(path)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def as_case(page):
+    """A page starts up to a dozen processes, so only the README is among the default tests."""
+    return pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.parent != ROOT))
+
+
+@pytest.mark.parametrize("page", list(map(as_case, PAGES)))
 def test_the_examples_run(page, environment, tmp_path):
     blocks = BLOCK.findall(page.read_text())
     program, script = (

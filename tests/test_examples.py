@@ -31,6 +31,7 @@ def run(name, *arguments, folders=()):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_parquet_in_s3_becomes_gzip_shards_in_gcs(s3, gcs, tmp_path):
     for number in range(2):
         s3.put(
@@ -45,6 +46,7 @@ def test_parquet_in_s3_becomes_gzip_shards_in_gcs(s3, gcs, tmp_path):
     pd.testing.assert_frame_equal(written, TRIPS)
 
 
+@pytest.mark.slow
 def test_the_exploration_describes_and_groups(gcs):
     tfr.write_table(TRIPS, gcs.url("trips.gz"), shards=2, **gcs.options)
     output = run("explore.py", gcs.url("trips-*"), "--by", "payment", folders=[gcs])
@@ -61,6 +63,7 @@ def test_an_epoch_from_a_bucket_lowers_the_loss(s3):
     assert float(last) < float(first) / 2
 
 
+@pytest.mark.slow
 def test_the_demo_reads_each_record_in_one_request():
     requests = re.findall(r"^dataset\[\d+\].* (\d+) +[\d,]+$", run("demo.py"), re.MULTILINE)
     assert requests == ["1"] * 5

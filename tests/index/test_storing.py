@@ -92,23 +92,24 @@ def test_the_writers_index_is_trusted_at_once(writable, codec, cache):
     assert not cache.exists()
 
 
-def test_a_thousand_indexed_shards_open_with_one_listing_and_few_requests(s3, cache):
+@pytest.mark.parametrize("count", [20, pytest.param(1000, marks=pytest.mark.slow)])
+def test_a_thousand_indexed_shards_open_with_one_listing_and_few_requests(s3, cache, count):
     def write(number):
-        url = s3.url(f"train-{number:05d}-of-01000")
+        url = s3.url(f"train-{number:05d}-of-{count:05d}")
         with tfr.RecordWriter(url, build_index=True, **s3.options) as writer:
             writer.write(b"%d" % number)
 
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(write, range(1000)))
+        list(pool.map(write, range(count)))
     assert set(actions(s3.url(), **s3.options)) == {"kept"}
-    for source, pages in (("train-*", 1), ("train@1000", 2), ("", 2)):
+    for source, pages in (("train-*", 1), (f"train@{count}", 2), ("", 2)):
         s3.requests()
         dataset = tfr.open_dataset(s3.url(source), **s3.options)
-        assert len(dataset) == 1000
+        assert len(dataset) == count
         requests = s3.requests()
         assert sum(request.is_listing for request in requests) <= pages
         assert sum(not request.is_listing for request in requests) <= 2
-        assert (dataset[777], len(s3.requests())) == (b"777", 2)
+        assert (dataset[count - 7], len(s3.requests())) == (b"%d" % (count - 7), 2)
     assert not cache.exists()
 
 
@@ -177,13 +178,14 @@ def test_a_copy_is_adopted_after_a_spot_check(local, tmp_path, cache):
         tfr.build_index(copy, adopt=True)
 
 
-def test_any_damage_to_an_index_or_manifest_gives_right_records(memory, recwarn, cache):
+@pytest.mark.parametrize("step", [23, pytest.param(3, marks=pytest.mark.slow)])
+def test_any_damage_to_an_index_or_manifest_gives_right_records(memory, recwarn, cache, step):
     memory.put("a", gzip.compress(framed(RECORDS)))
     memory.put("b", framed(RESHUFFLED))
     tfr.build_index(memory.url())
     for name in ("_tfrindex/a.tfri", "_tfrindex/manifest.tfrm"):
         sound = memory.get(name)
-        for at in range(0, len(sound), 3):
+        for at in range(0, len(sound), step):
             for damaged in (flip(sound, at), sound[:at]):
                 memory.put(name, damaged)
                 shutil.rmtree(cache, ignore_errors=True)

@@ -9,13 +9,15 @@ import pytest
 import tfrecord_fs as tfr
 from tests.support.processes import peak_mib
 
+pytestmark = pytest.mark.slow
+
 MIB = 2**20
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
 @pytest.fixture(scope="module", params=["small records", "images"])
 def large(request, tmp_path_factory):
-    """A source of about 700 MiB, which is one file many times."""
+    """A source of about 700 MiB, which names one file 20 times."""
     rng = np.random.default_rng(0)
     columns = {"image": [rng.bytes(110_000) for _ in range(320)]}
     if request.param == "small records":
