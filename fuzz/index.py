@@ -18,8 +18,8 @@ with atheris.instrument_imports(include=["tfrecord_fs"]):
     from tfrecord_fs._index import container, format
     from tfrecord_fs._index.builder import build
     from tfrecord_fs._index.fetching import RecordFetch, fetch, fetch_one
-    from tfrecord_fs._index.fragments import cut_file
-    from tfrecord_fs._scan.stream import read_fragments
+    from tfrecord_fs._index.fragments import cut_fragment
+    from tfrecord_fs._pipeline import Fragment, FragmentReader
     from tfrecord_fs._storage.listing import resolve
 
 format.PAGE_RECORDS = 8
@@ -81,8 +81,9 @@ def check(data):
         assert fetch_one(file, number, index) in RECORDS
         every = np.arange(min(index.summary.records, 64))
         assert set(fetch([RecordFetch(file, every, index)])) <= set(RECORDS)
-        for batch in read_fragments(cut_file(file, index, 3, fuzz.ConsumeBool())):
-            assert set(batch.payloads()) <= set(RECORDS)
+        parts = cut_fragment(Fragment(file), index, 3, fuzz.ConsumeBool())
+        for block in FragmentReader().blocks(parts):
+            assert set(block.payloads()) <= set(RECORDS)
     except tfr.TFRecordError:
         pass
 

@@ -69,7 +69,7 @@ def _implementation(member):
 
 
 def _arguments(member):
-    """The names that need an entry. `**kwargs: Unpack[T]` stands for the keys of `T`."""
+    """The names that need an entry. `**kwargs: Unpack[T]` needs one for each key of `T` too."""
     if (function := _implementation(member)) is None:
         return []
     names = []
@@ -79,7 +79,7 @@ def _arguments(member):
             annotation = eval(annotation, function.__globals__)
         if typing.get_origin(annotation) is typing.Unpack:
             names += typing.get_args(annotation)[0].__annotations__
-        elif parameter.name not in ("self", "cls", "_cls"):
+        if parameter.name not in ("self", "cls", "_cls"):
             names.append(parameter.name)
     return names
 
@@ -139,10 +139,11 @@ def _faults(member):
     kinds = [section.kind.value for section in sections]
     arguments = _arguments(member)
     entries = [
-        entry.name.lstrip("*")
+        name
         for section in sections
         if section.kind.value in ("parameters", "other parameters")
         for entry in section.value
+        for name in [entry.name.lstrip("*"), *re.findall(r"(?m)^- (\w+): ", entry.description)]
     ]
     # The fields of a class may be described as attributes instead.
     entries += [
@@ -184,7 +185,8 @@ def test_a_docstring_that_disagrees_with_its_function_is_noticed():
         Args:
             source: Once.
             source: Twice.
-            **options: The keys should be listed instead.
+            **options: Its keys are not listed.
+            extra: No argument.
         """
         raise ValueError
 
@@ -192,7 +194,7 @@ def test_a_docstring_that_disagrees_with_its_function_is_noticed():
         "2 entries for source",
         "0 entries for limit",
         "0 entries for columns",
-        "an entry for options, which is no argument",
+        "an entry for extra, which is no argument",
         "no Returns: or Yields:",
         "no Raises:",
         "no Example:",

@@ -17,7 +17,13 @@ from tfrecord_fs._compression.codecs import (
     detect_despite_damage,
 )
 from tfrecord_fs._compression.inflate import RestartPoint, inflate
-from tfrecord_fs._errors import CorruptRecordError, LimitError, OnDamage, StaleIndexError
+from tfrecord_fs._errors import (
+    CorruptRecordError,
+    LimitError,
+    OnDamage,
+    StaleIndexError,
+    TruncatedError,
+)
 from tfrecord_fs._framing.block import RecordBlock
 from tfrecord_fs._framing.cursor import Break, Cursor
 from tfrecord_fs._framing.diagnosis import other_format
@@ -131,7 +137,19 @@ class FragmentReader:
                     delivered.reports += 1
                     self.on_damage(item)
         if expected not in (None, reached):
-            raise StaleIndexError(f"{fragment.file.url}: its records are not where its index says")
+            self._wrong_count(fragment, reached)
+
+    def _wrong_count(self, fragment: Fragment, found: int) -> None:
+        """The expected count came from an index or, for a whole file, from TFDS metadata."""
+        url, declared = fragment.file.url, fragment.records or 0
+        if fragment.plain_end is not None:
+            raise StaleIndexError(f"{url}: its records are not where its index says")
+        kind = TruncatedError if found < declared else CorruptRecordError
+        message = f"{url}: it holds {found:,} records, but dataset_info.json declares {declared:,}"
+        error = kind(message, url, record=min(found, declared))
+        if self.on_damage is None:
+            raise error
+        self.on_damage(error)
 
     def _scan(
         self, fragment: Fragment, download: Download

@@ -15,7 +15,6 @@ from tfrecord_fs._example import mappings, messages
 from tfrecord_fs._example.json_form import from_json_value, to_json_value
 from tfrecord_fs._example.mappings import decode_ordinary, feature_values
 from tfrecord_fs._example.payloads import pack
-from tfrecord_fs._framing.block import RecordBlock
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -106,8 +105,7 @@ def test_other_payloads_are_refused_with_the_cause(payload, cause):
 @pytest.mark.parametrize("unusual", [0, 0.2])
 def test_a_batch_decodes_as_its_records_do(unusual):
     payloads, _ = ex.random_records(random.Random(0), 50, unusual)
-    batch = RecordBlock(*pack(payloads), url="file", first=0, origin=0)
-    decoded = decode_ordinary(batch)
+    decoded = decode_ordinary(pack(payloads))
     assert (None in decoded) == bool(unusual or mappings.kernels is None)
     for features, payload in zip(decoded, payloads, strict=True):
         assert features in (None, messages.decode(payload))

@@ -14,9 +14,11 @@ import pytest
 import tfrecord_fs as tfr
 from tests.support import examples as ex
 from tests.support.samples import framed
-from tfrecord_fs._arrow import inputs as groups
+from tfrecord_fs._arrow import inputs
 from tfrecord_fs._arrow.options import TableOptions
-from tfrecord_fs._scan import passes, scanning
+from tfrecord_fs._scan import stream
+from tfrecord_fs._scan.tables import sampled_schema
+from tfrecord_fs._sources.opening import open_source
 
 EMPTY = ex.feature([], int)
 
@@ -37,7 +39,8 @@ def file(tmp_path):
 
 @pytest.fixture(params=[1, 4 << 20], ids=["a chunk a record", "one chunk"])
 def any_chunks(request, monkeypatch):
-    monkeypatch.setattr(groups, "GROUP_BYTES", request.param)
+    monkeypatch.setattr(inputs, "INPUT_BYTES", request.param)
+    monkeypatch.setattr(inputs, "_BYTES_PER_COLUMN", 0)
 
 
 @pytest.fixture
@@ -189,9 +192,9 @@ def test_what_the_sample_missed_is_never_dropped(late, features):
     assert read_stream(folder, schema=tfr.infer_schema(folder)) == table
 
 
-def test_a_plan_can_be_pickled(late):
-    plan = passes.sample_plan(TableOptions.of(text=True), scanning.Scanning.of(late(b"")))
-    assert pickle.loads(pickle.dumps(plan)) == plan
+def test_a_resolved_schema_can_be_pickled(late):
+    schema = sampled_schema(open_source(late(b"")), TableOptions.of(text=True))
+    assert pickle.loads(pickle.dumps(schema)) == schema
 
 
 def test_other_records_are_errors_to_which_on_error_applies(read, file, any_chunks):
@@ -220,12 +223,13 @@ def test_batches_have_the_size_asked_across_files(file, any_chunks):
     assert batches == [[0, 0, 0, 0], [0, 1, 1, 1], [1, 1]]
 
 
-def test_an_indexed_gzip_file_is_inflated_in_pieces(tmp_path, monkeypatch):
-    monkeypatch.setattr(scanning, "_PIECE_BYTES", 1 << 19)
+def test_an_indexed_gzip_file_is_inflated_in_parts(tmp_path, monkeypatch):
+    monkeypatch.setattr(stream, "_INFLATED_BYTES", 1 << 19)
     rng = random.Random(0)
     table = pa.table({"a": [rng.randbytes(1000) for _ in range(3000)], "i": range(3000)})
     (url,) = tfr.write_table(table, tmp_path / "data.gz", build_index=True)
-    assert len(scanning.Scanning.of(url)._indexed_pieces()) > 2
+    source = open_source(url)
+    assert len(stream._parts_to_inflate(source.whole_files(), source.options)) > 2
     with tfr.configure(threads=3):
         assert tfr.read_table(url) == table
 

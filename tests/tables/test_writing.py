@@ -181,7 +181,7 @@ def test_an_empty_frame_is_an_empty_file(frame, path):
 
 
 def test_lost_digits_warn_once_a_column_unless_float32_is_asked_for(path, monkeypatch):
-    monkeypatch.setattr(encode, "GROUP_ROWS", 2)
+    monkeypatch.setattr(encode, "INPUT_ROWS", 2)
     table = pa.table({"lossy": [0.1] * 9, "exact": [0.5] * 9})
     with pytest.warns(UserWarning, match="'lossy'") as caught:
         tfr.write_table(table, path)

@@ -1,4 +1,4 @@
-"""Turns a group of records into a record batch: first decoded, then fitted to a plan."""
+"""Turns one input into a record batch in two steps: decode it, then fit it to a schema."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfrecord_fs._arrow.hive import folder_values
-from tfrecord_fs._arrow.inputs import DecodeInput, Origin, origin_of_rows
+from tfrecord_fs._arrow.inputs import DecodeInput, RowOrigins
 from tfrecord_fs._arrow.options import FILENAME, INDEX, TableOptions
 from tfrecord_fs._arrow.schema import ResolvedSchema, SampleError
 from tfrecord_fs._errors import CorruptRecordError, SchemaError
@@ -17,6 +17,7 @@ from tfrecord_fs._example.casting import CAST_ERRORS, Misfit, conform, is_utf8
 from tfrecord_fs._example.decoding import Decoded, decode_payloads
 from tfrecord_fs._example.feature_types import SEQUENCE, Kind, merge
 from tfrecord_fs._example.payloads import Payloads, unpack
+from tfrecord_fs._storage.store import File
 
 _RESAMPLE = (
     "The types came from a sample: pass schema=tfr.infer_schema(source), which reads every record"
@@ -25,64 +26,71 @@ _RESAMPLE = (
 
 @dataclass(frozen=True)
 class DecodedColumns:
-    """A decoded group. It no longer holds on to the payloads."""
+    """One input's columns, in the types that its own records suggest. It holds no payloads."""
 
     decoded: Decoded
-    origins: Sequence[Origin]
+    origins: RowOrigins
 
     def keep(self, array: pa.Array) -> pa.Array:
-        """Of one value for each record of the group, those of the records that became rows."""
+        """From a value for each record of the input, drop those of the skipped records."""
         kept = self.decoded.kept
         return array if kept is None else array.take(pa.array(kept, pa.int64()))
 
-    def spread(self, values: pa.Array) -> pa.Array:
-        """From one value for each origin to one for each row."""
-        return self.keep(values.take(origin_of_rows(self.origins)))
+    def by_file(self, text_of: Callable[[File], str | None], data_type: pa.DataType) -> pa.Array:
+        """A column whose value depends only on each row's file."""
+        files, positions = self.origins.files()
+        values = pa.array(map(text_of, files), pa.string()).cast(data_type)
+        return self.keep(values.take(positions))
 
 
-def decode_group(
-    options: TableOptions, group: DecodeInput, skip_errors: bool = False, types_only: bool = False
+def decode_columns(
+    options: TableOptions,
+    records: DecodeInput,
+    skip_errors: bool = False,
+    types_only: bool = False,
+    allocate: Callable[[int], pa.Buffer] = pa.allocate_buffer,
 ) -> DecodedColumns:
     """Decode the columns that the options ask for, in whatever types these records suggest."""
     if options.features == frozenset():  # With no feature wanted, any payload makes a row.
-        decoded = Decoded(len(group.indices), {}, {}, group.locate)
+        decoded = Decoded(len(records.origins), {}, {}, records.origins.reference)
     else:
         decoded = decode_payloads(
-            group.runs,
-            group.locate,
+            records.payloads,
+            records.origins.reference,
             options.features,
             skip_errors=skip_errors,
             types_only=types_only and not options.all_text,
+            allocate=allocate,
         )
-    chunk = DecodedColumns(decoded, group.origins)
+    columns = DecodedColumns(decoded, records.origins)
     if options.all_text:
         for name, found in decoded.types.items():
             if found.kind == Kind.BYTES:
                 decoded.types[name] = found._replace(is_text=is_utf8(decoded.arrays[name]))
     if not types_only:
         for name in options.specials:
-            decoded.arrays[name] = _special_column(name, group, chunk)
+            decoded.arrays[name] = _special_column(name, records, columns)
         # Types that were asked for are given at once, since they may take far less memory.
         for name in options.overrides.keys() & decoded.arrays.keys():
             decoded.arrays[name] = _fit(name, decoded, options.overrides[name], is_asked=True)
-    return chunk
+    return columns
 
 
-def fit_chunk(
-    plan: ResolvedSchema,
-    chunk: DecodedColumns,
+def fit_to_schema(
+    schema: ResolvedSchema,
+    columns: DecodedColumns,
     nulls: Callable[[int, pa.DataType], pa.Array] | None = None,
 ) -> pa.RecordBatch:
-    """The chunk in the plan's schema. `nulls` makes the columns that none of its rows have."""
-    decoded, nulls = chunk.decoded, nulls or functools.cache(pa.nulls)
-    _check_types(plan, decoded)
+    """The columns as a batch in the schema. `nulls` makes those that no row has."""
+    decoded, nulls = columns.decoded, nulls or functools.cache(pa.nulls)
+    _check_types(schema, decoded)
     arrays = []
-    for field in plan.schema:
+    for field in schema.schema:
         name = field.name
-        if name in plan.folders:
-            array = _folder_column(field, chunk)
+        if name in schema.folders:
+            array = _folder_column(field, columns)
         elif name in decoded.arrays:
-            array = _fit(name, decoded, field.type, name in plan.options.text_names)
+            array = _fit(name, decoded, field.type, name in schema.options.text_names)
         else:
             array = nulls(decoded.rows, field.type)
         if array.null_count and not field.nullable:
@@ -91,23 +99,23 @@ def fit_chunk(
         arrays.append(array)
     if not arrays:  # Rows without columns still count.
         return pa.record_batch([pa.nulls(decoded.rows)], names=[""]).select([])
-    return pa.RecordBatch.from_arrays(arrays, schema=plan.schema)
+    return pa.RecordBatch.from_arrays(arrays, schema=schema.schema)
 
 
 def decode_batch(
-    plan: ResolvedSchema, group: DecodeInput, skip_errors: bool = False
+    schema: ResolvedSchema, records: DecodeInput, skip_errors: bool = False
 ) -> tuple[pa.RecordBatch, list[CorruptRecordError]]:
-    """A group in the plan's schema, and the errors of the records that were left out."""
-    chunk = decode_group(plan.options, group, skip_errors)
-    return fit_chunk(plan, chunk), chunk.decoded.errors
+    """An input as a batch in the schema, and the errors of the records that were left out."""
+    columns = decode_columns(schema.options, records, skip_errors)
+    return fit_to_schema(schema, columns), columns.decoded.errors
 
 
-def _check_types(plan: ResolvedSchema, decoded: Decoded) -> None:
-    """Refuse features that the plan does not know, or knows as something else."""
+def _check_types(schema: ResolvedSchema, decoded: Decoded) -> None:
+    """Refuse features that the schema does not know, or knows as something else."""
     for name, found in decoded.types.items():
-        known = plan.types.get(name)
+        known = schema.types.get(name)
         merged = found if known is None else merge(name, known, found)
-        if name in plan.options.overrides or name in plan.folders:
+        if name in schema.options.overrides or name in schema.folders:
             continue
         if known is None or (merged.depth == SEQUENCE and known.depth != SEQUENCE):
             raise SampleError(
@@ -128,33 +136,29 @@ def _fit(name: str, decoded: Decoded, target: pa.DataType, is_asked: bool) -> pa
         raise SampleError(f"{message}. {_RESAMPLE}, {cure}") from None
 
 
-def _special_column(name: str, group: DecodeInput, chunk: DecodedColumns) -> pa.Array:
+def _special_column(name: str, records: DecodeInput, columns: DecodedColumns) -> pa.Array:
     if name == FILENAME:
-        return chunk.spread(pa.array([origin.file.url for origin in group.origins], pa.string()))
+        return columns.by_file(lambda file: file.url, pa.string())
     if name == INDEX:
-        indices = group.indices
-        if isinstance(indices, range):
-            indices = np.arange(indices.start, indices.stop, dtype=np.int64)
-        return chunk.keep(pa.array(indices))
-    return chunk.keep(_payload_column(group.runs))
+        return columns.keep(pa.array(records.origins.indices()))
+    return columns.keep(_payload_column(records.payloads))
 
 
-def _payload_column(runs: Sequence[Payloads]) -> pa.Array:
-    lengths = np.concatenate([np.subtract(run.ends, run.starts) for run in runs])
+def _payload_column(payloads: Sequence[Payloads]) -> pa.Array:
+    lengths = np.concatenate([np.subtract(part.ends, part.starts) for part in payloads])
     offsets = offsets_of(lengths).astype(np.int32)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(unpack(runs)))]
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(unpack(payloads)))]
     return pa.Array.from_buffers(pa.binary(), len(lengths), buffers)
 
 
-def _folder_column(field: pa.Field, chunk: DecodedColumns) -> pa.Array:
+def _folder_column(field: pa.Field, columns: DecodedColumns) -> pa.Array:
     """The folder's value. Where the records hold it too, the two must agree."""
-    name, decoded = field.name, chunk.decoded
-    texts = [folder_values(origin.file).get(name) for origin in chunk.origins]
+    name, decoded = field.name, columns.decoded
     try:
         plain = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
-        column = chunk.spread(pa.array(texts, pa.string()).cast(plain))
+        column = columns.by_file(lambda file: folder_values(file).get(name), plain)
     except CAST_ERRORS as error:
-        url = chunk.origins[0].file.url
+        url = columns.origins.reference(0).url
         raise SchemaError(f"{url}: folder {name!r} does not fit {field.type}: {error}") from None
     if name in decoded.arrays:
         import pyarrow.compute as pc

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tfrecord_fs._arrow.inputs import GROUP_ROWS
+from tfrecord_fs._arrow.inputs import INPUT_ROWS
 from tfrecord_fs._arrow.options import RECORD, SPECIAL_TYPES, UNNAMED_INDEX, SchemaLike, types_of
 from tfrecord_fs._config import KIB, MIB, settings
 from tfrecord_fs._errors import LimitError, SchemaError, warn
@@ -163,7 +163,7 @@ def _slices(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """Cut the batches into slices of a suitable size for one thread to encode."""
     for batch in filter(len, batches):
         size = min(max(_SLICE_BYTES, batch.num_columns * _BYTES_PER_COLUMN), _LARGEST_SLICE)
-        step = min(max(len(batch) * size // (_size_of(batch) + 1), 1), GROUP_ROWS)
+        step = min(max(len(batch) * size // (_size_of(batch) + 1), 1), INPUT_ROWS)
         for start in range(0, len(batch), step):
             yield batch.slice(start, step)
 

@@ -1,89 +1,103 @@
-"""Gathers records into groups, each of which becomes one chunk of a table."""
+"""Regroups a scan's blocks into inputs of the right size for one call of the decoder."""
 
 import bisect
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from tfrecord_fs._config import MIB
+from tfrecord_fs._config import KIB, MIB
 from tfrecord_fs._example.arrays import Offsets
-from tfrecord_fs._example.payloads import Locate, Payloads, RecordRef
-from tfrecord_fs._framing.block import RecordBlock
-from tfrecord_fs._framing.layout import HEADER_BYTES
+from tfrecord_fs._example.payloads import Payloads, RecordRef
+from tfrecord_fs._sources.blocks import Origins, ScanBlock
 from tfrecord_fs._storage.store import File
 
-GROUP_BYTES = 4 * MIB  # enough to repay the work in Python for each column
-GROUP_ROWS = 1 << 16
+# Each column of an input costs some microseconds of Python, which its bytes have to repay. If
+# inputs did not grow with the number of columns, time would be quadratic in that number.
+INPUT_BYTES, _BYTES_PER_COLUMN, _LARGEST_INPUT = 4 * MIB, 4 * KIB, 256 * MIB
+INPUT_ROWS = 1 << 16
 
 
-class Origin(NamedTuple):
-    """So many consecutive rows come from this file."""
+class RowOrigins:
+    """The origins of several blocks, addressed by row."""
 
-    file: File
-    rows: int
+    def __init__(self, parts: Sequence[Origins]) -> None:
+        self._parts = parts
+        self._first_rows = list(itertools.accumulate(map(len, parts), initial=0))
+
+    def __len__(self) -> int:
+        return self._first_rows[-1]
+
+    def reference(self, row: int) -> RecordRef:
+        number = bisect.bisect_right(self._first_rows, row) - 1
+        return self._parts[number].reference(row - self._first_rows[number])
+
+    def indices(self) -> Offsets:
+        """Each row's `__index`."""
+        return np.concatenate([as_array(part.indices) for part in self._parts])
+
+    def files(self) -> tuple[list[File], Offsets]:
+        """The files that the rows came from, and for each row the position of its own."""
+        files: list[File] = []
+        positions = []
+        for part in self._parts:
+            numbers = np.zeros(1, np.int64) if part.file_numbers is None else part.file_numbers
+            used, inverse = np.unique(numbers, return_inverse=True)
+            positions.append(np.broadcast_to(inverse + len(files), len(part)))
+            files += (part.files[number] for number in used.tolist())
+        return files, np.concatenate(positions)
+
+
+def as_array(numbers: range | Offsets) -> Offsets:
+    if isinstance(numbers, range):
+        return np.arange(numbers.start, numbers.stop, dtype=np.int64)
+    return numbers
 
 
 @dataclass(frozen=True)
 class DecodeInput:
-    runs: Sequence[Payloads]
-    origins: Sequence[Origin]
-    locate: Locate  # It keeps no payloads alive, as it outlives the group.
-    indices: range | Offsets  # each row's `__index`
+    """The records that become one chunk of each column."""
+
+    payloads: Sequence[Payloads]
+    origins: RowOrigins
+
+    @classmethod
+    def of(cls, blocks: Sequence[ScanBlock]) -> "DecodeInput":
+        return cls([x.payloads for x in blocks], RowOrigins([x.origins for x in blocks]))
 
 
-class Grouper:
-    """Cuts a stream of batches into groups, and numbers their rows from `first_index`."""
+class InputCutter:
+    """Cuts a stream of blocks into inputs. Set `columns` as the table's width becomes known."""
 
-    def __init__(self, batches: Iterable[RecordBlock], files: Iterable[File], first_index: int = 0):
-        self._batches = filter(len, batches)
-        self._files = {file.url: file for file in files}
-        self._index = first_index
-        self._rest: RecordBlock | None = None
+    def __init__(self, blocks: Iterable[ScanBlock], columns: int = 0) -> None:
+        self.columns = columns
+        self._blocks = iter(blocks)
+        self._rest: ScanBlock | None = None
 
-    def groups(self, max_rows: int = GROUP_ROWS, limit: int | None = None) -> Iterator[DecodeInput]:
-        """The next `limit` records, or all. Nothing beyond them is asked for."""
-        stop = None if limit is None else self._index + limit
-        while batches := self._take(
-            max_rows if stop is None else min(max_rows, stop - self._index)
-        ):
-            first, self._index = self._index, self._index + sum(map(len, batches))
-            yield DecodeInput(
-                [Payloads(batch.data, batch.starts, batch.ends) for batch in batches],
-                [Origin(self._files[batch.url], len(batch)) for batch in batches],
-                _locator(batches),
-                range(first, self._index),
-            )
+    def peek(self) -> ScanBlock | None:
+        """The block that the next input starts with."""
+        self._rest = self._rest or next(self._blocks, None)
+        return self._rest
 
-    def _take(self, rows: int) -> list[RecordBlock]:
-        taken: list[RecordBlock] = []
-        room = GROUP_BYTES
-        while rows and (batch := self._rest or next(self._batches, None)):
-            fitting = bisect.bisect_right(batch.ends, batch.starts[0] + room)
+    def inputs(self, max_rows: int = INPUT_ROWS, limit: int | None = None) -> Iterator[DecodeInput]:
+        """The next `limit` records, or all. No block beyond them is asked for."""
+        while blocks := self._take(max_rows if limit is None else min(max_rows, limit)):
+            if limit is not None:
+                limit -= sum(map(len, blocks))
+            yield DecodeInput.of(blocks)
+
+    def _take(self, rows: int) -> list[ScanBlock]:
+        taken: list[ScanBlock] = []
+        room = min(max(INPUT_BYTES, self.columns * _BYTES_PER_COLUMN), _LARGEST_INPUT)
+        while rows and (block := self.peek()):
+            _, starts, ends = block.payloads
+            fitting = bisect.bisect_right(ends, starts[0] + room)
             count = min(rows, fitting if taken else max(fitting, 1))
-            self._rest = batch.cut(count, len(batch)) if count < len(batch) else None
+            self._rest = block.cut(count, len(block)) if count < len(block) else None
             if count:
-                taken.append(batch.cut(0, count))
-                rows, room = rows - count, room - (batch.ends[count - 1] - batch.starts[0])
+                taken.append(block.cut(0, count) if self._rest else block)
+                rows, room = rows - count, room - (ends[count - 1] - starts[0])
             if self._rest or room <= 0:
                 break
         return taken
-
-
-def _locator(batches: Sequence[RecordBlock]) -> Locate:
-    first_rows = list(itertools.accumulate(map(len, batches), initial=0))
-    places = [(batch.url, batch.first, batch.origin, batch.starts) for batch in batches]
-
-    def locate(row: int) -> RecordRef:
-        number = bisect.bisect_right(first_rows, row) - 1
-        (url, first, origin, starts), i = places[number], row - first_rows[number]
-        return RecordRef(first + i, url, origin + starts[i] - HEADER_BYTES)
-
-    return locate
-
-
-def origin_of_rows(origins: Sequence[Origin]) -> Offsets:
-    """For each row, the number of its origin."""
-    return np.repeat(np.arange(len(origins), dtype=np.int64), [x.rows for x in origins])

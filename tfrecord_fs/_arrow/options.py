@@ -33,8 +33,12 @@ class TableOptions:
         schema: SchemaLike = None,
         text: Text = False,
         lists: bool = False,
+        defaults: Mapping[str, Any] | None = None,
     ) -> "TableOptions":
-        """From the arguments of `read_table`."""
+        """From the arguments of `read_table`. `defaults` fill in those that were left out."""
+        if defaults:
+            schema = defaults.get("schema") if schema is None else schema
+            text, lists = text or defaults.get("text", False), lists or defaults.get("lists", False)
         names = None if columns is None else _names("columns", columns)
         overrides, whole = types_of(schema), None
         if isinstance(schema, pa.Schema):
@@ -51,6 +55,16 @@ class TableOptions:
     def features(self) -> frozenset[str] | None:
         """The features to decode, or None for all."""
         return None if self.columns is None else frozenset(self.columns).difference(SPECIAL_TYPES)
+
+
+def table_defaults(
+    schema: SchemaLike, text: Text, lists: bool, earlier: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The `defaults` of `TableOptions.of` for a dataset opened with these arguments, checked."""
+    text = text if isinstance(text, bool) else _names("text", text)
+    TableOptions.of(None, schema, text, lists)
+    given = {"schema": schema, "text": text, "lists": lists}
+    return {**earlier, **{k: v for k, v in given.items() if v is not None and v is not False}}
 
 
 def types_of(schema: SchemaLike) -> dict[str, pa.DataType]:

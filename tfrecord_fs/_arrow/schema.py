@@ -1,19 +1,19 @@
 """Settles a table's schema from the options and from what the records have shown."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
 from tfrecord_fs._arrow.hive import folder_types
-from tfrecord_fs._arrow.inputs import GROUP_ROWS
+from tfrecord_fs._arrow.inputs import INPUT_ROWS
 from tfrecord_fs._arrow.options import SPECIAL_TYPES, TableOptions
 from tfrecord_fs._config import MIB
 from tfrecord_fs._errors import SchemaError
 from tfrecord_fs._example.feature_types import LIST, FeatureType, Kind, nest
 from tfrecord_fs._storage.store import File
 
-_CHUNK_BYTES = 32 * MIB
+_BATCH_BYTES, _FEWEST_ROWS = 32 * MIB, 256
 
 
 class SampleError(SchemaError):
@@ -30,19 +30,28 @@ class ResolvedSchema:
     folders: frozenset[str]  # the columns that come from folder names
 
     @property
-    def group_rows(self) -> int:
+    def input_rows(self) -> int:
         """How many rows to decode at once. A null takes room too, so fewer in a wide table."""
-        return max(min(GROUP_ROWS, _CHUNK_BYTES // (8 * len(self.schema) + 1)), 1)
+        return max(min(INPUT_ROWS, _BATCH_BYTES // (8 * len(self.schema) + 1)), _FEWEST_ROWS)
+
+    def select(self, columns: Sequence[str], skips_errors: bool) -> "ResolvedSchema":
+        """A schema that decodes only these columns, and perhaps one more after them."""
+        names = list(columns)
+        if skips_errors and set(names) <= SPECIAL_TYPES.keys():
+            # Only decoding finds the records to skip, and the rows must not depend on the columns.
+            names += [name for name in self.schema.names if name not in SPECIAL_TYPES][:1]
+        options = replace(self.options, columns=tuple(names))
+        return replace(self, options=options, schema=pa.schema(map(self.schema.field, names)))
 
 
-def make_plan(
+def resolve_schema(
     options: TableOptions,
     files: Sequence[File],
     types: Mapping[str, FeatureType],
     rows: int,
     is_sample: bool = False,
 ) -> ResolvedSchema:
-    """The plan for files in which so many rows have shown these types."""
+    """The schema for some files, of which `rows` records were seen to have these types."""
     folders = folder_types(files)
     if options.schema is not None:
         return ResolvedSchema(options, options.schema, types, frozenset(folders))

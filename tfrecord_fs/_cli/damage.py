@@ -57,11 +57,6 @@ def verify(context: click.Context, /, source: list[Any], as_json: bool, **readin
 @click.command()
 @options.source
 @click.argument("target")
-@click.option(
-    "--checksums/--no-checksums",
-    default=True,
-    help="Without them, follow the lengths alone and write right checksums.",
-)
 @options.as_json
 @options.source_options
 @options.target_options

@@ -11,6 +11,7 @@ from tfrecord_fs._cli import options
 from tfrecord_fs._cli.render import features_of, human_size, printable
 
 if TYPE_CHECKING:
+    from tfrecord_fs._sources.fileset import ReadOptions
     from tfrecord_fs._storage.store import File
 
 _WORTH_COUNTING = 256_000_000
@@ -78,41 +79,36 @@ def _element_lines(facts: dict[str, Any]) -> dict[str, str]:
 
 
 def _record_lines(facts: dict[str, Any]) -> dict[str, str]:
-    records = facts["records"]
+    records, names = facts["records"], ", ".join(facts["features"])
     return {
         "records": "not counted; run `count` or `index`" if records is None else f"{records:,}",
         "indexed": f"{facts['indexed']:,} of {_files(facts['files'])}",
         "payload": facts["payload"] or "",
-        "features": ", ".join(facts["features"]),
+        "features": names and f"{names} (in the first record; `schema` lists all)",
     }
 
 
-def _describe(
-    source: list[Any],
-    storage_options: Any,
-    compression: str,
-    index_url: str | None,
-    index_storage_options: Any,
-) -> dict[str, Any]:
+def _describe(source: list[Any], **reading: Any) -> dict[str, Any]:
     from tfrecord_fs._cli.saved import describe_saved
     from tfrecord_fs._index.finding import files_at_once, known_summaries
-    from tfrecord_fs._index.locator import IndexLocator
-    from tfrecord_fs._storage.listing import resolve
+    from tfrecord_fs._sources.opening import open_source
     from tfrecord_fs._threads import map_all
 
-    files = resolve(source, storage_options)
+    opened = open_source(source, **reading)
+    files, locator = opened.files, opened.options.locator
     if saved := describe_saved(files):
         return saved
-    locator = IndexLocator.of(files, index_url, index_storage_options)
     summaries = known_summaries(files, locator, cached=False)
     known = list(filter(None, summaries))
     unknown = [file for file, summary in zip(files, summaries, strict=True) if not summary]
     counting = sum(file.size or 0 for file in unknown) <= _WORTH_COUNTING
-    looks = map_all(lambda file: _look(file, compression, counting), unknown, files_at_once(files))
+    looks = map_all(
+        lambda file: _look(file, opened.options, counting), unknown, files_at_once(files)
+    )
     filled = (file for file, s in zip(files, summaries, strict=True) if s and s.records)
     samples = [look[2] for look in looks if look[2] is not None]
     samples = samples or [
-        _look(file, compression, False)[2] for file in [next(filled, None)] if file
+        _look(file, opened.options, False)[2] for file in [next(filled, None)] if file
     ]
     features = features_of(samples[0]) if samples else None
     nested = any(values and isinstance(values[0], list) for values in (features or {}).values())
@@ -129,9 +125,9 @@ def _describe(
     }
 
 
-def _look(file: "File", compression: str, counting: bool) -> tuple[str, int, Any]:
+def _look(file: "File", reading: "ReadOptions", counting: bool) -> tuple[str, int, Any]:
     """A file's codec, its number of records if `counting`, and its first record if it has one."""
-    from tfrecord_fs._compression.codecs import decompress, parse_codec
+    from tfrecord_fs._compression.codecs import decompress
     from tfrecord_fs._pipeline import Fragment, FragmentReader
 
     codecs, records, first = [], 0, None
@@ -140,7 +136,9 @@ def _look(file: "File", compression: str, counting: bool) -> tuple[str, int, Any
         codecs.append(codec)
         return decompress(cursor, codec)
 
-    for block in FragmentReader(decode=decode).blocks([Fragment(file, parse_codec(compression))]):
+    for block in FragmentReader(checksums=reading.checksums, decode=decode).blocks(
+        [Fragment(file, reading.codec)]
+    ):
         if first is None:
             first = bytes(block.data[block.starts[0] : block.ends[0]])
         if not counting:

@@ -56,20 +56,52 @@ def storage_option(short: str, long: str, name: str, whose: str) -> Callable[[F]
 
 
 def source_options(command: F) -> F:
-    """`storage_options` and `compression`, named as the library's arguments."""
-    compression = click.option(
-        "--compression",
-        default="infer",
-        metavar="NAME",
-        help="The source's compression. By default it is told from the content.",
-    )
-    return storage_option("-o", "--option", "storage_options", "source")(compression(command))
+    """The options of every command that reads, named as the library's arguments."""
+    for option in (
+        click.option(
+            "--index-option",
+            "index_options",
+            multiple=True,
+            metavar="KEY=VALUE",
+            callback=_index_storage_options,
+            expose_value=False,
+            help="A storage option for --index-url. Can be repeated.",
+        ),
+        click.option("--index-url", metavar="FOLDER", help="Where the indexes are kept."),
+        click.option(
+            "--checksums/--no-checksums",
+            default=True,
+            help="Without them, trust the lengths alone, for files written with wrong checksums.",
+        ),
+        click.option(
+            "--compression",
+            default="infer",
+            metavar="NAME",
+            help="The source's compression. By default it is detected from the content.",
+        ),
+        click.option("--split", help="Read this split of a TensorFlow Datasets folder."),
+        storage_option("-o", "--option", "storage_options", "source"),
+    ):
+        command = option(command)
+    return command
 
 
-def index_options(command: F) -> F:
-    """`index_url` and `index_storage_options`."""
-    url = click.option("--index-url", metavar="FOLDER", help="Where the indexes are kept.")
-    return url(storage_option("-O", "--target-option", "index_storage_options", "indexes")(command))
+def _index_storage_options(context: click.Context, _: object, pairs: tuple[str, ...]) -> None:
+    """Two flags can set this argument: `--index-option` and, in some commands, `-O`."""
+    earlier = context.params.get("index_storage_options") or {}
+    given = _storage_options(None, None, pairs) or {}
+    context.params["index_storage_options"] = {**earlier, **given} or None
+
+
+index_options = click.option(
+    "-O",
+    "--target-option",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_index_storage_options,
+    expose_value=False,
+    help="The same as --index-option.",
+)
 
 
 def _client(context: click.Context, _: object, address: str | None) -> Any:

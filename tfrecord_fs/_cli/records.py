@@ -17,25 +17,12 @@ _raw = click.option("--raw", is_flag=True, help="Write the payloads' bytes, with
 @options.source_options
 @options.index_options
 @options.on_error
-def count(
-    source: list[Any],
-    storage_options: Any,
-    compression: str,
-    index_url: str | None,
-    index_storage_options: Any,
-    on_error: Any,
-) -> None:
+def count(source: list[Any], **reading: Any) -> None:
     """Print the number of records. Files without an index are read."""
-    from tfrecord_fs._index.finding import known_summaries
-    from tfrecord_fs._index.locator import IndexLocator
-    from tfrecord_fs._scan.stream import scan_files
-    from tfrecord_fs._storage.listing import resolve
+    from tfrecord_fs._scan.planner import plan_scan
+    from tfrecord_fs._sources.opening import open_source
 
-    files = resolve(source, storage_options)
-    summaries = known_summaries(files, IndexLocator.of(files, index_url, index_storage_options))
-    unknown = [file for file, summary in zip(files, summaries, strict=True) if not summary]
-    scanned = sum(map(len, scan_files(unknown, compression, on_error, progress=None)))
-    print(scanned + sum(summary.records for summary in summaries if summary))
+    print(plan_scan(open_source(source, **reading)).count())
 
 
 @click.command()

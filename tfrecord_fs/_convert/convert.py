@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias, Unpack, get_args
 
 import pyarrow as pa
@@ -12,18 +12,18 @@ from tfrecord_fs._arrow.encode import Rows, encode_rows
 from tfrecord_fs._arrow.options import INDEX, SchemaLike, TableOptions, Text, types_of
 from tfrecord_fs._arrow.schema import ResolvedSchema, SampleError
 from tfrecord_fs._compression.codecs import split_suffix
-from tfrecord_fs._convert.distributed import Spread
+from tfrecord_fs._convert.distributed import DistributedJob
 from tfrecord_fs._convert.json_lines import read_json_lines, write_json_lines
 from tfrecord_fs._convert.parquet import MAGIC, read_parquet, write_parquet
 from tfrecord_fs._errors import TFRecordError
-from tfrecord_fs._example.payloads import Payloads
 from tfrecord_fs._progress import progress_bar
-from tfrecord_fs._scan import passes
-from tfrecord_fs._scan.scanning import Scanning
+from tfrecord_fs._scan.planner import ScanPlan, plan_scan
+from tfrecord_fs._scan.tables import exact_schema, open_table, sampled_schema, scan_batches
+from tfrecord_fs._sources.fileset import FileSet
+from tfrecord_fs._sources.opening import OpenedSource, Source, SourceOptions
 from tfrecord_fs._storage.connect import Options, Url, as_text
-from tfrecord_fs._storage.listing import Source
 from tfrecord_fs._storage.store import File
-from tfrecord_fs._tables.read import SourceArguments
+from tfrecord_fs._tables.copy import copy_plan, copy_source, warn_of_lost_partitions
 from tfrecord_fs._workers import Client
 from tfrecord_fs._writing.publishing import Target, byte_sink, publish
 
@@ -57,41 +57,68 @@ def convert(
     level: int | None = None,
     target_storage_options: Options = None,
     client: Client | None = None,
-    **reading: Unpack[SourceArguments],
+    **reading: Unpack[SourceOptions],
 ) -> list[str]:
     """Convert TFRecord to TFRecord, Parquet or JSON Lines, or back, in bounded memory.
 
     From TFRecord to TFRecord the payloads are copied unchanged, whatever they are, unless
-    `columns` or `schema` is given. Those, `text`, `lists` and `**reading` are as in `read_table`;
-    `shards`, `overwrite`, `build_index` and `level` as in `write_table`.
+    `columns` or `schema` is given.
 
     Args:
-        source: The files, as in `list_files`.
+        source: The files, as in `list_files`, or a `Dataset` that has no `map`.
         target: The file to write, or the name that its shards share.
-        source_format: `"tfrecord"`, `"parquet"` or `"jsonl"`. By default told from the suffix, and
-            Parquet also from its content.
+        source_format: `"tfrecord"`, `"parquet"` or `"jsonl"`. By default detected from the suffix,
+            and Parquet also from its content.
         target_format: The same, for the target.
-        target_compression: By default told from the target's suffix.
+        columns: Which columns, in this order; by default all, in name order. Other features are not
+            decoded. `__index` is a row's number, `__filename` its file and `__record` its payload.
+        schema: A whole `pyarrow.Schema`, which also chooses the columns, or a mapping from some
+            names to their types.
+        text: The byte features to give as strings, or True for all that hold only UTF-8.
+        lists: Keep every feature a list, so that shapes do not depend on the rows read.
+        shards: Write so many files of equal length, `target-00000-of-0000N`.
+        overwrite: Replace shards that exist under this name, whatever their number.
+        build_index: Store each new file's index beside it.
+        target_compression: By default detected from the target's suffix.
+        level: The compression level; 3 by default for gzip and zlib.
         target_storage_options: Arguments for the target's fsspec filesystem.
         client: A Dask `Client` or a `concurrent.futures.Executor`, whose workers each write a
             shard. The shards are then of about equal size, by default 128 MiB of the source, and
             a Parquet or JSON Lines target is a folder of them.
+        **reading: The options that every reader takes.
+
+            - split: Take `source` as a TensorFlow Datasets folder, and read this split of it.
+            - index_url: The folder that `build_index` was given, if any.
+            - compression: By default detected from each file's content, whatever its name says.
+            - checksums: False trusts the lengths alone, for files written with wrong checksums.
+            - storage_options: Arguments for the fsspec filesystem.
+            - index_storage_options: Arguments for the filesystem of `index_url`.
+            - filesystem: An fsspec or pyarrow filesystem to use instead.
+            - on_error: At damage, `"raise"`, `"skip"` with a warning, or call a function and go on.
+            - progress: Whether to show a bar. By default, on long work in a terminal or notebook.
 
     Returns:
-        The URLs of the files written. After an error there are none, except for the whole shards
-        that a client's workers had finished.
+        The URLs of the files written.
+
+    Raises:
+        FileExistsError: There are shards under this name, and `overwrite` is false.
+        SchemaError: A column does not fit the target's format, or the type asked for.
+        CorruptRecordError: The source is damaged.
 
     Example:
-        >>> tfr.convert("s3://bucket/train-*", "gs://bucket/train.parquet", text=True)
-        ['gs://bucket/train.parquet']
+        >>> _ = tfr.write_table({"title": ["a", "b"]}, "train.tfrecord")
+        >>> tfr.convert("train.tfrecord", "s3://bucket/train.parquet", text=True)
+        ['s3://bucket/train.parquet']
     """
-    options, scanning = (
-        TableOptions.of(columns, schema, text, lists),
-        Scanning.of(source, **reading),
-    )
+    opened, options = open_table(source, columns, schema, text, lists, reading)
     target_name = as_text(target).partition("::")[0]
     writes = _checked(target_format) or _format_of_name(target_name) or "tfrecord"
-    reads = _checked(source_format) or _format_of_files(scanning.files)
+    reads = _checked(source_format)
+    if isinstance(source, OpenedSource) and reads not in (None, "tfrecord"):
+        raise ValueError(f"a dataset holds TFRecords, so its source_format cannot be {reads!r}")
+    reads = reads or (
+        "tfrecord" if isinstance(source, OpenedSource) else _format_of_files(opened.files)
+    )
     if "tfrecord" not in (reads, writes):
         raise ValueError(f"one side must be TFRecord, but this is {reads} to {writes}")
     if writes != "tfrecord" and ((shards is not None and client is None) or build_index):
@@ -107,19 +134,23 @@ def convert(
     )
     if writes == "parquet" and destination.codec != "none":
         raise ValueError("a Parquet file is compressed inside; give the target no compression")
-    copies = reads == writes and options.columns is None and not options.overrides
-    if client is not None:
-        extension = None if writes == "tfrecord" else writes
-        spread = Spread.of(client, scanning, destination, overwrite, reads == "tfrecord", extension)
+    copies = reads == writes and columns is None and not types_of(schema)
+    if client is None:
         if reads != "tfrecord":
-            common = _read_rows(reads, scanning, options).schema
-            return spread.run(functools.partial(_import_share, reads, options, common, schema))
-        return spread.run(_copy_share) if copies else _export_on(spread, writes, options, scanning)
+            rows = _read_rows(reads, opened, options)
+            return _write_records(rows, schema, destination, opened.options.progress)
+        if copies:
+            return copy_source(opened, destination)
+        return _export(opened, options, functools.partial(_write_rows, writes, destination))
+    extension = None if writes == "tfrecord" else writes
+    job = DistributedJob.of(client, opened, destination, overwrite, reads == "tfrecord", extension)
     if reads != "tfrecord":
-        return _import(_read_rows(reads, scanning, options), schema, destination, scanning.progress)
+        common = _read_rows(reads, opened, options).schema
+        return job.run(_Import(reads, options, common, schema))
     if copies:
-        return _copy(scanning, destination)
-    return _export(options, scanning, functools.partial(_write_batches, writes, destination))
+        warn_of_lost_partitions(opened, destination.path)
+        return job.run(copy_plan)
+    return _export_on_workers(job, opened, options, writes)
 
 
 def _checked(name: Format | None) -> Format | None:
@@ -143,100 +174,92 @@ def _format_of_files(files: Sequence[File]) -> Format:
     return "parquet" if can_peek and first.store.read(first, 0, len(MAGIC)) == MAGIC else "tfrecord"
 
 
-def _read_rows(reads: Format, scanning: Scanning, options: TableOptions) -> Rows:
+def _read_rows(reads: Format, source: FileSet, options: TableOptions) -> Rows:
     if reads == "parquet":
-        return read_parquet(scanning.files, options.columns)
-    if not scanning.is_repeatable:
+        return read_parquet(source.files, options.columns)
+    if not source.is_repeatable:
         raise ValueError("JSON Lines are read twice, which a pipe cannot be; save them to a file")
-    return read_json_lines(scanning.files, options.columns, scanning.codec, scanning.on_damage)
+    codec, on_damage = source.options.codec, source.options.on_damage
+    return read_json_lines(source.files, options.columns, codec, on_damage)
 
 
-def _import(rows: Rows, schema: SchemaLike, target: Target, progress: bool | None) -> list[str]:
+def _write_records(
+    rows: Rows, schema: SchemaLike, target: Target, progress: bool | None = False
+) -> list[str]:
     with (
-        contextlib.closing(encode_rows(rows, schema)) as runs,
+        contextlib.closing(encode_rows(rows, schema)) as payloads,
         progress_bar(progress, "converting", rows.total, "rows") as advance,
     ):
-        return publish(target, runs, rows.total, advance)
+        return publish(target, payloads, rows.total, advance)
 
 
-def _copy(scanning: Scanning, target: Target) -> list[str]:
-    total = scanning.count() if len(target.paths) > 1 and scanning.is_repeatable else None
-    with contextlib.closing(scanning.batches()) as batches:
-        return publish(target, (Payloads(x.data, x.starts, x.ends) for x in batches), total)
+@dataclass(frozen=True)
+class _Import:
+    """Imports one worker's files, in the types that are `common` to those of all workers."""
+
+    reads: Format
+    options: TableOptions
+    common: pa.Schema
+    schema: SchemaLike
+
+    def __call__(self, plan: ScanPlan, target: Target) -> None:
+        files = [fragment.file for task in plan.tasks for fragment in task.fragments]
+        source, schema = FileSet(files, plan.tasks[0].options), self.schema
+        rows = _read_rows(self.reads, source, self.options) if files else Rows(self.common, [], 0)
+        if not isinstance(schema, pa.Schema):
+            types = {**types_of(self.common), **types_of(schema)}
+            lacking = set(self.common.names).difference(rows.schema.names)
+            schema = {name: types[name] for name in types.keys() - lacking}
+        _write_records(rows, schema, target)
 
 
 def _export(
-    options: TableOptions, scanning: Scanning, write: Callable[[Rows], list[str]]
+    source: FileSet, options: TableOptions, write: Callable[[Rows], list[str]]
 ) -> list[str]:
-    """Write in the types of a sample. If it misled, look at every record and start again."""
-    on_damage, reported = scanning.on_damage, set[str]()
+    """Write in the types of a sample. If a later record does not fit, infer from all and redo."""
+    on_damage, reported = source.options.on_damage, set[str]()
 
     def report_once(error: TFRecordError) -> None:
         if on_damage and str(error) not in reported:
             reported.add(str(error))
             on_damage(error)
 
-    scanning = replace(scanning, on_damage=on_damage and report_once)
+    source = source.with_options(replace(source.options, on_damage=on_damage and report_once))
     try:
-        plan, batches = passes.stream(options, scanning)
+        schema, batches = scan_batches(source, options)
         with contextlib.closing(batches):
-            return write(Rows(plan.schema, batches, None))
+            return write(Rows(schema.schema, batches, None))
     except SampleError:
-        if not scanning.is_repeatable:
+        if not source.is_repeatable:
             raise
-    plan = passes.infer_plan(options, scanning.quietly())
-    batches = passes.decode_batches(plan, scanning.batches(), scanning.files, scanning.on_damage)
-    with contextlib.closing(batches):
-        return write(Rows(plan.schema, batches, None))
+    schema = exact_schema(source.with_options(source.options.quiet()), options)
+    with contextlib.closing(plan_scan(source).with_schema(schema).batches(True)) as batches:
+        return write(Rows(schema.schema, batches, None))
 
 
-def _copy_share(scanning: Scanning, target: Target, first_index: int) -> None:
-    _copy(scanning, target)
-
-
-def _import_share(
-    reads: Format,
-    options: TableOptions,
-    common: pa.Schema,
-    schema: SchemaLike,
-    scanning: Scanning,
-    target: Target,
-    first_index: int,
-) -> None:
-    """Import some of the files, in the types that are `common` to all of them."""
-    rows = _read_rows(reads, scanning, options) if scanning.files else Rows(common, [], 0)
-    if not isinstance(schema, pa.Schema):
-        types = {**types_of(common), **types_of(schema)}
-        lacking = set(common.names).difference(rows.schema.names)
-        schema = {name: types[name] for name in types.keys() - lacking}
-    _import(rows, schema, target, progress=False)
-
-
-def _export_on(
-    spread: Spread, writes: Format, options: TableOptions, scanning: Scanning
+def _export_on_workers(
+    job: DistributedJob, source: FileSet, options: TableOptions, writes: Format
 ) -> list[str]:
-    """Like `_export`, with one plan for all the workers."""
+    """Like `_export`, with one schema for all the workers."""
 
-    def export(plan: ResolvedSchema) -> list[str]:
-        return spread.run(functools.partial(_export_share, writes, plan), INDEX in options.specials)
+    def export(schema: ResolvedSchema) -> list[str]:
+        work = functools.partial(_export_plan, writes, schema)
+        return job.run(work, numbered=INDEX in options.specials)
 
+    quiet = source.with_options(source.options.quiet())
     with contextlib.suppress(SampleError):
-        return export(passes.sample_plan(options, scanning.quietly()))
-    return export(passes.infer_plan(options, scanning.quietly()))
+        return export(sampled_schema(quiet, options))
+    return export(exact_schema(quiet, options))
 
 
-def _export_share(
-    writes: Format, plan: ResolvedSchema, scanning: Scanning, target: Target, first_index: int
-) -> None:
-    scan = scanning.batches()
-    batches = passes.decode_batches(plan, scan, scanning.files, scanning.on_damage, first_index)
-    with contextlib.closing(batches):
-        _write_batches(writes, target, Rows(plan.schema, batches, None))
+def _export_plan(writes: Format, schema: ResolvedSchema, plan: ScanPlan, target: Target) -> None:
+    with contextlib.closing(plan.with_schema(schema).batches()) as batches:
+        _write_rows(writes, target, Rows(schema.schema, batches, None))
 
 
-def _write_batches(writes: Format, target: Target, rows: Rows) -> list[str]:
+def _write_rows(writes: Format, target: Target, rows: Rows) -> list[str]:
     if writes == "tfrecord":
-        return _import(rows, None, target, progress=False)
+        return _write_records(rows, None, target)
     with byte_sink(target) as emit:
         if writes == "parquet":
             write_parquet(rows.schema, rows.batches, emit)

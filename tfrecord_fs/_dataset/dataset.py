@@ -1,46 +1,53 @@
 """A data set as a list."""
 
 import copy
+import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, SupportsIndex, overload
 
 import numpy as np
 
-from tfrecord_fs._config import settings
-from tfrecord_fs._errors import CorruptRecordError, OnError, damage_handler
+from tfrecord_fs._dataset.errors import NotATableError, without_length
+from tfrecord_fs._errors import CorruptRecordError
 from tfrecord_fs._index.format import Int64s
-from tfrecord_fs._sources.records import Location, Records
-from tfrecord_fs._sources.views import Evened, Shuffled, Sliced, View, Whole
-from tfrecord_fs._threads import map_ahead
+from tfrecord_fs._scan.fetch import fetch_view
+from tfrecord_fs._scan.planner import plan_scan
+from tfrecord_fs._sources.fileset import FileSet
+from tfrecord_fs._sources.records import Location
+from tfrecord_fs._sources.tfrecords import TFRecords
+from tfrecord_fs._sources.views import Evened, Selected, Shuffled, Sliced, View, Whole, shows
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from tfrecord_fs._arrow.options import SchemaLike, Text
-
-_FIRST_BATCH, _LARGEST_BATCH = 16, 65536
-_BATCHES_AHEAD = 3
+    from tfrecord_fs._arrow.schema import ResolvedSchema
 
 
 class Dataset(Sequence[Any]):
     """The records of many files as one read-only sequence of `bytes`. `open_dataset` gives one.
 
     Slices, `map`, `shuffle` and `shard` give lazy views, which are datasets again. A dataset can
-    be pickled, shared by threads and used after `fork`.
+    be pickled, shared by threads and used after `fork`. Without `map` it is a source for every
+    reader, which then keeps its order.
+
+    Args:
+        view: The records to show. Use `open_dataset` instead of calling this class.
 
     Example:
-        >>> dataset = tfr.open_dataset("s3://bucket/train-*")
-        >>> for example in dataset.shuffle(seed=0)[:100].map(tfr.decode_example):
-        ...     print(example["label"])
+        >>> _ = tfr.write_table({"label": [7, 0, 2]}, "train.tfrecord")
+        >>> dataset = tfr.open_dataset("train.tfrecord")
+        >>> list(dataset[1:].map(tfr.decode_example))
+        [{'label': [0]}, {'label': [2]}]
     """
 
-    def __init__(self, records: Records, on_error: OnError = "raise") -> None:
-        damage_handler(on_error)
-        self._records = records
-        self._on_error = on_error
-        self._view: View = Whole(records)
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._records = view.records
         self._functions: tuple[Callable[[Any], Any], ...] = ()
+        self._schemas: list[ResolvedSchema] = []  # shared by all views, which so sample once
 
     def __repr__(self) -> str:
         files = self._records.files
@@ -50,7 +57,12 @@ class Dataset(Sequence[Any]):
         return f"<{type(self).__name__} of {files[0].url}{more}>{self._view}{maps}"
 
     def __len__(self) -> int:
-        return self._view.length()
+        try:
+            return self._view.length()
+        except CorruptRecordError as error:
+            if self._records.on_damage is None:
+                raise
+            raise without_length(error) from None
 
     def __bool__(self) -> bool:
         return self._view.length(1) > 0
@@ -69,20 +81,33 @@ class Dataset(Sequence[Any]):
         return self._apply(self._records.get(self._number(item)))
 
     def __iter__(self) -> Iterator[Any]:
-        whole = isinstance(self._view, Whole)
-        records = self._records.stream(self._on_error) if whole else self._fetch_ahead()
-        return (self._apply(record) for record in records) if self._functions else records
+        payloads = self._payloads()
+        return (self._apply(payload) for payload in payloads) if self._functions else payloads
 
     def __reversed__(self) -> Iterator[Any]:
         return iter(self[::-1])
 
     def take(self, indices: Iterable[SupportsIndex]) -> list[Any]:
-        """The items at these indices, in the order asked. They may repeat or be negative.
+        """Fetch many items at once. The requests run concurrently, and neighbours share one.
 
-        The requests run side by side, and neighbouring records share one.
+        Args:
+            indices: Positions in this dataset. They may repeat or be negative.
+
+        Returns:
+            The items, in the order of `indices`.
+
+        Raises:
+            IndexError: An index is out of range.
+            CorruptRecordError: One of the records is damaged, whatever `on_error` says.
+
+        Example:
+            >>> with tfr.RecordWriter("letters") as writer:
+            ...     writer.write_many([b"a", b"b", b"c"])
+            >>> tfr.open_dataset("letters").take([2, 0, -1])
+            [b'c', b'a', b'c']
         """
-        records = self._fetch(self._numbers(indices))
-        return list(map(self._apply, records)) if self._functions else records
+        payloads = self._records.take_any(self._numbers(indices))
+        return [self._apply(payload) for payload in payloads] if self._functions else payloads
 
     def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[Any]:
         """PyTorch's `DataLoader` gets a whole batch through this."""
@@ -90,10 +115,20 @@ class Dataset(Sequence[Any]):
 
     @property
     def schema(self) -> "pa.Schema":
-        """The records' columns, inferred once from a sample across the files."""
-        from tfrecord_fs._dataset import tables
+        """The records' columns, inferred once from a sample across the files.
 
-        return tables.plan_of(self).schema
+        Returns:
+            The schema of `take_table` and of the Arrow stream, the same for every view.
+
+        Raises:
+            TypeError: The dataset has a `map`, or does not hold Examples.
+
+        Example:
+            >>> _ = tfr.write_table({"label": [7]}, "train.tfrecord")
+            >>> tfr.open_dataset("train.tfrecord").schema
+            label: int64
+        """
+        return self._schema().schema
 
     def take_table(
         self,
@@ -104,46 +139,120 @@ class Dataset(Sequence[Any]):
         text: "Text" = False,
         lists: bool = False,
     ) -> "pa.Table":
-        """The Examples at these indices as a table, in the same types whichever they are.
+        """Fetch some Examples as a table, whose types are the same whichever they are.
 
-        The other arguments are those of `read_table`. In a view too, `__index` is a row's number
-        in the whole data set.
+        In a view too, `__index` is a row's number in the whole data set.
+
+        Args:
+            indices: Positions in this dataset. They may repeat or be negative.
+            columns: Which columns, in this order; by default all, in name order. Other features are
+                not decoded. `__index` is a row's number, `__filename` its file and `__record` its
+                payload.
+            schema: A whole `pyarrow.Schema`, which also chooses the columns, or a mapping from some
+                names to their types.
+            text: The byte features to give as strings, or True for all that hold only UTF-8.
+            lists: Keep every feature a list, so that shapes do not depend on the rows read.
+
+        Returns:
+            A table with a row for each index.
+
+        Raises:
+            IndexError: An index is out of range.
+            SchemaError: A record does not fit the sampled types, or the types asked for.
 
         Example:
-            >>> dataset.take_table([3, 1, 4], columns=["label"]).to_pydict()
-            {'label': [7, 0, 2]}
+            >>> _ = tfr.write_table({"label": [7, 0, 2]}, "train.tfrecord")
+            >>> tfr.open_dataset("train.tfrecord").take_table([2, 0]).to_pydict()
+            {'label': [2, 7]}
         """
-        from tfrecord_fs._arrow.options import TableOptions
-        from tfrecord_fs._dataset import tables
+        import pyarrow as pa
 
-        return tables.take_table(self, indices, TableOptions.of(columns, schema, text, lists))
+        resolved, source = self._schema(columns, schema, text, lists), self.__tfrecord_source__()
+        chosen = Selected(self._records, self._numbers(indices))
+        strict = replace(source, view=chosen, options=replace(source.options, on_damage=None))
+        batches = plan_scan(strict).with_schema(resolved).batches()
+        return pa.Table.from_batches(batches, resolved.schema)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """A new stream of the rows, through which DuckDB, Polars and pyarrow read a dataset."""
-        from tfrecord_fs._dataset import tables
+        import pyarrow as pa
 
-        return tables.open_stream(self).__arrow_c_stream__(requested_schema)
+        schema = self._schema()
+        batches = plan_scan(self.__tfrecord_source__()).with_schema(schema).batches(parallel=True)
+        reader = pa.RecordBatchReader.from_batches(schema.schema, batches)
+        return reader.__arrow_c_stream__(requested_schema)
+
+    def __tfrecord_source__(self) -> FileSet:
+        """This dataset as the source of a reader."""
+        if self._functions:
+            raise NotATableError(
+                "a mapped dataset is no table and no source; use the dataset from before map()"
+            )
+        return self._stored_records()
 
     def locate(self, index: SupportsIndex) -> Location:
-        """The `url` of a record's file, its `record` number there, its `offset` and its `size`."""
+        """Find where a record is stored.
+
+        Args:
+            index: A position in this dataset.
+
+        Returns:
+            The `url` of the record's file, its `record` number there, and the `offset` and `size`
+            of its frame in the decompressed bytes.
+
+        Raises:
+            IndexError: The index is out of range.
+
+        Example:
+            >>> with tfr.RecordWriter("s3://bucket/letters") as writer:
+            ...     writer.write_many([b"a", b"b"])
+            >>> tfr.open_dataset("s3://bucket/letters").locate(1)
+            Location(url='s3://bucket/letters', record=1, offset=17, size=17)
+        """
         return self._records.locate(self._number(index))
 
     def lookup(self, value: bytes | str | int) -> Any:
-        """The item whose key feature has this value. The dataset must have been opened with `key`.
+        """Fetch a record by its key. The dataset must have been opened with `key`.
+
+        Args:
+            value: The key feature's value. A `str` matches its UTF-8 bytes.
+
+        Returns:
+            The one item that has this key.
 
         Raises:
             KeyError: No record, or none in this view, has it.
             SchemaError: More than one record has it.
+
+        Example:
+            >>> _ = tfr.write_table({"id": ["a", "b"], "label": [7, 0]}, "train.tfrecord")
+            >>> dataset = tfr.open_dataset("train.tfrecord", key="id")
+            >>> tfr.decode_example(dataset.lookup("b"))["label"]
+            [0]
         """
         file, record, payload = self._records.lookup(value)
-        if not isinstance(self._view, Whole):
-            number = self._records.numbering.starts()[file] + record
-            if self._view.position_of(number) is None:
-                raise KeyError(value)
+        is_whole = isinstance(self._view, Whole)
+        if not (is_whole or shows(self._view, self._records.numbering.starts()[file] + record)):
+            raise KeyError(value)
         return self._apply(payload)
 
     def map(self, function: Callable[[Any], Any]) -> Self:
-        """A view whose items have passed through `function`, on the thread that asks for them."""
+        """Transform each item lazily, on the thread that asks for it.
+
+        Args:
+            function: Takes one item and returns the new one.
+
+        Returns:
+            A view of the same length and order.
+
+        Raises:
+            TypeError: `function` is not callable.
+
+        Example:
+            >>> _ = tfr.write_table({"label": [7]}, "train.tfrecord")
+            >>> tfr.open_dataset("train.tfrecord").map(tfr.decode_example)[0]
+            {'label': [7]}
+        """
         if not callable(function):
             raise TypeError(f"map takes a function, not {type(function).__name__}")
         mapped = copy.copy(self)
@@ -151,11 +260,46 @@ class Dataset(Sequence[Any]):
         return mapped
 
     def shuffle(self, seed: int, epoch: int = 0) -> Self:
-        """A view in an order that only the length, `seed` and `epoch` decide, in any release."""
+        """Reorder the items at random, without storing the order.
+
+        Args:
+            seed: Chooses the order, together with `epoch` and the length.
+            epoch: Gives another order for the same seed.
+
+        Returns:
+            A view whose order is the same in every process and every release.
+
+        Raises:
+            TypeError: `seed` or `epoch` is not an integer.
+
+        Example:
+            >>> with tfr.RecordWriter("digits") as writer:
+            ...     writer.write_many(b"%d" % n for n in range(10))
+            >>> b"".join(tfr.open_dataset("digits").shuffle(seed=0))
+            b'8451293706'
+        """
         return self._with(Shuffled(self._view, operator.index(seed), operator.index(epoch)))
 
     def shard(self, index: int, count: int, drop_last: bool = False) -> Self:
-        """The view `[index::count]`. With `drop_last`, all `count` of them have the same length."""
+        """Take one rank's share of the items.
+
+        Args:
+            index: Which share, from 0.
+            count: How many shares there are.
+            drop_last: Leave out the last few items, so that all shares have the same length.
+
+        Returns:
+            The view `[index::count]`.
+
+        Raises:
+            ValueError: `index` is not below `count`.
+
+        Example:
+            >>> with tfr.RecordWriter("digits") as writer:
+            ...     writer.write_many(b"%d" % n for n in range(5))
+            >>> list(tfr.open_dataset("digits").shard(0, 2, drop_last=True))
+            [b'0', b'2']
+        """
         index, count = operator.index(index), operator.index(count)
         if not 0 <= index < count:
             raise ValueError(f"a shard needs 0 <= index < count, not index {index} of {count}")
@@ -166,9 +310,38 @@ class Dataset(Sequence[Any]):
         viewed._view = view
         return viewed
 
+    def _stored_records(self) -> FileSet:
+        """The view's records as a source, before any `map`."""
+        if not isinstance(self._records, TFRecords):
+            raise NotATableError("only a dataset of TFRecords is a table or a source; use to_numpy")
+        view = None if isinstance(self._view, Whole) else self._view
+        return replace(self._records.source, view=view)
+
+    def _payloads(self) -> Iterator[bytes]:
+        if isinstance(self._records, TFRecords):
+            return plan_scan(self._stored_records()).payloads()
+        fetched = fetch_view(self._view, self._records.on_damage)
+        return itertools.chain.from_iterable(payloads for _, payloads in fetched)
+
+    def _schema(self, *arguments: Any) -> "ResolvedSchema":
+        """The sampled schema for the arguments of `TableOptions.of`."""
+        from tfrecord_fs._arrow.options import TableOptions
+        from tfrecord_fs._scan.tables import sampled_schema
+
+        source = self.__tfrecord_source__()
+        options = TableOptions.of(*arguments, defaults=source.table_defaults)  # type: ignore[misc]
+        for schema in self._schemas:
+            if schema.options == options:
+                return schema
+        self._schemas.append(schema := sampled_schema(source, options))
+        return schema
+
     def _apply(self, item: Any) -> Any:
-        for function in self._functions:
-            item = function(item)
+        try:
+            for function in self._functions:
+                item = function(item)
+        except StopIteration as error:  # A caller's loop would take it for the end of the data.
+            raise RuntimeError("a function given to map() raised StopIteration") from error
         return item
 
     def _out_of_range(self, index: int) -> IndexError:
@@ -202,43 +375,3 @@ class Dataset(Sequence[Any]):
         if lowest < 0:
             positions[positions < 0] += len(self)
         return self._view.resolve(positions)
-
-    def _fetch(self, numbers: Int64s) -> list[bytes]:
-        if not len(numbers):
-            return []
-        if np.all(numbers[1:] > numbers[:-1]):
-            return self._records.take(numbers)
-        distinct, places = np.unique(numbers, return_inverse=True)
-        records = self._records.take(distinct)
-        # NumPy's tight loops let the processor wait for many of the scattered objects at once.
-        return np.fromiter(records, object, len(records))[places].tolist()
-
-    def _fetch_ahead(self) -> Iterator[bytes]:
-        """The view's records, in batches that grow to a share of the read-ahead."""
-        on_damage, size = damage_handler(self._on_error), _FIRST_BATCH
-
-        def batches() -> Iterator[Int64s]:
-            start = 0
-            while (stop := self._view.length(start + size)) > start:
-                yield self._view.resolve(np.arange(start, stop))
-                start = stop
-
-        def fetch(numbers: Int64s) -> list[Any]:
-            try:
-                return self._fetch(numbers)
-            except CorruptRecordError as error:
-                if len(numbers) == 1:
-                    return [error]
-            return [item for half in np.array_split(numbers, 2) for item in fetch(half)]
-
-        for items in map_ahead(fetch, batches(), _BATCHES_AHEAD, _BATCHES_AHEAD):
-            for item in items:
-                if type(item) is bytes:
-                    yield item
-                elif on_damage is None:
-                    raise item
-                else:
-                    on_damage(item)
-            mean = sum(len(item) for item in items if type(item) is bytes) // len(items) + 64
-            fitting = settings.read_ahead_bytes // (_BATCHES_AHEAD + 1) // mean
-            size = max(min(4 * size, fitting, _LARGEST_BATCH), 1)

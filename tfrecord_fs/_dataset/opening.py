@@ -1,60 +1,86 @@
-"""Opening a source as a dataset."""
+"""The public function that opens a source as a dataset."""
 
-import os
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
-from tfrecord_fs._compression.codecs import parse_codec
 from tfrecord_fs._dataset.dataset import Dataset
-from tfrecord_fs._dataset.tfrecords import TFRecords
 from tfrecord_fs._errors import OnError
-from tfrecord_fs._index.catalog import Catalog
-from tfrecord_fs._index.locator import IndexLocator
-from tfrecord_fs._sources.tfds import split_files
-from tfrecord_fs._storage.connect import Options, Url, connect
-from tfrecord_fs._storage.listing import Source, resolve
+from tfrecord_fs._sources.opening import Source, open_source
+from tfrecord_fs._sources.tfrecords import TFRecords
+from tfrecord_fs._sources.views import rebased
+from tfrecord_fs._storage.connect import Options, Url
+
+if TYPE_CHECKING:
+    from tfrecord_fs._arrow.options import SchemaLike, Text
 
 
 def open_dataset(
     source: Source,
     *,
-    index_url: Url | None = None,
     key: str | None = None,
+    schema: "SchemaLike" = None,
+    text: "Text" = False,
+    lists: bool = False,
     split: str | None = None,
+    index_url: Url | None = None,
     compression: str | None = "infer",
+    checksums: bool = True,
     storage_options: Options = None,
-    filesystem: Any = None,
     index_storage_options: Options = None,
+    filesystem: Any = None,
     on_error: OnError = "raise",
     progress: bool | None = None,
 ) -> Dataset:
-    """The records of a source as one list. This only lists the files, and never writes to them.
+    """Open the records of a source as one list. This only lists the files.
 
-    A missing index is built when it is first needed, and kept in the local cache.
+    A missing index is built when it is first needed, and kept in the local cache. `schema`,
+    `text` and `lists` apply wherever the dataset is read as a table. `on_error` applies to
+    iteration: asking for a damaged record by its index always raises.
 
     Args:
-        source: The files, as in `list_files`.
-        index_url: The folder that `build_index` was given, if any.
+        source: The files, as in `list_files`, or a `Dataset` that has no `map`.
         key: The feature that `Dataset.lookup` finds records by.
-        split: Take `source` as a TensorFlow Datasets folder, and open this split of it.
-        compression: By default told from each file's content.
+        schema: A whole `pyarrow.Schema`, which also chooses the columns, or a mapping from some
+            names to their types.
+        text: The byte features to give as strings, or True for all that hold only UTF-8.
+        lists: Keep every feature a list, so that shapes do not depend on the rows read.
+        split: Take `source` as a TensorFlow Datasets folder, and read this split of it.
+        index_url: The folder that `build_index` was given, if any.
+        compression: By default detected from each file's content, whatever its name says.
+        checksums: False trusts the lengths alone, for files written with wrong checksums.
         storage_options: Arguments for the fsspec filesystem.
-        filesystem: An fsspec or pyarrow filesystem to use instead.
         index_storage_options: Arguments for the filesystem of `index_url`.
-        on_error: What iteration does at damage, as in `read_records`. Asking for a damaged record
-            by its index always raises.
+        filesystem: An fsspec or pyarrow filesystem to use instead.
+        on_error: At damage, `"raise"`, `"skip"` with a warning, or call a function and go on.
         progress: Whether to show a bar. By default, on long work in a terminal or notebook.
 
+    Returns:
+        A sequence of the payloads.
+
+    Raises:
+        FileNotFoundError: The source names no file.
+
     Example:
-        >>> dataset = tfr.open_dataset("s3://bucket/train-*.gz")
-        >>> tfr.decode_example(dataset[123_456])
-        {'label': [3], 'text': [b'good']}
+        >>> _ = tfr.write_table({"label": range(1000)}, "s3://bucket/train.gz", shards=2)
+        >>> dataset = tfr.open_dataset("s3://bucket/train-*")
+        >>> len(dataset), tfr.decode_example(dataset[765])
+        (1000, {'label': [765]})
     """
-    codec, counts = parse_codec(compression), None
-    if split is None:
-        files = resolve(source, storage_options, filesystem)
-    elif isinstance(source, str | os.PathLike):
-        files, counts = split_files(*connect(source, storage_options, filesystem), split)
-    else:
-        raise TypeError("with `split`, the source is the URL of one folder")
-    locator = IndexLocator.of(files, index_url, index_storage_options, filesystem)
-    return Dataset(TFRecords(Catalog(files, locator, codec, progress, counts), key), on_error)
+    opened = open_source(
+        source,
+        split=split,
+        index_url=index_url,
+        compression=compression,
+        checksums=checksums,
+        storage_options=storage_options,
+        index_storage_options=index_storage_options,
+        filesystem=filesystem,
+        on_error=on_error,
+        progress=progress,
+    )
+    if schema is not None or text is not False or lists:
+        from tfrecord_fs._arrow.options import table_defaults
+
+        defaults = table_defaults(schema, text, lists, opened.table_defaults)
+        opened = replace(opened, table_defaults=defaults)
+    return Dataset(rebased(opened.view, TFRecords.of(opened, key)))

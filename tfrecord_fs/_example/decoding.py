@@ -1,6 +1,6 @@
 """Decodes serialized Examples into one Arrow array for each feature."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -37,24 +37,25 @@ class Decoded:
 
 
 def decode_payloads(
-    runs: Sequence[Payloads],
+    parts: Sequence[Payloads],
     locate: Locate,
     names: Collection[str] | None = None,
     *,
     skip_errors: bool = False,
     types_only: bool = False,
+    allocate: Callable[[int], pa.Buffer] = pa.allocate_buffer,
 ) -> Decoded:
     """Decode the features of these names, or all. Several payloads must total under 2 GiB.
 
     A payload that is not an Example is raised or, with `skip_errors`, left out and listed.
     """
-    rows = sum(run.rows for run in runs)
-    outcome = _try_kernels(runs, rows, locate, names, types_only)
+    rows = sum(part.rows for part in parts)
+    outcome = _try_kernels(parts, rows, locate, names, types_only, allocate)
     if isinstance(outcome, Decoded):
         return outcome
-    payloads, kept, errors = _normalize(runs, outcome, locate, skip_errors)
+    payloads, kept, errors = _normalize(parts, outcome, locate, skip_errors)
     locate_kept = (lambda row: locate(kept[row])) if errors else locate
-    outcome = _try_kernels([pack(payloads)], len(kept), locate_kept, names, types_only)
+    outcome = _try_kernels([pack(payloads)], len(kept), locate_kept, names, types_only, allocate)
     if isinstance(outcome, Decoded):
         types, arrays = outcome.types, outcome.arrays
     else:  # There are no kernels, or the records disagree and the reference will say how.
@@ -63,20 +64,21 @@ def decode_payloads(
 
 
 def _try_kernels(
-    runs: Sequence[Payloads],
+    parts: Sequence[Payloads],
     rows: int,
     locate: Locate,
     names: Collection[str] | None,
     types_only: bool,
+    allocate: Callable[[int], pa.Buffer],
 ) -> Decoded | bytes:
     """The columns, or else a flag for each row that needs protobuf."""
     if kernels is None:
         return b"\x01" * rows
     columns = kernels.decode_columns(
-        tuple(runs),
+        tuple(parts),
         None if names is None else tuple(name.encode() for name in names),
         settings.max_features,
-        pa.allocate_buffer,
+        allocate,
         not types_only,
     )
     if columns is None:
@@ -84,15 +86,15 @@ def _try_kernels(
     if isinstance(columns, bytes):
         return columns
     types, arrays = {}, {}
-    places: dict[int, RecordRef] = {}
+    references: dict[int, RecordRef] = {}
     for spelling, kind, depth, row, present, steps, values, buffers in columns:
         try:
             name = spelling.decode()
         except UnicodeDecodeError:
             return b"\x01" * rows
-        if row not in places:
-            places[row] = locate(row)
-        types[name] = FeatureType(_KINDS[kind], depth, places[row])
+        if row not in references:
+            references[row] = locate(row)
+        types[name] = FeatureType(_KINDS[kind], depth, references[row])
         if not types_only:
             arrays[name] = _as_array(kind, rows, present, steps, values, buffers)
     return Decoded(rows, types, arrays, locate)
@@ -119,20 +121,20 @@ def _as_array(
 
 
 def _normalize(
-    runs: Sequence[Payloads], irregular: bytes, locate: Locate, skip_errors: bool
+    parts: Sequence[Payloads], irregular: bytes, locate: Locate, skip_errors: bool
 ) -> tuple[list[Buffer], list[int], list[CorruptRecordError]]:
     """The Examples in the ordinary encoding, their rows, and an error for each other payload."""
     payloads: list[Buffer] = []
     kept, errors = [], []
-    for row, payload in enumerate(unpack(runs)):
+    for row, payload in enumerate(unpack(parts)):
         try:
             payloads.append(protos.normalize(payload) if irregular[row] else payload)
             kept.append(row)
         except CorruptRecordError as cause:
-            place = locate(row)
+            reference = locate(row)
             size = len(payload) + OVERHEAD
             error = CorruptRecordError(
-                f"{place} is {cause}", place.url, place.offset, place.record, size
+                f"{reference} is {cause}", reference.url, reference.offset, reference.record, size
             )
             if not skip_errors:
                 raise error from None

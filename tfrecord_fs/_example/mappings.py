@@ -1,14 +1,12 @@
 """Examples as mappings from feature names to lists of Python values."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tfrecord_fs._config import settings
 from tfrecord_fs._example.kernels import kernels
+from tfrecord_fs._example.payloads import Payloads
 from tfrecord_fs._framing.layout import Buffer
-
-if TYPE_CHECKING:
-    from tfrecord_fs._framing.block import RecordBlock
 
 
 def encode_example(mapping: Mapping[str, Any]) -> bytes:
@@ -54,10 +52,10 @@ def decode_example(payload: Buffer) -> dict[str, list[Any]]:
     return _decode_irregular(payload) if features is None else features
 
 
-def decode_ordinary(block: "RecordBlock") -> list[dict[str, list[Any]] | None]:
-    """Each record's features, or None for one that `decode_example` has to see to."""
-    run = (block.data, block.starts, block.ends)
-    return (kernels and kernels.decode_mappings(run, settings.max_features)) or [None] * len(block)
+def decode_ordinary(payloads: Payloads) -> list[dict[str, list[Any]] | None]:
+    """Each record's features, or None for one that needs the slower `decode_example`."""
+    decoded = kernels and kernels.decode_mappings(payloads, settings.max_features)
+    return decoded or [None] * payloads.rows
 
 
 def feature_values(payload: Buffer, name: str) -> list[Any] | None:

@@ -47,8 +47,8 @@ def pack(payloads: Sequence[Buffer]) -> Payloads:
     return Payloads(b"".join(payloads), offsets[:-1], offsets[1:])
 
 
-def unpack(runs: Iterable[Payloads]) -> Iterator[memoryview]:
-    for run in runs:
-        data = memoryview(run.data)
-        for start, end in zip(run.starts, run.ends, strict=True):
+def unpack(parts: Iterable[Payloads]) -> Iterator[memoryview]:
+    for part in parts:
+        data = memoryview(part.data)
+        for start, end in zip(part.starts, part.ends, strict=True):
             yield data[start:end]

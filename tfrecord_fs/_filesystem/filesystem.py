@@ -7,22 +7,21 @@ import itertools
 import operator
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn, TypeVar, cast
+from typing import Any, NoReturn, TypeVar
 
 import fsspec
 import numpy as np
 from fsspec.callbacks import DEFAULT_CALLBACK
 
 from tfrecord_fs._config import settings
-from tfrecord_fs._dataset.opening import open_dataset
 from tfrecord_fs._dataset.tfrecords import TFRecords
 from tfrecord_fs._errors import CorruptRecordError, SchemaError, TFRecordError
 from tfrecord_fs._example.mappings import feature_values
 from tfrecord_fs._filesystem.names import Info, KeyNames, Numbers, Outline, Record
 from tfrecord_fs._framing.layout import OVERHEAD
 from tfrecord_fs._index.format import Index, Int64s
+from tfrecord_fs._sources.opening import Source, open_source
 from tfrecord_fs._storage.connect import Options
-from tfrecord_fs._storage.listing import Source
 
 T = TypeVar("T")
 
@@ -65,7 +64,10 @@ class TFRecordFileSystem(fsspec.AbstractFileSystem):
             opening["filesystem"] = fsspec.filesystem(target_protocol, **(target_options or {}))
         elif target_options:
             opening["storage_options"] = target_options
-        self._records = cast(TFRecords, open_dataset(fo, key=key, **opening)._records)
+        source = open_source(fo, **opening)
+        if source.view is not None:
+            raise ValueError("the filesystem shows whole files, not a view or a slice of a split")
+        self._records = TFRecords(source, key)
         self._feature = feature
         self._names = (Numbers if key is None else KeyNames)(self._records)
         self._outline = Outline(self._names)

@@ -12,7 +12,7 @@ import fsspec
 
 from tfrecord_fs._dataset.tfrecords import TFRecords
 from tfrecord_fs._errors import SchemaError
-from tfrecord_fs._index.keys import Entry
+from tfrecord_fs._index.keys import Entry, Keys
 
 Info: TypeAlias = dict[str, Any]
 
@@ -54,7 +54,7 @@ class Numbers:
             n := int(name)
         ) < self.records.numbering.length(n + 1):
             return None
-        return Record(*self.records.numbering.place(n))
+        return Record(*self.records.numbering.find(n))
 
     def is_folder(self, name: str) -> bool:
         return not name
@@ -72,7 +72,7 @@ class KeyNames(Numbers):
     def __init__(self, records: TFRecords) -> None:
         super().__init__(records)
         assert records.keys
-        self._keys = records.keys
+        self._keys: Keys = records.keys
         self._files: dict[str, list[Entry]] | None = None
 
     def _all_files(self) -> dict[str, list[Entry]]:

@@ -1,6 +1,7 @@
 """Opening files of fixed-length records as a dataset."""
 
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from tfrecord_fs._fixed_length.records import FixedLengthRecords
 from tfrecord_fs._fixed_length.restarts import RestartCatalog
 from tfrecord_fs._index.finding import files_at_once
 from tfrecord_fs._index.locator import IndexLocator
+from tfrecord_fs._sources.views import Whole
 from tfrecord_fs._storage.connect import Options
 from tfrecord_fs._storage.listing import Source, resolve
 from tfrecord_fs._storage.store import File
@@ -34,6 +36,9 @@ class FixedLengthDataset(Dataset):
     """
 
     _records: FixedLengthRecords
+
+    def _payloads(self) -> Iterator[bytes]:
+        return self._records.stream() if isinstance(self._view, Whole) else super()._payloads()
 
     def to_numpy(self, dtype: DTypeLike = np.uint8) -> NDArray[Any]:
         """The records of this view as the rows of a new array.
@@ -116,4 +121,4 @@ def open_fixed_length(
 
     codecs = map_all(codec_of, files, 1 if given else files_at_once(files))
     catalog = RestartCatalog(files, IndexLocator(), given, progress)
-    return FixedLengthDataset(FixedLengthRecords(catalog, layout, codecs, on_error), on_error)
+    return FixedLengthDataset(Whole(FixedLengthRecords(catalog, layout, codecs, on_error)))

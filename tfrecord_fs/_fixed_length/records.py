@@ -6,6 +6,8 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from tfrecord_fs._compression.codecs import SEEKABLE, Codec, decompress
 from tfrecord_fs._errors import (
     CorruptRecordError,
@@ -19,7 +21,7 @@ from tfrecord_fs._fixed_length.layout import Layout
 from tfrecord_fs._fixed_length.restarts import RestartCatalog, stream_error
 from tfrecord_fs._framing.cursor import Cursor
 from tfrecord_fs._framing.kernels import kernels
-from tfrecord_fs._index.fetching import run
+from tfrecord_fs._index.fetching import send_requests
 from tfrecord_fs._index.format import Int64s
 from tfrecord_fs._index.numbering import Numbering
 from tfrecord_fs._index.ranges import RangeRequest, plan, plan_plain
@@ -42,12 +44,13 @@ class FixedLengthRecords(Records):
         counts: Sequence[int | None] | None = None,
     ) -> None:
         self.files, self.layout = catalog.files, layout
+        self.on_damage = damage_handler(on_error)
         self._catalog, self._codecs, self._on_error = catalog, codecs, on_error
         self.numbering = Numbering(counts or [None] * len(self.files), self._count)
         self._counts = self.numbering.counts
         for number, file in enumerate(self.files):
             if codecs[number] == "none" and file.size is not None and file.seekable:
-                self._settle(number, file.size, damage_handler(on_error))
+                self._settle(number, file.size, self.on_damage)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._catalog, self.layout, self._codecs, self._on_error, self._counts)
@@ -63,7 +66,7 @@ class FixedLengthRecords(Records):
         self._prepare(unknown)
         for number in unknown:
             size = self._catalog.use(number, lambda index: index.summary.plain_size)
-            self._settle(number, size, damage_handler(self._on_error))
+            self._settle(number, size, self.on_damage)
 
     def _prepare(self, numbers: Sequence[int]) -> None:
         """Have these files ready for random access."""
@@ -79,22 +82,27 @@ class FixedLengthRecords(Records):
         self._catalog.load([number for number in numbers if self._codecs[number] != "none"])
 
     def locate(self, number: int) -> Location:
-        file, record = self.numbering.place(number)
+        file, record = self.numbering.find(number)
         offset = self.layout.offset(record)
         return Location(self.files[file].url, record, offset, self.layout.record_bytes)
 
     def get(self, number: int) -> bytes:
-        owner, record = self.numbering.place(number)
+        owner, record = self.numbering.find(number)
         file, start = self.files[owner], self.layout.offset(record)
         if self._codecs[owner] != "none" or not file.seekable:
             return super().get(number)
         return file.store.read(file, start, start + self.layout.record_bytes)
 
-    def take(self, numbers: Int64s) -> list[bytes]:
+    def sizes(self, numbers: Int64s) -> Int64s:
+        return np.full(len(numbers), self.layout.record_bytes)
+
+    def take(self, numbers: Int64s, concurrent_readers: int = 1) -> list[bytes]:
         wanted = self.numbering.by_file(numbers)
         self._prepare(list(wanted))
         reads = [read for owner, records in wanted.items() for read in self._plan(owner, records)]
-        batches = run(reads, lambda number, stored: _unpack(reads[number], stored))
+        batches = send_requests(
+            reads, lambda number, stored: _unpack(reads[number], stored), concurrent_readers
+        )
         return list(itertools.chain.from_iterable(batches))
 
     def _plan(self, owner: int, records: Int64s) -> Iterable[RangeRequest]:
@@ -104,8 +112,9 @@ class FixedLengthRecords(Records):
             return plan_plain(file, starts, ends)
         return self._catalog.use(owner, functools.partial(plan, file, starts=starts, ends=ends))
 
-    def stream(self, on_error: OnError) -> Iterator[bytes]:
-        on_damage, byte_ranges = damage_handler(on_error), [ByteRange(file) for file in self.files]
+    def stream(self) -> Iterator[bytes]:
+        """Every record in order, which needs no numbering."""
+        on_damage, byte_ranges = self.on_damage, [ByteRange(file) for file in self.files]
         total = sum(file.size or 0 for file in self.files) or None
         with (
             progress_bar(self._catalog.progress, "reading", total) as advance,

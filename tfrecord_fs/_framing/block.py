@@ -1,13 +1,10 @@
 """A run of verified records that lie in one buffer."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tfrecord_fs._errors import CorruptRecordError
 from tfrecord_fs._framing.kernels import kernels
 from tfrecord_fs._framing.layout import HEADER_BYTES, OVERHEAD, Buffer
-
-_HANDFUL_BYTES = 1 << 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,12 +27,6 @@ class RecordBlock:
 
     def payloads(self) -> list[bytes]:
         return kernels.slices(self.data, self.starts, self.ends)
-
-    def handfuls(self) -> Iterator[list[bytes]]:
-        """The payloads a few at a time, so that the allocator reuses their memory."""
-        step = len(self) * _HANDFUL_BYTES // (self.ends[-1] - self.starts[0] + 1) + 1
-        for i in range(0, len(self), step):
-            yield kernels.slices(self.data, self.starts[i : i + step], self.ends[i : i + step])
 
     def offset(self, i: int) -> int:
         """Where the frame of record `i` starts in the file's decompressed bytes."""

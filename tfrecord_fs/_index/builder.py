@@ -44,6 +44,7 @@ def build(
     codec: Codec | None = None,
     advance: Advance = no_progress,
     concurrent_readers: int = 1,
+    checksums: bool = True,
 ) -> bytes:
     """The file's index. Damage is raised: such a file has no numbering to rely on.
 
@@ -53,15 +54,17 @@ def build(
         raise unseekable(file)
     file.store.settle(file)
     writer = IndexWriter()
-    may_hop = file.version and codec in (None, "none") and not file.store.sequential
+    may_hop = checksums and file.version and codec in (None, "none") and not file.store.sequential
     if may_hop and (lengths := hop(file, advance, concurrent_readers)) is not None:
         writer.add(lengths)
         return writer.finish(file, "none")
     surveyor = Surveyor()
-    scan = FragmentReader(advance=advance, concurrent_readers=concurrent_readers, decode=surveyor)
+    scan = FragmentReader(
+        checksums=checksums, advance=advance, concurrent_readers=concurrent_readers, decode=surveyor
+    )
     # Naming the end keeps the scan to ranges, as random access will be.
     end = None if file.store.sequential else file.size
     for block in scan.blocks([Fragment(file, codec, stored_end=end)]):
-        checksums = None if file.version else list(map(kernels.crc32c, block.payloads()))
-        writer.add(np.subtract(block.ends, block.starts), checksums)
+        crcs = None if file.version else list(map(kernels.crc32c, block.payloads()))
+        writer.add(np.subtract(block.ends, block.starts), crcs)
     return writer.finish(file, surveyor.codec, surveyor.points)

@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 
 class Catalog:
-    """Numbers the records of many files. Shared by threads; pickled without its offsets."""
+    """The indexes and the numbering of some files. It is thread-safe, and pickles only counts."""
 
     def __init__(
         self,
@@ -32,8 +32,10 @@ class Catalog:
         codec: Codec | None = None,
         progress: bool | None = None,
         counts: Sequence[int | None] | None = None,
+        checksums: bool = True,
     ) -> None:
         self.files, self.locator, self.codec, self.progress = files, locator, codec, progress
+        self.checksums = checksums
         known = counts or [0 if file.size == 0 else None for file in files]
         self.numbering = Numbering(known, self._count)
         self._counts = self.numbering.counts
@@ -43,7 +45,8 @@ class Catalog:
         self._warned = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.files, self.locator, self.codec, self.progress, self._counts)
+        options = self.locator, self.codec, self.progress
+        return type(self), (self.files, *options, self._counts, self.checksums)
 
     @contextlib.contextmanager
     def once(self, key: object) -> Iterator[None]:
@@ -86,7 +89,7 @@ class Catalog:
             )
 
     def use(self, number: int, question: Callable[[Index], T]) -> T:
-        """Ask a file's index something. If a page turns out damaged, it is built again."""
+        """Call `question` with a file's index. An index with a damaged page is built again."""
         if number not in self._indexes:
             self.load([number])
         try:
@@ -121,13 +124,13 @@ class Catalog:
 
     def _build(self, file: File, advance: Advance, concurrent_readers: int) -> Index:
         data = self._scan(file, advance, concurrent_readers)
-        if file.version:
+        if file.version and self.checksums:  # Strict readers share the cache.
             self._cache_path(file).put_if_possible(data)
         return Index.from_bytes(data, file.url)
 
     # A catalog of another record format replaces these two, and `_stored`.
     def _scan(self, file: File, advance: Advance, concurrent_readers: int) -> bytes:
-        return build(file, self.codec, advance, concurrent_readers)
+        return build(file, self.codec, advance, concurrent_readers, self.checksums)
 
     def _cache_path(self, file: File) -> IndexPath:
         return cache_path(file)
@@ -143,7 +146,7 @@ class Catalog:
         return index
 
     def _warn(self, message: str) -> None:
-        """One warning stands for all the files of a data set."""
+        """Warn once for the whole data set, since its files usually share the fault."""
         if not self._warned:
             self._warned = True
             warn(message)

@@ -23,10 +23,12 @@ T = TypeVar("T")
 _SPOT_CHECKS = 16
 
 
-def run(reads: list[RangeRequest], unpack: Callable[[int, bytes], T]) -> Iterator[T]:
+def send_requests(
+    reads: list[RangeRequest], unpack: Callable[[int, bytes], T], concurrent_readers: int = 1
+) -> Iterator[T]:
     """Make the requests side by side. `unpack` gets each one's number and bytes, in order."""
     waits = [len(reads) > 1 and read.file.store.concurrent for read in reads]
-    with Fetcher(itertools.compress(reads, waits)) as fetcher:
+    with Fetcher(itertools.compress(reads, waits), concurrent_readers) as fetcher:
 
         def finish(job: tuple[int, bytes | None]) -> T:
             checkpoint()
@@ -43,11 +45,12 @@ def run(reads: list[RangeRequest], unpack: Callable[[int, bytes], T]) -> Iterato
 class RecordFetch:
     """Some records of one file, in rising order, and the requests that get them."""
 
-    def __init__(self, file: File, numbers: Int64s, index: Index) -> None:
+    def __init__(self, file: File, numbers: Int64s, index: Index, verify: bool = True) -> None:
         starts, ends = index.frames(numbers)
         largest = int(np.argmax(ends - starts))
         check_length(int(ends[largest] - starts[largest]) - OVERHEAD, file.url, numbers[largest])
         self.numbers = numbers
+        self.verify = verify  # whether to check the frames' own checksums
         self.checksums = index.checksums(numbers)
         self.reads = plan(file, index, starts, ends)
 
@@ -55,7 +58,7 @@ class RecordFetch:
         plain = read.plain(stored)
         starts, ends = read.places()
         whole = int(np.searchsorted(ends, len(plain), "right"))
-        bad = kernels.first_bad_frame(plain, starts[:whole], ends[:whole])
+        bad = kernels.first_bad_frame(plain, starts[:whole], ends[:whole]) if self.verify else -1
         if bad < 0 and whole == len(ends):
             payloads = kernels.slices(plain, starts + HEADER_BYTES, ends - FOOTER_BYTES)
             if self.checksums is not None:
@@ -82,19 +85,21 @@ class RecordFetch:
         )
 
 
-def fetch(wanted: Iterable[RecordFetch]) -> list[bytes]:
+def fetch(fetches: Iterable[RecordFetch], concurrent_readers: int = 1) -> list[bytes]:
     """The payloads, file after file."""
-    jobs = [(records, read) for records in wanted for read in records.reads]
+    jobs = [(records, read) for records in fetches for read in records.reads]
 
     def unpack(number: int, stored: bytes) -> list[bytes]:
         records, read = jobs[number]
         return records.unpack(read, stored)
 
-    return functools.reduce(list.__iadd__, run([read for _, read in jobs], unpack), [])
+    return functools.reduce(
+        list.__iadd__, send_requests([read for _, read in jobs], unpack, concurrent_readers), []
+    )
 
 
-def fetch_one(file: File, record: int, index: Index) -> bytes:
-    """One payload. A sound frame of a plain file is had without the cost of planning."""
+def fetch_one(file: File, record: int, index: Index, verify: bool = True) -> bytes:
+    """One payload. A sound frame of a plain file is read directly, which skips the planning."""
     if record >= index.summary.records:
         raise StaleIndexError(f"{file.url}: it has no record {record:,}; index it again")
     stored = None
@@ -105,12 +110,12 @@ def fetch_one(file: File, record: int, index: Index) -> bytes:
         starts, _, stop = kernels.scan(stored, 0, ANY_LENGTH, CHECK_BOTH)
         if len(starts) == 8 and stop == len(stored):
             return stored[HEADER_BYTES:-FOOTER_BYTES]
-    wanted = RecordFetch(file, np.array([record]), index)
-    return (fetch([wanted]) if stored is None else wanted.unpack(wanted.reads[0], stored))[0]
+    records = RecordFetch(file, np.array([record]), index, verify)
+    return (fetch([records]) if stored is None else records.unpack(records.reads[0], stored))[0]
 
 
-def spot_check(file: File, index: Index) -> None:
+def spot_check(file: File, index: Index, verify: bool = True) -> None:
     """Fetch records from all over the file by this index, which raises if one is not there."""
     if records := index.summary.records:
         numbers = np.linspace(0, records - 1, _SPOT_CHECKS, dtype=np.int64)
-        fetch([RecordFetch(file, np.unique(numbers), index)])
+        fetch([RecordFetch(file, np.unique(numbers), index, verify)])

@@ -63,14 +63,15 @@ def read_keys(
     file: File,
     feature: str,
     codec: Codec | None,
+    checksums: bool,
     advance: Advance = no_progress,
     concurrent_readers: int = 1,
 ) -> list[bytes | None]:
     """The key of each record of a file; None where it has none."""
     keys: list[bytes | None] = []
-    for block in FragmentReader(advance=advance, concurrent_readers=concurrent_readers).blocks(
-        [Fragment(file, codec)]
-    ):
+    for block in FragmentReader(
+        checksums=checksums, advance=advance, concurrent_readers=concurrent_readers
+    ).blocks([Fragment(file, codec)]):
         try:
             for payload in block.payloads():
                 keys.append(_key_of(payload, feature))
@@ -82,12 +83,12 @@ def read_keys(
 
 
 def _read_all_keys(
-    files: Sequence[File], feature: str, codec: Codec | None, progress: bool | None
+    files: Sequence[File], feature: str, codec: Codec | None, checksums: bool, progress: bool | None
 ) -> list[list[bytes | None]]:
     concurrent_readers = files_at_once(files)
     with progress_bar(progress, "reading keys", sum(file.size or 0 for file in files)) as advance:
         return map_all(
-            lambda file: read_keys(file, feature, codec, advance, concurrent_readers),
+            lambda file: read_keys(file, feature, codec, checksums, advance, concurrent_readers),
             files,
             concurrent_readers,
         )
@@ -149,6 +150,7 @@ def store_keys(
     locator: IndexLocator,
     feature: str,
     codec: Codec | None,
+    checksums: bool,
     force: bool,
     progress: bool | None,
     read_all: Callable[..., list[list[bytes | None]]] = _read_all_keys,
@@ -160,7 +162,7 @@ def store_keys(
         if not force and (container := _fresh(keys_path, files, feature)):
             container.sections()
             return
-    keys_path.put(_pack(files, feature, read_all(files, feature, codec, progress)))
+    keys_path.put(_pack(files, feature, read_all(files, feature, codec, checksums, progress)))
 
 
 class Keys:
@@ -196,7 +198,9 @@ class Keys:
 
     def _build(self) -> Container:
         catalog = self._catalog
-        keys = _read_all_keys(catalog.files, self.feature, catalog.codec, catalog.progress)
+        keys = _read_all_keys(
+            catalog.files, self.feature, catalog.codec, catalog.checksums, catalog.progress
+        )
         data = _pack(catalog.files, self.feature, keys)
         if cache := self._cache():
             cache.put_if_possible(data)

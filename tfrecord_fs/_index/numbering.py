@@ -1,4 +1,4 @@
-"""One numbering over the records of many files, which counts no more files than it must."""
+"""Numbers the records of many files consecutively, counting only the files that it needs."""
 
 import bisect
 import itertools
@@ -11,7 +11,7 @@ from tfrecord_fs._index.format import Int64s
 
 
 class Numbering:
-    """`count` is given the numbers of files whose `counts` are needed, and fills those in."""
+    """`counts` is None for an uncounted file. `count` is called to fill in some of those."""
 
     def __init__(self, counts: Iterable[int | None], count: Callable[[list[int]], None]) -> None:
         self.counts = list(counts)
@@ -19,7 +19,7 @@ class Numbering:
         self._known: tuple[list[int], Int64s] = [0], np.zeros(1, np.int64)
 
     def _extend(self, records: int | None) -> tuple[list[int], Int64s]:
-        """The starts, as a list for one look-up and as an array for many."""
+        """Count files until they hold `records`. Returns `starts` as a list and as an array."""
         starts, array = self._known
         files = len(self.counts)
         while len(starts) <= files and (records is None or starts[-1] < records):
@@ -41,22 +41,24 @@ class Numbering:
         total = self.starts(up_to)[-1]
         return total if up_to is None else min(total, up_to)
 
-    def place(self, number: int) -> tuple[int, int]:
+    def find(self, number: int) -> tuple[int, int]:
         """The file that holds a record, and the record's number there."""
         starts = self.starts(number + 1)
         file = bisect.bisect_right(starts, number) - 1
         return file, number - starts[file]
 
-    def runs(self, numbers: Int64s) -> list[tuple[int, Int64s]]:
-        """Each run of record numbers that lie in one file: the file, and their numbers there."""
-        starts, array = self._extend(int(numbers.max()) + 1)
-        if len(starts) == 2:
-            return [(0, numbers)]
-        owners = np.searchsorted(array, numbers, "right") - 1
-        cuts = [0, *(np.flatnonzero(np.diff(owners)) + 1).tolist(), len(numbers)]
-        spans = zip(owners[cuts[:-1]].tolist(), cuts, cuts[1:], strict=False)
-        return [(file, numbers[i:j] - starts[file]) for file, i, j in spans]
+    def find_all(self, numbers: Int64s) -> tuple[Int64s, Int64s]:
+        """Like `find`, for numbers in any order."""
+        starts = self._extend(int(numbers.max()) + 1)[1]
+        files = np.searchsorted(starts, numbers, "right") - 1
+        return files, numbers - starts[files]
 
     def by_file(self, numbers: Int64s) -> dict[int, Int64s]:
         """Rising record numbers, as numbers within each file that has some."""
-        return dict(self.runs(numbers))
+        starts, array = self._extend(int(numbers.max()) + 1)
+        if len(starts) == 2:
+            return {0: numbers}
+        owners = np.searchsorted(array, numbers, "right") - 1
+        cuts = [0, *(np.flatnonzero(np.diff(owners)) + 1).tolist(), len(numbers)]
+        spans = zip(owners[cuts[:-1]].tolist(), cuts, cuts[1:], strict=False)
+        return {file: numbers[i:j] - starts[file] for file, i, j in spans}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from tfrecord_fs._compression.codecs import Codec, parse_codec
+from tfrecord_fs._compression.codecs import Codec
 from tfrecord_fs._errors import CorruptRecordError, LimitError, NotSeekableError, StaleIndexError
 from tfrecord_fs._index.builder import build
 from tfrecord_fs._index.container import BadIndexError
@@ -16,8 +16,8 @@ from tfrecord_fs._index.keys import read_keys, store_keys
 from tfrecord_fs._index.locator import IndexLocator, IndexPath
 from tfrecord_fs._index.manifest import update_manifests
 from tfrecord_fs._progress import Advance, no_progress, progress_bar
+from tfrecord_fs._sources.opening import Source, open_source
 from tfrecord_fs._storage.connect import Options, Url
-from tfrecord_fs._storage.listing import Source, resolve
 from tfrecord_fs._storage.store import File, unseekable
 from tfrecord_fs._threads import map_all
 from tfrecord_fs._workers import Client, map_on
@@ -39,6 +39,7 @@ class Indexer:
 
     locator: IndexLocator
     codec: Codec | None = None
+    checksums: bool = True
     force: bool = False
     adopt: bool = False
 
@@ -66,7 +67,7 @@ class Indexer:
         if cached and cached.summary.describes(file):
             advance(file.size or 0)
             return cached.adopted_by(file)
-        return build(file, self.codec, advance, concurrent_readers)
+        return build(file, self.codec, advance, concurrent_readers, self.checksums)
 
 
 def _sound_index(index_path: IndexPath) -> Index | None:
@@ -103,9 +104,14 @@ def _adopt(file: File, index: Index) -> bytes:
 
 
 def _read_keys_on(
-    client: Client, files: Sequence[File], feature: str, codec: Codec | None, progress: bool | None
+    client: Client,
+    files: Sequence[File],
+    feature: str,
+    codec: Codec | None,
+    checksums: bool,
+    progress: bool | None,
 ) -> list[list[bytes | None]]:
-    read = functools.partial(read_keys, feature=feature, codec=codec)
+    read = functools.partial(read_keys, feature=feature, codec=codec, checksums=checksums)
     return map_on(client, read, files, progress, "reading keys")
 
 
@@ -116,6 +122,8 @@ def build_index(
     key: str | None = None,
     force: bool = False,
     adopt: bool = False,
+    split: str | None = None,
+    checksums: bool = True,
     compression: str | None = "infer",
     storage_options: Options = None,
     filesystem: Any = None,
@@ -126,13 +134,15 @@ def build_index(
     """Store an index for each file that has no fresh one, and a manifest for them all.
 
     Args:
-        source: The files, as in `list_files`.
+        source: The files, as in `list_files`, or those of a `Dataset`.
         index_url: A folder on any store for the indexes. By default they go in `_tfrindex/`
             beside each file.
         key: A feature that names each record. Its values are stored too, for `Dataset.lookup`.
         force: Build fresh indexes again too.
         adopt: Vouch that the files are exact copies of those that the indexes were built for.
             After a spot check the indexes are bound to the copies.
+        split: Take `source` as a TensorFlow Datasets folder, and read this split of it.
+        checksums: False trusts the lengths alone, for files written with wrong checksums.
         compression: The files' compression, if it is not to be told from their content.
         storage_options: Arguments for the source's fsspec filesystem.
         filesystem: A filesystem to use instead.
@@ -144,14 +154,31 @@ def build_index(
     Returns:
         For each file: its `url`, `index_url`, `records`, and the `action` taken.
 
+    Raises:
+        CorruptRecordError: A file is damaged, and so has no numbering to rely on.
+        NotSeekableError: A file's compression or store rules out random access.
+
     Example:
-        >>> sum(file.records for file in tfr.build_index("s3://bucket/train-*"))
-        1281167
+        >>> _ = tfr.write_table({"label": range(1000)}, "train.gz", shards=2)
+        >>> [(file.records, file.action) for file in tfr.build_index("train@2")]
+        [(500, 'built'), (500, 'built')]
     """
-    codec = parse_codec(compression)
-    files = resolve(source, storage_options, filesystem)
-    locator = IndexLocator.of(files, index_url, index_storage_options, filesystem)
-    indexer, concurrent_readers = Indexer(locator, codec, force, adopt), files_at_once(files)
+    opened = open_source(
+        source,
+        split=split,
+        compression=compression,
+        checksums=checksums,
+        storage_options=storage_options,
+        filesystem=filesystem,
+    )
+    files, codec, checksums = opened.files, opened.options.codec, opened.options.checksums
+    locator = opened.options.locator
+    if index_url is not None:
+        locator = IndexLocator.of(files, index_url, index_storage_options, filesystem)
+    indexer, concurrent_readers = (
+        Indexer(locator, codec, checksums, force, adopt),
+        files_at_once(files),
+    )
     if client is None:
         with progress_bar(progress, "indexing", sum(file.size or 0 for file in files)) as advance:
             results = map_all(
@@ -162,5 +189,5 @@ def build_index(
     update_manifests(locator, zip(files, (summary for _, summary in results), strict=True))
     if key is not None:
         reading = () if client is None else (functools.partial(_read_keys_on, client),)
-        store_keys(files, locator, key, codec, force, progress, *reading)
+        store_keys(files, locator, key, codec, checksums, force, progress, *reading)
     return [indexed for indexed, _ in results]

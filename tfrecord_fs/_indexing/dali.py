@@ -4,36 +4,63 @@ from typing import Any
 
 import numpy as np
 
-from tfrecord_fs._compression.codecs import parse_codec
-from tfrecord_fs._index.catalog import Catalog
 from tfrecord_fs._index.format import Index
 from tfrecord_fs._index.locator import IndexLocator
+from tfrecord_fs._sources.opening import Source, open_source
+from tfrecord_fs._sources.tfrecords import catalog_of
 from tfrecord_fs._storage.connect import Options, Url
-from tfrecord_fs._storage.listing import Source, resolve
 
 
 def export_dali_index(
     source: Source,
     folder: Url,
     *,
+    split: str | None = None,
     index_url: Url | None = None,
     compression: str | None = "infer",
+    checksums: bool = True,
     storage_options: Options = None,
-    filesystem: Any = None,
     index_storage_options: Options = None,
+    filesystem: Any = None,
     progress: bool | None = None,
 ) -> list[str]:
-    """Write `NAME.idx` in `folder` for each plain file: a line of offset and size for each record.
+    """Write the text index of NVIDIA DALI for each plain file: an offset and a size a line.
 
-    The other arguments are those of `open_dataset`; `index_storage_options` serves `folder` too.
+    Args:
+        source: The files, as in `list_files`, or those of a `Dataset`.
+        folder: Where to write `NAME.idx`. `index_storage_options` serves it too.
+        split: Take `source` as a TensorFlow Datasets folder, and read this split of it.
+        index_url: The folder that `build_index` was given, if any.
+        compression: By default detected from each file's content, whatever its name says.
+        checksums: False trusts the lengths alone, for files written with wrong checksums.
+        storage_options: Arguments for the fsspec filesystem.
+        index_storage_options: Arguments for the filesystem of `index_url`.
+        filesystem: An fsspec or pyarrow filesystem to use instead.
+        progress: Whether to show a bar. By default, on long work in a terminal or notebook.
+
+    Returns:
+        The URL of each text index.
+
+    Raises:
+        ValueError: A file is compressed.
 
     Example:
-        >>> tfr.export_dali_index("s3://bucket/train-*", "s3://bucket/idx")[0]
-        's3://bucket/idx/train-00000-of-00004.idx'
+        >>> _ = tfr.write_table({"label": [3]}, "s3://bucket/train")
+        >>> tfr.export_dali_index("s3://bucket/train", "s3://bucket/idx")
+        ['s3://bucket/idx/train.idx']
     """
-    files = resolve(source, storage_options, filesystem)
-    locator = IndexLocator.of(files, index_url, index_storage_options, filesystem)
-    catalog = Catalog(files, locator, parse_codec(compression), progress)
+    opened = open_source(
+        source,
+        split=split,
+        index_url=index_url,
+        compression=compression,
+        checksums=checksums,
+        storage_options=storage_options,
+        index_storage_options=index_storage_options,
+        filesystem=filesystem,
+        progress=progress,
+    )
+    files, catalog = opened.files, catalog_of(opened)
     catalog.load(range(len(files)))
     for number, file in enumerate(files):
         if (codec := catalog.use(number, lambda index: index.summary.codec)) != "none":

@@ -1,14 +1,15 @@
 """Finding damage, and copying the records that it left whole."""
 
+import functools
 import hashlib
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
-from tfrecord_fs._compression.codecs import Codec, codec_for_writing, parse_codec
+from tfrecord_fs._compression.codecs import Codec, codec_for_writing
 from tfrecord_fs._errors import CorruptRecordError, LimitError, TFRecordError
 from tfrecord_fs._framing.cursor import Break, Cursor
 from tfrecord_fs._framing.layout import OVERHEAD, Buffer
@@ -18,10 +19,13 @@ from tfrecord_fs._index.finding import files_at_once, read_index
 from tfrecord_fs._index.locator import IndexLocator
 from tfrecord_fs._pipeline import Fragment, FragmentReader, RunningCrc
 from tfrecord_fs._progress import Advance, progress_bar
+from tfrecord_fs._scan.planner import plan_scan
 from tfrecord_fs._scan.stream import recovering
+from tfrecord_fs._sources.fileset import FileSet, ReadOptions
+from tfrecord_fs._sources.opening import Source, open_source
+from tfrecord_fs._sources.tfds import declared_counts
 from tfrecord_fs._storage.connect import Options, Url, connect_near
 from tfrecord_fs._storage.fileobject import FileObjectStore
-from tfrecord_fs._storage.listing import Source, resolve
 from tfrecord_fs._storage.store import File, Store
 from tfrecord_fs._threads import map_all
 from tfrecord_fs._writing.output import Output
@@ -65,46 +69,70 @@ class DamageReport:
 def verify(
     source: Source,
     *,
+    split: str | None = None,
     index_url: Url | None = None,
     compression: str | None = "infer",
+    checksums: bool = True,
     storage_options: Options = None,
-    filesystem: Any = None,
     index_storage_options: Options = None,
+    filesystem: Any = None,
     progress: bool | None = None,
 ) -> DamageReport:
-    """Check files side by side: both checksums of each record, the trailer, and any stored index.
+    """Check whole files concurrently, and report damage instead of raising it.
 
-    The arguments are those of `open_dataset`. Damage is reported, not raised.
+    It checks both checksums of each record, a compressed file's trailer, any stored index, and
+    the lengths that a TensorFlow Datasets folder declares.
+
+    Args:
+        source: The files, as in `list_files`, or those of a `Dataset`.
+        split: Take `source` as a TensorFlow Datasets folder, and read this split of it.
+        index_url: The folder that `build_index` was given, if any.
+        compression: By default detected from each file's content, whatever its name says.
+        checksums: False trusts the lengths alone, for files written with wrong checksums.
+        storage_options: Arguments for the fsspec filesystem.
+        index_storage_options: Arguments for the filesystem of `index_url`.
+        filesystem: An fsspec or pyarrow filesystem to use instead.
+        progress: Whether to show a bar. By default, on long work in a terminal or notebook.
 
     Returns:
         A report with `ok`, the number of intact `records`, the `errors`, and the same for each of
         its `files`.
 
+    Raises:
+        FileNotFoundError: The source names no file.
+
     Example:
-        >>> for error in tfr.verify("s3://bucket/train-*").errors:
-        ...     print(error)
+        >>> _ = tfr.write_table({"label": range(10)}, "train.tfrecord")
+        >>> report = tfr.verify("train.tfrecord")
+        >>> report.ok, report.records, report.errors
+        (True, 10, [])
     """
-    codec = parse_codec(compression)
-    files = resolve(source, storage_options, filesystem)
-    locator = IndexLocator.of(files, index_url, index_storage_options, filesystem)
-    concurrent_readers = files_at_once(files)
-    with progress_bar(progress, "verifying", sum(file.size or 0 for file in files)) as advance:
-        return DamageReport(
-            map_all(
-                lambda file: _verify(file, codec, locator, advance, concurrent_readers),
-                files,
-                concurrent_readers,
-            )
-        )
+    opened = open_source(
+        source,
+        split=split,
+        index_url=index_url,
+        compression=compression,
+        checksums=checksums,
+        storage_options=storage_options,
+        index_storage_options=index_storage_options,
+        filesystem=filesystem,
+        progress=progress,
+    )
+    counts = opened.counts or declared_counts(opened.files)
+    fragments = [
+        Fragment(file, opened.options.codec, records=count)
+        for file, count in zip(opened.files, counts, strict=True)
+    ]
+    readers = files_at_once(opened.files)
+    with progress_bar(progress, "verifying", opened.stored_bytes) as advance:
+        check = functools.partial(_verify, opened.options, advance, readers)
+        return DamageReport(map_all(check, fragments, readers))
 
 
 def _verify(
-    file: File,
-    codec: Codec | None,
-    locator: IndexLocator,
-    advance: Advance,
-    concurrent_readers: int,
+    options: ReadOptions, advance: Advance, concurrent_readers: int, fragment: Fragment
 ) -> FileReport:
+    file, locator = fragment.file, options.locator
     errors: list[TFRecordError] = []
     records, lengths, stored = 0, hashlib.sha256(), RunningCrc(())
 
@@ -113,22 +141,28 @@ def _verify(
         stored = RunningCrc(() if codec == "none" else cursor.chunks(1 << 63))
         return recovering(file, cursor if codec == "none" else Cursor(stored), codec)
 
-    scan = FragmentReader(errors.append, True, advance, concurrent_readers, decode, salvage=True)
+    scan = FragmentReader(
+        errors.append, options.checksums, advance, concurrent_readers, decode, salvage=True
+    )
     try:
-        for block in scan.blocks([Fragment(file, codec)]):
+        for block in scan.blocks([fragment]):
             records += len(block)
             lengths.update(np.subtract(block.ends, block.starts).tobytes())
     except (LimitError, CorruptRecordError) as error:  # The latter from an archive.
         errors.append(error)
     try:
-        state = _check_index(file, locator, None if errors else lengths.digest(), stored.crc)
+        state = _check_index(
+            file, locator, None if errors else lengths.digest(), stored.crc, options.checksums
+        )
     except (BadIndexError, LimitError) as error:
         state = "damaged"
         errors.append(error)
     return FileReport(file.url, records, errors, state)
 
 
-def _check_index(file: File, locator: IndexLocator, lengths: bytes | None, crc: int) -> IndexState:
+def _check_index(
+    file: File, locator: IndexLocator, lengths: bytes | None, crc: int, checksums: bool
+) -> IndexState:
     """`lengths` is the hash of the payloads' lengths, if the data is sound."""
     index_path = locator.sidecar(file)
     if not index_path or not (index := read_index(index_path)):
@@ -144,7 +178,7 @@ def _check_index(file: File, locator: IndexLocator, lengths: bytes | None, crc: 
         if stored.digest() != lengths or index.end.crc_through != crc:
             raise wrong
         try:
-            spot_check(file, index)
+            spot_check(file, index, verify=checksums)
         except CorruptRecordError:
             raise wrong from None
     return "sound"
@@ -154,61 +188,100 @@ def repair(
     source: Source,
     target: Url,
     *,
-    checksums: bool = True,
-    compression: str | None = "infer",
     target_compression: str | None = "infer",
-    storage_options: Options = None,
-    filesystem: Any = None,
     target_storage_options: Options = None,
+    split: str | None = None,
+    index_url: Url | None = None,
+    compression: str | None = "infer",
+    checksums: bool = True,
+    storage_options: Options = None,
+    index_storage_options: Options = None,
+    filesystem: Any = None,
     progress: bool | None = None,
 ) -> DamageReport:
     """Copy every intact record of a source into one new file. The source is never changed.
 
     Args:
-        source: The files, as in `list_files`.
-        target: The new file. It is not written if there is damage and not one intact record.
-        checksums: False follows the lengths alone, and gives the copy right checksums.
-        compression: The source's, by default told from its content.
-        target_compression: By default told from the target's suffix.
-        storage_options: Arguments for the source's fsspec filesystem.
-        filesystem: A filesystem to use instead, for the source and for a target that is a relative
-            path in a string.
+        source: The files, as in `list_files`, or a `Dataset` that has no `map`.
+        target: The new file.
+        target_compression: By default detected from the target's suffix.
         target_storage_options: Arguments for the target's filesystem. On the source's kind of
             store the source's are the default.
+        split: Take `source` as a TensorFlow Datasets folder, and read this split of it.
+        index_url: The folder that `build_index` was given, if any.
+        compression: By default detected from each file's content, whatever its name says.
+        checksums: False trusts the lengths alone, and gives the copy right checksums.
+        storage_options: Arguments for the fsspec filesystem.
+        index_storage_options: Arguments for the filesystem of `index_url`.
+        filesystem: A filesystem to use instead, for the source and for a target that is a relative
+            path in a string.
         progress: Whether to show a bar. By default, on long work in a terminal or notebook.
 
     Returns:
         A report as from `verify`, with an error for each range that was left out.
 
+    Raises:
+        CorruptRecordError: There is damage and not one intact record, so nothing is written.
+        ValueError: The target is one of the source's files.
+
     Example:
-        >>> tfr.repair("broken.tfrecord", "mended.tfrecord").records
-        9998
+        >>> with open("broken", "wb") as file:
+        ...     _ = file.write(tfr.frame_record(b"a") + b"garbage" + tfr.frame_record(b"b"))
+        >>> report = tfr.repair("broken", "mended")
+        >>> report.records, len(report.errors)
+        (2, 1)
     """
-    codec = parse_codec(compression)
-    files = resolve(source, storage_options, filesystem)
-    store, path = connect_near(files[0], target, target_storage_options, filesystem)
-    if (old := _existing(store, path)) and any(_holds(old, file) for file in files):
+    opened = open_source(
+        source,
+        split=split,
+        index_url=index_url,
+        compression=compression,
+        checksums=checksums,
+        storage_options=storage_options,
+        index_storage_options=index_storage_options,
+        filesystem=filesystem,
+        progress=progress,
+    )
+    store, path = connect_near(opened.files[0], target, target_storage_options, filesystem)
+    if (old := _existing(store, path)) and any(_holds(old, file) for file in opened.files):
         raise ValueError(f"{store.label(path)} is the source; repair writes a new file")
     output = Output(store, path, codec_for_writing(target_compression, path), None, False)
-    reports = []
     try:
-        with progress_bar(progress, "repairing", sum(file.size or 0 for file in files)) as advance:
-            for file in files:
-                errors: list[TFRecordError] = []
-                before = output.records
-                scan = FragmentReader(
-                    errors.append, checksums, advance, 1, recovering, salvage=True
-                )
-                for block in scan.blocks([Fragment(file, codec)]):
-                    output.write_slices(block.data, block.starts, block.ends)
-                reports.append(FileReport(file.url, output.records - before, errors))
-        report = DamageReport(reports)
+        copy = _copy_files if opened.view is None else _copy_view
+        report = DamageReport(copy(opened, output))
         if not report.ok and not report.records:
             raise report.errors[0]
         output.commit()
     finally:
         output.abort()
     return report
+
+
+def _copy_files(source: FileSet, output: Output) -> list[FileReport]:
+    reports, checksums = [], source.options.checksums
+    with progress_bar(source.options.progress, "repairing", source.stored_bytes) as advance:
+        for fragment in source.whole_files():
+            errors: list[TFRecordError] = []
+            before = output.records
+            reader = FragmentReader(errors.append, checksums, advance, 1, recovering, salvage=True)
+            for block in reader.blocks([fragment]):
+                output.write_slices(block.data, block.starts, block.ends)
+            reports.append(FileReport(fragment.file.url, output.records - before, errors))
+    return reports
+
+
+def _copy_view(source: FileSet, output: Output) -> list[FileReport]:
+    errors: dict[str | None, list[TFRecordError]] = {file.url: [] for file in source.files}
+
+    def note(error: TFRecordError) -> None:
+        errors[getattr(error, "url", source.files[0].url)].append(error)
+
+    counts = np.zeros(len(source.files), np.int64)
+    for block in plan_scan(source.with_options(replace(source.options, on_damage=note))).blocks():
+        output.write_slices(*block.payloads)
+        np.add.at(counts, block.origins.file_numbers, 1)  # type: ignore[arg-type]
+    pairs = zip(source.files, counts.tolist(), strict=True)
+    return [FileReport(file.url, count, errors.pop(file.url, [])) for file, count in pairs]
 
 
 def _existing(store: Store, path: str) -> File | None:

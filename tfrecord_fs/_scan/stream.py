@@ -1,28 +1,27 @@
-"""Reads fragments in order, with a progress bar and recovery from damage."""
+"""The executor for consecutive records: it streams fragments, reading ahead across files."""
 
 import contextlib
 import functools
-import itertools
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Generator, Iterable, Sequence
 
-from tfrecord_fs._compression.codecs import Codec, decompress, parse_codec
+from tfrecord_fs._compression.codecs import Codec, decompress
 from tfrecord_fs._compression.inflate import RestartPoint
-from tfrecord_fs._errors import (
-    OnDamage,
-    OnError,
-    damage_handler,
-)
+from tfrecord_fs._config import MIB, settings
 from tfrecord_fs._framing.block import RecordBlock
 from tfrecord_fs._framing.cursor import Break, Cursor
 from tfrecord_fs._framing.layout import Buffer
 from tfrecord_fs._pipeline import Fragment, FragmentReader
-from tfrecord_fs._progress import progress_bar
+from tfrecord_fs._progress import Advance, no_progress, progress_bar
+from tfrecord_fs._sources.fileset import ReadOptions
 from tfrecord_fs._storage.store import File
+from tfrecord_fs._threads import map_ahead
+
+_INFLATED_BYTES = 8 * MIB  # what one thread inflates at a time
+_MOST_INFLATERS = 8
 
 
 def recovering(file: File, cursor: Cursor, codec: Codec) -> Iterable[Buffer | Break]:
-    """A scan's decoder that goes on after damage, helped by an index if there is one."""
+    """A `FragmentReader`'s decoder that goes on after damage, helped by any index of the file."""
 
     @functools.cache
     def restarts() -> list[RestartPoint]:
@@ -35,46 +34,53 @@ def recovering(file: File, cursor: Cursor, codec: Codec) -> Iterable[Buffer | Br
 
 def read_fragments(
     fragments: Sequence[Fragment],
-    on_damage: OnDamage | None = None,
-    progress: bool | None = False,
-    checksums: bool = True,
+    options: ReadOptions,
     concurrent_readers: int = 1,
+    advance: Advance = no_progress,
 ) -> Generator[RecordBlock, None, None]:
-    """The records of these pieces. With `on_damage`, reading goes on after damage.
-
-    `concurrent_readers` is the number of scans that run side by side and split the read-ahead.
-    """
-    total = sum(fragment.stored_bytes for fragment in fragments) or None
-    with progress_bar(progress, "reading", total) as advance:
-        scan = FragmentReader(on_damage, checksums, advance, concurrent_readers)
-        yield from (replace(scan, decode=recovering) if on_damage else scan).blocks(fragments)
+    """The fragments' records in order, on the calling thread and with no progress bar."""
+    arguments = options.on_damage, options.checksums, advance, concurrent_readers
+    if options.on_damage:
+        return FragmentReader(*arguments, decode=recovering).blocks(fragments)
+    return FragmentReader(*arguments).blocks(fragments)
 
 
-def scan_files(
-    files: Sequence[File],
-    compression: str | None = "infer",
-    on_error: OnError = "raise",
-    progress: bool | None = False,
-    checksums: bool = True,
+def stream(
+    fragments: Sequence[Fragment], options: ReadOptions, parallel: bool = False
 ) -> Generator[RecordBlock, None, None]:
-    """The records of whole files. The arguments are checked at once, before any reading."""
-    codec = parse_codec(compression)
-    fragments = [Fragment(file, codec) for file in files]
-    return read_fragments(fragments, damage_handler(on_error), progress, checksums)
+    """The fragments' records in order. With `parallel`, indexed gzip is inflated on all cores."""
+    workers = min(settings.threads, _MOST_INFLATERS)
+    may_cut = parallel and workers > 1 and options.on_damage is None and options.codec is None
+    parts = _parts_to_inflate(fragments, options) if may_cut else []
+    total = sum(fragment.stored_bytes for fragment in parts or fragments) or None
+
+    def read_part(part: Fragment) -> tuple[int, list[RecordBlock]]:
+        return part.stored_bytes, list(read_fragments([part], options, workers))
+
+    with progress_bar(options.progress, "reading", total) as advance:
+        if not parts:
+            yield from read_fragments(fragments, options, advance=advance)
+            return
+        with contextlib.closing(map_ahead(read_part, parts, workers, workers + 1)) as results:
+            for stored_bytes, blocks in results:
+                advance(stored_bytes)
+                yield from blocks
 
 
-class _Payloads(itertools.chain[bytes]):
-    """Closes like a generator, but runs no Python for each record."""
+def _parts_to_inflate(fragments: Sequence[Fragment], options: ReadOptions) -> list[Fragment]:
+    """The fragments in parts. Empty unless every file is compressed, indexed and at least 1 MiB."""
+    from tfrecord_fs._index.finding import existing_index
+    from tfrecord_fs._index.fragments import cut_fragment
 
-    close: Callable[[], None]
-
-
-def payloads(blocks: Generator[RecordBlock, None, None]) -> Iterator[bytes]:
-    def handfuls() -> Generator[list[bytes], None, None]:
-        with contextlib.closing(blocks):
-            yield from itertools.chain.from_iterable(map(RecordBlock.handfuls, blocks))
-
-    source = handfuls()
-    stream = _Payloads.from_iterable(source)
-    stream.close = source.close  # type: ignore[attr-defined]
-    return stream
+    parts = []
+    for fragment in fragments:
+        file = fragment.file
+        is_candidate = file.seekable and (file.size or 0) >= MIB and fragment.codec != "none"
+        index = existing_index(file, options.locator) if is_candidate else None
+        if index is None or index.summary.codec == "none":
+            return []
+        if fragment.plain_end is None and fragment.records not in (None, index.summary.records):
+            return []  # Streaming the whole file reports that its declared length is wrong.
+        size = (fragment.plain_end or index.summary.plain_size) - fragment.plain_start
+        parts += cut_fragment(fragment, index, size // _INFLATED_BYTES + 1)
+    return [part for part in parts if part.records]

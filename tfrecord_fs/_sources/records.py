@@ -1,12 +1,12 @@
-"""The numbered records behind a dataset."""
+"""Random access by record number, as an interface that each record format implements."""
 
 import abc
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tfrecord_fs._errors import OnError
+from tfrecord_fs._errors import OnDamage
 from tfrecord_fs._index.format import Int64s
 from tfrecord_fs._index.numbering import Numbering
 from tfrecord_fs._storage.store import File
@@ -26,20 +26,32 @@ class Records(abc.ABC):
 
     files: Sequence[File]
     numbering: Numbering
+    on_damage: OnDamage | None  # what iteration does at damage; None raises
 
     @abc.abstractmethod
-    def take(self, numbers: Int64s) -> list[bytes]:
+    def take(self, numbers: Int64s, concurrent_readers: int = 1) -> list[bytes]:
         """The records of these numbers, which exist and are in strictly rising order."""
 
-    def get(self, number: int) -> bytes:
-        return self.take(np.array([number]))[0]
+    @abc.abstractmethod
+    def sizes(self, numbers: Int64s) -> Int64s:
+        """The bytes that each of these records takes. The numbers are as in `take`."""
 
     @abc.abstractmethod
     def locate(self, number: int) -> Location: ...
 
-    @abc.abstractmethod
-    def stream(self, on_error: OnError) -> Iterator[bytes]:
-        """Every record in order, which needs no numbering."""
+    def get(self, number: int) -> bytes:
+        return self.take(np.array([number]))[0]
+
+    def take_any(self, numbers: Int64s, concurrent_readers: int = 1) -> list[bytes]:
+        """Like `take`, for numbers in any order. A number that repeats is fetched once."""
+        if not len(numbers):
+            return []
+        if np.all(numbers[1:] > numbers[:-1]):
+            return self.take(numbers, concurrent_readers)
+        distinct, inverse = np.unique(numbers, return_inverse=True)
+        records = self.take(distinct, concurrent_readers)
+        # NumPy reorders faster than a list comprehension, whose cache misses do not overlap.
+        return np.fromiter(records, object, len(records))[inverse].tolist()
 
     def lookup(self, value: object) -> tuple[int, int, bytes]:
         """The file, the number in it and the payload of the record with this key."""

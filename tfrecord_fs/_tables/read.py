@@ -1,33 +1,26 @@
 """The public functions that read Examples as a table."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Unpack
 
 import pyarrow as pa
 
 from tfrecord_fs._arguments import check_count
-from tfrecord_fs._arrow.options import SchemaLike, TableOptions, Text
-from tfrecord_fs._errors import OnError
-from tfrecord_fs._scan import passes
-from tfrecord_fs._scan.scanning import Scanning
-from tfrecord_fs._storage.connect import Options
-from tfrecord_fs._storage.listing import Source
+from tfrecord_fs._arrow.batches import rebatch
+from tfrecord_fs._arrow.options import SchemaLike, Text
+from tfrecord_fs._scan.tables import (
+    exact_schema,
+    open_table,
+    sampled_schema,
+    scan_batches,
+    scan_table,
+)
+from tfrecord_fs._sources.opening import Source, SourceOptions
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from tfrecord_fs._arrow.pandas import DtypeBackend
-
-
-class SourceArguments(TypedDict, total=False):
-    """The arguments of `read_records`."""
-
-    compression: str | None
-    storage_options: Options
-    filesystem: Any
-    on_error: OnError
-    progress: bool | None
-    checksums: bool
 
 
 def read_table(
@@ -38,7 +31,7 @@ def read_table(
     text: Text = False,
     lists: bool = False,
     limit: int | None = None,
-    **reading: Unpack[SourceArguments],
+    **reading: Unpack[SourceOptions],
 ) -> pa.Table:
     """Read Examples or SequenceExamples into an Arrow table, in types that fit every record.
 
@@ -47,33 +40,40 @@ def read_table(
     Folders named `key=value` below the source's folder are columns too.
 
     Args:
-        source: The files, as in `list_files`.
-        columns: Which columns, in this order; by default all, in name order. Other features are
-            not decoded. `__index` is a row's number in the data set, `__filename` its file, and
-            `__record` its payload.
+        source: The files, as in `list_files`, or a `Dataset` that has no `map`.
+        columns: Which columns, in this order; by default all, in name order. Other features are not
+            decoded. `__index` is a row's number, `__filename` its file and `__record` its payload.
         schema: A whole `pyarrow.Schema`, which also chooses the columns, or a mapping from some
             names to their types.
         text: The byte features to give as strings, or True for all that hold only UTF-8.
         lists: Keep every feature a list, so that shapes do not depend on the rows read.
         limit: Read only so many rows.
-        **reading: `compression`, `storage_options`, `filesystem`, `on_error`, `progress` and
-            `checksums`, as in `read_records`. `on_error` covers records that are not Examples.
+        **reading: The options that every reader takes.
+
+            - split: Take `source` as a TensorFlow Datasets folder, and read this split of it.
+            - index_url: The folder that `build_index` was given, if any.
+            - compression: By default detected from each file's content, whatever its name says.
+            - checksums: False trusts the lengths alone, for files written with wrong checksums.
+            - storage_options: Arguments for the fsspec filesystem.
+            - index_storage_options: Arguments for the filesystem of `index_url`.
+            - filesystem: An fsspec or pyarrow filesystem to use instead.
+            - on_error: At damage, `"raise"`, `"skip"` with a warning, or call a function and go on.
+            - progress: Whether to show a bar. By default, on long work in a terminal or notebook.
+
+    Returns:
+        A table with a row for each record.
 
     Raises:
         SchemaError: A feature has two kinds, or a value does not fit the type asked for.
-        CorruptRecordError: A record is damaged, or is not an Example.
+        CorruptRecordError: A record is damaged or is not an Example. `on_error` covers both.
 
     Example:
-        >>> tfr.read_table("s3://bucket/train-*", columns=["label", "title"], text=["title"])
+        >>> _ = tfr.write_table({"label": [3, 5], "title": ["a", "b"]}, "train.tfrecord")
+        >>> tfr.read_table("train.tfrecord", text=["title"]).to_pydict()
+        {'label': [3, 5], 'title': ['a', 'b']}
     """
     check_count("limit", limit, 0)
-    options, scanning = (
-        TableOptions.of(columns, schema, text, lists),
-        Scanning.of(source, **reading),
-    )
-    if limit == 0:
-        return passes.sample_plan(options, scanning).schema.empty_table()
-    return passes.read_whole(options, scanning, limit)
+    return scan_table(*open_table(source, columns, schema, text, lists, reading), limit)
 
 
 def read_pandas(
@@ -85,26 +85,53 @@ def read_pandas(
     lists: bool = False,
     limit: int | None = None,
     dtype_backend: "DtypeBackend" = None,
-    **reading: Unpack[SourceArguments],
+    **reading: Unpack[SourceOptions],
 ) -> "pd.DataFrame":
-    """Read Examples into a pandas frame. The other arguments are those of `read_table`.
+    """Read Examples into a pandas frame, with the columns that `read_table` gives.
 
     Byte and list columns are Arrow-backed, and an integer column with nulls is nullable, not
     float. A schema from `pyarrow.Schema.from_pandas` restores that frame's dtypes and index.
 
     Args:
+        source: The files, as in `list_files`, or a `Dataset` that has no `map`.
+        columns: Which columns, in this order; by default all, in name order. Other features are not
+            decoded. `__index` is a row's number, `__filename` its file and `__record` its payload.
+        schema: A whole `pyarrow.Schema`, which also chooses the columns, or a mapping from some
+            names to their types.
+        text: The byte features to give as strings, or True for all that hold only UTF-8.
+        lists: Keep every feature a list, so that shapes do not depend on the rows read.
+        limit: Read only so many rows.
         dtype_backend: `"pyarrow"` or `"numpy_nullable"`, as in pandas.
+        **reading: The options that every reader takes.
+
+            - split: Take `source` as a TensorFlow Datasets folder, and read this split of it.
+            - index_url: The folder that `build_index` was given, if any.
+            - compression: By default detected from each file's content, whatever its name says.
+            - checksums: False trusts the lengths alone, for files written with wrong checksums.
+            - storage_options: Arguments for the fsspec filesystem.
+            - index_storage_options: Arguments for the filesystem of `index_url`.
+            - filesystem: An fsspec or pyarrow filesystem to use instead.
+            - on_error: At damage, `"raise"`, `"skip"` with a warning, or call a function and go on.
+            - progress: Whether to show a bar. By default, on long work in a terminal or notebook.
+
+    Returns:
+        A frame with a row for each record.
+
+    Raises:
+        SchemaError: A feature has two kinds, or a value does not fit the type asked for.
+        CorruptRecordError: A record is damaged or is not an Example. `on_error` covers both.
 
     Example:
-        >>> frame = tfr.read_pandas("gs://bucket/trips", text=True)
-        >>> frame[frame.payment_type == "Cash"].fare.mean()
+        >>> _ = tfr.write_table({"fare": [7.5, 12.0], "payment": ["Cash", "Card"]}, "trips")
+        >>> frame = tfr.read_pandas("trips", text=True)
+        >>> frame[frame.payment == "Cash"].fare.tolist()
+        [7.5]
     """
     from tfrecord_fs._arrow.pandas import check_backend, to_pandas
 
     check_backend(dtype_backend)
-    table = read_table(
-        source, columns=columns, schema=schema, text=text, lists=lists, limit=limit, **reading
-    )
+    check_count("limit", limit, 0)
+    table = scan_table(*open_table(source, columns, schema, text, lists, reading), limit)
     return to_pandas(table, dtype_backend)
 
 
@@ -116,26 +143,51 @@ def read_batches(
     schema: SchemaLike = None,
     text: Text = False,
     lists: bool = False,
-    **reading: Unpack[SourceArguments],
+    **reading: Unpack[SourceOptions],
 ) -> pa.RecordBatchReader:
-    """Stream Examples as Arrow batches, in bounded memory. Other arguments are as in `read_table`.
+    """Stream Examples as Arrow batches, in bounded memory.
 
-    The types come from a sample across the files. A later record that does not fit them is a
-    `SchemaError` that says what to pass; nothing is dropped.
+    The types come from a sample across the files. A later record that does not fit them is an
+    error that says what to pass; nothing is dropped.
 
     Args:
+        source: The files, as in `list_files`, or a `Dataset` that has no `map`.
         batch_size: The rows in each batch but the last; fewer where they would pass 64 MiB. By
             default a batch is a few MiB of records, which saves a copy.
+        columns: Which columns, in this order; by default all, in name order. Other features are not
+            decoded. `__index` is a row's number, `__filename` its file and `__record` its payload.
+        schema: A whole `pyarrow.Schema`, which also chooses the columns, or a mapping from some
+            names to their types.
+        text: The byte features to give as strings, or True for all that hold only UTF-8.
+        lists: Keep every feature a list, so that shapes do not depend on the rows read.
+        **reading: The options that every reader takes.
+
+            - split: Take `source` as a TensorFlow Datasets folder, and read this split of it.
+            - index_url: The folder that `build_index` was given, if any.
+            - compression: By default detected from each file's content, whatever its name says.
+            - checksums: False trusts the lengths alone, for files written with wrong checksums.
+            - storage_options: Arguments for the fsspec filesystem.
+            - index_storage_options: Arguments for the filesystem of `index_url`.
+            - filesystem: An fsspec or pyarrow filesystem to use instead.
+            - on_error: At damage, `"raise"`, `"skip"` with a warning, or call a function and go on.
+            - progress: Whether to show a bar. By default, on long work in a terminal or notebook.
+
+    Returns:
+        A reader that can be iterated once.
+
+    Raises:
+        SchemaError: A record does not fit the sampled types, or the types asked for.
+        CorruptRecordError: A record is damaged or is not an Example. `on_error` covers both.
 
     Example:
-        >>> for batch in tfr.read_batches("s3://bucket/train-*", batch_size=1024):
-        ...     labels = batch["label"].to_numpy()
+        >>> _ = tfr.write_table({"label": [1, 2, 3]}, "train.tfrecord")
+        >>> [len(batch) for batch in tfr.read_batches("train.tfrecord", batch_size=2)]
+        [2, 1]
     """
     check_count("batch_size", batch_size, 1)
-    options = TableOptions.of(columns, schema, text, lists)
-    plan, batches = passes.stream(options, Scanning.of(source, **reading))
-    sized = batches if batch_size is None else passes.rebatch(batches, batch_size)
-    return pa.RecordBatchReader.from_batches(plan.schema, sized)
+    resolved, batches = scan_batches(*open_table(source, columns, schema, text, lists, reading))
+    sized = batches if batch_size is None else rebatch(batches, batch_size)
+    return pa.RecordBatchReader.from_batches(resolved.schema, sized)
 
 
 def infer_schema(
@@ -147,22 +199,46 @@ def infer_schema(
     lists: bool = False,
     limit: int | None = None,
     sample: bool = False,
-    **reading: Unpack[SourceArguments],
+    **reading: Unpack[SourceOptions],
 ) -> pa.Schema:
-    """The schema that `read_table` gives with the same arguments, found in bounded memory.
+    """Find the schema that `read_table` gives with the same arguments, in bounded memory.
 
     Args:
+        source: The files, as in `list_files`, or a `Dataset` that has no `map`.
+        columns: Which columns, in this order; by default all, in name order. Other features are not
+            decoded. `__index` is a row's number, `__filename` its file and `__record` its payload.
+        schema: A whole `pyarrow.Schema`, which also chooses the columns, or a mapping from some
+            names to their types.
+        text: The byte features to give as strings, or True for all that hold only UTF-8.
+        lists: Keep every feature a list, so that shapes do not depend on the rows read.
+        limit: Read only so many rows.
         sample: Look only at the sample that `read_batches` uses, not at every record.
+        **reading: The options that every reader takes.
+
+            - split: Take `source` as a TensorFlow Datasets folder, and read this split of it.
+            - index_url: The folder that `build_index` was given, if any.
+            - compression: By default detected from each file's content, whatever its name says.
+            - checksums: False trusts the lengths alone, for files written with wrong checksums.
+            - storage_options: Arguments for the fsspec filesystem.
+            - index_storage_options: Arguments for the filesystem of `index_url`.
+            - filesystem: An fsspec or pyarrow filesystem to use instead.
+            - on_error: At damage, `"raise"`, `"skip"` with a warning, or call a function and go on.
+            - progress: Whether to show a bar. By default, on long work in a terminal or notebook.
+
+    Returns:
+        The name and type of each column.
+
+    Raises:
+        SchemaError: A feature has two kinds.
+        CorruptRecordError: A record is damaged or is not an Example. `on_error` covers both.
 
     Example:
-        >>> tfr.infer_schema("s3://bucket/train-*").names
+        >>> _ = tfr.write_table({"label": [3], "image": [b"..."]}, "train.tfrecord")
+        >>> tfr.infer_schema("train.tfrecord").names
         ['image', 'label']
     """
     check_count("limit", limit, 0)
-    options, scanning = (
-        TableOptions.of(columns, schema, text, lists),
-        Scanning.of(source, **reading),
-    )
+    opened, options = open_table(source, columns, schema, text, lists, reading)
     if sample or limit == 0:
-        return passes.sample_plan(options, scanning).schema
-    return passes.infer_plan(options, scanning, limit).schema
+        return sampled_schema(opened, options).schema
+    return exact_schema(opened, options, limit).schema

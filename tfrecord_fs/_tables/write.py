@@ -6,7 +6,10 @@ from typing import Any
 from tfrecord_fs._arrow.encode import encode_rows, rows_of
 from tfrecord_fs._arrow.options import SchemaLike
 from tfrecord_fs._progress import progress_bar
+from tfrecord_fs._sources.opening import OpenedSource, open_source
 from tfrecord_fs._storage.connect import Options, Url
+from tfrecord_fs._tables.copy import copy_source
+from tfrecord_fs._tables.read import read_batches
 from tfrecord_fs._writing.publishing import Target, publish
 
 
@@ -33,7 +36,8 @@ def write_table(
 
     Args:
         data: A pandas or Polars frame, a mapping of columns, or any Arrow table or stream. A
-            frame's index is written if it has a name.
+            frame's index is written if it has a name. The payloads of a `Dataset` are copied
+            byte for byte, unless `schema` is given.
         url: The file, or the name that the shards share.
         schema: Types to cast to first: a whole `pyarrow.Schema`, or a mapping for some columns.
         shards: Write so many files of equal length, `url-00000-of-0000N`, keeping a compression
@@ -62,6 +66,10 @@ def write_table(
         storage_options=storage_options,
         filesystem=filesystem,
     )
+    if isinstance(data, OpenedSource):
+        if schema is None:
+            return copy_source(open_source(data, progress=progress), target)
+        data = read_batches(data, schema=schema, progress=False)
     rows = rows_of(data, schema)
     with (
         contextlib.closing(encode_rows(rows, schema)) as runs,

@@ -1,11 +1,12 @@
-"""The reading of a source as Dask expressions, into which the optimizer pushes selections."""
+"""A scan plan as Dask expressions. It is the only module that uses Dask's private members."""
 
 import functools
-import itertools
 import operator
 from typing import Any
 
+import dask.dataframe as dd
 import pandas as pd
+from dask.dataframe.dask_expr._collection import new_collection
 from dask.dataframe.dask_expr._expr import (
     Expr,
     Index,
@@ -20,14 +21,15 @@ from dask.task_spec import List, Task, TaskRef
 from dask.typing import Key
 
 from tfrecord_fs._arrow.options import INDEX
-from tfrecord_fs._engines.dask.tasks import Layout, Part, Reader
+from tfrecord_fs._engines.dask.tasks import FrameFormat, FramePlan
+from tfrecord_fs._scan.planner import first_indices
 
 
-class Cuts(Expr):
-    """What partitions cannot know alone: where a file is cut, and how many rows come before."""
+class Prepare(Expr):
+    """`ScanPlan.prepare` as part of the graph: it cuts files, and counts rows for `__index`."""
 
-    _parameters = ["layout"]  # noqa: RUF012
-    layout: Layout
+    _parameters = ["frame_plan"]  # noqa: RUF012
+    frame_plan: FramePlan
 
     @functools.cached_property
     def _name(self) -> str:
@@ -38,64 +40,54 @@ class Cuts(Expr):
         return pd.DataFrame()
 
     def _divisions(self) -> tuple[None, ...]:
-        return (None,) * (len(self.layout.partitions) + 1)
+        return (None,) * (len(self.frame_plan.plan.tasks) + 1)
 
-    def fragments(self, number: int) -> TaskRef | None:
-        """The pieces of this partition's file, if it is split."""
-        partition = self.layout.partitions[number]
-        return TaskRef((self._name, number - partition.part)) if partition.parts > 1 else None
+    def parts(self, number: int) -> TaskRef | None:
+        """The fragments of this partition's file, if the file is cut."""
+        part = self.frame_plan.plan.tasks[number].part
+        return TaskRef((self._name, number - part.number)) if part else None
 
     def first_index(self, number: int) -> Task:
-        return Task(None, operator.getitem, TaskRef(self._starts), number)
+        return Task(None, operator.getitem, TaskRef(self._numbering_key), number)
 
     @property
-    def _starts(self) -> str:
+    def _numbering_key(self) -> str:
         return f"number-tfrecord-{self.deterministic_token}"
 
     def _layer(self) -> dict[Key, Task]:
-        reader, partitions = self.layout.reader, self.layout.partitions
-        tasks = [
-            Task((self._name, number), Part(reader, partition).cut)
-            for number, partition in enumerate(partitions)
-            if partition.parts > 1 and partition.part == 0
-        ]
-        if INDEX in reader.columns:
+        plan, partition = self.frame_plan.plan, self.frame_plan.partition
+        tasks = [Task((self._name, n), partition(n).cut) for n in plan.tasks_to_cut()]
+        if INDEX in self.frame_plan.schema.schema.names:
             name = f"count-tfrecord-{self.deterministic_token}"
             counts = [
-                Task((name, number), Part(reader, partition).count, self.fragments(number))
-                for number, partition in enumerate(partitions[:-1])
+                Task((name, n), partition(n).count, self.parts(n)) for n in plan.tasks_to_count()
             ]
-            tasks += [*counts, Task(self._starts, _starts, List(*(x.ref() for x in counts)))]
+            known, refs = [task.first_index for task in plan.tasks], (x.ref() for x in counts)
+            tasks += [*counts, Task(self._numbering_key, first_indices, known, List(*refs))]
         return {task.key: task for task in tasks}
-
-
-def _starts(counts: list[int]) -> list[int]:
-    return list(itertools.accumulate(counts, initial=0))
 
 
 class ReadTFRecord(PartitionsFiltered, BlockwiseIO):
     """The frame. `selection` is the columns that are used, or None for all."""
 
-    _parameters = ["cuts", "selection", "_partitions"]  # noqa: RUF012
+    _parameters = ["prepare", "selection", "_partitions"]  # noqa: RUF012
     _defaults = {"selection": None, "_partitions": None}  # noqa: RUF012
-    cuts: Cuts
+    prepare: Prepare
 
     @functools.cached_property
     def _name(self) -> str:
         return f"read-tfrecord-{self.deterministic_token}"
 
     @functools.cached_property
-    def _reader(self) -> Reader:
-        reader = self.cuts.layout.reader
-        return reader if self.selection is None else reader.select(self.selection)
+    def _format(self) -> FrameFormat:
+        return self.prepare.frame_plan.format(self.selection)
 
     @functools.cached_property
     def _meta(self) -> pd.DataFrame:
-        empty = self._reader.frame(self._reader.plan.schema.empty_table())
-        return clear_known_categories(empty)
+        return clear_known_categories(self._format.frame())
 
     def _divisions(self) -> tuple[None, ...]:
-        return self.cuts._divisions()
+        return self.prepare._divisions()
 
     def _simplify_up(self, parent: Expr, dependents: Any) -> Expr | None:
         if isinstance(parent, Len) and self.columns:
@@ -111,7 +103,12 @@ class ReadTFRecord(PartitionsFiltered, BlockwiseIO):
         return type(parent)(narrower, *parent.operands[1:])
 
     def _filtered_task(self, name: Key, index: int) -> Task:
-        part = Part(self._reader, self.cuts.layout.partitions[index])
-        first_index = self.cuts.first_index(index) if INDEX in self._reader.columns else 0
+        prepare = self.prepare
+        first_index = prepare.first_index(index) if INDEX in self._format.columns else None
+        arguments = self._format, prepare.parts(index), first_index
         # Marked as a producer, it is held back until workers have room for its result.
-        return Task(name, part.read, self.cuts.fragments(index), first_index, _data_producer=True)
+        return Task(name, prepare.frame_plan.partition(index).read, *arguments, _data_producer=True)
+
+
+def frame_of(plan: FramePlan) -> dd.DataFrame:
+    return new_collection(ReadTFRecord(Prepare(plan)))

@@ -2,27 +2,24 @@
 
 import uuid
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Unpack
 
 import dask.dataframe as dd
-from dask.dataframe.dask_expr._collection import new_collection
 from dask.tokenize import tokenize
 from dask.utils import parse_bytes
 
 from tfrecord_fs._arguments import check_count
-from tfrecord_fs._arrow.options import SchemaLike, TableOptions, Text
+from tfrecord_fs._arrow.options import SchemaLike, Text
 from tfrecord_fs._arrow.pandas import DtypeBackend, check_backend
-from tfrecord_fs._engines.dask.expressions import Cuts, ReadTFRecord
+from tfrecord_fs._arrow.schema import ResolvedSchema
+from tfrecord_fs._engines.dask.expressions import frame_of
 from tfrecord_fs._engines.dask.list_dtypes import teach_workers
-from tfrecord_fs._engines.dask.tasks import Layout, Reader
-from tfrecord_fs._index.locator import IndexLocator, fingerprint
-from tfrecord_fs._scan.partitions import narrowed, partition
-from tfrecord_fs._scan.passes import sample_plan
-from tfrecord_fs._scan.scanning import Scanning
-from tfrecord_fs._storage.connect import Options, Url
-from tfrecord_fs._storage.listing import Source
-from tfrecord_fs._tables.read import SourceArguments
+from tfrecord_fs._engines.dask.tasks import FramePlan
+from tfrecord_fs._index.locator import fingerprint
+from tfrecord_fs._scan.planner import ScanPlan, plan_scan
+from tfrecord_fs._scan.tables import open_table, sampled_schema
+from tfrecord_fs._sources.fileset import FileSet
+from tfrecord_fs._sources.opening import Source, SourceOptions
 from tfrecord_fs._workers import Tuning
 
 
@@ -35,46 +32,67 @@ def read_dask(
     text: Text = False,
     lists: bool = False,
     dtype_backend: DtypeBackend = None,
-    index_url: Url | None = None,
-    index_storage_options: Options = None,
-    **reading: Unpack[SourceArguments],
+    **reading: Unpack[SourceOptions],
 ) -> dd.DataFrame:
-    """Read Examples as a lazy Dask frame. The other arguments are those of `read_pandas`.
+    """Read Examples as a lazy Dask frame.
 
-    This lists the files and infers the types from a sample; a later record that does not fit is a
-    `SchemaError` that says what to pass. Only the columns that a computation uses are decoded.
-    Integer columns are nullable, since any partition may lack a value. What `configure` has
-    changed by now holds on the workers too, and `on_error` warns or is called there.
+    This lists the files and infers the types from a sample. Only the columns that a computation
+    uses are decoded. Integer columns are nullable, since any partition may lack a value. What
+    `configure` has changed by now holds on the workers too, and `on_error` acts there.
 
     Args:
+        source: The files, as in `list_files`, or a `Dataset` that has no `map`.
         blocksize: The bytes of records to aim at in a partition. Small files are grouped; plain
-            files, and compressed ones that have an index, are split. None makes each file one.
-        index_url: The folder that `build_index` was given, if any.
-        index_storage_options: Arguments for the filesystem of `index_url`.
+            files, and compressed ones that have an index, are cut. None makes each file one.
+        columns: Which columns, in this order; by default all, in name order. Other features are not
+            decoded. `__index` is a row's number, `__filename` its file and `__record` its payload.
+        schema: A whole `pyarrow.Schema`, which also chooses the columns, or a mapping from some
+            names to their types.
+        text: The byte features to give as strings, or True for all that hold only UTF-8.
+        lists: Keep every feature a list, so that shapes do not depend on the rows read.
+        dtype_backend: `"pyarrow"` or `"numpy_nullable"`, as in pandas.
+        **reading: The options that every reader takes.
+
+            - split: Take `source` as a TensorFlow Datasets folder, and read this split of it.
+            - index_url: The folder that `build_index` was given, if any.
+            - compression: By default detected from each file's content, whatever its name says.
+            - checksums: False trusts the lengths alone, for files written with wrong checksums.
+            - storage_options: Arguments for the fsspec filesystem.
+            - index_storage_options: Arguments for the filesystem of `index_url`.
+            - filesystem: An fsspec or pyarrow filesystem to use instead.
+            - on_error: At damage, `"raise"`, `"skip"` with a warning, or call a function and go on.
+            - progress: Whether to show a bar. By default, on long work in a terminal or notebook.
+
+    Returns:
+        A frame whose partitions are in the source's order.
+
+    Raises:
+        SchemaError: On computing, a record does not fit the sampled types. It says what to pass.
+        ValueError: The source is a pipe.
 
     Example:
-        >>> trips = tfr.read_dask("s3://bucket/trips", text=True)
-        >>> trips.groupby("payment_type").fare.mean().compute()
+        >>> _ = tfr.write_table({"fare": [7.5, 12.5]}, "trips", shards=2)
+        >>> float(tfr.read_dask("trips@2").fare.mean().compute())
+        10.0
     """
     check_backend(dtype_backend)
     size = parse_bytes(blocksize) if isinstance(blocksize, str) else blocksize
     check_count("blocksize", size, 1)
-    options = TableOptions.of(columns, schema, text, lists)
-    scanning = Scanning.of(source, **reading)
-    locator = IndexLocator.of(
-        scanning.files, index_url, index_storage_options, reading.get("filesystem")
+    opened, options = open_table(source, columns, schema, text, lists, reading)
+    plan = plan_scan(opened, size or 1, may_cut=size is not None)
+    resolved = sampled_schema(opened, options)
+    teach_workers(resolved.schema)
+    token = tokenize(_content_token(opened, plan, resolved), dtype_backend)
+    return frame_of(FramePlan(plan, resolved, dtype_backend, opened.files[0].url, token))
+
+
+def _content_token(source: FileSet, plan: ScanPlan, schema: ResolvedSchema) -> str:
+    """A hash of all that decides the rows. A filesystem's own token says nothing of its data."""
+    files = [(x.url, x.path, x.name, x.size, x.version or uuid.uuid4().hex) for x in source.files]
+    reading, table = source.options, schema.options
+    return tokenize(
+        fingerprint(files, [(len(task.fragments), task.part) for task in plan.tasks]),
+        source.view and uuid.uuid4().hex,
+        (schema.schema.serialize().to_pybytes(), table.columns, sorted(table.overrides)),
+        (reading.codec, reading.checksums, reading.on_damage, Tuning.current().changes),
     )
-    scanning = replace(scanning, locator=locator)
-    partitions = partition(scanning, size or 1, may_cut=size is not None)
-    plan, tuning = sample_plan(options, scanning), Tuning.current()
-    # A filesystem's own token changes with the process and holds no hint of the data.
-    files = [(x.url, x.path, x.name, x.size, x.version or uuid.uuid4().hex) for x in scanning.files]
-    token = tokenize(
-        fingerprint(files, [(len(x.files), x.parts) for x in partitions]),
-        (plan.schema.serialize().to_pybytes(), options.columns, sorted(options.overrides)),
-        (scanning.codec, scanning.checksums, scanning.on_damage, dtype_backend, tuning.changes),
-    )
-    teach_workers(plan.schema)
-    reader = Reader(narrowed(scanning, []), plan, dtype_backend, tuning)
-    layout = Layout(reader, partitions, token)
-    return new_collection(ReadTFRecord(Cuts(layout)))

@@ -1,4 +1,7 @@
-"""What workers do to read a partition. None of it shows a store's options in its `repr`."""
+"""Wraps a scan plan for Dask. Nothing here shows a store's options in its `repr`.
+
+These are plain classes, because Dask takes dataclasses and tuples apart and logs their fields.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,81 +9,71 @@ from dataclasses import replace
 import pandas as pd
 import pyarrow as pa
 
-from tfrecord_fs._arrow.options import SPECIAL_TYPES
 from tfrecord_fs._arrow.pandas import DtypeBackend, to_pandas
 from tfrecord_fs._arrow.schema import ResolvedSchema
 from tfrecord_fs._pipeline import Fragment
-from tfrecord_fs._scan.partitions import Partition, cut, narrowed
-from tfrecord_fs._scan.passes import decode_batches
-from tfrecord_fs._scan.scanning import Scanning
+from tfrecord_fs._scan.planner import ScanPlan, count_quietly
+from tfrecord_fs._scan.task import ScanTask
 from tfrecord_fs._workers import Tuning
 
 
-class Reader:
-    """How any partition of a source becomes a frame."""
+class FrameFormat:
+    """How a task's records become a frame with these columns."""
 
     def __init__(
-        self,
-        scanning: Scanning,
-        plan: ResolvedSchema,
-        backend: DtypeBackend,
-        tuning: Tuning,
-        columns: Sequence[str] | None = None,
+        self, schema: ResolvedSchema, backend: DtypeBackend, columns: Sequence[str]
     ) -> None:
-        self.scanning, self.plan, self.backend, self.tuning = scanning, plan, backend, tuning
-        self.columns = list(plan.schema.names if columns is None else columns)
+        self.schema, self.backend, self.columns = schema, backend, list(columns)
 
-    def select(self, columns: Sequence[str]) -> "Reader":
-        """A reader that decodes only these columns."""
-        schema, names = self.plan.schema, list(columns)
-        if self.scanning.on_damage and set(names) <= SPECIAL_TYPES.keys():
-            # Only decoding finds the records to skip, and the rows must not depend on the columns.
-            names += [name for name in schema.names if name not in SPECIAL_TYPES][:1]
-        options = replace(self.plan.options, columns=tuple(names))
-        plan = replace(self.plan, options=options, schema=pa.schema(map(schema.field, names)))
-        return Reader(self.scanning, plan, self.backend, self.tuning, columns)
-
-    def frame(self, table: pa.Table) -> pd.DataFrame:
+    def frame(self, batches: Sequence[pa.RecordBatch] = ()) -> pd.DataFrame:
+        table = pa.Table.from_batches(batches, self.schema.schema)
         return to_pandas(table.select(self.columns), self.backend, stable=True)
 
 
-class Layout:
-    """A source's partitions, and a token that changes whenever their content may."""
+class FramePlan:
+    """A source's plan, and a token that changes whenever the frame's content may."""
 
-    def __init__(self, reader: Reader, partitions: Sequence[Partition], token: str) -> None:
-        self.reader, self.partitions, self.token = reader, partitions, token
+    def __init__(
+        self, plan: ScanPlan, schema: ResolvedSchema, backend: DtypeBackend, url: str, token: str
+    ) -> None:
+        self.plan, self.schema = plan, schema
+        self._backend, self._url, self._token = backend, url, token
+        self._tuning = Tuning.current()
 
     def __dask_tokenize__(self) -> str:
-        return self.token
+        return self._token
 
     def __repr__(self) -> str:
-        return f"<{len(self.partitions):,} partitions from {self.partitions[0].files[0].url} on>"
+        return f"<{len(self.plan.tasks):,} partitions from {self._url} on>"
+
+    def format(self, columns: Sequence[str] | None) -> FrameFormat:
+        """The format that decodes only these columns, or all."""
+        if columns is None:
+            return FrameFormat(self.schema, self._backend, self.schema.schema.names)
+        skips = self.plan.tasks[0].options.on_damage is not None
+        return FrameFormat(self.schema.select(columns, skips), self._backend, columns)
+
+    def partition(self, number: int) -> "Partition":
+        return Partition(self.plan.tasks[number], self._tuning)
 
 
-class Part:
-    """One partition and its reader. `fragments` is what `cut` gave for its file."""
+class Partition:
+    """One scan task under the caller's settings. `parts` is what `cut` gave for its file."""
 
-    def __init__(self, reader: Reader, partition: Partition) -> None:
-        self._reader, self._partition = reader, partition
+    def __init__(self, task: ScanTask, tuning: Tuning) -> None:
+        self._task, self._tuning = task, tuning
 
     def cut(self) -> list[Fragment]:
-        with self._reader.tuning.applied():
-            return cut(self._reader.scanning, self._partition.files[0], self._partition.parts)
+        with self._tuning.applied():
+            return self._task.cut()
 
-    def count(self, fragments: Sequence[Fragment] | None) -> int:
-        with self._reader.tuning.applied():
-            return self._scanning(fragments).count()
+    def count(self, parts: Sequence[Fragment] | None) -> int:
+        with self._tuning.applied():
+            return count_quietly(self._task.resolved(parts))
 
-    def read(self, fragments: Sequence[Fragment] | None, first_index: int) -> pd.DataFrame:
-        reader, scanning = self._reader, self._scanning(fragments)
-        with reader.tuning.applied():
-            scan = scanning.batches(parallel=False)
-            batches = decode_batches(
-                reader.plan, scan, scanning.files, scanning.on_damage, first_index
-            )
-            return reader.frame(pa.Table.from_batches(batches, reader.plan.schema))
-
-    def _scanning(self, fragments: Sequence[Fragment] | None) -> Scanning:
-        if fragments is None:
-            return replace(self._reader.scanning, files=self._partition.files)
-        return narrowed(self._reader.scanning, [fragments[self._partition.part]])
+    def read(
+        self, format: FrameFormat, parts: Sequence[Fragment] | None, first_index: int | None
+    ) -> pd.DataFrame:
+        task = replace(self._task.resolved(parts, first_index), schema=format.schema)
+        with self._tuning.applied():
+            return format.frame(list(task.batches()))

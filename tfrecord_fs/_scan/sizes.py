@@ -1,0 +1,49 @@
+"""Estimates the decompressed sizes by which the planner divides a source."""
+
+from collections.abc import Sequence
+
+from tfrecord_fs._compression.codecs import HEAD_BYTES, detect
+from tfrecord_fs._errors import NotSeekableError
+from tfrecord_fs._index.finding import existing_index
+from tfrecord_fs._index.manifest import manifest_summaries
+from tfrecord_fs._scan.sample import spread_over
+from tfrecord_fs._sources.fileset import ReadOptions
+from tfrecord_fs._storage.store import File
+from tfrecord_fs._threads import map_all
+
+_LIKELY_EXPANSION = 16  # A file that is this many times smaller than a task is not looked at.
+
+
+def cuttable_sizes(files: Sequence[File], options: ReadOptions, task_bytes: int) -> dict[File, int]:
+    """The decompressed size of each file that is plain or indexed, and so can be cut.
+
+    It costs the manifests and a look at a few files. The other files are assumed to be like
+    those; a wrong guess only unbalances the tasks.
+    """
+    files = [
+        file
+        for file in files
+        if file.seekable and not file.store.sequential
+        if (file.size or 0) * _LIKELY_EXPANSION > task_bytes
+    ]
+    summaries = zip(files, manifest_summaries(files, options.locator), strict=True)
+    sizes = {file: summary.plain_size for file, summary in summaries if summary}
+    unknown = [file for file in files if file not in sizes]
+    sample = spread_over(unknown)
+    looks = map_all(lambda file: _plain_size(file, options), sample, len(sample))
+    found = {file: size for file, size in zip(sample, looks, strict=True) if size is not None}
+    if 2 * len(found) > len(sample):
+        expansion = sum(found.values()) / sum(file.size or 0 for file in found)
+        sizes |= {file: int((file.size or 0) * expansion) for file in set(unknown) - set(sample)}
+    return sizes | found
+
+
+def _plain_size(file: File, options: ReadOptions) -> int | None:
+    try:
+        head = file.store.read(file, 0, min(HEAD_BYTES, file.size or 0))
+    except NotSeekableError:
+        return None
+    if (options.codec or detect(head)) == "none":
+        return file.size
+    index = existing_index(file, options.locator)
+    return index.summary.plain_size if index else None

@@ -1,0 +1,127 @@
+"""A unit of reading that any thread, process or engine can run."""
+
+import contextlib
+import itertools
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+from tfrecord_fs._errors import CorruptRecordError, NotSeekableError
+from tfrecord_fs._pipeline import Fragment
+from tfrecord_fs._scan.stream import stream
+from tfrecord_fs._sources.blocks import ScanBlock
+from tfrecord_fs._sources.fileset import FileSet, ReadOptions
+
+# Streaming payloads needs neither Arrow nor NumPy, so what does is imported where it is used.
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from tfrecord_fs._arrow.schema import ResolvedSchema
+    from tfrecord_fs._sources.views import View
+
+
+class Part(NamedTuple):
+    """One of `total` equal parts of a fragment, whose bounds only the file's index knows."""
+
+    number: int
+    total: int
+
+
+@dataclass(frozen=True, repr=False)
+class ScanTask:
+    """Some records of a source. It can be pickled, and shows no credentials in its `repr`.
+
+    Attributes:
+        fragments: The records to stream.
+        view: Scattered records to fetch by number instead.
+        part: Set while the task stands for a part of its one fragment. `cut` resolves it.
+        size: An estimate of the records' bytes, for balancing tasks.
+        first_index: The `__index` of the first record, or None until the tasks before are counted.
+        schema: The types that `batches` decodes to.
+    """
+
+    options: ReadOptions
+    fragments: Sequence[Fragment] = ()
+    view: "View | None" = None
+    part: Part | None = None
+    size: int = 0
+    first_index: int | None = None
+    schema: "ResolvedSchema | None" = None
+
+    def cut(self) -> list[Fragment]:
+        """Every part of the task's fragment. The file's index is built if there is none.
+
+        A file that can be streamed but not indexed is all in the first part.
+        """
+        from tfrecord_fs._index.fragments import cut_fragment
+        from tfrecord_fs._sources.tfrecords import catalog_of
+
+        assert self.part
+        (whole,), parts, options = self.fragments, self.part.total, self.options
+        is_whole_file = whole.plain_end is None
+        declared = [whole.records] if is_whole_file and whole.records is not None else None
+        catalog = catalog_of(FileSet([whole.file], options, declared))
+        resumable = options.on_damage is not None
+        with contextlib.suppress(NotSeekableError, *([CorruptRecordError] if resumable else [])):
+            return catalog.use(0, lambda index: cut_fragment(whole, index, parts, resumable))
+        return [whole, *[Fragment(whole.file, stored_end=0, plain_end=0, records=0)] * (parts - 1)]
+
+    def resolved(self, parts: Sequence[Fragment] | None, first_index: int | None = None) -> Self:
+        """This task, given what `cut` found for its fragment and what counting found."""
+        task = self if first_index is None else replace(self, first_index=first_index)
+        if parts is None or self.part is None:
+            return task
+        own = parts[self.part.number]
+        is_empty = own.records == 0 and own.plain_end is not None
+        return replace(task, fragments=[] if is_empty else [own], part=None)
+
+    def blocks(self, parallel: bool = False) -> Generator[ScanBlock, None, None]:
+        """The records in order. `parallel` may use all cores, and may read further ahead."""
+        assert self.part is None, "the task has to be cut first"
+        if self.view is not None:
+            from tfrecord_fs._scan.fetch import fetch_blocks
+
+            yield from fetch_blocks(self.view, self.options.on_damage)
+            return
+        files = {fragment.file.url: fragment.file for fragment in self.fragments}
+        index = self.first_index or 0
+        with contextlib.closing(stream(self.fragments, self.options, parallel)) as blocks:
+            for block in filter(len, blocks):
+                yield ScanBlock.of(block, files[block.url], index)
+                index += len(block)
+                del block  # It may be one huge record, and the next is about to be read.
+
+    def payloads(self) -> Generator[list[bytes], None, None]:
+        """The payloads in order, a list at a time."""
+        if self.view is not None:
+            from tfrecord_fs._scan.fetch import fetch_view
+
+            with contextlib.closing(fetch_view(self.view, self.options.on_damage)) as fetched:
+                yield from (payloads for _, payloads in fetched)
+        else:
+            with contextlib.closing(self.blocks()) as blocks:
+                yield from itertools.chain.from_iterable(map(ScanBlock.copies, blocks))
+
+    def batches(self, parallel: bool = False) -> Generator["pa.RecordBatch", None, None]:
+        """The records in the task's schema, decoded on threads ahead of the reader."""
+        from tfrecord_fs._arrow.batches import decode_batches
+
+        assert self.schema, "the plan has no schema"
+        return decode_batches(self.schema, self.blocks(parallel), self.options.on_damage)
+
+    def count(self) -> int:
+        """The number of records. Only the files that have no index are read."""
+        from tfrecord_fs._index.finding import known_summaries
+
+        if self.view is not None:
+            return self.view.length()
+        # After damage a fragment has fewer records than its index says.
+        is_exact = self.options.on_damage is None
+        counted = [x.records or 0 for x in self.fragments if is_exact and x.records is not None]
+        rest = [x for x in self.fragments if not is_exact or x.records is None]
+        wholes = [x for x in rest if x.plain_end is None]
+        summaries = known_summaries([x.file for x in wholes], self.options.locator)
+        counted += (summary.records for summary in summaries if summary)
+        unknown = [x for x, summary in zip(wholes, summaries, strict=True) if not summary]
+        unknown += (x for x in rest if x.plain_end is not None)
+        return sum(counted) + sum(map(len, stream(unknown, self.options)))
