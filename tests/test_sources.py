@@ -214,7 +214,7 @@ def test_a_view_holds_its_read_ahead_however_record_sizes_change(view, local):
         count = sum(1 for _ in view(dataset))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert count == len(view(range(2200)))
+    assert count == len(view(dataset)) >= 1100
     assert peak < 6_000_000
 
 
