@@ -1,4 +1,4 @@
-"""Fetching scattered stretches of a file's decompressed bytes, by its index."""
+"""Plans the requests for scattered spans of a file's decompressed bytes, from its index."""
 
 import itertools
 from collections.abc import Iterator
@@ -15,7 +15,6 @@ from tfrecord_fs._framing.kernels import kernels
 from tfrecord_fs._framing.layout import Buffer
 from tfrecord_fs._index.format import Index, Int64s
 from tfrecord_fs._pipeline import Fragment, clip
-from tfrecord_fs._storage.local import LocalStore
 from tfrecord_fs._storage.store import File
 
 # A gap is read through where that is cheaper than another request.
@@ -27,19 +26,19 @@ _STORED_READ, _PLAIN_READ = MIB, 8 * MIB
 
 @dataclass(frozen=True, slots=True)
 class RangeRequest:
-    """One request, for the stored bytes from `start` to `end`, and what is wanted of it."""
+    """One request, for the stored bytes from `start` to `end`, and the spans wanted of it."""
 
     file: File
     start: int
     end: int
-    first: int  # the place of the first stretch among all that were planned for the file
-    starts: Int64s  # the stretches, as offsets in the decompressed file
+    first: int  # the position of the first span among all that were planned for the file
+    starts: Int64s  # the spans, as offsets in the decompressed file
     ends: Int64s
     codec: Codec = "none"
     point: RestartPoint | None = None
-    crc: int = 0  # with a point: that of the stored file up to `end`
-    parts: tuple[list[int], list[int]] | None = None  # starts and sizes, if only these are read
-    shift: Int64s | None = None  # then, the bytes left out before each stretch
+    crc: int = 0  # with a restart point, the CRC of the stored file up to `end`
+    parts: tuple[list[int], list[int]] | None = None  # on a disk, the starts and sizes to read
+    shift: Int64s | None = None  # with `parts`, the number of bytes left out before each span
 
     @property
     def is_heavy(self) -> bool:
@@ -49,18 +48,17 @@ class RangeRequest:
         return self.point is not None
 
     def fetch(self) -> bytes:
-        store = self.file.store
-        if self.parts and isinstance(store, LocalStore):
-            return store.gather(self.file, *self.parts)
-        return store.read(self.file, self.start, self.end)
+        if self.parts:
+            return self.file.store.gather(self.file, *self.parts)
+        return self.file.store.read(self.file, self.start, self.end)
 
     def places(self) -> tuple[Int64s, Int64s]:
-        """Where the stretches start and end in what `plain` gives."""
+        """Where the spans start and end in what `plain` gives."""
         shift = self.starts[0] if self.shift is None else self.shift
         return self.starts - shift, self.ends - shift
 
     def plain(self, stored: bytes) -> Buffer:
-        """The decompressed bytes from the first stretch to the last; fewer if they are damaged."""
+        """The decompressed bytes from the first span to the last; fewer if they are damaged."""
         if self.point is None:
             return stored
         if kernels.crc32c(stored, self.point.crc_before) != self.crc:
@@ -72,21 +70,21 @@ class RangeRequest:
 
 
 def plan_plain(file: File, starts: Int64s, ends: Int64s) -> Iterator[RangeRequest]:
-    """The requests for stretches of a plain file, given in rising order."""
-    if isinstance(file.store, LocalStore):
+    """The requests for spans of a plain file, given in rising order."""
+    if file.store.on_disk:
         yield from _plan_local(file, starts, ends)
         return
     apart = starts[1:] - ends[:-1] > _REMOTE_GAP
-    for i, j in _runs(apart | (np.diff((starts - starts[0]) // _REMOTE_READ) != 0)):
+    for i, j in _slices(apart | (np.diff((starts - starts[0]) // _REMOTE_READ) != 0)):
         yield RangeRequest(file, int(starts[i]), int(ends[j - 1]), i, starts[i:j], ends[i:j])
 
 
 def _plan_local(file: File, starts: Int64s, ends: Int64s) -> Iterator[RangeRequest]:
-    """On a disk the work in Python is what costs, so one `RangeRequest` gathers many parts."""
+    """Gather many parts in each request, since on a disk Python's overhead is the main cost."""
     gaps = starts - np.concatenate([[0], ends[:-1]])
     left_out = np.cumsum(np.where(gaps > _LOCAL_GAP, gaps, 0))
     packed = starts - left_out
-    for i, j in _runs(np.diff(packed // _LOCAL_READ) != 0):
+    for i, j in _slices(np.diff(packed // _LOCAL_READ) != 0):
         firsts = i + np.flatnonzero(np.concatenate([[True], gaps[i + 1 : j] > _LOCAL_GAP]))
         sizes = ends[np.append(firsts[1:], j) - 1] - starts[firsts]
         parts, shift = (starts[firsts].tolist(), sizes.tolist()), left_out[i:j] + packed[i]
@@ -94,12 +92,12 @@ def _plan_local(file: File, starts: Int64s, ends: Int64s) -> Iterator[RangeReque
         yield RangeRequest(file, *extent, i, starts[i:j], ends[i:j], parts=parts, shift=shift)
 
 
-def _runs(cut_after: NDArray[np.bool_]) -> Iterator[tuple[int, int]]:
+def _slices(cut_after: NDArray[np.bool_]) -> Iterator[tuple[int, int]]:
     return itertools.pairwise([0, *(np.flatnonzero(cut_after) + 1).tolist(), len(cut_after) + 1])
 
 
 def plan(file: File, index: Index, starts: Int64s, ends: Int64s) -> list[RangeRequest]:
-    """The requests for stretches of a file, given in rising order. Neighbours share one."""
+    """The requests for spans of a file, given in rising order. Neighbours share one."""
     codec = index.summary.codec
     if codec == "none":
         return list(plan_plain(file, starts, ends))

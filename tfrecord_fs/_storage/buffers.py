@@ -1,4 +1,4 @@
-"""Read buffers that are used again once nothing looks into them.
+"""Lends read buffers, and reuses each one once no view of it is left.
 
 A fresh megabyte costs more in page faults than reading into it does, wherever malloc returns large
 blocks to the system. Dask starts its workers that way.

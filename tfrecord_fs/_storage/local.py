@@ -1,4 +1,4 @@
-"""The local disk."""
+"""The store for local paths, on a disk or a mounted bucket."""
 
 import contextlib
 import errno
@@ -11,10 +11,11 @@ from collections.abc import Generator, Iterator, Sequence
 
 from tfrecord_fs._config import MIB, settings
 from tfrecord_fs._framing.layout import Buffer
+from tfrecord_fs._storage.mounts import is_bucket_mount
 from tfrecord_fs._storage.store import File, Listing, Store, Upload, changed
 
-# File times come from a clock that ticks this seldom, at worst.
-_TICK_NS = 11_000_000
+# The longest tick of the clock that gives files their times, and of one that counts whole seconds.
+_TICK_NS, _SECOND_NS = 11_000_000, 1_000_000_000
 
 
 def local_path(name: str) -> str:
@@ -27,10 +28,15 @@ def temporary_name(path: str) -> str:
     return f"{folder}{slash}.{name[:48]}.{uuid.uuid4().hex[:16]}.tmp"
 
 
+def _inode(status: os.stat_result) -> int:
+    """Return the inode number, or 0 in a mounted bucket, where each mount invents its own."""
+    return 0 if is_bucket_mount(status.st_dev) else status.st_ino
+
+
 def _version(status: os.stat_result) -> str:
-    # The change time is the one that `cp -p` and `rsync -t` cannot put back.
+    # `cp -p` and `rsync -t` restore the modification time, but cannot restore the change time.
     changed_at = status.st_ctime_ns if os.name == "posix" else 0
-    return f"file:{status.st_ino}:{status.st_mtime_ns}:{changed_at}"
+    return f"file:{_inode(status)}:{status.st_mtime_ns}:{changed_at}"
 
 
 def _confirm(file: File, descriptor: int) -> None:
@@ -49,6 +55,10 @@ _pread = getattr(os, "pread", _read_fully)
 
 
 class LocalStore(Store):
+    """Checks the version of the open descriptor after each read."""
+
+    on_disk = True
+
     def url(self, path: str) -> str:
         return path
 
@@ -65,9 +75,11 @@ class LocalStore(Store):
         return File(self, path, status.st_size, _version(status))
 
     def settle(self, file: File) -> None:
-        # A write in the same tick as the last would leave the version as it is: see the tick out.
-        if 0 <= (age := time.time_ns() - os.stat(file.path).st_ctime_ns) < _TICK_NS:
-            time.sleep((_TICK_NS - age) / 1e9)
+        # A second write within one tick of the clock would not change the version.
+        changed_at = os.stat(file.path).st_ctime_ns
+        tick = _TICK_NS if changed_at % _SECOND_NS else _SECOND_NS + _TICK_NS
+        if 0 <= (age := time.time_ns() - changed_at) < tick:
+            time.sleep((tick - age) / 1e9)
 
     def ls(self, prefix: str) -> Listing:
         folder, _, start = prefix.rpartition("/")
@@ -93,7 +105,7 @@ class LocalStore(Store):
         return self.gather(file, [start], [max(end - start, 0)])
 
     def gather(self, file: File, starts: Sequence[int], sizes: Sequence[int]) -> bytes:
-        """Many ranges joined, for the price of opening the file and checking its version once."""
+        """Open the file and check its version only once for all the ranges."""
         descriptor = os.open(file.path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
         try:
             data = b"".join(map(_pread, itertools.repeat(descriptor), sizes, starts))
@@ -179,7 +191,7 @@ class _LocalUpload(Upload):
             written = os.stat(self._temporary)
             os.replace(self._temporary, self._target)
             status = os.stat(self._target)
-        ours = (status.st_ino, status.st_mtime_ns) == (written.st_ino, written.st_mtime_ns)
+        ours = (_inode(status), status.st_mtime_ns) == (_inode(written), written.st_mtime_ns)
         return File(self._store, self._path, written.st_size, _version(status if ours else written))
 
     def abort(self) -> None:

@@ -1,9 +1,9 @@
-"""What every store offers, and the files in one."""
+"""Defines the interface of every store, its files and uploads, and its errors."""
 
 import abc
 import errno
 import re
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -46,7 +46,7 @@ class Upload(abc.ABC):
 
     @abc.abstractmethod
     def finish(self) -> None:
-        """Optional after the last write: let go of memory and descriptors until the commit."""
+        """Release memory and descriptors after the last write. Calling this is optional."""
 
     @abc.abstractmethod
     def commit(self) -> File:
@@ -65,24 +65,25 @@ class Store(abc.ABC):
 
     concurrent = False  # whether reads wait on something, so that many at once are faster
     sequential = False  # whether a file is best streamed in one pass rather than by ranges
+    on_disk = False  # whether a read is a system call, so that `gather` and `read_into` save time
 
     @abc.abstractmethod
     def url(self, path: str) -> str:
-        """A URL that opens the path again."""
+        """Return a URL that opens the path again."""
 
     def label(self, path: str) -> str:
         return redact(self.url(path))
 
     @abc.abstractmethod
     def stat(self, path: str) -> File | None:
-        """The file as it is now, or None if there is none of that name."""
+        """Return the file as it is now, or None if no file has that name."""
 
     def settle(self, file: File) -> None:  # noqa: B027 - most stores' versions need no wait
         """Return once any further change to the file is sure to change its version."""
 
     @abc.abstractmethod
     def ls(self, prefix: str) -> Listing:
-        """What starts with `prefix` in the folder that ends at its last "/"."""
+        """List one folder's entries that start with `prefix`, which names it up to its last "/"."""
 
     def walk(self, prefix: str, enter: Callable[[str], bool]) -> list[File]:
         """The files at any depth that start with `prefix`.
@@ -96,11 +97,22 @@ class Store(abc.ABC):
 
     @abc.abstractmethod
     def read(self, file: File, start: int, end: int) -> bytes:
-        """Exactly these bytes of this version. The range is not empty."""
+        """Return exactly these bytes of this version of the file. The range is not empty."""
+
+    def gather(self, file: File, starts: Sequence[int], sizes: Sequence[int]) -> bytes:
+        """Return the bytes of several ranges, joined."""
+        ranges = zip(starts, sizes, strict=True)
+        return b"".join(self.read(file, start, start + size) for start, size in ranges)
+
+    def read_into(self, file: File, start: int, buffer: memoryview) -> memoryview:
+        """Fill `buffer` with the bytes from `start` on, and return the part that was filled."""
+        data = self.read(file, start, start + len(buffer))
+        buffer[: len(data)] = data
+        return buffer[: len(data)]
 
     @abc.abstractmethod
     def stream(self, file: File) -> Generator[bytes, None, None]:
-        """The whole file in one pass, for where ranges do not work."""
+        """Yield the whole file in one pass, for when ranges are slow or do not work."""
 
     @abc.abstractmethod
     def upload(self, path: str) -> Upload: ...
@@ -153,7 +165,7 @@ def missing(url: str, why: str = "no such file") -> FileNotFoundError:
 
 
 def cannot_connect(url: str, error: Exception) -> Exception:
-    """The error for a filesystem that cannot be made: an archive is damaged, or an option wrong."""
+    """Return the error for a filesystem that a damaged archive or a bad option keeps closed."""
     message = f"{url}: cannot open its store: {type(error).__name__}: {redact(str(error))}"
     if is_archive_damage(error):
         return CorruptRecordError(message, url)
