@@ -1,4 +1,4 @@
-"""Long stretches of files as chunks, read ahead from one file into the next."""
+"""Downloads long byte ranges as chunks, and reads ahead from one file into the next."""
 
 import collections
 import contextlib
@@ -12,7 +12,7 @@ from tfrecord_fs._framing.layout import Buffer
 from tfrecord_fs._progress import Advance, no_progress
 from tfrecord_fs._storage.buffers import Buffers
 from tfrecord_fs._storage.fetcher import Fetcher
-from tfrecord_fs._storage.local import LocalStore
+from tfrecord_fs._storage.forking import in_one_process
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._threads import checkpoint
 
@@ -31,7 +31,7 @@ class _Request(NamedTuple):
     file: File
     start: int
     end: int
-    byte_range: int
+    byte_range: int  # the position of its `ByteRange` in the list
 
 
 def _by_ranges(byte_range: ByteRange) -> bool:
@@ -40,7 +40,7 @@ def _by_ranges(byte_range: ByteRange) -> bool:
 
 
 def _chunks(byte_ranges: Sequence[ByteRange], concurrent_readers: int) -> Iterator[_Request]:
-    # A reader always holds one chunk, so among very many readers that has to be a small one.
+    # Each reader always holds one chunk, so chunks shrink when very many readers share the budget.
     planned, allowed = 0, max(settings.read_ahead_bytes // concurrent_readers, _SMALLEST_CHUNK)
     for number, byte_range in enumerate(byte_ranges):
         if _by_ranges(byte_range):
@@ -55,7 +55,7 @@ def _chunks(byte_ranges: Sequence[ByteRange], concurrent_readers: int) -> Iterat
 
 
 class Download:
-    """Iterates over the chunks of one stretch."""
+    """Iterates over the chunks of one byte range."""
 
     def __init__(
         self,
@@ -65,7 +65,7 @@ class Download:
         buffers: Buffers,
         advance: Advance,
     ) -> None:
-        # Where the bytes will end; None once they come as one stream, which a store may inflate.
+        # The end offset. It is None once the bytes come as one stream, which a store may inflate.
         self.end = byte_range.file.size if byte_range.end is None else byte_range.end
         self._range, self._number = byte_range, number
         self._fetcher, self._buffers, self._advance = fetcher, buffers, advance
@@ -88,7 +88,7 @@ class Download:
 
     def _take(self, chunk: _Request) -> Buffer:
         file, start, end, _ = chunk
-        if not (isinstance(file.store, LocalStore) and end - start == self._buffers.size):
+        if not (file.store.on_disk and end - start == self._buffers.size):
             return self._fetcher.take()
         checkpoint()
         self._fetcher.drop()
@@ -111,20 +111,20 @@ class Download:
                     raise
                 self.end = None
                 self.drop_rest()
-        with contextlib.closing(file.store.stream(file)) as stream:
+        with contextlib.closing(in_one_process(file.store.stream(file))) as stream:
             for data in stream:
                 checkpoint()
                 self._advance(len(data))
                 yield data
 
     def confirm(self) -> None:
-        """Note that the bytes so far gave good records."""
+        """Note that the bytes so far gave valid records, so that they need no second fetch."""
         receipts = self._receipts
         while receipts and receipts[-1][0].start - receipts[0][0].end > _STILL_IN_DOUBT:
             receipts.popleft()
 
     def was_garbled(self) -> bool:
-        """Fetch the unconfirmed chunks again, each at most once. Whether one now differs."""
+        """Fetch each unconfirmed chunk once more, and return whether any of them differs."""
         while self._receipts:
             (file, start, end, _), crc = self._receipts.pop()
             if kernels.crc32c(file.store.read(file, start, end)) != crc:
@@ -135,7 +135,7 @@ class Download:
 def downloads(
     byte_ranges: Sequence[ByteRange], advance: Advance = no_progress, concurrent_readers: int = 1
 ) -> Generator[Download, None, None]:
-    """One download for each stretch. Taking the next gives up what is left of the last."""
+    """Yield a download for each byte range. Taking the next one cancels the rest of the last."""
     buffers = Buffers(_LOCAL_CHUNK)
     with Fetcher(
         _chunks(byte_ranges, concurrent_readers),

@@ -1,13 +1,13 @@
-"""Ranges fetched ahead of their reader, in order, under a memory budget."""
+"""Fetches byte ranges ahead of their reader, in order, within a memory budget."""
 
 import collections
 from collections.abc import Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Generic, Protocol, Self, TypeVar
 
 from tfrecord_fs._config import settings
 from tfrecord_fs._storage.store import File
-from tfrecord_fs._threads import checkpoint, wait
+from tfrecord_fs._threads import Pool, abandon, checkpoint, wait
 
 _MOST_THREADS = 16
 
@@ -27,10 +27,12 @@ R = TypeVar("R", bound=Range)
 class Fetcher(Generic[R]):
     """Gives the bytes of one range after another. Leaving its `with` block stops the downloads.
 
+    In a forked child, a fetcher that had sent requests raises `RuntimeError`.
+
     Args:
-        ranges: What to fetch; none is empty.
-        share: How many fetchers split the budget.
-        slow_start: Begin with one request, for a reader that may want only the first records.
+        ranges: The ranges to fetch. No range may be empty.
+        concurrent_readers: How many fetchers share the budget of requests and memory.
+        slow_start: Whether to begin with one request, in case the reader stops early.
     """
 
     def __init__(
@@ -43,24 +45,29 @@ class Fetcher(Generic[R]):
         self._most_bytes = settings.read_ahead_bytes // concurrent_readers
         self._most = max(settings.concurrency // concurrent_readers, 1)
         self._window = 1 if slow_start else self._most
-        self._pool: ThreadPoolExecutor | None = None
+        self._pool: Pool | None = None  # exists from the first request that is sent ahead
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        while self._started:
-            self.drop()
-        if self._pool:
-            self._pool.shutdown(cancel_futures=True)
+        if self._pool is None:
+            return
+        if self._pool.owner.is_this_process:
+            while self._started:
+                self.drop()
+        else:
+            abandon(self._started)
+        self._pool.close()
 
     def peek(self) -> R | None:
-        """The range that comes next."""
+        """Return the next range, or None after the last."""
         return self._started[0][0] if self._started else self._upcoming()
 
     def take(self) -> bytes:
-        """The bytes of the range that comes next."""
+        """Return the bytes of the next range."""
         checkpoint()
+        self._check_process()
         self._top_up()
         self._window = min(4 * self._window, self._most)
         wanted, future = self._pop()
@@ -69,11 +76,16 @@ class Fetcher(Generic[R]):
         return wait(future)
 
     def drop(self) -> None:
-        """Pass over the range that comes next."""
+        """Skip the next range, and cancel its request."""
+        self._check_process()
         if not self._started:
             self._next = None
         elif future := self._pop()[1]:
             future.cancel()
+
+    def _check_process(self) -> None:
+        if self._pool:
+            self._pool.owner.check()
 
     def _upcoming(self) -> R | None:
         if self._next is None:
@@ -98,7 +110,7 @@ class Fetcher(Generic[R]):
         store, arguments = wanted.file.store, (wanted.file, wanted.start, wanted.end)
         if not store.concurrent:
             return None
+        self._pool = self._pool or Pool(_MOST_THREADS)
         if submit := getattr(store, "submit", None):
             return submit(*arguments)
-        self._pool = self._pool or ThreadPoolExecutor(_MOST_THREADS, "tfrecord-fs")
         return self._pool.submit(store.read, *arguments)

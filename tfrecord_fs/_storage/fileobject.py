@@ -1,16 +1,18 @@
-"""An open binary file as a store of one file."""
+"""Presents an open binary file as a store that holds one file."""
 
 import io
+import os
 import threading
 from collections.abc import Generator
 from typing import IO, Any
 
 from tfrecord_fs._config import MIB
 from tfrecord_fs._storage.store import File, Listing, Store, Upload, changed
+from tfrecord_fs._threads import Owner
 
 
 class FileObjectStore(Store):
-    """The file's bytes from where it stood when it was given. The caller closes it."""
+    """Serves the bytes from the position that the file had when given. The caller closes it."""
 
     sequential = True
 
@@ -20,7 +22,9 @@ class FileObjectStore(Store):
         if isinstance(handle, io.TextIOBase):
             raise TypeError(f"{self._name} is open as text; open it with mode 'rb'")
         self._handle = handle
-        self._lock = threading.Lock()
+        self._lock, self._owner = threading.Lock(), Owner()
+        raw = handle.raw if type(handle) in (io.BufferedReader, io.BufferedRandom) else handle  # type: ignore[attr-defined]
+        self._has_descriptor = type(raw) is io.FileIO and hasattr(os, "pread")
         self._origin = self._size = None
         if getattr(handle, "seekable", bool)():
             self._origin = handle.tell()
@@ -46,16 +50,33 @@ class FileObjectStore(Store):
 
     def read(self, file: File, start: int, end: int) -> bytes:
         data = b""
-        with self._lock:
-            self._handle.seek((self._origin or 0) + start)
-            while len(data) < end - start:
-                if not (more := self._handle.read(end - start - len(data))):
-                    raise changed(file)
-                data += more
+        while (size := end - start - len(data)) > 0:
+            if not (more := self._read_at((self._origin or 0) + end - size, size)):
+                raise changed(file)
+            data += more
         return data
+
+    def _read_at(self, offset: int, size: int) -> bytes:
+        if self._has_descriptor:  # `pread` ignores the position, which forked processes share.
+            return os.pread(self._handle.fileno(), size, offset)
+        self._check_process()
+        with self._lock:
+            self._handle.seek(offset)
+            return self._handle.read(size)
+
+    def _check_process(self) -> None:
+        if self._owner.is_this_process:
+            return
+        if not isinstance(self._handle, io.BytesIO):
+            raise RuntimeError(
+                f"{self._name} was opened before the process forked, so reading it here would "
+                "disturb the parent; give its URL, or open it in this process"
+            )
+        self._lock, self._owner = threading.Lock(), Owner()
 
     def stream(self, file: File) -> Generator[bytes, None, None]:
         if self._size is None:
+            self._check_process()
             yield from iter(lambda: self._handle.read(MIB), b"")
         else:
             for start in range(0, self._size, MIB):
