@@ -1,25 +1,27 @@
 /* Defines the Python module of the Example kernels, and acquires and allocates its buffers. */
 #include "binding.h"
 
-bool example_run_acquire(PyObject *tuple, Run *run) {
-    if (!PyArg_ParseTuple(tuple, "y*y*y*", &run->data, &run->starts, &run->ends)) return false;
-    run->count = (size_t)run->starts.len / sizeof(int64_t);
-    bool sound = run->starts.len == run->ends.len;
-    for (size_t i = 0; sound && i < run->count; i++) {
-        int64_t start = run_offset(&run->starts, i), end = run_offset(&run->ends, i);
-        sound = 0 <= start && start <= end && end <= run->data.len;
+bool example_payloads_acquire(PyObject *tuple, Payloads *block) {
+    if (!PyArg_ParseTuple(tuple, "y*y*y*", &block->data, &block->starts, &block->ends)) {
+        return false;
+    }
+    block->count = (size_t)block->starts.len / sizeof(int64_t);
+    bool sound = block->starts.len == block->ends.len;
+    for (size_t i = 0; sound && i < block->count; i++) {
+        int64_t start = offset_at(&block->starts, i), end = offset_at(&block->ends, i);
+        sound = 0 <= start && start <= end && end <= block->data.len;
     }
     if (!sound) {
-        example_run_release(run);
+        example_payloads_release(block);
         PyErr_SetString(PyExc_ValueError, "a slice lies outside its buffer");
     }
     return sound;
 }
 
-void example_run_release(Run *run) {
-    PyBuffer_Release(&run->data);
-    PyBuffer_Release(&run->starts);
-    PyBuffer_Release(&run->ends);
+void example_payloads_release(Payloads *block) {
+    PyBuffer_Release(&block->data);
+    PyBuffer_Release(&block->starts);
+    PyBuffer_Release(&block->ends);
 }
 
 bool example_allocate(PyObject *allocate, size_t size, Py_buffer *view) {

@@ -12,22 +12,22 @@
 typedef struct {
     Py_buffer data, starts, ends;
     size_t count;
-} Run;
+} Payloads;
 
 /* Acquires the buffers of a (data, starts, ends) tuple, and checks that every payload lies inside
  * `data`. On failure, it sets an exception and holds no buffer. */
-bool example_run_acquire(PyObject *tuple, Run *run);
-void example_run_release(Run *run);
+bool example_payloads_acquire(PyObject *tuple, Payloads *block);
+void example_payloads_release(Payloads *block);
 
-INLINE int64_t run_offset(const Py_buffer *offsets, size_t i) {
+INLINE int64_t offset_at(const Py_buffer *offsets, size_t i) {
     int64_t offset;
     memcpy(&offset, (const char *)offsets->buf + i * sizeof offset, sizeof offset);
     return offset;
 }
 
-INLINE Cursor run_payload(const Run *run, size_t i) {
-    const uint8_t *data = run->data.buf;
-    return (Cursor){data + run_offset(&run->starts, i), data + run_offset(&run->ends, i)};
+INLINE Cursor payload_at(const Payloads *block, size_t i) {
+    const uint8_t *data = block->data.buf;
+    return (Cursor){data + offset_at(&block->starts, i), data + offset_at(&block->ends, i)};
 }
 
 /* Calls `allocate(size)`, and acquires a writable view of the buffer that it returns. */

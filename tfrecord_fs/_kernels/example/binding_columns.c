@@ -13,12 +13,13 @@ static void release_views(Py_buffer *views, size_t count) {
 }
 
 /* Scans every payload, and sets `irregular[row]` to 1 for each row that protobuf must handle. */
-static ScanStatus scan_runs(Scan *scan, const Run *runs, size_t run_count, char *irregular) {
+static ScanStatus scan_blocks(Scan *scan, const Payloads *blocks, size_t block_count,
+                              char *irregular) {
     ScanStatus worst = SCAN_OK;
-    for (const Run *run = runs; run < runs + run_count; run++) {
-        const uint8_t *limit = (const uint8_t *)run->data.buf + run->data.len;
-        for (size_t i = 0; i < run->count; i++) {
-            ScanStatus status = example_scan(scan, run_payload(run, i), limit);
+    for (const Payloads *block = blocks; block < blocks + block_count; block++) {
+        const uint8_t *limit = (const uint8_t *)block->data.buf + block->data.len;
+        for (size_t i = 0; i < block->count; i++) {
+            ScanStatus status = example_scan(scan, payload_at(block, i), limit);
             if (status > SCAN_IRREGULAR) return status;
             if (status > worst) worst = status;
             *irregular++ = status == SCAN_IRREGULAR;
@@ -88,13 +89,13 @@ static PyObject *build_columns(const Scan *scan, PyObject *allocate) {
     return list;
 }
 
-static PyObject *decode_runs(const Run *runs, size_t run_count, PyObject *names, size_t max_columns,
-                             PyObject *allocate, bool fills) {
+static PyObject *decode_blocks(const Payloads *blocks, size_t block_count, PyObject *names,
+                               size_t max_columns, PyObject *allocate, bool fills) {
     size_t rows = 0;
     uint64_t bytes = 0;
-    for (const Run *run = runs; run < runs + run_count; run++) {
-        rows += run->count;
-        for (size_t i = 0; i < run->count; i++) bytes += cursor_left(run_payload(run, i));
+    for (const Payloads *block = blocks; block < blocks + block_count; block++) {
+        rows += block->count;
+        for (size_t i = 0; i < block->count; i++) bytes += cursor_left(payload_at(block, i));
     }
     if (rows >= INT32_MAX || (rows > 1 && bytes > MAX_EXAMPLE_BYTES)) {
         return PyErr_Format(PyExc_ValueError, "too many records for 32-bit offsets");
@@ -121,7 +122,7 @@ static PyObject *decode_runs(const Run *runs, size_t run_count, PyObject *names,
     if (!PyErr_Occurred()) {
         char *irregular = PyBytes_AsString(flags);
         Py_BEGIN_ALLOW_THREADS
-        if (status == SCAN_OK) status = scan_runs(&scan, runs, run_count, irregular);
+        if (status == SCAN_OK) status = scan_blocks(&scan, blocks, block_count, irregular);
         Py_END_ALLOW_THREADS
         result = status == SCAN_OK                 ? build_columns(&scan, fills ? allocate : Py_None)
                  : status == SCAN_IRREGULAR        ? Py_NewRef(flags)
@@ -143,15 +144,17 @@ PyObject *example_decode_columns(PyObject *module, PyObject *args) {
         return NULL;
     }
     size_t count = (size_t)PyTuple_Size(tuples), held = 0;
-    Run *runs = PyMem_Calloc(count, sizeof *runs);
-    if (!runs) return PyErr_NoMemory();
-    while (held < count && example_run_acquire(PyTuple_GetItem(tuples, held), &runs[held])) held++;
+    Payloads *blocks = PyMem_Calloc(count, sizeof *blocks);
+    if (!blocks) return PyErr_NoMemory();
+    while (held < count && example_payloads_acquire(PyTuple_GetItem(tuples, held), &blocks[held])) {
+        held++;
+    }
     PyObject *result = NULL;
     if (held == count) {
-        result = decode_runs(runs, count, names, (size_t)max_columns, allocate, fills);
+        result = decode_blocks(blocks, count, names, (size_t)max_columns, allocate, fills);
     }
-    while (held) example_run_release(&runs[--held]);
-    PyMem_Free(runs);
+    while (held) example_payloads_release(&blocks[--held]);
+    PyMem_Free(blocks);
     return result;
 }
 

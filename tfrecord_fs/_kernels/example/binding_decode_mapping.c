@@ -128,15 +128,15 @@ PyObject *example_decode_mapping(PyObject *module, PyObject *args) {
 PyObject *example_decode_mappings(PyObject *module, PyObject *args) {
     PyObject *tuple;
     Decoder decoder = {0};
-    Run run;
+    Payloads block;
     if (!PyArg_ParseTuple(args, "O!n", &PyTuple_Type, &tuple, &decoder.max_features)) return NULL;
-    if (!example_run_acquire(tuple, &run)) return NULL;
-    PyObject *list = PyList_New((Py_ssize_t)run.count);
-    for (size_t i = 0; list && i < run.count; i++) {
-        PyObject *dict = decode_record(&decoder, run_payload(&run, i));
+    if (!example_payloads_acquire(tuple, &block)) return NULL;
+    PyObject *list = PyList_New((Py_ssize_t)block.count);
+    for (size_t i = 0; list && i < block.count; i++) {
+        PyObject *dict = decode_record(&decoder, payload_at(&block, i));
         if (!dict || PyList_SetItem(list, (Py_ssize_t)i, dict) < 0) Py_CLEAR(list);
     }
     forget_names(&decoder);
-    example_run_release(&run);
+    example_payloads_release(&block);
     return list;
 }

@@ -130,8 +130,8 @@ INLINE size_t cursor_varints(Cursor *cursor, uint64_t *values, size_t room) {
     uint64_t sum = 0, shift = 0;
     while (!cursor_done(*cursor) && count < room) {
         /* A value takes at least one byte, so reading this many bytes cannot overflow `values`. */
-        size_t stretch = cursor_left(*cursor) < room - count ? cursor_left(*cursor) : room - count;
-        const uint8_t *at = cursor->at, *end = at + stretch;
+        size_t span = cursor_left(*cursor) < room - count ? cursor_left(*cursor) : room - count;
+        const uint8_t *at = cursor->at, *end = at + span;
         for (; at < end; at++) {
             uint64_t byte = *at, is_last = byte < 0x80, keep = is_last - 1;
             sum |= (byte & 0x7f) << (shift & 63);
