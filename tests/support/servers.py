@@ -1,22 +1,42 @@
 """moto's S3, a GCS emulator and a static HTTP server, all on loopback."""
 
 import contextlib
+import json
 import logging
+import re
 import socket
+import threading
 from http import HTTPStatus
+from unittest import mock
 
 from aiohttp import web
 
 
 @contextlib.contextmanager
 def s3_server():
-    from moto.server import ThreadedMotoServer
+    """Gives the URL. moto's own server would list its package folder to route each request."""
+    from moto.server import create_backend_app
+    from werkzeug.serving import make_server
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-    server.stop()
+    server = make_server("127.0.0.1", 0, create_backend_app("s3"), threaded=True)
+    threading.Thread(target=server.serve_forever, args=[0.05], name="moto", daemon=True).start()
+    with _objects_as_bytes():
+        yield f"http://127.0.0.1:{server.server_port}"
+    server.shutdown()
+
+
+def _objects_as_bytes():
+    """As shipped, moto copies a whole object out of a temporary file to serve any range of it."""
+    from moto.s3.models import FakeKey
+
+    store_in_file = FakeKey.value.fset
+
+    def store(key, value):
+        store_in_file(key, value)  # The ETag is computed from the file.
+        key.content = value.encode() if isinstance(value, str) else bytes(value)
+
+    return mock.patch.object(FakeKey, "value", property(lambda key: key.content, store))
 
 
 @contextlib.contextmanager
@@ -25,6 +45,7 @@ def gcs_server():
     from gcp_storage_emulator import server
 
     _teach_emulator(server)
+    _speed_up_emulator(server)
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -56,6 +77,32 @@ def _teach_emulator(server):
             methods["GET"] = pinned_download
         if methods.get("PUT") is objects.upload_partial:
             methods["DELETE"] = cancel_upload
+
+
+def _speed_up_emulator(server):
+    """As shipped, it saves all its metadata at each change, and parses uploads line by line."""
+    from gcp_storage_emulator.storage import Storage
+
+    Storage._write_config_to_file = lambda storage: None
+    read_any_body = server._read_data
+
+    def read_body(handler, query):
+        kind = re.match(
+            r'multipart/related; boundary="(.+)"', handler.headers["Content-Type"] or ""
+        )
+        if not kind:
+            return read_any_body(handler, query)
+        body = server._decode_raw_data(server._read_raw_data(handler), handler)
+        _, meta, content, _ = body.split(f"--{kind[1]}".encode())
+        newline = b"\r\n" if meta.startswith(b"\r") else b"\n"
+        head, _, content = content.partition(newline * 2)
+        return {
+            "meta": json.loads(meta.partition(newline * 2)[2]),
+            "content": content.removesuffix(newline),
+            "content-type": head.decode().partition(":")[2].strip(),
+        }
+
+    server._read_data = read_body
 
 
 def static_app(folder):
