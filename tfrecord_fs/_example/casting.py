@@ -134,14 +134,43 @@ def _fixed_sizes(data_type: pa.DataType) -> list[int]:
 def _from_bytes(array: pa.Array, target: pa.DataType) -> pa.Array:
     if target in BINARY_TYPES or pa.types.is_fixed_size_binary(target):
         return array.cast(target)
-    is_written_out = pa.types.is_timestamp(target) or pa.types.is_date(target)
+    is_number = pa.types.is_integer(target) or pa.types.is_floating(target)
+    is_written_out = is_number or pa.types.is_timestamp(target) or pa.types.is_date(target)
     if not (target in STRING_TYPES or pa.types.is_decimal(target) or is_written_out):
         raise ValueError("it is a bytes_list")
     try:
         text = array.cast(pa.string())
     except pa.ArrowInvalid:
         raise ValueError("it is not UTF-8") from None
-    return text.cast(target)
+    return _parse_numbers(text, target) if is_number else text.cast(target)
+
+
+def _parse_numbers(text: pa.Array, target: pa.DataType) -> pa.Array:
+    """Decimal text as numbers. A float is the nearest one, unless that is infinite or zero."""
+    import pyarrow.compute as pc
+
+    def refuse(wrong: pa.Array) -> None:
+        if (row := wrong.index(True).as_py()) >= 0:
+            raise ValueError(f"it is a bytes_list that holds {text[row].as_py()[:40]!r}")
+
+    if pa.types.is_integer(target):
+        # Arrow also parses hexadecimal, and wraps it: "0xff" would be -1 as an int8.
+        refuse(pc.invert(pc.match_substring_regex(text, r"^-?[0-9]+$")))
+        return text.cast(target)
+    try:
+        wide = text.cast(pa.float64())
+    except pa.ArrowInvalid as error:
+        raise ValueError(f"it is a bytes_list that holds no number: {error}") from None
+    refuse(pc.and_(pc.is_inf(wide), pc.match_substring_regex(text, r"[0-9]")))
+    refuse(pc.and_(pc.equal(wide, 0), pc.match_substring_regex(text, r"^[^eE]*[1-9]")))
+    if target == pa.float64():
+        return wide
+    # A narrower float must keep the number: either exactly, or as the same shortest decimal.
+    narrow = wide.cast(target, safe=False)
+    printed = narrow.cast(pa.float32()).cast(pa.string()).cast(pa.float64())
+    is_kept = pc.or_(pc.equal(narrow.cast(pa.float64()), wide), pc.equal(printed, wide))
+    refuse(pc.invert(pc.or_(is_kept, pc.is_nan(wide))))
+    return narrow
 
 
 def _from_numbers(array: pa.Array, target: pa.DataType) -> pa.Array:
