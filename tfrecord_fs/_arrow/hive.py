@@ -1,7 +1,7 @@
 """Folders named `key=value` as columns, by the rules of Spark and Hive."""
 
 import re
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -27,14 +27,16 @@ def _values_in(path: str) -> dict[str, str | None]:
     }
 
 
-def folder_types(files: Iterable[File], not_needed: Container[str] = ()) -> dict[str, pa.DataType]:
+def folder_types(
+    files: Iterable[File], is_needed: Callable[[str], bool] = bool
+) -> dict[str, pa.DataType]:
     """int64 for each key whose values are all integers, and string for the others.
 
     Warns of each key that tells the files apart but is above their roots, and so is no column,
-    unless the key is in `not_needed`.
+    unless `is_needed` is false for the key.
     """
     files = list(files)
-    _warn_of_keys_above_roots(files, not_needed)
+    _warn_of_keys_above_roots(files, is_needed)
     values: dict[str, set[str]] = {}
     for file in files:
         for key, value in folder_values(file).items():
@@ -45,7 +47,7 @@ def folder_types(files: Iterable[File], not_needed: Container[str] = ()) -> dict
     }
 
 
-def _warn_of_keys_above_roots(files: Sequence[File], not_needed: Container[str]) -> None:
+def _warn_of_keys_above_roots(files: Sequence[File], is_needed: Callable[[str], bool]) -> None:
     by_root = {file.root: file for file in files}
     above = {root: _values_in(root) for root in by_root}
     seen: dict[str, list[str | None]] = {}
@@ -53,7 +55,7 @@ def _warn_of_keys_above_roots(files: Sequence[File], not_needed: Container[str])
         for key, value in values.items():
             seen.setdefault(key, []).append(value)
     for key, found in seen.items():
-        if key not in not_needed and (len(set(found)) > 1 or len(found) < len(above)):
+        if is_needed(key) and (len(set(found)) > 1 or len(found) < len(above)):
             file = next(by_root[root] for root, values in above.items() if key in values)
             warn(
                 f"{file.url}: its folder's {key!r} is not a column, because only folders below "

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 from tfrecord_fs._arrow.encode import Rows
 from tfrecord_fs._arrow.hive import folder_types, folder_values
 from tfrecord_fs._config import KIB, MIB
+from tfrecord_fs._convert.parquet_batches import read_row_group
 from tfrecord_fs._errors import CorruptRecordError, SchemaError
 from tfrecord_fs._example.casting import CAST_ERRORS
 from tfrecord_fs._framing.layout import Buffer
@@ -17,8 +18,7 @@ from tfrecord_fs._storage.store import File, unseekable
 from tfrecord_fs._threads import map_all
 
 MAGIC = b"PAR1"
-_BATCH_BYTES, _ROW_GROUP_BYTES, _BUFFERS_BYTES = 8 * MIB, 32 * MIB, 32 * MIB
-_PROBE_ROWS = 16
+_ROW_GROUP_BYTES, _BUFFERS_BYTES = 32 * MIB, 32 * MIB
 _FOOTERS_AT_ONCE = 16
 
 
@@ -48,6 +48,8 @@ class _Ranges(io.RawIOBase):
 
 
 class _Sink(io.RawIOBase):
+    """A function that takes bytes, as the writable file that Arrow asks for."""
+
     def __init__(self, emit: Callable[[bytes], object]) -> None:
         self._emit = emit
 
@@ -87,7 +89,11 @@ def read_parquet(files: Sequence[File], columns: Sequence[str] | None) -> Rows:
             schema = pa.unify_schemas([schema, other], promote_options="permissive")
         except (pa.ArrowTypeError, pa.ArrowInvalid) as error:
             raise SchemaError(f"{file.url}: its columns clash with earlier ones: {error}") from None
-    types = {**folder_types(files), **dict(zip(schema.names, schema.types, strict=True))}
+    stored = dict(zip(schema.names, schema.types, strict=True))
+    types = {
+        **folder_types(files, lambda key: key not in stored and key in (columns or [key])),
+        **stored,
+    }
     for name in columns or ():
         if name not in types:
             raise SchemaError(f"{files[0].url}: there is no column {name!r}")
@@ -102,17 +108,10 @@ def _batches(file: File, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     with _opened(file, buffer_size) as parquet:
         stored = set(parquet.schema_arrow.names)
         names = [name for name in schema.names if name in stored]
-        probe = next(parquet.iter_batches(_PROBE_ROWS, columns=names, use_threads=False), None)
-        if probe is None:
-            return
+        absent = [name for name in schema.names if name not in stored]
+        extra_row_bytes = 64 + sum(8 + len(folders.get(name) or "") for name in absent)
         for number in range(parquet.num_row_groups):
-            group = parquet.metadata.row_group(number)
-            # A group's recorded size hides repeated values, and the first rows may be small.
-            row_bytes = max(
-                probe.nbytes // len(probe), group.total_byte_size // (group.num_rows + 1)
-            )
-            rows = _BATCH_BYTES // (row_bytes + 64) + 1
-            for batch in parquet.iter_batches(rows, [number], names, use_threads=False):
+            for batch in read_row_group(file, parquet, number, names, extra_row_bytes):
                 arrays = [
                     batch[field.name]
                     if field.name in stored
@@ -144,6 +143,7 @@ def _open_writer(sink: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
 def write_parquet(
     schema: pa.Schema, batches: Iterable[pa.RecordBatch], emit: Callable[[bytes], object]
 ) -> None:
+    """Pass the bytes of one Parquet file to `emit`, holding one row group at a time."""
     sink = pa.BufferedOutputStream(pa.PythonFile(_Sink(emit), "w"), MIB)
     with sink, _open_writer(sink, schema) as writer:
         held, size = [], 0

@@ -1,0 +1,91 @@
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import tfrecord_fs as tfr
+from tfrecord_fs._convert import parquet_batches
+from tfrecord_fs._convert.parquet import read_parquet
+from tfrecord_fs._storage.listing import resolve
+
+BUDGET = 64 * 1024
+LARGE = 20_000
+PLAIN = {"use_dictionary": False, "write_batch_size": 1, "data_page_size": 16_384}
+
+
+@pytest.fixture(autouse=True)
+def small_budget(monkeypatch):
+    monkeypatch.setattr(parquet_batches, "_BATCH_BYTES", BUDGET)
+    monkeypatch.setattr(parquet_batches, "_UNEVEN_BYTES", BUDGET)
+
+
+def batches_of(tmp_path, values, **options):
+    table = pa.table({"n": range(len(values)), "a.b": values})
+    pq.write_table(table, tmp_path / "in.parquet", **options)
+    batches = list(read_parquet(resolve(tmp_path / "in.parquet"), None).batches)
+    assert pa.Table.from_batches(batches).to_pydict() == table.to_pydict()
+    return batches
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"compression": "none"},
+        {"compression": "zstd", "data_page_version": "2.0"},
+        {"compression": "lz4"},
+        PLAIN,
+        {**PLAIN, "data_page_version": "2.0", "write_page_checksum": True},
+    ],
+)
+@pytest.mark.parametrize("small", [b"", None])
+def test_large_values_after_small_ones_come_in_small_batches(tmp_path, options, small):
+    values = [small] * 3000 + [b"x" * LARGE] * 100 + [small] * 3000
+    assert max(x.nbytes for x in batches_of(tmp_path, values, **options)) <= 3 * BUDGET
+
+
+def test_values_past_a_full_dictionary_come_in_small_batches(tmp_path):
+    values = [b"%d" % n for n in range(5000)] + [b"%d" % n + b"x" * LARGE for n in range(100)]
+    options = {**PLAIN, "use_dictionary": True, "dictionary_pagesize_limit": 1000}
+    assert max(x.nbytes for x in batches_of(tmp_path, values, **options)) <= 3 * BUDGET
+
+
+@pytest.mark.parametrize(
+    ("small", "large", "options"),
+    [
+        ([], [7] * (LARGE // 8), {}),
+        ([b""], [b"x" * 1000] * (LARGE // 1000), {}),
+        (
+            b"",
+            b"x" * LARGE,
+            {"use_dictionary": False, "column_encoding": {"a.b": "DELTA_BYTE_ARRAY"}},
+        ),
+    ],
+)
+def test_rows_that_no_header_measures_come_at_most_16_at_a_time(tmp_path, small, large, options):
+    sizes = [x.nbytes for x in batches_of(tmp_path, [small] * 3000 + [large] * 100, **options)]
+    assert max(sizes) <= BUDGET + 16 * LARGE
+    assert sorted(sizes)[-2] <= 2 * BUDGET
+
+
+def test_small_rows_are_not_read_a_few_at_a_time(tmp_path):
+    batches = batches_of(tmp_path, [b"%020d" % n for n in range(20_000)], row_group_size=10_000)
+    assert len(batches) < 100
+
+
+def test_damaged_pages_are_called_damage(tmp_path):
+    batches_of(tmp_path, [b"%0100d" % n for n in range(2000)])
+    whole = (tmp_path / "in.parquet").read_bytes()
+    chunk = pq.read_metadata(tmp_path / "in.parquet").row_group(0).column(1)
+    for seed, start in enumerate([chunk.dictionary_page_offset, chunk.data_page_offset] * 5):
+        noise = np.random.default_rng(seed).bytes(12)
+        (tmp_path / "in.parquet").write_bytes(whole[:start] + noise + whole[start + 12 :])
+        with pytest.raises(tfr.CorruptRecordError, match=r"in\.parquet"):
+            tfr.convert(tmp_path / "in.parquet", tmp_path / "out")
+
+
+def test_a_folder_column_alone_keeps_every_row(tmp_path):
+    (tmp_path / "d/day=1").mkdir(parents=True)
+    pq.write_table(pa.table({"n": range(5000)}), tmp_path / "d/day=1/a.parquet")
+    urls = tfr.convert(tmp_path / "d", tmp_path / "out", columns=["day"])
+    assert tfr.read_table(urls).to_pydict() == {"day": [1] * 5000}
