@@ -1,7 +1,9 @@
 """JSON Lines as a table: one object a line, with bytes and NaN as `json_form` gives them."""
 
+import codecs
 import contextlib
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -14,7 +16,7 @@ from tfrecord_fs._errors import CorruptRecordError, LimitError, OnDamage, Schema
 from tfrecord_fs._example.feature_types import SEQUENCE, nest
 from tfrecord_fs._example.json_form import from_json_value, to_json_value
 from tfrecord_fs._example.limits import check_feature_count
-from tfrecord_fs._framing.cursor import Break, Cursor
+from tfrecord_fs._framing.cursor import Cursor
 from tfrecord_fs._storage.downloads import ByteRange, downloads
 from tfrecord_fs._storage.store import File
 
@@ -26,9 +28,23 @@ _ARROW_TYPES: dict[type | None, pa.DataType] = {
     float: pa.float64(),
     bytes: pa.binary(),
 }
+_START_BYTES = 4096
+# How files that are often taken for JSON Lines start, and what to tell the user.
+_OTHER_LAYOUTS = {
+    re.compile(rb"\s*\[\s*(\{|\n)"): (
+        "it is a JSON array, not JSON Lines, which has one object on each line; "
+        "`jq -c '.[]'` converts it"
+    ),
+    re.compile(rb'\s*\{\s*\n\s*"'): (
+        "it is indented JSON, not JSON Lines, which has one whole object on each line; "
+        "`jq -c .` converts it"
+    ),
+    re.compile(rb"\xff\xfe|\xfe\xff"): "it is UTF-16, not UTF-8, which JSON Lines must be",
+}
 
 
 def write_json_lines(batches: Iterable[pa.RecordBatch], emit: Callable[[bytes], object]) -> None:
+    """Pass each row to `emit` as a line of JSON, about a MiB of values at a time."""
     encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=str).encode
     for batch in batches:
         step = len(batch) * _BATCH_BYTES // (batch.get_total_buffer_size() + 1) + 1
@@ -64,13 +80,13 @@ def read_json_lines(
     """The files' objects. They are read twice: first for the types, so that `1` and `1.5` agree."""
     fields: dict[str, _Field] = {}
     total = 0
-    for place, _, row in _objects(files, columns, codec, on_damage):
+    for location, _, row in _objects(files, columns, codec, on_damage):
         total += 1
         for name, value in row.items():
             if name not in fields:
                 fields[name] = _Field(name)
                 check_feature_count(len(fields))
-            fields[name].see(value, place)
+            fields[name].see(value, location)
     for name in columns or ():
         if total and name not in fields:
             raise SchemaError(f"{files[0].url}: no line has the field {name!r}")
@@ -99,7 +115,7 @@ class _Field:
     def __init__(self, name: str) -> None:
         self._name = name
         self._kind: type | None = None
-        self._kind_place = ""
+        self._kind_location = ""
         self._depth = 0
         self._value_depths: set[int] = set()
 
@@ -107,35 +123,36 @@ class _Field:
     def arrow_type(self) -> pa.DataType:
         return nest(_ARROW_TYPES[self._kind], self._depth)
 
-    def see(self, value: Any, place: str, depth: int = 0) -> None:
+    def see(self, value: Any, location: str, depth: int = 0) -> None:
+        """Widen the type to hold a value that is inside `depth` lists, or raise `SchemaError`."""
         if value is None:
             return
         if isinstance(value, list):
             self._depth = max(self._depth, depth + 1)
             if depth == SEQUENCE:
-                raise self._error(place, "its lists are nested more than two deep")
+                raise self._error(location, "its lists are nested more than two deep")
             if None in value and (depth or not all(isinstance(x, list | None) for x in value)):
-                raise self._error(place, "a list holds a null, which an Example cannot")
+                raise self._error(location, "a list holds a null, which an Example cannot")
             for item in value:
-                self.see(item, place, depth + 1)
+                self.see(item, location, depth + 1)
         else:
             self._value_depths.add(depth)
-            self._see_kind(value, place)
+            self._see_kind(value, location)
         if self._depth == SEQUENCE and not self._value_depths <= {SEQUENCE}:
-            raise self._error(place, "it mixes lists of lists with plain values")
+            raise self._error(location, "it mixes lists of lists with plain values")
 
-    def _see_kind(self, value: Any, place: str) -> None:
+    def _see_kind(self, value: Any, location: str) -> None:
         kind = int if isinstance(value, bool) else type(value)
         if kind is int and not -(2**63) <= value < 2**63:
-            raise self._error(place, f"{value} does not fit in an int64")
+            raise self._error(location, f"{value} does not fit in an int64")
         if self._kind is not None and (kind is bytes) != (self._kind is bytes):
             here, there = ("text", "a number") if kind is bytes else ("a number", "text")
-            raise self._error(place, f"it is {here}, but {there} in {self._kind_place}")
+            raise self._error(location, f"it is {here}, but {there} in {self._kind_location}")
         if self._kind is None or (kind, self._kind) == (float, int):
-            self._kind, self._kind_place = kind, place
+            self._kind, self._kind_location = kind, location
 
     def shape(self, value: Any) -> Any:
-        """The value in the field's type. Where some lines have a list, a bare value is one too."""
+        """The value in the field's type. In a field of lists, a bare value becomes a list."""
         if self._depth and not isinstance(value, list | None):
             value = [value]
         return self._convert(value)
@@ -145,8 +162,8 @@ class _Field:
             return [self._convert(item) for item in value]
         return value if value is None or self._kind is None else self._kind(value)
 
-    def _error(self, place: str, cause: str) -> SchemaError:
-        return SchemaError(f"{place}: field {self._name!r}: {cause}")
+    def _error(self, location: str, cause: str) -> SchemaError:
+        return SchemaError(f"{location}: field {self._name!r}: {cause}")
 
 
 def _objects(
@@ -155,17 +172,17 @@ def _objects(
     codec: Codec | None,
     on_damage: OnDamage | None,
 ) -> Iterator[tuple[str, int, dict[str, Any]]]:
-    """The place, the size and the features of each line that is not blank."""
+    """The location, the size and the features of each line that is not blank."""
     for file in files:
         url = file.url
         for number, line in enumerate(_lines(file, codec), 1):
-            if not line.strip():
+            if not line.removeprefix(codecs.BOM_UTF8).strip():
                 continue
-            place = f"{url}: line {number:,}"
+            location = f"{url}: line {number:,}"
             try:
                 document = _parse(line)
             except (ValueError, RecursionError) as cause:
-                error = CorruptRecordError(f"{place}: {cause}", url, None, number - 1, len(line))
+                error = CorruptRecordError(f"{location}: {cause}", url, None, number - 1, len(line))
                 if on_damage is None:
                     raise error from None
                 on_damage(error)
@@ -175,8 +192,8 @@ def _objects(
             try:
                 row = from_json_value(document)
             except (ValueError, RecursionError) as cause:
-                raise SchemaError(f"{place}: {cause}") from None
-            yield place, len(line), row
+                raise SchemaError(f"{location}: {cause}") from None
+            yield location, len(line), row
 
 
 def _parse(line: bytes) -> dict[str, Any]:
@@ -187,6 +204,8 @@ def _parse(line: bytes) -> dict[str, Any]:
     except json.JSONDecodeError as error:
         cause = f"it is not one whole JSON object ({error.msg}, column {error.colno})"
         raise ValueError(cause) from None
+    if isinstance(document, list):
+        raise ValueError("it is a JSON array, not an object; JSON Lines has one object a line")
     if not isinstance(document, dict):
         raise ValueError("it is JSON, but not an object; JSON Lines has one object on each line")
     return document
@@ -204,10 +223,10 @@ _decode = json.JSONDecoder(object_pairs_hook=_without_repeats).decode
 def _lines(file: File, codec: Codec | None) -> Iterator[bytes]:
     start = bytearray()  # of a line that goes on in the next chunk
     with contextlib.closing(downloads([ByteRange(file)])) as sources:
-        cursor = Cursor(next(sources), 0)
-        for chunk in decompress(cursor, codec or by_magic(cursor.peek(HEAD_BYTES))):
-            if isinstance(chunk, Break):
-                raise CorruptRecordError(f"{file.url}: {chunk.cause}", file.url)
+        stored = Cursor(next(sources), 0)
+        text = Cursor(decompress(stored, codec or by_magic(stored.peek(HEAD_BYTES))))
+        _refuse_other_layouts(file, bytes(text.peek(_START_BYTES)))
+        for chunk in text.chunks(1 << 63):
             first, *others = bytes(chunk).split(b"\n")
             start += first
             if others:
@@ -216,4 +235,13 @@ def _lines(file: File, codec: Codec | None) -> Iterator[bytes]:
                 start = bytearray(others[-1])
             elif len(start) > settings.max_record_bytes:
                 raise LimitError(f"{file.url}: a line is longer than max_record_bytes")
+        if damage := text.take_break():
+            raise CorruptRecordError(f"{file.url}: {damage.cause}", file.url)
     yield bytes(start)
+
+
+def _refuse_other_layouts(file: File, head: bytes) -> None:
+    """Refuse the file whole: skipping its bad lines would keep a few objects and lose the rest."""
+    for layout, cause in _OTHER_LAYOUTS.items():
+        if layout.match(head.removeprefix(codecs.BOM_UTF8)):
+            raise CorruptRecordError(f"{file.url}: {cause}", file.url)
