@@ -1,7 +1,7 @@
 """What the records have shown of a feature's type, and the Arrow type that follows from it."""
 
 import enum
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -35,6 +35,8 @@ SCALAR, LIST, SEQUENCE = range(3)
 
 
 class FeatureType(NamedTuple):
+    """The type of one feature, as far as the records seen so far show it."""
+
     kind: Kind
     depth: int
     place: RecordRef  # a record that shows the kind
@@ -47,17 +49,27 @@ class FeatureType(NamedTuple):
 
 
 def nest(value_type: pa.DataType, depth: int) -> pa.DataType:
+    """The type inside `depth` lists."""
     return nest(pa.list_(value_type), depth - 1) if depth else value_type
 
 
-def merge(name: str, old: FeatureType, new: FeatureType) -> FeatureType:
-    """The type that holds the values of both."""
+def merge(
+    name: str, old: FeatureType, new: FeatureType, overridden: Container[str] = ()
+) -> FeatureType:
+    """The type that holds the values of both.
+
+    Integers and floats have no common type, unless the name is in `overridden`: the user has
+    then given a type, which each value is checked against. The result is then of kind `FLOAT`.
+    """
     if (old.kind, old.depth, old.is_text) == (new.kind, new.depth, new.is_text):
         return old
     if not new.kind and new.depth != SEQUENCE:
         return old
     if not old.kind and old.depth != SEQUENCE:
         return new
+    are_numbers = {old.kind, new.kind} == {Kind.INT64, Kind.FLOAT}
+    if are_numbers and name in overridden and (old.depth == SEQUENCE) == (new.depth == SEQUENCE):
+        return (old if old.kind == Kind.FLOAT else new)._replace(depth=max(old.depth, new.depth))
     two_kinds = old.kind and new.kind and old.kind != new.kind
     if two_kinds or (old.depth == SEQUENCE) != (new.depth == SEQUENCE):
         raise SchemaError(
@@ -69,7 +81,10 @@ def merge(name: str, old: FeatureType, new: FeatureType) -> FeatureType:
     return old._replace(depth=max(old.depth, new.depth), is_text=old.is_text and new.is_text)
 
 
-def merge_into(known: dict[str, FeatureType], found: Mapping[str, FeatureType]) -> None:
+def merge_into(
+    known: dict[str, FeatureType], found: Mapping[str, FeatureType], overridden: Container[str] = ()
+) -> None:
+    """Widen the `known` types, in place, to hold those `found`. `overridden` is as in `merge`."""
     for name, new in found.items():
-        known[name] = merge(name, known[name], new) if name in known else new
+        known[name] = merge(name, known[name], new, overridden) if name in known else new
     check_feature_count(len(known))
