@@ -1,4 +1,4 @@
-"""A data set's records as a tree of paths, named by number or by key."""
+"""Presents a data set's records as a tree of paths, named by record number or by key."""
 
 import collections
 import errno
@@ -10,24 +10,26 @@ from urllib.parse import quote, unquote_to_bytes
 
 import fsspec
 
-from tfrecord_fs._dataset.tfrecords import TFRecords
 from tfrecord_fs._errors import SchemaError
 from tfrecord_fs._index.keys import Entry, Keys
+from tfrecord_fs._sources.tfrecords import TFRecords
 
 Info: TypeAlias = dict[str, Any]
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
-_WORTH_ALL_KEYS = 16  # So many names are found sooner by reading every key.
+_WORTH_ALL_KEYS = 16  # From this many names on, loading all keys is faster than separate look-ups.
 
 
 class Record(NamedTuple):
+    """The record behind a path: its file's number, its number in that file, and its key."""
+
     file: int
-    number: int  # in that file
+    number: int
     key: bytes | int | None = None
 
 
 def _name_of(key: bytes | int) -> str:
-    """A key as a path. One that could leave its folder becomes a single, percent-encoded name."""
+    """Convert a key to a path. A key that could escape its folder is percent-encoded whole."""
     if isinstance(key, int):
         return str(key)
     name = key.decode(errors="surrogateescape")
@@ -37,17 +39,18 @@ def _name_of(key: bytes | int) -> str:
 
 
 def _value_of(entry: Entry) -> bytes | int:
+    """Decode a stored key, which is `i` and a decimal integer, or `b` and bytes."""
     return int(entry.key[1:]) if entry.key.startswith(b"i") else entry.key[1:]
 
 
 class Numbers:
-    """Names records by their numbers, all in the root."""
+    """Names each record by its number in the data set. All files are in the root folder."""
 
     def __init__(self, records: TFRecords) -> None:
         self.records = records
 
     def expect(self, names: int) -> None:
-        """Prepare to be asked for so many names."""
+        """Prepare for this many calls of `find`."""
 
     def find(self, name: str) -> Record | None:
         if not _INTEGER.fullmatch(name) or not 0 <= (
@@ -67,7 +70,10 @@ class Numbers:
 
 
 class KeyNames(Numbers):
-    """Names records by a feature, in which "/" makes folders. One name needs no listing."""
+    """Names each record by its key feature, in which "/" separates folders.
+
+    A single name is looked up in the key index. Listing loads all keys, once.
+    """
 
     def __init__(self, records: TFRecords) -> None:
         super().__init__(records)
@@ -85,6 +91,7 @@ class KeyNames(Numbers):
 
     @functools.cached_property
     def _folders(self) -> dict[str, set[str]]:
+        """The paths directly inside each folder."""
         files, folders = self._all_files(), collections.defaultdict[str, set[str]](set, {"": set()})
         for name in files:
             while name and name not in (siblings := folders[name.rpartition("/")[0]]):
@@ -107,6 +114,7 @@ class KeyNames(Numbers):
             if len(entries) > 1:
                 raise self._keys.duplicate(entries)
             return next((Record(x.file, x.record, _value_of(x)) for x in entries), None)
+        # Try each key that `_name_of` could have turned into this name.
         spelled = name.encode(errors="surrogateescape")
         keys: list[bytes | int] = [spelled, unquote_to_bytes(spelled), b""]
         for key in dict.fromkeys([*keys, int(name)] if _INTEGER.fullmatch(name) else keys):
@@ -127,22 +135,30 @@ class KeyNames(Numbers):
         return self._folders[folder]
 
 
-class Outline(fsspec.AbstractFileSystem):
-    """The tree without the files' sizes, which can cost a read of each record."""
+class RecordPaths(fsspec.AbstractFileSystem):
+    """The base of filesystems for the `tfrecord` protocol, whose paths have no leading slash."""
 
     protocol = "tfrecord"
     cachable = False
-
-    def __init__(self, names: Numbers) -> None:
-        super().__init__()
-        self._names = names
-        self.copies: list[tuple[str, Any]] = []
 
     @classmethod
     def _strip_protocol(cls, path: Any) -> Any:
         if isinstance(path, list):
             return list(map(cls._strip_protocol, path))
         return super()._strip_protocol(path).lstrip("/")
+
+
+class Outline(RecordPaths):
+    """The tree of paths with every size given as 0, since a real size can cost a read.
+
+    fsspec's generic `find`, `glob`, `walk` and `get` run against this, so that they fetch no
+    record.
+    """
+
+    def __init__(self, names: Numbers) -> None:
+        super().__init__()
+        self._names = names
+        self.copies: list[tuple[str, Any]] = []
 
     def info(self, path: str, **_: Any) -> Info:
         name = self._strip_protocol(path)
@@ -166,7 +182,7 @@ class Outline(fsspec.AbstractFileSystem):
         return self._names.is_file(self._strip_protocol(path))
 
     def get_file(self, rpath: str, lpath: Any = None, **_: Any) -> None:
-        """Only notes what `get` would copy, so that the records can be fetched together."""
+        """Add the copy to `copies` instead of making it, so that all can be fetched together."""
         self.copies.append((self._strip_protocol(rpath), lpath))
 
     def missing(self, name: str) -> FileNotFoundError:

@@ -1,1 +1,1 @@
-"""Files of records that all have one size, and no framing."""
+"""Reads files whose records all have the same size and no framing."""

@@ -1,4 +1,4 @@
-"""Opening files of fixed-length records as a dataset."""
+"""Opens files of fixed-length records as a dataset."""
 
 import itertools
 from collections.abc import Iterator
@@ -27,12 +27,18 @@ _JOINED_RECORDS = 4096
 
 
 class FixedLengthDataset(Dataset):
-    """A `Dataset` whose records all have one size. `open_fixed_length` gives one.
+    """A `Dataset` whose records all have the same size, which adds `to_numpy`.
+
+    Create one with `open_fixed_length` instead of calling this class.
+
+    Args:
+        view: The records to present: all those of the opened files, or a selection of them.
 
     Example:
-        >>> cifar = tfr.open_fixed_length("s3://bucket/cifar/data_batch_*.bin", 3073)
-        >>> cifar.shuffle(seed=0)[:128].to_numpy().shape
-        (128, 3073)
+        >>> from pathlib import Path
+        >>> _ = Path("pixels.bin").write_bytes(bytes(40))
+        >>> tfr.open_fixed_length("pixels.bin", record_bytes=4).shuffle(seed=0)[:3].to_numpy().shape
+        (3, 4)
     """
 
     _records: FixedLengthRecords
@@ -41,15 +47,28 @@ class FixedLengthDataset(Dataset):
         return self._records.stream() if isinstance(self._view, Whole) else super()._payloads()
 
     def to_numpy(self, dtype: DTypeLike = np.uint8) -> NDArray[Any]:
-        """The records of this view as the rows of a new array.
+        """Read all records of this dataset or view into a new array.
 
         Args:
-            dtype: What the bytes are read as. Its size must divide the record's. A structured or
-                shaped type that fills a record gives one item for each.
+            dtype: The type to read the bytes as. Its size must divide the size of a record.
+
+        Returns:
+            An array with one row for each record. With a structured or shaped `dtype` of the
+            record's size, each record is one item of that type instead.
+
+        Raises:
+            TypeError: The view has a `map`, or `dtype` holds Python objects.
+            ValueError: The size of `dtype` does not divide the size of a record.
+            CorruptRecordError: A compressed file is damaged, or has leftover bytes.
 
         Example:
-            >>> mnist.to_numpy(("uint8", (28, 28))).shape
-            (10000, 28, 28)
+            >>> from pathlib import Path
+            >>> _ = Path("pixels.bin").write_bytes(bytes(range(8)))
+            >>> images = tfr.open_fixed_length("pixels.bin", record_bytes=4)
+            >>> images.to_numpy().tolist()
+            [[0, 1, 2, 3], [4, 5, 6, 7]]
+            >>> images.to_numpy(("uint8", (2, 2))).shape
+            (2, 2, 2)
         """
         dtype, size = np.dtype(dtype), self._records.layout.record_bytes
         if self._functions:
@@ -60,7 +79,7 @@ class FixedLengthDataset(Dataset):
             raise ValueError(
                 f"records of {size} bytes do not divide into {dtype}, which takes {dtype.itemsize}"
             )
-        # Growing as records arrive needs no count, which would take a second pass over gzip.
+        # The buffer grows as records arrive, because counting them first would read gzip twice.
         joined, records, step = bytearray(), iter(self), min(MIB // size + 1, _JOINED_RECORDS)
         while more := b"".join(itertools.islice(records, step)):
             joined += more
@@ -83,33 +102,46 @@ def open_fixed_length(
     on_error: OnError = "raise",
     progress: bool | None = None,
 ) -> FixedLengthDataset:
-    """The fixed-length records of a source as one list, as in CIFAR's and MNIST's binaries.
+    """Open files of fixed-length records, such as the CIFAR and MNIST binaries, as one dataset.
 
-    A plain file needs no index. A gzip or zlib file is read once, when a record's number is first
-    needed, for restart points that are kept in the local cache.
+    An uncompressed file needs no index. The first call of `len` or random access reads a gzip or
+    zlib file once, to find restart points, which are kept in the local cache.
 
     Args:
-        source: The files, as in `list_files`.
-        record_bytes: The size of a record. All sizes count decompressed bytes.
-        header_bytes: What to skip at the start of each file.
-        footer_bytes: What to skip at its end.
-        hop_bytes: From one record's start to the next's, as in TensorFlow. Less than
-            `record_bytes` overlaps, and more leaves gaps. Bytes left over are then ignored.
-        compression: By default told from each file's first bytes, which are read at once.
+        source: A file, a folder, a glob, a shard set such as `name@N`, or a list of those.
+        record_bytes: The size of a record. This and the other sizes count decompressed bytes.
+        header_bytes: The bytes to skip at the start of each file.
+        footer_bytes: The bytes to skip at the end of each file.
+        hop_bytes: The distance from the start of one record to the start of the next, as in
+            TensorFlow. Records overlap if it is less than `record_bytes`, and have gaps if it is
+            more. With a hop, leftover bytes are ignored. The default, 0, means back to back.
+        compression: The files' compression. By default it is detected from each file's first bytes,
+            which are read at once.
         storage_options: Arguments for the fsspec filesystem.
-        filesystem: An fsspec or pyarrow filesystem to use instead.
-        on_error: What to do about leftover bytes, and about a damaged compressed stream while
-            iterating, as in `read_records`. The whole records before either are kept.
-        progress: Whether to show a bar. By default, on long work in a terminal or notebook.
+        filesystem: An fsspec or pyarrow filesystem to use instead of the one that `source` implies.
+        on_error: What to do about leftover bytes, and about a damaged compressed stream during
+            iteration: `"raise"`, `"skip"` with a warning, or a function that is called with each
+            error. The whole records before the problem are kept.
+        progress: Whether to show a progress bar. By default, long work shows one in a terminal or a
+            notebook.
+
+    Returns:
+        A `FixedLengthDataset` of `bytes`.
 
     Raises:
-        TruncatedError: There is no hop, and a file is not a whole number of records. For a
-            compressed file this comes when its end is first reached.
+        FileNotFoundError: `source` matches no file.
+        TypeError: A size is not an integer.
+        ValueError: A size is out of range, or `compression` or `on_error` is unknown.
+        LimitError: `record_bytes` is larger than `max_record_bytes`.
+        TruncatedError: There is no hop, and a file does not hold a whole number of records. A
+            compressed file raises this later, when its end is first reached.
 
     Example:
-        >>> mnist = tfr.open_fixed_length("t10k-images-idx3-ubyte.gz", 784, header_bytes=16)
-        >>> len(mnist), len(mnist[0])
-        (10000, 784)
+        >>> from pathlib import Path
+        >>> _ = Path("letters.bin").write_bytes(b"#abcdef")
+        >>> letters = tfr.open_fixed_length("letters.bin", record_bytes=3, header_bytes=1)
+        >>> len(letters), letters[1]
+        (2, b'def')
     """
     layout = Layout(record_bytes, header_bytes, footer_bytes, hop_bytes)
     given = parse_codec(compression)

@@ -1,7 +1,8 @@
-"""Whether a file of fixed-length records is compressed.
+"""Detects whether a file of fixed-length records is compressed.
 
-Its first record can start with any bytes, a codec's mark among them, and has no checksum to rule
-that out. So a mark counts only once the name, or decompressing, bears it out.
+The first record can start with any bytes, including a codec's magic bytes, and has no checksum that
+could identify it as a record. So magic bytes count only if the file's suffix or a trial
+decompression confirms them.
 """
 
 import contextlib
@@ -22,11 +23,12 @@ from tfrecord_fs._framing.layout import Buffer
 from tfrecord_fs._storage.downloads import ByteRange, downloads
 from tfrecord_fs._storage.store import File
 
-TRIAL_BYTES = 128 * KIB  # more than a stored deflate block, inside which nothing can go wrong
+# A trial must read past the largest stored deflate block, inside which any bytes are valid.
+TRIAL_BYTES = 128 * KIB
 
 
 def sniff(file: File, layout: Layout) -> Codec | None:
-    """The codec of a file that is not empty, or None if it can only be streamed."""
+    """Read the start of a file to detect its codec. Return None if it can only be streamed."""
     if not file.size or not file.seekable:
         return None
     try:
@@ -40,13 +42,14 @@ def sniff(file: File, layout: Layout) -> Codec | None:
 
 
 def detect(file: File, head: Buffer, layout: Layout) -> Codec:
-    """The codec of a file whose first `TRIAL_BYTES`, or all of whose bytes, are `head`."""
+    """Detect the codec from `head`, the file's first `TRIAL_BYTES` or all of a shorter file."""
     codec = by_magic(head)
     if codec in ("none", _by_name(file)):
         return codec
     more = len(head) >= TRIAL_BYTES and len(head) != file.size
     produced, failure = _trial([head], codec)
-    # After zlib's short mark, almost any bytes pass as a block of fixed Huffman codes.
+    # zlib's header has only two bytes, and almost any bytes after it decode as a block of fixed
+    # Huffman codes. Such a start is weak evidence, so the whole file has to decompress.
     weak = codec == "zlib" and len(head) > 2 and head[2] & 0b110 == 0b010
     if more and (failure is None or failure.truncated):
         if not (weak and file.seekable):
@@ -57,7 +60,9 @@ def detect(file: File, head: Buffer, layout: Layout) -> Codec:
         return codec
     if weak or not produced:
         return "none"
-    # Either a damaged stream, which must be reported, or a record that holds compressed data.
+    # Decompression started and then failed. This is either a damaged stream, which must be
+    # reported, or an uncompressed file whose first record holds compressed data. Assume the
+    # latter only for zlib, and only if the file's size fits the layout.
     derailed = failure.loses_data and not failure.truncated
     return "none" if codec == "zlib" and derailed and layout.fills(file.size or 0) else codec
 
@@ -67,7 +72,7 @@ def _by_name(file: File) -> Codec:
 
 
 def _trial(chunks: Iterable[Buffer], codec: Codec) -> tuple[bool, Break | None]:
-    """Whether decompressing gives any bytes, and what stops it before the end."""
+    """Decompress the chunks. Return whether there was any output, and the failure if any."""
     produced = False
     for output in decompress(Cursor(chunks), codec):
         if isinstance(output, Break):

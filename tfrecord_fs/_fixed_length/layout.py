@@ -1,4 +1,4 @@
-"""Where fixed-length records lie in a file, and cutting them from its bytes. No I/O."""
+"""Computes where fixed-length records are in a file, and cuts them from its bytes, without I/O."""
 
 import operator
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ _JOINED_BYTES = 256 * KIB
 
 @dataclass(frozen=True, slots=True)
 class Layout:
-    """Sizes count decompressed bytes, and apply to each file."""
+    """The sizes that place the records in each file. They count decompressed bytes."""
 
     record_bytes: int
     header_bytes: int = 0
@@ -63,31 +63,33 @@ class Layout:
         return spare >= 0 and not spare % self.stride
 
     def misfit(self, size: int, url: str) -> CorruptRecordError | None:
-        """What is wrong with a file of this size. With a hop, any size will do."""
+        """The error for a file of this size if it has leftover bytes, which a hop allows."""
         body, count = self._body(size), self.count(size)
         leftover = body - count * self.record_bytes
         if self.hop_bytes or not leftover:
             return None
         margins = f"header_bytes={self.header_bytes} and footer_bytes={self.footer_bytes}"
-        cure = "a size is wrong, or the file was cut short"
+        cause = "a size is wrong, or the file was cut short"
         if body < 0:
-            message = f"{url}: its {size} bytes are too few for {margins}: {cure}"
+            message = f"{url}: its {size} bytes are too few for {margins}: {cause}"
             return TruncatedError(message, url, 0, 0, size)
         message = (
             f"{url}: of its {size} bytes, with {margins}, {leftover} are left over after {count} "
-            f"records of record_bytes={self.record_bytes}: {cure}. To ignore them, pass "
+            f"records of record_bytes={self.record_bytes}: {cause}. To ignore them, pass "
             f"hop_bytes={self.record_bytes}"
         )
         return TruncatedError(message, url, self.offset(count), count, leftover)
 
     def _body(self, size: int) -> int:
+        """The number of bytes between the header and the footer."""
         return size - self.header_bytes - self.footer_bytes
 
     def cut(self, cursor: Cursor) -> Iterator[list[bytes]]:
-        """A file's records in batches. Afterwards the cursor is at the end of the bytes."""
-        # A record counts only once a footer's worth of bytes has been seen after it.
+        """Yield a file's records in lists, and leave the cursor at the end of its bytes."""
+        # Bytes are a record, and not part of the footer, only if `footer_bytes` more follow them.
         needed = self.record_bytes + self.footer_bytes
-        # Looking past a step joins chunks, and each join has to pay for many records.
+        # Peeking across a chunk boundary copies bytes. If we peek further than we advance, take
+        # enough for many records, or else every record would cause another copy.
         wanted = needed if needed <= self.stride else needed + max(needed, _JOINED_BYTES)
         most = max(min(_BATCH_BYTES // self.record_bytes, _BATCH_RECORDS), 1)
         cursor.skip(self.header_bytes)

@@ -1,4 +1,4 @@
-"""The numbered records of files with a fixed-length layout."""
+"""Streams and fetches the records of fixed-length files, numbered across the files."""
 
 import contextlib
 import functools
@@ -33,7 +33,10 @@ from tfrecord_fs._storage.store import unseekable
 
 
 class FixedLengthRecords(Records):
-    """`codecs` has each file's codec, or None where only its stream will tell."""
+    """The records behind a `FixedLengthDataset`.
+
+    `codecs` has each file's codec, or None if it can be detected only while the file is streamed.
+    """
 
     def __init__(
         self,
@@ -50,13 +53,13 @@ class FixedLengthRecords(Records):
         self._counts = self.numbering.counts
         for number, file in enumerate(self.files):
             if codecs[number] == "none" and file.size is not None and file.seekable:
-                self._settle(number, file.size, self.on_damage)
+                self._set_count(number, file.size, self.on_damage)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._catalog, self.layout, self._codecs, self._on_error, self._counts)
 
-    def _settle(self, number: int, size: int, on_damage: OnDamage | None) -> None:
-        """Count a file's records by its decompressed size. A misfit is reported once."""
+    def _set_count(self, number: int, size: int, on_damage: OnDamage | None) -> None:
+        """Count a file's records from its decompressed size, reporting leftover bytes once."""
         if self._counts[number] is None:
             if error := self.layout.misfit(size, self.files[number].url):
                 _report(error, on_damage)
@@ -66,10 +69,10 @@ class FixedLengthRecords(Records):
         self._prepare(unknown)
         for number in unknown:
             size = self._catalog.use(number, lambda index: index.summary.plain_size)
-            self._settle(number, size, self.on_damage)
+            self._set_count(number, size, self.on_damage)
 
     def _prepare(self, numbers: Sequence[int]) -> None:
-        """Have these files ready for random access."""
+        """Check that these files allow random access, and load their restart points."""
         for number in numbers:
             file, codec = self.files[number], self._codecs[number]
             if codec is None or file.size is None or not file.seekable:
@@ -87,9 +90,9 @@ class FixedLengthRecords(Records):
         return Location(self.files[file].url, record, offset, self.layout.record_bytes)
 
     def get(self, number: int) -> bytes:
-        owner, record = self.numbering.find(number)
-        file, start = self.files[owner], self.layout.offset(record)
-        if self._codecs[owner] != "none" or not file.seekable:
+        file_number, record = self.numbering.find(number)
+        file, start = self.files[file_number], self.layout.offset(record)
+        if self._codecs[file_number] != "none" or not file.seekable:
             return super().get(number)
         return file.store.read(file, start, start + self.layout.record_bytes)
 
@@ -99,21 +102,27 @@ class FixedLengthRecords(Records):
     def take(self, numbers: Int64s, concurrent_readers: int = 1) -> list[bytes]:
         wanted = self.numbering.by_file(numbers)
         self._prepare(list(wanted))
-        reads = [read for owner, records in wanted.items() for read in self._plan(owner, records)]
+        reads = [
+            read
+            for file_number, records in wanted.items()
+            for read in self._plan(file_number, records)
+        ]
         batches = send_requests(
             reads, lambda number, stored: _unpack(reads[number], stored), concurrent_readers
         )
         return list(itertools.chain.from_iterable(batches))
 
-    def _plan(self, owner: int, records: Int64s) -> Iterable[RangeRequest]:
-        file, starts = self.files[owner], self.layout.offset(records)
+    def _plan(self, file_number: int, records: Int64s) -> Iterable[RangeRequest]:
+        file, starts = self.files[file_number], self.layout.offset(records)
         ends = starts + self.layout.record_bytes
-        if self._codecs[owner] == "none":
+        if self._codecs[file_number] == "none":
             return plan_plain(file, starts, ends)
-        return self._catalog.use(owner, functools.partial(plan, file, starts=starts, ends=ends))
+        return self._catalog.use(
+            file_number, functools.partial(plan, file, starts=starts, ends=ends)
+        )
 
     def stream(self) -> Iterator[bytes]:
-        """Every record in order, which needs no numbering."""
+        """Yield every record in order, without counting the records first."""
         on_damage, byte_ranges = self.on_damage, [ByteRange(file) for file in self.files]
         total = sum(file.size or 0 for file in self.files) or None
         with (
@@ -127,7 +136,10 @@ class FixedLengthRecords(Records):
     def _batches(
         self, number: int, stored: Cursor, on_damage: OnDamage | None
     ) -> Iterator[list[bytes]]:
-        """Damage ends a file: with no checksums, nothing after it can be placed or trusted."""
+        """Yield one file's records in lists.
+
+        Reading stops at damage, because without checksums no later record can be found or trusted.
+        """
         file, layout = self.files[number], self.layout
         codec = self._codecs[number] or detect(file, stored.peek(TRIAL_BYTES)[:TRIAL_BYTES], layout)
         cursor = Cursor(naming(file, decompress(stored, codec)))
@@ -137,7 +149,7 @@ class FixedLengthRecords(Records):
                 stream_error(file, found, cursor.offset, layout.count(cursor.offset)), on_damage
             )
         else:
-            self._settle(number, cursor.offset, on_damage)
+            self._set_count(number, cursor.offset, on_damage)
 
 
 def _report(error: CorruptRecordError, on_damage: OnDamage | None) -> None:
@@ -147,6 +159,7 @@ def _report(error: CorruptRecordError, on_damage: OnDamage | None) -> None:
 
 
 def _unpack(read: RangeRequest, stored: bytes) -> list[bytes]:
+    """Decompress the bytes fetched for a request if necessary, and cut out its records."""
     plain, (starts, ends), file = read.plain(stored), read.places(), read.file
     if len(plain) < ends[-1]:
         offset = int(read.starts[0]) + len(plain)

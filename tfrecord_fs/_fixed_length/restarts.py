@@ -1,4 +1,4 @@
-"""The restart points of compressed files that have no frames."""
+"""Builds and caches the restart points of compressed files of fixed-length records."""
 
 import contextlib
 
@@ -15,9 +15,9 @@ from tfrecord_fs._storage.store import File
 
 
 class RestartCatalog(Catalog):
-    """Indexes with a size and restart points but no records, so one serves any layout.
+    """Indexes that hold only a decompressed size and restart points, and so fit any layout.
 
-    They are kept in the local cache alone, under keys that no index of TFRecords has.
+    They are kept only in the local cache, under names that differ from those of TFRecord indexes.
     """
 
     def _cache_path(self, file: File) -> IndexPath:
@@ -44,7 +44,7 @@ class RestartCatalog(Catalog):
 def stream_error(
     file: File, found: Break, offset: int, record: int | None = None
 ) -> CorruptRecordError:
-    """The error for a compressed stream that breaks off at a decompressed offset."""
+    """The error for a compressed stream that is damaged or cut short at a decompressed offset."""
     kind = TruncatedError if found.truncated else CorruptRecordError
     message = (
         f"{file.url}: at byte {offset:,}: {found.cause}; "
