@@ -1,10 +1,13 @@
-"""moto's S3, a GCS emulator and a static HTTP server, all on loopback."""
+"""moto's S3, emulators of GCS and Azure, and a static HTTP server, all on loopback."""
 
+import base64
 import contextlib
 import json
 import logging
+import os
 import re
 import socket
+import subprocess
 import threading
 from http import HTTPStatus
 from unittest import mock
@@ -103,6 +106,25 @@ def _speed_up_emulator(server):
         }
 
     server._read_data = read_body
+
+
+@contextlib.contextmanager
+def azure_server(folder):
+    """Runs `azurite-blob` from the PATH, and gives the storage options that reach it."""
+    key = base64.b64encode(b"test key").decode()
+    command = ["azurite-blob", "--blobHost", "127.0.0.1", "--blobPort", "0", "--silent"]
+    command += ["--inMemoryPersistence", "--disableTelemetry", "--skipApiVersionCheck"]
+    environment = {**os.environ, "AZURITE_ACCOUNTS": f"test:{key}"}
+    with subprocess.Popen(
+        command, cwd=folder, env=environment, stdout=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            started = next(line for line in server.stdout if "successfully listens" in line)
+            url = re.search(r"http://\S+", started)[0]
+            account = f"DefaultEndpointsProtocol=http;AccountName=test;AccountKey={key}"
+            yield {"connection_string": f"{account};BlobEndpoint={url}/test;"}
+        finally:
+            server.kill()
 
 
 def static_app(folder):

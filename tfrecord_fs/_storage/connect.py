@@ -1,4 +1,4 @@
-"""From a URL and its options to a store and a path in it."""
+"""Turns a URL and its options into a store and a path in that store."""
 
 import importlib
 import os
@@ -20,10 +20,17 @@ _ADAPTERS = {
     "GCSFileSystem": ("gcs", "GcsStore"),
     "HTTPFileSystem": ("http", "HttpStore"),
 }
+_GENERIC_STORES = {
+    "ArrowFSWrapper": ("pyarrow_fs", "PyarrowStore"),
+    "CachingFileSystem": ("caches", "CacheStore"),
+    "HfFileSystem": ("hub", "HubStore"),
+}
 _LOOP_OPTIONS = ("asynchronous", "loop")
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 # A store keeps its connections for as long as the filesystem that it is the twin of lives.
 _remote_stores: dict[int, Store] = {}
+# The URLs of one filesystem share a store, and with it a lock and the listing of a folder.
+_generic_stores = weakref.WeakValueDictionary[tuple[int, str, str], Store]()
 
 
 def as_text(url: object) -> str:
@@ -71,9 +78,9 @@ def connect(url: Url, storage_options: Options = None, filesystem: Any = None) -
 def connect_near(
     file: File, url: Url, storage_options: Options, filesystem: Any = None
 ) -> tuple[Store, str]:
-    """Like `connect`, for a second place that by default shares the store of a source's file.
+    """Like `connect`, for a second URL that by default shares the store of a source's file.
 
-    That is so for a URL of the same kind of bucket, and for a relative path on `filesystem`.
+    The store is shared by a URL of the same kind of bucket, and by a relative path on `filesystem`.
     """
     bare = isinstance(url, str) and "://" not in url and not os.path.isabs(os.path.expanduser(url))
     if bare and filesystem is not None and storage_options is None:
@@ -116,17 +123,29 @@ def _store_of(fs: Any, url: str) -> Store:
             _remote_stores[id(fs)] = adapter(type(fs), fs.storage_args, options)
             weakref.finalize(fs, _remote_stores.pop, id(fs), None)
             return _remote_stores[id(fs)]
+    return _generic_store(fs, *_around_path(fs, url))
 
-    from tfrecord_fs._storage.generic import GenericStore
 
+def _generic_store(fs: Any, scheme: str, rest_of_chain: str) -> Store:
+    key = id(fs), scheme, rest_of_chain
+    if (store := _generic_stores.get(key)) is None:
+        names = [kind.__name__ for kind in type(fs).__mro__ if kind.__name__ in _GENERIC_STORES]
+        module, name = _GENERIC_STORES[names[0]] if names else ("generic", "GenericStore")
+        adapter = getattr(importlib.import_module(f"{__package__}.{module}"), name)
+        store = _generic_stores[key] = adapter(fs, scheme, rest_of_chain)
+    return store
+
+
+def _around_path(fs: Any, url: str) -> tuple[str, str]:
+    """Return what comes before and what comes after the path in URLs like this one."""
     first, chain, rest = url.partition("::")
     if chain and "://" not in first:  # A cache passes its target's paths through.
         scheme, slashes, _ = rest.partition("://")
-        return GenericStore(fs, f"{first}::{scheme}://" if slashes else f"{first}::")
+        return f"{first}::{scheme}://" if slashes else f"{first}::", ""
     if "://" not in first:
-        return GenericStore(fs, "")
+        return "", ""
     scheme, _, address = first.partition("://")
     host = address.partition("/")[0]
     if strip_protocol(fs, first).lstrip("/").startswith(host):  # Not a host, but part of the path.
         host = ""
-    return GenericStore(fs, f"{scheme}://{host}", chain + rest)
+    return f"{scheme}://{host}", chain + rest

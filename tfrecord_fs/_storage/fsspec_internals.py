@@ -20,3 +20,21 @@ async def list_links(http_fs: Any, url: str) -> list[str]:
 async def copy_file(async_fs: Any, source: str, target: str, **options: Any) -> None:
     """Copy one object within its store, without expanding wildcards in its name."""
     await async_fs._cp_file(source, target, **options)
+
+
+def cached_copy(cache_fs: Any, path: str) -> str | None:
+    """Return the local file in which `simplecache` or `filecache` holds a path, if it is valid."""
+    found = cache_fs._check_file(path)
+    if not found:
+        cache_fs.load_cache()  # Another process may have added it since the table was read.
+        found = cache_fs._check_file(path)
+    if isinstance(found, tuple):  # `filecache` also gives its table's entry.
+        return found[1] if found[0]["blocks"] is True else None
+    return found or None
+
+
+def register_copy(cache_fs: Any, path: str) -> None:
+    """Enter a path's local copy in the table of a `filecache`. A `simplecache` has no table."""
+    if cache_fs.protocol != "simplecache":
+        cache_fs._make_local_details(path)
+        cache_fs.save_cache()

@@ -1,4 +1,4 @@
-"""Any fsspec filesystem, through the calls that all of them have."""
+"""The store for any fsspec filesystem, built on the calls that all of them have."""
 
 import contextlib
 import datetime
@@ -9,15 +9,17 @@ import time
 from collections.abc import Generator, Iterator
 from typing import Any
 
+from fsspec import AbstractFileSystem
 from fsspec.archive import AbstractArchiveFileSystem
-from fsspec.implementations.arrow import ArrowFSWrapper
-from fsspec.implementations.cached import CachingFileSystem
+from fsspec.caching import BaseCache
 from fsspec.implementations.memory import MemoryFileSystem
+from fsspec.spec import AbstractBufferedFile
 
 from tfrecord_fs._config import MIB
-from tfrecord_fs._errors import CorruptRecordError
+from tfrecord_fs._errors import CorruptRecordError, TFRecordError
 from tfrecord_fs._framing.layout import Buffer
 from tfrecord_fs._storage.forking import keep_after_fork
+from tfrecord_fs._storage.listing_cache import forget_listings, fresh_listings
 from tfrecord_fs._storage.local import temporary_name
 from tfrecord_fs._storage.store import (
     File,
@@ -27,6 +29,7 @@ from tfrecord_fs._storage.store import (
     changed,
     is_archive_damage,
     missing,
+    redact,
 )
 
 _CONTENT_KEYS = ("ETag", "etag", "generation", "sha", "blob_id", "CRC")
@@ -41,24 +44,51 @@ def _version(info: dict[str, Any], trust_times: bool) -> str | None:
     stamps = [info.get(key) for key in _TIME_KEYS]
     stamps = [s.timestamp() if isinstance(s, datetime.datetime) else s for s in stamps]
     times = [stamp for stamp in stamps if isinstance(stamp, int | float) and stamp]
-    # A time in whole seconds says nothing of a second write within that second.
+    # A time in whole seconds would not change with a second write in the same second.
     if not trust_times or not times or any(t % 1 == 0 and time.time() - t < 2 for t in times):
         return None
     return "time:" + ":".join(map(repr, times))
 
 
+def _translated(error: Exception, url: str) -> Exception:
+    """Return the error to raise for one that a filesystem raised about `url`."""
+    if isinstance(error, FileNotFoundError | KeyError):  # Archives raise the latter.
+        return missing(url)
+    if isinstance(error, NotImplementedError):
+        return PermissionError(f"{url}: this store cannot do that")
+    if is_archive_damage(error):
+        return CorruptRecordError(f"{url}: its archive is damaged ({error})", url)
+    # An HTTP client's error carries the response. Some filesystems wrap it in one of their own.
+    for cause in (error, error.__cause__):
+        if status := getattr(getattr(cause, "response", None), "status_code", None):
+            detail = f"HTTP {status}: " + redact(str(cause)).partition("\n")[0]
+            if status in (401, 403):
+                return PermissionError(f"{url}: access denied; check the credentials ({detail})")
+            if status == 404:
+                return missing(url, f"no such file or container ({detail})")
+            return OSError(f"{url}: the store refused the request ({detail})")
+    if isinstance(error, TFRecordError | OSError) or type(error).__module__ == "builtins":
+        return error
+    return OSError(f"{url}: {type(error).__name__}: {redact(str(error))}")
+
+
 class GenericStore(Store):
-    """Cannot pin a version, so it asks for the version again after each read."""
+    """Cannot pin a read to a version, so it asks for the version again after each read.
+
+    Args:
+        fs: The fsspec filesystem.
+        scheme: What comes before a path in its URL.
+        rest_of_chain: What comes after a path in its URL, from the first "::" on.
+    """
 
     def __init__(self, fs: Any, scheme: str, rest_of_chain: str = "") -> None:
         self._fs = fs
         self._scheme = scheme
         self._rest_of_chain = rest_of_chain
         self._pid = os.getpid()
-        self._cached = isinstance(fs, CachingFileSystem)
         self._archive = isinstance(fs, AbstractArchiveFileSystem)
         protocols = {fs.protocol} if isinstance(fs.protocol, str) else set(fs.protocol)
-        self.sequential = self._cached or self._archive or bool(protocols & _ONE_CONNECTION)
+        self.sequential = self._archive or bool(protocols & _ONE_CONNECTION)
         self.concurrent = not self.sequential and not isinstance(fs, MemoryFileSystem)
         self._lock = threading.RLock()
         keep_after_fork(self, fs)
@@ -66,25 +96,35 @@ class GenericStore(Store):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._fs, self._scheme, self._rest_of_chain)
 
+    def _has_connections(self) -> bool:
+        """Whether the filesystem holds sockets or file positions, which a fork would share."""
+        fs = self._fs
+        return self.sequential or getattr(fs, "async_impl", False) or "session" in vars(fs)
+
     @contextlib.contextmanager
-    def _using(self, path: str) -> Iterator[Any]:
-        """The filesystem, with errors that name the file."""
-        if self._pid != os.getpid():  # Sockets and file positions are shared with the parent.
-            self._pid, self._lock = os.getpid(), threading.RLock()
-            if self.sequential or getattr(self._fs, "async_impl", False):
+    def using(self, path: str) -> Iterator[Any]:
+        """Give this process's filesystem, without cached listings. Errors will name `path`."""
+        if self._pid != os.getpid():
+            if self._has_connections():
                 self._fs = pickle.loads(pickle.dumps(self._fs))
-        with self._lock if self.sequential else contextlib.nullcontext():
+                keep_after_fork(self, self._fs)
+            self._lock, self._pid = threading.RLock(), os.getpid()
+        with self._lock if self.sequential else contextlib.nullcontext(), fresh_listings(self._fs):
             try:
                 yield self._fs
-            except (FileNotFoundError, KeyError):  # Archives raise the latter.
-                raise missing(self.label(path)) from None
-            except NotImplementedError:
-                raise PermissionError(f"{self.label(path)}: this store cannot do that") from None
             except Exception as error:
-                if not is_archive_damage(error):
+                if (translated := _translated(error, self.label(path))) is error:
                     raise
-                url = self.label(path)
-                raise CorruptRecordError(f"{url}: its archive is damaged ({error})", url) from None
+                raise translated from None
+
+    @contextlib.contextmanager
+    def changing(self, path: str) -> Iterator[Any]:
+        """Like `using`, for calls that write or delete `path`."""
+        try:
+            with self.using(path) as fs:
+                yield fs
+        finally:
+            forget_listings(self._fs)
 
     def url(self, path: str) -> str:
         if "://" in path:
@@ -94,29 +134,37 @@ class GenericStore(Store):
         return self._scheme + path + self._rest_of_chain
 
     def _file(self, path: str, info: dict[str, Any]) -> File:
-        # A cache may hold other bytes than its target's version says. Archives often fix all times.
-        version = None if self._cached else _version(info, trust_times=not self._archive)
+        version = _version(info, trust_times=not self._archive)  # Archives often fix all times.
         size = info.get("size")
         return File(self, path, size, version and f"{version}@{path}", seekable=size is not None)
 
+    def _files(self, entries: list[tuple[str, dict[str, Any]]]) -> list[File]:
+        return [self._file(path, info) for path, info in entries]
+
+    def _info(self, fs: Any, path: str) -> dict[str, Any]:
+        fs.invalidate_cache(path)  # A filesystem may have another cache than `dircache`.
+        return fs.info(path)
+
+    def _entries(self, fs: Any, folder: str) -> list[dict[str, Any]]:
+        fs.invalidate_cache(folder)
+        return fs.ls(folder.rstrip("/") or folder, detail=True)
+
     def stat(self, path: str) -> File | None:
-        with self._using(path) as fs:
-            fs.invalidate_cache(path)
-            try:
-                info = fs.info(path)
-            except (FileNotFoundError, NotADirectoryError):
-                return None
+        try:
+            with self.using(path) as fs:
+                info = self._info(fs, path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
         return None if info["type"] == "directory" else self._file(path, info)
 
     def ls(self, prefix: str) -> Listing:
         folder = prefix[: prefix.rfind("/") + 1]
-        with self._using(folder) as fs:
-            fs.invalidate_cache(folder)
-            try:
-                entries = fs.ls(folder.rstrip("/") or folder, detail=True)
-            except (FileNotFoundError, NotADirectoryError):
-                return [], []
-        files, folders = [], []
+        try:
+            with self.using(folder) as fs:
+                entries = self._entries(fs, folder)
+        except (FileNotFoundError, NotADirectoryError):
+            return [], []
+        plain, linked, folders = [], [], []
         for info in entries:
             name = info["name"].rstrip("/")
             path = folder + name.rpartition("/")[2]
@@ -124,37 +172,56 @@ class GenericStore(Store):
                 continue
             if info["type"] == "directory":
                 folders.append(path + "/")
-            elif file := self._file(path, info) if info["type"] == "file" else self.stat(path):
-                files.append(file)
-        return files, folders
+            elif info["type"] == "file":
+                plain.append((path, info))
+            elif file := self.stat(path):
+                linked.append(file)
+        return self._files(plain) + linked, folders
 
     def _confirm(self, file: File) -> None:
         if file.version:
             now = self.stat(file.path)
             if now is None:
                 raise missing(file.url)
-            if (now.version, now.size) != (file.version, file.size):
+            same = now.digest == file.digest if file.digest else now.version == file.version
+            if not same or now.size != file.size:
                 raise changed(file)
 
+    def _open(self, fs: Any, file: File) -> Any:
+        return fs.open(file.path, "rb")
+
+    def _has_ranges(self, fs: Any) -> bool:
+        """Whether the filesystem has a `cat_file` of its own, which needs no open file."""
+        return not self.sequential and type(fs).cat_file is not AbstractFileSystem.cat_file
+
+    def _read_range(self, fs: Any, file: File, start: int, end: int) -> bytes:
+        if self._has_ranges(fs):
+            return fs.cat_file(file.path, start=start, end=end)
+        with self._open(fs, file) as handle:
+            if self.concurrent and isinstance(handle, AbstractBufferedFile):
+                # The default cache would download megabytes ahead for every record.
+                handle.cache = BaseCache(handle.blocksize, handle.cache.fetcher, handle.size)
+            handle.seek(start)
+            return handle.read(end - start)
+
     def read(self, file: File, start: int, end: int) -> bytes:
-        with self._using(file.path) as fs:
-            if self.sequential or isinstance(fs, ArrowFSWrapper):  # whose cat_file fails from 0
-                with fs.open(file.path, "rb") as handle:
-                    handle.seek(start)
-                    data = handle.read(end - start)
-            else:
-                data = fs.cat_file(file.path, start=start, end=end)
+        try:
+            with self.using(file.path) as fs:
+                data = self._read_range(fs, file, start, end)
+        except OSError:
+            self._confirm(file)  # The range may lie past the end of a shorter replacement.
+            raise
         self._confirm(file)
         if len(data) > end - start or (file.size is not None and len(data) < end - start):
             raise OSError(f"{file.url}: {len(data):,} bytes came for a range of {end - start:,}")
         return bytes(data)
 
     def stream(self, file: File) -> Generator[bytes, None, None]:
-        with self._using(file.path) as fs:
-            handle = fs.open(file.path, "rb")
+        with self.using(file.path) as fs:
+            handle = self._open(fs, file)
         with handle:
             while True:
-                with self._using(file.path):
+                with self.using(file.path):
                     data = handle.read(MIB)
                 if not data:
                     break
@@ -162,57 +229,85 @@ class GenericStore(Store):
         self._confirm(file)
 
     def upload(self, path: str) -> Upload:
-        with self._using(path) as fs:
+        with self.using(path) as fs:
             if self._archive:
                 raise NotImplementedError
-            kind = _PutAtOnce if isinstance(fs, MemoryFileSystem) else _WriteAndMove
-            return kind(self, fs.fs if self._cached else fs, path)
+        return (_PutAtOnce if isinstance(fs, MemoryFileSystem) else _WriteAndMove)(self, path)
 
     def remove(self, path: str) -> None:
-        with contextlib.suppress(FileNotFoundError), self._using(path) as fs:
+        with contextlib.suppress(FileNotFoundError), self.changing(path) as fs:
             fs.rm_file(path)
+
+    def move(self, file: File, path: str) -> None:
+        if isinstance(self._fs, MemoryFileSystem):
+            super().move(file, path)
+            return
+        with self.changing(path) as fs:
+            try:
+                _rename(fs, file.path, path)
+            except FileNotFoundError:
+                if not fs.exists(file.path):
+                    raise
+                fs.makedirs(path.rpartition("/")[0], exist_ok=True)
+                _rename(fs, file.path, path)
+
+
+def _rename(fs: Any, source: str, target: str) -> None:
+    if getattr(fs.mv, "__func__", None) is not AbstractFileSystem.mv:
+        fs.mv(source, target)
+        return
+    # fsspec's own `mv` is a copy too, but it takes brackets in a name for a pattern.
+    fs.cp_file(source, target)
+    fs.rm_file(source)
 
 
 class _PutAtOnce(Upload):
-    def __init__(self, store: Store, fs: Any, path: str) -> None:
-        self._store, self._fs, self._path = store, fs, path
-        self._pieces: list[Buffer] = []
+    """Holds the bytes until the commit, since `memory://` shows a file while it is written."""
+
+    def __init__(self, store: GenericStore, path: str) -> None:
+        self._store, self._path = store, path
+        self._chunks: list[Buffer] = []
 
     def write(self, data: Buffer) -> None:
-        self._pieces.append(data)
+        self._chunks.append(data)
 
     def finish(self) -> None:
         pass
 
     def commit(self) -> File:
-        self._fs.pipe_file(self._path, b"".join(self._pieces))
+        with self._store.changing(self._path) as fs:
+            fs.pipe_file(self._path, b"".join(self._chunks))
         return self._store.stat(self._path) or File(self._store, self._path)
 
     def abort(self) -> None:
-        self._pieces.clear()
+        self._chunks.clear()
 
 
 class _WriteAndMove(Upload):
-    """As atomic as the filesystem's own move."""
+    """Writes a hidden sibling and moves it, which is as atomic as the filesystem's own move."""
 
-    def __init__(self, store: Store, fs: Any, path: str) -> None:
-        self._store, self._fs, self._path = store, fs, path
+    def __init__(self, store: GenericStore, path: str) -> None:
+        self._store, self._path = store, path
         self._temporary = temporary_name(path)
-        try:
-            self._handle = fs.open(self._temporary, "wb")
-        except FileNotFoundError:  # Only now: on an object store this would create a bucket.
-            fs.makedirs(path.rpartition("/")[0], exist_ok=True)
-            self._handle = fs.open(self._temporary, "wb")
+        with store.changing(path) as fs:
+            try:
+                self._handle = fs.open(self._temporary, "wb")
+            except FileNotFoundError:  # Making folders first could create a mistyped bucket.
+                fs.makedirs(path.rpartition("/")[0], exist_ok=True)
+                self._handle = fs.open(self._temporary, "wb")
+        keep_after_fork(self, self._handle)
 
     def write(self, data: Buffer) -> None:
-        self._handle.write(data)
+        with self._store.using(self._path):
+            self._handle.write(data)
 
     def finish(self) -> None:
-        self._handle.close()
+        with self._store.using(self._path):
+            self._handle.close()
 
     def commit(self) -> File:
         self.finish()
-        self._fs.mv(self._temporary, self._path)
+        self._store.move(File(self._store, self._temporary), self._path)
         return self._store.stat(self._path) or File(self._store, self._path)
 
     def abort(self) -> None:
