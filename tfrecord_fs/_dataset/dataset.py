@@ -1,7 +1,6 @@
 """A data set as a list."""
 
 import copy
-import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -18,6 +17,7 @@ from tfrecord_fs._sources.fileset import FileSet
 from tfrecord_fs._sources.records import Location
 from tfrecord_fs._sources.tfrecords import TFRecords
 from tfrecord_fs._sources.views import Evened, Selected, Shuffled, Sliced, View, Whole, shows
+from tfrecord_fs._threads import flatten
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -321,7 +321,7 @@ class Dataset(Sequence[Any]):
         if isinstance(self._records, TFRecords):
             return plan_scan(self._stored_records()).payloads()
         fetched = fetch_view(self._view, self._records.on_damage)
-        return itertools.chain.from_iterable(payloads for _, payloads in fetched)
+        return flatten(payloads for _, payloads in fetched)
 
     def _schema(self, *arguments: Any) -> "ResolvedSchema":
         """The sampled schema for the arguments of `TableOptions.of`."""

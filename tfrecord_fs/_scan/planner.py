@@ -10,6 +10,7 @@ from tfrecord_fs._pipeline import Fragment
 from tfrecord_fs._scan.task import Part, ScanTask
 from tfrecord_fs._sources.blocks import ScanBlock
 from tfrecord_fs._sources.fileset import FileSet
+from tfrecord_fs._threads import flatten
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -25,12 +26,6 @@ class TaskMap(Protocol):
     def __call__(
         self, function: Callable[[ScanTask], Any], tasks: Sequence[ScanTask], /
     ) -> list[Any]: ...
-
-
-class _ClosableChain(itertools.chain[bytes]):
-    """Closes like a generator, but runs no Python code for each record."""
-
-    close: Callable[[], None]
 
 
 @dataclass(frozen=True, repr=False)
@@ -87,10 +82,7 @@ class ScanPlan:
 
     def payloads(self) -> Iterator[bytes]:
         """Each payload. The iterator has a `close` method, as a generator does."""
-        lists = self._chain(ScanTask.payloads)
-        payloads = _ClosableChain.from_iterable(lists)
-        payloads.close = lists.close  # type: ignore[attr-defined]
-        return payloads
+        return flatten(self._chain(ScanTask.payloads))
 
     def count(self) -> int:
         return sum(task.count() for task in self.tasks)
