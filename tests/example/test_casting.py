@@ -12,8 +12,6 @@ from tfrecord_fs._example.casting import Misfit, conform
     [
         ("float64", [19999999.99, 5e-324, -0.0, 1.7976931348623157e308, -math.inf, None]),
         ("float32", [0.1, 3e38, 16777216.0]),
-        ("int64", [-(2**63), 0, None]),
-        ("uint64", [2**64 - 1]),
     ],
 )
 def test_numbers_written_as_text_are_read_back_exactly(tmp_path, kind, values):
@@ -30,9 +28,6 @@ def test_numbers_written_as_text_are_read_back_exactly(tmp_path, kind, values):
         ("float64", "1e999"),
         ("float64", "1e-999"),
         ("float32", "19999999.99"),
-        ("int8", "0xff"),
-        ("int8", "300"),
-        ("int64", "1.5"),
     ],
 )
 def test_text_that_is_not_a_number_of_the_type_is_refused(kind, text):

@@ -29,7 +29,7 @@ class Misfit(Exception):
 
 
 def conform(array: pa.Array, target: pa.DataType) -> pa.Array:
-    """The same values in the target type. It raises `Misfit` for the first row that has none."""
+    """The same values in the target type. Raises `Misfit` for the first row that does not fit."""
     try:
         return _cast(array, target)
     except CAST_ERRORS:
@@ -134,29 +134,25 @@ def _fixed_sizes(data_type: pa.DataType) -> list[int]:
 def _from_bytes(array: pa.Array, target: pa.DataType) -> pa.Array:
     if target in BINARY_TYPES or pa.types.is_fixed_size_binary(target):
         return array.cast(target)
-    is_number = pa.types.is_integer(target) or pa.types.is_floating(target)
-    is_written_out = is_number or pa.types.is_timestamp(target) or pa.types.is_date(target)
+    is_float = pa.types.is_floating(target)
+    is_written_out = is_float or pa.types.is_timestamp(target) or pa.types.is_date(target)
     if not (target in STRING_TYPES or pa.types.is_decimal(target) or is_written_out):
         raise ValueError("it is a bytes_list")
     try:
         text = array.cast(pa.string())
     except pa.ArrowInvalid:
         raise ValueError("it is not UTF-8") from None
-    return _parse_numbers(text, target) if is_number else text.cast(target)
+    return _parse_floats(text, target) if is_float else text.cast(target)
 
 
-def _parse_numbers(text: pa.Array, target: pa.DataType) -> pa.Array:
-    """Decimal text as numbers. A float is the nearest one, unless that is infinite or zero."""
+def _parse_floats(text: pa.Array, target: pa.DataType) -> pa.Array:
+    """Decimal text as the nearest floats. A number out of the type's range is refused."""
     import pyarrow.compute as pc
 
     def refuse(wrong: pa.Array) -> None:
         if (row := wrong.index(True).as_py()) >= 0:
             raise ValueError(f"it is a bytes_list that holds {text[row].as_py()[:40]!r}")
 
-    if pa.types.is_integer(target):
-        # Arrow also parses hexadecimal, and wraps it: "0xff" would be -1 as an int8.
-        refuse(pc.invert(pc.match_substring_regex(text, r"^-?[0-9]+$")))
-        return text.cast(target)
     try:
         wide = text.cast(pa.float64())
     except pa.ArrowInvalid as error:
