@@ -68,20 +68,23 @@ def configure(**changes: Unpack[SettingChanges]) -> _Change:
     The change takes effect at once, in all threads. Settings that are not named keep their values.
 
     Args:
-        concurrency: The most requests that one call has in flight. The default is 128.
-        read_ahead_bytes: How many bytes are fetched ahead of a reader. The default is 64 MiB.
-        threads: How many threads decode, encode, decompress and compress. The default is the number
-            of cores.
-        cache_dir: The local folder for indexes that are built on demand. The default, None, means
-            `$XDG_CACHE_HOME/tfrecord-fs`, or `~/.cache/tfrecord-fs` without that variable.
-        stall_seconds: How long a request may go without progress before it counts as failed. The
-            default is 10.
-        retry_seconds: How long a request is retried after its first failure. The default is 20.
-        fsync: Whether to flush a local file to the disk before it is published. The default is
-            False.
-        max_record_bytes: The size of the largest record or tensor that is read or written. The
-            default is 2 GiB.
-        max_features: The most features in one record or table. The default is 1,000,000.
+        **changes: Any of these settings.
+
+            - concurrency: The most requests that one call has in flight. The default is 128.
+            - read_ahead_bytes: How many bytes are fetched ahead of a reader. The default is 64 MiB.
+            - threads: How many threads decode, encode, decompress and compress. The default is the
+              number of cores.
+            - cache_dir: The local folder for indexes that are built on demand. The default, None,
+              means `$XDG_CACHE_HOME/tfrecord-fs`, or `~/.cache/tfrecord-fs` without that variable.
+            - stall_seconds: How long a request may go without progress before it counts as failed.
+              The default is 10.
+            - retry_seconds: How long a request is retried after its first failure. The default is
+              20.
+            - fsync: Whether to flush a local file to the disk before it is published. The default
+              is False.
+            - max_record_bytes: The size of the largest record or tensor that is read or written.
+              The default is 2 GiB.
+            - max_features: The most features in one record or table. The default is 1,000,000.
 
     Returns:
         A context manager that restores the previous values when its block ends. Ignore it to
