@@ -1,8 +1,10 @@
 """Stores that fail, through the proxy in front of each test server."""
 
+import copy
 import gc
 import gzip
 import itertools
+import os
 import random
 import signal
 import subprocess
@@ -15,6 +17,7 @@ import pytest
 
 import tfrecord_fs as tfr
 from tests.support.samples import framed, noise, records
+from tfrecord_fs._storage.connect import connect
 
 RECORDS = noise(240, 80_000)
 DATA = framed(RECORDS)
@@ -185,8 +188,42 @@ def test_ctrl_c_stops_a_stalled_read_within_a_second(s3, work):
         assert process.wait(8) == 0
 
 
-def test_uploads_whose_start_is_never_answered_are_removed(s3):
+def test_uploads_whose_start_is_never_answered_hold_no_bytes(s3):
     s3.proxy.fault = lambda r: "lost" if r.method == "POST" and "uploads" in r.query else None
     with tfr.configure(retry_seconds=0.3), pytest.raises(ConnectionError):
         tfr.RecordWriter(s3.url("a"), **s3.options).write_many(RECORDS)
-    assert s3.unfinished_uploads() == []
+    assert s3.names() == []
+    assert {request.method for request in s3.requests()} <= {"POST", "HEAD", "GET"}
+
+
+def test_a_lost_answer_never_aborts_the_upload_of_another_process(s3):
+    """One rival starts before ours, and one while our answer is being lost. Neither has a part."""
+    where = {"Bucket": "bucket", "Key": f"{s3.path}/a".partition("/")[2]}
+    rivals = []
+
+    def start_rival():
+        rivals.append(s3.fs.call_s3("create_multipart_upload", **where)["UploadId"])
+
+    start_rival()
+    lose = once("lost", lambda request: request.method == "POST" and "uploads" in request.query)
+    s3.proxy.fault = lambda request: (fault := lose(request)) and (start_rival() or fault)
+    with tfr.RecordWriter(s3.url("a"), **s3.options) as writer:
+        writer.write_many(RECORDS[:110])
+    assert s3.get("a") == framed(RECORDS[:110])
+    assert len(rivals) == 2
+    assert set(rivals) <= {upload["UploadId"] for upload in s3.unfinished_uploads()}
+
+
+def test_a_forked_child_never_aborts_its_parents_upload(bucket, monkeypatch):
+    store, path = connect(bucket.url("a"), bucket.storage_options)
+    upload = store.upload(path)
+    upload.write(DATA)
+    upload.finish()
+    in_child = copy.copy(upload)
+    if bucket.kind == "s3":
+        in_child._target = copy.copy(upload._target)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "getpid", lambda: -1)
+        in_child.abort()
+    upload.commit()
+    assert bucket.get("a") == DATA

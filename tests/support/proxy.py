@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import aiohttp
 import yarl
@@ -19,6 +19,8 @@ class Request:
     range: str | None
     status: int = 0
     bytes: int = 0
+    headers: dict = field(default_factory=dict, repr=False)  # names in lower case
+    target: str = field(default="", repr=False)  # the path and query exactly as they were sent
 
     @property
     def is_listing(self):
@@ -57,7 +59,8 @@ class Proxy:
 
     a status ("403", "503"); "reset" or "stall" before the store sees it; "lost" (the store acts
     and the answer is dropped); "cut" (half the body); "garble" (one wrong byte); "slow";
-    "ignore-range"; or a function that changes the answer's `(status, headers, body)`.
+    "ignore-range"; a `(status, headers, body)` to answer with, in place of the store; or a function
+    that changes the store's `(status, headers, body)`.
     """
 
     def __init__(self, loop, upstream):
@@ -89,6 +92,8 @@ class Proxy:
         entry = Request(
             request.method, request.path, dict(request.query), request.headers.get("Range")
         )
+        entry.headers = {name.lower(): value for name, value in request.headers.items()}
+        entry.target = request.raw_path
         self.log.append(entry)
         fault = self.fault(entry)
         try:
@@ -97,6 +102,8 @@ class Proxy:
             return _hang_up(request)
         if isinstance(fault, str) and fault.isdigit():
             return web.Response(status=int(fault))
+        if isinstance(fault, tuple):
+            return web.Response(status=fault[0], headers=fault[1], body=fault[2])
         for _ in range({"stall": 600, "slow": 4}.get(fault, 0)):
             if request.transport is not None:
                 await asyncio.sleep(0.05)

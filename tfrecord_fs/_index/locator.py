@@ -14,15 +14,18 @@ from tfrecord_fs._index.container import Container
 from tfrecord_fs._storage.connect import LOCAL, Options, Url, connect_near
 from tfrecord_fs._storage.local import local_path
 from tfrecord_fs._storage.store import File, Store
+from tfrecord_fs._storage.versions import with_plain_name
 
 FOLDER = "_tfrindex/"
 SUFFIX = ".tfri"
 
 
 class IndexPath(NamedTuple):
+    """The location of one stored index, manifest or key file, or of a folder of them."""
+
     store: Store
     path: str
-    chosen: bool = False  # the user named the place, and so expects it to be readable
+    chosen: bool = False  # True under `index_url`, which the user expects to be readable.
 
     @property
     def url(self) -> str:
@@ -32,7 +35,10 @@ class IndexPath(NamedTuple):
         return self._replace(path=self.path + name)
 
     def open(self, kind: str, *first_read: int) -> Container | None:
-        """The container here, or None. Without the right to list, stores deny a missing name."""
+        """Open the container at this path, or return None if it is missing or cannot be read.
+
+        A denial counts as missing, because S3 denies a missing name to those who may not list.
+        """
         try:
             return Container.open(self.store, self.path, kind, *first_read)
         except ConnectionError:
@@ -51,11 +57,12 @@ class IndexPath(NamedTuple):
 
 
 def fingerprint(*parts: object) -> str:
-    """The hash in the names and facts of stored files, as docs/index-format.md specifies it."""
+    """Return the hash that stored files use in names and metadata (see docs/index-format.md)."""
     return hashlib.sha256(json.dumps(parts, separators=(",", ":")).encode()).hexdigest()[:32]
 
 
 def in_cache(name: str) -> IndexPath:
+    """Return the path of a file in the local index cache."""
     folder = settings.cache_dir or os.path.join(
         os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tfrecord-fs"
     )
@@ -63,6 +70,7 @@ def in_cache(name: str) -> IndexPath:
 
 
 def _has_query(file: File) -> bool:
+    """Return whether the name ends in an HTTP query string, which `file.url` leaves out."""
     return "?" in file.name and "?" not in file.url
 
 
@@ -71,40 +79,43 @@ class IndexLocator:
     """The stored indexes of one source. By default they are beside the data."""
 
     folder: IndexPath | None = None  # `index_url`
-    root: str = ""  # what the paths of the source's files have in common
+    root: str = ""  # the deepest folder that holds all of the source's files
 
     @classmethod
     def of(
         cls, files: Sequence[File], index_url: Url | None, options: Options, filesystem: Any = None
     ) -> "IndexLocator":
+        """Return the locator for a source's files and the user's `index_url`."""
         if index_url is None:
             return cls()
         store, path = connect_near(files[0], index_url, options, filesystem)
-        common = os.path.commonprefix([file.root for file in files])
+        common = os.path.commonprefix([with_plain_name(file).root for file in files])
         return cls(
             IndexPath(store, path.rstrip("/") + "/", chosen=True), common[: common.rfind("/") + 1]
         )
 
     def name(self, file: File) -> str:
-        """What the manifest calls the file."""
+        """Return the name under which the manifest lists the file."""
+        file = with_plain_name(file)
         name = file.path[len(self.root) :] if self.folder else file.name
-        if _has_query(file):  # It may be a credential.
+        if _has_query(file):  # The query may hold a credential, so it is never stored.
             name, _, query = name.partition("?")
             name += "" if file.digest else f"-{fingerprint(query)}"
         return name.replace("://", "/").lstrip("/")
 
     def home(self, file: File) -> IndexPath | None:
-        """The folder of the manifest that covers a file. None if no index can be stored for it."""
+        """Return the folder of the file's manifest, or None if no index can be stored for it."""
         if not file.version:
             return None
         if self.folder or _has_query(file):
             return self.folder
-        return IndexPath(file.store, file.root + FOLDER)
+        return IndexPath(file.store, with_plain_name(file).root + FOLDER)
 
     def sidecar(self, file: File) -> IndexPath | None:
+        """Return the path of the file's own index, or None if none can be stored for it."""
         if self.home(file) is None:
             return None
         if self.folder:
             return self.folder.child(self.name(file) + SUFFIX)
-        folder, slash, name = file.path.rpartition("/")
+        folder, slash, name = with_plain_name(file).path.rpartition("/")
         return IndexPath(file.store, f"{folder}{slash}{FOLDER}{name}{SUFFIX}")

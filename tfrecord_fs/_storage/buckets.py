@@ -1,4 +1,4 @@
-"""What object stores share: listing by prefix, and uploads in parts."""
+"""What object stores share: listing by prefix, moving by a server-side copy, and parts."""
 
 import abc
 from collections.abc import Callable
@@ -6,15 +6,21 @@ from collections.abc import Callable
 from tfrecord_fs._framing.cursor import Cursor
 from tfrecord_fs._framing.layout import Buffer
 from tfrecord_fs._storage.remote import RemoteStore
-from tfrecord_fs._storage.store import File, Listing
+from tfrecord_fs._storage.store import File, Listing, missing
 
 
 class BucketStore(RemoteStore):
+    """A store whose paths are `bucket/key`, and whose folders are only shared key prefixes."""
+
     @abc.abstractmethod
     async def _page(
         self, bucket: str, prefix: str, deep: bool, token: str | None
     ) -> tuple[Listing, str | None]:
-        """One page of a listing, and the token for the next."""
+        """Return one page of a listing, and the token for the next page if there is one."""
+
+    @abc.abstractmethod
+    def _copy(self, file: File, path: str) -> None:
+        """Have the store copy this version of a file, so that it appears whole at `path`."""
 
     def _list(self, prefix: str, deep: bool) -> Listing:
         bucket, slash, key = prefix.partition("/")
@@ -28,18 +34,27 @@ class BucketStore(RemoteStore):
             files += (file for file in page[0] if not file.path.endswith("/"))
             folders += page[1]
             if not token:
-                return files, folders
+                # S3's directory buckets list in no particular order.
+                return sorted(files, key=lambda file: file.path), sorted(folders)
 
     def ls(self, prefix: str) -> Listing:
         return self._list(prefix, deep=False)
 
     def move(self, file: File, path: str) -> None:
-        """The store copies the bytes itself."""
-        self.run(path, lambda: self.fs._cp_file(file.path, path))
-        self.remove(file.path)
+        """Copy the file inside the store, whatever its size, and then delete the original."""
+        source = file if file.version and file.size is not None else self.stat(file.path)
+        if source is None:
+            raise missing(file.url)
+        if path != file.path:
+            self._copy(source, path)
+            self.remove(file.path)
 
     def walk(self, prefix: str, enter: Callable[[str], bool]) -> list[File]:
-        """Lists flat only if there are folders to enter: that also pages through the indexes."""
+        """List the top folder first, and then each subfolder if there are at most two.
+
+        One recursive listing serves more subfolders in fewer requests, but it also pages through
+        every index file.
+        """
         files, folders = self.ls(prefix)
         wanted = list(filter(enter, folders))
         if len(wanted) > 2:
@@ -52,15 +67,17 @@ class PartBuffer:
 
     def __init__(self) -> None:
         self.size = 0
-        self._pieces: list[Buffer] = []
+        self._chunks: list[Buffer] = []
 
     def add(self, data: Buffer) -> None:
-        self._pieces.append(data)
+        """Keep a chunk, without copying it."""
+        self._chunks.append(data)
         self.size += len(data)
 
     def take(self, size: int) -> bytes:
-        cursor = Cursor(self._pieces)
+        """Remove and return the first `size` bytes, or all of them if there are fewer."""
+        cursor = Cursor(self._chunks)
         part = cursor.read(size)
         self.size -= len(part)
-        self._pieces = list(cursor.chunks(self.size))
+        self._chunks = list(cursor.chunks(self.size))
         return part

@@ -4,9 +4,10 @@ import asyncio
 import base64
 import contextlib
 import json
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import yarl
 
@@ -14,15 +15,14 @@ from tfrecord_fs._config import KIB, MIB
 from tfrecord_fs._framing.kernels import kernels
 from tfrecord_fs._framing.layout import Buffer
 from tfrecord_fs._storage.buckets import PartBuffer
+from tfrecord_fs._storage.gcs_client import GcsClient, gcs_file
+from tfrecord_fs._storage.remote import RemoteStore
 from tfrecord_fs._storage.retries import TransientError, retrying
 from tfrecord_fs._storage.store import File, Upload
 from tfrecord_fs._threads import wait
 
-if TYPE_CHECKING:
-    from tfrecord_fs._storage.gcs import GcsStore
-
 _CHUNK_BYTES, _CHUNK_UNIT = 16 * MIB, 256 * KIB
-INCOMPLETE, CANCELLED = 308, 499
+_INCOMPLETE, _CANCELLED = 308, 499
 _BINARY = {"Content-Type": "application/octet-stream"}
 # An empty object goes as metadata and an empty part, since emulators refuse a missing body.
 _EMPTY_UPLOAD = (
@@ -34,8 +34,11 @@ _EMPTY_UPLOAD = (
 
 
 class GcsUpload(Upload):
-    def __init__(self, store: "GcsStore", path: str) -> None:
-        self._store, self._path = store, path
+    """A single or resumable upload. `client` returns the store's client for this process."""
+
+    def __init__(self, store: RemoteStore, client: Callable[[], GcsClient], path: str) -> None:
+        self._store, self._client, self._path = store, client, path
+        self._pid = os.getpid()
         self._buffer = PartBuffer()
         self._sent = self._crc = 0
         self._session: Future[yarl.URL] | None = None
@@ -43,10 +46,10 @@ class GcsUpload(Upload):
 
     async def _post(self, kind: str, body: bytes, headers: Mapping[str, str]) -> Any:
         bucket, _, key = self._path.partition("/")
-        url = self._store.address("/upload", bucket, None, uploadType=kind, name=key)
+        url = self._client().address("/upload", bucket, None, uploadType=kind, name=key)
         return await retrying(
             self._store.url(self._path),
-            lambda: self._store.call("POST", url, self._path, body, headers),
+            lambda: self._client().call("POST", url, self._path, body, headers),
         )
 
     async def _open(self) -> yarl.URL:
@@ -65,7 +68,7 @@ class GcsUpload(Upload):
 
     def _send(self, size: int, last: bool) -> Future[Any]:
         self._session = self._session or self._store.start(self._open())
-        url = self._session.result()  # Never cancelled: the URL is needed to abort.
+        url = self._session.result()  # `wait` could cancel the call, and `abort` needs the URL.
         if self._chunk:
             wait(self._chunk)
         self._chunk = self._store.start(self._put(url, self._buffer.take(size), self._sent, last))
@@ -73,15 +76,18 @@ class GcsUpload(Upload):
         return self._chunk
 
     async def _put(self, url: yarl.URL, chunk: bytes, start: int, last: bool) -> Any:
+        """Send a chunk. After a failure, ask how much of it arrived and send only the rest."""
         end = start + len(chunk)
         total = end if last else "*"
         failed_before = False
 
         async def put(body: bytes, extent: str) -> tuple[int, Any]:
-            """How many bytes the store then holds, and the object once it is complete."""
+            """Return how many bytes the store holds, and the object once it is complete."""
             headers = {**_BINARY, "Content-Range": f"bytes {extent}/{total}"}
-            status, answer, resource = await self._store.call("PUT", url, self._path, body, headers)
-            if status != INCOMPLETE:
+            status, answer, resource = await self._client().call(
+                "PUT", url, self._path, body, headers, also_accept=(_INCOMPLETE,)
+            )
+            if status != _INCOMPLETE:
                 return end, resource
             held = int(answer.get("Range", "").partition("-")[2] or -1) + 1
             return held - held % _CHUNK_UNIT, None
@@ -107,14 +113,14 @@ class GcsUpload(Upload):
         except FileNotFoundError:
             if not last:
                 raise
-            # The session may be gone because it ended well, and only the answer was lost.
+            # The session may be gone because the upload was completed and only the answer was lost.
             found = await retrying(self._store.url(self._path), self._published)
             if (found.get("crc32c"), int(found["size"])) != (self._checksum(), end):
                 raise
             return found
 
     async def _published(self) -> dict[str, Any]:
-        return await self._store.resource(self._path)
+        return await self._client().resource(self._path)
 
     def _checksum(self) -> str:
         return base64.b64encode(self._crc.to_bytes(4)).decode()
@@ -133,17 +139,23 @@ class GcsUpload(Upload):
         else:
             resource = wait(self._send(self._buffer.size, last=True))
             self._session = None
-        return self._store.file(self._path, resource)
+        return gcs_file(self._store, self._path, resource)
 
     def abort(self) -> None:
         self._buffer = PartBuffer()
         opened, self._session = self._session, None
+        if os.getpid() != self._pid:  # A forked child must leave its parent's upload alone.
+            return
         if self._chunk:
             self._chunk.cancel()
         if opened is not None:
             self._store.clean_up(self._cancel(opened))
 
     async def _cancel(self, opened: Future[yarl.URL]) -> None:
-        with contextlib.suppress(OSError):  # What is left is invisible and free, and expires.
+        # A session that cannot be cancelled is invisible, costs nothing and expires.
+        with contextlib.suppress(OSError):
             url = await asyncio.wrap_future(opened)
-            await retrying(self._path, lambda: self._store.call("DELETE", url, self._path))
+            await retrying(
+                self._path,
+                lambda: self._client().call("DELETE", url, self._path, also_accept=(_CANCELLED,)),
+            )

@@ -5,7 +5,7 @@ import asyncio
 import contextlib
 import os
 import re
-import threading
+import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from tfrecord_fs._config import MIB, settings
 from tfrecord_fs._storage.forking import keep_after_fork
 from tfrecord_fs._storage.retries import TransientError, retrying, status_error
 from tfrecord_fs._storage.store import File, Store, cannot_connect, changed, unseekable
-from tfrecord_fs._threads import wait
+from tfrecord_fs._threads import on_io_thread, wait
 
 T = TypeVar("T")
 
@@ -31,24 +31,28 @@ class Answer:
     """A response whose body is still to be read."""
 
     status: int
-    headers: Mapping[str, str]  # found by their lower-case names
-    read: Callable[[int], Awaitable[bytes]]  # up to that many bytes; none at the end
+    headers: Mapping[str, str]  # Look names up in lower case.
+    read: Callable[[int], Awaitable[bytes]]  # Gives up to that many bytes, and b"" at the end.
 
 
 def content_range(answer: Answer) -> tuple[int, int, int | None] | None:
-    """The start and end of a partial answer, and the whole object's size."""
+    """Return the start and end of a partial answer and the object's size, if it states them."""
     found = _CONTENT_RANGE.fullmatch(answer.headers.get("content-range", ""))
     return found and (int(found[1]), int(found[2]) + 1, None if found[3] == "*" else int(found[3]))
 
 
 def md5_digest(etag: str) -> str | None:
-    """The content hash that an S3-style ETag holds."""
+    """Return the content hash in an S3-style ETag, or None if the ETag has another form."""
     found = re.fullmatch(r'"?([0-9a-f]{32}(-\d+)?)"?', etag)
     return found and f"md5:{found[1]}"
 
 
 def timeout(upload_bytes: int = 0) -> aiohttp.ClientTimeout:
-    """Limits silence, not waiting for a connection from the pool, nor a long body."""
+    """Return limits on how long a store may be silent.
+
+    Waiting for a pooled connection and reading a long body are not limited. An upload also gets a
+    total limit, because aiohttp does not notice a server that stops reading.
+    """
     stall = settings.stall_seconds
     total = 6 * stall + upload_bytes / _SLOWEST_UPLOAD if upload_bytes else None
     return aiohttp.ClientTimeout(total=total, sock_connect=stall, sock_read=stall)
@@ -56,20 +60,29 @@ def timeout(upload_bytes: int = 0) -> aiohttp.ClientTimeout:
 
 @contextlib.asynccontextmanager
 async def get(session: aiohttp.ClientSession, url: Any, **options: Any) -> AsyncIterator[Answer]:
-    """A GET of the stored bytes, whatever their Content-Encoding."""
+    """Send a GET whose body is the stored bytes, whatever their Content-Encoding."""
     options = {"timeout": timeout(), **options, "auto_decompress": False, "read_bufsize": 4 * MIB}
     async with session.get(url, **options, raise_for_status=False) as response:
         yield Answer(response.status, response.headers, response.content.read)
 
 
 class RemoteStore(Store):
-    """Works on a private twin of the user's filesystem, made anew in each process."""
+    """A store that is read with ranged GETs on fsspec's event loop.
+
+    It works on a twin of the user's filesystem: a private instance that is built from the same
+    arguments, once in each process, so that our settings never change the user's instance.
+    """
 
     concurrent = True
 
     def __init__(self, kind: type, args: tuple[Any, ...], options: dict[str, Any]) -> None:
         self._recipe = kind, args, options
         self._twins: dict[object, Any] = {}
+        self._original: Callable[[], Any] = lambda: None
+
+    def follow(self, fs: Any) -> None:
+        """Remember the user's filesystem weakly, to see credentials that are set on it later."""
+        self._original = weakref.ref(fs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         from tfrecord_fs._storage.connect import reconnect
@@ -78,6 +91,7 @@ class RemoteStore(Store):
 
     @property
     def fs(self) -> Any:
+        """What `_make_twin` built for this process and the current settings."""
         key = os.getpid(), settings.concurrency, settings.stall_seconds
         if key not in self._twins:
             kind, args, options = self._recipe
@@ -94,7 +108,7 @@ class RemoteStore(Store):
     def start(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         """Start work on fsspec's loop. Cancelling the future stops its requests."""
         try:
-            self.fs  # noqa: B018 - finding credentials can block, which the loop must not
+            self.fs  # noqa: B018 - Finding credentials can block, so it is done off the loop.
         except BaseException:
             work.close()
             raise
@@ -105,9 +119,12 @@ class RemoteStore(Store):
         return wait(self.start(retrying(self.label(path), attempt)))
 
     def clean_up(self, work: Coroutine[Any, Any, None]) -> None:
-        """Run work that a cancelled caller still needs done, even from a finalizer on the loop."""
+        """Run work that must not be cancelled, and wait for it unless that would deadlock.
+
+        A finalizer may call this on the loop's own thread.
+        """
         future = self.start(work)
-        if threading.current_thread().name != "fsspecIO":
+        if not on_io_thread():
             future.result()
 
     @abc.abstractmethod
@@ -120,9 +137,10 @@ class RemoteStore(Store):
         if answer.status == 412 or (answer.status == 416 and file.size is not None):
             raise changed(file)
         if answer.status not in (200, 206, 416):
-            raise status_error(answer.status, file.url)
+            raise status_error(answer.status, file.url, headers=answer.headers)
 
     def submit(self, file: File, start: int, end: int) -> Future[bytes]:
+        """Start reading a range, with retries."""
         return self.start(retrying(file.url, lambda: self._read_once(file, start, end)))
 
     def read(self, file: File, start: int, end: int) -> bytes:
@@ -133,27 +151,34 @@ class RemoteStore(Store):
             self._check(file, answer)
             if answer.status == 416:
                 return b""
-            size = _promised(file, answer, start, end)
-            pieces, left = [], end - start if size is None else size
-            while left and (piece := await answer.read(left)):
-                pieces.append(piece)
-                left -= len(piece)
+            size = _body_size(file, answer, start, end)
+            chunks, left = [], end - start if size is None else size
+            while left and (chunk := await answer.read(left)):
+                chunks.append(chunk)
+                left -= len(chunk)
             if left and size is not None:
                 raise TransientError("the answer was cut short")
-            if size is not None and await answer.read(1):  # Its end frees the connection.
+            # Reading to the end of the body also returns the connection to the pool.
+            if size is not None and await answer.read(1):
                 raise TransientError("the answer was longer than it said")
-            return b"".join(pieces)
+            return b"".join(chunks)
+
+    @contextlib.asynccontextmanager
+    async def _get_whole(self, file: File) -> AsyncIterator[Answer]:
+        async with self._get(file, None) as answer:
+            self._check(file, answer)
+            yield answer
 
     def stream(self, file: File) -> Generator[bytes, None, None]:
-        whole = _WholeBody(self, file)
+        whole = _WholeBody(file, lambda: self._get_whole(file))
         try:
             yield from iter(lambda: self.run(file.path, whole.read), b"")
         finally:
             self.clean_up(whole.exits.aclose())
 
 
-def _promised(file: File, answer: Answer, start: int, end: int) -> int | None:
-    """How many bytes an answer holds (None: unknown), once it is sure to start at `start`."""
+def _body_size(file: File, answer: Answer, start: int, end: int) -> int | None:
+    """Check that an answer holds the range that was asked for, and return its size if known."""
     if answer.status == 200:
         whole = end == file.size and answer.headers.get("content-length") == str(end)
         if start or not (whole or file.size is None):
@@ -170,11 +195,13 @@ def _promised(file: File, answer: Answer, start: int, end: int) -> int | None:
 
 
 class _WholeBody:
-    """One GET read piece by piece. After a failure it starts again and skips what it had."""
+    """One GET, read in chunks. After a failure it starts again and skips the bytes it has given."""
 
-    def __init__(self, store: RemoteStore, file: File) -> None:
+    def __init__(
+        self, file: File, send: Callable[[], contextlib.AbstractAsyncContextManager[Answer]]
+    ) -> None:
         self.exits = contextlib.AsyncExitStack()
-        self._store, self._file = store, file
+        self._file, self._send = file, send
         self._answer: Answer | None = None
         self._given = 0
 
@@ -192,8 +219,7 @@ class _WholeBody:
         file = self._file
         if self._given and not file.version:
             raise OSError(f"{file.url}: the download broke off, and has no version to resume by")
-        answer = await self.exits.enter_async_context(self._store._get(file, None))
-        self._store._check(file, answer)
+        answer = await self.exits.enter_async_context(self._send())
         left = self._given
         while left:
             if not (skipped := await answer.read(min(left, MIB))):
