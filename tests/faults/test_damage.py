@@ -217,6 +217,21 @@ def test_a_file_of_eight_byte_payloads_is_recovered(memory, base):
         assert set(payloads[: start // 24] + payloads[end // 24 + 1 : -1]) <= set(kept)
 
 
+@pytest.mark.parametrize("base", [100, 10**8, 2**35])
+def test_twelve_removed_bytes_invent_no_record_among_eight_byte_payloads(base):
+    payloads = [(base + n).to_bytes(8, "little") for n in range(8)]
+    data = framed(payloads)
+    for at in range(len(data) - 11):
+        damaged, errors, strict = data[:at] + data[at + 12 :], [], []
+        kept = list(tfr.read_records(io.BytesIO(damaged), on_error=errors.append))
+        with pytest.raises(tfr.TFRecordError):
+            strict.extend(tfr.read_records(io.BytesIO(damaged)))
+        assert errors
+        assert strict == payloads[: len(strict)]
+        assert kept == [payload for payload in payloads if payload in kept]
+        assert set(payloads[: at // 24] + payloads[(at + 11) // 24 + 1 :]) <= set(kept)
+
+
 def test_records_that_repeat_by_themselves_are_all_kept(memory):
     labels = [b"label %d" % (n % 10) for n in range(20_000)]
     damaged = flip(flip(framed(labels), 14), 23 * 40 + 14)

@@ -3,12 +3,13 @@
 import gzip
 import struct
 import sys
+import tracemalloc
 
 import pytest
 
 import tfrecord_fs as tfr
 from tests.support.processes import python
-from tests.support.samples import framed, header
+from tests.support.samples import flip, framed, header
 from tfrecord_fs._index.container import Container, Page, pack
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="caps memory with RLIMIT_DATA")
@@ -77,3 +78,33 @@ def test_an_index_with_wild_numbers_and_right_checksums(local, facts, pages):
     local.put("_tfrindex/a.tfri", wild)
     assert outcome("tfr.open_dataset(url)[1]", url) == "LimitError"
     assert tfr.build_index(url)[0].action == "built"
+
+
+def peak_bytes(work):
+    tracemalloc.start()
+    try:
+        return work(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("suffix", ["", ".gz"])
+def test_verify_holds_no_large_record(local, suffix):
+    payloads = [b"small"] * 1000 + [bytes(24 << 20), b"small"]
+    for name in "ab":
+        with tfr.RecordWriter(local.url(name + suffix), build_index=True) as writer:
+            writer.write_many(payloads)
+    verify = tfr.verify
+    report, peak = peak_bytes(lambda: verify(local.url()))
+    assert [(file.records, file.index) for file in report.files] == [(1002, "sound")] * 2
+    assert peak < 16 << 20
+
+
+def test_verify_holds_one_damaged_large_record_at_a_time(local):
+    size = 24 << 20
+    damaged = gzip.compress(flip(framed([b"first", bytes(size), b"last"]), 1000), 1)
+    urls, verify = [local.put(name, damaged) for name in "abcd"], tfr.verify
+    with tfr.configure(threads=4):
+        report, peak = peak_bytes(lambda: verify(urls))
+    assert [(file.records, len(file.errors)) for file in report.files] == [(2, 1)] * 4
+    assert peak < 2 * size + (24 << 20)

@@ -73,11 +73,32 @@ def test_fixed_length_records_are_checked_by_their_restart_points(http):
 
 @pytest.mark.parametrize("on_error", ["raise", "skip"])
 def test_a_second_download_does_not_hide_a_wrong_record_of_the_first(http, on_error):
-    faults = iter([lambda status, headers, body: misplace(status, headers, flip(body, 200_000))])
+    faults = iter([misplace])  # Only the trailer shows it, and that is beyond the look-ahead.
     url = http.put("a", STORED)
     http.proxy.fault = lambda request: next(faults, None) if is_data(request) else None
     with pytest.raises(ConnectionError, match=r"are wrong; read the file again"):
         list(tfr.read_records(url, on_error=on_error))
+
+
+def test_a_wrong_record_within_the_look_ahead_is_cured_by_a_second_download(http):
+    faults = iter([lambda status, headers, body: misplace(status, headers, flip(body, 200_000))])
+    url = http.put("a", STORED)
+    http.proxy.fault = lambda request: next(faults, None) if is_data(request) else None
+    assert list(tfr.read_records(url)) == RECORDS
+    assert next(faults, "all used") == "all used"
+
+
+@pytest.mark.parametrize("member", [0, 1])
+@pytest.mark.parametrize("at", [3, 5, 9, 11], ids=["flags", "time", "system", "name"])
+def test_a_gzip_header_that_is_garbled_once_does_not_spoil_the_index(http, member, at):
+    head = bytes.fromhex("1f8b0808010203040003") + b"name\0"
+    members = [head + gzip.compress(framed(RECORDS[i : i + 50]))[10:] for i in (0, 50)]
+    url = http.put("a", b"".join(members))
+    at += member * len(members[0])
+    faults = iter([lambda status, headers, body: (status, headers, flip(body, at))])
+    http.proxy.fault = lambda request: next(faults, None) if is_data(request) else None
+    assert tfr.open_dataset(url).take([0, 99]) == [RECORDS[0], RECORDS[99]]
+    assert next(faults, "all used") == "all used"
 
 
 def test_real_damage_is_reported_once_though_the_file_is_downloaded_again(http):

@@ -77,6 +77,13 @@ def test_every_untouched_record_survives_and_every_byte_is_accounted_for(kind):
         assert len(framed(kept)) + sum(error.size for error in errors) == len(data)
 
 
+@pytest.mark.parametrize("step", [1, 12, 24, 25, None])
+def test_sound_payloads_that_spell_a_header_are_all_records(step):
+    eight, sixteen = (n.to_bytes(8, "little") for n in (8, 16))
+    payloads = [eight, eight, sixteen, b"", eight, framed([eight] * 3), eight, header(8), eight]
+    assert scan(framed(payloads), step) == (payloads, [])
+
+
 def test_zeros_between_records_are_one_range_and_not_empty_records():
     data = DATA[: BOUNDS[3]] + bytes(4096) + DATA[BOUNDS[3] :]
     for checksums in (True, False):

@@ -1,16 +1,18 @@
 """The names of the codecs, and telling them from a suffix or from content."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Literal, TypeAlias, cast, get_args
 
 from tfrecord_fs._compression import snappy, streams
 from tfrecord_fs._compression.inflate import Restarts, inflate
+from tfrecord_fs._errors import LimitError
 from tfrecord_fs._framing.cursor import Break, Cursor
 from tfrecord_fs._framing.diagnosis import other_format
 from tfrecord_fs._framing.kernels import claimed_length, kernels
 from tfrecord_fs._framing.layout import Buffer
 
-Codec: TypeAlias = Literal["none", "gzip", "zlib", "bz2", "xz", "zstd", "snappy"]
+Codec: TypeAlias = Literal["none", "gzip", "zlib", "bz2", "xz", "zstd", "lz4", "snappy"]
 
 SEEKABLE: tuple[Codec, ...] = ("none", "gzip", "zlib")
 SUFFIXES: dict[str, Codec] = {
@@ -23,6 +25,7 @@ SUFFIXES: dict[str, Codec] = {
     ".xz": "xz",
     ".zst": "zstd",
     ".zstd": "zstd",
+    ".lz4": "lz4",
     ".snappy": "snappy",
 }
 _MAGIC: dict[bytes, Codec] = {
@@ -30,8 +33,10 @@ _MAGIC: dict[bytes, Codec] = {
     b"BZh": "bz2",
     b"\xfd7zXZ\x00": "xz",
     b"\x28\xb5\x2f\xfd": "zstd",
-    b"\x50\x2a\x4d\x18": "zstd",  # the skippable frame that parallel compressors start with
+    b"\x04\x22\x4d\x18": "lz4",
 }
+# zstd and lz4 share the skippable frame, with which parallel compressors start a file.
+_SKIPPABLE_FRAME = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18(.{4})", re.DOTALL)
 HEAD_BYTES = 64
 
 
@@ -58,10 +63,13 @@ def codec_for_writing(compression: str | None, url: str) -> Codec:
 
 
 def by_magic(head: Buffer) -> Codec:
-    """The codec whose mark these bytes start with, if any."""
+    """The codec whose magic number these bytes start with, if any."""
     head = bytes(head[:HEAD_BYTES])
     if other_format(head):  # Text can start with "BZh" or with a valid zlib header.
         return "none"
+    if skippable := _SKIPPABLE_FRAME.match(head):
+        following = head[skippable.end() + int.from_bytes(skippable[1], "little") :]
+        return "lz4" if by_magic(following) == "lz4" else "zstd"
     for magic, codec in _MAGIC.items():
         if head.startswith(magic):
             return codec
@@ -85,8 +93,7 @@ def detect_despite_damage(head: Buffer, name: str) -> Codec:
     codec = detect(head)
     if codec == "snappy" or claimed_length(head) is not None or other_format(bytes(head[:512])):
         return codec
-    start = next(decompress(Cursor([head]), codec), b"")
-    if not isinstance(start, Break) and claimed_length(start) is not None:
+    if _holds_records(head, codec):
         return codec
     named = codec_for_writing("infer", name)
     if codec != "none" and codec == named:
@@ -94,6 +101,24 @@ def detect_despite_damage(head: Buffer, name: str) -> Codec:
     if kernels.find(head, 0) >= 0:
         return "none"
     return named if named in SEEKABLE and codec == "none" else codec
+
+
+def _holds_records(head: Buffer, codec: Codec) -> bool:
+    """Whether these first bytes of a file decompress to a valid header."""
+    try:
+        start = next(decompress(Cursor([head]), codec), b"")
+    except LimitError:  # The scan raises it again, with the file's name.
+        return True
+    return not isinstance(start, Break) and claimed_length(start) is not None
+
+
+def diagnose(outer: Codec, head: bytes) -> str | None:
+    """What a file is, if its decompressed bytes start with `head` and not with a record."""
+    inner = "none" if outer == "none" else by_magic(head)
+    # One in two thousand random starts is a valid zlib header, so that alone proves nothing.
+    if inner == "none" or (inner == "zlib" and not _holds_records(head, inner)):
+        return other_format(head)
+    return f"it was compressed twice ({inner}, then {outer}); decompress it once"
 
 
 def decompress(

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from zlib_ng import zlib_ng
 
-from tfrecord_fs._compression import snappy, streams
+from tfrecord_fs._compression import lz4, snappy, streams
 from tfrecord_fs._compression.codecs import Codec
 from tfrecord_fs._compression.inflate import RestartPoint
 from tfrecord_fs._config import KIB, settings
@@ -22,6 +22,7 @@ _LEVELS = {
     "bz2": range(1, 10),
     "xz": range(10),
     "zstd": range(-7, 23),
+    "lz4": range(13),
 }
 _HEADERS = {"gzip": bytes.fromhex("1f8b08000000000000ff"), "zlib": bytes.fromhex("789c")}
 _LAST_BLOCK = b"\x03\x00"
@@ -53,6 +54,21 @@ class Compressor:
 class _Snappy(Compressor):
     def write(self, frames: bytes) -> None:
         self._emit(snappy.compress(frames))
+
+
+class _Lz4(Compressor):
+    def __init__(self, emit: Callable[[Buffer], object], level: int | None) -> None:
+        super().__init__(emit)
+        self._level = level
+        self._is_empty = True
+
+    def write(self, frames: bytes) -> None:
+        self._is_empty = False
+        self._emit(lz4.compress(frames, self._level))
+
+    def finish(self) -> None:
+        if self._is_empty:
+            self.write(b"")
 
 
 class _Stream(Compressor):
@@ -151,4 +167,4 @@ def compressor(emit: Callable[[Buffer], object], codec: Codec, level: int | None
         return _Deflater(emit, codec, level)
     if codec in ("none", "snappy"):
         return Compressor(emit) if codec == "none" else _Snappy(emit)
-    return _Stream(emit, codec, level)
+    return _Lz4(emit, level) if codec == "lz4" else _Stream(emit, codec, level)

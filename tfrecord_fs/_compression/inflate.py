@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from zlib_ng import zlib_ng
 
 from tfrecord_fs._config import KIB
-from tfrecord_fs._framing.cursor import Break, Cursor
+from tfrecord_fs._framing.cursor import CHECKED, Break, Cursor
 
 WINDOW_BYTES = 32 * KIB
 WBITS = {"gzip": 31, "zlib": 15}
@@ -88,11 +88,11 @@ def inflate(
                 return
             continue
         raw, start = inflater is not None, cursor.offset
-        run = _run(inflater or zlib_ng.decompressobj(WBITS[codec]), cursor)
+        member = _inflate_member(inflater or zlib_ng.decompressobj(WBITS[codec]), cursor)
         inflater = None
         try:
             while True:
-                output = next(run)
+                output = next(member)
                 if lost:
                     yield Break(f"{lost}; went on at stored byte {start:,}", unsure=True)
                     lost = None
@@ -117,23 +117,21 @@ def inflate(
         if ended and raw:
             ended = cursor.skip(_TRAILER_BYTES[codec]) == _TRAILER_BYTES[codec]
         if not ended and not lost:
-            yield Break(unfinished(codec), truncated=True)
+            yield Break.unfinished(codec)
+        elif ended and not raw:  # Only an inflater that saw the whole member checks its trailer.
+            yield CHECKED
     if lost:
         yield Break(f"{lost}; no restart or flush point follows, so the rest of the file is lost")
 
 
 def explain(codec: str, complaint: str, offset: int) -> str:
-    """Inflate's complaint in a user's terms."""
+    """Reword an error message of zlib for the user."""
     complaint = complaint.rpartition(": ")[2]
     if complaint in _TRAILER_COMPLAINTS:
         return f"the {codec} trailer does not match the data"
     if "header" in complaint or "method" in complaint or "window size" in complaint:
         return f"the stored bytes at {max(offset - 2, 0):,} are not the start of a {codec} stream"
     return f"the {codec} data is damaged near stored byte {offset:,} ({complaint})"
-
-
-def unfinished(codec: str) -> str:
-    return f"the {codec} stream has no end: the writer was not closed, or the file was cut short"
 
 
 def _enter_at(cursor: Cursor, point: RestartPoint) -> Any:
@@ -144,8 +142,8 @@ def skip_zeros(cursor: Cursor, codec: str) -> Break | None:
     """Step over zeros after a member. They are damage, since other members may have been there."""
     start = cursor.offset
     while start and (view := cursor.peek()) and not view[0]:
-        piece = bytes(view[:_STEP_IN])
-        cursor.skip(len(piece) - len(piece.lstrip(b"\0")))
+        chunk = bytes(view[:_STEP_IN])
+        cursor.skip(len(chunk) - len(chunk.lstrip(b"\0")))
     if cursor.offset == start:
         return None
     return Break(
@@ -154,7 +152,7 @@ def skip_zeros(cursor: Cursor, codec: str) -> Break | None:
     )
 
 
-def _run(inflater: Any, cursor: Cursor) -> Generator[bytes, None, bool]:
+def _inflate_member(inflater: Any, cursor: Cursor) -> Generator[bytes, None, bool]:
     """Inflate one member, and return whether it ended. All output before an error is given."""
     step, failing = 4 * KIB, False
     while not inflater.eof:
@@ -181,9 +179,9 @@ def _run(inflater: Any, cursor: Cursor) -> Generator[bytes, None, bool]:
 
 
 def _resume(cursor: Cursor, codec: str, points: Sequence[RestartPoint]) -> tuple[Any, bool]:
-    """Move to the next place to inflate from.
+    """Move to the next restart point, flush or member.
 
-    Gives the inflater for it (None at a new member), and whether there is such a place.
+    Returns the inflater for it (None at a new member), and whether one was found.
     """
     point = next((point for point in points if point.bit // 8 >= cursor.offset), None)
     if point is not None:

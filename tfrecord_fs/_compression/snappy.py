@@ -33,7 +33,7 @@ def _is_hadoop(head: bytes) -> bool:
 
 
 def plain_size(block: Buffer) -> int:
-    """The size that a raw block declares, which its length must be able to back."""
+    """The size that a raw block declares. Raises `ValueError` if the block is too short for it."""
     return _backed_size(block, len(block))
 
 
@@ -88,14 +88,11 @@ def decompress(cursor: Cursor) -> Iterator[bytes | Break]:
         )
         yield Break(cause, truncated=True)
     except ValueError as error:
-        yield Break(
-            f"the snappy data is damaged before stored byte {cursor.offset:,} ({error}); "
-            "the rest of the file is lost"
-        )
+        yield Break.undecodable("snappy", cursor.offset, str(error))
 
 
 def _next_block(cursor: Cursor) -> bytes:
-    """The two sizes of a block must agree before either is believed."""
+    """Read one block, after checking that its stored and plain sizes can both be true."""
     stored = int.from_bytes(_exactly(cursor, 4))
     start = _exactly(cursor, min(stored, _VARINT_BYTES))
     size = _backed_size(start, stored)

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from zlib_ng import zlib_ng
@@ -15,11 +15,10 @@ from tfrecord_fs._compression.inflate import (
     enter,
     explain,
     skip_zeros,
-    unfinished,
 )
 from tfrecord_fs._compression.libz import BlockInflater
 from tfrecord_fs._config import KIB, MIB
-from tfrecord_fs._framing.cursor import Break, Cursor
+from tfrecord_fs._framing.cursor import CHECKED, Break, Cursor
 from tfrecord_fs._framing.kernels import kernels
 
 # A point that needs a window is costly to store; one at a flush is nearly free.
@@ -27,6 +26,9 @@ _WINDOW_SPACING = 448 * KIB
 _FLUSH_SPACING = 32 * KIB
 _PLAIN_SPACING = 8 * MIB
 _POINT_BYTES = 32
+# Headers that lie close together are read again in one request.
+_HEADER_GAP, _HEADER_READ = 256 * KIB, 4 * MIB
+_FIXED_HEADER_BYTES = {"gzip": 10, "zlib": 2}
 _BUDGET_SHARE, _BUDGET_SLACK = 0.0095, 2 * KIB
 
 
@@ -35,7 +37,7 @@ def _apart(a: RestartPoint, b: RestartPoint, stored_bytes: int) -> bool:
 
 
 def thin(points: list[RestartPoint]) -> list[RestartPoint]:
-    """The ends, and the flushes worth keeping: one goes if the span that results is still short."""
+    """Drop each point whose two neighbours are close together. The first and last are kept."""
     kept = points[:1]
     for point, following in itertools.pairwise(points[1:]):
         if _apart(kept[-1], following, _FLUSH_SPACING):
@@ -52,9 +54,22 @@ class Survey:
         self._codec = codec
         self._spent = 0
         self._flush: RestartPoint | None = None  # the latest, if it is not yet chosen
-        self._chosen: list[RestartPoint] = []  # each waits for the output that may use its window
-        self._recent = bytearray()  # the stored bytes before the cursor that those may need
-        self._crc = 0  # of the stored bytes before these
+        self._chosen: list[RestartPoint] = []  # pending until their windows' use is known
+        self._recent = bytearray()  # the last stored bytes, back to the oldest pending point
+        self._crc = 0  # of the stored bytes before `_recent`
+        self._headers: list[tuple[RestartPoint, RestartPoint]] = []  # ranges to read again
+        self._first_header = b""
+
+    def headers_match(self, read: Callable[[int, int], bytes]) -> bool:
+        """After the pass, read the members' headers again, and say whether they are the same.
+
+        No checksum of the file covers a header. One that was garbled in transit would go into the
+        restart points' CRCs unnoticed, and those would then refuse the sound file.
+        """
+        return all(
+            kernels.crc32c(read(start.bit // 8, end.bit // 8), start.crc_before) == end.crc_before
+            for start, end in self._headers
+        )
 
     def __iter__(self) -> Iterator[bytes | Break]:
         with contextlib.closing(BlockInflater(self._codec)) as inflater:
@@ -70,6 +85,7 @@ class Survey:
                 yield hole
                 return
             previous = offset  # of the boundary before, so that a member's start counts as a flush
+            header = self._start_header(offset)
             while not inflater.ended:
                 if not inflater.unread:
                     self._feed(inflater)
@@ -79,15 +95,36 @@ class Survey:
                 if output:
                     yield output
                 elif starved and not inflater.ended and inflater.spare_bits is None:
-                    yield Break(unfinished(self._codec), truncated=True)
+                    yield Break.unfinished(self._codec)
                     return
                 if (spare := inflater.spare_bits) is not None and not inflater.ended:
                     bit = 8 * (cursor.offset - inflater.unread) - spare
+                    if header:
+                        self._end_header(header, RestartPoint(bit, offset))
+                        header = None
                     self._consider(RestartPoint(bit, offset), offset == previous, inflater)
                     previous = offset
                 self._settle(offset - WINDOW_BYTES)
             self._end_member(inflater, offset)
+            yield CHECKED
         self.points.append(self._summed(RestartPoint(8 * cursor.offset, offset)))
+
+    def _start_header(self, offset: int) -> RestartPoint | None:
+        """The start of the header at the cursor, or None if it only repeats the file's first."""
+        size = _FIXED_HEADER_BYTES.get(self._codec, 0)
+        fixed = bytes(self._cursor.peek(size)[:size])
+        has_optional_fields = any(fixed[3:4])
+        if fixed == self._first_header and not has_optional_fields:
+            return None
+        self._first_header = self._first_header or fixed
+        return self._summed(RestartPoint(8 * self._cursor.offset, offset))
+
+    def _end_header(self, start: RestartPoint, end: RestartPoint) -> None:
+        if self._headers:
+            first, last = self._headers[-1]
+            if start.bit - last.bit < 8 * _HEADER_GAP and end.bit - first.bit < 8 * _HEADER_READ:
+                start = self._headers.pop()[0]
+        self._headers.append((start, self._summed(end)))
 
     def _feed(self, inflater: BlockInflater) -> None:
         waiting = [*self._chosen, *filter(None, [self._flush])]

@@ -51,7 +51,7 @@ def encode(mapping: Mapping[str, Any]) -> bytes:
             except LimitError as error:
                 raise LimitError(f"feature {name!r}: {error}") from None
     check_feature_count(len(record.context.entries) + len(record.lists.entries))
-    # Entry by entry, because protobuf cannot even measure a message that is too large.
+    # Sum the entries' sizes, because `ByteSize` fails on a message that is too large.
     size = sum(entry.ByteSize() for entry in (*record.context.entries, *record.lists.entries))
     if size > MAX_EXAMPLE_BYTES:
         raise too_large(size)

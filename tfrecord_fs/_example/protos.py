@@ -27,8 +27,9 @@ _classes = declare(
             Field(1, "context", "Features"),
             Field(2, "feature_lists", "FeatureLists"),
         ],
-        # The same bytes with each map as a list of entries. A list keeps its order, and upb drops
-        # a map's entry if it has an unknown field. The oneof has an empty key written too.
+        # `Record` reads the same bytes with each map as a list of entries, because a list keeps
+        # its order, and because upb drops a map's entry that has an unknown field. The key is in a
+        # oneof so that it is written even when it is empty.
         "FeatureEntry": [Field(1, "key", "string", oneof="name"), Field(2, "value", "Feature")],
         "ListEntry": [Field(1, "key", "string", oneof="name"), Field(2, "value", "FeatureList")],
         "FeatureEntries": [Field(1, "entries", "FeatureEntry", repeated=True)],
@@ -48,7 +49,8 @@ Example = _classes["Example"]
 SequenceExample = _classes["SequenceExample"]
 Record = _classes["Record"]
 
-_EVENT_TAG = b"\x09"  # An Event starts with its wall time: field 1, a double.
+_OTHER_MESSAGE = "it has no features, only the fields of another protobuf message"
+_VARINT, _FIXED64, _DELIMITED = 0, 1, 2  # protobuf's wire types
 
 
 def parse(payload: bytes | bytearray | memoryview) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -73,15 +75,39 @@ def _parse_record(payload: bytes | bytearray | memoryview) -> Any:
         record = Record.FromString(payload)
     except (DecodeError, UnicodeDecodeError):
         raise _not_an_example("it is malformed, or another kind of payload") from None
-    # Protobuf takes most other messages for an Example, so the signs have to be looked for.
+    # Protobuf parses most other messages as an Example without an error, so check the result.
     if entries := record.context.entries or record.lists.entries:
         if entries[0].key.startswith("\n") and not entries[0].HasField("value"):
-            raise _not_an_example("it looks like a list of Examples (ExampleListWithContext)")
+            if _is_feature_entry(entries[0].key.encode()):
+                raise _not_an_example("it is a list of Examples, as an ExampleListWithContext is")
+            raise _not_an_example(_OTHER_MESSAGE)
     elif len(UnknownFieldSet(record.context if record.HasField("context") else record)):
-        if payload.startswith(_EVENT_TAG):
-            raise _not_an_example("it looks like a TensorBoard event")
-        raise _not_an_example("it has no features, only the fields of another protobuf message")
+        if _is_event(record):
+            raise _not_an_example("it has the fields of a TensorBoard event")
+        raise _not_an_example(_OTHER_MESSAGE)
     return record
+
+
+def _is_feature_entry(data: bytes) -> bool:
+    """Whether these bytes are a feature's name and its list of values."""
+    try:
+        return _classes["FeatureEntry"].FromString(data).value.WhichOneof("kind") is not None
+    except (DecodeError, UnicodeDecodeError):
+        return False
+
+
+def _is_event(record: Any) -> bool:
+    """Whether the fields are those of an Event: one wall time, then a step, version or summary."""
+    fields = list(UnknownFieldSet(record))
+    shape = [(field.field_number, field.wire_type) for field in fields]
+    if shape[:1] != [(1, _FIXED64)] or record.HasField("lists"):
+        return False
+    at = 2 if shape[1:2] == [(2, _VARINT)] else 1
+    if shape[at : at + 1] == [(3, _DELIMITED)]:
+        return bytes(fields[at].data).startswith(b"brain.Event:")
+    if shape[at:] == [(5, _DELIMITED)]:
+        return bytes(fields[at].data).startswith(b"\n")
+    return len(shape) == at == 2
 
 
 def _not_an_example(cause: str) -> CorruptRecordError:

@@ -1,10 +1,10 @@
-"""A run of verified records that lie in one buffer."""
+"""Verified records that lie in one buffer."""
 
 from dataclasses import dataclass
 
 from tfrecord_fs._errors import CorruptRecordError
 from tfrecord_fs._framing.kernels import kernels
-from tfrecord_fs._framing.layout import HEADER_BYTES, OVERHEAD, Buffer
+from tfrecord_fs._framing.layout import FOOTER_BYTES, HEADER_BYTES, OVERHEAD, Buffer
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +20,16 @@ class RecordBlock:
 
     def __len__(self) -> int:
         return len(self.starts)
+
+    @property
+    def end(self) -> int:
+        """Where the last frame ends in the file's decompressed bytes."""
+        return self.origin + self.ends[-1] + FOOTER_BYTES
+
+    @property
+    def has_payloads(self) -> bool:
+        """False for a large record that was verified but not kept. `data` is then its checksum."""
+        return len(self.data) >= self.ends[-1]
 
     def cut(self, start: int, stop: int) -> "RecordBlock":
         starts, ends = self.starts[start:stop], self.ends[start:stop]

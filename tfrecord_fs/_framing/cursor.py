@@ -16,6 +16,39 @@ class Break:
     loses_data: bool = True  # False where only a trailer is wrong, and the bytes go on unbroken
     unsure: bool = False  # True where the place to go on from was found by searching
 
+    @classmethod
+    def unfinished(cls, codec: str) -> "Break":
+        """The input ended before the stream did."""
+        cause = "the writer was not closed, or the file was cut short"
+        return cls(f"the {codec} stream has no end: {cause}", truncated=True)
+
+    @classmethod
+    def undecodable(cls, codec: str, offset: int, complaint: str) -> "Break":
+        """A codec that cannot resume has refused its input."""
+        return cls(
+            f"the {codec} data is damaged before stored byte {offset:,} ({complaint}); "
+            "the rest of the file is lost"
+        )
+
+
+class _Checked(bytes):
+    """The type of `CHECKED`, which has to be distinct from every other empty chunk."""
+
+
+# A codec gives this empty chunk when a checksum of its output so far has matched.
+CHECKED = _Checked()
+
+
+class Notice(bytes):
+    """An empty chunk that carries a codec's warning to the code that knows the file's name."""
+
+    message: str
+
+    def __new__(cls, message: str) -> "Notice":
+        notice = super().__new__(cls)
+        notice.message = message
+        return notice
+
 
 class Cursor:
     """Reads up to the next `Break` as if the stream ended there, until `take_break` passes it."""
@@ -31,7 +64,7 @@ class Cursor:
         held = self._held
         if held and len(held[0]) >= size:
             return held[0]
-        # Whole chunks are joined: a seam left just ahead would need joining again at each step.
+        # Join whole chunks. Joining only `size` bytes would force another copy at the next peek.
         chunks: list[memoryview] = []
         while size > 0 and (held or self._pull()):
             chunks.append(held.popleft())
@@ -66,7 +99,7 @@ class Cursor:
                 self.offset -= len(chunk)
 
     def take_break(self) -> Break | None:
-        """At the end of the bytes: the break that ended them, or None at the true end."""
+        """Pass the break at which reading stopped, and return it. None means the stream's end."""
         found, self._break = self._break, None
         return found
 

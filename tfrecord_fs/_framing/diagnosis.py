@@ -1,12 +1,13 @@
-"""What a file that does not start with a record is likely to be."""
+"""Names the format of a file that does not start with a record, where its first bytes prove it."""
 
 import codecs
+import re
 
 from tfrecord_fs._framing.layout import HEADER, HEADER_BYTES
 
 _MAGIC = {
     b"PAR1": "this is a Parquet file; `tfrecord-fs convert` turns it into TFRecord",
-    b"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f": "this is an ArrayRecord (Riegeli) file",
+    b"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f": "this is a Riegeli file, such as ArrayRecord writes",
     b"version https://git-lfs": "this is a Git LFS pointer; `git lfs pull` fetches the real file",
     b"PK\x03\x04": "this is a zip archive; read its members with a URL like zip://*::FILE",
     b"ARROW1": "this is an Arrow file",
@@ -18,16 +19,22 @@ _MAGIC = {
     b"%PDF": "this is a PDF document",
     b"SQLite format 3": "this is an SQLite database",
     b"\x89TFRI": "this is a tfrecord-fs index",
+    b"\x02\x21\x4c\x18": "this is LZ4's legacy format; decompress it with `lz4 -d`",
+    b"\xff\x06\0\0sNaPpY": "this is snappy's own stream format; decompress it first",
 }
+_JSON_OBJECT = re.compile(rb'\{\s*"(?:[^"\\]|\\.)*"\s*:')
+_JSON_ARRAY = re.compile(rb'\[\s*(?:\[\s*)*(?:\{\s*"|"[^"]*"\s*,|-?[\d.]+\s*,)')
 
 
 def other_format(head: bytes) -> str | None:
-    """The likely nature of a file that starts with `head`, or None if it may be damaged records."""
+    """What a file that starts with `head` is, or None if it may be damaged records."""
+    if _is_tar(head):
+        return "this is a tar archive; read its members with a URL like tar://*::FILE"
+    if head[4:8] == bytes(4):  # A record's length can spell a short magic number.
+        return None
     for magic, cause in _MAGIC.items():
         if head.startswith(magic):
             return cause
-    if head[257:262] == b"ustar":
-        return "this is a tar archive; read its members with a URL like tar://*::FILE"
     if _is_bare_example(head):
         return (
             "this looks like one bare protobuf message with no frame around it; "
@@ -35,11 +42,13 @@ def other_format(head: bytes) -> str | None:
         )
     if _is_text(head):
         start = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
-        if start.startswith((b"<!doctype html", b"<html", b"<head")):
+        if start.startswith((b"<!doctype html", b"<html", b"<head>")):
             return "this is an HTML page, perhaps an error or log-in page saved in the file's place"
-        if start.startswith(b"<"):
+        if start.startswith((b"<?xml", b"<error>")):
             return "this is XML, perhaps a store's error message saved in the file's place"
-        if start.startswith((b"{", b"[")):
+        if _JSON_ARRAY.match(start):
+            return "this is a JSON array"
+        if _JSON_OBJECT.match(start):
             return "this is JSON; `tfrecord-fs convert` turns JSON Lines into TFRecord"
         return "this is a text file"
     return None
@@ -62,10 +71,20 @@ def _is_text(head: bytes) -> bool:
     return len(head) >= 8 and all(c.isprintable() or c.isspace() for c in text)
 
 
+def _is_tar(head: bytes) -> bool:
+    """Whether a tar header is here: its magic, after a mode that is written in octal digits."""
+    return head[257:262] == b"ustar" and head[100:107].strip(b" \0").isdigit()
+
+
 def _is_bare_example(head: bytes) -> bool:
-    """Field 1 of some length, which itself starts with field 1: how every Example begins."""
-    after_length = next((i + 1 for i in range(1, min(len(head), 6)) if head[i] < 0x80), 0)
-    looks_framed = head[5:8] == b"\0\0\0"
-    return head[:1] == b"\n" == head[after_length : after_length + 1] and not (
-        after_length == 0 or looks_framed or _is_text(head)
-    )
+    """Whether field 1 holds a field 1 that holds a field 1, which is how an Example begins."""
+    at, room = 0, 1 << 31
+    for _ in range(3):
+        digits = re.match(rb"\n([\x80-\xff]{0,4}[\x00-\x7f])", head[at : at + 6])
+        if not digits:
+            return False
+        length = sum((byte & 0x7F) << 7 * i for i, byte in enumerate(digits[1]))
+        if length + digits.end() > room:
+            return False
+        at, room = at + digits.end(), length
+    return not _is_text(head)

@@ -4,9 +4,17 @@ import importlib
 from typing import TYPE_CHECKING
 
 from tfrecord_fs import _kernels
-from tfrecord_fs._framing.layout import HEADER, HEADER_BYTES, Buffer, mask
+from tfrecord_fs._framing.layout import (
+    ANY_LENGTH,
+    CHECK_BOTH,
+    HEADER,
+    HEADER_BYTES,
+    OVERHEAD,
+    Buffer,
+    mask,
+)
 
-__all__ = ["checksum", "claimed_length", "kernels"]
+__all__ = ["checksum", "claimed_length", "is_frame", "kernels"]
 
 if TYPE_CHECKING:
     from tfrecord_fs._framing import reference as kernels
@@ -25,3 +33,11 @@ def claimed_length(data: Buffer, at: int = 0) -> int | None:
         return None
     length, stored = HEADER.unpack_from(data, at)
     return length if checksum(data[at : at + 8]) == stored else None
+
+
+def is_frame(view: memoryview, at: int = 0) -> bool:
+    """Whether a whole frame with two valid checksums starts at `at`."""
+    length = claimed_length(view, at)
+    if length is None or (end := at + length + OVERHEAD) > len(view):
+        return False
+    return kernels.scan(view[:end], at, ANY_LENGTH, CHECK_BOTH)[2] == end

@@ -1,11 +1,12 @@
-"""Finding where records go on after damage."""
+"""Finds the next record after damage."""
 
 from dataclasses import dataclass
 
 from tfrecord_fs._config import MIB, settings
 from tfrecord_fs._errors import LimitError
 from tfrecord_fs._framing.cursor import Cursor
-from tfrecord_fs._framing.kernels import claimed_length, kernels
+from tfrecord_fs._framing.false_headers import header_is_payload
+from tfrecord_fs._framing.kernels import claimed_length, is_frame, kernels
 from tfrecord_fs._framing.layout import (
     ANY_LENGTH,
     CHECK_BOTH,
@@ -39,24 +40,25 @@ class Recovery:
         self._searched = 0
 
     def after_bad_payload(self, size: int) -> Skip:
-        """Pass a frame of `size` bytes whose header holds, but whose payload is wrong or cut."""
+        """Pass a frame of `size` bytes whose header is valid, but whose payload is wrong or cut."""
         cursor = self._cursor
         view = self._peek(size + _LOOKAHEAD)
         zeros = _has_zeros(view[:size])
-        lands = len(view) == size or claimed_length(view, size) is not None
-        inner = self._swallowed_record(view, size, lands)
-        if inner is None and not lands and claimed_length(view, HEADER_BYTES) == 8:
-            inner = HEADER_BYTES  # Among records of eight bytes, it is one of their payloads.
+        ends_at_header = len(view) == size or claimed_length(view, size) is not None
+        inner = self._swallowed_record(view, size, ends_at_header)
+        if inner is None and not ends_at_header and header_is_payload(view, doubted=False):
+            inner = HEADER_BYTES
         if inner is not None:
             cursor.skip(inner)
             return Skip(unsure=True, zeros=zeros)
         cursor.skip(size)
-        if lands or len(view) < size:
+        if ends_at_header or len(view) < size:
             return Skip(unsure=False, zeros=zeros)
         searched = self._search()
         return Skip(searched.unsure, zeros or searched.zeros)
 
     def after_bad_header(self) -> Skip:
+        """Pass a frame whose length is unknown."""
         view = self._peek(_LOOKAHEAD)[:_LOOKAHEAD]
         if end := self._proven_end(view):
             self._cursor.skip(end)
@@ -65,23 +67,23 @@ class Recovery:
         return self._search()
 
     def _peek(self, size: int) -> memoryview:
-        """Look ahead; with slack, so that damage after damage does not copy the same bytes."""
+        """Look ahead. Peeking further than asked saves a new copy for each damaged frame."""
         view = self._cursor.peek()
         return view if len(view) >= size else self._cursor.peek(size + _LOOKAHEAD)
 
     def _may_search(self, size: int) -> bool:
-        """Keep nested false headers from making the same bytes be searched over and over."""
+        """Charge `size` bytes to a budget that keeps the total search linear in the input."""
         self._furthest = max(self._furthest, self._cursor.offset + size)
         if self._searched > 8 * (self._furthest - self._start) + 16 * _LOOKAHEAD:
             return False
         self._searched += size
         return True
 
-    def _swallowed_record(self, view: memoryview, size: int, lands: bool) -> int | None:
+    def _swallowed_record(self, view: memoryview, size: int, ends_at_header: bool) -> int | None:
         """Where a record starts inside the claimed frame, because bytes before it were removed.
 
-        Such a run of records reaches the frame's claimed end. One that is part of the payload
-        stops short of it.
+        Swallowed records follow each other up to the frame's claimed end, or across it. Records
+        that are only part of the payload stop before the payload's checksum.
         """
         end = min(size, len(view))
         if not self._may_search(end):
@@ -93,21 +95,26 @@ class Recovery:
             stop = kernels.scan(frame, at, ANY_LENGTH, CHECK_BOTH)[2]
             length = claimed_length(view, stop)
             crosses = length is not None and stop + length + OVERHEAD > end
-            if stop == end or (crosses and self._holds(view, stop, length or 0, not lands)):
+            if stop == end or (
+                crosses and self._is_valid(view, stop, length or 0, not ends_at_header)
+            ):
                 return at
             self._searched += min(length or 0, len(view))
             at = stop + 1
         return None
 
-    def _holds(self, view: memoryview, at: int, length: int, if_unseen: bool) -> bool:
-        """Whether the frame at `at` is valid; `if_unseen` if it runs on past what is in view."""
+    def _is_valid(self, view: memoryview, at: int, length: int, if_unseen: bool) -> bool:
+        """Whether the frame at `at` is valid; `if_unseen` if it ends beyond the look-ahead."""
         end = at + length + OVERHEAD
         if end > len(view):
             return if_unseen and len(view) >= _LOOKAHEAD
-        return kernels.scan(view[:end], at, ANY_LENGTH, CHECK_BOTH)[2] == end
+        return is_frame(view, at)
 
     def _proven_end(self, view: memoryview) -> int | None:
-        """The end of a frame whose header alone is damaged: its payload's checksum shows it."""
+        """The end of a frame whose header alone is damaged, or None.
+
+        The frame ends at the first later header that the payload's valid checksum precedes.
+        """
         at, summed, crc = HEADER_BYTES, HEADER_BYTES, 0
         for _ in range(_MOST_TRIES):
             if at > len(view):
@@ -124,14 +131,6 @@ class Recovery:
                 break
         return None
 
-    def _at_bare_payload(self) -> bool:
-        """Any payload of eight bytes, with its checksum, is a valid header. A true one follows."""
-        view = self._peek(_LOOKAHEAD)
-        following = claimed_length(view, HEADER_BYTES)
-        if following is None:
-            return False
-        return not self._holds(view, 0, claimed_length(view) or 0, if_unseen=following != 8)
-
     def _search(self) -> Skip:
         """Move to the next valid header, or to the end."""
         cursor = self._cursor
@@ -142,7 +141,8 @@ class Recovery:
             zeros = zeros or _has_zeros(view[:step])
             cursor.skip(step)
             if found >= 0:
-                cursor.skip(HEADER_BYTES if self._at_bare_payload() else 0)
+                if header_is_payload(self._peek(_LOOKAHEAD), doubted=True):
+                    cursor.skip(HEADER_BYTES)
                 return Skip(unsure=True, zeros=zeros)
             if cursor.offset - start > max(settings.max_record_bytes, 2048 * MIB):
                 raise LimitError(

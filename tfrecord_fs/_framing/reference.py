@@ -57,9 +57,9 @@ def find(data: Buffer, start: int, /) -> int:
 
 def first_bad_frame(data: Buffer, starts: Any, ends: Any, /) -> int:
     """The number of the first slice that is not exactly one valid frame, or -1."""
-    for i, piece in enumerate(_cut(data, starts, ends)):
-        found, _, stop = scan(piece, 0, ANY_LENGTH, CHECK_BOTH)
-        if len(found) != 8 or stop != len(piece):
+    for i, part in enumerate(_cut(data, starts, ends)):
+        found, _, stop = scan(part, 0, ANY_LENGTH, CHECK_BOTH)
+        if len(found) != 8 or stop != len(part):
             return i
     return -1
 

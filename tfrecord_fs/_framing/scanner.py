@@ -1,14 +1,20 @@
-"""The one scanner: chunks of bytes in, batches of verified records and damage reports out."""
+"""The one scanner: chunks of bytes in, blocks of verified records and errors out."""
 
 import io
 from array import array
 from collections.abc import Callable, Iterable, Iterator
+from typing import TypeAlias
 
-from tfrecord_fs._config import settings
+from tfrecord_fs._config import MIB, settings
 from tfrecord_fs._errors import CorruptRecordError, LimitError, TruncatedError
 from tfrecord_fs._framing.block import RecordBlock
 from tfrecord_fs._framing.cursor import Break, Cursor
 from tfrecord_fs._framing.diagnosis import other_format, unset_checksum
+from tfrecord_fs._framing.false_headers import (
+    AMBIGUOUS_LENGTH,
+    header_is_payload,
+    payload_is_header,
+)
 from tfrecord_fs._framing.kernels import checksum, claimed_length, kernels
 from tfrecord_fs._framing.layout import (
     CHECK_BOTH,
@@ -19,10 +25,18 @@ from tfrecord_fs._framing.layout import (
     HEADER_BYTES,
     OVERHEAD,
     Buffer,
+    mask,
 )
 from tfrecord_fs._framing.recovery import Recovery, Skip
 
+Item: TypeAlias = RecordBlock | CorruptRecordError
+
+LARGE_RECORD = MIB  # counting its frame
 _WITHOUT_CHECKSUMS = "read_records(..., checksums=False) reads it, and `repair --no-checksums` too"
+
+
+class PayloadNeededError(Exception):
+    """A large record that was not kept is damaged, and finding the next one needs its bytes."""
 
 
 def check_length(length: int, url: str, record: int) -> None:
@@ -36,7 +50,7 @@ def check_length(length: int, url: str, record: int) -> None:
 
 
 class FrameScanner:
-    """Iterates over the batches in a stream, and the damage between them.
+    """Iterates over the blocks in a stream, and the damage between them.
 
     Args:
         chunks: The stream's decompressed bytes, cut anywhere.
@@ -44,11 +58,13 @@ class FrameScanner:
         offset: Where the first chunk is in its file.
         first: The number of the record there.
         size: The offset at which the stream will end, if that is known.
-        recover: Whether to go on after damage. If not, the first report is the last item.
+        recover: Whether to go on after damage. If not, the first error is the last item.
         salvage: Whether a length that no record can have is damage too, and no `LimitError`.
         checksums: Whether to verify them, or only follow the lengths.
+        keep_large: False verifies a large record without holding it, and gives a block that has
+            only its bounds. If that record is damaged, `PayloadNeededError` is raised.
         diagnose: Says what a stream is, from its first bytes, if it does not start with a record.
-        hint: Added to the report in that case.
+        hint: Added to the error in that case.
     """
 
     def __init__(
@@ -62,6 +78,7 @@ class FrameScanner:
         recover: bool = False,
         salvage: bool = False,
         checksums: bool = True,
+        keep_large: bool = True,
         diagnose: Callable[[bytes], str | None] = other_format,
         hint: str = "",
     ) -> None:
@@ -72,11 +89,12 @@ class FrameScanner:
         self._recovery = Recovery(self._cursor, url) if recover else None
         self._salvage = salvage
         self._checksums = checksums
+        self._keep_large = keep_large
         self._diagnose = diagnose
         self._hint = hint
         self._resumed_at: int | None = None
 
-    def __iter__(self) -> Iterator[RecordBlock | CorruptRecordError]:
+    def __iter__(self) -> Iterator[Item]:
         while (item := self._next()) is not None:
             fatal = isinstance(item, CorruptRecordError) and not self._recovery
             yield item
@@ -84,7 +102,7 @@ class FrameScanner:
             if fatal:
                 return
 
-    def _next(self) -> RecordBlock | CorruptRecordError | None:
+    def _next(self) -> Item | None:
         cursor = self._cursor
         view = cursor.peek()
         if not view:
@@ -97,6 +115,11 @@ class FrameScanner:
             return self._one_frame()
         if not self._checksums:
             starts, ends, stop = _before_zeros(view, starts, ends, stop)
+        elif _last_length(starts, ends) == AMBIGUOUS_LENGTH:
+            # Only the bytes after this record can show that it is one, so it is read on its own.
+            starts, ends, stop = starts[:-8], ends[:-8], stop - AMBIGUOUS_LENGTH - OVERHEAD
+            if not stop:
+                return self._one_frame()
         block = self._block(view, starts, ends, cursor.offset)
         cursor.skip(stop)
         return block
@@ -107,7 +130,7 @@ class FrameScanner:
         bounds = memoryview(starts).cast("q"), memoryview(ends).cast("q")
         return RecordBlock(data, *bounds, self._url, first, origin)
 
-    def _one_frame(self) -> RecordBlock | CorruptRecordError:
+    def _one_frame(self) -> Item:
         """Read a frame that the kernel stopped at: it spans chunks, or something is wrong."""
         cursor = self._cursor
         start = cursor.offset
@@ -120,8 +143,14 @@ class FrameScanner:
             return self._bad_header(header)
         check_length(length, self._url, self._record)
         size = length + OVERHEAD
+        if size >= LARGE_RECORD and not self._keep_large:
+            return self._verify_unkept(length)
         if self._size is not None and start + size > self._size:
             return self._cut(size, self._size - start)
+        if length == AMBIGUOUS_LENGTH and self._checksums and payload_is_header(cursor):
+            skip = Skip(unsure=True) if self._recovery else None
+            cursor.skip(HEADER_BYTES)
+            return self._damage(CorruptRecordError, "bytes of it are missing", start, skip)
 
         # BytesIO grows with what really arrives, and gives its bytes up without a copy.
         cursor.skip(HEADER_BYTES)
@@ -146,14 +175,24 @@ class FrameScanner:
         skip = self._recovery.after_bad_payload(size) if self._recovery else None
         return self._damage(CorruptRecordError, cause, start, skip)
 
+    def _verify_unkept(self, length: int) -> RecordBlock:
+        cursor, crc = self._cursor, 0
+        cursor.skip(HEADER_BYTES)
+        origin = cursor.offset
+        for chunk in cursor.chunks(length):
+            crc = kernels.crc32c(chunk, crc)
+        footer = cursor.read(FOOTER_BYTES)
+        if len(footer) < FOOTER_BYTES or (self._checksums and footer != FOOTER.pack(mask(crc))):
+            raise PayloadNeededError
+        return self._block(FOOTER.pack(crc), bytes(8), array("q", [length]).tobytes(), origin)
+
     def _is_false(self, length: int) -> bool:
         """Whether a valid header whose length is past the limit is to be taken as damage."""
         if not self._recovery:
             return False
         cursor = self._cursor
         impossible = length >= 1 << 40 if self._size is None else length > self._size
-        # Any payload of eight bytes, with its checksum, is a valid header once damage bares it.
-        is_payload = claimed_length(cursor.peek(2 * HEADER_BYTES), HEADER_BYTES) is not None
+        is_payload = header_is_payload(cursor.peek(2 * HEADER_BYTES), doubted=True)
         return is_payload or cursor.offset == self._resumed_at or (impossible and self._salvage)
 
     def _bad_header(self, header: bytes) -> CorruptRecordError:
@@ -192,10 +231,11 @@ class FrameScanner:
         if found := cursor.take_break():
             return self._broken(found, start)
         part = f"its {size:,} bytes" if size else "its header's 12 bytes"
-        cause = (
-            f"the file ends after {present:,} of {part}: it was cut short, "
-            f"or its writer was not closed{self._hint if start == 0 and not size else ''}"
-        )
+        cause = f"the file ends after {present:,} of {part}: it was cut short, "
+        if start == 0 and not size:
+            cause += f"its writer was not closed, or it is not a TFRecord file{self._hint}"
+        else:
+            cause += "or its writer was not closed"
         return self._damage(TruncatedError, cause, start, skip)
 
     def _broken(self, found: Break, start: int) -> CorruptRecordError:
@@ -211,6 +251,7 @@ class FrameScanner:
         skip: Skip | None,
         counts: bool = True,
     ) -> CorruptRecordError:
+        """The error for the bytes from `start` to the cursor, which use up a number if `counts`."""
         record = self._record
         message = f"{self._url}: record {record:,} at byte {start:,}: {cause}"
         if skip is None:
@@ -227,6 +268,10 @@ class FrameScanner:
         self._record += counts
         self._resumed_at = self._cursor.offset
         return kind(message, self._url, start, record, size, skip.unsure)
+
+
+def _last_length(starts: bytes, ends: bytes) -> int:
+    return memoryview(ends).cast("q")[-1] - memoryview(starts).cast("q")[-1]
 
 
 def _before_zeros(

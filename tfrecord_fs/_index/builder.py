@@ -1,11 +1,12 @@
-"""Building the index of one file from its bytes."""
+"""Builds the index of one file from its bytes."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 import numpy as np
 
 from tfrecord_fs._compression.codecs import SEEKABLE, Codec, decompress
-from tfrecord_fs._compression.inflate import RestartPoint
 from tfrecord_fs._compression.survey import Survey
 from tfrecord_fs._errors import NotSeekableError
 from tfrecord_fs._framing.cursor import Break, Cursor
@@ -17,26 +18,23 @@ from tfrecord_fs._pipeline import Fragment, FragmentReader
 from tfrecord_fs._progress import Advance, no_progress
 from tfrecord_fs._storage.store import File, unseekable
 
+_MOST_SCANS = 3
 
-class Surveyor:
-    """A scan's decoder that also notes the file's codec and restart points."""
+
+class _Surveyor:
+    """A reader's decoder that finds the restart points of gzip and zlib as it inflates them."""
 
     def __init__(self) -> None:
-        self.codec: Codec = "none"
-        self.points: list[RestartPoint] = []
+        self.survey: Survey | None = None
 
     def __call__(self, file: File, cursor: Cursor, codec: Codec) -> Iterable[Buffer | Break]:
-        self.codec = codec
         if codec not in SEEKABLE:
             raise NotSeekableError(
                 f"{file.url}: {codec} files can be streamed but not read at random; convert it "
                 f"with: tfrecord-fs convert {file.url} TARGET.gz"
             )
-        if codec == "none":
-            return decompress(cursor, codec)
-        survey = Survey(cursor, codec)
-        self.points = survey.points
-        return survey
+        self.survey = None if codec == "none" else Survey(cursor, codec)
+        return self.survey or decompress(cursor, codec)
 
 
 def build(
@@ -46,25 +44,41 @@ def build(
     concurrent_readers: int = 1,
     checksums: bool = True,
 ) -> bytes:
-    """The file's index. Damage is raised: such a file has no numbering to rely on.
+    """The file's index. Damage is raised, because a damaged file has no reliable numbering.
 
     `concurrent_readers` is the number of builds that run side by side.
     """
     if not file.seekable:
         raise unseekable(file)
     file.store.settle(file)
-    writer = IndexWriter()
     may_hop = checksums and file.version and codec in (None, "none") and not file.store.sequential
     if may_hop and (lengths := hop(file, advance, concurrent_readers)) is not None:
+        writer = IndexWriter()
         writer.add(lengths)
         return writer.finish(file, "none")
-    surveyor = Surveyor()
-    scan = FragmentReader(
-        checksums=checksums, advance=advance, concurrent_readers=concurrent_readers, decode=surveyor
+    reader = FragmentReader(
+        checksums=checksums, advance=advance, concurrent_readers=concurrent_readers
     )
-    # Naming the end keeps the scan to ranges, as random access will be.
+    return build_confirmed(file, functools.partial(_scan, reader, file, codec))
+
+
+def build_confirmed(file: File, scan: Callable[[], tuple[bytes, Survey | None]]) -> bytes:
+    """The index from `scan`, which runs again if a gzip or zlib header was garbled in transit."""
+    read = functools.partial(file.store.read, file)
+    for _ in range(_MOST_SCANS):
+        index, survey = scan()
+        if survey is None or not file.store.concurrent or survey.headers_match(read):
+            return index
+    raise ConnectionError(f"{file.url}: the store keeps sending different bytes for one range")
+
+
+def _scan(reader: FragmentReader, file: File, codec: Codec | None) -> tuple[bytes, Survey | None]:
+    writer, surveyor = IndexWriter(), _Surveyor()
+    # With an explicit end the file is read by ranges, which shows that random access will work.
     end = None if file.store.sequential else file.size
-    for block in scan.blocks([Fragment(file, codec, stored_end=end)]):
-        crcs = None if file.version else list(map(kernels.crc32c, block.payloads()))
-        writer.add(np.subtract(block.ends, block.starts), crcs)
-    return writer.finish(file, surveyor.codec, surveyor.points)
+    with replace(reader, decode=surveyor).open(Fragment(file, codec, stored_end=end)) as opened:
+        for block in opened.blocks():
+            crcs = None if file.version else list(map(kernels.crc32c, block.payloads()))
+            writer.add(np.subtract(block.ends, block.starts), crcs)
+    survey = surveyor.survey
+    return writer.finish(file, opened.codec, survey.points if survey else ()), survey

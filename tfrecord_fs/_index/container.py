@@ -32,7 +32,7 @@ class BadIndexError(TFRecordError):
 
 
 class Page(NamedTuple):
-    key: int  # what a reader searches the directory by; keys never fall within a section
+    key: int  # what a reader searches the directory by; keys never decrease within a section
     stored: bytes
     plain_bytes: int
 
@@ -91,14 +91,14 @@ class Container:
 
     def _index_pages(self, counts: dict[str, int], entries: list[Any], position: int) -> None:
         self._keys: dict[str, list[int]] = {}
-        self._places: dict[str, list[tuple[int, int, int, int]]] = {}
+        self._extents: dict[str, list[tuple[int, int, int, int]]] = {}
         done = 0
         for tag, count in counts.items():
-            self._keys[tag], self._places[tag] = keys, places = [], []
+            self._keys[tag], self._extents[tag] = keys, extents = [], []
             for key, stored, plain, crc in entries[done : done + count]:
                 self.limit("a page's size", max(stored, plain), MAX_PAGE_BYTES)
                 keys.append(key)
-                places.append((position, position + stored, plain, crc))
+                extents.append((position, position + stored, plain, crc))
                 position += stored
             if count < 0 or keys != sorted(keys):
                 raise ValueError
@@ -138,10 +138,10 @@ class Container:
         return bisect.bisect_right(self.keys(tag), key) - 1
 
     def page(self, tag: str, number: int) -> bytes:
-        return self._inflate(self._stored(tag, number), self._places[tag][number][2])
+        return self._inflate(self._stored(tag, number), self._extents[tag][number][2])
 
     def _stored(self, tag: str, number: int) -> bytes:
-        start, end, _, crc = self._places[tag][number]
+        start, end, _, crc = self._extents[tag][number]
         stored = self._read(start, end)
         if kernels.crc32c(stored, self._seed) != crc:
             raise self.bad("a page is damaged, or belongs to another build")
@@ -157,7 +157,7 @@ class Container:
         return plain
 
     def sections(self) -> dict[str, list[Page]]:
-        """All pages, checked, and stored as they are here: packing them gives the same bytes."""
+        """Every page, checked and still compressed, so that `pack` gives the same bytes again."""
         return {
             tag: [Page(key, *self._checked(tag, number)) for number, key in enumerate(keys)]
             for tag, keys in self._keys.items()
@@ -165,7 +165,7 @@ class Container:
 
     def _checked(self, tag: str, number: int) -> tuple[bytes, int]:
         stored = self._stored(tag, number)
-        return stored, len(self._inflate(stored, self._places[tag][number][2]))
+        return stored, len(self._inflate(stored, self._extents[tag][number][2]))
 
     def _read(self, start: int, end: int) -> bytes:
         if end <= len(self._first) or self._read_more is None or start == end:

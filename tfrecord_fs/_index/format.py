@@ -53,7 +53,7 @@ class Summary:
 
 
 def _planes(values: Int64s) -> bytes:
-    """Numbers byte by byte, low bytes first: like bytes side by side deflate well."""
+    """Transpose numbers into byte planes, lowest first, which deflate better than the numbers."""
     width = max((int(values.max()).bit_length() + 7) // 8, 1)
     return values.astype("<u8").view("u1").reshape(-1, 8)[:, :width].T.tobytes()
 
@@ -69,7 +69,7 @@ class IndexWriter:
         self._paged_bytes = 0
 
     def add(self, lengths: Int64s, checksums: Sequence[int] | None = None) -> None:
-        """`checksums` are for a file without a version, whose records have to vouch for it."""
+        """Add records. For a file without a version, `checksums` let a fetch detect a change."""
         self._held.append(np.array([lengths] if checksums is None else [lengths, checksums], "i8"))
         self.records += len(lengths)
         self.plain_size += int(lengths.sum()) + OVERHEAD * len(lengths)
@@ -82,7 +82,7 @@ class IndexWriter:
         while held.shape[1] >= at_least:
             page, held = held[:, :PAGE_RECORDS], held[:, PAGE_RECORDS:]
             for tag, values in zip(self._pages, page, strict=False):
-                # Lengths have runs but few repeats, and looking for those takes most of the time.
+                # Run-length coding is much faster than a search for matches, and as good here.
                 self._pages[tag].append(Page.of(self._paged_bytes, _planes(values), zlib_ng.Z_RLE))
             self._paged_bytes += int(page[0].sum()) + OVERHEAD * page.shape[1]
         self._held = [held]
@@ -157,7 +157,8 @@ class Index:
         """Read every page, so that damage to any of them is raised."""
         for _ in self.all_bounds():
             pass
-        self.points()
+        for page in range(len(self._container.keys(_RESTARTS))):
+            _points.__wrapped__(self, page)
 
     def frames(self, numbers: Int64s) -> tuple[Int64s, Int64s]:
         """Where the frames of these records, in rising order, start and end."""
@@ -187,8 +188,9 @@ class Index:
         return [(page, group % PAGE_RECORDS) for page, group in zip(pages, groups, strict=True)]
 
     def all_bounds(self) -> Iterator[Int64s]:
-        """Page by page, each frame's start and then the last one's end."""
-        return (_bounds(self, page) for page in range(len(self._container.keys(_LENGTHS))))
+        """Page by page, each frame's start and then the last one's end. No page is cached."""
+        pages = range(len(self._container.keys(_LENGTHS)))
+        return (_bounds.__wrapped__(self, page) for page in pages)
 
     def first_frame_from(self, offset: int) -> tuple[int, int]:
         """The number and start of the first frame at or after an offset, or else the totals."""

@@ -22,7 +22,7 @@ from tfrecord_fs._threads import checkpoint, map_all
 _LARGE = 512 * KIB  # Smaller records are cheaper to download than to wait a round trip for.
 _PROBE_BYTES = MIB
 _SMALLEST_READ, _LARGEST_READ = 4 * KIB, 4 * MIB
-# Entering a segment downloads up to one record, so at most about 3% of it.
+# Finding a segment's first header downloads up to one record, which this keeps to about 3%.
 _SEGMENT_RECORDS = 32
 
 
@@ -35,7 +35,7 @@ class _Chain:
 def hop(file: File, advance: Advance, concurrent_readers: int) -> Int64s | None:
     """The payload lengths of a plain file of large records.
 
-    None if the file is of another kind or is damaged: scanning it will tell.
+    Returns None if the file is compressed, damaged or mostly small records; the caller then scans.
     """
     size = file.size or 0
     if size <= _PROBE_BYTES:
@@ -76,15 +76,15 @@ def _walk(file: File, position: int, stop: int, step: int = _SMALLEST_READ) -> _
     chain, size = _Chain([position]), file.size or 0
     while position < stop:
         checkpoint()
-        block = file.store.read(file, position, min(position + step, size))
-        _, ends, at = kernels.scan(block, 0, settings.max_record_bytes, CHECK_BOTH)
+        chunk = file.store.read(file, position, min(position + step, size))
+        _, ends, at = kernels.scan(chunk, 0, settings.max_record_bytes, CHECK_BOTH)
         chain.bounds += (np.frombuffer(ends, np.int64) + position + FOOTER_BYTES).tolist()
         step = min(4 * step, _LARGEST_READ)
-        if at == 0 or len(block) - at >= HEADER_BYTES:
-            length = claimed_length(block, at)
+        if at == 0 or len(chunk) - at >= HEADER_BYTES:
+            length = claimed_length(chunk, at)
             end = at + (length or 0) + OVERHEAD
-            # A frame that ends inside the block was refused by the scan.
-            fits = len(block) < end <= size - position
+            # If the frame ends inside the chunk, the scan stopped at it because it is damaged.
+            fits = len(chunk) < end <= size - position
             if length is None or length > settings.max_record_bytes or not fits:
                 chain.broken = True
                 break

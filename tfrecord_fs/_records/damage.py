@@ -1,27 +1,23 @@
-"""Finding damage, and copying the records that it left whole."""
+"""`verify` finds damage, and `repair` copies the records that it left whole."""
 
 import functools
-import hashlib
 import os
-from collections.abc import Iterable
+import threading
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from tfrecord_fs._compression.codecs import Codec, codec_for_writing
-from tfrecord_fs._errors import CorruptRecordError, LimitError, TFRecordError
-from tfrecord_fs._framing.cursor import Break, Cursor
-from tfrecord_fs._framing.layout import OVERHEAD, Buffer
-from tfrecord_fs._index.container import BadIndexError
-from tfrecord_fs._index.fetching import spot_check
-from tfrecord_fs._index.finding import files_at_once, read_index
-from tfrecord_fs._index.locator import IndexLocator
-from tfrecord_fs._pipeline import Fragment, FragmentReader, RunningCrc
-from tfrecord_fs._progress import Advance, progress_bar
+from tfrecord_fs._compression.codecs import codec_for_writing
+from tfrecord_fs._config import MIB, settings
+from tfrecord_fs._errors import TFRecordError
+from tfrecord_fs._index.finding import files_at_once
+from tfrecord_fs._pipeline import Fragment, FragmentReader
+from tfrecord_fs._progress import progress_bar
+from tfrecord_fs._records.checking import FileReport, check_file
 from tfrecord_fs._scan.planner import plan_scan
 from tfrecord_fs._scan.stream import recovering
-from tfrecord_fs._sources.fileset import FileSet, ReadOptions
+from tfrecord_fs._sources.fileset import FileSet
 from tfrecord_fs._sources.opening import Source, open_source
 from tfrecord_fs._sources.tfds import declared_counts
 from tfrecord_fs._storage.connect import Options, Url, connect_near
@@ -30,21 +26,7 @@ from tfrecord_fs._storage.store import File, Store
 from tfrecord_fs._threads import map_all
 from tfrecord_fs._writing.output import Output
 
-IndexState = Literal["none", "sound", "stale", "damaged"]
-
-
-@dataclass(frozen=True, slots=True)
-class FileReport:
-    """What was found in one file."""
-
-    url: str
-    records: int  # the intact ones
-    errors: list[TFRecordError]  # one for each damaged range
-    index: IndexState = "none"  # a stale index is never used, so it is no damage
-
-    @property
-    def ok(self) -> bool:
-        return not self.errors
+_LEAST_READ_AHEAD = 4 * MIB  # for each file that is checked at a time
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,65 +105,11 @@ def verify(
         Fragment(file, opened.options.codec, records=count)
         for file, count in zip(opened.files, counts, strict=True)
     ]
-    readers = files_at_once(opened.files)
+    affordable = max(settings.read_ahead_bytes // _LEAST_READ_AHEAD, 1)
+    readers = min(files_at_once(opened.files), affordable)
     with progress_bar(progress, "verifying", opened.stored_bytes) as advance:
-        check = functools.partial(_verify, opened.options, advance, readers)
+        check = functools.partial(check_file, opened.options, advance, readers, threading.Lock())
         return DamageReport(map_all(check, fragments, readers))
-
-
-def _verify(
-    options: ReadOptions, advance: Advance, concurrent_readers: int, fragment: Fragment
-) -> FileReport:
-    file, locator = fragment.file, options.locator
-    errors: list[TFRecordError] = []
-    records, lengths, stored = 0, hashlib.sha256(), RunningCrc(())
-
-    def decode(file: File, cursor: Cursor, codec: Codec) -> Iterable[Buffer | Break]:
-        nonlocal stored
-        stored = RunningCrc(() if codec == "none" else cursor.chunks(1 << 63))
-        return recovering(file, cursor if codec == "none" else Cursor(stored), codec)
-
-    scan = FragmentReader(
-        errors.append, options.checksums, advance, concurrent_readers, decode, salvage=True
-    )
-    try:
-        for block in scan.blocks([fragment]):
-            records += len(block)
-            lengths.update(np.subtract(block.ends, block.starts).tobytes())
-    except (LimitError, CorruptRecordError) as error:  # The latter from an archive.
-        errors.append(error)
-    try:
-        state = _check_index(
-            file, locator, None if errors else lengths.digest(), stored.crc, options.checksums
-        )
-    except (BadIndexError, LimitError) as error:
-        state = "damaged"
-        errors.append(error)
-    return FileReport(file.url, records, errors, state)
-
-
-def _check_index(
-    file: File, locator: IndexLocator, lengths: bytes | None, crc: int, checksums: bool
-) -> IndexState:
-    """`lengths` is the hash of the payloads' lengths, if the data is sound."""
-    index_path = locator.sidecar(file)
-    if not index_path or not (index := read_index(index_path)):
-        return "none"
-    if not index.summary.describes(file):
-        return "stale"
-    index.check_all()
-    if lengths is not None:
-        stored = hashlib.sha256()
-        for bounds in index.all_bounds():
-            stored.update((np.diff(bounds) - OVERHEAD).tobytes())
-        wrong = BadIndexError(f"{index_path.url}: it does not fit its file; run `index --force`")
-        if stored.digest() != lengths or index.end.crc_through != crc:
-            raise wrong
-        try:
-            spot_check(file, index, verify=checksums)
-        except CorruptRecordError:
-            raise wrong from None
-    return "sound"
 
 
 def repair(
@@ -266,6 +194,7 @@ def _copy_files(source: FileSet, output: Output) -> list[FileReport]:
             reader = FragmentReader(errors.append, checksums, advance, 1, recovering, salvage=True)
             for block in reader.blocks([fragment]):
                 output.write_slices(block.data, block.starts, block.ends)
+                del block  # It may be one huge record, and the next is about to be read.
             reports.append(FileReport(fragment.file.url, output.records - before, errors))
     return reports
 
@@ -294,7 +223,7 @@ def _existing(store: Store, path: str) -> File | None:
 def _holds(target: File, source: File) -> bool:
     """Whether replacing the target could change the source, by whatever name that was given."""
     if isinstance(source.store, FileObjectStore) and target.size == source.size:
-        return True  # An open file need not tell its name.
+        return True  # An open file may have no name to compare.
     scheme, _, path = target.url.rpartition("://")
     for link in source.url.split("::"):
         link_scheme, _, link_path = link.rpartition("://")
