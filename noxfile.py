@@ -135,7 +135,8 @@ def oldest(session: nox.Session) -> None:
     names += ["index/test_storing.py", "test_filesystem.py"]
     paths = " ".join(f"tests/{name}" for name in names)
     # That fsspec's zip filesystem is no oracle: it lists a file as empty, and misses some in find.
-    run_pytest(session, "-o", f"testpaths={paths}", "-k", "not those_of_a_zip_file")
+    selection = ["-k", "not those_of_a_zip_file", "-m", "(matrix or not slow) and not azure"]
+    run_pytest(session, "-o", f"testpaths={paths}", *selection)
 
 
 @nox.session(tags=["ci"])
@@ -187,7 +188,7 @@ def fuzz(session: nox.Session, target: str) -> None:
     unwanted = shutil.ignore_patterns(".*", "build", "*.so", "*.egg-info")
     source = shutil.copytree(".", scratch / "source", ignore=unwanted, dirs_exist_ok=True)
     compiler = {"CC": "clang", "CFLAGS": " ".join([*SANITIZE, "-fsanitize=fuzzer-no-link"])}
-    session.install("atheris", source, env=compiler)
+    session.install("--reinstall-package=tfrecord-fs", "atheris", source, env=compiler)
     folder = session.run("python", "-c", "import atheris; print(atheris.path())", silent=True)
     env = {"LD_PRELOAD": f"{folder.strip()}/asan_with_fuzzer.so", "ASAN_OPTIONS": "detect_leaks=0"}
     session.run("python", "-W", "error::UserWarning", "fuzz/index.py", *flags, env=env)

@@ -22,6 +22,7 @@ import pytest
 from click.testing import CliRunner
 
 from tests.support import servers
+from tests.support.matrix import repeats_on_other_servers
 from tests.support.proxy import Loop, Proxy
 from tests.support.stores import Folder
 
@@ -30,6 +31,13 @@ DIRECT = {"skip_instance_cache": True, "use_listings_cache": False}
 
 def pytest_configure():
     gc.set_threshold(20_000)  # By default, the large imports set off hundreds of collections.
+
+
+@pytest.hookimpl(tryfirst=True)  # `-m` selects in this hook too.
+def pytest_collection_modifyitems(items):
+    for item in list(repeats_on_other_servers(items)):
+        item.add_marker("slow")
+        item.add_marker("matrix")
 
 
 def pytest_collection_finish():
