@@ -1,53 +1,110 @@
-"""The files and record counts of one split of a TensorFlow Datasets folder."""
+"""Opens a split expression of a TensorFlow Datasets folder as the shards that it touches."""
 
 import contextlib
-import json
-import os
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple, TypeAlias
 
-from tfrecord_fs._config import MIB
 from tfrecord_fs._errors import TFRecordError
+from tfrecord_fs._sources.fileset import FileSet, ReadOptions
+from tfrecord_fs._sources.split_expressions import Term, parse_expression
+from tfrecord_fs._sources.tfds_folder import TfdsFolder, find_folder
 from tfrecord_fs._storage.shards import ShardName
 from tfrecord_fs._storage.store import File, Store, missing
-from tfrecord_fs._threads import map_all
 
-_INFO = "dataset_info.json"
-_MALFORMED = (ValueError, KeyError, TypeError, IndexError)
-_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+# The options depend on the files, since these decide where a separate index folder keeps each index.
+OptionsFor: TypeAlias = Callable[[Sequence[File]], ReadOptions]
 
 
-def split_files(store: Store, folder: str, split: str) -> tuple[list[File], list[int] | None]:
-    """The split's files, and their lengths if the folder records them."""
-    root = folder.rstrip("/") + "/"
-    url = store.label(root + _INFO)
+class _Selection(NamedTuple):
+    """Some records of one shard, by their numbers in it. None stands for all of them."""
+
+    split: str
+    shard: int
+    records: range | None = None
+
+
+def open_split(folder: TfdsFolder, expression: str, options_for: OptionsFor) -> FileSet:
+    """The shards that an expression touches, with a view unless it takes each once and whole."""
+    if not isinstance(expression, str):
+        raise TypeError(f"split is a string such as 'train[:10%]', not {type(expression).__name__}")
     try:
-        text = store.read_all(root + _INFO, 64 * MIB)
-    except FileNotFoundError:
-        raise missing(
-            url, "not found; `split` is for a version folder of TensorFlow Datasets"
-        ) from None
+        terms = parse_expression(expression, list(folder.splits))
+    except ValueError as error:
+        raise ValueError(f"{folder.info_url}: {error}") from None
+    folder.check_format()
+    stored = [term for term in terms if folder.splits[term.name].shards]
+    if not stored:
+        raise missing(folder.info_url, f"the split {expression!r} has no shards")
+    names = [term.name for term in stored]
+    if len(set(names)) < len(names) or not all(term.is_whole for term in stored):
+        folder = _with_lengths(folder, names, options_for)
+    # A source has at least one file, even if no record of it is chosen.
+    selections = [x for term in stored for x in _select(folder, term)]
+    selections = selections or [_Selection(names[0], 0, range(0))]
+    shards = list(dict.fromkeys((x.split, x.shard) for x in selections))
+    files = _find(folder, shards)
+    counts = [x[shard] for name, shard in shards if (x := folder.splits[name].lengths)]
+    source = FileSet(files, options_for(files), counts if len(counts) == len(files) else None)
+    if len(shards) == len(selections) and all(x.records is None for x in selections):
+        return source
+    from tfrecord_fs._sources.ranges_view import Ranges
+    from tfrecord_fs._sources.tfrecords import TFRecords
+
+    spans = _spans(selections, dict(zip(shards, counts, strict=True)))
+    return replace(source, view=Ranges(TFRecords(source), spans))
+
+
+def _find(folder: TfdsFolder, shards: list[tuple[str, int]]) -> list[File]:
+    return folder.find_shards([folder.splits[name].shard_name(shard) for name, shard in shards])
+
+
+def _with_lengths(folder: TfdsFolder, names: list[str], options_for: OptionsFor) -> TfdsFolder:
+    """The folder, with the shards of these splits counted if it does not declare their lengths."""
+    splits = dict(folder.splits)
+    for name in names:
+        if splits[name].lengths is None:
+            from tfrecord_fs._sources.tfrecords import catalog_of
+
+            files = _find(folder, [(name, shard) for shard in range(splits[name].shards)])
+            starts = catalog_of(FileSet(files, options_for(files))).numbering.starts()
+            lengths = [after - first for first, after in itertools.pairwise(starts)]
+            splits[name] = replace(splits[name], lengths=lengths)
+    return replace(folder, splits=splits)
+
+
+def _select(folder: TfdsFolder, term: Term) -> list[_Selection]:
+    """What one term takes from each shard that it touches."""
+    split = folder.splits[term.name]
+    if term.is_whole:
+        return [_Selection(term.name, shard) for shard in range(split.shards)]
+    assert split.lengths is not None
     try:
-        info = json.loads(text)
-        splits = {entry["name"]: entry for entry in info["splits"]}
-        names, counts = _shards(info, splits[split]) if split in splits else ([], None)
-    except _MALFORMED as error:
-        raise TFRecordError(f"{url}: not a description of a data set ({error!r})") from None
-    if split not in splits:
-        raise ValueError(f"{url}: there is no split {split!r}, only {', '.join(map(repr, splits))}")
-    if info.get("fileFormat", "tfrecord") != "tfrecord":
-        raise TFRecordError(f"{url}: its files are {info['fileFormat']}, not TFRecord")
-    if not names:
-        raise missing(url, f"the split {split!r} has no shards")
-    listed = {file.path: file for file in store.ls(root + os.path.commonprefix(names))[0]}
+        wanted = term.records(split.lengths)
+    except ValueError as error:
+        raise ValueError(f"{folder.info_url}: {error}") from None
+    selections, first = [], 0
+    for shard, length in enumerate(split.lengths):
+        if records := range(max(wanted.start - first, 0), min(wanted.stop - first, length)):
+            is_whole = len(records) == length
+            selections.append(_Selection(term.name, shard, None if is_whole else records))
+        first += length
+    return selections
 
-    def find(name: str) -> File:
-        if file := listed.get(root + name) or store.stat(root + name):
-            return replace(file, name=name)
-        raise missing(store.label(root + name), f"no such file, though {_INFO} names it")
 
-    return map_all(find, names, 1 if listed else 32), counts
+def _spans(selections: list[_Selection], counts: dict[tuple[str, int], int]) -> tuple[range, ...]:
+    """The selections as ranges of numbers in the opened shards, with adjacent ones joined."""
+    firsts = dict(zip(counts, itertools.accumulate(counts.values(), initial=0), strict=False))
+    spans: list[range] = []
+    for name, shard, chosen in selections:
+        records = range(counts[name, shard]) if chosen is None else chosen
+        start, stop = firsts[name, shard] + records.start, firsts[name, shard] + records.stop
+        if spans and spans[-1].stop == start:
+            start = spans.pop().start
+        if start < stop:
+            spans.append(range(start, stop))
+    return tuple(spans)
 
 
 def declared_counts(files: Sequence[File]) -> list[int | None]:
@@ -56,31 +113,18 @@ def declared_counts(files: Sequence[File]) -> list[int | None]:
     declared: dict[tuple[Store, str], int] = {}
     for store, root in {(file.store, file.path[: file.path.rfind("/") + 1]) for file in shards}:
         # The description is optional here, so a missing or foreign one declares nothing.
-        with contextlib.suppress(FileNotFoundError, PermissionError, *_MALFORMED):
-            info = json.loads(store.read_all(root + _INFO, 64 * MIB))
-            for split in info["splits"]:
-                names, counts = _shards(info, split)
-                declared |= zip(
-                    [(store, root + name) for name in names], counts or (), strict=False
-                )
+        with contextlib.suppress(FileNotFoundError, PermissionError, TFRecordError):
+            for split in TfdsFolder.read(store, root).splits.values():
+                for shard, length in enumerate(split.lengths or ()):
+                    declared[store, root + split.shard_name(shard)] = length
     return [declared.get((file.store, file.path)) for file in files]
 
 
-def _shards(info: dict[str, Any], split: dict[str, Any]) -> tuple[list[str], list[int] | None]:
-    counts = [int(length) for length in split.get("shardLengths", ())]
-    total = len(counts) or int(split.get("numShards", 0))
-    if min(counts, default=0) < 0 or total > 10_000_000:
-        raise ValueError("impossible shard lengths")
-    digits = max(5, len(str(total)))
-    names = [
-        split.get("filepathTemplate", _TEMPLATE).format(
-            DATASET=info["name"],
-            SPLIT=split["name"],
-            FILEFORMAT="tfrecord",
-            SHARD_INDEX=f"{number:0{digits}d}",
-            NUM_SHARDS=f"{total:0{digits}d}",
-            SHARD_X_OF_Y=f"{number:0{digits}d}-of-{total:0{digits}d}",
-        )
-        for number in range(total)
-    ]
-    return names, counts or None
+def split_files(
+    store: Store, folder: str, split: str
+) -> tuple[Sequence[File], Sequence[int] | None]:
+    """The files of an expression that takes whole shards, and their declared lengths."""
+    source = open_split(find_folder(store, folder), split, lambda _: ReadOptions())
+    if source.view is not None:
+        raise ValueError(f"{split!r} takes part of a shard")
+    return source.files, source.counts
