@@ -135,7 +135,7 @@ def _decode_all(
             for columns in results:
                 _report_all(columns.decoded.errors, on_damage)
                 skipped += len(columns.decoded.errors)
-                merge_into(types, columns.decoded.types)
+                merge_into(types, columns.decoded.types, options.overrides)
                 cutter.columns = len(types)
                 yield columns
         limit = 0 if limit is None else skipped
@@ -146,7 +146,7 @@ def _width_of_first_record(options: TableOptions, block: ScanBlock | None) -> in
     if block is None or (first := block.cut(0, 1)).payloads.span < _WIDE_RECORD_BYTES:
         return 0
     columns = decode_columns(options, DecodeInput.of([first]), skip_errors=True, types_only=True)
-    return len(columns.decoded.types)
+    return len(columns.decoded.types, options.overrides)
 
 
 def _report_all(errors: Iterable[CorruptRecordError], on_damage: OnDamage | None) -> None:

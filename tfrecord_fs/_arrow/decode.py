@@ -60,6 +60,7 @@ def decode_columns(
             options.features,
             skip_errors=skip_errors,
             types_only=types_only and not options.all_text,
+            overridden=options.overrides,
             allocate=allocate,
         )
     columns = DecodedColumns(decoded, records.origins)
@@ -114,7 +115,7 @@ def _check_types(schema: ResolvedSchema, decoded: Decoded) -> None:
     """Refuse features that the schema does not know, or knows as something else."""
     for name, found in decoded.types.items():
         known = schema.types.get(name)
-        merged = found if known is None else merge(name, known, found)
+        merged = found if known is None else merge(name, known, found, schema.options.overrides)
         if name in schema.options.overrides or name in schema.folders:
             continue
         if known is None or (merged.depth == SEQUENCE and known.depth != SEQUENCE):

@@ -1,6 +1,6 @@
 """Decodes serialized Examples into one Arrow array for each feature."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Container, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -43,11 +43,13 @@ def decode_payloads(
     *,
     skip_errors: bool = False,
     types_only: bool = False,
+    overridden: Container[str] = (),
     allocate: Callable[[int], pa.Buffer] = pa.allocate_buffer,
 ) -> Decoded:
     """Decode the features of these names, or all. Several payloads must total under 2 GiB.
 
     A payload that is not an Example is raised or, with `skip_errors`, left out and listed.
+    A feature in `overridden` may mix integers and floats.
     """
     rows = sum(part.rows for part in parts)
     outcome = _try_kernels(parts, rows, locate, names, types_only, allocate)
@@ -59,7 +61,7 @@ def decode_payloads(
     if isinstance(outcome, Decoded):
         types, arrays = outcome.types, outcome.arrays
     else:  # There are no kernels, or the records disagree and the reference will say how.
-        types, arrays = decode_with_protobuf(payloads, locate_kept, names)
+        types, arrays = decode_with_protobuf(payloads, locate_kept, names, overridden)
     return Decoded(len(kept), types, arrays, locate_kept, errors, kept if errors else None)
 
 

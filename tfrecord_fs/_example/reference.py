@@ -1,6 +1,6 @@
 """Converts between Examples and columns with protobuf, as the kernels' reference and fallback."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -25,11 +25,28 @@ _KIND_OF_FIELD = {kind.field if kind else None: kind for kind in Kind}
 
 
 def decode_with_protobuf(
-    payloads: Sequence[Buffer], locate: Locate, names: Collection[str] | None
+    payloads: Sequence[Buffer],
+    locate: Locate,
+    names: Collection[str] | None,
+    overridden: Container[str] = (),
 ) -> tuple[dict[str, FeatureType], dict[str, pa.Array]]:
-    """Return the type and the Arrow array of each feature in `names` (or of all) that occurs."""
+    """Return the type and the Arrow array of each feature in `names` (or of all) that occurs.
+
+    A feature in `overridden` may mix integers and floats, and is then an array of float64.
+    """
     types: dict[str, FeatureType] = {}
     cells: dict[str, dict[int, Any]] = {}
+
+    def decode(name: str, feature: Any, is_step: bool, record_ref: RecordRef) -> list[Any] | None:
+        """Return a Feature's values, or None if it has no kind, and merge its type into `types`."""
+        kind, values = _KIND_OF_FIELD[feature.WhichOneof("kind")], values_of(feature)
+        depth = SEQUENCE if is_step else LIST if len(values) > 1 else SCALAR
+        merge_into(types, {name: FeatureType(kind, depth, record_ref)}, overridden)
+        if kind == Kind.INT64 and name in overridden:
+            with_integers.add(name)
+        return values if kind else None
+
+    with_integers: set[str] = set()
     for row, payload in enumerate(payloads):
         record_ref = locate(row)
         context, lists = protos.parse(payload)
@@ -39,34 +56,32 @@ def decode_with_protobuf(
             if name in context and name in lists:
                 raise SchemaError(f"in {record_ref}, {name!r} is both a feature and a feature list")
             if name in context:
-                cell = _decode_feature(name, context[name], False, record_ref, types)
+                cell = decode(name, context[name], False, record_ref)
             else:
                 merge_into(types, {name: FeatureType(Kind.NONE, SEQUENCE, record_ref)})
-                cell = [
-                    _decode_feature(name, x, True, record_ref, types) for x in lists[name].feature
-                ]
+                cell = [decode(name, x, True, record_ref) for x in lists[name].feature]
             cells.setdefault(name, {})[row] = cell
-    return types, {
-        name: _as_array(types[name], [cells[name].get(row) for row in range(len(payloads))])
-        for name in types
-    }
+    arrays = {}
+    for name, found in types.items():
+        is_mixed = found.kind == Kind.FLOAT and name in with_integers
+        column = [cells[name].get(row) for row in range(len(payloads))]
+        try:
+            arrays[name] = _as_array(
+                found, column, pa.float64() if is_mixed else found.kind.arrow_type
+            )
+        except pa.ArrowInvalid as error:
+            raise SchemaError(
+                f"feature {name!r} is {found} in {found.place}, and records near it hold an "
+                f"integer too large to be read together with floats: {error}"
+            ) from None
+    return types, arrays
 
 
-def _decode_feature(
-    name: str, feature: Any, is_step: bool, record_ref: RecordRef, types: dict[str, FeatureType]
-) -> list[Any] | None:
-    """Return a Feature's values, or None if it has no kind, and merge its type into `types`."""
-    kind, values = _KIND_OF_FIELD[feature.WhichOneof("kind")], values_of(feature)
-    depth = SEQUENCE if is_step else LIST if len(values) > 1 else SCALAR
-    merge_into(types, {name: FeatureType(kind, depth, record_ref)})
-    return values if kind else None
-
-
-def _as_array(found: FeatureType, cells: list[Any]) -> pa.Array:
+def _as_array(found: FeatureType, cells: list[Any], value_type: pa.DataType) -> pa.Array:
     """Build an array of scalars if each row has one value or is null, and of lists otherwise."""
     if found.depth == SCALAR and [] not in cells:
-        return pa.array([cell and cell[0] for cell in cells], found.kind.arrow_type)
-    return pa.array(cells, nest(found.kind.arrow_type, max(found.depth, LIST)))
+        return pa.array([cell and cell[0] for cell in cells], value_type)
+    return pa.array(cells, nest(value_type, max(found.depth, LIST)))
 
 
 def encode_rows(columns: Mapping[str, Stored], rows: int) -> list[bytes]:
