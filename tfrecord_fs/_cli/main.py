@@ -47,6 +47,9 @@ class _Commands(click.Group):
                 ctx.exit(0)
             except KeyboardInterrupt:
                 ctx.exit(130)
+            except click.ClickException as error:  # Its message can quote a file's name.
+                error.message = printable(error.message)
+                raise
             except tuple(_STATUSES) as error:
                 _say("error", error)
                 ctx.exit(next(n for kind, n in _STATUSES.items() if isinstance(error, kind)))

@@ -1,6 +1,8 @@
 """The commands `schema` and `convert`."""
 
 import json
+import os
+import sys
 from typing import Any
 
 import click
@@ -83,4 +85,12 @@ def convert(source: list[Any], target: str, **arguments: Any) -> None:
     if target == "-":
         raise click.UsageError("TARGET must name a file; `head` prints records")
     for url in tfr.convert(source, target, **arguments):
-        print(printable(url))
+        if not _is_standard_output(url):  # Its name would become part of the data.
+            print(printable(url))
+
+
+def _is_standard_output(url: str) -> bool:
+    try:
+        return os.path.samestat(os.stat(url), os.fstat(sys.stdout.fileno()))
+    except (OSError, ValueError):
+        return False
