@@ -36,7 +36,7 @@ def folder_types(
     unless `is_needed` is false for the key.
     """
     files = list(files)
-    _warn_of_keys_above_roots(files, is_needed)
+    warn_of_keys_above_roots(files, is_needed)
     values: dict[str, set[str]] = {}
     for file in files:
         for key, value in folder_values(file).items():
@@ -47,7 +47,10 @@ def folder_types(
     }
 
 
-def _warn_of_keys_above_roots(files: Sequence[File], is_needed: Callable[[str], bool]) -> None:
+def warn_of_keys_above_roots(
+    files: Sequence[File], is_needed: Callable[[str], bool] = bool
+) -> None:
+    """Warn of each `key=value` folder that tells the files apart, but is above their roots."""
     by_root = {file.root: file for file in files}
     above = {root: _values_in(root) for root in by_root}
     seen: dict[str, list[str | None]] = {}

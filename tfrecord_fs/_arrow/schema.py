@@ -52,7 +52,10 @@ def resolve_schema(
     is_sample: bool = False,
 ) -> ResolvedSchema:
     """The schema for some files, of which `rows` records were seen to have these types."""
-    folders = folder_types(files)
+    wanted = options.columns if options.schema is None else options.schema.names
+    folders = folder_types(
+        files, lambda key: key not in types and (wanted is None or key in wanted)
+    )
     if options.schema is not None:
         return ResolvedSchema(options, options.schema, types, frozenset(folders))
     known = {*types, *folders, *options.overrides}

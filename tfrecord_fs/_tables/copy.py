@@ -2,7 +2,7 @@
 
 import contextlib
 
-from tfrecord_fs._arrow.hive import folder_values
+from tfrecord_fs._arrow.hive import folder_values, warn_of_keys_above_roots
 from tfrecord_fs._errors import warn
 from tfrecord_fs._scan.planner import ScanPlan, count_quietly, plan_scan
 from tfrecord_fs._sources.fileset import FileSet
@@ -25,6 +25,7 @@ def copy_plan(plan: ScanPlan, target: Target, total: int | None = None) -> list[
 
 def warn_of_lost_partitions(source: FileSet, target_path: str) -> None:
     """Warn of `key=value` folders, whose columns are in no payload and so are not copied."""
+    warn_of_keys_above_roots(source.files)
     kept = target_path.split("/")
     values = {pair for file in source.files for pair in folder_values(file).items()}
     if lost := sorted({key for key, value in values if f"{key}={value}" not in kept}):
