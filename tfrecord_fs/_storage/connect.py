@@ -58,6 +58,10 @@ def connect(url: Url, storage_options: Options = None, filesystem: Any = None) -
             raise ValueError("give storage_options or filesystem, not both")
         fs = _as_fsspec(filesystem)
         return _store_of(fs, text), strip_protocol(fs, text)
+    if "::" in text and re.match(r"(s3a?|gs|gcs)://[^/]+/", text):
+        # A bucket is the last link of any chain, so this "::" is part of an object's name.
+        bucket = "/".join(text.split("/", 3)[:3])
+        return connect(bucket, storage_options)[0], text.partition("://")[2]
     if "://" not in text and ("::" not in text or os.path.lexists(text)):
         return LOCAL, local_path(text)
 
