@@ -21,10 +21,10 @@ FORMAT = 1
 MAX_HEAD_BYTES = 64 * MIB
 MAX_PAGE_BYTES = 16 * MIB
 MAX_NUMBER = 1 << 56
+FIRST_READ_BYTES = 256 * KIB  # Most containers are smaller, and so take one request.
 
 _START = struct.Struct("<8sIIII")  # magic, format, JSON bytes, directory bytes, CRC of both
 _ENTRY = struct.Struct("<QIII")  # key, stored bytes, plain bytes, CRC
-_FIRST_READ = 256 * KIB
 
 
 class BadIndexError(TFRecordError):
@@ -106,9 +106,9 @@ class Container:
         self.is_in_memory = position <= len(self._first)
 
     @classmethod
-    def open(cls, store: Store, path: str, kind: str, first_read: int = _FIRST_READ) -> "Container":
+    def open(cls, store: Store, path: str, kind: str, first_read: int | None = None) -> "Container":
         file = File(store, path)
-        first = store.read(file, 0, first_read)
+        first = store.read(file, 0, first_read or FIRST_READ_BYTES)
         return cls(file.url, kind, first, lambda start, end: store.read(file, start, end))
 
     def bad(self, why: str) -> BadIndexError:
