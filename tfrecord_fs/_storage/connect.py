@@ -124,7 +124,8 @@ def _store_of(fs: Any, url: str) -> Store:
             module, name = _ADAPTERS[kind.__name__]
             adapter = getattr(importlib.import_module(f"{__package__}.{module}"), name)
             options = {k: v for k, v in fs.storage_options.items() if k not in _LOOP_OPTIONS}
-            _remote_stores[id(fs)] = adapter(type(fs), fs.storage_args, options)
+            _remote_stores[id(fs)] = remote = adapter(type(fs), fs.storage_args, options)
+            remote.follow(fs)
             weakref.finalize(fs, _remote_stores.pop, id(fs), None)
             return _remote_stores[id(fs)]
     return _generic_store(fs, *_around_path(fs, url))
