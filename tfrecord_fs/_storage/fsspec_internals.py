@@ -17,11 +17,6 @@ async def list_links(http_fs: Any, url: str) -> list[str]:
     return list(await http_fs._ls_real(url, detail=False))
 
 
-async def copy_file(async_fs: Any, source: str, target: str, **options: Any) -> None:
-    """Copy one object within its store, without expanding wildcards in its name."""
-    await async_fs._cp_file(source, target, **options)
-
-
 def cached_copy(cache_fs: Any, path: str) -> str | None:
     """Return the local file in which `simplecache` or `filecache` holds a path, if it is valid."""
     found = cache_fs._check_file(path)
