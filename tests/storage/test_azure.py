@@ -9,6 +9,7 @@ import pytest
 
 import tfrecord_fs as tfr
 from tests.support.samples import framed
+from tfrecord_fs._storage.connect import connect
 
 pytestmark = pytest.mark.azure
 RECORDS = [b"%d" % i * 50 for i in range(2000)]
@@ -62,6 +63,12 @@ def test_a_new_read_sees_new_and_replaced_files_and_rebuilds_only_their_indexes(
     assert list(tfr.read_records(azure.url("*"), **azure.options)) == [b"a", b"B", b"B", b"c"]
     actions = [file.action for file in tfr.build_index(azure.url(), **azure.options)]
     assert actions[0] != "built" and actions[1:] == ["built"] * 2
+
+
+def test_an_empty_file_is_read_as_empty(azure):
+    store, path = connect(azure.put("a", b""), azure.storage_options)
+    assert store.read_all(path, 100) == b""
+    assert list(tfr.read_records(azure.url("a"), **azure.options)) == []
 
 
 def test_errors_are_builtin_and_name_the_file(azure):

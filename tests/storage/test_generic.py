@@ -140,6 +140,7 @@ def test_a_writer_on_pyarrows_s3_stores_an_index_that_stays_fresh(s3, arrow_s3, 
     later = time.time() + 10  # By then the file's time counts as its version.
     monkeypatch.setattr(time, "time", lambda: later)
     assert tfr.open_dataset(s3.path, filesystem=arrow_s3)[1] == b"b"
+    assert tfr.open_dataset(s3.url(), **s3.options)[1] == b"b"
     assert not list(cache.glob("*.tfri"))
 
 

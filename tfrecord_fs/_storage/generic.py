@@ -208,8 +208,12 @@ class GenericStore(Store):
         try:
             with self.using(file.path) as fs:
                 data = self._read_range(fs, file, start, end)
-        except OSError:
+        except OSError as error:
             self._confirm(file)  # The range may lie past the end of a shorter replacement.
+            if file.size is None and type(error) is OSError:  # Azure refuses a range past the end.
+                now = self.stat(file.path)
+                if now and now.size is not None and now.size <= start:
+                    return b""
             raise
         self._confirm(file)
         if len(data) > end - start or (file.size is not None and len(data) < end - start):

@@ -61,7 +61,10 @@ class HubStore(GenericStore):
         where = fs.resolve_path(folder.rstrip("/"))
         api = HfApi(endpoint=fs.endpoint, token=fs.token)
         repo: dict[str, Any] = {"repo_id": where.repo_id, "repo_type": where.repo_type}
-        repo["revision"] = api.repo_info(**repo, revision=where.revision, expand=["sha"]).sha
+        only_the_commit: Any = ["sha"]  # By default the answer names every file in the repository.
+        repo["revision"] = api.repo_info(
+            **repo, revision=where.revision, expand=only_the_commit
+        ).sha
         entries: list[dict[str, Any]] = []
         for entry in api.list_repo_tree(path_in_repo=where.path_in_repo or None, **repo):
             info: dict[str, Any] = {"name": folder + entry.path.rpartition("/")[2]}
