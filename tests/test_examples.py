@@ -20,7 +20,7 @@ TRIPS = pd.DataFrame({"miles": MILES, "fare": 3 + 2 * MILES, "payment": ["Cash",
 
 
 def run(name, *arguments, folders=()):
-    """What the program prints. fsspec finds the servers through the environment."""
+    """Runs an example with the test servers in fsspec's environment, and returns its output."""
     protocols = {"s3": "FSSPEC_S3", "gcs": "FSSPEC_GCS"}
     stores = {protocols[folder.kind]: json.dumps(folder.storage_options) for folder in folders}
     command = [sys.executable, EXAMPLES / name, *arguments]

@@ -37,7 +37,7 @@ def zipped(files):
 
 
 def essence(answer):
-    """Without the facts that only a zip file has."""
+    """Drops the `info` keys that only the zip filesystem gives, at any depth."""
     if isinstance(answer, dict):
         names = ("name", "size", "type") if "type" in answer else answer
         return {name: essence(answer[name]) for name in names}

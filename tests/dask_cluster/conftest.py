@@ -1,4 +1,4 @@
-"""`client` makes two worker processes the scheduler. Without it, Dask runs on threads."""
+"""A test with the `client` fixture computes on two worker processes. Others use threads."""
 
 import pytest
 

@@ -110,7 +110,7 @@ def tf():
 
 
 def plain(result):
-    """Either side's result as lists and dtypes."""
+    """Converts our result, or TensorFlow's, to lists and dtypes."""
     if hasattr(result, "dense_shape"):
         return [plain(part) for part in (result.indices, result.values, result.dense_shape)]
     if hasattr(result, "row_splits"):
@@ -120,7 +120,7 @@ def plain(result):
 
 
 def assert_agree(tf, payloads, specs):
-    """Whether both parsed the payloads. If not, both must have refused them."""
+    """Asserts that we and TensorFlow agree. Returns False if both refused the payloads."""
     try:
         expected = tf.io.parse_example(tf.constant(payloads, tf.string), specs)
     except (tf.errors.InvalidArgumentError, ValueError, TypeError):
@@ -154,7 +154,7 @@ def test_generated_cases_get_tensorflows_results_and_refusals(tf):
             payloads.append(ex.example(other=[1], **features))
         bare = payloads and rng.random() < 0.2
         parsed += assert_agree(tf, payloads[0] if bare else payloads, {"x": spec})
-    assert 500 < parsed < 1400  # Many of both.
+    assert 500 < parsed < 1400  # Many cases were parsed, and many were refused.
 
 
 @pytest.mark.tensorflow

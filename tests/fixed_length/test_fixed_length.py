@@ -28,7 +28,7 @@ def cut(data, record, header=0, footer=0, hop=0):
 
 
 def layouts(count, seed=0):
-    """Sizes, and the content of some files that suit them."""
+    """Returns the sizes of a layout, and the content of some files with that layout."""
     rng = random.Random(seed)
     for _ in range(count):
         record, header, footer = rng.randint(1, 20), rng.choice([0, 3, 25]), rng.choice([0, 1, 30])
@@ -265,6 +265,7 @@ def test_an_open_file_is_a_dataset_and_a_pipe_streams(codec):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
 def test_iterating_takes_bounded_memory_however_records_overlap(local):
     url = local.put("data.gz", gzip.compress(bytes(1 << 20)) * 300)
     code = """

@@ -5,7 +5,7 @@ import contextlib
 
 @contextlib.contextmanager
 def cluster_client(cache_home, workers=2):
-    """A client that is not the default one. Its workers keep their indexes under `cache_home`."""
+    """Yields a client that is not Dask's default. Its workers cache indexes in `cache_home`."""
     from distributed import Client, LocalCluster
 
     with (

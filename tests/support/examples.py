@@ -1,4 +1,4 @@
-"""Examples written by hand, field by field, in ordinary and in unusual encodings."""
+"""Examples encoded without protobuf, field by field, in ordinary and in unusual encodings."""
 
 import struct
 
@@ -38,7 +38,7 @@ def unpacked(values):
 
 
 def feature(values, kind=None):
-    """A Feature. Without values and without `kind`, it has no kind."""
+    """An encoded Feature. With no values and no `kind`, none of its three lists is set."""
     kind = kind or (values and type(values[0]))
     return field(KINDS[kind], packed(values)) if kind else b""
 
@@ -54,7 +54,7 @@ def example(**features):
 
 
 def feature_lists(**lists):
-    """What follows an Example to make it a SequenceExample."""
+    """The `feature_lists` field. Appending it to an Example makes a SequenceExample."""
     steps = {k: b"".join(field(1, feature(step)) for step in v) for k, v in lists.items()}
     return field(2, b"".join(entry(name, value) for name, value in steps.items()))
 
@@ -88,7 +88,7 @@ def unusual_entry(rng, name, kind, values):
 
 
 def random_records(rng, count, unusual=0.0):
-    """Payloads, and for each the values that it means. None stands for a feature with no kind."""
+    """Returns payloads and their decoded values. None stands for a feature with no kind."""
     names = ["", "a", "é", "12345678", "123456789", "image/object/bbox/xmin", "n" * 200]
     kinds = {name: rng.choice(list(KINDS)) for name in names}
     counts = {name: rng.choice([1, None]) for name in names}

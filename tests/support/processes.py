@@ -6,7 +6,7 @@ import textwrap
 
 
 def python(code, *arguments, **options):
-    """What the code prints. It must succeed."""
+    """Runs the code in a new interpreter, asserts that it succeeds, and returns its output."""
     command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=240, **options)
     assert done.returncode == 0, done.stderr

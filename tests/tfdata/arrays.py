@@ -1,4 +1,4 @@
-"""Sample arrays, hand-made protobuf bytes, and an exact comparison of nested elements."""
+"""Sample arrays, protobuf bytes built field by field, and an exact comparison of nested elements."""
 
 import math
 

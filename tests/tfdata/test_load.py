@@ -1,4 +1,4 @@
-"""Loading folders that are laid out by hand."""
+"""Loading folders that were built without `save`."""
 
 import json
 import sys
@@ -210,6 +210,7 @@ def test_typed_values_are_not_taken_for_raw_content(local):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
 def test_many_shards_are_read_in_bounded_memory(local):
     url = lay_out(local, [], spec=field(33, field(3, 4)))
     shard = records([np.zeros(10_000, "uint8")] * 100)

@@ -123,6 +123,7 @@ def test_a_new_spec_is_never_read_with_the_old_run(s3):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
 def test_saving_and_loading_stream_in_bounded_memory(local):
     code = """
         import sys, numpy as np
