@@ -1,4 +1,4 @@
-"""Sample arrays, protobuf bytes built field by field, and an exact comparison of nested elements."""
+"""Sample arrays, protobuf bytes built by field, and an exact comparison of nested elements."""
 
 import math
 
