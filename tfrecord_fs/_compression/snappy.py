@@ -131,11 +131,16 @@ def _starts_with_header(block: bytes) -> bool:
     """Decode just the first bytes of a block, which no library does without the whole of it."""
     output = bytearray()
     try:
-        _, at = _varint(block)
+        declared, at = _varint(block)
         while len(output) < HEADER_BYTES:
             kind, size = block[at] & 3, (block[at] >> 2) + 1
             if kind == 0:
-                at += 1 + max(size - 60, 0)
+                extra = max(size - 60, 0)  # A long literal has its size in the next bytes.
+                if extra:
+                    size = int.from_bytes(block[at + 1 : at + 1 + extra], "little") + 1
+                if size > declared:
+                    return False
+                at += 1 + extra
                 output += block[at : at + min(size, HEADER_BYTES)]
                 at += size
                 continue

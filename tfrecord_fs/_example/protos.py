@@ -98,7 +98,8 @@ def _is_feature_entry(data: bytes) -> bool:
 
 def _is_event(record: Any) -> bool:
     """Whether the fields are those of an Event: one wall time, then a step, version or summary."""
-    fields = list(UnknownFieldSet(record))
+    unknown = UnknownFieldSet(record)
+    fields = [unknown[i] for i in range(len(unknown))]
     shape = [(field.field_number, field.wire_type) for field in fields]
     if shape[:1] != [(1, _FIXED64)] or record.HasField("lists"):
         return False
