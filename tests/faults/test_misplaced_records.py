@@ -42,7 +42,7 @@ def test_no_flipped_bit_makes_a_fetch_give_another_record(memory, name, indexed_
         stored[at] ^= mask
 
 
-def test_a_misplaced_record_costs_only_its_stretch(http):
+def test_a_misplaced_record_costs_only_its_span(http):
     url = http.put("a", STORED)
     dataset = tfr.open_dataset(url)
     assert len(dataset) == 12_000
