@@ -146,7 +146,7 @@ def _width_of_first_record(options: TableOptions, block: ScanBlock | None) -> in
     if block is None or (first := block.cut(0, 1)).payloads.span < _WIDE_RECORD_BYTES:
         return 0
     columns = decode_columns(options, DecodeInput.of([first]), skip_errors=True, types_only=True)
-    return len(columns.decoded.types, options.overrides)
+    return len(columns.decoded.types)
 
 
 def _report_all(errors: Iterable[CorruptRecordError], on_damage: OnDamage | None) -> None:
