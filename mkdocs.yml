@@ -4,6 +4,7 @@ nav:
   - index.md
   - records.md
   - cloud.md
+  - other-stores.md
   - random-access.md
   - tables.md
   - dask.md
