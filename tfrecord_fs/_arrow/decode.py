@@ -139,10 +139,15 @@ def _fit(name: str, decoded: Decoded, target: pa.DataType, is_asked: bool) -> pa
 
 def _special_column(name: str, records: DecodeInput, columns: DecodedColumns) -> pa.Array:
     if name == FILENAME:
-        return columns.by_file(lambda file: file.url, pa.string())
+        return columns.by_file(_url_as_utf8, pa.string())
     if name == INDEX:
         return columns.keep(pa.array(records.origins.indices()))
     return columns.keep(_payload_column(records.payloads))
+
+
+def _url_as_utf8(file: File) -> str:
+    """A file's URL, with the bytes of a local name that are not UTF-8 written as escapes."""
+    return file.url.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def _payload_column(payloads: Sequence[Payloads]) -> pa.Array:

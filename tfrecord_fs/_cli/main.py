@@ -47,9 +47,11 @@ class _Commands(click.Group):
                 ctx.exit(0)
             except KeyboardInterrupt:
                 ctx.exit(130)
-            except click.ClickException as error:  # Its message can quote a file's name.
-                error.message = printable(error.message)
-                raise
+            except click.UsageError as error:  # Its message can quote a file's name.
+                lines = error.format_message().expandtabs().split("\n")
+                if all(map(str.isprintable, lines)):
+                    raise
+                raise click.UsageError("\n".join(map(printable, lines)), error.ctx) from None
             except tuple(_STATUSES) as error:
                 _say("error", error)
                 ctx.exit(next(n for kind, n in _STATUSES.items() if isinstance(error, kind)))
