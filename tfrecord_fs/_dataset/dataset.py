@@ -375,3 +375,13 @@ class Dataset(Sequence[Any]):
         if lowest < 0:
             positions[positions < 0] += len(self)
         return self._view.resolve(positions)
+
+
+def is_whole(dataset: Dataset) -> bool:
+    """Whether the dataset has all records of its files, in their stored order."""
+    return isinstance(dataset._view, Whole)
+
+
+def is_mapped(dataset: Dataset) -> bool:
+    """Whether the dataset passes its records through a function given to `map`."""
+    return bool(dataset._functions)

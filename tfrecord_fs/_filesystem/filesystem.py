@@ -16,7 +16,15 @@ from fsspec.callbacks import DEFAULT_CALLBACK
 from tfrecord_fs._config import settings
 from tfrecord_fs._errors import CorruptRecordError, SchemaError, TFRecordError
 from tfrecord_fs._example.mappings import feature_values
-from tfrecord_fs._filesystem.names import Info, KeyNames, Numbers, Outline, Record, RecordPaths
+from tfrecord_fs._filesystem.names import (
+    Info,
+    KeyNames,
+    Numbers,
+    Outline,
+    Record,
+    RecordPaths,
+    record_name,
+)
 from tfrecord_fs._framing.layout import OVERHEAD
 from tfrecord_fs._index.format import Index, Int64s
 from tfrecord_fs._sources.opening import Source, open_source
@@ -314,7 +322,7 @@ class TFRecordFileSystem(RecordPaths):
             >>> fs.cat_file("cats/tom", start=1, end=3)
             b'eo'
         """
-        return self._read([self._strip_protocol(path)])[0][start:end]
+        return self._read([record_name(path)])[0][start:end]
 
     def cat(
         self, path: Any, recursive: bool = False, on_error: str = "raise", **options: Any
@@ -346,7 +354,7 @@ class TFRecordFileSystem(RecordPaths):
             {'cats/tom': b'meow', 'dogs/rex': b'woof'}
         """
         names = self._outline.expand_path(path, recursive=recursive)
-        if not isinstance(path, list) and names == [self._strip_protocol(path)]:
+        if not isinstance(path, list) and names == [record_name(path)]:
             return self.cat_file(names[0], **options)
         self._names.expect(len(names))
         if recursive or any(map(fsspec.core.has_magic, path if isinstance(path, list) else [path])):
@@ -397,9 +405,7 @@ class TFRecordFileSystem(RecordPaths):
             [b'me', b'oof']
         """
         starts, ends = (x if isinstance(x, list) else [x] * len(paths) for x in (starts, ends))
-        found = zip(
-            self._outcomes(self._strip_protocol(paths), on_error), starts, ends, strict=True
-        )
+        found = zip(self._outcomes(record_name(paths), on_error), starts, ends, strict=True)
         return [x[start:end] if isinstance(x, bytes) else x for x, start, end in found]
 
     def get(

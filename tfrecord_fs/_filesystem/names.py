@@ -148,6 +148,11 @@ class RecordPaths(fsspec.AbstractFileSystem):
         return super()._strip_protocol(path).lstrip("/")
 
 
+def record_name(path: Any) -> Any:
+    """The path, or each path of a list, without its protocol and its leading slash."""
+    return RecordPaths._strip_protocol(path)
+
+
 class Outline(RecordPaths):
     """The tree of paths with every size given as 0, since a real size can cost a read.
 

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from tfrecord_fs._compression.codecs import Codec, parse_codec
 from tfrecord_fs._config import MIB
-from tfrecord_fs._dataset.dataset import Dataset
+from tfrecord_fs._dataset.dataset import Dataset, is_mapped, is_whole
 from tfrecord_fs._errors import OnError, damage_handler
 from tfrecord_fs._fixed_length.detection import sniff
 from tfrecord_fs._fixed_length.layout import Layout
@@ -44,7 +44,7 @@ class FixedLengthDataset(Dataset):
     _records: FixedLengthRecords
 
     def _payloads(self) -> Iterator[bytes]:
-        return self._records.stream() if isinstance(self._view, Whole) else super()._payloads()
+        return self._records.stream() if is_whole(self) else super()._payloads()
 
     def to_numpy(self, dtype: DTypeLike = np.uint8) -> NDArray[Any]:
         """Read all records of this dataset or view into a new array.
@@ -71,7 +71,7 @@ class FixedLengthDataset(Dataset):
             (2, 2, 2)
         """
         dtype, size = np.dtype(dtype), self._records.layout.record_bytes
-        if self._functions:
+        if is_mapped(self):
             raise TypeError("to_numpy reads the records' own bytes; call it before map()")
         if dtype.hasobject:
             raise TypeError(f"bytes cannot be read as Python objects, which {dtype} holds")

@@ -51,7 +51,7 @@ class CacheStore(GenericStore):
         return super()._read_range(fs, file, start, end)
 
     def _size_of_copy(self, file: File) -> int | None:
-        return None if self._fs.compression else file.size
+        return None if self.fs.compression else file.size
 
     def _open(self, fs: Any, file: File) -> Any:
         if not self._whole_files:

@@ -82,7 +82,7 @@ class GenericStore(Store):
     """
 
     def __init__(self, fs: Any, scheme: str, rest_of_chain: str = "") -> None:
-        self._fs = fs
+        self.fs = fs
         self._scheme = scheme
         self._rest_of_chain = rest_of_chain
         self._pid = os.getpid()
@@ -94,11 +94,11 @@ class GenericStore(Store):
         keep_after_fork(self, fs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._fs, self._scheme, self._rest_of_chain)
+        return type(self), (self.fs, self._scheme, self._rest_of_chain)
 
     def _has_connections(self) -> bool:
         """Whether the filesystem holds sockets or file positions, which a fork would share."""
-        fs = self._fs
+        fs = self.fs
         return self.sequential or getattr(fs, "async_impl", False) or "session" in vars(fs)
 
     @contextlib.contextmanager
@@ -106,12 +106,12 @@ class GenericStore(Store):
         """Give this process's filesystem, without cached listings. Errors will name `path`."""
         if self._pid != os.getpid():
             if self._has_connections():
-                self._fs = pickle.loads(pickle.dumps(self._fs))
-                keep_after_fork(self, self._fs)
+                self.fs = pickle.loads(pickle.dumps(self.fs))
+                keep_after_fork(self, self.fs)
             self._lock, self._pid = threading.RLock(), os.getpid()
-        with self._lock if self.sequential else contextlib.nullcontext(), fresh_listings(self._fs):
+        with self._lock if self.sequential else contextlib.nullcontext(), fresh_listings(self.fs):
             try:
-                yield self._fs
+                yield self.fs
             except Exception as error:
                 if (translated := _translated(error, self.label(path))) is error:
                     raise
@@ -124,7 +124,7 @@ class GenericStore(Store):
             with self.using(path) as fs:
                 yield fs
         finally:
-            forget_listings(self._fs)
+            forget_listings(self.fs)
 
     def url(self, path: str) -> str:
         if "://" in path:
@@ -178,7 +178,7 @@ class GenericStore(Store):
                 linked.append(file)
         return self._files(plain) + linked, folders
 
-    def _confirm(self, file: File) -> None:
+    def confirm(self, file: File) -> None:
         if file.version:
             now = self.stat(file.path)
             if now is None:
@@ -209,13 +209,13 @@ class GenericStore(Store):
             with self.using(file.path) as fs:
                 data = self._read_range(fs, file, start, end)
         except OSError as error:
-            self._confirm(file)  # The range may lie past the end of a shorter replacement.
+            self.confirm(file)  # The range may lie past the end of a shorter replacement.
             if file.size is None and type(error) is OSError:  # Azure refuses a range past the end.
                 now = self.stat(file.path)
                 if now and now.size is not None and now.size <= start:
                     return b""
             raise
-        self._confirm(file)
+        self.confirm(file)
         if len(data) > end - start or (file.size is not None and len(data) < end - start):
             raise OSError(f"{file.url}: {len(data):,} bytes came for a range of {end - start:,}")
         return bytes(data)
@@ -230,7 +230,7 @@ class GenericStore(Store):
                 if not data:
                     break
                 yield data
-        self._confirm(file)
+        self.confirm(file)
 
     def upload(self, path: str) -> Upload:
         with self.using(path) as fs:
@@ -243,7 +243,7 @@ class GenericStore(Store):
             fs.rm_file(path)
 
     def move(self, file: File, path: str) -> None:
-        if isinstance(self._fs, MemoryFileSystem):
+        if isinstance(self.fs, MemoryFileSystem):
             super().move(file, path)
             return
         with self.changing(path) as fs:

@@ -93,7 +93,7 @@ class HubStore(GenericStore):
             try:
                 return self._read_committed(file, start, end)
             except FileNotFoundError:
-                self._confirm(file)  # Squashing a branch's history deletes its commits.
+                self.confirm(file)  # Squashing a branch's history deletes its commits.
                 raise changed(file) from None
         if file.version or file.path.startswith("buckets/"):
             return super().read(file, start, end)
@@ -112,7 +112,7 @@ class HubStore(GenericStore):
             return self._get(file, self._locate(file, refused=url), start, end)
 
     def _locate(self, file: _CommittedFile, refused: str | None = None) -> str:
-        location = _location(file.address, self._fs.token, os.getpid())
+        location = _location(file.address, self.fs.token, os.getpid())
         with location.lock:
             if location.url == refused or location.expires <= time.monotonic():
                 with self.using(file.path) as fs:
@@ -128,8 +128,8 @@ class HubStore(GenericStore):
             return location.url
 
     def _get(self, file: File, url: str, start: int, end: int) -> bytes:
-        on_hub = urlsplit(url)[:2] == urlsplit(self._fs.endpoint)[:2]
-        headers = build_hf_headers(token=self._fs.token if on_hub else False)
+        on_hub = urlsplit(url)[:2] == urlsplit(self.fs.endpoint)[:2]
+        headers = build_hf_headers(token=self.fs.token if on_hub else False)
         web = _web(tuple(headers.items()))
         try:
             return web.read(File(web, url, file.size), start, end)

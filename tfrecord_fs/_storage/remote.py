@@ -78,11 +78,11 @@ class RemoteStore(Store):
     def __init__(self, kind: type, args: tuple[Any, ...], options: dict[str, Any]) -> None:
         self._recipe = kind, args, options
         self._twins: dict[object, Any] = {}
-        self._original: Callable[[], Any] = lambda: None
+        self.original: Callable[[], Any] = lambda: None
 
     def follow(self, fs: Any) -> None:
         """Remember the user's filesystem weakly, to see credentials that are set on it later."""
-        self._original = weakref.ref(fs)
+        self.original = weakref.ref(fs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         from tfrecord_fs._storage.connect import reconnect

@@ -34,7 +34,7 @@ class S3Store(BucketStore):
 
     def __reduce__(self) -> tuple[Any, ...]:
         reconnect, (kind, args, options) = super().__reduce__()
-        return reconnect, (kind, args, with_current_keys(options, self._original()))
+        return reconnect, (kind, args, with_current_keys(options, self.original()))
 
     def url(self, path: str) -> str:
         return f"s3://{path}"
@@ -43,7 +43,7 @@ class S3Store(BucketStore):
         return f"s3://{path}"
 
     def _make_twin(self, kind: type, args: tuple[Any, ...], options: dict[str, Any]) -> _Twin:
-        client = S3Client(kind, args, options, self._original)
+        client = S3Client(kind, args, options, self.original)
         return _Twin(client, PresignedRoute(client))
 
     @property
