@@ -89,6 +89,7 @@ def test_meta_is_every_partitions_types_and_bytes_stay_bytes(client, local, back
     assert dask.config.get("dataframe.convert-string") == before
 
 
+@pytest.mark.slow
 def test_list_columns_survive_a_shuffle_on_workers_that_read_nothing(local, tmp_path):
     url = local.put("data", framed(examples(60)))
     with cluster_client(tmp_path) as fresh, fresh.as_current():
@@ -162,6 +163,7 @@ def test_a_file_replaced_after_planning_is_an_error(s3):
         frame.compute()
 
 
+@pytest.mark.slow
 def test_names_follow_the_data_and_not_the_process(s3):
     url = s3.put("data", framed(examples(9)))
     name = tfr.read_dask(url, **s3.options)._name

@@ -109,6 +109,7 @@ def test_overwrite_spares_other_formats_and_other_data_sets(local):
         tfr.write_dask(numbers(), local.url(), overwrite=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("moment", ["write_slices", "commit"])
 def test_a_killed_worker_leaves_each_record_once(client, local, tmp_path, moment):
     mark = tmp_path / "killed"

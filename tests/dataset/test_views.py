@@ -33,6 +33,7 @@ steps = st.one_of(
 )
 
 
+@pytest.mark.slow
 @settings(
     derandomize=True,
     deadline=None,

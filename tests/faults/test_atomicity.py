@@ -86,6 +86,7 @@ def fail_each_call(folder, job, check, arm):
             return
 
 
+@pytest.mark.slow
 @JOBS
 @pytest.mark.filterwarnings("ignore:.*(another version|index could not be stored)")
 def test_any_request_may_fail(bucket, job, check):
@@ -155,6 +156,7 @@ def test_a_killed_writer_leaves_the_old_object(request, kind):
     assert list(tfr.read_records(folder.url(), **folder.options)) == OLD
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["s3", "local"])
 def test_two_processes_can_build_the_same_index_at_once(request, kind, cache):
     folder, payloads = request.getfixturevalue(kind), records(3000)

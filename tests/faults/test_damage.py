@@ -44,6 +44,7 @@ def test_skip_warns_with_the_place_and_size(store):
     assert [warning.filename for warning in caught] == [__file__]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("codec", ["gzip", "zlib"])
 @pytest.mark.parametrize("kind", ["bit", "zeros", "inserted", "removed"])
 def test_damage_in_our_compressed_files_costs_at_most_two_spans(memory, codec, kind):

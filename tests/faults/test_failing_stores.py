@@ -41,6 +41,7 @@ def once(fault, when):
     return lambda request: fault if when(request) and next(matching) == 0 else None
 
 
+@pytest.mark.slow
 def test_reading_is_exact_while_one_request_in_ten_fails(remote):
     for number in range(12):
         data = framed(RECORDS[20 * number :][:20])
@@ -53,7 +54,9 @@ def test_reading_is_exact_while_one_request_in_ten_fails(remote):
     assert len(remote.requests()) > 40
 
 
-@pytest.mark.parametrize("fault", [*FAULTS, "lost"])
+@pytest.mark.parametrize(
+    "fault", ["503", "reset", "cut", "lost", pytest.param("stall", marks=pytest.mark.slow)]
+)
 def test_writing_and_indexing_are_exact_while_every_third_request_fails(bucket, fault):
     bucket.proxy.fault = one_in(3, [fault])
     bucket.proxy.fault(None)
@@ -80,7 +83,7 @@ def test_a_whole_download_that_breaks_off_resumes(http):
     assert list(tfr.read_records(url)) == RECORDS
 
 
-@pytest.mark.parametrize("fault", ["503", "reset", "stall"])
+@pytest.mark.parametrize("fault", ["503", "reset", pytest.param("stall", marks=pytest.mark.slow)])
 def test_retries_back_off_and_end(remote, fault):
     dataset = tfr.open_dataset(remote.put("a", framed([b"a"])), **remote.options)
     dataset[0]
@@ -131,6 +134,7 @@ def test_an_object_replaced_during_a_read_is_an_error_and_never_a_mix(store):
     assert seen == RECORDS[: len(seen)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("work", ["stream", "view", "table"])
 def test_a_dropped_iterator_leaves_no_download_and_no_thread(remote, work):
     examples = [tfr.encode_example({"a": record}) for record in RECORDS]
@@ -160,9 +164,9 @@ def test_a_dropped_iterator_leaves_no_download_and_no_thread(remote, work):
     "work",
     [
         "list(tfr.read_records(url, **options))",
-        "len(tfr.open_dataset(url, **options))",
-        "tfr.verify(url, **options)",
-        "tfr.read_table(url, **options)",
+        pytest.param("len(tfr.open_dataset(url, **options))", marks=pytest.mark.slow),
+        pytest.param("tfr.verify(url, **options)", marks=pytest.mark.slow),
+        pytest.param("tfr.read_table(url, **options)", marks=pytest.mark.slow),
     ],
 )
 def test_ctrl_c_stops_a_stalled_read_within_a_second(s3, work):

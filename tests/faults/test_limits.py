@@ -45,6 +45,7 @@ def test_a_header_that_claims_two_to_the_sixty(local, work):
     assert outcome(work, local.put("a", framed([b"a"]) + header(2**60) + bytes(99))) == "LimitError"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("start", "on_error", "error"),
     [

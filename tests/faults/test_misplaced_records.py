@@ -140,6 +140,7 @@ def test_verify_finds_an_index_that_was_built_from_a_garbled_download(s3):
     assert tfr.verify(url, **s3.options).files[0].index == "sound"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("writer", ["ours", "zlib"])
 @pytest.mark.parametrize("damage", [b"\xff" * 4, bytes(4096)], ids=["ones", "zeros"])
 def test_a_dask_partition_goes_on_at_the_next_restart_point(memory, writer, damage):

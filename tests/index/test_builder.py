@@ -86,6 +86,7 @@ def repeats():
         yield bytes(block)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("payloads", "encode"),
     [

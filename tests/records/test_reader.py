@@ -169,6 +169,7 @@ def test_a_wild_length_is_refused_before_it_is_allocated(local, length, codec, e
     assert python(code, url) == error.__name__
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize(("count", "mib"), [(1000, 1), (3, 320)])
 def test_streaming_holds_at_most_two_records(local, count, mib):
