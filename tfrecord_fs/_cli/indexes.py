@@ -127,21 +127,14 @@ def _describe(source: list[Any], **reading: Any) -> dict[str, Any]:
 
 def _look(file: "File", reading: "ReadOptions", counting: bool) -> tuple[str, int, Any]:
     """A file's codec, its number of records if `counting`, and its first record if it has one."""
-    from tfrecord_fs._compression.codecs import decompress
     from tfrecord_fs._pipeline import Fragment, FragmentReader
 
-    codecs, records, first = [], 0, None
-
-    def decode(_: "File", cursor: Any, codec: Any) -> Any:
-        codecs.append(codec)
-        return decompress(cursor, codec)
-
-    for block in FragmentReader(checksums=reading.checksums, decode=decode).blocks(
-        [Fragment(file, reading.codec)]
-    ):
-        if first is None:
-            first = bytes(block.data[block.starts[0] : block.ends[0]])
-        if not counting:
-            break
-        records += len(block)
-    return codecs[-1], records, first
+    records, first = 0, None
+    with FragmentReader(checksums=reading.checksums).open(Fragment(file, reading.codec)) as opened:
+        for block in opened.blocks():
+            if first is None:
+                first = bytes(block.data[block.starts[0] : block.ends[0]])
+            if not counting:
+                break
+            records += len(block)
+    return opened.codec, records, first

@@ -1,11 +1,13 @@
 """Builds and caches the restart points of compressed files of fixed-length records."""
 
 import contextlib
+import functools
 
 from tfrecord_fs._compression.codecs import HEAD_BYTES, by_magic
 from tfrecord_fs._compression.survey import Survey
 from tfrecord_fs._errors import CorruptRecordError, TruncatedError
 from tfrecord_fs._framing.cursor import Break, Cursor
+from tfrecord_fs._index.builder import build_confirmed
 from tfrecord_fs._index.catalog import Catalog
 from tfrecord_fs._index.format import IndexWriter
 from tfrecord_fs._index.locator import SUFFIX, IndexPath, fingerprint, in_cache
@@ -28,6 +30,12 @@ class RestartCatalog(Catalog):
 
     def _scan(self, file: File, advance: Advance, concurrent_readers: int) -> bytes:
         file.store.settle(file)
+        scan = functools.partial(self._survey, file, advance, concurrent_readers)
+        return build_confirmed(file, scan)
+
+    def _survey(
+        self, file: File, advance: Advance, concurrent_readers: int
+    ) -> tuple[bytes, Survey]:
         writer = IndexWriter()
         byte_range = ByteRange(file, 0, None if file.store.sequential else file.size)
         with contextlib.closing(downloads([byte_range], advance, concurrent_readers)) as sources:
@@ -38,7 +46,7 @@ class RestartCatalog(Catalog):
                 if isinstance(chunk, Break):
                     raise stream_error(file, chunk, writer.plain_size)
                 writer.plain_size += len(chunk)
-        return writer.finish(file, codec, survey.points)
+        return writer.finish(file, codec, survey.points), survey
 
 
 def stream_error(
