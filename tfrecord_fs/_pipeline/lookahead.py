@@ -20,6 +20,7 @@ from tfrecord_fs._pipeline.decoding import CheckedPrefix
 # bz2 finds damage at the end of a block and xz at the end of a chunk, which can take 2 MiB.
 _DISTANCE: dict[Codec, int] = {"bz2": 2 * MIB, "xz": 2 * MIB}
 _USUAL_DISTANCE = MIB
+_LONGEST_HOLD = 4 * MIB  # Holding more costs a sound file measurable time in page faults.
 # How far back a codec copies from at its default settings.
 _REACH: dict[Codec, int] = {"bz2": 2 * MIB, "xz": 8 * MIB, "zstd": 8 * MIB}
 _USUAL_REACH = 64 * KIB
@@ -95,7 +96,8 @@ class LookAhead:
         repeats = seen.add(block.cut(0, _OPENING_RECORDS - len(seen)))
         if True in repeats:
             # Where records repeat, a copy often breaks no frame. Wait longer for the checksum.
-            self._opening, self._hold_all_until = None, block.offset(0) + self._budget
+            self._opening = None
+            self._hold_all_until = block.offset(0) + min(_LONGEST_HOLD, self._budget)
             return repeats.index(True)
         if len(seen) == _OPENING_RECORDS or block.end - self._checked.end > self._distance:
             self._opening = None
