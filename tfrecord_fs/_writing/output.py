@@ -1,12 +1,13 @@
-"""One file on its way out: frames, compression, upload, index."""
+"""Writes one file: frames its payloads, compresses and uploads them, and stores its index."""
 
 import atexit
 import contextlib
 import os
+import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tfrecord_fs._compression.codecs import SEEKABLE, Codec
 from tfrecord_fs._compression.compressors import Compressor, check_level, compressor
@@ -20,12 +21,18 @@ from tfrecord_fs._storage.store import File, Store, Upload
 if TYPE_CHECKING:
     from tfrecord_fs._index.format import IndexWriter, Summary
 
+ByteSink: TypeAlias = Callable[[bytes], object]
+
 _HELD_BYTES = MIB
 _outputs: "weakref.WeakSet[Output]" = weakref.WeakSet()
 
 
 class Output:
-    """Nothing is visible before `commit`. After any failure the file can only be aborted."""
+    """Nothing is visible before `commit`. After any failure the file can only be aborted.
+
+    Threads may share an output. `write` takes no lock: it appends to a list, which is atomic, and
+    the lock guards everything that drains the list. A forked child cannot use it at all.
+    """
 
     def __init__(
         self, store: Store, path: str, codec: Codec, level: int | None, build_index: bool
@@ -46,11 +53,11 @@ class Output:
         self._held: list[bytes] = []
         self._held_until = _HELD_BYTES
         self._finished = False
+        self._lock = threading.RLock()
+        self._is_inherited = False
         self._upload = store.upload(path)
         self._compressor = compressor(self._upload.write, codec, level)
-        self._dropped = weakref.finalize(
-            self, _abandon, self._upload, self._compressor, self.url, os.getpid()
-        )
+        self._dropped = weakref.finalize(self, _abandon, self._upload, self._compressor, self.url)
         _outputs.add(self)
         # Exit handlers run last to first, and this one needs the connections to be open still.
         atexit.unregister(_abandon_all)
@@ -60,43 +67,62 @@ class Output:
     def is_open(self) -> bool:
         return self._dropped.alive
 
-    def _closed(self) -> ValueError:
+    def disown(self) -> None:
+        """In a forked child, refuse all use, and leave the parent's upload alone."""
+        self._lock = threading.RLock()
+        self._is_inherited = self._finished = True
+        self._dropped.detach()
+
+    def _refusal(self) -> Exception:
+        if self._is_inherited:
+            return RuntimeError(
+                f"{self.url}: this writer was opened in another process, and a forked child "
+                "cannot use it; open a writer in each process, on a file of its own"
+            )
         return ValueError(f"{self.url}: the writer is closed, or has failed")
 
     @contextlib.contextmanager
     def _or_abort(self) -> Iterator[None]:
-        if not self.is_open:
-            raise self._closed()
-        try:
-            yield
-        except BaseException:
-            self.abort()
-            raise
+        """Hold the lock on an open output, and abort it if the block fails."""
+        with self._lock:
+            if not self.is_open:
+                raise self._refusal()
+            try:
+                yield
+            except BaseException:
+                self.abort()
+                raise
 
     def write(self, payload: bytes) -> None:
-        if self._finished:
-            raise self._closed()
         size = len(payload)
         if size > settings.max_record_bytes:
             check_length(size, self.url, self.records)
         self._held.append(payload)
+        # The check follows the append, so that a close on another thread cannot miss the record.
+        if self._finished:
+            with self._lock:
+                self._held.clear()
+            raise self._refusal()
         self.records += 1
         self.plain_bytes += size + OVERHEAD
         if self.plain_bytes >= self._held_until:
             self._flush()
 
     def try_write_all(self, records: Sequence[Any]) -> bool:
-        """Write the records in one step if they are all bytes, and small. Whether they were."""
-        if self._finished or set(map(type, records)) != {bytes}:
+        """Write the records in one step if they are all bytes and small, and say whether so."""
+        if set(map(type, records)) != {bytes}:
             return False
-        size = sum(map(len, records))
+        size, count = sum(map(len, records)), len(records)
         if size > min(4 * _HELD_BYTES, settings.max_record_bytes):
             return False
-        self._held += records
-        self.records += len(records)
-        self.plain_bytes += size + OVERHEAD * len(records)
-        if self.plain_bytes >= self._held_until:
-            self._flush()
+        with self._lock:
+            if self._finished:
+                raise self._refusal()
+            self._held.extend(records)
+            self.records += count
+            self.plain_bytes += size + OVERHEAD * count
+            if self.plain_bytes >= self._held_until:
+                self._flush()
         return True
 
     def write_slices(self, data: Buffer, starts: Any, ends: Any) -> None:
@@ -104,34 +130,37 @@ class Output:
         if len(data) > settings.max_record_bytes:
             for i, (start, end) in enumerate(zip(starts, ends, strict=True)):
                 check_length(int(end - start), self.url, self.records + i)
-        self._flush()
-        frames = kernels.frame_slices(data, starts, ends)
-        self.records += len(starts)
-        self.plain_bytes += len(frames)
-        self._send(frames)
+        with self._or_abort():
+            self._flush()
+            frames = kernels.frame_slices(data, starts, ends)
+            self.records += len(starts)
+            self.plain_bytes += len(frames)
+            self._send(frames)
 
     def _flush(self) -> None:
-        held, self._held = self._held, []
-        self._held_until = self.plain_bytes + _HELD_BYTES
-        self._send(kernels.frame(held))
+        with self._or_abort():
+            # Other threads may append meanwhile, so the list is drained and never replaced.
+            held = self._held[:]
+            del self._held[: len(held)]
+            self._held_until = self.plain_bytes + _HELD_BYTES
+            self._send(kernels.frame(held))
 
     def _send(self, frames: bytes) -> None:
-        with self._or_abort():
-            if not frames:
-                return
-            if self._index:
-                import numpy as np
+        if not frames:
+            return
+        if self._index:
+            import numpy as np
 
-                starts, ends, _ = kernels.scan(frames, 0, ANY_LENGTH, CHECK_NONE)
-                self._index.add(np.frombuffer(ends, np.int64) - np.frombuffer(starts, np.int64))
-            self._compressor.write(frames)
+            starts, ends, _ = kernels.scan(frames, 0, ANY_LENGTH, CHECK_NONE)
+            self._index.add(np.frombuffer(ends, np.int64) - np.frombuffer(starts, np.int64))
+        self._compressor.write(frames)
 
     def _end_stream(self) -> None:
         if not self._finished:
+            self._finished = True
             self._flush()
             self._compressor.finish()
             self._compressor.close()
-            self._finished = True
 
     def finish(self) -> None:
         """Send everything, and free the memory, but do not publish yet."""
@@ -144,7 +173,7 @@ class Output:
         with self._or_abort():
             self._end_stream()
             file = self._upload.commit()
-        self._dropped.detach()
+            self._dropped.detach()
         file = replace(file, name=file.path.rpartition("/")[2])
         if self._index:
             self._store_index(file, self._index)
@@ -164,13 +193,15 @@ class Output:
         except OSError as error:  # Raising would say that the old file is still there.
             warn(f"{self.url} was written, but its index could not be stored ({error})")
             return
-        self.summary = Summary.of(file, self._codec, self.records, self.plain_bytes)
+        self.summary = Summary.of(file, self._codec, writer.records, writer.plain_size)
 
     def abort(self) -> None:
         """Publish nothing. A store that fails here too must not hide the first error."""
-        self._held, self._finished = [], True
-        if self._dropped.detach():
-            _discard(self._upload, self._compressor, self.url)
+        with self._lock:
+            self._finished = True
+            self._held.clear()
+            if self._dropped.detach():
+                _discard(self._upload, self._compressor, self.url)
 
 
 def _discard(upload: Upload, stream: Compressor, url: str) -> None:
@@ -181,15 +212,47 @@ def _discard(upload: Upload, stream: Compressor, url: str) -> None:
         warn(f"{url}: the unfinished upload is not visible, but could not be removed ({error})")
 
 
-def _abandon(upload: Upload, stream: Compressor, url: str, pid: int) -> None:
-    if pid == os.getpid():  # A forked child leaves its parent's upload alone.
-        _discard(upload, stream, url)
-        warn(f"{url}: its writer was dropped without close(), so nothing was published")
+def _abandon(upload: Upload, stream: Compressor, url: str) -> None:
+    _discard(upload, stream, url)
+    warn(f"{url}: its writer was dropped without close(), so nothing was published")
 
 
 def _abandon_all() -> None:
     for output in list(_outputs):
         output._dropped()
+
+
+def _disown_all() -> None:
+    for output in list(_outputs):
+        output.disown()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_all)
+
+
+@contextlib.contextmanager
+def byte_sink(store: Store, path: str, codec: Codec, level: int | None) -> Iterator[ByteSink]:
+    """A function that takes the bytes of a file of another format, which appears at a clean end."""
+    from zlib_ng import zlib_ng
+
+    upload = store.upload(path)
+    try:
+        if codec in ("gzip", "zlib"):  # The records' deflater takes only whole frames.
+            deflater = zlib_ng.compressobj(
+                zlib_ng.Z_DEFAULT_COMPRESSION if level is None else level,
+                wbits=zlib_ng.MAX_WBITS + (16 if codec == "gzip" else 0),
+            )
+            yield lambda data: upload.write(deflater.compress(data))
+            upload.write(deflater.flush())
+        else:
+            stream = compressor(upload.write, codec, level)
+            yield stream.write
+            stream.finish()
+        upload.commit()
+    except BaseException:
+        upload.abort()
+        raise
 
 
 def write_manifest(outputs: "list[tuple[File, Summary | None]]") -> None:

@@ -2,21 +2,26 @@
 
 import abc
 import contextlib
+import os
+import threading
+import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias
 
 from tfrecord_fs._compression.codecs import codec_for_writing
-from tfrecord_fs._errors import LimitError, SchemaError, warn
+from tfrecord_fs._errors import LimitError, SchemaError
 from tfrecord_fs._framing.kernels import kernels
 from tfrecord_fs._framing.layout import OVERHEAD, Buffer
 from tfrecord_fs._storage.connect import Options, Url, as_text, connect
 from tfrecord_fs._storage.store import File, redact
+from tfrecord_fs._writing.earlier_run import EarlierRun
 from tfrecord_fs._writing.output import Output, write_manifest
 
 if TYPE_CHECKING:
     from tfrecord_fs._index.format import Summary
 
 _AT_ONCE = 512
+_writers: "weakref.WeakSet[_Writer]" = weakref.WeakSet()
 
 
 class _Message(Protocol):
@@ -45,6 +50,15 @@ def _payload(record: Any) -> bytes:
 def frame_record(payload: Record) -> bytes:
     """One record's bytes in a plain file.
 
+    Args:
+        payload: Bytes-like data, a protobuf message, or a mapping, which becomes an Example.
+
+    Returns:
+        The frame: the payload's length, the payload, and a checksum after each.
+
+    Raises:
+        TypeError: The payload is none of those.
+
     Example:
         >>> tfr.frame_record(b"a").hex()
         '01000000000000000175de4161786ee428'
@@ -53,14 +67,32 @@ def frame_record(payload: Record) -> bytes:
 
 
 def framed_size(payload: Record) -> int:
-    """The number of bytes that `frame_record` gives: the payload's and 16."""
+    """The number of bytes that a record takes in a plain file.
+
+    Args:
+        payload: Bytes-like data, a protobuf message, or a mapping, which becomes an Example.
+
+    Returns:
+        The payload's size plus 16.
+
+    Raises:
+        TypeError: The payload is none of those.
+
+    Example:
+        >>> tfr.framed_size(b"abc")
+        19
+    """
     return len(payload if type(payload) is bytes else _payload(payload)) + OVERHEAD
 
 
 class _Writer(abc.ABC):
     _output: Output
     _write: Callable[[bytes], None]  # an attribute, so that it can be the output's own method
-    _closed = False
+
+    def __init__(self) -> None:
+        self._closed = False
+        self._lock = threading.RLock()
+        _writers.add(self)
 
     def __enter__(self) -> Self:
         return self
@@ -79,13 +111,42 @@ class _Writer(abc.ABC):
     def _publish(self) -> None: ...
 
     def write(self, record: Record) -> None:
-        """Add a record: bytes-like, a protobuf message, or a mapping, which becomes an Example."""
+        """Add a record. Several threads may call this at once.
+
+        Args:
+            record: Bytes-like data, a protobuf message, or a mapping, which becomes an Example.
+
+        Raises:
+            TypeError: The record is none of those.
+            SchemaError: A mapping's value has no place in an Example.
+            LimitError: The record is larger than `max_record_bytes`.
+            ValueError: The writer is closed, or has failed.
+            RuntimeError: The writer was opened in another process.
+
+        Example:
+            >>> with tfr.RecordWriter("one.tfrecord") as writer:
+            ...     writer.write({"label": 3})
+        """
         self._write(record if type(record) is bytes else self._encode(record))
 
     def write_many(self, records: Iterable[Record]) -> None:
-        """Add each of these records."""
+        """Add records in order.
+
+        Args:
+            records: An iterable of what `write` takes.
+
+        Raises:
+            TypeError: The argument is a single record. The errors of `write` apply too.
+
+        Example:
+            >>> with tfr.RecordWriter("two.tfrecord") as writer:
+            ...     writer.write_many([b"a", b"b"])
+        """
         if isinstance(records, bytes | bytearray | str | Mapping):
             raise TypeError("write_many takes an iterable of records; write takes one")
+        self._write_many(records)
+
+    def _write_many(self, records: Iterable[Record]) -> None:
         write = self._write
         for record in records:
             write(record if type(record) is bytes else self._encode(record))
@@ -94,19 +155,51 @@ class _Writer(abc.ABC):
         try:
             return _payload(record)
         except (SchemaError, LimitError, TypeError) as error:
-            place = f"{self._output.url}: record {self._output.records:,}"
-            raise type(error)(f"{place}: {error}") from None
+            where = f"{self._output.url}: record {self._output.records:,}"
+            raise type(error)(f"{where}: {error}") from None
 
     def close(self) -> None:
-        """Publish what was written. Closing again, or after `abort`, does nothing."""
-        if not self._closed:
-            self._closed = True
-            self._publish()
+        """Publish what was written. Closing again, or after `abort`, does nothing.
+
+        Raises:
+            OSError: The store failed, and the file being written was not published.
+            RuntimeError: The writer was opened in another process.
+
+        Example:
+            >>> writer = tfr.RecordWriter("closed.tfrecord")
+            >>> writer.write(b"a")
+            >>> writer.close()
+            >>> list(tfr.read_records("closed.tfrecord"))
+            [b'a']
+        """
+        with self._lock:
+            if not self._closed:
+                self._closed = True
+                self._publish()
 
     def abort(self) -> None:
-        """Give up the file being written: the old one, or none, stays."""
-        self._closed = True
-        self._output.abort()
+        """Give up the file being written: the old one, or none, stays.
+
+        Example:
+            >>> import os
+            >>> writer = tfr.RecordWriter("aborted.tfrecord")
+            >>> writer.abort()
+            >>> os.path.exists("aborted.tfrecord")
+            False
+        """
+        with self._lock:
+            self._closed = True
+            self._output.abort()
+
+
+def _renew_locks() -> None:
+    """A lock that another thread held at a fork would stay held in the child."""
+    for writer in list(_writers):
+        writer._lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_locks)
 
 
 class RecordWriter(_Writer):
@@ -119,6 +212,10 @@ class RecordWriter(_Writer):
         build_index: Store the file's index beside it, at no further reading.
         storage_options: Arguments for the fsspec filesystem.
         filesystem: An fsspec or pyarrow filesystem to use instead.
+
+    Raises:
+        NotSeekableError: `build_index` is true, and the compression cannot be indexed.
+        ValueError: The compression or its level is unknown.
 
     Example:
         >>> with tfr.RecordWriter("s3://bucket/train.tfrecord.gz") as writer:
@@ -135,6 +232,7 @@ class RecordWriter(_Writer):
         storage_options: Options = None,
         filesystem: Any = None,
     ) -> None:
+        super().__init__()
         if isinstance(url, str) and url.endswith("/"):
             raise IsADirectoryError(f"{redact(url)} is a folder; name a file in it")
         store, path = connect(url, storage_options, filesystem)
@@ -151,15 +249,14 @@ class RecordWriter(_Writer):
         """Their size as frames, before compression."""
         return self._output.plain_bytes
 
-    def write_many(self, records: Iterable[Record]) -> None:
-        """Add each of these records."""
+    def _write_many(self, records: Iterable[Record]) -> None:
         if not isinstance(records, list | tuple):
-            super().write_many(records)
+            super()._write_many(records)
             return
         for start in range(0, len(records), _AT_ONCE):
             some = records[start : start + _AT_ONCE]
             if not self._output.try_write_all(some):
-                super().write_many(some)
+                super()._write_many(some)
 
     def _publish(self) -> None:
         self._output.commit()
@@ -168,21 +265,32 @@ class RecordWriter(_Writer):
 class ShardedWriter(_Writer):
     """Writes shard after shard, and publishes each when it is full.
 
-    After an exception the finished shards stay and the unfinished one does not appear. The other
-    arguments are those of `RecordWriter`.
+    After an exception the finished shards stay and the unfinished one does not appear. While the
+    writer is replacing an earlier run's shards, and after it fails there, reading their folder or
+    a glob raises an error instead of giving a mix of the two runs.
 
     Args:
         pattern: A URL with a `{shard}` field, which counts from 0.
         max_bytes: The most bytes of frames in a shard, before compression. A larger record gets
             a shard to itself.
         max_records: The most records in a shard.
+        compression: By default told from the suffix, as in `RecordWriter`.
+        level: The compression level; 3 by default for gzip and zlib.
+        build_index: Store each shard's index, and a manifest at the end.
+        storage_options: Arguments for the fsspec filesystem.
+        filesystem: An fsspec or pyarrow filesystem to use instead.
 
     Attributes:
         urls: The shards published so far.
 
+    Raises:
+        ValueError: The pattern has no `{shard}` field, or a limit is less than 1.
+
     Example:
-        >>> with tfr.ShardedWriter("gs://bucket/part-{shard:05d}.gz", max_bytes=2**28) as writer:
-        ...     writer.write_many(examples)
+        >>> with tfr.ShardedWriter("s3://bucket/part-{shard:02d}.gz", max_records=2) as writer:
+        ...     writer.write_many([b"a", b"b", b"c"])
+        >>> writer.urls
+        ['s3://bucket/part-00.gz', 's3://bucket/part-01.gz']
     """
 
     def __init__(
@@ -197,6 +305,7 @@ class ShardedWriter(_Writer):
         storage_options: Options = None,
         filesystem: Any = None,
     ) -> None:
+        super().__init__()
         for name, limit in (("max_bytes", max_bytes), ("max_records", max_records)):
             if limit is not None and not limit >= 1:
                 raise ValueError(f"{name} must be at least 1, not {limit!r}")
@@ -212,6 +321,7 @@ class ShardedWriter(_Writer):
         self._options = codec_for_writing(compression, self._pattern), level, build_index
         self._published: list[tuple[File, Summary | None]] = []
         self._earlier_records = self._earlier_bytes = 0
+        self._earlier_run = EarlierRun(self._store, self._pattern)
         self._output = Output(self._store, self._next_path(), *self._options)
 
     @property
@@ -228,23 +338,28 @@ class ShardedWriter(_Writer):
         return self._pattern.format(shard=len(self.urls))
 
     def _write(self, payload: bytes) -> None:
-        output = self._output
-        too_large = output.plain_bytes + len(payload) + OVERHEAD > self._max_bytes
-        if output.records >= self._max_records or (too_large and output.records):
-            self._commit()
-            totals = self.records_written, self.bytes_written
-            self._output = Output(self._store, self._next_path(), *self._options)
-            self._earlier_records, self._earlier_bytes = totals
-        self._output.write(payload)
+        with self._lock:
+            output = self._output
+            too_large = output.plain_bytes + len(payload) + OVERHEAD > self._max_bytes
+            if output.records >= self._max_records or (too_large and output.records):
+                self._commit()
+                totals = self.records_written, self.bytes_written
+                output = self._output = Output(self._store, self._next_path(), *self._options)
+                self._earlier_records, self._earlier_bytes = totals
+            output.write(payload)
 
     def _commit(self) -> None:
+        if not self.urls and self._output.is_open:
+            try:
+                self._earlier_run.begin_replacing()
+            except BaseException:
+                self._output.abort()
+                raise
         file = self._output.commit()
         self._published.append((file, self._output.summary))
         self.urls.append(self._store.url(file.path))
 
     def _publish(self) -> None:
         self._commit()
+        self._earlier_run.end_replacing(len(self.urls))
         write_manifest(self._published)
-        with contextlib.suppress(OSError):  # Writing may be all that is allowed.
-            if stale := self._store.stat(self._next_path()):
-                warn(f"{stale.url} is left from an earlier run, and a glob will read it too")

@@ -1,6 +1,5 @@
 """The public function that writes a Dask frame as a folder of shards."""
 
-import uuid
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -15,14 +14,14 @@ from dask.delayed import Delayed, delayed
 
 from tfrecord_fs._arrow.options import SchemaLike, types_of
 from tfrecord_fs._arrow.pandas import from_pandas
-from tfrecord_fs._compression.codecs import SEEKABLE, codec_for_writing
-from tfrecord_fs._compression.compressors import check_level
-from tfrecord_fs._engines.dask.folder import Folder
-from tfrecord_fs._engines.dask.sharding import Job, Receipt
-from tfrecord_fs._errors import NotSeekableError, holding_warnings, warn
+from tfrecord_fs._compression.codecs import codec_for_writing
+from tfrecord_fs._engines.dask.sharding import Job, Outcome
+from tfrecord_fs._errors import holding_warnings, warn
 from tfrecord_fs._progress import no_progress, progress_bar
 from tfrecord_fs._storage.connect import Options, Url, connect
 from tfrecord_fs._workers import Tuning
+from tfrecord_fs._writing.layouts import ShardFolder
+from tfrecord_fs._writing.shard_set import ShardSet
 
 
 def write_dask(
@@ -42,7 +41,8 @@ def write_dask(
 ) -> list[str] | Delayed:
     """Write a shard for each partition, and then `_SUCCESS`. Rows are written as in `write_table`.
 
-    A shard appears whole or not at all, and a task that is run again replaces its own shard.
+    The shards are published together, once all are written. A task that is run again replaces
+    its own shard.
 
     Args:
         data: A Dask frame or series. If its only column is `__record`, those payloads are written.
@@ -53,20 +53,24 @@ def write_dask(
             they can be the job's input.
         build_index: Store each shard's index, and a manifest.
         compute: False gives a `Delayed` that does the work.
-        compression: By default told from the suffix of the folder's name. This, `level`,
-            `storage_options` and `filesystem` are as in `RecordWriter`.
+        compression: The codec. By default it is told from the suffix of the folder's name.
+        level: The compression level; 3 by default for gzip and zlib.
+        storage_options: Arguments for the fsspec filesystem.
+        filesystem: An fsspec or pyarrow filesystem to use instead.
         progress: Whether to show a bar. By default, on long work in a terminal or notebook.
 
     Returns:
         The URLs of the shards.
 
     Raises:
-        FileExistsError: The folder has shards, and `overwrite` is false.
+        FileExistsError: The folder has shards or an unfinished write, and `overwrite` is false.
         SchemaError: A column has no place in an Example, or its kind differs between partitions.
 
     Example:
-        >>> trips = dd.read_parquet("s3://bucket/trips")
-        >>> tfr.write_dask(trips, "gs://bucket/trips", partition_on="day", compression="gzip")
+        >>> import dask.dataframe as dd
+        >>> trips = dd.from_dict({"day": [1, 1, 2], "miles": [3, 8, 5]}, npartitions=1)
+        >>> tfr.write_dask(trips, "s3://bucket/trips", partition_on="day")[0]
+        's3://bucket/trips/day=1/part-00000.tfrecord'
     """
     if isinstance(data, dd.Series):
         data = data.to_frame()
@@ -74,23 +78,26 @@ def write_dask(
         raise TypeError(f"data is a Dask frame, not {type(data).__name__}; see write_table")
     store, path = connect(folder_url, storage_options, filesystem)
     codec = codec_for_writing(compression, path.rstrip("/"))
-    check_level(codec, level)
-    if build_index and codec not in SEEKABLE:
-        raise NotSeekableError(f"{store.label(path)}: {codec} cannot be indexed; use gzip or zlib")
+    shard_set, _ = ShardSet.open(
+        ShardFolder.at(store, path, codec),
+        codec,
+        level=level,
+        build_index=build_index,
+        overwrite=overwrite,
+    )
     keys = [partition_on] if isinstance(partition_on, str) else list(partition_on or ())
-    folder, schema = Folder.of(store, path, codec, overwrite), _one_schema(data._meta, schema)
+    schema = _one_schema(data._meta, schema)
     frames = _partitions(data)
     integers = [name for name, dtype in data.dtypes.items() if dtype.kind in "iu"]
-    tuning = Tuning.current()
-    job = Job(folder, len(frames), schema, integers, keys, codec, level, build_index, tuning)
+    job = Job(shard_set, len(frames), schema, integers, keys, Tuning.current())
     job.check(data._meta)
     _warn_of_objects_made_text(data)
-    run = uuid.uuid4().hex
-    write = delayed(job.write, name=f"write-tfrecord-{run}")
+    write = delayed(job.write, name=f"write-tfrecord-{shard_set.job}")
     tasks = [write(frame, i, dask_key_name=(write.key, i)) for i, frame in enumerate(frames)]
     if compute:  # The last step is taken here, where the loss of a worker cannot interrupt it.
-        return job.finish(_compute(tasks, progress))
-    return delayed(job.finish)(tasks, dask_key_name=f"finish-tfrecord-{run}")
+        with shard_set.aborting():
+            return job.finish(_compute(tasks, progress))
+    return delayed(job.finish)(tasks, dask_key_name=f"finish-tfrecord-{shard_set.job}")
 
 
 def _one_schema(meta: pd.DataFrame, schema: SchemaLike) -> SchemaLike:
@@ -126,7 +133,7 @@ def _partitions(data: dd.DataFrame) -> list[Delayed]:
     return kept.to_delayed(optimize_graph=False)
 
 
-def _compute(tasks: Sequence[Delayed], progress: bool | None) -> Sequence[Receipt]:
+def _compute(tasks: Sequence[Delayed], progress: bool | None) -> Sequence[Outcome]:
     with progress_bar(progress, "writing", len(tasks), "partitions") as advance:
         if advance is no_progress:
             return compute_all(*tasks)

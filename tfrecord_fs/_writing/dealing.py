@@ -1,0 +1,61 @@
+"""Deals payloads out, in order, to shards of equal length."""
+
+import contextlib
+import pickle
+import tempfile
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tfrecord_fs._config import MIB
+from tfrecord_fs._example.payloads import Payloads
+
+_SPOOL_MEMORY = 64 * MIB
+
+
+@contextlib.contextmanager
+def deal(
+    payloads: Iterable[Payloads], shards: int, total: int | None
+) -> Iterator[Iterator[Iterator[Payloads]]]:
+    """The payloads of each shard, to be used in turn. Without a `total` they are counted first."""
+    with contextlib.ExitStack() as exits:
+        if total is None and shards > 1:
+            payloads, total = exits.enter_context(_spooled(payloads))
+        source, bounds = _Source(payloads), [(total or 0) * n // shards for n in range(shards)]
+        counts = [bounds[n + 1] - bounds[n] for n in range(shards - 1)]
+        yield map(source.take, [*counts, None])
+
+
+class _Source:
+    def __init__(self, payloads: Iterable[Payloads]) -> None:
+        self._payloads = iter(payloads)
+        self._rest: Payloads | None = None
+
+    def take(self, count: int | None) -> Iterator[Payloads]:
+        """The next `count` payloads, or all that are left."""
+        while count != 0 and (some := self._rest or next(self._payloads, None)):
+            rows = some.rows if count is None else min(count, some.rows)
+            self._rest = some.cut(rows) if rows < some.rows else None
+            count = None if count is None else count - rows
+            yield some.cut(0, rows)
+
+
+@contextlib.contextmanager
+def _spooled(payloads: Iterable[Payloads]) -> Iterator[tuple[Iterator[Payloads], int]]:
+    """The payloads again and their number, by way of memory or else a temporary file."""
+    with tempfile.SpooledTemporaryFile(_SPOOL_MEMORY) as spool:
+        count = total = 0
+        for some in payloads:
+            if some.rows:
+                pickle.dump(_detached(some), spool)
+                count, total = count + 1, total + some.rows
+        spool.seek(0)
+        parts = (pickle.load(spool) for _ in range(count))
+        yield (Payloads(data, memoryview(a), memoryview(b)) for data, a, b in parts), total
+
+
+def _detached(payloads: Payloads) -> tuple[bytes, Any, Any]:
+    first = payloads.starts[0]
+    data = bytes(payloads.data[first : payloads.ends[-1]])
+    return data, np.subtract(payloads.starts, first), np.subtract(payloads.ends, first)
