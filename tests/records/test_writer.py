@@ -1,10 +1,14 @@
 import bz2
 import gc
 import gzip
+import itertools
 import lzma
 import os
 import stat
+import sys
+import threading
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -224,3 +228,75 @@ def test_the_disk_is_waited_for_on_request(local, monkeypatch):
         tfr.RecordWriter(local.url("b")).close()
     (names,) = synced
     assert "b" not in names
+
+
+WRITERS = pytest.mark.parametrize(
+    "make",
+    [
+        lambda folder: tfr.RecordWriter(folder.url("a.gz"), build_index=True),
+        lambda folder: tfr.ShardedWriter(folder.url("a-{shard:02d}"), max_records=1500),
+    ],
+    ids=["one file", "shards"],
+)
+
+
+@WRITERS
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
+def test_a_forked_child_is_refused_and_leaves_the_parents_file_alone(local, make):
+    with make(local) as writer:
+        writer.write(b"parent")
+        if (pid := os.fork()) == 0:
+            try:
+                for use in (
+                    lambda: writer.write(b"x"),
+                    lambda: writer.write_many([b"x"]),
+                    writer.close,
+                ):
+                    with pytest.raises(RuntimeError, match="another process"):
+                        use()
+                writer.abort()
+                os._exit(0)
+            finally:
+                os._exit(1)
+        assert os.waitpid(pid, 0)[1] == 0
+    assert list(tfr.read_records(local.url())) == [b"parent"]
+
+
+@pytest.fixture
+def eager_threads():
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    with ThreadPoolExecutor(4) as pool:
+        yield pool
+    sys.setswitchinterval(interval)
+
+
+@WRITERS
+def test_threads_can_share_a_writer(local, make, eager_threads):
+    lists = [[b"%d %05d" % (t, i) + bytes(900) for i in range(2000)] for t in range(4)]
+    with make(local) as writer:
+        jobs = [lists[0], *map(iter, lists[1:])]  # A list is written many records at a time.
+        list(eager_threads.map(writer.write_many, jobs))
+    written = list(tfr.read_records(local.url()))
+    assert sorted(written, key=lambda record: record[0]) == [x for some in lists for x in some]
+    assert writer.records_written == len(tfr.open_dataset(local.url())) == 8000
+
+
+@WRITERS
+def test_a_close_on_another_thread_loses_no_accepted_record(local, make, eager_threads):
+    writer, accepted, busy = make(local), [], threading.Event()
+
+    def write(thread):
+        with pytest.raises(ValueError, match="closed"):
+            for i in itertools.count():
+                writer.write(record := b"%d %d" % (thread, i))
+                accepted.append(record)
+                if i == 500:
+                    busy.set()
+
+    jobs = [eager_threads.submit(write, thread) for thread in range(3)]
+    busy.wait()
+    writer.close()
+    for job in jobs:
+        job.result()
+    assert set(accepted) <= set(tfr.read_records(local.url()))

@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias, Unpack, get_args
 
@@ -11,7 +12,7 @@ import pyarrow as pa
 from tfrecord_fs._arrow.encode import Rows, encode_rows
 from tfrecord_fs._arrow.options import INDEX, SchemaLike, TableOptions, Text, types_of
 from tfrecord_fs._arrow.schema import ResolvedSchema, SampleError
-from tfrecord_fs._compression.codecs import split_suffix
+from tfrecord_fs._compression.codecs import codec_for_writing, split_suffix
 from tfrecord_fs._convert.distributed import DistributedJob
 from tfrecord_fs._convert.json_lines import read_json_lines, write_json_lines
 from tfrecord_fs._convert.parquet import MAGIC, read_parquet, write_parquet
@@ -21,11 +22,12 @@ from tfrecord_fs._scan.planner import ScanPlan, plan_scan
 from tfrecord_fs._scan.tables import exact_schema, open_table, sampled_schema, scan_batches
 from tfrecord_fs._sources.fileset import FileSet
 from tfrecord_fs._sources.opening import OpenedSource, Source, SourceOptions
-from tfrecord_fs._storage.connect import Options, Url, as_text
+from tfrecord_fs._storage.connect import Options, Url, as_text, connect
 from tfrecord_fs._storage.store import File
-from tfrecord_fs._tables.copy import copy_plan, copy_source, warn_of_lost_partitions
+from tfrecord_fs._tables.copy import copy_source, payloads_of, warn_of_lost_partitions
 from tfrecord_fs._workers import Client
-from tfrecord_fs._writing.publishing import Target, byte_sink, publish
+from tfrecord_fs._writing.layouts import NumberedShards, PartFiles, named_layout
+from tfrecord_fs._writing.shard_set import Content, ShardSet
 
 Format: TypeAlias = Literal["tfrecord", "parquet", "jsonl"]
 
@@ -123,33 +125,40 @@ def convert(
         raise ValueError(f"one side must be TFRecord, but this is {reads} to {writes}")
     if writes != "tfrecord" and ((shards is not None and client is None) or build_index):
         raise ValueError(f"shards and an index are for TFRecord, and the target is {writes}")
-    destination = Target.of(
-        target,
-        shards=shards,
-        overwrite=overwrite,
-        build_index=build_index,
-        compression=target_compression,
-        level=level,
-        storage_options=target_storage_options,
-    )
-    if writes == "parquet" and destination.codec != "none":
+    store, path = connect(target, target_storage_options)
+    codec = codec_for_writing(target_compression, path)
+    if writes == "parquet" and codec != "none":
         raise ValueError("a Parquet file is compressed inside; give the target no compression")
+    layout = named_layout(store, path, shards)
+    if client is not None:
+        is_folder = writes != "tfrecord"
+        layout = (
+            PartFiles.in_folder(store, path, writes)
+            if is_folder
+            else NumberedShards.at(store, path)
+        )
+    shard_set, old = ShardSet.open(
+        layout, codec, level=level, build_index=build_index, overwrite=overwrite
+    )
     copies = reads == writes and columns is None and not types_of(schema)
     if client is None:
         if reads != "tfrecord":
             rows = _read_rows(reads, opened, options)
-            return _write_records(rows, schema, destination, opened.options.progress)
+            return _import(rows, schema, shard_set, shards or 1, opened.options.progress)
         if copies:
-            return copy_source(opened, destination)
-        return _export(opened, options, functools.partial(_write_rows, writes, destination))
-    extension = None if writes == "tfrecord" else writes
-    job = DistributedJob.of(client, opened, destination, overwrite, reads == "tfrecord", extension)
+            return copy_source(opened, shard_set, shards or 1)
+        return _export(
+            opened, options, functools.partial(_write_rows, writes, shard_set, shards or 1)
+        )
+    if both := {file.url for file in old} & {file.url for file in opened.files}:
+        raise ValueError(f"{min(both)}: workers cannot replace what they read; give a new name")
+    job = DistributedJob.of(client, opened, shard_set, shards, reads == "tfrecord")
     if reads != "tfrecord":
         common = _read_rows(reads, opened, options).schema
         return job.run(_Import(reads, options, common, schema))
     if copies:
-        warn_of_lost_partitions(opened, destination.path)
-        return job.run(copy_plan)
+        warn_of_lost_partitions(opened, path)
+        return job.run(payloads_of)
     return _export_on_workers(job, opened, options, writes)
 
 
@@ -183,14 +192,14 @@ def _read_rows(reads: Format, source: FileSet, options: TableOptions) -> Rows:
     return read_json_lines(source.files, options.columns, codec, on_damage)
 
 
-def _write_records(
-    rows: Rows, schema: SchemaLike, target: Target, progress: bool | None = False
+def _import(
+    rows: Rows, schema: SchemaLike, shard_set: ShardSet, shards: int, progress: bool | None
 ) -> list[str]:
     with (
         contextlib.closing(encode_rows(rows, schema)) as payloads,
         progress_bar(progress, "converting", rows.total, "rows") as advance,
     ):
-        return publish(target, payloads, rows.total, advance)
+        return shard_set.write(payloads, shards, rows.total, advance)
 
 
 @dataclass(frozen=True)
@@ -202,7 +211,7 @@ class _Import:
     common: pa.Schema
     schema: SchemaLike
 
-    def __call__(self, plan: ScanPlan, target: Target) -> None:
+    def __call__(self, plan: ScanPlan) -> AbstractContextManager[Content]:
         files = [fragment.file for task in plan.tasks for fragment in task.fragments]
         source, schema = FileSet(files, plan.tasks[0].options), self.schema
         rows = _read_rows(self.reads, source, self.options) if files else Rows(self.common, [], 0)
@@ -210,7 +219,7 @@ class _Import:
             types = {**types_of(self.common), **types_of(schema)}
             lacking = set(self.common.names).difference(rows.schema.names)
             schema = {name: types[name] for name in types.keys() - lacking}
-        _write_records(rows, schema, target)
+        return contextlib.closing(encode_rows(rows, schema))
 
 
 def _export(
@@ -252,17 +261,24 @@ def _export_on_workers(
     return export(exact_schema(quiet, options))
 
 
-def _export_plan(writes: Format, schema: ResolvedSchema, plan: ScanPlan, target: Target) -> None:
-    with contextlib.closing(plan.with_schema(schema).batches()) as batches:
-        _write_rows(writes, target, Rows(schema.schema, batches, None))
+@contextlib.contextmanager
+def _export_plan(writes: Format, schema: ResolvedSchema, plan: ScanPlan) -> Iterator[Content]:
+    with (
+        contextlib.closing(plan.with_schema(schema).batches()) as batches,
+        _content(writes, Rows(schema.schema, batches, None)) as content,
+    ):
+        yield content
 
 
-def _write_rows(writes: Format, target: Target, rows: Rows) -> list[str]:
+def _write_rows(writes: Format, shard_set: ShardSet, shards: int, rows: Rows) -> list[str]:
+    with _content(writes, rows) as content:
+        return shard_set.write(content, shards)
+
+
+def _content(writes: Format, rows: Rows) -> AbstractContextManager[Content]:
+    """The rows in the target's format."""
     if writes == "tfrecord":
-        return _write_records(rows, None, target)
-    with byte_sink(target) as emit:
-        if writes == "parquet":
-            write_parquet(rows.schema, rows.batches, emit)
-        else:
-            write_json_lines(rows.batches, emit)
-    return [target.store.url(target.path)]
+        return contextlib.closing(encode_rows(rows, None))
+    if writes == "parquet":
+        return contextlib.nullcontext(functools.partial(write_parquet, rows.schema, rows.batches))
+    return contextlib.nullcontext(functools.partial(write_json_lines, rows.batches))

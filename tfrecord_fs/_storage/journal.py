@@ -1,13 +1,12 @@
-"""The journal of an unfinished write: its name, its stored form, and the check that readers make.
+"""The journal of an unfinished write: its name and its stored form.
 
-docs/publishing.md specifies the format. `_writing/recovery.py` carries a journal out.
+docs/publishing.md specifies the format. Readers check for one in `unfinished.py`, and
+`_writing/recovery.py` carries one out.
 """
 
-import contextlib
 import json
 import re
 import shlex
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self, TypeAlias, get_args
 
@@ -166,30 +165,3 @@ def journal_beside(path: str) -> str:
     folder, slash, name = path.rpartition("/")
     numbered = _SHARD_NUMBER.fullmatch(name)
     return folder + slash + ((numbered[1] or numbered[2]) if numbered else name) + JOURNAL
-
-
-def refuse_unfinished(source: str, listed: Iterable[File], wanted: Callable[[str], bool]) -> None:
-    """Raise if a listing has the journal of a write that changes a path which the source names.
-
-    This makes no request unless the listing has a journal.
-    """
-    for file in filter(is_journal, listed):
-        journal = None
-        with contextlib.suppress(PermissionError):
-            journal = Journal.read(file.store, file.path)
-        if journal is None:  # It has just been removed, but the listing was made before that.
-            raise _unfinished(source, None, finish_command(file.store, file.path))
-        if any(wanted(journal.root + name) for name in (*journal.shards, *journal.old)):
-            raise _unfinished(source, journal.state, journal.command)
-
-
-def _unfinished(source: str, state: State | None, command: str) -> TFRecordError:
-    if state == "rolling":
-        problem = "a ShardedWriter has replaced only some of an earlier run's shards"
-        cure = "run it again, or set the earlier run's remaining shards aside"
-    else:
-        problem, cure = "a write of these shards is unfinished", "finish it"
-    return TFRecordError(
-        f"{source}: {problem}, so they are not one whole set. If the writer is still running, "
-        f"wait for it. Otherwise {cure} (add -o for any storage options) with: {command}"
-    )

@@ -12,8 +12,9 @@ from tfrecord_fs._storage.connect import LOCAL, Options, Url, connect
 from tfrecord_fs._storage.fileobject import FileObjectStore
 from tfrecord_fs._storage.patterns import Pattern
 from tfrecord_fs._storage.selection import select
-from tfrecord_fs._storage.shards import SHARD_SET, find_set, stat_set, warn_of_odd_sets
+from tfrecord_fs._storage.shards import SHARD_SET, find_set, is_of_stem, stat_set, warn_of_odd_sets
 from tfrecord_fs._storage.store import File, Store, missing
+from tfrecord_fs._storage.unfinished import check_missing, check_pattern, refuse_unfinished
 from tfrecord_fs._threads import map_all
 
 Source: TypeAlias = Url | IO[bytes] | Iterable[Url | IO[bytes]]
@@ -72,6 +73,16 @@ def _alone(file: File) -> File:
 
 
 def _expand(store: Store, path: str) -> list[File]:
+    """The files for one name. If an unfinished write has removed some, the error says so."""
+    try:
+        return _find(store, path)
+    except (FileNotFoundError, PermissionError):
+        if not (_is_http(path) and "?" in path):
+            check_missing(store, path, can_list=not _is_http(path))
+        raise
+
+
+def _find(store: Store, path: str) -> list[File]:
     """The files for one name. A name that exists wins over what its special characters mean."""
     if _is_http(path) and ("?" in path or not ("*" in path or path.endswith("/"))):
         return _expand_http(store, path)
@@ -108,7 +119,9 @@ def _expand_many(store: Store, path: str) -> list[File]:
             return files
     if shard_set and not (pattern and "*" in shard_set[1]):
         try:
-            files = find_set(store, path, store.ls(shard_set[1] + "-")[0])
+            listed = store.ls(shard_set[1] + "-")[0]
+            refuse_unfinished(label, listed, lambda name: is_of_stem(name, shard_set[1]))
+            files = find_set(store, path, listed)
         except PermissionError:
             if not _is_counted_set(path):
                 raise
@@ -124,6 +137,7 @@ def _expand_many(store: Store, path: str) -> list[File]:
 def _matching(store: Store, pattern: Pattern, label: str, literal: str = "") -> list[File]:
     """The data files of a folder or glob, with the warnings about them."""
     selection = select(store, pattern, literal)
+    check_pattern(label, pattern, selection.listed)
     if not selection.files:
         if selection.remarks:
             raise missing(label, "no data files; " + "; ".join(selection.remarks))

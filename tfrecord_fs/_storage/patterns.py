@@ -14,8 +14,6 @@ from tfrecord_fs._storage.roles import (
     is_hidden,
 )
 
-__all__ = ["Pattern", "is_hidden"]
-
 _WILDCARD = re.compile(r"[*?\[]")
 # Takes a part of the glob, the name that it matched, and whether that name is a file's.
 _Admission: TypeAlias = Callable[[str, str, bool], bool]

@@ -45,6 +45,7 @@ class Selection:
 
     files: list[File]
     remarks: list[str]
+    listed: Sequence[File] = ()  # all that the listing showed, chosen or not
 
 
 def select(store: Store, pattern: Pattern, literal: str = "") -> Selection:
@@ -75,7 +76,9 @@ def select(store: Store, pattern: Pattern, literal: str = "") -> Selection:
         "use a narrower glob)": [file.path for file in doubtful],
     }
     return Selection(
-        files, [f"{text}: {name_some(store, paths)}" for text, paths in remarks.items() if paths]
+        files,
+        [f"{text}: {name_some(store, paths)}" for text, paths in remarks.items() if paths],
+        found,
     )
 
 

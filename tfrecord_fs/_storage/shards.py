@@ -3,7 +3,7 @@
 import collections
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tfrecord_fs._errors import warn
@@ -55,6 +55,18 @@ def _numbers(first: ShardName, present: dict[int, File]) -> range:
 
 def _holes(first: ShardName, present: dict[int, File], numbers: Iterable[int]) -> Iterator[str]:
     return (str(replace(first, number=n)) for n in numbers if n not in present)
+
+
+def is_of_stem(path: str, stem: str) -> bool:
+    """Whether a path is that of a shard of this stem, in a set of any total."""
+    return (shard := ShardName.parse(path)) is not None and shard.stem == stem
+
+
+def outside_whole_sets(files: Sequence[File]) -> list[File]:
+    """The files that are not part of a set of which every shard is among them."""
+    whole = (present for first, present in _sets(files).items() if len(present) >= first.total)
+    paths = {file.path for present in whole for file in present.values()}
+    return [file for file in files if file.path not in paths]
 
 
 def find_set(store: Store, path: str, listed: list[File]) -> list[File]:

@@ -1,26 +1,31 @@
 """Copies a source's payloads, byte for byte, to one file or a set of shards."""
 
 import contextlib
+from collections.abc import Iterator
 
 from tfrecord_fs._arrow.hive import folder_values, warn_of_keys_above_roots
 from tfrecord_fs._errors import warn
+from tfrecord_fs._example.payloads import Payloads
 from tfrecord_fs._scan.planner import ScanPlan, count_quietly, plan_scan
 from tfrecord_fs._sources.fileset import FileSet
-from tfrecord_fs._writing.publishing import Target, publish
+from tfrecord_fs._writing.shard_set import ShardSet
 
 
-def copy_source(source: FileSet, target: Target) -> list[str]:
+def copy_source(source: FileSet, shard_set: ShardSet, shards: int) -> list[str]:
     """Copy in this process, and return the URLs written."""
-    warn_of_lost_partitions(source, target.path)
+    warn_of_lost_partitions(source, shard_set.layout.root)
     plan, total = plan_scan(source), None
-    if len(target.paths) > 1 and source.is_repeatable:
+    if shards > 1 and source.is_repeatable:
         total = sum(map(count_quietly, plan.tasks))
-    return copy_plan(plan, target, total)
+    with payloads_of(plan) as payloads:
+        return shard_set.write(payloads, shards, total)
 
 
-def copy_plan(plan: ScanPlan, target: Target, total: int | None = None) -> list[str]:
+@contextlib.contextmanager
+def payloads_of(plan: ScanPlan) -> Iterator[Iterator[Payloads]]:
+    """The plan's payloads. Reading stops when the block ends."""
     with contextlib.closing(plan.blocks(parallel=True)) as blocks:
-        return publish(target, (block.payloads for block in blocks), total)
+        yield (block.payloads for block in blocks)
 
 
 def warn_of_lost_partitions(source: FileSet, target_path: str) -> None:

@@ -10,25 +10,30 @@ import numpy as np
 
 from tfrecord_fs._config import MIB
 from tfrecord_fs._example.payloads import Payloads
+from tfrecord_fs._progress import Advance
 
 _SPOOL_MEMORY = 64 * MIB
 
 
 @contextlib.contextmanager
 def deal(
-    payloads: Iterable[Payloads], shards: int, total: int | None
+    payloads: Iterable[Payloads], shards: int, total: int | None, advance: Advance
 ) -> Iterator[Iterator[Iterator[Payloads]]]:
     """The payloads of each shard, to be used in turn. Without a `total` they are counted first."""
     with contextlib.ExitStack() as exits:
         if total is None and shards > 1:
             payloads, total = exits.enter_context(_spooled(payloads))
-        source, bounds = _Source(payloads), [(total or 0) * n // shards for n in range(shards)]
+        source, bounds = (
+            _Source(payloads, advance),
+            [(total or 0) * n // shards for n in range(shards)],
+        )
         counts = [bounds[n + 1] - bounds[n] for n in range(shards - 1)]
         yield map(source.take, [*counts, None])
 
 
 class _Source:
-    def __init__(self, payloads: Iterable[Payloads]) -> None:
+    def __init__(self, payloads: Iterable[Payloads], advance: Advance) -> None:
+        self._advance = advance
         self._payloads = iter(payloads)
         self._rest: Payloads | None = None
 
@@ -39,6 +44,7 @@ class _Source:
             self._rest = some.cut(rows) if rows < some.rows else None
             count = None if count is None else count - rows
             yield some.cut(0, rows)
+            self._advance(rows)
 
 
 @contextlib.contextmanager

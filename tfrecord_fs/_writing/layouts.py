@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
+from tfrecord_fs._arguments import check_count
 from tfrecord_fs._compression.codecs import SUFFIXES, Codec, split_suffix
 from tfrecord_fs._errors import (
     CorruptRecordError,
@@ -20,7 +21,8 @@ from tfrecord_fs._framing.layout import HEADER_BYTES
 from tfrecord_fs._index.locator import FOLDER, SUFFIX, fingerprint
 from tfrecord_fs._pipeline import Fragment, FragmentReader
 from tfrecord_fs._storage.journal import JOURNAL, STAGE, is_journal, journal_beside
-from tfrecord_fs._storage.patterns import Pattern, is_hidden
+from tfrecord_fs._storage.patterns import Pattern
+from tfrecord_fs._storage.roles import is_hidden
 from tfrecord_fs._storage.shards import ShardName
 from tfrecord_fs._storage.store import File, Store
 from tfrecord_fs._threads import map_all
@@ -197,7 +199,7 @@ class ShardFolder(Layout):
             return f"{name}/" == FOLDER or not is_hidden(name)
 
         files = self._named(self.store.walk(self.root, enter))
-        data = [x for x in files if Pattern("").matches(x.name) and not x.name.endswith(JOURNAL)]
+        data = [file for file in files if Pattern("").matches(file.name)]
         companions = [
             file
             for file in files
@@ -217,6 +219,12 @@ class ShardFolder(Layout):
     def pointers(self, names: Iterable[str]) -> list[str]:
         shards = (name for name in names if Pattern("").matches(name))
         return sorted(set(map(journal_beside, shards)) - {self.journal[len(self.root) :]})
+
+
+def named_layout(store: Store, path: str, shards: int | None) -> Layout:
+    """One file at `path`, or numbered shards of that name, as the `shards` argument asks."""
+    check_count("shards", shards, 1)
+    return (SingleFile if shards is None else NumberedShards).at(store, path)
 
 
 def _is_shard(file: File) -> bool:

@@ -4,19 +4,17 @@ import contextlib
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self, TypeAlias
 
-from tfrecord_fs._arguments import check_count
-from tfrecord_fs._compression.codecs import SEEKABLE, Codec, codec_for_writing
+from tfrecord_fs._compression.codecs import SEEKABLE, Codec
 from tfrecord_fs._compression.compressors import check_level
 from tfrecord_fs._errors import NotSeekableError, TFRecordError, warn
 from tfrecord_fs._example.payloads import Payloads
 from tfrecord_fs._progress import Advance, no_progress
-from tfrecord_fs._storage.connect import Options, Url, connect
 from tfrecord_fs._storage.journal import Journal, finish_command
 from tfrecord_fs._storage.store import File, missing
 from tfrecord_fs._writing.dealing import deal
-from tfrecord_fs._writing.layouts import Existing, Layout, NumberedShards, SingleFile
+from tfrecord_fs._writing.layouts import Existing, Layout
 from tfrecord_fs._writing.output import ByteSink, Output, byte_sink, write_manifest
 from tfrecord_fs._writing.recovery import (
     files_below,
@@ -26,6 +24,9 @@ from tfrecord_fs._writing.recovery import (
     publish_staged,
     remove_all,
 )
+
+# The payloads of a shard, or a function that gives its argument the bytes of another kind of file.
+Content: TypeAlias = Iterable[Payloads] | Callable[[ByteSink], object]
 
 
 class Receipt(NamedTuple):
@@ -54,26 +55,6 @@ class ShardSet:
     overwrite: bool
     replaces: bool  # whether there were shards when the job began
     job: str = field(default_factory=_new_job)
-
-    @classmethod
-    def named(
-        cls,
-        url: Url,
-        *,
-        shards: int | None,
-        overwrite: bool,
-        build_index: bool,
-        compression: str | None,
-        level: int | None,
-        storage_options: Options,
-        filesystem: Any = None,
-    ) -> Self:
-        """Begin a job from the arguments of `write_table`: one file, or `shards` of its name."""
-        check_count("shards", shards, 1)
-        store, path = connect(url, storage_options, filesystem)
-        layout = (SingleFile if shards is None else NumberedShards).at(store, path)
-        codec = codec_for_writing(compression, path)
-        return cls.open(layout, codec, level=level, build_index=build_index, overwrite=overwrite)[0]
 
     @classmethod
     def open(
@@ -110,18 +91,9 @@ class ShardSet:
     def _stage(self) -> str:
         return f"{self.layout.stage_prefix}-{self.job}/"
 
-    def stage(self, name: str, payloads: Iterable[Payloads]) -> Receipt:
-        """Write one shard to the stage. A task that is run again replaces its own file."""
-        with contextlib.ExitStack() as exits:
-            output = self._output(self._stage + name, exits)
-            for some in payloads:
-                output.write_slices(*some)
-            output.commit()
-        return Receipt(name)
-
-    def stage_bytes(self, name: str, produce: Callable[[ByteSink], object]) -> Receipt:
-        """Stage a file of another format, whose bytes `produce` gives to its argument."""
-        self._upload(self._stage + name, produce)
+    def stage(self, name: str, content: Content) -> Receipt:
+        """Write one file to the stage. A task that is run again replaces its own file."""
+        self._write_file(self._stage + name, content)
         return Receipt(name)
 
     def commit(self, receipts: Sequence[Receipt]) -> list[str]:
@@ -184,49 +156,38 @@ class ShardSet:
 
     def write(
         self,
-        payloads: Iterable[Payloads],
-        shards: int,
-        total: int | None,
+        content: Content,
+        shards: int = 1,
+        total: int | None = None,
         advance: Advance = no_progress,
     ) -> list[str]:
-        """Write `total` payloads in order, as shards of equal length, and give the URLs.
+        """Write `total` payloads in order as shards of equal length, and give the URLs.
 
         A first write needs no stage and no copies: its uploads stay open until all are sent.
         """
         names = [self.layout.name(number, shards) for number in range(shards)]
-        stage, outputs = self._stage if self.replaces else "", list[Output]()
         with contextlib.ExitStack() as exits:
-            if stage:
-                exits.enter_context(self.aborting())
-            dealt = exits.enter_context(deal(payloads, shards, total))
-            for name, slices in zip(names, dealt, strict=True):
-                outputs.append(output := self._output(stage + name, exits))
-                for some in slices:
-                    output.write_slices(*some)
-                    advance(some.rows)
-                if stage:
-                    output.commit()
-                elif shards > 1:
+            contents: Iterable[Content] = (
+                [content]
+                if callable(content)
+                else exits.enter_context(deal(content, shards, total, advance))
+            )
+            if self.replaces:
+                with self.aborting():
+                    return self.commit(list(map(self.stage, names, contents)))
+            if shards == 1:
+                self._write_file(names[0], *contents)
+            else:
+                outputs = []
+                for name, payloads in zip(names, contents, strict=True):
+                    assert not callable(payloads)
+                    outputs.append(output := self._filled(name, payloads, exits))
                     output.finish()
-            if stage:
-                return self.commit(list(map(Receipt, names)))
-            self._create(names, outputs)
+                self._create(names, outputs)
         return self._urls(names)
-
-    def write_bytes(self, produce: Callable[[ByteSink], object]) -> list[str]:
-        """Write the set as one file of another format, and give its URL."""
-        name = self.layout.name(0, 1)
-        if self.replaces:
-            with self.aborting():
-                return self.commit([self.stage_bytes(name, produce)])
-        self._upload(name, produce)
-        return self._urls([name])
 
     def _create(self, names: list[str], outputs: list[Output]) -> None:
         """Commit the uploads of a first write, under a journal that keeps readers off a part."""
-        if len(outputs) == 1:
-            outputs[0].commit()
-            return
         store, path = self.layout.store, self.layout.journal
         shards = dict.fromkeys(names, 0)
         journal = Journal(store, path, "creating", self.job, "", shards, indexed=self.build_index)
@@ -244,15 +205,25 @@ class ShardSet:
                 raise
         write_manifest(written)
 
-    def _output(self, name: str, exits: contextlib.ExitStack) -> Output:
+    def _write_file(self, name: str, content: Content) -> None:
+        if callable(content):
+            store, path = self.layout.store, self.layout.root + name
+            with byte_sink(store, path, self.codec, self.level) as sink:
+                content(sink)
+        else:
+            with contextlib.ExitStack() as exits:
+                self._filled(name, content, exits).commit()
+
+    def _filled(
+        self, name: str, payloads: Iterable[Payloads], exits: contextlib.ExitStack
+    ) -> Output:
+        """An output that holds the payloads. `exits` aborts it, unless it is committed first."""
         store, path = self.layout.store, self.layout.root + name
         output = Output(store, path, self.codec, self.level, self.build_index)
-        exits.callback(output.abort)  # which does nothing after a commit
+        exits.callback(output.abort)
+        for some in payloads:
+            output.write_slices(*some)
         return output
-
-    def _upload(self, name: str, produce: Callable[[ByteSink], object]) -> None:
-        with byte_sink(self.layout.store, self.layout.root + name, self.codec, self.level) as sink:
-            produce(sink)
 
     def _own_journal(self) -> Journal | None:
         journal = Journal.read(self.layout.store, self.layout.journal)

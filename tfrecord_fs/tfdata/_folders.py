@@ -21,6 +21,7 @@ from tfrecord_fs._errors import (
     TruncatedError,
 )
 from tfrecord_fs._storage.store import File, Store, missing
+from tfrecord_fs._storage.unfinished import check_missing
 from tfrecord_fs._tensors.dtypes import by_number
 from tfrecord_fs._tensors.protos import parse
 from tfrecord_fs.tfdata._parts import Part
@@ -59,7 +60,9 @@ def as_folder(path: str) -> str:
 def find_saved(store: Store, path: str) -> Saved:
     """Read a folder's metadata and list its data files. No element is read."""
     folder = as_folder(path)
-    file = store.stat(folder + METADATA) or _only_snapshot(store, folder)
+    if (file := store.stat(folder + METADATA)) is None:
+        check_missing(store, folder + METADATA, can_list=True)
+        file = _only_snapshot(store, folder)
     folder = file.path.removesuffix(METADATA)
     with _naming(file):
         data = _read_small(file)
@@ -99,7 +102,8 @@ def _single_writer(folder: str, file: File, data: bytes) -> Saved:
             )
     if not metadata.finalized:
         raise _unfinished(url, f"its {METADATA} is not marked as finalized")
-    spec_file = store.stat(folder + SPEC)
+    if (spec_file := store.stat(folder + SPEC)) is None:
+        check_missing(store, folder + METADATA, can_list=True)  # A save may be replacing both.
     with _naming(spec_file or file):
         spec = decode_spec(_read_small(spec_file)) if spec_file else _flat_spec(metadata)
     shards = _shards(store, f"{folder}{metadata.run_id}/")

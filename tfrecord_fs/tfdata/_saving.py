@@ -13,7 +13,9 @@ from tfrecord_fs._storage.store import Store
 from tfrecord_fs._tensors.budget import Budget
 from tfrecord_fs._tensors.protos import TensorProto, serialize
 from tfrecord_fs._tensors.variants import as_component, write_component
+from tfrecord_fs._writing.layouts import Existing, Layout
 from tfrecord_fs._writing.output import Output
+from tfrecord_fs._writing.shard_set import ShardSet
 from tfrecord_fs.tfdata._folders import METADATA, SPEC, VERSION, as_folder
 from tfrecord_fs.tfdata._parts import Part
 from tfrecord_fs.tfdata._protos import SnapshotMetadataRecord
@@ -49,11 +51,15 @@ def save(
         filesystem: An fsspec or pyarrow filesystem to use instead.
         progress: Whether to show a bar. By default, on long work in a terminal or notebook.
 
+    Returns:
+        The number of elements.
+
     Raises:
         SchemaError: An element has an unsupported type, or differs from the ones before it.
 
     Example:
-        >>> tfdata.save(({"x": np.ones(3, "float32"), "y": i} for i in range(5)), "s3://bucket/set")
+        >>> from tfrecord_fs import tfdata
+        >>> tfdata.save(({"x": [i, i + 1], "y": i} for i in range(5)), "s3://bucket/set")
         5
     """
     if isinstance(elements, bytes | str | Mapping):
@@ -98,8 +104,8 @@ class _Encoder:
                 path = self._paths[number]
                 payloads.append(self._encode(number, value))
         except (SchemaError, LimitError) as error:
-            place = f"element {self.count:,}{path and f', component {path}'}"
-            raise type(error)(f"{self.url}: {place}: {error}") from None
+            where = f"element {self.count:,}{path and f', component {path}'}"
+            raise type(error)(f"{self.url}: {where}: {error}") from None
         self.count += 1
         return payloads
 
@@ -137,9 +143,32 @@ def _publish(store: Store, folder: str, run: str, encoder: _Encoder) -> None:
         num_elements=encoder.count,
         finalized=True,
     )
-    spec, old = encoder.spec(), store.stat(folder + SPEC)
-    if not (old and old.size == len(spec) and store.read(old, 0, len(spec)) == spec):
-        if store.stat(folder + METADATA):
-            store.remove(folder + METADATA)
+    spec, data = encoder.spec(), serialize(metadata)
+    shard_set, found = ShardSet.open(
+        _Description(store, folder, "snapshot", ""), "none", overwrite=True
+    )
+    old = {file.name: file for file in found}
+    is_same = (
+        SPEC in old and old[SPEC].size == len(spec) and store.read(old[SPEC], 0, len(spec)) == spec
+    )
+    if METADATA in old and not is_same:
+        with shard_set.aborting():
+            staged_spec = shard_set.stage(SPEC, lambda sink: sink(spec))
+            shard_set.commit([staged_spec, shard_set.stage(METADATA, lambda sink: sink(data))])
+        return
+    if not is_same:
         store.put(folder + SPEC, spec)
-    store.put(folder + METADATA, serialize(metadata))
+    store.put(folder + METADATA, data)
+
+
+class _Description(Layout):
+    """A save's spec and metadata, which must change together when the spec changes."""
+
+    def existing(self) -> Existing:
+        files = self._named(
+            filter(None, (self.store.stat(self.root + x) for x in (METADATA, SPEC)))
+        )
+        return Existing(files, self._journals(filter(None, [self.store.stat(self.journal)])))
+
+    def replaced(self, existing: Existing, overwrite: bool) -> list[str]:
+        return [file.name for file in existing.shards]
