@@ -300,3 +300,17 @@ def test_a_close_on_another_thread_loses_no_accepted_record(local, make, eager_t
     for job in jobs:
         job.result()
     assert set(accepted) <= set(tfr.read_records(local.url()))
+
+
+@pytest.mark.parametrize(
+    "lossy",
+    [0.1, [0.5, 1550083467.34637], [2**24 + 1, 0.5], np.full((2, 2), 0.1), [[0.5], [0.1]], (0.1,)],
+    ids=repr,
+)
+def test_a_float_that_loses_digits_warns_once_for_each_feature(local, lossy):
+    exact = {"a": [0.5, np.nan, np.inf], "b": np.float32(0.1), "c": 2**60 + 1, "d": "text"}
+    with tfr.RecordWriter(local.url("a")) as writer:
+        writer.write_many([exact, exact | {"steps": [[2**60 + 1]]}])
+        with pytest.warns(UserWarning, match="loses digits") as caught:
+            writer.write_many([exact | {"x": lossy}] * 3 + [{"x": lossy, "y": lossy}])
+    assert [str(x.message).split("'")[1] for x in caught] == ["x", "y"]

@@ -1,6 +1,8 @@
 """Examples as mappings from feature names to lists of Python values."""
 
-from collections.abc import Mapping
+import numbers
+from array import array
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfrecord_fs._config import settings
@@ -18,23 +20,72 @@ def encode_example(mapping: Mapping[str, Any]) -> bytes:
             as float32, and None is left out. A list of lists is a feature list, which makes the
             record a SequenceExample.
 
+    Returns:
+        The payload.
+
     Raises:
         SchemaError: A value has no place in an Example.
         LimitError: The Example would be over 2 GiB, or have too many features.
 
     Example:
         >>> payload = tfr.encode_example({"label": 3, "tokens": [7, 8], "name": "cat"})
+        >>> tfr.decode_example(payload)["tokens"]
+        [7, 8]
     """
-    payload = kernels and kernels.encode_mapping(mapping, settings.max_features)
-    if payload is None:
-        from tfrecord_fs._example import messages
+    encoded = kernels and kernels.encode_mapping(mapping, settings.max_features)
+    if encoded is None:
+        return _encode_irregular(mapping)
+    return encoded if isinstance(encoded, bytes) else encoded[0]
 
-        return messages.encode(mapping)
-    return payload
+
+def encode_noting_loss(mapping: Mapping[str, Any], known: set[str]) -> tuple[bytes, Sequence[str]]:
+    """The Example, and the features outside `known` that lost digits in becoming float32."""
+    encoded = kernels and kernels.encode_mapping(mapping, settings.max_features)
+    if isinstance(encoded, bytes):
+        return encoded, ()
+    if encoded is None:
+        payload = _encode_irregular(mapping)
+        return payload, [x for x in mapping if x not in known and _loses_digits(mapping[x])]
+    payload, rounded = encoded
+    return payload, () if known.issuperset(rounded) else sorted(set(rounded) - known)
+
+
+def _encode_irregular(mapping: Mapping[str, Any]) -> bytes:
+    from tfrecord_fs._example import messages  # Ordinary records never pay for importing protobuf.
+
+    return messages.encode(mapping)
+
+
+def _loses_digits(value: Any) -> bool:
+    """Whether a feature is stored as floats, and float32 does not hold one of its numbers."""
+    values = _numbers(value)
+    if all(issubclass(kind, numbers.Integral) for kind in set(map(type, values))):
+        return False
+    narrow = array("f", values).tolist()
+    return narrow != values and any(a != b and a == a for a, b in zip(narrow, values, strict=True))
+
+
+def _numbers(value: Any) -> list[Any]:
+    """The numbers in a feature's value, at any depth, as Python's own."""
+    if isinstance(value, str | bytes | bytearray | memoryview):
+        return []
+    if hasattr(value, "__array__"):
+        import numpy as np
+
+        flat = np.asarray(value).ravel()
+        return flat.tolist() if flat.dtype.kind in "iuf" else _numbers(flat.tolist())
+    if not isinstance(value, Sequence):
+        return [value] if isinstance(value, numbers.Real) else []
+    if set(map(type, value)) <= {int, float}:
+        return list(value)
+    return [number for item in value for number in _numbers(item)]
 
 
 def decode_example(payload: Buffer) -> dict[str, list[Any]]:
     """Parse a serialized Example or SequenceExample.
+
+    Args:
+        payload: One record's bytes.
 
     Returns:
         For each feature a list of integers, floats or bytes, which is empty if the feature has no

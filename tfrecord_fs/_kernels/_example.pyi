@@ -37,5 +37,8 @@ def decode_mapping(payload: Any, max_features: int, only: str = ...) -> dict[str
 def decode_mappings(payloads: _Payloads, max_features: int) -> list[dict[str, list[Any]] | None]:
     """`decode_mapping` for each payload."""
 
-def encode_mapping(mapping: object, max_features: int) -> bytes | None:
-    """Encode a dict of scalars, flat lists and flat arrays. Return None for other input."""
+def encode_mapping(mapping: object, max_features: int) -> bytes | tuple[bytes, list[str]] | None:
+    """The Example, or None unless this is a dict of scalars, flat lists and flat arrays.
+
+    If floats lost digits, the result is a pair of the Example and the names of those features.
+    """

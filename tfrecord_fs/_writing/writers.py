@@ -2,14 +2,16 @@
 
 import abc
 import contextlib
+import functools
 import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias
 
 from tfrecord_fs._compression.codecs import codec_for_writing
-from tfrecord_fs._errors import LimitError, SchemaError
+from tfrecord_fs._errors import LimitError, SchemaError, warn
 from tfrecord_fs._framing.kernels import kernels
 from tfrecord_fs._framing.layout import OVERHEAD, Buffer
 from tfrecord_fs._storage.connect import Options, Url, as_text, connect
@@ -31,11 +33,17 @@ class _Message(Protocol):
 Record: TypeAlias = Buffer | _Message | Mapping[str, Any]
 
 
+@functools.cache
+def _mappings() -> ModuleType:
+    """The Example encoder, imported on first use. An import for each record would be slow."""
+    from tfrecord_fs._example import mappings
+
+    return mappings
+
+
 def _payload(record: Any) -> bytes:
     if isinstance(record, Mapping):
-        from tfrecord_fs._example.mappings import encode_example
-
-        return encode_example(record)
+        return _mappings().encode_example(record)
     if hasattr(record, "SerializeToString"):
         return record.SerializeToString()
     with contextlib.suppress(TypeError):
@@ -91,6 +99,7 @@ class _Writer(abc.ABC):
 
     def __init__(self) -> None:
         self._closed = False
+        self._rounded: set[str] = set()  # the features whose loss of digits has been reported
         self._lock = threading.RLock()
         _writers.add(self)
 
@@ -115,6 +124,7 @@ class _Writer(abc.ABC):
 
         Args:
             record: Bytes-like data, a protobuf message, or a mapping, which becomes an Example.
+                A feature whose floats lose digits as float32 gives one warning.
 
         Raises:
             TypeError: The record is none of those.
@@ -153,10 +163,19 @@ class _Writer(abc.ABC):
 
     def _encode(self, record: Record) -> bytes:
         try:
-            return _payload(record)
+            if not isinstance(record, Mapping):
+                return _payload(record)
+            payload, rounded = _mappings().encode_noting_loss(record, self._rounded)
         except (SchemaError, LimitError, TypeError) as error:
             where = f"{self._output.url}: record {self._output.records:,}"
             raise type(error)(f"{where}: {error}") from None
+        for name in rounded:
+            self._rounded.add(name)
+            warn(
+                f"{self._output.url}: feature {name!r} loses digits, as an Example stores floats "
+                "as float32; cast it to float32 to accept that"
+            )
+        return payload
 
     def close(self) -> None:
         """Publish what was written. Closing again, or after `abort`, does nothing.

@@ -13,6 +13,8 @@
 /* A buffer that is written from its end, and grows at its front. */
 typedef struct {
     uint8_t *base, *at, *end;
+    bool is_rounded;   /* whether a float of the current feature has lost digits */
+    PyObject *rounded; /* the names of all such features, or NULL if there are none */
 } Output;
 
 static size_t written(const Output *out) { return (size_t)(out->end - out->at); }
@@ -25,7 +27,7 @@ static bool reserve(Output *out, size_t size) {
     if (!base) return false;
     uint8_t *at = prepend(base + capacity, out->at, used);
     PyMem_Free(out->base);
-    *out = (Output){base, at, base + capacity};
+    *out = (Output){base, at, base + capacity, out->is_rounded, out->rounded};
     return true;
 }
 
@@ -56,6 +58,7 @@ static bool put_value(Output *out, Kind kind, PyObject *value) {
         double wide = PyFloat_AsDouble(value);
         if (isfinite(wide) && fabs(wide) > FLT_MAX) return false;
         float narrow = (float)wide;
+        out->is_rounded |= narrow != wide && !isnan(wide);
         out->at = prepend(out->at, &narrow, sizeof narrow);
         return true;
     }
@@ -103,7 +106,10 @@ static bool put_entry(Output *out, PyObject *key, PyObject *value) {
     if (!(is_plain ? put_feature(out, value) : put_array(out, value))) return false;
     if (!bytes_of(key, &name) || !reserve(out, cursor_left(name) + MAX_ENTRY_BYTES)) return false;
     out->at = prepend_name(out->at, name, written(out) - before);
-    return true;
+    if (!out->is_rounded) return true;
+    out->is_rounded = false;
+    if (!out->rounded) out->rounded = PyList_New(0);
+    return out->rounded && PyList_Append(out->rounded, key) == 0;
 }
 
 static bool put_example(Output *out, PyObject *dict, PyObject *keys) {
@@ -130,14 +136,16 @@ PyObject *example_encode_mapping(PyObject *module, PyObject *args) {
     if (!PyArg_ParseTuple(args, "On", &dict, &max_features)) return NULL;
     if (!PyDict_CheckExact(dict) || PyDict_Size(dict) > max_features) Py_RETURN_NONE;
     PyObject *keys = PyDict_Keys(dict);
-    Output out = {NULL, NULL, NULL};
+    Output out = {NULL, NULL, NULL, false, NULL};
     if (keys && put_example(&out, dict, keys)) {
         payload = PyBytes_FromStringAndSize((const char *)out.at, (Py_ssize_t)written(&out));
+        if (payload && out.rounded) payload = Py_BuildValue("(NO)", payload, out.rounded);
     } else if (!PyErr_Occurred() || PyErr_ExceptionMatches(PyExc_Exception)) {
         PyErr_Clear();
         payload = Py_NewRef(Py_None);
     }
     Py_XDECREF(keys);
+    Py_XDECREF(out.rounded);
     PyMem_Free(out.base);
     return payload;
 }
