@@ -4,6 +4,7 @@ import pytest
 
 import tfrecord_fs as tfr
 from tests.support.samples import flip, framed
+from tfrecord_fs._index import container
 
 
 def shard(*examples):
@@ -11,13 +12,11 @@ def shard(*examples):
 
 
 def test_a_lookup_takes_four_requests_with_nothing_cached(bucket, cache, monkeypatch):
-    from tfrecord_fs._index.container import Container
-
     for number in range(6):
         data = shard(*({"id": f"key-{n}", "n": n} for n in range(number, 12_000, 6)))
         bucket.put(str(number), gzip.compress(data) if number % 2 else data)
     tfr.build_index(bucket.url(), key="id", **bucket.options)
-    monkeypatch.setattr(Container.open.__func__, "__defaults__", (2000,))  # as if they were huge
+    monkeypatch.setattr(container, "FIRST_READ_BYTES", 2000)  # The indexes now count as huge.
     for key in ("key-7", b"key-11998"):
         dataset = tfr.open_dataset(bucket.url(), key="id", **bucket.options)
         bucket.requests()

@@ -8,6 +8,7 @@ import pytest
 import tfrecord_fs as tfr
 from tests.support.processes import python
 from tests.support.samples import flip, framed, noise, records
+from tfrecord_fs._index import container
 
 RECORDS = noise(100, 50)
 RESHUFFLED = [*RECORDS[:40], *reversed(RECORDS[40:60]), *RECORDS[60:]]
@@ -199,9 +200,7 @@ def test_any_damage_to_an_index_or_manifest_gives_right_records(memory, recwarn,
 
 
 def test_a_huge_index_is_read_in_parts_that_never_mix_two_builds(s3, monkeypatch):
-    from tfrecord_fs._index.container import Container
-
-    monkeypatch.setattr(Container.open.__func__, "__defaults__", (2000,))
+    monkeypatch.setattr(container, "FIRST_READ_BYTES", 2000)
     payloads = records(50_000, 30)
     url = s3.put("a", framed(payloads))
     tfr.build_index(url, **s3.options)
