@@ -27,7 +27,7 @@ def as_lists(array):
 
 
 @pytest.mark.parametrize("unusual", [0, 0.1])
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", sweep(range(15), 4))
 def test_every_valid_encoding_gives_its_meaning(backend, seed, unusual):
     payloads, meanings = ex.random_records(random.Random(seed), 40, unusual)
     arrays = decode(payloads).arrays
@@ -59,7 +59,7 @@ def outcome(function):
 @needs_kernels
 @pytest.mark.parametrize("name", ["", "a", "b" * 12, "c" * 13, "image/object/bbox/xmin"])
 @pytest.mark.parametrize(
-    "values", [[5], [2**50], [-1], [1, 300], [0.5], [0.5, 2.0], [b""], [b"xy"]]
+    "values", sweep([[1, 300], [0.5], [b"xy"], [5], [2**50], [-1], [0.5, 2.0], [b""]], 3)
 )
 def test_a_flipped_bit_among_like_records_gets_protobufs_verdict(name, values):
     sound = ex.example(**{name: values, "z": [7]})
@@ -80,7 +80,7 @@ def test_entries_on_both_sides_of_a_one_byte_length_are_exact(backend, name_byte
 
 
 @needs_kernels
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", sweep(range(10), 3))
 def test_damaged_records_get_protobufs_verdict(seed):
     rng = random.Random(seed)
     for payload in ex.random_records(rng, 300)[0]:

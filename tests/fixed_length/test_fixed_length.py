@@ -16,6 +16,7 @@ import pytest
 import tfrecord_fs as tfr
 from tests.support.processes import peak_mib
 from tests.support.samples import COMPRESS, flip, framed, noise, records
+from tests.support.sweeps import sweep
 from tfrecord_fs._fixed_length.layout import Layout
 from tfrecord_fs._framing.cursor import Cursor
 
@@ -210,7 +211,9 @@ def test_skipping_goes_on_with_the_file_after_a_damaged_stream(local):
         assert [*iter(tfr.open_fixed_length(urls, 2, on_error="skip"))] == [b"aa", b"bb", b"cc"]
 
 
-@pytest.mark.parametrize("start", ["081d", "085b", "0899", "08d7", "789c", "7801", "1f8b08"])
+@pytest.mark.parametrize(
+    "start", sweep(["789c", "1f8b08", "081d", "085b", "0899", "08d7", "7801"], 2)
+)
 def test_data_that_only_starts_like_a_stream_is_plain(memory, start):
     bodies = [*noise(200, 3073), *(bytes([value]) * 3073 for value in range(256))]
     for body in [*bodies, b"\x33" * 3073 * 60, *noise(5, 3073 * 60)]:
