@@ -93,13 +93,14 @@ class LookAhead:
 
     def _count_opening(self, seen: SeenPayloads, block: RecordBlock) -> int:
         """How many of the block's records need no holding, because they are first of their kind."""
-        repeats = seen.add(block.cut(0, _OPENING_RECORDS - len(seen)))
+        is_short = len(block) <= 4 * _OPENING_RECORDS  # Comparing it all is cheaper than a cut.
+        repeats = seen.add(block if is_short else block.cut(0, _OPENING_RECORDS))
         if True in repeats:
             # Where records repeat, a copy often breaks no frame. Wait longer for the checksum.
             self._opening = None
             self._hold_all_until = block.offset(0) + min(_LONGEST_HOLD, self._budget)
             return repeats.index(True)
-        if len(seen) == _OPENING_RECORDS or block.end - self._checked.end > self._distance:
+        if len(seen) >= _OPENING_RECORDS or block.end - self._checked.end > self._distance:
             self._opening = None
         return len(repeats)
 
