@@ -78,11 +78,12 @@ class Dataset(Sequence[Any]):
             if step == 0:
                 raise ValueError("slice step cannot be zero")
             return self._with(Sliced(self._view, start, stop, step or 1))
-        return self._apply(self._records.get(self._number(item)))
+        number = self._number(item)
+        return self._apply(self._decode([self._records.get(number)], [number])[0])
 
     def __iter__(self) -> Iterator[Any]:
-        payloads = self._payloads()
-        return (self._apply(payload) for payload in payloads) if self._functions else payloads
+        items = self._decoded()
+        return (self._apply(item) for item in items) if self._functions else items
 
     def __reversed__(self) -> Iterator[Any]:
         return iter(self[::-1])
@@ -106,8 +107,8 @@ class Dataset(Sequence[Any]):
             >>> tfr.open_dataset("letters").take([2, 0, -1])
             [b'c', b'a', b'c']
         """
-        payloads = self._records.take_any(self._numbers(indices))
-        return [self._apply(payload) for payload in payloads] if self._functions else payloads
+        numbers = self._numbers(indices)
+        return self._items(self._records.take_any(numbers), numbers)
 
     def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[Any]:
         """PyTorch's `DataLoader` gets a whole batch through this."""
@@ -234,7 +235,7 @@ class Dataset(Sequence[Any]):
         is_whole = isinstance(self._view, Whole)
         if not (is_whole or shows(self._view, self._records.numbering.starts()[file] + record)):
             raise KeyError(value)
-        return self._apply(payload)
+        return self._apply(payload)  # Only `open_dataset` takes a key, and it decodes nothing.
 
     def map(self, function: Callable[[Any], Any]) -> Self:
         """Transform each item lazily, on the thread that asks for it.
@@ -316,6 +317,22 @@ class Dataset(Sequence[Any]):
             raise NotATableError("only a dataset of TFRecords is a table or a source; use to_numpy")
         view = None if isinstance(self._view, Whole) else self._view
         return replace(self._records.source, view=view)
+
+    def _items(self, payloads: list[bytes], numbers: Sequence[int] | Int64s) -> list[Any]:
+        """The items for payloads that were fetched in any way: decoded, and then mapped."""
+        items = self._decode(payloads, numbers)
+        return [self._apply(item) for item in items] if self._functions else items
+
+    def _decode(self, payloads: list[bytes], numbers: Sequence[int] | Int64s) -> list[Any]:
+        """One item for each payload, before any `map`. A subclass overrides this to decode.
+
+        `numbers` has each record's number in the whole data set, so that errors can name it.
+        """
+        return payloads
+
+    def _decoded(self) -> Iterator[Any]:
+        """The view's items before any `map`. A subclass decodes them ahead of the reader."""
+        return self._payloads()
 
     def _payloads(self) -> Iterator[bytes]:
         if isinstance(self._records, TFRecords):
