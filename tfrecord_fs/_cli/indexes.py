@@ -114,6 +114,10 @@ def _describe(source: list[Any], **reading: Any) -> dict[str, Any]:
     nested = any(values and isinstance(values[0], list) for values in (features or {}).values())
     kind = "other" if features is None else "SequenceExample" if nested else "Example"
     records = sum(summary.records for summary in known) + sum(look[1] for look in looks)
+    if opened.view is not None:  # A slice of a split, whose files hold other records too.
+        records, counting = opened.view.length(), True
+    elif opened.counts is not None and not counting:
+        records, counting = sum(opened.counts), True
     return {
         "files": len(files),
         "bytes": sum(file.size or 0 for file in files),

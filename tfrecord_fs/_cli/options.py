@@ -79,7 +79,7 @@ def source_options(command: F) -> F:
             metavar="NAME",
             help="The source's compression. By default it is detected from the content.",
         ),
-        click.option("--split", help="Read this split of a TensorFlow Datasets folder."),
+        click.option("--split", help="A split of a TensorFlow Datasets folder, like train[:10%]."),
         storage_option("-o", "--option", "storage_options", "source"),
     ):
         command = option(command)

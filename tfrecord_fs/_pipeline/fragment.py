@@ -21,6 +21,8 @@ class Fragment:
         plain_start, plain_end: Where the records are in the decompressed bytes.
         first_record: The number of the first record in its file.
         records: How many there are, if that is known. A scan that finds another number raises.
+        file_records: Set if the fragment is part of a file that has no index, to the file's
+            declared length. The scan then starts at the file's start and counts to `first_record`.
     """
 
     file: File
@@ -32,6 +34,7 @@ class Fragment:
     plain_end: int | None = None
     first_record: int = 0
     records: int | None = None
+    file_records: int | None = None
 
     @property
     def stored_bytes(self) -> int:

@@ -64,7 +64,23 @@ class FragmentReader:
         """The fragments' records, in order. Downloads run ahead from one fragment into the next."""
         with self._downloads(fragments) as sources:
             for fragment, download in zip(fragments, sources, strict=True):
-                yield from OpenFragment(self, fragment, download).blocks()
+                if fragment.file_records is None:
+                    yield from OpenFragment(self, fragment, download).blocks()
+                else:
+                    yield from self._counted(fragment, download)
+
+    def _counted(self, fragment: Fragment, download: Download) -> Iterator[RecordBlock]:
+        """Scan a file from its start, and yield only the fragment's records."""
+        start, stop = fragment.first_record, fragment.first_record + (fragment.records or 0)
+        whole = Fragment(fragment.file, fragment.codec, records=fragment.file_records)
+        for block in OpenFragment(self, whole, download).blocks():
+            first, after = max(start - block.first, 0), min(stop - block.first, len(block))
+            if first < after:
+                yield block.cut(first, after)
+            # A fragment that ends with its file reads on, so that the declared length is checked.
+            if block.first + len(block) >= stop != fragment.file_records:
+                return
+            del block
 
     @contextlib.contextmanager
     def open(self, fragment: Fragment) -> Iterator["OpenFragment"]:

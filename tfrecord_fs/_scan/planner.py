@@ -153,7 +153,7 @@ def _divide(task: ScanTask, task_bytes: int, may_cut: bool) -> list[ScanTask]:
         return _divide_view(task, task_bytes) if may_cut else [task]
     from tfrecord_fs._scan.sizes import cuttable_sizes
 
-    wholes = [fragment.file for fragment in task.fragments if fragment.plain_end is None]
+    wholes = [x.file for x in task.fragments if x.plain_end is None and x.file_records is None]
     sizes = cuttable_sizes(wholes, task.options, task_bytes) if may_cut else {}
     tasks: list[ScanTask] = []
     held: list[Fragment] = []
@@ -164,7 +164,7 @@ def _divide(task: ScanTask, task_bytes: int, may_cut: bool) -> list[ScanTask]:
             size, is_cuttable = fragment.plain_end - fragment.plain_start, may_cut
         else:
             size = sizes.get(file, task_bytes if file.size is None else file.size)
-            is_cuttable = file in sizes
+            is_cuttable = file in sizes and fragment.file_records is None
         parts = round(size / task_bytes) if is_cuttable else 1
         # A file joins those before it if that brings the task closer to the size aimed at.
         if held_bytes and size and (parts > 1 or held_bytes + size / 2 > task_bytes):

@@ -79,6 +79,8 @@ def _parts_to_inflate(fragments: Sequence[Fragment], options: ReadOptions) -> li
         index = existing_index(file, options.locator) if is_candidate else None
         if index is None or index.summary.codec == "none":
             return []
+        if fragment.file_records is not None:
+            return []  # The index appeared after this part of the file was planned.
         if fragment.plain_end is None and fragment.records not in (None, index.summary.records):
             return []  # Streaming the whole file reports that its declared length is wrong.
         size = (fragment.plain_end or index.summary.plain_size) - fragment.plain_start

@@ -1,6 +1,7 @@
 """Opens a `source` argument. Every function that reads starts here."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Protocol, TypeAlias, TypedDict, runtime_checkable
 
@@ -8,8 +9,11 @@ from tfrecord_fs._compression.codecs import parse_codec
 from tfrecord_fs._errors import OnError, damage_handler
 from tfrecord_fs._index.locator import IndexLocator
 from tfrecord_fs._sources.fileset import FileSet, ReadOptions
+from tfrecord_fs._sources.tfds import open_split
+from tfrecord_fs._sources.tfds_folder import TfdsFolder, find_folder
 from tfrecord_fs._storage import listing
 from tfrecord_fs._storage.connect import Options, Url, connect
+from tfrecord_fs._storage.store import File
 
 
 @runtime_checkable
@@ -37,7 +41,7 @@ class SourceOptions(TypedDict, total=False):
 
 
 def open_source(
-    source: Source,
+    source: Source | TfdsFolder,
     *,
     split: str | None = None,
     index_url: Url | None = None,
@@ -54,23 +58,24 @@ def open_source(
     if unknown:  # Python's own message would name this function, which the user did not call.
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     codec, on_damage = parse_codec(compression), damage_handler(on_error)
+
+    def options_for(files: Sequence[File]) -> ReadOptions:
+        locator = IndexLocator.of(files, index_url, index_storage_options, filesystem)
+        return ReadOptions(locator, codec, checksums, on_damage, progress)
+
     if isinstance(source, OpenedSource):
         opened = source.__tfrecord_source__()
-    elif split is None:
-        opened = FileSet(listing.resolve(source, storage_options, filesystem))
-    else:
-        folder = source[0] if isinstance(source, list | tuple) and len(source) == 1 else source
-        if not isinstance(folder, str | os.PathLike):
-            raise TypeError("with `split`, the source is the URL of one folder")
-        from tfrecord_fs._sources.tfds import split_files
-
-        files, counts = split_files(*connect(folder, storage_options, filesystem), split)
-        opened = FileSet(files, counts=counts)
-    locator = IndexLocator.of(opened.files, index_url, index_storage_options, filesystem)
-    options = ReadOptions(locator, codec, checksums, on_damage, progress)
-    if isinstance(source, OpenedSource):
-        options = _over_dataset(opened.options, options, split)
-    return opened.with_options(options)
+        return opened.with_options(_over_dataset(opened.options, options_for(opened.files), split))
+    if isinstance(source, TfdsFolder):
+        assert split is not None
+        return open_split(source, split, options_for)
+    if split is None:
+        files = listing.resolve(source, storage_options, filesystem)
+        return FileSet(files, options_for(files))
+    url = source[0] if isinstance(source, list | tuple) and len(source) == 1 else source
+    if not isinstance(url, str | os.PathLike):
+        raise TypeError("with `split`, the source is the URL of one folder")
+    return open_split(find_folder(*connect(url, storage_options, filesystem)), split, options_for)
 
 
 def _over_dataset(own: ReadOptions, given: ReadOptions, split: str | None) -> ReadOptions:

@@ -6,9 +6,7 @@ from dataclasses import dataclass
 
 _TERM = re.compile(r"(?P<name>[\w-]+)(?:\[(?P<slice>[^\[\]]+)\])?")
 _BOUND = re.compile(r"(?:(?P<value>-?[\d_.]{1,100})(?P<unit>%|shard)?)?")
-_EXAMPLES = (
-    "write it like 'train', 'train[:100]', 'train[10%:20%]', 'train[2shard]' or 'train+test'"
-)
+_EXAMPLES = "write it like 'train[:100]', 'train[10%:20%]', 'train[2shard]' or 'train+test'"
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from typing import NamedTuple, TypeAlias
 from tfrecord_fs._errors import TFRecordError
 from tfrecord_fs._sources.fileset import FileSet, ReadOptions
 from tfrecord_fs._sources.split_expressions import Term, parse_expression
-from tfrecord_fs._sources.tfds_folder import TfdsFolder, find_folder
+from tfrecord_fs._sources.tfds_folder import TfdsFolder
 from tfrecord_fs._storage.shards import ShardName
 from tfrecord_fs._storage.store import File, Store, missing
 
-# The options depend on the files, since these decide where a separate index folder keeps each index.
+# The options depend on the files, which decide the layout of a separate index folder.
 OptionsFor: TypeAlias = Callable[[Sequence[File]], ReadOptions]
 
 
@@ -118,13 +118,3 @@ def declared_counts(files: Sequence[File]) -> list[int | None]:
                 for shard, length in enumerate(split.lengths or ()):
                     declared[store, root + split.shard_name(shard)] = length
     return [declared.get((file.store, file.path)) for file in files]
-
-
-def split_files(
-    store: Store, folder: str, split: str
-) -> tuple[Sequence[File], Sequence[int] | None]:
-    """The files of an expression that takes whole shards, and their declared lengths."""
-    source = open_split(find_folder(store, folder), split, lambda _: ReadOptions())
-    if source.view is not None:
-        raise ValueError(f"{split!r} takes part of a shard")
-    return source.files, source.counts

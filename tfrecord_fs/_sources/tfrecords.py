@@ -6,14 +6,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from tfrecord_fs._config import KIB
 from tfrecord_fs._index.catalog import Catalog
 from tfrecord_fs._index.fetching import RecordFetch, fetch, fetch_one
+from tfrecord_fs._index.finding import existing_index
 from tfrecord_fs._index.format import Index, Int64s
 from tfrecord_fs._index.fragments import fragment_of_records
 from tfrecord_fs._index.keys import Keys
 from tfrecord_fs._pipeline import Fragment
 from tfrecord_fs._sources.fileset import FileSet
 from tfrecord_fs._sources.records import Location, Records
+
+_LARGE_RECORD = 512 * KIB  # A file of such records is indexed from their headers alone.
 
 
 def catalog_of(source: FileSet) -> Catalog:
@@ -89,7 +93,7 @@ class TFRecords(Records):
     def fragments(self, start: int, stop: int | None) -> list[Fragment]:
         """The fragments that hold the records from `start` up to `stop`, or to the end.
 
-        Only the files at the two ends are cut, so only they need their indexes.
+        Only the files at the two ends are cut, so only they may need their indexes.
         """
         starts = self.numbering.starts(start + 1 if stop is None else stop)
         if start >= starts[-1] or (stop is not None and stop <= start):
@@ -106,10 +110,24 @@ class TFRecords(Records):
             records = range(max(start - starts[file], 0), end - starts[file])
             if len(records) == starts[file + 1] - starts[file]:
                 return self.source.whole_file(file)
+            if self._is_cheaper_to_stream(file, records):
+                whole = self.source.whole_file(file)
+                part = replace(whole, first_record=records.start, records=len(records))
+                return replace(part, file_records=whole.records)
             cut = functools.partial(fragment_of_records, self.files[file], records)
             return self.catalog.use(file, cut)
 
         return [fragment(file) for file in range(first, after)]
+
+    def _is_cheaper_to_stream(self, number: int, records: range) -> bool:
+        """Whether to reach some records from their file's start, instead of building its index."""
+        if self.source.counts is None:
+            return False  # Counting the file has loaded or built its index.
+        file = self.files[number]
+        is_large = (file.size or 0) > _LARGE_RECORD * self.source.counts[number]
+        if records.start and is_large and file.seekable:
+            return False
+        return existing_index(file, self.catalog.locator) is None
 
     def lookup(self, value: object) -> tuple[int, int, bytes]:
         if self.keys is None:
