@@ -7,6 +7,7 @@ import pytest
 
 import tfrecord_fs as tfr
 from tests.support import examples as ex
+from tests.support.sweeps import sweep
 from tfrecord_fs._example import decoding, protos, reference
 from tfrecord_fs._example.encoding import encode_columns
 from tfrecord_fs._example.payloads import RecordRef, pack, unpack
