@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections.abc import Iterator
 from typing import Any
 
 import dask.dataframe as dd
@@ -15,7 +16,7 @@ from dask.dataframe.dask_expr._expr import (
     determine_column_projection,
 )
 from dask.dataframe.dask_expr._reductions import Len
-from dask.dataframe.dask_expr.io import BlockwiseIO
+from dask.dataframe.dask_expr.io import BlockwiseIO, FromPandas
 from dask.dataframe.utils import clear_known_categories
 from dask.task_spec import List, Task, TaskRef
 from dask.typing import Key
@@ -112,3 +113,14 @@ class ReadTFRecord(PartitionsFiltered, BlockwiseIO):
 
 def frame_of(plan: FramePlan) -> dd.DataFrame:
     return new_collection(ReadTFRecord(Prepare(plan)))
+
+
+def meta_of(data: dd.DataFrame) -> pd.DataFrame:
+    """An empty pandas frame with the columns and types of the Dask frame."""
+    return data._meta
+
+
+def pandas_sources(data: dd.DataFrame) -> Iterator[tuple[pd.DataFrame, bool]]:
+    """Each `from_pandas` input of the Dask frame, and whether Dask makes its objects strings."""
+    for source in data.expr.find_operations(FromPandas):
+        yield pd.DataFrame(source.frame._data), source.pyarrow_strings_enabled

@@ -9,12 +9,12 @@ import pyarrow as pa
 from dask.base import compute as compute_all
 from dask.base import get_scheduler
 from dask.callbacks import Callback
-from dask.dataframe.dask_expr.io import FromPandas
 from dask.delayed import Delayed, delayed
 
 from tfrecord_fs._arrow.options import SchemaLike, types_of
 from tfrecord_fs._arrow.pandas import from_pandas
 from tfrecord_fs._compression.codecs import codec_for_writing
+from tfrecord_fs._engines.dask.expressions import meta_of, pandas_sources
 from tfrecord_fs._engines.dask.sharding import Job, Outcome
 from tfrecord_fs._errors import holding_warnings, warn
 from tfrecord_fs._progress import no_progress, progress_bar
@@ -86,11 +86,11 @@ def write_dask(
         overwrite=overwrite,
     )
     keys = [partition_on] if isinstance(partition_on, str) else list(partition_on or ())
-    schema = _one_schema(data._meta, schema)
+    schema = _one_schema(meta_of(data), schema)
     frames = _partitions(data)
     integers = [name for name, dtype in data.dtypes.items() if dtype.kind in "iu"]
     job = Job(shard_set, len(frames), schema, integers, keys, Tuning.current())
-    job.check(data._meta)
+    job.check(meta_of(data))
     _warn_of_objects_made_text(data)
     write = delayed(job.write, name=f"write-tfrecord-{shard_set.job}")
     tasks = [write(frame, i, dask_key_name=(write.key, i)) for i, frame in enumerate(frames)]
@@ -114,9 +114,9 @@ def _one_schema(meta: pd.DataFrame, schema: SchemaLike) -> SchemaLike:
 def _warn_of_objects_made_text(data: dd.DataFrame) -> None:
     """By default `from_pandas` turns every object into its `str`, so that [1, 2] is "[1, 2]"."""
     texts = {name for name, dtype in data.dtypes.items() if isinstance(dtype, pd.StringDtype)}
-    for source in data.expr.find_operations(FromPandas):
-        for name, values in pd.DataFrame(source.frame._data).items():
-            if not (source.pyarrow_strings_enabled and name in texts and values.dtype == object):
+    for frame, converts_objects in pandas_sources(data):
+        for name, values in frame.items():
+            if not (converts_objects and name in texts and values.dtype == object):
                 continue
             if pd.api.types.infer_dtype(values.dropna()) not in ("string", "bytes", "empty"):
                 warn(
