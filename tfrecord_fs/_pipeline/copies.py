@@ -33,8 +33,13 @@ class SeenPayloads:
         if self._new_bytes > self._reach:
             self._old, self._new, self._new_bytes = self._new, set(), 0
         self._new_bytes += block.end - block.offset(0)
+        keys = list(map(hash, block.payloads()))
+        distinct = set(keys)
+        if len(distinct) == len(keys) and not (distinct & self._new or distinct & self._old):
+            self._new |= distinct
+            return [False] * len(keys)
         repeats = []
-        for key in map(hash, block.payloads()):
+        for key in keys:
             repeats.append(key in self._new or key in self._old)
             self._new.add(key)
         return repeats

@@ -69,7 +69,8 @@ class LookAhead:
         yield from self._release_all()
 
     def _on_block(self, block: RecordBlock) -> Iterator[Item]:
-        if len(block) == 1 and block.end - block.offset(0) >= LARGE_RECORD:
+        count, end = len(block), block.end
+        if count == 1 and end - block.offset(0) >= LARGE_RECORD:
             # Holding it would keep one more large record in memory.
             self._opening = None
             yield from self._release_all()
@@ -80,16 +81,14 @@ class LookAhead:
         else:
             if self._copies:
                 yield from self._release_all()
-            if self._opening is not None:
-                count = self._count_opening(self._opening, block)
-                if count:
-                    yield self._remember(block.cut(0, count))
-                block = block.cut(count, len(block))
-            if block:
-                self._held.append(block)
-                if block.end >= self._hold_all_until:
-                    yield from self._release(block.end - self._distance)
-                yield from self._release(self._checked.end)
+            first = 0 if self._opening is None else self._count_opening(self._opening, block)
+            if first:
+                yield self._remember(block if first == count else block.cut(0, first))
+            if first < count:
+                self._held.append(block.cut(first, count) if first else block)
+                trusted = end - self._distance if end >= self._hold_all_until else 0
+                if (trusted := max(trusted, self._checked.end)) > 0:
+                    yield from self._release(trusted)
 
     def _count_opening(self, seen: SeenPayloads, block: RecordBlock) -> int:
         """How many of the block's records need no holding, because they are first of their kind."""
@@ -148,6 +147,7 @@ class LookAhead:
 
     def _remember(self, block: RecordBlock) -> RecordBlock:
         self._released.append(block)
-        while self._released[0].end < block.end - self._reach:
+        oldest = block.origin - self._reach
+        while oldest > 0 and self._released[0].end < oldest:
             self._released.popleft()
         return block
