@@ -98,12 +98,12 @@ class Layout(abc.ABC):
         return bool(re.fullmatch(own, name))
 
     def _list(self, prefix: str) -> list[File]:
-        return self._named(self.store.ls(self.root + prefix)[0])
+        return self.with_names(self.store.ls(self.root + prefix)[0])
 
-    def _named(self, files: Iterable[File]) -> list[File]:
+    def with_names(self, files: Iterable[File]) -> list[File]:
         return [replace(file, name=file.path[len(self.root) :]) for file in files]
 
-    def _journals(self, files: Iterable[File]) -> list[File]:
+    def journals_among(self, files: Iterable[File]) -> list[File]:
         return [file for file in files if file.path == self.journal and is_journal(file)]
 
 
@@ -117,7 +117,7 @@ class NumberedShards(Layout):
 
     def existing(self) -> Existing:
         files = self._list(self.stem + "-")
-        return Existing([x for x in files if self._is_replaced(x.name)], self._journals(files))
+        return Existing([x for x in files if self._is_replaced(x.name)], self.journals_among(files))
 
     def _is_replaced(self, name: str) -> bool:
         shard = ShardName.parse(split_suffix(name)[0])
@@ -198,7 +198,7 @@ class ShardFolder(Layout):
             name = folder[:-1].rpartition("/")[2]
             return f"{name}/" == FOLDER or not is_hidden(name)
 
-        files = self._named(self.store.walk(self.root, enter))
+        files = self.with_names(self.store.walk(self.root, enter))
         data = [file for file in files if Pattern("").matches(file.name)]
         companions = [
             file

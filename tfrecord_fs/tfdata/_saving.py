@@ -165,10 +165,10 @@ class _Description(Layout):
     """A save's spec and metadata, which must change together when the spec changes."""
 
     def existing(self) -> Existing:
-        files = self._named(
+        files = self.with_names(
             filter(None, (self.store.stat(self.root + x) for x in (METADATA, SPEC)))
         )
-        return Existing(files, self._journals(filter(None, [self.store.stat(self.journal)])))
+        return Existing(files, self.journals_among(filter(None, [self.store.stat(self.journal)])))
 
     def replaced(self, existing: Existing, overwrite: bool) -> list[str]:
         return [file.name for file in existing.shards]
