@@ -4,6 +4,7 @@ import abc
 import contextlib
 import functools
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping
@@ -199,6 +200,9 @@ class _Writer(abc.ABC):
     def abort(self) -> None:
         """Give up the file being written: the old one, or none, stays.
 
+        Raises:
+            UserWarning: The upload could not be removed, and warnings are set to be errors.
+
         Example:
             >>> import os
             >>> writer = tfr.RecordWriter("aborted.tfrecord")
@@ -260,12 +264,32 @@ class RecordWriter(_Writer):
 
     @property
     def records_written(self) -> int:
-        """The number of records so far."""
+        """The number of records so far.
+
+        Returns:
+            The count, which includes records that are not yet published.
+
+        Example:
+            >>> with tfr.RecordWriter("counted.tfrecord") as writer:
+            ...     writer.write(b"abc")
+            >>> writer.records_written
+            1
+        """
         return self._output.records
 
     @property
     def bytes_written(self) -> int:
-        """Their size as frames, before compression."""
+        """The size of the records' frames so far, before compression.
+
+        Returns:
+            The number of bytes: those of the payloads, and 16 for each record.
+
+        Example:
+            >>> with tfr.RecordWriter("sized.tfrecord") as writer:
+            ...     writer.write(b"abc")
+            >>> writer.bytes_written
+            19
+        """
         return self._output.plain_bytes
 
     def _write_many(self, records: Iterable[Record]) -> None:
@@ -336,7 +360,7 @@ class ShardedWriter(_Writer):
         if not numbered:
             raise ValueError(f"{redact(as_text(pattern))} needs one field, like {{shard:05d}}")
         self.urls: list[str] = []
-        self._max_bytes, self._max_records = max_bytes or float("inf"), max_records or float("inf")
+        self._max_bytes, self._max_records = max_bytes or sys.maxsize, max_records or sys.maxsize
         self._options = codec_for_writing(compression, self._pattern), level, build_index
         self._published: list[tuple[File, Summary | None]] = []
         self._earlier_records = self._earlier_bytes = 0
@@ -345,19 +369,40 @@ class ShardedWriter(_Writer):
 
     @property
     def records_written(self) -> int:
-        """The number of records so far, in all shards."""
+        """The number of records so far, in all shards.
+
+        Returns:
+            The count, which includes records that are not yet published.
+
+        Example:
+            >>> with tfr.ShardedWriter("counted-{shard}") as writer:
+            ...     writer.write(b"abc")
+            >>> writer.records_written
+            1
+        """
         return self._earlier_records + self._output.records
 
     @property
     def bytes_written(self) -> int:
-        """Their size as frames, before compression."""
+        """The size of the records' frames so far, before compression.
+
+        Returns:
+            The number of bytes: those of the payloads, and 16 for each record.
+
+        Example:
+            >>> with tfr.ShardedWriter("sized-{shard}") as writer:
+            ...     writer.write(b"abc")
+            >>> writer.bytes_written
+            19
+        """
         return self._earlier_bytes + self._output.plain_bytes
 
     def _next_path(self) -> str:
         return self._pattern.format(shard=len(self.urls))
 
     def _write(self, payload: bytes) -> None:
-        with self._lock:
+        self._lock.acquire()  # This runs for each record, and a `with` block is slower.
+        try:
             output = self._output
             too_large = output.plain_bytes + len(payload) + OVERHEAD > self._max_bytes
             if output.records >= self._max_records or (too_large and output.records):
@@ -366,6 +411,8 @@ class ShardedWriter(_Writer):
                 output = self._output = Output(self._store, self._next_path(), *self._options)
                 self._earlier_records, self._earlier_bytes = totals
             output.write(payload)
+        finally:
+            self._lock.release()
 
     def _commit(self) -> None:
         if not self.urls and self._output.is_open:
