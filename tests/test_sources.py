@@ -14,8 +14,7 @@ import pytest
 import tfrecord_fs as tfr
 from tests.support.samples import flip, framed
 from tfrecord_fs._arrow.options import TableOptions
-from tfrecord_fs._scan.planner import plan_scan
-from tfrecord_fs._scan.tables import sampled_schema
+from tfrecord_fs._scan.query import Query
 from tfrecord_fs._sources.opening import open_source
 
 
@@ -173,9 +172,8 @@ def test_index_is_the_number_in_the_whole_data_set_on_every_route(view, shards, 
 
 def test_tasks_can_be_pickled_and_run_in_any_order(shards):
     source = open_source(shards, on_error="skip")
-    schema = sampled_schema(source, TableOptions.of(["__index"]))
-    plan = plan_scan(source.with_options(source.options.quiet()), 300).with_schema(schema)
-    tasks = plan.prepare(lambda f, tasks: list(map(f, tasks)), numbered=True).tasks
+    plan = Query(source, TableOptions.of(["__index"])).table_plan(300)
+    tasks = plan.prepare(lambda f, tasks: list(map(f, tasks))).tasks
     assert len(tasks) > 4
     results = [list(pickle.loads(pickle.dumps(task)).batches()) for task in reversed(tasks)]
     table = pa.Table.from_batches(batch for batches in reversed(results) for batch in batches)

@@ -163,6 +163,23 @@ def damage_handler(on_error: OnError) -> OnDamage | None:
     raise ValueError(f"on_error must be 'raise', 'skip' or a callable, not {on_error!r}")
 
 
+class ReportOnce:
+    """A damage handler for work that may be redone. After `redo`, it passes on only new errors."""
+
+    def __init__(self, on_damage: OnDamage) -> None:
+        self._on_damage = on_damage
+        self._reported: list[str] = []
+        self._earlier: set[str] = set()
+
+    def redo(self) -> None:
+        self._earlier.update(self._reported)
+
+    def __call__(self, error: TFRecordError) -> None:
+        if str(error) not in self._earlier:
+            self._reported.append(str(error))
+            self._on_damage(error)
+
+
 def _warn_of(error: TFRecordError) -> None:
     warn(str(error))
 

@@ -17,7 +17,7 @@ from tests.support.samples import framed
 from tfrecord_fs._arrow import inputs
 from tfrecord_fs._arrow.options import TableOptions
 from tfrecord_fs._scan import stream
-from tfrecord_fs._scan.tables import sampled_schema
+from tfrecord_fs._scan.query import Query
 from tfrecord_fs._sources.opening import open_source
 
 EMPTY = ex.feature([], int)
@@ -193,7 +193,7 @@ def test_what_the_sample_missed_is_never_dropped(late, features):
 
 
 def test_a_resolved_schema_can_be_pickled(late):
-    schema = sampled_schema(open_source(late(b"")), TableOptions.of(text=True))
+    schema = Query(open_source(late(b"")), TableOptions.of(text=True)).schema()
     assert pickle.loads(pickle.dumps(schema)) == schema
 
 

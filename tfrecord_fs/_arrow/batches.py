@@ -9,7 +9,7 @@ import pyarrow as pa
 from tfrecord_fs._arrow.decode import DecodedColumns, decode_batch, decode_columns, fit_to_schema
 from tfrecord_fs._arrow.inputs import INPUT_ROWS, DecodeInput, InputCutter
 from tfrecord_fs._arrow.options import TableOptions
-from tfrecord_fs._arrow.schema import ResolvedSchema, resolve_schema
+from tfrecord_fs._arrow.schema import ResolvedSchema, SeenTypes, resolve_schema
 from tfrecord_fs._arrow.sparsity import SparsityWatch
 from tfrecord_fs._config import KIB, MIB, settings
 from tfrecord_fs._errors import CorruptRecordError, OnDamage
@@ -25,16 +25,20 @@ _LARGEST_BATCH_BYTES, _LARGEST_POOLED_BYTES = 64 * MIB, 32 * MIB
 _WIDE_RECORD_BYTES = 8 * KIB  # A smaller record has too few features to need larger inputs.
 
 
+def streaming_workers() -> int:
+    return min(settings.threads, _MOST_STREAMING_WORKERS)
+
+
 def infer_types(
     options: TableOptions,
     blocks: Iterable[ScanBlock],
     on_damage: OnDamage | None,
     limit: int | None = None,
-) -> tuple[dict[str, FeatureType], int]:
-    """The type of each feature in the first `limit` rows, or in all, and the number of rows."""
+) -> SeenTypes:
+    """The type of each feature in the first `limit` rows, or in all."""
     types: dict[str, FeatureType] = {}
     results = _decode_all(options, blocks, types, on_damage, limit, watch=None)
-    return types, sum(columns.decoded.rows for columns in results)
+    return SeenTypes(types, sum(columns.decoded.rows for columns in results))
 
 
 def decode_table(
@@ -42,17 +46,19 @@ def decode_table(
     files: Sequence[File],
     blocks: Iterable[ScanBlock],
     on_damage: OnDamage | None,
+    seen: SeenTypes,
     limit: int | None = None,
 ) -> pa.Table:
-    """One table of the first `limit` rows, or of all, in types that fit each of them."""
-    types: dict[str, FeatureType] = {}
+    """One table of the first `limit` rows, or of all, in types that fit them and those `seen`."""
+    types = dict(seen.types)
     watch = SparsityWatch(files[0].url)
     results, rows = [], 0
     for columns in _decode_all(options, blocks, types, on_damage, limit, watch):
         results.append(columns)
         rows += columns.decoded.rows
         watch.check_shape(rows, len(types))
-    schema, nulls = resolve_schema(options, files, types, rows), functools.cache(pa.nulls)
+    schema = resolve_schema(options, files, SeenTypes(types, seen.rows + rows, seen.is_sample))
+    nulls = functools.cache(pa.nulls)
     # Each result is freed as it is fitted, so that a column that changes shape is not held twice.
     results.reverse()
     batches = (fit_to_schema(schema, results.pop(), nulls) for _ in range(len(results)))
@@ -65,7 +71,7 @@ def decode_batches(
     """The records in a schema that is already settled, decoded ahead of the reader."""
     decode = functools.partial(decode_batch, schema, skip_errors=on_damage is not None)
     inputs = InputCutter(blocks, len(schema.schema)).inputs(schema.input_rows)
-    workers = min(settings.threads, _MOST_STREAMING_WORKERS)
+    workers = streaming_workers()
     results = map_ahead(decode, inputs, workers, workers + 1)
     with contextlib.closing(blocks), contextlib.closing(results):
         for batch, errors in results:
@@ -145,7 +151,7 @@ def _width_of_first_record(options: TableOptions, block: ScanBlock | None) -> in
     """A first guess at the number of columns, since several inputs are cut before any is done."""
     if block is None or (first := block.cut(0, 1)).payloads.span < _WIDE_RECORD_BYTES:
         return 0
-    columns = decode_columns(options, DecodeInput.of([first]), skip_errors=True, types_only=True)
+    columns = decode_columns(options, DecodeInput([first]), skip_errors=True, types_only=True)
     return len(columns.decoded.types)
 
 

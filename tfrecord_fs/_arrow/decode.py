@@ -1,7 +1,7 @@
 """Turns one input into a record batch in two steps: decode it, then fit it to a schema."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,14 +9,15 @@ import pyarrow as pa
 
 from tfrecord_fs._arrow.hive import folder_values
 from tfrecord_fs._arrow.inputs import DecodeInput, RowOrigins
-from tfrecord_fs._arrow.options import FILENAME, INDEX, TableOptions
+from tfrecord_fs._arrow.options import FILENAME, RECORD, TableOptions
 from tfrecord_fs._arrow.schema import ResolvedSchema, SampleError
 from tfrecord_fs._errors import CorruptRecordError, SchemaError
 from tfrecord_fs._example.arrays import offsets_of
 from tfrecord_fs._example.casting import CAST_ERRORS, Misfit, conform, is_utf8
 from tfrecord_fs._example.decoding import Decoded, decode_payloads
-from tfrecord_fs._example.feature_types import SEQUENCE, Kind, merge
+from tfrecord_fs._example.feature_types import SEQUENCE, FeatureType, Kind, merge
 from tfrecord_fs._example.payloads import Payloads, unpack
+from tfrecord_fs._sources.blocks import Origins
 from tfrecord_fs._storage.store import File
 
 _RESAMPLE = (
@@ -70,7 +71,11 @@ def decode_columns(
                 decoded.types[name] = found._replace(is_text=is_utf8(decoded.arrays[name]))
     if not types_only:
         for name in options.specials:
-            decoded.arrays[name] = _special_column(name, records, columns)
+            decoded.arrays[name] = (
+                columns.keep(_payload_column(records.payloads))
+                if name == RECORD
+                else _origin_column(name, columns)
+            )
         # Types that were asked for are given at once, since they may take far less memory.
         for name in options.overrides.keys() & decoded.arrays.keys():
             decoded.arrays[name] = _fit(name, decoded, options.overrides[name], is_asked=True)
@@ -91,7 +96,8 @@ def fit_to_schema(
         if name in schema.folders:
             array = _folder_column(field, columns)
         elif name in decoded.arrays:
-            array = _fit(name, decoded, field.type, name in schema.options.text_names)
+            is_asked = name in schema.options.text_names or name in schema.options.overrides
+            array = _fit(name, decoded, field.type, is_asked)
         else:
             array = nulls(decoded.rows, field.type)
         if array.null_count and not field.nullable:
@@ -101,6 +107,23 @@ def fit_to_schema(
     if not arrays:  # Rows without columns still count.
         return pa.record_batch([pa.nulls(decoded.rows)], names=[""]).select([])
     return pa.RecordBatch.from_arrays(arrays, schema=schema.schema)
+
+
+def fit_stored(
+    schema: ResolvedSchema,
+    arrays: Mapping[str, pa.Array],
+    types: Mapping[str, FeatureType],
+    origins: Origins,
+) -> pa.RecordBatch:
+    """A batch from arrays that were decoded earlier and kept as stored columns."""
+    rows, names = RowOrigins([origins]), [name for name in schema.schema.names if name in arrays]
+    decoded = Decoded(
+        len(rows), {x: types[x] for x in names}, {x: arrays[x] for x in names}, rows.reference
+    )
+    columns = DecodedColumns(decoded, rows)
+    for name in schema.options.specials:
+        decoded.arrays[name] = _origin_column(name, columns)
+    return fit_to_schema(schema, columns)
 
 
 def decode_batch(
@@ -137,12 +160,11 @@ def _fit(name: str, decoded: Decoded, target: pa.DataType, is_asked: bool) -> pa
         raise SampleError(f"{message}. {_RESAMPLE}, {cure}") from None
 
 
-def _special_column(name: str, records: DecodeInput, columns: DecodedColumns) -> pa.Array:
+def _origin_column(name: str, columns: DecodedColumns) -> pa.Array:
+    """The column `__filename` or `__index`."""
     if name == FILENAME:
         return columns.by_file(_url_as_utf8, pa.string())
-    if name == INDEX:
-        return columns.keep(pa.array(records.origins.indices()))
-    return columns.keep(_payload_column(records.payloads))
+    return columns.keep(pa.array(columns.origins.indices()))
 
 
 def _url_as_utf8(file: File) -> str:

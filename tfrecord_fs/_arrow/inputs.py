@@ -1,6 +1,7 @@
 """Regroups a scan's blocks into inputs of the right size for one call of the decoder."""
 
 import bisect
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -59,12 +60,15 @@ def as_array(numbers: range | Offsets) -> Offsets:
 class DecodeInput:
     """The records that become one chunk of each column."""
 
-    payloads: Sequence[Payloads]
-    origins: RowOrigins
+    blocks: Sequence[ScanBlock]
 
-    @classmethod
-    def of(cls, blocks: Sequence[ScanBlock]) -> "DecodeInput":
-        return cls([x.payloads for x in blocks], RowOrigins([x.origins for x in blocks]))
+    @property
+    def payloads(self) -> list[Payloads]:
+        return [block.payloads for block in self.blocks]
+
+    @functools.cached_property
+    def origins(self) -> RowOrigins:
+        return RowOrigins([block.origins for block in self.blocks])
 
 
 class InputCutter:
@@ -85,7 +89,7 @@ class InputCutter:
         while blocks := self._take(max_rows if limit is None else min(max_rows, limit)):
             if limit is not None:
                 limit -= sum(map(len, blocks))
-            yield DecodeInput.of(blocks)
+            yield DecodeInput(blocks)
 
     def _take(self, rows: int) -> list[ScanBlock]:
         taken: list[ScanBlock] = []

@@ -3,7 +3,7 @@
 import collections
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import pyarrow as pa
@@ -13,6 +13,7 @@ SPECIAL_TYPES = {INDEX: pa.int64(), FILENAME: pa.string(), RECORD: pa.binary()}
 
 SchemaLike: TypeAlias = pa.Schema | Mapping[str, Any] | None
 Text: TypeAlias = bool | Iterable[str]
+Filters: TypeAlias = Any  # tuples, lists of them, a pyarrow.compute.Expression, or None
 
 UNNAMED_INDEX = re.compile(r"__index_level_\d+__")  # what Arrow calls a frame's unnamed index
 
@@ -39,13 +40,17 @@ class TableOptions:
         if defaults:
             schema = defaults.get("schema") if schema is None else schema
             text, lists = text or defaults.get("text", False), lists or defaults.get("lists", False)
-        names = None if columns is None else _names("columns", columns)
+        names = None if columns is None else checked_names("columns", columns)
         overrides, whole = types_of(schema), None
         if isinstance(schema, pa.Schema):
             names = tuple(overrides) if names is None else names
             whole = pa.schema([_field_of(schema, name) for name in names], schema.metadata)
-        text_names = frozenset(() if isinstance(text, bool) else _names("text", text))
+        text_names = frozenset(() if isinstance(text, bool) else checked_names("text", text))
         return cls(names, overrides, whole, text_names, text is True, bool(lists))
+
+    def choosing(self, columns: Iterable[str]) -> "TableOptions":
+        """These options for other columns, which a whole schema need not have."""
+        return replace(self, columns=tuple(dict.fromkeys(columns)), schema=None)
 
     @property
     def specials(self) -> list[str]:
@@ -61,7 +66,7 @@ def table_defaults(
     schema: SchemaLike, text: Text, lists: bool, earlier: Mapping[str, Any]
 ) -> dict[str, Any]:
     """The `defaults` of `TableOptions.of` for a dataset opened with these arguments, checked."""
-    text = text if isinstance(text, bool) else _names("text", text)
+    text = text if isinstance(text, bool) else checked_names("text", text)
     TableOptions.of(None, schema, text, lists)
     given = {"schema": schema, "text": text, "lists": lists}
     return {**earlier, **{k: v for k, v in given.items() if v is not None and v is not False}}
@@ -70,7 +75,7 @@ def table_defaults(
 def types_of(schema: SchemaLike) -> dict[str, pa.DataType]:
     """The type that a `schema` argument gives each column that it names."""
     if isinstance(schema, pa.Schema):
-        _names("schema", schema.names)
+        checked_names("schema", schema.names)
         return {x.name: x.type for x in schema if not UNNAMED_INDEX.fullmatch(x.name)}
     if not isinstance(schema, Mapping | None):
         kind = type(schema).__name__
@@ -100,7 +105,7 @@ def _field_of(schema: pa.Schema, name: str) -> pa.Field:
     return pa.field(name, SPECIAL_TYPES[name])
 
 
-def _names(argument: str, given: Iterable[str]) -> tuple[str, ...]:
+def checked_names(argument: str, given: Iterable[str]) -> tuple[str, ...]:
     names = (given,) if isinstance(given, str) else tuple(given)
     for name, count in collections.Counter(names).items():
         if not isinstance(name, str):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -20,6 +21,14 @@ class SampleError(SchemaError):
     """The sample that the types were inferred from did not show everything."""
 
 
+class SeenTypes(NamedTuple):
+    """The features' types in so many records, which may be only a sample."""
+
+    types: dict[str, FeatureType]
+    rows: int
+    is_sample: bool = False
+
+
 @dataclass(frozen=True)
 class ResolvedSchema:
     """All that is needed to decode any records of a source into one schema. It can be pickled."""
@@ -34,7 +43,7 @@ class ResolvedSchema:
         """How many rows to decode at once. A null takes room too, so fewer in a wide table."""
         return max(min(INPUT_ROWS, _BATCH_BYTES // (8 * len(self.schema) + 1)), _FEWEST_ROWS)
 
-    def select(self, columns: Sequence[str], skips_errors: bool) -> "ResolvedSchema":
+    def select(self, columns: Sequence[str], skips_errors: bool = False) -> "ResolvedSchema":
         """A schema that decodes only these columns, and perhaps one more after them."""
         names = list(columns)
         if skips_errors and set(names) <= SPECIAL_TYPES.keys():
@@ -44,14 +53,9 @@ class ResolvedSchema:
         return replace(self, options=options, schema=pa.schema(map(self.schema.field, names)))
 
 
-def resolve_schema(
-    options: TableOptions,
-    files: Sequence[File],
-    types: Mapping[str, FeatureType],
-    rows: int,
-    is_sample: bool = False,
-) -> ResolvedSchema:
-    """The schema for some files, of which `rows` records were seen to have these types."""
+def resolve_schema(options: TableOptions, files: Sequence[File], seen: SeenTypes) -> ResolvedSchema:
+    """The schema for some files, given the types that their records were seen to have."""
+    types, rows, is_sample = seen
     wanted = options.columns if options.schema is None else options.schema.names
     folders = folder_types(
         files, lambda key: key not in types and (wanted is None or key in wanted)

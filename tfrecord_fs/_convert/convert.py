@@ -2,32 +2,33 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias, Unpack, get_args
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, TypeAlias, Unpack, get_args
 
 import pyarrow as pa
 
 from tfrecord_fs._arrow.encode import Rows, encode_rows
-from tfrecord_fs._arrow.options import INDEX, SchemaLike, TableOptions, Text, types_of
-from tfrecord_fs._arrow.schema import ResolvedSchema, SampleError
+from tfrecord_fs._arrow.options import Filters, SchemaLike, TableOptions, Text, types_of
 from tfrecord_fs._compression.codecs import codec_for_writing, split_suffix
 from tfrecord_fs._convert.distributed import DistributedJob
 from tfrecord_fs._convert.json_lines import read_json_lines, write_json_lines
 from tfrecord_fs._convert.parquet import MAGIC, read_parquet, write_parquet
-from tfrecord_fs._errors import TFRecordError
 from tfrecord_fs._progress import progress_bar
 from tfrecord_fs._scan.planner import ScanPlan, plan_scan
-from tfrecord_fs._scan.tables import exact_schema, open_table, sampled_schema, scan_batches
+from tfrecord_fs._scan.query import Query
 from tfrecord_fs._sources.fileset import FileSet
 from tfrecord_fs._sources.opening import OpenedSource, Source, SourceOptions
 from tfrecord_fs._storage.connect import Options, Url, as_text, connect
 from tfrecord_fs._storage.store import File
-from tfrecord_fs._tables.copy import copy_source, payloads_of, warn_of_lost_partitions
+from tfrecord_fs._tables.copy import copy_plan, payloads_of, warn_of_lost_partitions
 from tfrecord_fs._workers import Client
 from tfrecord_fs._writing.layouts import NumberedShards, PartFiles, named_layout
 from tfrecord_fs._writing.shard_set import Content, ShardSet
+
+if TYPE_CHECKING:
+    from tfrecord_fs._arrow.filters import Filter
 
 Format: TypeAlias = Literal["tfrecord", "parquet", "jsonl"]
 
@@ -49,6 +50,7 @@ def convert(
     source_format: Format | None = None,
     target_format: Format | None = None,
     columns: Iterable[str] | None = None,
+    filters: Filters = None,
     schema: SchemaLike = None,
     text: Text = False,
     lists: bool = False,
@@ -74,6 +76,8 @@ def convert(
         target_format: The same, for the target.
         columns: Which columns, in this order; by default all, in name order. Other features are not
             decoded. `__index` is a row's number, `__filename` its file and `__record` its payload.
+        filters: Which rows to keep: `(name, operator, value)` tuples as in `pandas.read_parquet`,
+            or a `pyarrow.compute.Expression`.
         schema: A whole `pyarrow.Schema`, which also chooses the columns, or a mapping from some
             names to their types.
         text: The byte features to give as strings, or True for all that hold only UTF-8.
@@ -112,7 +116,8 @@ def convert(
         >>> tfr.convert("train.tfrecord", "s3://bucket/train.parquet", text=True)
         ['s3://bucket/train.parquet']
     """
-    opened, options = open_table(source, columns, schema, text, lists, reading)
+    query = Query.open(source, reading, columns, schema, text, lists, filters)
+    opened = query.source
     target_name = as_text(target).partition("::")[0]
     writes = _checked(target_format) or _format_of_name(target_name) or "tfrecord"
     reads = _checked(source_format)
@@ -141,25 +146,27 @@ def convert(
         layout, codec, level=level, build_index=build_index, overwrite=overwrite
     )
     copies = reads == writes and columns is None and not types_of(schema)
-    if client is None:
-        if reads != "tfrecord":
-            rows = _read_rows(reads, opened, options)
-            return _import(rows, schema, shard_set, shards or 1, opened.options.progress)
-        if copies:
-            return copy_source(opened, shard_set, shards or 1)
-        return _export(
-            opened, options, functools.partial(_write_rows, writes, shard_set, shards or 1)
-        )
-    if both := {file.url for file in old} & {file.url for file in opened.files}:
-        raise ValueError(f"{min(both)}: workers cannot replace what they read; give a new name")
-    job = DistributedJob.of(client, opened, shard_set, shards, reads == "tfrecord")
-    if reads != "tfrecord":
-        common = _read_rows(reads, opened, options).schema
-        return job.run(_Import(reads, options, common, schema))
     if copies:
         warn_of_lost_partitions(opened, path)
-        return job.run(payloads_of)
-    return _export_on_workers(job, opened, options, writes)
+    importer = _Importer(reads, query.options, query.filter, schema)
+    if client is None:
+        if reads != "tfrecord":
+            rows = importer.rows(opened)
+            return _import(rows, schema, shard_set, shards or 1, opened.options.progress)
+        if copies:
+            return query.retrying(lambda: copy_plan(query.plan(), shard_set, shards or 1))
+        return query.retrying(lambda: _export(query, writes, shard_set, shards or 1))
+    if both := {file.url for file in old} & {file.url for file in opened.files}:
+        raise ValueError(f"{min(both)}: workers cannot replace what they read; give a new name")
+    job = DistributedJob(client, shard_set, shards, opened.options.progress)
+    size = job.task_bytes(opened)
+    if reads != "tfrecord":
+        common = importer.rows(opened).schema
+        return job.run(plan_scan(opened, size, may_cut=False), functools.partial(importer, common))
+    if copies:
+        return query.retrying(lambda: job.run(query.plan(size), payloads_of))
+    work = functools.partial(_exported, writes)
+    return query.retrying(lambda: job.run(query.table_plan(size), work))
 
 
 def _checked(name: Format | None) -> Format | None:
@@ -183,15 +190,6 @@ def _format_of_files(files: Sequence[File]) -> Format:
     return "parquet" if can_peek and first.store.read(first, 0, len(MAGIC)) == MAGIC else "tfrecord"
 
 
-def _read_rows(reads: Format, source: FileSet, options: TableOptions) -> Rows:
-    if reads == "parquet":
-        return read_parquet(source.files, options.columns)
-    if not source.is_repeatable:
-        raise ValueError("JSON Lines are read twice, which a pipe cannot be; save them to a file")
-    codec, on_damage = source.options.codec, source.options.on_damage
-    return read_json_lines(source.files, options.columns, codec, on_damage)
-
-
 def _import(
     rows: Rows, schema: SchemaLike, shard_set: ShardSet, shards: int, progress: bool | None
 ) -> list[str]:
@@ -203,76 +201,63 @@ def _import(
 
 
 @dataclass(frozen=True)
-class _Import:
-    """Imports one worker's files, in the types that are `common` to those of all workers."""
+class _Importer:
+    """Reads Parquet or JSON Lines, in this process or as the work of a `DistributedJob`."""
 
     reads: Format
     options: TableOptions
-    common: pa.Schema
+    filter: "Filter | None"
     schema: SchemaLike
 
-    def __call__(self, plan: ScanPlan) -> AbstractContextManager[Content]:
+    def rows(self, source: FileSet) -> Rows:
+        """The matching rows. The filter sees the source's own types."""
+        columns = self.options.columns
+        if self.filter is None:
+            return self._read(source, columns)
+        read = columns and self.options.choosing([*columns, *self.filter.names]).columns
+        schema, batches, _ = self._read(source, read)
+        matches, url = self.filter.matching_rows, source.files[0].url
+        matches(pa.RecordBatch.from_pylist([], schema), url)
+        names = list(columns or schema.names)
+        kept = (batch.select(names).take(matches(batch, url)) for batch in batches)
+        return Rows(pa.schema(map(schema.field, names)), kept, None)
+
+    def _read(self, source: FileSet, columns: Sequence[str] | None) -> Rows:
+        if self.reads == "parquet":
+            return read_parquet(source.files, columns)
+        if not source.is_repeatable:
+            raise ValueError(
+                "JSON Lines are read twice, which a pipe cannot be; save them to a file"
+            )
+        codec, on_damage = source.options.codec, source.options.on_damage
+        return read_json_lines(source.files, columns, codec, on_damage)
+
+    def __call__(self, common: pa.Schema, plan: ScanPlan) -> AbstractContextManager[Content]:
+        """One worker's files, in the types that are `common` to those of all workers."""
         files = [fragment.file for task in plan.tasks for fragment in task.fragments]
-        source, schema = FileSet(files, plan.tasks[0].options), self.schema
-        rows = _read_rows(self.reads, source, self.options) if files else Rows(self.common, [], 0)
+        schema = self.schema
+        rows = self.rows(FileSet(files, plan.tasks[0].options)) if files else Rows(common, [], 0)
         if not isinstance(schema, pa.Schema):
-            types = {**types_of(self.common), **types_of(schema)}
-            lacking = set(self.common.names).difference(rows.schema.names)
+            types = {**types_of(common), **types_of(schema)}
+            lacking = set(common.names).difference(rows.schema.names)
             schema = {name: types[name] for name in types.keys() - lacking}
         return contextlib.closing(encode_rows(rows, schema))
 
 
-def _export(
-    source: FileSet, options: TableOptions, write: Callable[[Rows], list[str]]
-) -> list[str]:
-    """Write in the types of a sample. If a later record does not fit, infer from all and redo."""
-    on_damage, reported = source.options.on_damage, set[str]()
-
-    def report_once(error: TFRecordError) -> None:
-        if on_damage and str(error) not in reported:
-            reported.add(str(error))
-            on_damage(error)
-
-    source = source.with_options(replace(source.options, on_damage=on_damage and report_once))
-    try:
-        schema, batches = scan_batches(source, options)
-        with contextlib.closing(batches):
-            return write(Rows(schema.schema, batches, None))
-    except SampleError:
-        if not source.is_repeatable:
-            raise
-    schema = exact_schema(source.with_options(source.options.quiet()), options)
-    with contextlib.closing(plan_scan(source).with_schema(schema).batches(True)) as batches:
-        return write(Rows(schema.schema, batches, None))
-
-
-def _export_on_workers(
-    job: DistributedJob, source: FileSet, options: TableOptions, writes: Format
-) -> list[str]:
-    """Like `_export`, with one schema for all the workers."""
-
-    def export(schema: ResolvedSchema) -> list[str]:
-        work = functools.partial(_export_plan, writes, schema)
-        return job.run(work, numbered=INDEX in options.specials)
-
-    quiet = source.with_options(source.options.quiet())
-    with contextlib.suppress(SampleError):
-        return export(sampled_schema(quiet, options))
-    return export(exact_schema(quiet, options))
+def _export(query: Query, writes: Format, shard_set: ShardSet, shards: int) -> list[str]:
+    with _exported(writes, query.table_plan(), parallel=True) as content:
+        return shard_set.write(content, shards)
 
 
 @contextlib.contextmanager
-def _export_plan(writes: Format, schema: ResolvedSchema, plan: ScanPlan) -> Iterator[Content]:
+def _exported(writes: Format, plan: ScanPlan, parallel: bool = False) -> Iterator[Content]:
+    schema = plan.tasks[0].schema
+    assert schema
     with (
-        contextlib.closing(plan.with_schema(schema).batches()) as batches,
+        contextlib.closing(plan.batches(parallel)) as batches,
         _content(writes, Rows(schema.schema, batches, None)) as content,
     ):
         yield content
-
-
-def _write_rows(writes: Format, shard_set: ShardSet, shards: int, rows: Rows) -> list[str]:
-    with _content(writes, rows) as content:
-        return shard_set.write(content, shards)
 
 
 def _content(writes: Format, rows: Rows) -> AbstractContextManager[Content]:

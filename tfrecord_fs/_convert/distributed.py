@@ -4,10 +4,10 @@ import functools
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Self, TypeAlias
+from typing import TypeAlias
 
 from tfrecord_fs._config import MIB
-from tfrecord_fs._scan.planner import ScanPlan, plan_scan
+from tfrecord_fs._scan.planner import ScanPlan
 from tfrecord_fs._sources.fileset import FileSet
 from tfrecord_fs._workers import Client, map_on
 from tfrecord_fs._writing.shard_set import Content, Receipt, ShardSet
@@ -21,28 +21,25 @@ _TASKS_PER_SHARD = 8  # The more tasks there are to group, the more even the sha
 
 @dataclass(frozen=True)
 class DistributedJob:
-    """A source's plan, and the shards that it becomes."""
+    """The workers, and the shards to write. Without a number, each task becomes one."""
 
     client: Client
-    plan: ScanPlan
     shard_set: ShardSet
-    shards: int
+    shards: int | None
     progress: bool | None
 
-    @classmethod
-    def of(
-        cls, client: Client, source: FileSet, shard_set: ShardSet, shards: int | None, may_cut: bool
-    ) -> Self:
-        size = _stored_bytes(source) // (shards * _TASKS_PER_SHARD) if shards else _SHARD_BYTES
-        plan = plan_scan(source, max(size, 1), may_cut)
-        return cls(client, plan, shard_set, shards or len(plan.tasks), source.options.progress)
+    def task_bytes(self, source: FileSet) -> int:
+        """The size of task to plan for."""
+        if self.shards is None:
+            return _SHARD_BYTES
+        return max(_stored_bytes(source) // (self.shards * _TASKS_PER_SHARD), 1)
 
-    def run(self, work: Work, numbered: bool = False) -> list[str]:
+    def run(self, plan: ScanPlan, work: Work) -> list[str]:
         """Stage every shard on the workers, commit them here, and return the URLs."""
         prepare = functools.partial(map_on, self.client, progress=self.progress, label="planning")
-        plans = self.plan.prepare(prepare, numbered).grouped(self.shards)
+        plans = plan.prepare(prepare).grouped(self.shards or len(plan.tasks))
         shard_set = self.shard_set.restarted()
-        jobs = [(plan, shard_set.layout.name(n, self.shards)) for n, plan in enumerate(plans)]
+        jobs = [(plan, shard_set.layout.name(n, len(plans))) for n, plan in enumerate(plans)]
         stage = functools.partial(_stage, work, shard_set)
         with shard_set.aborting():
             return shard_set.commit(map_on(self.client, stage, jobs, self.progress, "converting"))

@@ -16,22 +16,31 @@ from tfrecord_fs._scan.planner import plan_scan
 from tfrecord_fs._sources.fileset import FileSet
 from tfrecord_fs._sources.records import Location
 from tfrecord_fs._sources.tfrecords import TFRecords
-from tfrecord_fs._sources.views import Evened, Selected, Shuffled, Sliced, View, Whole, shows
+from tfrecord_fs._sources.views import (
+    Evened,
+    Selected,
+    Shuffled,
+    Sliced,
+    View,
+    Whole,
+    shows,
+    shows_all,
+)
 from tfrecord_fs._threads import flatten
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from tfrecord_fs._arrow.options import SchemaLike, Text
-    from tfrecord_fs._arrow.schema import ResolvedSchema
+    from tfrecord_fs._arrow.options import Filters, SchemaLike, Text
+    from tfrecord_fs._scan.query import Query
 
 
 class Dataset(Sequence[Any]):
     """The records of many files as one read-only sequence of `bytes`. `open_dataset` gives one.
 
-    Slices, `map`, `shuffle` and `shard` give lazy views, which are datasets again. A dataset can
-    be pickled, shared by threads and used after `fork`. Without `map` it is a source for every
-    reader, which then keeps its order.
+    A slice, a list of indices, a mask, `filter`, `map`, `shuffle` and `shard` each give a view,
+    which is a dataset again. A dataset can be pickled, shared by threads and used after `fork`.
+    Without `map` it is a source for every reader, which then keeps its order.
 
     Args:
         view: The records to show. Use `open_dataset` instead of calling this class.
@@ -47,7 +56,7 @@ class Dataset(Sequence[Any]):
         self._view = view
         self._records = view.records
         self._functions: tuple[Callable[[Any], Any], ...] = ()
-        self._schemas: list[ResolvedSchema] = []  # shared by all views, which so sample once
+        self._queries: list[Query] = []  # shared by all views, so that they sample once
 
     def __repr__(self) -> str:
         files = self._records.files
@@ -70,8 +79,10 @@ class Dataset(Sequence[Any]):
     @overload
     def __getitem__(self, item: SupportsIndex) -> Any: ...
     @overload
-    def __getitem__(self, item: slice) -> Self: ...
-    def __getitem__(self, item: SupportsIndex | slice) -> Any:
+    def __getitem__(self, item: slice | Iterable[SupportsIndex]) -> Self: ...
+    def __getitem__(self, item: Any) -> Any:
+        if _is_selection(item):
+            return self._with(Selected(self._records, self._numbers(self._unmasked(item))))
         if isinstance(item, slice):
             bounds = (item.start, item.stop, item.step)
             start, stop, step = (None if n is None else operator.index(n) for n in bounds)
@@ -129,7 +140,7 @@ class Dataset(Sequence[Any]):
             >>> tfr.open_dataset("train.tfrecord").schema
             label: int64
         """
-        return self._schema().schema
+        return self._query().schema().schema
 
     def take_table(
         self,
@@ -168,7 +179,8 @@ class Dataset(Sequence[Any]):
         """
         import pyarrow as pa
 
-        resolved, source = self._schema(columns, schema, text, lists), self.__tfrecord_source__()
+        resolved = self._query(columns, schema, text, lists).schema()
+        source = self.__tfrecord_source__()
         chosen = Selected(self._records, self._numbers(indices))
         strict = replace(source, view=chosen, options=replace(source.options, on_damage=None))
         batches = plan_scan(strict).with_schema(resolved).batches()
@@ -178,9 +190,8 @@ class Dataset(Sequence[Any]):
         """A new stream of the rows, through which DuckDB, Polars and pyarrow read a dataset."""
         import pyarrow as pa
 
-        schema = self._schema()
-        batches = plan_scan(self.__tfrecord_source__()).with_schema(schema).batches(parallel=True)
-        reader = pa.RecordBatchReader.from_batches(schema.schema, batches)
+        query = self._query().over(self.__tfrecord_source__())
+        reader = pa.RecordBatchReader.from_batches(query.schema().schema, query.batches())
         return reader.__arrow_c_stream__(requested_schema)
 
     def __tfrecord_source__(self) -> FileSet:
@@ -236,6 +247,60 @@ class Dataset(Sequence[Any]):
         if not (is_whole or shows(self._view, self._records.numbering.starts()[file] + record)):
             raise KeyError(value)
         return self._apply(payload)  # Only `open_dataset` takes a key, and it decodes nothing.
+
+    def lookup_many(self, values: Iterable[bytes | str | int]) -> list[Any]:
+        """Fetch many records by their keys, with the requests running concurrently.
+
+        Args:
+            values: Values of the key feature, which the dataset was opened with.
+
+        Returns:
+            The item for each value, in the same order.
+
+        Raises:
+            KeyError: No record, or none in this view, has one of the values.
+            SchemaError: More than one record has one of them.
+
+        Example:
+            >>> _ = tfr.write_table({"id": [10, 20, 30]}, "train.tfrecord")
+            >>> dataset = tfr.open_dataset("train.tfrecord", key="id").map(tfr.decode_example)
+            >>> dataset.lookup_many([30, 10])
+            [{'id': [30]}, {'id': [10]}]
+        """
+        if isinstance(values, bytes | str):
+            raise TypeError("lookup_many takes an iterable of keys; lookup takes one")
+        keys = list(values)
+        numbers, payloads = self._records.lookup_many(keys)
+        for key, is_shown in zip(keys, shows_all(self._view, numbers), strict=True):
+            if not is_shown:
+                raise KeyError(key)
+        return [self._apply(payload) for payload in payloads]
+
+    def filter(self, filters: "Filters") -> Self:
+        """Keep the records whose stored features match, whatever `map` makes of them.
+
+        The matches are found at once: from stored columns if there are any, else by a scan.
+
+        Args:
+            filters: Which rows to keep: `(name, operator, value)` tuples as in
+                `pandas.read_parquet`, or a `pyarrow.compute.Expression`.
+
+        Returns:
+            A view of the matching items, in their order here. It holds 8 bytes for each.
+
+        Raises:
+            TypeError: `filters` is a function.
+            SchemaError: The filter names an unknown feature, or does not fit a feature's type.
+
+        Example:
+            >>> _ = tfr.write_table({"label": [3, 0, 3]}, "train.tfrecord")
+            >>> len(tfr.open_dataset("train.tfrecord").filter([("label", "=", 3)]))
+            2
+        """
+        from tfrecord_fs._dataset.filtering import matching_numbers
+
+        numbers = matching_numbers(self._stored_records(), self._view, filters)
+        return self._with(Selected(self._records, numbers))
 
     def map(self, function: Callable[[Any], Any]) -> Self:
         """Transform each item lazily, on the thread that asks for it.
@@ -340,18 +405,20 @@ class Dataset(Sequence[Any]):
         fetched = fetch_view(self._view, self._records.on_damage)
         return flatten(payloads for _, payloads in fetched)
 
-    def _schema(self, *arguments: Any) -> "ResolvedSchema":
-        """The sampled schema for the arguments of `TableOptions.of`."""
+    def _query(self, *arguments: Any) -> "Query":
+        """The query, with its types settled, for the arguments of `TableOptions.of`."""
         from tfrecord_fs._arrow.options import TableOptions
-        from tfrecord_fs._scan.tables import sampled_schema
+        from tfrecord_fs._scan.query import Query
 
         source = self.__tfrecord_source__()
         options = TableOptions.of(*arguments, defaults=source.table_defaults)  # type: ignore[misc]
-        for schema in self._schemas:
-            if schema.options == options:
-                return schema
-        self._schemas.append(schema := sampled_schema(source, options))
-        return schema
+        for query in self._queries:
+            if query.options == options:
+                return query
+        query = Query(replace(source, view=None), options)
+        query.schema()
+        self._queries.append(query)
+        return query
 
     def _apply(self, item: Any) -> Any:
         try:
@@ -360,6 +427,15 @@ class Dataset(Sequence[Any]):
         except StopIteration as error:  # A caller's loop would take it for the end of the data.
             raise RuntimeError("a function given to map() raised StopIteration") from error
         return item
+
+    def _unmasked(self, selection: Any) -> Iterable[SupportsIndex]:
+        """The positions that a list of indices, or a mask of booleans, selects."""
+        listed = selection if hasattr(selection, "__array__") else list(selection)
+        if (mask := np.asarray(listed)).dtype != bool:
+            return listed
+        if mask.shape != (len(self),):
+            raise IndexError(f"a mask of shape {mask.shape} does not fit {len(self):,} records")
+        return np.flatnonzero(mask)
 
     def _out_of_range(self, index: int) -> IndexError:
         return IndexError(f"index {index:,} is out of range for {len(self):,} records")
@@ -402,3 +478,10 @@ def is_whole(dataset: Dataset) -> bool:
 def is_mapped(dataset: Dataset) -> bool:
     """Whether the dataset passes its records through a function given to `map`."""
     return bool(dataset._functions)
+
+
+def _is_selection(item: object) -> bool:
+    """Whether an index stands for many items. NumPy's arrays have `__index__` whatever they are."""
+    if isinstance(item, list | range):
+        return True
+    return hasattr(item, "__array__") and np.ndim(item) > 0

@@ -9,6 +9,7 @@ import numpy as np
 from tfrecord_fs._compression.codecs import SEEKABLE, Codec, decompress
 from tfrecord_fs._compression.survey import Survey
 from tfrecord_fs._errors import NotSeekableError
+from tfrecord_fs._framing.block import RecordBlock
 from tfrecord_fs._framing.cursor import Break, Cursor
 from tfrecord_fs._framing.kernels import kernels
 from tfrecord_fs._framing.layout import Buffer
@@ -43,23 +44,31 @@ def build(
     advance: Advance = no_progress,
     concurrent_readers: int = 1,
     checksums: bool = True,
+    on_block: Callable[[RecordBlock], object] | None = None,
 ) -> bytes:
     """The file's index. Damage is raised, because a damaged file has no reliable numbering.
 
-    `concurrent_readers` is the number of builds that run side by side.
+    `concurrent_readers` is the number of builds that run side by side. `on_block` receives every
+    record once, in order, so that keys and columns need no pass of their own.
     """
     if not file.seekable:
         raise unseekable(file)
     file.store.settle(file)
     may_hop = checksums and file.version and codec in (None, "none") and not file.store.sequential
-    if may_hop and (lengths := hop(file, advance, concurrent_readers)) is not None:
+    if (
+        may_hop
+        and on_block is None
+        and (lengths := hop(file, advance, concurrent_readers)) is not None
+    ):
         writer = IndexWriter()
         writer.add(lengths)
         return writer.finish(file, "none")
     reader = FragmentReader(
         checksums=checksums, advance=advance, concurrent_readers=concurrent_readers
     )
-    return build_confirmed(file, functools.partial(_scan, reader, file, codec))
+    # Only a header can make the scan run again, and then the records are the same.
+    receivers = iter([on_block])
+    return build_confirmed(file, lambda: _scan(reader, file, codec, next(receivers, None)))
 
 
 def build_confirmed(file: File, scan: Callable[[], tuple[bytes, Survey | None]]) -> bytes:
@@ -72,7 +81,12 @@ def build_confirmed(file: File, scan: Callable[[], tuple[bytes, Survey | None]])
     raise ConnectionError(f"{file.url}: the store keeps sending different bytes for one range")
 
 
-def _scan(reader: FragmentReader, file: File, codec: Codec | None) -> tuple[bytes, Survey | None]:
+def _scan(
+    reader: FragmentReader,
+    file: File,
+    codec: Codec | None,
+    on_block: Callable[[RecordBlock], object] | None,
+) -> tuple[bytes, Survey | None]:
     writer, surveyor = IndexWriter(), _Surveyor()
     # With an explicit end the file is read by ranges, which shows that random access will work.
     end = None if file.store.sequential else file.size
@@ -80,5 +94,7 @@ def _scan(reader: FragmentReader, file: File, codec: Codec | None) -> tuple[byte
         for block in opened.blocks():
             crcs = None if file.version else list(map(kernels.crc32c, block.payloads()))
             writer.add(np.subtract(block.ends, block.starts), crcs)
+            if on_block:
+                on_block(block)
     survey = surveyor.survey
     return writer.finish(file, opened.codec, survey.points if survey else ()), survey

@@ -4,7 +4,7 @@ import bisect
 import functools
 import itertools
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import TypeAlias, cast
 
@@ -152,6 +152,24 @@ class Index:
         old = self.summary
         new = Summary.of(file, old.codec, old.records, old.plain_size)
         return pack(KIND, self._container.facts | asdict(new), self._container.sections())
+
+    def section(self, tag: str) -> list[bytes]:
+        """The plain pages of a section that another module owns; none if it is absent."""
+        return [self._container.page(tag, n) for n in range(len(self._container.keys(tag)))]
+
+    def check_sections(self) -> None:
+        """Raise damage to any page, including those that `check_all` does not understand."""
+        self._container.sections()
+
+    def has_section(self, tag: str) -> bool:
+        return bool(self._container.keys(tag))
+
+    def with_sections(
+        self, first: Mapping[str, list[Page]], last: Mapping[str, list[Page]]
+    ) -> bytes:
+        """This index with sections added or replaced. A first read gets those at the front."""
+        own = {x: pages for x, pages in self._container.sections().items() if x not in first}
+        return pack(KIND, self._container.facts, {**first, **own, **last})
 
     def check_all(self) -> None:
         """Read every page, so that damage to any of them is raised."""

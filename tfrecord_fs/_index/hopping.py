@@ -20,7 +20,7 @@ from tfrecord_fs._storage.store import File
 from tfrecord_fs._threads import checkpoint, map_all
 
 _LARGE = 512 * KIB  # Smaller records are cheaper to download than to wait a round trip for.
-_PROBE_BYTES = MIB
+_PROBE_BYTES, _PROBE_RECORDS = MIB, 3
 _SMALLEST_READ, _LARGEST_READ = 4 * KIB, 4 * MIB
 # Finding a segment's first header downloads up to one record, which this keeps to about 3%.
 _SEGMENT_RECORDS = 32
@@ -40,7 +40,7 @@ def hop(file: File, advance: Advance, concurrent_readers: int) -> Int64s | None:
     size = file.size or 0
     if size <= _PROBE_BYTES:
         return None
-    chain = _walk(file, 0, _PROBE_BYTES, 32 * KIB)
+    chain = _probe(file)
     sizes = np.diff(chain.bounds)
     if chain.broken or 2 * sizes[sizes >= _LARGE].sum() < sizes.sum():
         return None
@@ -71,9 +71,21 @@ def hop(file: File, advance: Advance, concurrent_readers: int) -> Int64s | None:
     return np.diff(bounds) - OVERHEAD
 
 
-def _walk(file: File, position: int, stop: int, step: int = _SMALLEST_READ) -> _Chain:
+def _probe(file: File) -> _Chain:
+    """The frames at a file's start. It stops early at small ones, which a scan will read again."""
+    chain = _Chain([0])
+    while not chain.broken and (position := chain.bounds[-1]) < _PROBE_BYTES:
+        has_large = bool(np.any(np.diff(chain.bounds) >= _LARGE))
+        if len(chain.bounds) > _PROBE_RECORDS and not has_large:
+            break
+        more = _walk(file, position, _PROBE_BYTES if has_large else position + 1)
+        chain = _Chain(chain.bounds + more.bounds[1:], more.broken)
+    return chain
+
+
+def _walk(file: File, position: int, stop: int) -> _Chain:
     """Follow frames until one ends at or after `stop`. Reads grow while records are small."""
-    chain, size = _Chain([position]), file.size or 0
+    chain, size, step = _Chain([position]), file.size or 0, _SMALLEST_READ
     while position < stop:
         checkpoint()
         chunk = file.store.read(file, position, min(position + step, size))

@@ -5,24 +5,23 @@ import hashlib
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple, SupportsIndex, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from tfrecord_fs._compression.codecs import Codec
-from tfrecord_fs._errors import CorruptRecordError, LimitError, SchemaError, StaleIndexError, warn
+from tfrecord_fs._errors import LimitError, SchemaError, StaleIndexError, warn
 from tfrecord_fs._index.catalog import Catalog
 from tfrecord_fs._index.container import BadIndexError, Container, Page, pack
-from tfrecord_fs._index.finding import files_at_once
+from tfrecord_fs._index.finding import files_at_once, fresh_index
 from tfrecord_fs._index.locator import IndexLocator, IndexPath, fingerprint, in_cache
+from tfrecord_fs._index.shard_keys import ShardKeys, encode_key, key_of, read_keys, stored_keys
 from tfrecord_fs._pipeline import Fragment, FragmentReader
-from tfrecord_fs._progress import Advance, no_progress, progress_bar
+from tfrecord_fs._progress import progress_bar
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._threads import map_all
 
 T = TypeVar("T")
 
-MAX_KEY_BYTES = 4096
 _KIND = _SECTION = "keys"
 _PAGE_KEYS = 2048
 _KEPT_DUPLICATES = 2  # enough to name two records in the error
@@ -34,71 +33,38 @@ class Entry(NamedTuple):
     record: int
 
 
-def _encode(value: object) -> bytes | None:
-    if isinstance(value, str):
-        return b"b" + value.encode(errors="surrogateescape")
-    if isinstance(value, bytes | bytearray | memoryview):
-        return b"b" + bytes(value)
-    return b"i%d" % operator.index(value) if isinstance(value, SupportsIndex) else None
+def _checked_key(value: object) -> bytes:
+    if (key := encode_key(value)) is None:
+        raise TypeError(f"a key is an integer, a string or bytes, not {type(value).__name__}")
+    return key
 
 
 def _hash(key: bytes) -> int:
     return int.from_bytes(hashlib.blake2b(key, digest_size=8).digest(), "little")
 
 
-def _key_of(payload: bytes, feature: str) -> bytes | None:
-    from tfrecord_fs._example.mappings import feature_values
+def _keys_by_file(catalog: Catalog, feature: str) -> list[ShardKeys]:
+    """The keys of each file: from its stored index if that has them, and else from its records."""
+    files, readers = catalog.files, files_at_once(catalog.files)
+    total = sum(file.size or 0 for file in files)
+    with progress_bar(catalog.progress, "reading keys", total) as advance:
+        reader = FragmentReader(None, catalog.checksums, advance, readers)
 
-    values = feature_values(payload, feature)
-    if not values:
-        return None
-    if len(values) > 1 or (key := _encode(values[0])) is None:
-        raise SchemaError(f"the key {feature!r} must be one integer or one string of bytes")
-    if len(key) > MAX_KEY_BYTES + 1:
-        raise LimitError(f"its {feature!r} is longer than a key can be ({MAX_KEY_BYTES:,} bytes)")
-    return key
+        def keys_of(file: File) -> ShardKeys:
+            keys = stored_keys(fresh_index(file, catalog.locator.sidecar(file)), feature)
+            if keys is None:
+                return read_keys(reader, Fragment(file, catalog.codec), feature)
+            advance(file.size or 0)
+            return keys
 
-
-def read_keys(
-    file: File,
-    feature: str,
-    codec: Codec | None,
-    checksums: bool,
-    advance: Advance = no_progress,
-    concurrent_readers: int = 1,
-) -> list[bytes | None]:
-    """The key of each record of a file; None where it has none."""
-    keys: list[bytes | None] = []
-    for block in FragmentReader(
-        checksums=checksums, advance=advance, concurrent_readers=concurrent_readers
-    ).blocks([Fragment(file, codec)]):
-        try:
-            for payload in block.payloads():
-                keys.append(_key_of(payload, feature))
-        except CorruptRecordError as error:
-            raise block.error_at(len(keys) - block.first, str(error)) from None
-        except (SchemaError, LimitError) as error:
-            raise type(error)(f"{file.url}: record {len(keys):,}: {error}") from None
-    return keys
-
-
-def _read_all_keys(
-    files: Sequence[File], feature: str, codec: Codec | None, checksums: bool, progress: bool | None
-) -> list[list[bytes | None]]:
-    concurrent_readers = files_at_once(files)
-    with progress_bar(progress, "reading keys", sum(file.size or 0 for file in files)) as advance:
-        return map_all(
-            lambda file: read_keys(file, feature, codec, checksums, advance, concurrent_readers),
-            files,
-            concurrent_readers,
-        )
+        return map_all(keys_of, files, readers)
 
 
 def _identity(files: Sequence[File]) -> str:
     return fingerprint([(file.size, file.digest or file.version) for file in files])
 
 
-def _pack(files: Sequence[File], feature: str, keys: list[list[bytes | None]]) -> bytes:
+def _pack(files: Sequence[File], feature: str, keys: list[ShardKeys]) -> bytes:
     rows = sorted(
         (_hash(key), key, file, record)
         for file, of_file in enumerate(keys)
@@ -145,24 +111,21 @@ def _fresh(keys_path: IndexPath | None, files: Sequence[File], feature: str) -> 
     return None
 
 
-def store_keys(
-    files: Sequence[File],
-    locator: IndexLocator,
-    feature: str,
-    codec: Codec | None,
-    checksums: bool,
-    force: bool,
-    progress: bool | None,
-    read_all: Callable[..., list[list[bytes | None]]] = _read_all_keys,
-) -> None:
-    """Store the keys beside the manifest, unless sound and fresh ones are there."""
-    keys_path = _stored_path(files, locator, feature)
-    assert keys_path, "every file was indexed, so each has a version"
+def has_stored_keys(catalog: Catalog, feature: str) -> bool:
+    """Whether a sound key index for exactly these versions of the files is stored."""
+    files = catalog.files
     with contextlib.suppress(BadIndexError, LimitError):
-        if not force and (container := _fresh(keys_path, files, feature)):
+        if container := _fresh(_stored_path(files, catalog.locator, feature), files, feature):
             container.sections()
-            return
-    keys_path.put(_pack(files, feature, read_all(files, feature, codec, checksums, progress)))
+            return True
+    return False
+
+
+def store_keys(catalog: Catalog, feature: str) -> None:
+    """Merge the keys of the files into one key index, and store it beside the manifest."""
+    keys_path = _stored_path(catalog.files, catalog.locator, feature)
+    assert keys_path, "every file was indexed, so each has a version"
+    keys_path.put(_pack(catalog.files, feature, _keys_by_file(catalog, feature)))
 
 
 class Keys:
@@ -198,9 +161,7 @@ class Keys:
 
     def _build(self) -> Container:
         catalog = self._catalog
-        keys = _read_all_keys(
-            catalog.files, self.feature, catalog.codec, catalog.checksums, catalog.progress
-        )
+        keys = _keys_by_file(catalog, self.feature)
         data = _pack(catalog.files, self.feature, keys)
         if cache := self._cache():
             cache.put_if_possible(data)
@@ -221,21 +182,31 @@ class Keys:
 
     def find(self, value: object) -> tuple[int, int]:
         """The file and the number in it of the one record with this key."""
-        key = _encode(value)
-        if key is None:
-            raise TypeError(f"a key is an integer, a string or bytes, not {type(value).__name__}")
+        return self.find_many([value])[0]
 
-        def matches(container: Container) -> list[Entry]:
-            page = container.find(_SECTION, _hash(key))
-            entries = self._entries(container, page) if page >= 0 else ()
-            return [entry for entry in entries if entry.key == key]
+    def find_many(self, values: Sequence[object]) -> list[tuple[int, int]]:
+        """Like `find` for each value. Each page is read once, and the pages concurrently."""
+        keys = list(map(_checked_key, values))
+        wanted = set(keys)
+
+        def matches(container: Container) -> dict[bytes, list[Entry]]:
+            def read(page: int) -> list[Entry]:
+                return [entry for entry in self._entries(container, page) if entry.key in wanted]
+
+            pages = {container.find(_SECTION, _hash(key)) for key in wanted} - {-1}
+            found: dict[bytes, list[Entry]] = {}
+            for entries in map_all(read, pages, 1 if container.is_in_memory else 32):
+                for entry in entries:
+                    found.setdefault(entry.key, []).append(entry)
+            return found
 
         found = self._use(matches)
-        if not found:
-            raise KeyError(value)
-        if len(found) > 1:
-            raise self.duplicate(found)
-        return found[0].file, found[0].record
+        for value, key in zip(values, keys, strict=True):
+            if key not in found:
+                raise KeyError(value)
+            if len(found[key]) > 1:
+                raise self.duplicate(found[key])
+        return [(found[key][0].file, found[key][0].record) for key in keys]
 
     def duplicate(self, entries: Iterable[Entry]) -> SchemaError:
         first, second, *_ = entries
@@ -258,7 +229,7 @@ class Keys:
 
     def confirm(self, value: object, payload: bytes, file: int, record: int) -> None:
         """Check the key in the record that was fetched for it."""
-        if _key_of(payload, self.feature) != _encode(value):
+        if key_of(payload, self.feature) != encode_key(value):
             raise StaleIndexError(
                 f"{self._catalog.files[file].url}: record {record:,} does not have the key that "
                 "is stored for it; run `tfrecord-fs index --force --key` again"

@@ -1,26 +1,25 @@
-"""Storing the indexes of a source, adopting those of a copy, and exporting them."""
+"""The public function that stores the indexes, keys and columns of a source."""
 
-import functools
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
-from tfrecord_fs._compression.codecs import Codec
-from tfrecord_fs._errors import CorruptRecordError, LimitError, NotSeekableError, StaleIndexError
-from tfrecord_fs._index.builder import build
-from tfrecord_fs._index.container import BadIndexError
-from tfrecord_fs._index.fetching import spot_check
-from tfrecord_fs._index.finding import cache_path, files_at_once, read_index
-from tfrecord_fs._index.format import Index, Summary
-from tfrecord_fs._index.keys import read_keys, store_keys
-from tfrecord_fs._index.locator import IndexLocator, IndexPath
+from tfrecord_fs._errors import SchemaError
+from tfrecord_fs._index.finding import files_at_once
+from tfrecord_fs._index.keys import has_stored_keys, store_keys
+from tfrecord_fs._index.locator import IndexLocator
 from tfrecord_fs._index.manifest import update_manifests
-from tfrecord_fs._progress import Advance, no_progress, progress_bar
+from tfrecord_fs._indexing.indexer import Action, Indexer
+from tfrecord_fs._progress import progress_bar
+from tfrecord_fs._sources.fileset import FileSet
 from tfrecord_fs._sources.opening import Source, open_source
+from tfrecord_fs._sources.tfrecords import catalog_of
 from tfrecord_fs._storage.connect import Options, Url
-from tfrecord_fs._storage.store import File, unseekable
 from tfrecord_fs._threads import map_all
 from tfrecord_fs._workers import Client, map_on
+
+if TYPE_CHECKING:
+    from tfrecord_fs._columns.facts import ColumnFacts
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,89 +29,7 @@ class IndexedFile:
     url: str
     index_url: str
     records: int
-    action: Literal["built", "kept", "adopted"]
-
-
-@dataclass(frozen=True, slots=True)
-class Indexer:
-    """Stores the index of one file at a time, in this process or another."""
-
-    locator: IndexLocator
-    codec: Codec | None = None
-    checksums: bool = True
-    force: bool = False
-    adopt: bool = False
-
-    def __call__(
-        self, file: File, advance: Advance = no_progress, concurrent_readers: int = 1
-    ) -> tuple[IndexedFile, Summary]:
-        index_path = self.locator.sidecar(file)
-        if index_path is None:
-            raise _cannot_store(file)
-        action: Literal["built", "kept", "adopted"] = "kept"
-        index = None if self.force else _sound_index(index_path)
-        if index is None or not index.summary.describes(file):
-            if index and self.adopt:
-                action, data = "adopted", _adopt(file, index)
-            else:
-                action, data = "built", self._build(file, advance, concurrent_readers)
-            index_path.put(data)
-            index = Index.from_bytes(data, index_path.url)
-        if action != "built":
-            advance(file.size or 0)
-        return IndexedFile(file.url, index_path.url, index.summary.records, action), index.summary
-
-    def _build(self, file: File, advance: Advance, concurrent_readers: int) -> bytes:
-        cached = None if self.force else _sound_index(cache_path(file))
-        if cached and cached.summary.describes(file):
-            advance(file.size or 0)
-            return cached.adopted_by(file)
-        return build(file, self.codec, advance, concurrent_readers, self.checksums)
-
-
-def _sound_index(index_path: IndexPath) -> Index | None:
-    try:
-        index = read_index(index_path)
-        if index:
-            index.check_all()
-    except (BadIndexError, LimitError):
-        return None
-    return index
-
-
-def _cannot_store(file: File) -> Exception:
-    if not file.seekable:
-        return unseekable(file)
-    if file.version:
-        return ValueError(f"{file.url}: nothing can be stored beside this URL; give index_url")
-    return NotSeekableError(
-        f"{file.url}: its store gives no version for it, so a stored index could not be trusted; "
-        "open_dataset still works, with an index in memory"
-    )
-
-
-def _adopt(file: File, index: Index) -> bytes:
-    summary = index.summary
-    why = f"it has {file.size:,} bytes, and the indexed file had {summary.size:,}"
-    if summary.size == file.size:
-        try:
-            spot_check(file, index)
-            return index.adopted_by(file)
-        except CorruptRecordError as error:
-            why = f"record {error.record:,} is not where the index says"
-    raise StaleIndexError(f"{file.url}: not a copy of the indexed file: {why}; index it anew")
-
-
-def _read_keys_on(
-    client: Client,
-    files: Sequence[File],
-    feature: str,
-    codec: Codec | None,
-    checksums: bool,
-    progress: bool | None,
-) -> list[list[bytes | None]]:
-    read = functools.partial(read_keys, feature=feature, codec=codec, checksums=checksums)
-    return map_on(client, read, files, progress, "reading keys")
+    action: Action
 
 
 def build_index(
@@ -120,6 +37,7 @@ def build_index(
     *,
     index_url: Url | None = None,
     key: str | None = None,
+    columns: bool | Iterable[str] | None = None,
     force: bool = False,
     adopt: bool = False,
     split: str | None = None,
@@ -138,6 +56,8 @@ def build_index(
         index_url: A folder on any store for the indexes. By default they go in `_tfrindex/`
             beside each file.
         key: A feature that names each record. Its values are stored too, for `Dataset.lookup`.
+        columns: Features to copy into stored columns, which make filters and counts cheap; or
+            True for every feature with small values. Columns stored earlier are kept.
         force: Build fresh indexes again too.
         adopt: Vouch that the files are exact copies of those that the indexes were built for.
             After a spot check the indexes are bound to the copies.
@@ -156,6 +76,7 @@ def build_index(
 
     Raises:
         CorruptRecordError: A file is damaged, and so has no numbering to rely on.
+        SchemaError: `columns` names a feature that no record has.
         NotSeekableError: A file's compression or store rules out random access.
 
     Example:
@@ -171,23 +92,46 @@ def build_index(
         storage_options=storage_options,
         filesystem=filesystem,
     )
-    files, codec, checksums = opened.files, opened.options.codec, opened.options.checksums
-    locator = opened.options.locator
-    if index_url is not None:
-        locator = IndexLocator.of(files, index_url, index_storage_options, filesystem)
-    indexer, concurrent_readers = (
-        Indexer(locator, codec, checksums, force, adopt),
-        files_at_once(files),
-    )
+    if index_url is not None:  # It may differ from a dataset's own.
+        locator = IndexLocator.of(opened.files, index_url, index_storage_options, filesystem)
+        opened = opened.with_options(replace(opened.options, locator=locator))
+    files, options, choice = opened.files, opened.options, None
+    if columns is not None:
+        from tfrecord_fs._columns.writer import ColumnChoice
+
+        choice = ColumnChoice.of(columns)
+    catalog = catalog_of(opened.with_options(replace(options, progress=False)))
+    if key is not None and not force and has_stored_keys(catalog, key):
+        key = None
+    indexer, readers = Indexer(options, force, adopt, key, choice), files_at_once(files)
     if client is None:
-        with progress_bar(progress, "indexing", sum(file.size or 0 for file in files)) as advance:
-            results = map_all(
-                lambda file: indexer(file, advance, concurrent_readers), files, concurrent_readers
-            )
+        with progress_bar(progress, "indexing", opened.stored_bytes) as advance:
+            outcomes = map_all(lambda file: indexer(file, advance, readers), files, readers)
     else:
-        results = map_on(client, indexer, files, progress, "indexing")
-    update_manifests(locator, zip(files, (summary for _, summary in results), strict=True))
+        outcomes = map_on(client, indexer, files, progress, "indexing")
+    update_manifests(options.locator, zip(files, (x.summary for x in outcomes), strict=True))
+    _finish_columns(opened, [x.columns for x in outcomes], choice.names if choice else ())
     if key is not None:
-        reading = () if client is None else (functools.partial(_read_keys_on, client),)
-        store_keys(files, locator, key, codec, checksums, force, progress, *reading)
-    return [indexed for indexed, _ in results]
+        store_keys(catalog, key)
+    return [
+        IndexedFile(file.url, outcome.index_url, outcome.summary.records, outcome.action)
+        for file, outcome in zip(files, outcomes, strict=True)
+    ]
+
+
+def _finish_columns(
+    source: FileSet, facts: Sequence["ColumnFacts | None"], asked: Iterable[str]
+) -> None:
+    """Enter the files that have stored columns in their manifest, and check the names asked for."""
+    if not (stored := [(file, x) for file, x in zip(source.files, facts, strict=True) if x]):
+        return
+    from tfrecord_fs._arrow.hive import folder_values
+    from tfrecord_fs._columns.manifest import update_column_manifests
+
+    update_column_manifests(source.options.locator, stored)
+    known = {name for file, x in stored for name in (*x.kinds, *folder_values(file))}
+    if known and (unknown := sorted(set(asked) - known)):
+        raise SchemaError(
+            f"{source.files[0].url}: no record has the feature {unknown[0]!r}, so it is no "
+            "column; the indexes and the other columns were stored"
+        )

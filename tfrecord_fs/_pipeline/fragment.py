@@ -37,6 +37,10 @@ class Fragment:
     file_records: int | None = None
 
     @property
+    def is_whole(self) -> bool:
+        return self.plain_end is None and self.file_records is None
+
+    @property
     def stored_bytes(self) -> int:
         end = self.file.size or 0 if self.stored_end is None else self.stored_end
         return end - self.stored_start

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Container, Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
@@ -10,12 +10,14 @@ from tfrecord_fs._pipeline import Fragment
 from tfrecord_fs._scan.task import Part, ScanTask
 from tfrecord_fs._sources.blocks import ScanBlock
 from tfrecord_fs._sources.fileset import FileSet
+from tfrecord_fs._storage.store import File
 from tfrecord_fs._threads import flatten
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from tfrecord_fs._arrow.schema import ResolvedSchema
+    from tfrecord_fs._scan.routes import Pushdown
 
 T = TypeVar("T")
 
@@ -33,11 +35,15 @@ class ScanPlan:
     """The tasks that together read a source, in its order. There is at least one."""
 
     tasks: Sequence[ScanTask]
+    numbered: bool = False  # whether the rows' `__index` is needed
 
     def with_schema(self, schema: "ResolvedSchema") -> Self:
-        return replace(self, tasks=[replace(task, schema=schema) for task in self.tasks])
+        tasks = [replace(task, schema=schema) for task in self.tasks]
+        return replace(
+            self, tasks=tasks, numbered=self.numbered or "__index" in schema.schema.names
+        )
 
-    def prepare(self, map_tasks: TaskMap, numbered: bool = False) -> Self:
+    def prepare(self, map_tasks: TaskMap) -> Self:
         """A plan whose tasks can run: files are cut and, if `numbered`, `first_index` is known.
 
         Cutting and counting may read files, so `map_tasks` can do that on workers.
@@ -49,7 +55,7 @@ class ScanPlan:
             task.resolved(cuts[n - task.part.number]) if task.part else task
             for n, task in enumerate(self.tasks)
         ]
-        if numbered:
+        if self.numbered:
             counts = map_tasks(count_quietly, [tasks[n] for n in self.tasks_to_count()])
             starts = first_indices([task.first_index for task in tasks], counts)
             tasks = [task.resolved(None, start) for task, start in zip(tasks, starts, strict=True)]
@@ -96,8 +102,8 @@ class ScanPlan:
 
 
 def count_quietly(task: ScanTask) -> int:
-    """A task's number of records, without reporting the damage that running it will report."""
-    return replace(task, options=task.options.quiet()).count()
+    """A task's records before any filter. Damage is left for the task's own run to report."""
+    return replace(task, options=task.options.quiet(), pushdown=None).count()
 
 
 def first_indices(known: Sequence[int | None], counts: Sequence[int]) -> list[int]:
@@ -109,13 +115,21 @@ def first_indices(known: Sequence[int | None], counts: Sequence[int]) -> list[in
     return starts
 
 
-def plan_scan(source: FileSet, task_bytes: int | None = None, may_cut: bool = True) -> ScanPlan:
+def plan_scan(
+    source: FileSet,
+    task_bytes: int | None = None,
+    may_cut: bool = True,
+    pushdown: "Pushdown | None" = None,
+    started: Generator[ScanBlock, None, None] | None = None,
+) -> ScanPlan:
     """Divide a source into tasks.
 
     Args:
         task_bytes: The bytes of records to aim at in a task, for workers; such a plan needs
             `prepare`. None gives as few tasks as possible, ready to run in this process.
         may_cut: Whether a large file may be divided among several tasks.
+        pushdown: A filter and stored columns, from `Query`. Files without a match get no task.
+        started: The blocks of a pipe that sampling has begun to read.
     """
     options = source.options
     if task_bytes is not None:
@@ -126,10 +140,18 @@ def plan_scan(source: FileSet, task_bytes: int | None = None, may_cut: bool = Tr
     if sequences is None:
         tasks = [ScanTask(options, view=source.view, first_index=0)]
     else:
-        tasks = [ScanTask(options, fragments, first_index=first) for first, fragments in sequences]
+        keeps = pushdown.keeps if pushdown else None
+        tasks = [
+            ScanTask(options, list(filter(keeps, fragments)), first_index=first, started=started)
+            for first, fragments in sequences
+        ]
     if task_bytes is not None:
-        tasks = [part for task in tasks for part in _divide(task, task_bytes, may_cut)]
-    return ScanPlan(tasks or [ScanTask(options, first_index=0)])
+        indexed = pushdown.stored if pushdown else ()
+        tasks = [part for task in tasks for part in _divide(task, task_bytes, may_cut, indexed)]
+    if pushdown:
+        tasks = [replace(task, pushdown=pushdown.for_fragments(task.fragments)) for task in tasks]
+    numbered = bool(pushdown and pushdown.numbered)
+    return ScanPlan(tasks or [ScanTask(options, first_index=0)], numbered)
 
 
 def _consecutive_records(source: FileSet) -> list[tuple[int, list[Fragment]]] | None:
@@ -148,13 +170,15 @@ def _consecutive_records(source: FileSet) -> list[tuple[int, list[Fragment]]] | 
     return [(start, records.fragments(start, stop)) for start, stop in ranges]
 
 
-def _divide(task: ScanTask, task_bytes: int, may_cut: bool) -> list[ScanTask]:
+def _divide(
+    task: ScanTask, task_bytes: int, may_cut: bool, indexed: Container[File]
+) -> list[ScanTask]:
     if task.view is not None:
         return _divide_view(task, task_bytes) if may_cut else [task]
     from tfrecord_fs._scan.sizes import cuttable_sizes
 
-    wholes = [x.file for x in task.fragments if x.plain_end is None and x.file_records is None]
-    sizes = cuttable_sizes(wholes, task.options, task_bytes) if may_cut else {}
+    wholes = [fragment.file for fragment in task.fragments if fragment.is_whole]
+    sizes = cuttable_sizes(wholes, task.options, task_bytes, indexed) if may_cut else {}
     tasks: list[ScanTask] = []
     held: list[Fragment] = []
     held_bytes = 0

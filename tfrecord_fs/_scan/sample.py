@@ -35,19 +35,23 @@ def head(blocks: Iterable[ScanBlock], size: int = _SAMPLE_BYTES) -> Iterator[Sca
             return
 
 
-def sample(source: FileSet) -> list[ScanBlock]:
-    """The first records of a few files. It ignores the source's view, so all views share types."""
+def sample(source: FileSet, small: bool = False) -> list[ScanBlock]:
+    """The first records of a few files. It ignores the source's view, so all views share types.
+
+    A `small` sample is one request to each file, for a reader that can start again.
+    """
     files, options = spread_over([x for x in source.files if x.size != 0]), source.options
+    size, concurrent_readers = (1, 1) if small else (_SAMPLE_BYTES // max(len(files), 1), 32)
     # Damage ends a file's part of the sample, since a search for the next record could be long.
     strict = replace(options, on_damage=None)
     tolerated = (CorruptRecordError,) if options.on_damage else ()
 
     def first_blocks(file: File) -> list[ScanBlock]:
         found: list[ScanBlock] = []
-        blocks = read_fragments([Fragment(file, options.codec)], strict, concurrent_readers=32)
+        blocks = read_fragments([Fragment(file, options.codec)], strict, concurrent_readers)
         with contextlib.closing(blocks), contextlib.suppress(*tolerated):
             numbered = (ScanBlock.of(block, file, 0) for block in filter(len, blocks))
-            found += head(numbered, _SAMPLE_BYTES // len(files))
+            found += head(numbered, size)
         return found
 
     if found := list(itertools.chain.from_iterable(map_all(first_blocks, files, _SAMPLE_FILES))):

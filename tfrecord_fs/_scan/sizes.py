@@ -1,8 +1,8 @@
 """Estimates the decompressed sizes by which the planner divides a source."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
-from tfrecord_fs._compression.codecs import HEAD_BYTES, detect
+from tfrecord_fs._compression.codecs import HEAD_BYTES, Codec, detect
 from tfrecord_fs._errors import NotSeekableError
 from tfrecord_fs._index.finding import existing_index
 from tfrecord_fs._index.manifest import manifest_summaries
@@ -14,7 +14,9 @@ from tfrecord_fs._threads import map_all
 _LIKELY_EXPANSION = 16  # A file that is this many times smaller than a task is not looked at.
 
 
-def cuttable_sizes(files: Sequence[File], options: ReadOptions, task_bytes: int) -> dict[File, int]:
+def cuttable_sizes(
+    files: Sequence[File], options: ReadOptions, task_bytes: int, indexed: Container[File]
+) -> dict[File, int]:
     """The decompressed size of each file that is plain or indexed, and so can be cut.
 
     It costs the manifests and a look at a few files. The other files are assumed to be like
@@ -30,7 +32,7 @@ def cuttable_sizes(files: Sequence[File], options: ReadOptions, task_bytes: int)
     sizes = {file: summary.plain_size for file, summary in summaries if summary}
     unknown = [file for file in files if file not in sizes]
     sample = spread_over(unknown)
-    looks = map_all(lambda file: _plain_size(file, options), sample, len(sample))
+    looks = map_all(lambda file: _plain_size(file, options, file in indexed), sample, len(sample))
     found = {file: size for file, size in zip(sample, looks, strict=True) if size is not None}
     if 2 * len(found) > len(sample):
         expansion = sum(found.values()) / sum(file.size or 0 for file in found)
@@ -38,12 +40,15 @@ def cuttable_sizes(files: Sequence[File], options: ReadOptions, task_bytes: int)
     return sizes | found
 
 
-def _plain_size(file: File, options: ReadOptions) -> int | None:
+def _plain_size(file: File, options: ReadOptions, is_indexed: bool) -> int | None:
     try:
-        head = file.store.read(file, 0, min(HEAD_BYTES, file.size or 0))
+        if not is_indexed and (options.codec or _codec_of(file)) == "none":
+            return file.size
     except NotSeekableError:
         return None
-    if (options.codec or detect(head)) == "none":
-        return file.size
     index = existing_index(file, options.locator)
     return index.summary.plain_size if index else None
+
+
+def _codec_of(file: File) -> Codec:
+    return detect(file.store.read(file, 0, min(HEAD_BYTES, file.size or 0)))

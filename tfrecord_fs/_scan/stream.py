@@ -12,6 +12,7 @@ from tfrecord_fs._framing.cursor import Break, Cursor
 from tfrecord_fs._framing.layout import Buffer
 from tfrecord_fs._pipeline import Fragment, FragmentReader
 from tfrecord_fs._progress import Advance, no_progress, progress_bar
+from tfrecord_fs._sources.blocks import ScanBlock
 from tfrecord_fs._sources.fileset import ReadOptions
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._threads import map_ahead
@@ -65,6 +66,34 @@ def stream(
             for stored_bytes, blocks in results:
                 advance(stored_bytes)
                 yield from blocks
+
+
+def stream_blocks(
+    fragments: Sequence[Fragment], options: ReadOptions, first_index: int, parallel: bool = False
+) -> Generator[ScanBlock, None, None]:
+    """Like `stream`, with each record's file and `__index`."""
+    files, index = {fragment.file.url: fragment.file for fragment in fragments}, first_index
+    with contextlib.closing(stream(fragments, options, parallel)) as blocks:
+        for block in filter(len, blocks):
+            yield ScanBlock.of(block, files[block.url], index)
+            index += len(block)
+            del block  # It may be one huge record, and the next is about to be read.
+
+
+def count_records(fragments: Sequence[Fragment], options: ReadOptions) -> int:
+    """The number of records. Only the files that have no index are read."""
+    from tfrecord_fs._index.finding import known_summaries
+
+    # After damage a fragment has fewer records than its index says.
+    is_exact = options.on_damage is None
+    counted = [x.records or 0 for x in fragments if is_exact and x.records is not None]
+    rest = [x for x in fragments if not is_exact or x.records is None]
+    wholes = [x for x in rest if x.is_whole]
+    summaries = known_summaries([x.file for x in wholes], options.locator)
+    counted += (summary.records for summary in summaries if summary)
+    unknown = [x for x, summary in zip(wholes, summaries, strict=True) if not summary]
+    unknown += (x for x in rest if not x.is_whole)
+    return sum(counted) + sum(map(len, stream(unknown, options)))
 
 
 def _parts_to_inflate(fragments: Sequence[Fragment], options: ReadOptions) -> list[Fragment]:

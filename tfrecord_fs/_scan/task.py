@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 from tfrecord_fs._errors import CorruptRecordError, NotSeekableError
 from tfrecord_fs._pipeline import Fragment
-from tfrecord_fs._scan.stream import stream
+from tfrecord_fs._scan.stream import count_records, stream_blocks
 from tfrecord_fs._sources.blocks import ScanBlock
 from tfrecord_fs._sources.fileset import FileSet, ReadOptions
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from tfrecord_fs._arrow.schema import ResolvedSchema
+    from tfrecord_fs._scan.routes import Pushdown, RoutedScan
     from tfrecord_fs._sources.views import View
 
 
@@ -38,6 +39,8 @@ class ScanTask:
         size: An estimate of the records' bytes, for balancing tasks.
         first_index: The `__index` of the first record, or None until the tasks before are counted.
         schema: The types that `batches` decodes to.
+        pushdown: The filter, and the stored columns of the task's files.
+        started: The blocks of a pipe that sampling has begun to read.
     """
 
     options: ReadOptions
@@ -47,6 +50,12 @@ class ScanTask:
     size: int = 0
     first_index: int | None = None
     schema: "ResolvedSchema | None" = None
+    pushdown: "Pushdown | None" = None
+    started: Generator[ScanBlock, None, None] | None = None
+
+    @property
+    def is_repeatable(self) -> bool:
+        return FileSet([fragment.file for fragment in self.fragments]).is_repeatable
 
     def cut(self) -> list[Fragment]:
         """Every part of the task's fragment. The file's index is built if there is none.
@@ -76,24 +85,22 @@ class ScanTask:
         return replace(task, fragments=[] if is_empty else [own], part=None)
 
     def blocks(self, parallel: bool = False) -> Generator[ScanBlock, None, None]:
-        """The records in order. `parallel` may use all cores, and may read further ahead."""
+        """The matching records in order. `parallel` may use all cores, and read further ahead."""
         assert self.part is None, "the task has to be cut first"
+        if routed := self._routed(parallel):
+            return routed.blocks(self.fragments)
         if self.view is not None:
             from tfrecord_fs._scan.fetch import fetch_blocks
 
-            yield from fetch_blocks(self.view, self.options.on_damage)
-            return
-        files = {fragment.file.url: fragment.file for fragment in self.fragments}
-        index = self.first_index or 0
-        with contextlib.closing(stream(self.fragments, self.options, parallel)) as blocks:
-            for block in filter(len, blocks):
-                yield ScanBlock.of(block, files[block.url], index)
-                index += len(block)
-                del block  # It may be one huge record, and the next is about to be read.
+            blocks = fetch_blocks(self.view, self.options.on_damage)
+        else:
+            first = self.first_index or 0
+            blocks = self.started or stream_blocks(self.fragments, self.options, first, parallel)
+        return self.pushdown.filtered(blocks, self.options) if self.pushdown else blocks
 
     def payloads(self) -> Generator[list[bytes], None, None]:
-        """The payloads in order, a list at a time."""
-        if self.view is not None:
+        """The matching payloads in order, a list at a time."""
+        if self.view is not None and self.pushdown is None:
             from tfrecord_fs._scan.fetch import fetch_view
 
             with contextlib.closing(fetch_view(self.view, self.options.on_damage)) as fetched:
@@ -103,25 +110,27 @@ class ScanTask:
                 yield from itertools.chain.from_iterable(map(ScanBlock.copies, blocks))
 
     def batches(self, parallel: bool = False) -> Generator["pa.RecordBatch", None, None]:
-        """The records in the task's schema, decoded on threads ahead of the reader."""
+        """The matching records in the task's schema, decoded on threads ahead of the reader."""
         from tfrecord_fs._arrow.batches import decode_batches
 
         assert self.schema, "the plan has no schema"
+        if routed := self._routed(parallel):
+            return routed.batches(self.fragments, self.schema)
         return decode_batches(self.schema, self.blocks(parallel), self.options.on_damage)
 
     def count(self) -> int:
-        """The number of records. Only the files that have no index are read."""
-        from tfrecord_fs._index.finding import known_summaries
+        """The number of matching records, from indexes and stored columns where they suffice."""
+        if self.pushdown is None or self.pushdown.filter is None:
+            if self.view is not None:
+                return self.view.length()
+            return count_records(self.fragments, self.options)
+        if routed := self._routed(parallel=False):
+            return routed.count(self.fragments, self.pushdown.filter.schema.select([]))
+        return sum(map(len, self.blocks()))
 
-        if self.view is not None:
-            return self.view.length()
-        # After damage a fragment has fewer records than its index says.
-        is_exact = self.options.on_damage is None
-        counted = [x.records or 0 for x in self.fragments if is_exact and x.records is not None]
-        rest = [x for x in self.fragments if not is_exact or x.records is None]
-        wholes = [x for x in rest if x.plain_end is None]
-        summaries = known_summaries([x.file for x in wholes], self.options.locator)
-        counted += (summary.records for summary in summaries if summary)
-        unknown = [x for x, summary in zip(wholes, summaries, strict=True) if not summary]
-        unknown += (x for x in rest if x.plain_end is not None)
-        return sum(counted) + sum(map(len, stream(unknown, self.options)))
+    def _routed(self, parallel: bool) -> "RoutedScan | None":
+        if self.pushdown is None or self.view is not None or self.started:
+            return None
+        from tfrecord_fs._scan.routes import RoutedScan
+
+        return RoutedScan(self.pushdown, self.options, self.first_index or 0, parallel)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 from tfrecord_fs._errors import CorruptRecordError
-from tfrecord_fs._example.payloads import Payloads, RecordRef
+from tfrecord_fs._example.payloads import Payloads, RecordRef, pack
 from tfrecord_fs._framing.block import RecordBlock
 from tfrecord_fs._framing.kernels import kernels
 from tfrecord_fs._framing.layout import HEADER_BYTES, OVERHEAD
@@ -46,6 +46,17 @@ class Origins:
         records, indices = self.records[rows], self.indices[rows]
         return Origins(self.files, file_numbers, records, indices, self.frame_base, starts)
 
+    def take(self, rows: "Int64s") -> "Origins":
+        import numpy as np
+
+        def pick(numbers: "range | Int64s") -> "Int64s":
+            return rows + numbers.start if isinstance(numbers, range) else numbers[rows]
+
+        file_numbers = None if self.file_numbers is None else self.file_numbers[rows]
+        starts = self.payload_starts and np.asarray(self.payload_starts)[rows].data
+        records, indices = pick(self.records), pick(self.indices)
+        return Origins(self.files, file_numbers, records, indices, self.frame_base, starts)
+
     def reference(self, row: int) -> RecordRef:
         """One record, as an error names it."""
         file = self.files[0 if self.file_numbers is None else self.file_numbers[row]]
@@ -75,6 +86,18 @@ class ScanBlock:
     def cut(self, start: int, stop: int) -> Self:
         payloads, origins = self.payloads.cut(start, stop), self.origins.cut(start, stop)
         return replace(self, payloads=payloads, origins=origins)
+
+    def take(self, rows: "Int64s") -> Self:
+        """Some records, in rising order. A few are copied, so that the buffer can be freed."""
+        import numpy as np
+
+        if len(rows) == len(self):
+            return self
+        data, starts, ends = self.payloads
+        payloads = Payloads(data, np.asarray(starts)[rows].data, np.asarray(ends)[rows].data)
+        if 2 * len(rows) < len(self):
+            payloads = pack(kernels.slices(*payloads))
+        return replace(self, payloads=payloads, origins=self.origins.take(rows))
 
     def copies(self) -> Iterator[list[bytes]]:
         """The payloads as `bytes`, a few at a time so that the allocator reuses their memory."""

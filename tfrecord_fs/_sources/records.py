@@ -55,4 +55,12 @@ class Records(abc.ABC):
 
     def lookup(self, value: object) -> tuple[int, int, bytes]:
         """The file, the number in it and the payload of the record with this key."""
-        raise ValueError("this dataset has no key; open it with open_dataset(..., key=FEATURE)")
+        raise _no_key()
+
+    def lookup_many(self, values: Sequence[object]) -> tuple[Int64s, list[bytes]]:
+        """The numbers and the payloads of the records with these keys."""
+        raise _no_key()
+
+
+def _no_key() -> ValueError:
+    return ValueError("this dataset has no key; open it with open_dataset(..., key=FEATURE)")

@@ -2,6 +2,7 @@
 
 import bisect
 import functools
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -136,3 +137,13 @@ class TFRecords(Records):
         payload = self._get(file, record)
         self.keys.confirm(value, payload, file, record)
         return file, record, payload
+
+    def lookup_many(self, values: Sequence[object]) -> tuple[Int64s, list[bytes]]:
+        if self.keys is None:
+            return super().lookup_many(values)
+        found, starts = self.keys.find_many(values), self.numbering.starts()
+        numbers = np.array([starts[file] + record for file, record in found], np.int64)
+        payloads = self.take_any(numbers)
+        for value, payload, (file, record) in zip(values, payloads, found, strict=True):
+            self.keys.confirm(value, payload, file, record)
+        return numbers, payloads

@@ -209,10 +209,14 @@ def rebased(view: View | None, records: Records) -> View:
 
 def shows(view: View, number: int) -> bool:
     """Whether a view has this record at any position."""
+    return bool(shows_all(view, np.array([number]))[0])
+
+
+def shows_all(view: View, numbers: Int64s) -> list[bool]:
     root = view
     while isinstance(root, Derived):
         root = root.parent
     if isinstance(root, Whole):
-        return view.position_of(number) is not None
-    # The record may be selected several times, and a slice may keep any one of them.
-    return bool(np.any(view.resolve(np.arange(view.length())) == number))
+        return [view.position_of(number) is not None for number in numbers.tolist()]
+    # A record may be selected several times, and a slice may keep any one of them.
+    return np.isin(numbers, view.resolve(np.arange(view.length()))).tolist()

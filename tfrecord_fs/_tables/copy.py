@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from tfrecord_fs._arrow.hive import folder_values, warn_of_keys_above_roots
 from tfrecord_fs._errors import warn
 from tfrecord_fs._example.payloads import Payloads
-from tfrecord_fs._scan.planner import ScanPlan, count_quietly, plan_scan
+from tfrecord_fs._scan.planner import ScanPlan, count_quietly
 from tfrecord_fs._sources.fileset import FileSet
 from tfrecord_fs._writing.shard_set import ShardSet
 
 
-def copy_source(source: FileSet, shard_set: ShardSet, shards: int) -> list[str]:
+def copy_plan(plan: ScanPlan, shard_set: ShardSet, shards: int) -> list[str]:
     """Copy in this process, and return the URLs written."""
-    warn_of_lost_partitions(source, shard_set.layout.root)
-    plan, total = plan_scan(source), None
-    if shards > 1 and source.is_repeatable:
+    total = None
+    # What cannot be counted without reading it twice is counted through a temporary file.
+    if shards > 1 and all(task.pushdown is None and task.is_repeatable for task in plan.tasks):
         total = sum(map(count_quietly, plan.tasks))
     with payloads_of(plan) as payloads:
         return shard_set.write(payloads, shards, total)

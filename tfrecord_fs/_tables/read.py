@@ -7,14 +7,8 @@ import pyarrow as pa
 
 from tfrecord_fs._arguments import check_count
 from tfrecord_fs._arrow.batches import rebatch
-from tfrecord_fs._arrow.options import SchemaLike, Text
-from tfrecord_fs._scan.tables import (
-    exact_schema,
-    open_table,
-    sampled_schema,
-    scan_batches,
-    scan_table,
-)
+from tfrecord_fs._arrow.options import Filters, SchemaLike, Text
+from tfrecord_fs._scan.query import Query
 from tfrecord_fs._sources.opening import Source, SourceOptions
 
 if TYPE_CHECKING:
@@ -27,6 +21,7 @@ def read_table(
     source: Source,
     *,
     columns: Iterable[str] | None = None,
+    filters: Filters = None,
     schema: SchemaLike = None,
     text: Text = False,
     lists: bool = False,
@@ -43,6 +38,8 @@ def read_table(
         source: The files, as in `list_files`, or a `Dataset` that has no `map`.
         columns: Which columns, in this order; by default all, in name order. Other features are not
             decoded. `__index` is a row's number, `__filename` its file and `__record` its payload.
+        filters: Which rows to keep: `(name, operator, value)` tuples as in `pandas.read_parquet`,
+            or a `pyarrow.compute.Expression`.
         schema: A whole `pyarrow.Schema`, which also chooses the columns, or a mapping from some
             names to their types.
         text: The byte features to give as strings, or True for all that hold only UTF-8.
@@ -73,13 +70,14 @@ def read_table(
         {'label': [3, 5], 'title': ['a', 'b']}
     """
     check_count("limit", limit, 0)
-    return scan_table(*open_table(source, columns, schema, text, lists, reading), limit)
+    return Query.open(source, reading, columns, schema, text, lists, filters).table(limit)
 
 
 def read_pandas(
     source: Source,
     *,
     columns: Iterable[str] | None = None,
+    filters: Filters = None,
     schema: SchemaLike = None,
     text: Text = False,
     lists: bool = False,
@@ -96,6 +94,8 @@ def read_pandas(
         source: The files, as in `list_files`, or a `Dataset` that has no `map`.
         columns: Which columns, in this order; by default all, in name order. Other features are not
             decoded. `__index` is a row's number, `__filename` its file and `__record` its payload.
+        filters: Which rows to keep: `(name, operator, value)` tuples as in `pandas.read_parquet`,
+            or a `pyarrow.compute.Expression`.
         schema: A whole `pyarrow.Schema`, which also chooses the columns, or a mapping from some
             names to their types.
         text: The byte features to give as strings, or True for all that hold only UTF-8.
@@ -131,7 +131,7 @@ def read_pandas(
 
     check_backend(dtype_backend)
     check_count("limit", limit, 0)
-    table = scan_table(*open_table(source, columns, schema, text, lists, reading), limit)
+    table = Query.open(source, reading, columns, schema, text, lists, filters).table(limit)
     return to_pandas(table, dtype_backend)
 
 
@@ -140,6 +140,7 @@ def read_batches(
     *,
     batch_size: int | None = None,
     columns: Iterable[str] | None = None,
+    filters: Filters = None,
     schema: SchemaLike = None,
     text: Text = False,
     lists: bool = False,
@@ -156,6 +157,8 @@ def read_batches(
             default a batch is a few MiB of records, which saves a copy.
         columns: Which columns, in this order; by default all, in name order. Other features are not
             decoded. `__index` is a row's number, `__filename` its file and `__record` its payload.
+        filters: Which rows to keep: `(name, operator, value)` tuples as in `pandas.read_parquet`,
+            or a `pyarrow.compute.Expression`.
         schema: A whole `pyarrow.Schema`, which also chooses the columns, or a mapping from some
             names to their types.
         text: The byte features to give as strings, or True for all that hold only UTF-8.
@@ -185,9 +188,10 @@ def read_batches(
         [2, 1]
     """
     check_count("batch_size", batch_size, 1)
-    resolved, batches = scan_batches(*open_table(source, columns, schema, text, lists, reading))
+    query = Query.open(source, reading, columns, schema, text, lists, filters)
+    batches = query.batches()
     sized = batches if batch_size is None else rebatch(batches, batch_size)
-    return pa.RecordBatchReader.from_batches(resolved.schema, sized)
+    return pa.RecordBatchReader.from_batches(query.schema().schema, sized)
 
 
 def infer_schema(
@@ -238,7 +242,5 @@ def infer_schema(
         ['image', 'label']
     """
     check_count("limit", limit, 0)
-    opened, options = open_table(source, columns, schema, text, lists, reading)
-    if sample or limit == 0:
-        return sampled_schema(opened, options).schema
-    return exact_schema(opened, options, limit).schema
+    query = Query.open(source, reading, columns, schema, text, lists)
+    return (query.schema() if sample or limit == 0 else query.exact_schema(limit)).schema

@@ -7,9 +7,10 @@ from tfrecord_fs._arrow.encode import encode_rows, rows_of
 from tfrecord_fs._arrow.options import SchemaLike
 from tfrecord_fs._compression.codecs import codec_for_writing
 from tfrecord_fs._progress import progress_bar
+from tfrecord_fs._scan.planner import plan_scan
 from tfrecord_fs._sources.opening import OpenedSource, open_source
 from tfrecord_fs._storage.connect import Options, Url, connect
-from tfrecord_fs._tables.copy import copy_source
+from tfrecord_fs._tables.copy import copy_plan, warn_of_lost_partitions
 from tfrecord_fs._tables.read import read_batches
 from tfrecord_fs._writing.layouts import named_layout
 from tfrecord_fs._writing.shard_set import ShardSet
@@ -74,7 +75,9 @@ def write_table(
     )
     if isinstance(data, OpenedSource):
         if schema is None:
-            return copy_source(open_source(data, progress=progress), shard_set, shards or 1)
+            source = open_source(data, progress=progress)
+            warn_of_lost_partitions(source, path)
+            return copy_plan(plan_scan(source), shard_set, shards or 1)
         data = read_batches(data, schema=schema, progress=False)
     rows = rows_of(data, schema)
     with (

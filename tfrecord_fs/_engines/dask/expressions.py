@@ -58,7 +58,7 @@ class Prepare(Expr):
     def _layer(self) -> dict[Key, Task]:
         plan, partition = self.frame_plan.plan, self.frame_plan.partition
         tasks = [Task((self._name, n), partition(n).cut) for n in plan.tasks_to_cut()]
-        if INDEX in self.frame_plan.schema.schema.names:
+        if plan.numbered:
             name = f"count-tfrecord-{self.deterministic_token}"
             counts = [
                 Task((name, n), partition(n).count, self.parts(n)) for n in plan.tasks_to_count()
@@ -105,7 +105,10 @@ class ReadTFRecord(PartitionsFiltered, BlockwiseIO):
 
     def _filtered_task(self, name: Key, index: int) -> Task:
         prepare = self.prepare
-        first_index = prepare.first_index(index) if INDEX in self._format.columns else None
+        task = prepare.frame_plan.plan.tasks[index]
+        filters_on_index = task.pushdown and task.pushdown.numbered
+        is_numbered = filters_on_index or INDEX in self._format.columns
+        first_index = prepare.first_index(index) if is_numbered else None
         arguments = self._format, prepare.parts(index), first_index
         # Marked as a producer, it is held back until workers have room for its result.
         return Task(name, prepare.frame_plan.partition(index).read, *arguments, _data_producer=True)

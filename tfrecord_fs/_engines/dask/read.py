@@ -1,5 +1,6 @@
 """The public function that reads Examples as a Dask frame."""
 
+import pickle
 import uuid
 from collections.abc import Iterable
 from typing import Unpack
@@ -9,15 +10,15 @@ from dask.tokenize import tokenize
 from dask.utils import parse_bytes
 
 from tfrecord_fs._arguments import check_count
-from tfrecord_fs._arrow.options import SchemaLike, Text
+from tfrecord_fs._arrow.options import Filters, SchemaLike, Text
 from tfrecord_fs._arrow.pandas import DtypeBackend, check_backend
 from tfrecord_fs._arrow.schema import ResolvedSchema
 from tfrecord_fs._engines.dask.expressions import frame_of
 from tfrecord_fs._engines.dask.list_dtypes import teach_workers
 from tfrecord_fs._engines.dask.tasks import FramePlan
 from tfrecord_fs._index.locator import fingerprint
-from tfrecord_fs._scan.planner import ScanPlan, plan_scan
-from tfrecord_fs._scan.tables import open_table, sampled_schema
+from tfrecord_fs._scan.planner import ScanPlan
+from tfrecord_fs._scan.query import Query
 from tfrecord_fs._sources.fileset import FileSet
 from tfrecord_fs._sources.opening import Source, SourceOptions
 from tfrecord_fs._workers import Tuning
@@ -28,6 +29,7 @@ def read_dask(
     *,
     blocksize: int | str | None = "128MiB",
     columns: Iterable[str] | None = None,
+    filters: Filters = None,
     schema: SchemaLike = None,
     text: Text = False,
     lists: bool = False,
@@ -46,6 +48,8 @@ def read_dask(
             files, and compressed ones that have an index, are cut. None makes each file one.
         columns: Which columns, in this order; by default all, in name order. Other features are not
             decoded. `__index` is a row's number, `__filename` its file and `__record` its payload.
+        filters: Which rows to keep: `(name, operator, value)` tuples as in `pandas.read_parquet`,
+            or a `pyarrow.compute.Expression`.
         schema: A whole `pyarrow.Schema`, which also chooses the columns, or a mapping from some
             names to their types.
         text: The byte features to give as strings, or True for all that hold only UTF-8.
@@ -78,11 +82,16 @@ def read_dask(
     check_backend(dtype_backend)
     size = parse_bytes(blocksize) if isinstance(blocksize, str) else blocksize
     check_count("blocksize", size, 1)
-    opened, options = open_table(source, columns, schema, text, lists, reading)
-    plan = plan_scan(opened, size or 1, may_cut=size is not None)
-    resolved = sampled_schema(opened, options)
+    query = Query.open(source, reading, columns, schema, text, lists, filters)
+    opened, plan, resolved = (
+        query.source,
+        query.table_plan(size or 1, size is not None),
+        query.schema(),
+    )
     teach_workers(resolved.schema)
-    token = tokenize(_content_token(opened, plan, resolved), dtype_backend)
+    token = tokenize(
+        _content_token(opened, plan, resolved), dtype_backend, pickle.dumps(query.filter)
+    )
     return frame_of(FramePlan(plan, resolved, dtype_backend, opened.files[0].url, token))
 
 

@@ -1,0 +1,62 @@
+"""A verdict from bounds agrees with the rows, for any mix of column and literal types."""
+
+import math
+import operator
+import random
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+
+from tfrecord_fs._arrow.filters import Filter, TypedFilter
+from tfrecord_fs._arrow.options import TableOptions
+from tfrecord_fs._arrow.schema import ResolvedSchema
+from tfrecord_fs._columns.bounds import bounds_of, guarantee_of
+from tfrecord_fs._example.feature_types import Kind
+
+NUMBERS = [0, 1, -1, 2, 2**24, 2**24 + 1, 2**53, 2**53 + 1, 2**63 - 1, -(2**63)]
+FLOATS = [0.0, -0.0, 0.1, 1.0, 1.5, 2.0**24, 2.0**53, math.nan, math.inf]
+WORDS = [b"", b"a", b"a\0", b"b", "é".encode()]
+COLUMNS = [
+    (Kind.INT64, pa.int64(), NUMBERS, NUMBERS + FLOATS),
+    (Kind.FLOAT, pa.float32(), FLOATS, NUMBERS + FLOATS),
+    (Kind.BYTES, pa.binary(), [*WORDS, b"\xff"], [*WORDS, "a", "é"]),
+    (Kind.BYTES, pa.string(), WORDS, [*WORDS, "a", "é"]),
+]
+COMPARISONS = [operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge]
+
+
+def term(rng, literals):
+    column, values = pc.field("x"), [rng.choice([*literals, None])]
+    if rng.random() < 0.6:
+        return rng.choice(COMPARISONS)(column, rng.choice(literals))
+    values += [x for x in rng.sample(literals, 2) if type(x) is type(values[0])]
+    return rng.choice([column.isin(values), column.is_null(), column.is_null(nan_is_null=True)])
+
+
+@pytest.mark.parametrize("turns", [60, pytest.param(1500, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("kind", "data_type", "values", "literals"), COLUMNS, ids=[str(x[1]) for x in COLUMNS]
+)
+def test_a_verdict_holds_for_every_row(kind, data_type, values, literals, turns):
+    rng, field, decided = random.Random(turns), pa.field("x", data_type), 0
+    arrays = [
+        pa.array(rng.sample([*values, None], rng.randint(1, 2)), kind.arrow_type) for _ in range(25)
+    ]
+    bounds = [{"x": found} if (found := bounds_of(array)) else {} for array in arrays]
+    guarantees = [guarantee_of(field, kind, known) for known in bounds]
+    schema = ResolvedSchema(TableOptions(("x",)), pa.schema([field]), {}, frozenset())
+    for _ in range(turns):
+        a, b = term(rng, literals), term(rng, literals)
+        expression = rng.choice([a, ~a, a & b, a | b, ~(a & b), ~a | b])
+        verdicts = TypedFilter(Filter.of(expression), schema, "").verdicts(guarantees)
+        for array, verdict in zip(arrays, verdicts, strict=True):
+            if verdict is None:
+                continue
+            try:
+                kept = len(pa.table({"x": array.cast(data_type)}).filter(expression))
+            except pa.ArrowException:  # Arrow refuses to compare these types or values.
+                continue
+            decided += 1
+            assert kept == (len(array) if verdict else 0), (str(expression), array.to_pylist())
+    assert decided > turns

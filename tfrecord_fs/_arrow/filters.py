@@ -1,0 +1,148 @@
+"""A `filters` argument as an Arrow expression, which Arrow itself evaluates and simplifies."""
+
+import functools
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset
+import pyarrow.fs
+import pyarrow.parquet as pq
+from pyarrow import acero
+
+from tfrecord_fs._arrow.expressions import column_names, conjuncts, function_names, has_nan_literal
+from tfrecord_fs._arrow.options import Filters
+from tfrecord_fs._arrow.schema import ResolvedSchema
+from tfrecord_fs._errors import SchemaError
+from tfrecord_fs._example.arrays import Offsets
+
+_FORMS = (
+    "filters takes (name, operator, value) tuples, lists of them, or a pyarrow.compute.Expression"
+)
+_ARROW_ERRORS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
+
+
+def parse_filters(filters: Filters) -> pc.Expression | None:
+    """The expression for a `filters` argument, or None if it keeps every row."""
+    if filters is None or isinstance(filters, pc.Expression):
+        return filters
+    if not isinstance(filters, list | tuple):
+        example = "; for example [('label', '=', 3)]" if callable(filters) else ""
+        raise TypeError(f"{_FORMS}, not {type(filters).__name__}{example}")
+    if not filters:
+        return None
+    is_one_term = isinstance(filters[0], str)
+    try:
+        return pq.filters_to_expression([filters] if is_one_term else list(filters))
+    except (TypeError, ValueError, IndexError, OverflowError) as error:
+        raise ValueError(f"{_FORMS}, and {filters!r:.200} is none of these: {error}") from None
+
+
+def all_of(terms: Iterable[pc.Expression | None]) -> pc.Expression | None:
+    """The conjunction of the terms that are not None."""
+    present = [term for term in terms if term is not None]
+    return functools.reduce(operator.and_, present) if present else None
+
+
+def any_of(terms: Iterable[pc.Expression]) -> pc.Expression:
+    return functools.reduce(operator.or_, terms)
+
+
+@dataclass(frozen=True, eq=False)
+class Filter:
+    """An expression, its conjuncts and the columns of each. It can be pickled."""
+
+    expression: pc.Expression
+    terms: Sequence[tuple[pc.Expression, Sequence[str]]]
+
+    @classmethod
+    def of(cls, expression: pc.Expression) -> Self:
+        try:
+            return cls(expression, [(term, column_names(term)) for term in conjuncts(expression)])
+        except pa.ArrowNotImplementedError as error:
+            raise ValueError(f"a filter must refer to columns by name: {error}") from None
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(name for _, names in self.terms for name in names))
+
+    def restricted(self, is_known: Callable[[str], bool]) -> "Filter | None":
+        """The terms whose columns are all known. They keep every row that the filter keeps."""
+        terms = [(term, names) for term, names in self.terms if all(map(is_known, names))]
+        return Filter(all_of(term for term, _ in terms), terms) if terms else None
+
+    def matching_rows(self, batch: pa.RecordBatch, url: str) -> Offsets:
+        """The rows that `Table.filter` keeps of a batch from the source that `url` names."""
+        table = pa.table(batch if batch.num_columns else {"": pa.nulls(len(batch))})
+        steps = [
+            acero.Declaration("table_source", acero.TableSourceNodeOptions(table)),
+            acero.Declaration("project", acero.ProjectNodeOptions([self.expression])),
+        ]
+        try:
+            mask = acero.Declaration.from_sequence(steps).to_table(use_threads=False).column(0)
+        except _ARROW_ERRORS as error:
+            raise self._misfit(batch.schema, url, str(error).splitlines()[0]) from None
+        if mask.type not in (pa.bool_(), pa.null()):
+            raise self._misfit(batch.schema, url, f"it gives {mask.type}, and not true or false")
+        return np.flatnonzero(mask.cast(pa.bool_()).fill_null(False).to_numpy())
+
+    def _misfit(self, schema: pa.Schema, url: str, cause: str) -> SchemaError:
+        types = dict(zip(schema.names, schema.types, strict=True))
+        columns = ", ".join(f"{name!r} is {types.get(name, 'missing')}" for name in self.names)
+        shown = " ".join(str(self.expression).split())
+        return SchemaError(f"{url}: the filter {shown:.200} fails where {columns}: {cause}")
+
+
+@dataclass(frozen=True, eq=False)
+class TypedFilter:
+    """A filter with the types of its columns. `url` names the source in errors."""
+
+    filter: Filter
+    schema: ResolvedSchema
+    url: str
+
+    def check(self) -> None:
+        """Refuse a filter that does not fit its columns' types."""
+        self.rows(pa.RecordBatch.from_pylist([], self.schema.schema))
+
+    def may_fit_wider_types(self) -> bool:
+        """Whether the filter might fit if a scalar turned out to be a list, or a null a value."""
+        takes_lists = any(x.startswith("list_") for x in function_names(self.filter.expression))
+        return takes_lists or pa.null() in self.schema.schema.types
+
+    def restricted(self, is_known: Callable[[str], bool]) -> "TypedFilter | None":
+        part = self.filter.restricted(is_known)
+        return TypedFilter(part, self.schema.select(part.names), self.url) if part else None
+
+    def rows(self, batch: pa.RecordBatch) -> Offsets:
+        return self.filter.matching_rows(batch, self.url)
+
+    def verdicts(self, guarantees: Sequence[pc.Expression | None]) -> list[bool | None]:
+        """For rows that satisfy each guarantee: True if all match, False if none, else None."""
+        if has_nan_literal(self.filter.expression):  # Arrow would order NaN like a number.
+            return [None] * len(guarantees)
+        known = {
+            str(n): guarantee for n, guarantee in enumerate(guarantees) if guarantee is not None
+        }
+        # Arrow prunes these imaginary files by their partition expressions, with no I/O.
+        files = pyarrow.dataset.FileSystemDataset.from_paths(
+            list(known),
+            schema=self.schema.schema,
+            format=pyarrow.dataset.IpcFileFormat(),
+            filesystem=pyarrow.fs.LocalFileSystem(),
+            partitions=list(known.values()),
+        )
+        expression = self.filter.expression
+        verdicts: list[bool | None] = [None] * len(guarantees)
+        for verdict, opposite in ((True, ~expression | expression.is_null()), (False, expression)):
+            try:
+                possible = {fragment.path for fragment in files.get_fragments(opposite)}
+            except _ARROW_ERRORS:  # Reading the rows shows whether the error is theirs too.
+                continue
+            for path in known.keys() - possible:
+                verdicts[int(path)] = verdict
+        return verdicts

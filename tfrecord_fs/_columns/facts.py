@@ -1,0 +1,100 @@
+"""What a shard's index says about its stored columns. docs/index-format.md specifies it."""
+
+import functools
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from tfrecord_fs._example.feature_types import SEQUENCE, FeatureType, Kind
+from tfrecord_fs._example.payloads import RecordRef
+from tfrecord_fs._index.container import Page
+from tfrecord_fs._index.format import Index
+from tfrecord_fs._index.locator import SUFFIX, IndexPath
+
+FORMAT = 1
+SECTION = "columns"
+MALFORMED = (ValueError, TypeError, KeyError, IndexError, RecursionError)
+
+
+def columns_path(index_path: IndexPath) -> IndexPath:
+    """Where the Parquet file of the shard with this index is."""
+    return index_path._replace(path=index_path.path.removesuffix(SUFFIX) + ".parquet")
+
+
+@dataclass(frozen=True, slots=True)
+class ColumnFacts:
+    """The exact types of one shard, and the Parquet file that copies some of its features.
+
+    Attributes:
+        types: JSON that maps each feature to its kind, its depth and whether it is all text. It
+            stays text, as most shards of a set have the same.
+        asked: The features that were named, and `all_small` whether `columns=True` was given.
+        stored: The features in the Parquet file, in its order.
+        bounds: The `Bounds` of those stored features that have some.
+        size, footer_size, footer_crc: Of the Parquet file. They bind it to the index.
+    """
+
+    records: int
+    types: str
+    asked: list[str]
+    all_small: bool
+    stored: list[str]
+    bounds: dict[str, Any]
+    size: int
+    footer_size: int
+    footer_crc: int
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> Self:
+        """Raises one of `MALFORMED` for anything but sound facts of this format."""
+        facts = cls(*(document[name] for name in cls.__slots__))
+        values = (getattr(facts, name) for name in cls.__slots__)
+        is_typed = list(map(type, values)) == [int, str, list, bool, list, dict, int, int, int]
+        if document["format"] != FORMAT or not is_typed or not 0 <= facts.footer_size <= facts.size:
+            raise ValueError("unknown format")
+        if not facts.kinds.keys() >= {*facts.stored, *facts.bounds}:
+            raise ValueError("unknown feature")
+        return facts
+
+    @classmethod
+    def in_index(cls, index: Index) -> Self | None:
+        """The facts in an index. Those of an unknown format count as absent."""
+        try:
+            return cls.from_json(json.loads(index.section(SECTION)[0]))
+        except MALFORMED:
+            return None
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format": FORMAT, **{name: getattr(self, name) for name in self.__slots__}}
+
+    def section(self) -> dict[str, list[Page]]:
+        """These facts as the section to add to the shard's index."""
+        return {SECTION: [Page.of(0, json.dumps(self.to_json(), separators=(",", ":")).encode())]}
+
+    @property
+    def kinds(self) -> Mapping[str, tuple[Kind, int, bool, int]]:
+        return _parse_types(self.types)
+
+    def feature_types(self, url: str) -> dict[str, FeatureType]:
+        return {
+            name: FeatureType(kind, depth, RecordRef(record, url), is_text)
+            for name, (kind, depth, is_text, record) in self.kinds.items()
+        }
+
+    def has(self, name: str) -> bool:
+        """Whether a column needs no read of the shard: it is stored, or no record has it."""
+        return name not in self.kinds or name in self.stored
+
+
+def types_text(types: Mapping[str, FeatureType]) -> str:
+    rows = {name: [x.kind, x.depth, x.is_text, x.place.record] for name, x in sorted(types.items())}
+    return json.dumps(rows, separators=(",", ":"))
+
+
+@functools.lru_cache(64)
+def _parse_types(text: str) -> dict[str, tuple[Kind, int, bool, int]]:
+    return {
+        name: (Kind(kind), range(SEQUENCE + 1)[depth], bool(is_text), int(record))
+        for name, (kind, depth, is_text, record) in dict(json.loads(text)).items()
+    }

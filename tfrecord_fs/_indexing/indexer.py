@@ -1,0 +1,169 @@
+"""Stores the index of one file, with its keys and columns, from at most one pass over it."""
+
+import contextlib
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+
+from tfrecord_fs._errors import CorruptRecordError, LimitError, NotSeekableError, StaleIndexError
+from tfrecord_fs._example.payloads import Payloads
+from tfrecord_fs._framing.block import RecordBlock
+from tfrecord_fs._index.builder import build
+from tfrecord_fs._index.container import BadIndexError
+from tfrecord_fs._index.fetching import spot_check
+from tfrecord_fs._index.finding import cache_path, read_index
+from tfrecord_fs._index.format import Index, Summary
+from tfrecord_fs._index.locator import IndexPath
+from tfrecord_fs._index.shard_keys import KeyWriter, section_of, stored_keys
+from tfrecord_fs._pipeline import Fragment, FragmentReader
+from tfrecord_fs._progress import Advance, no_progress
+from tfrecord_fs._sources.fileset import ReadOptions
+from tfrecord_fs._storage.store import File, unseekable
+
+if TYPE_CHECKING:  # An index without columns needs no Arrow.
+    from tfrecord_fs._columns.facts import ColumnFacts
+    from tfrecord_fs._columns.writer import ColumnChoice
+
+Action: TypeAlias = Literal["built", "kept", "adopted"]
+
+
+class Outcome(NamedTuple):
+    action: Action
+    index_url: str
+    summary: Summary
+    columns: "ColumnFacts | None"
+
+
+@dataclass(frozen=True, slots=True)
+class Indexer:
+    """Indexes one file at a time, in this process or another."""
+
+    options: ReadOptions
+    force: bool = False
+    adopt: bool = False
+    key: str | None = None
+    columns: "ColumnChoice | None" = None
+
+    def __call__(
+        self, file: File, advance: Advance = no_progress, concurrent_readers: int = 1
+    ) -> Outcome:
+        index_path = self.options.locator.sidecar(file)
+        if index_path is None:
+            raise _cannot_store(file)
+        action, data, index = self._reusable(file, index_path)
+        key = self.key if self.key is None or stored_keys(index, self.key) is None else None
+        columns = self._missing_columns(index, index_path)
+        if index is None or key is not None or columns:
+            reader = FragmentReader(None, self.options.checksums, advance, concurrent_readers)
+            action, data = "built", self._scan(file, index_path, reader, index, key, columns)
+        else:
+            advance(file.size or 0)
+        if data is not None:
+            index_path.put(data)
+            index = Index.from_bytes(data, index_path.url)
+        assert index
+        return Outcome(action, index_path.url, index.summary, self._facts(index))
+
+    def _reusable(
+        self, file: File, index_path: IndexPath
+    ) -> tuple[Action, bytes | None, Index | None]:
+        """An index that needs no pass over the file, and its bytes if they are yet to be stored."""
+        if self.force:
+            return "built", None, None
+        stored = _sound_index(index_path)
+        if stored and stored.summary.describes(file):
+            return "kept", None, stored
+        if stored and self.adopt:
+            data = _adopt(file, stored, self.options.checksums)
+            return "adopted", data, Index.from_bytes(data, index_path.url)
+        if (cached := _sound_index(cache_path(file))) and cached.summary.describes(file):
+            return "built", cached.adopted_by(file), cached
+        return "built", None, None
+
+    def _facts(self, index: Index | None) -> "ColumnFacts | None":
+        if index is None or not index.has_section("columns"):
+            return None
+        from tfrecord_fs._columns.facts import ColumnFacts
+
+        return ColumnFacts.in_index(index)
+
+    def _missing_columns(self, index: Index | None, index_path: IndexPath) -> "ColumnChoice | None":
+        """The columns to store, with those stored before, or None if there is nothing to do."""
+        if self.columns is None or (facts := self._facts(index)) is None:
+            return self.columns
+        from tfrecord_fs._columns.parquet import is_sound
+
+        is_done = self.columns.is_met_by(facts) and is_sound(index_path, facts)
+        return None if is_done else self.columns.including(facts)
+
+    def _scan(
+        self,
+        file: File,
+        index_path: IndexPath,
+        reader: FragmentReader,
+        index: Index | None,
+        key: str | None,
+        columns: "ColumnChoice | None",
+    ) -> bytes:
+        """Read the file for whatever is missing, and return its new index."""
+        key_writer, column_writer = None if key is None else KeyWriter(key), None
+        with contextlib.ExitStack() as exits:
+            if columns:
+                from tfrecord_fs._columns.writer import ColumnWriter
+
+                column_writer = exits.enter_context(
+                    contextlib.closing(ColumnWriter(file.url, columns))
+                )
+
+            def on_block(block: RecordBlock) -> None:
+                if key_writer:
+                    key_writer.add(block)
+                if column_writer:
+                    column_writer.add(Payloads(block.data, block.starts, block.ends))
+
+            codec, has_extras = self.options.codec, bool(key_writer or column_writer)
+            if index is None:
+                limits = reader.advance, reader.concurrent_readers, reader.checksums
+                data = build(file, codec, *limits, on_block if has_extras else None)
+                if not has_extras:
+                    return data
+            else:
+                data = index.adopted_by(file)
+                for block in reader.blocks([Fragment(file, codec)]):
+                    on_block(block)
+            first = column_writer.finish(index_path).section() if column_writer else {}
+        last = {section_of(key): key_writer.finish()} if key_writer and key is not None else {}
+        return Index.from_bytes(data, index_path.url).with_sections(first, last)
+
+
+def _sound_index(index_path: IndexPath) -> Index | None:
+    try:
+        index = read_index(index_path)
+        if index:
+            index.check_all()
+            index.check_sections()
+    except (BadIndexError, LimitError):
+        return None
+    return index
+
+
+def _cannot_store(file: File) -> Exception:
+    if not file.seekable:
+        return unseekable(file)
+    if file.version:
+        return ValueError(f"{file.url}: nothing can be stored beside this URL; give index_url")
+    return NotSeekableError(
+        f"{file.url}: its store gives no version for it, so a stored index could not be trusted; "
+        "open_dataset still works, with an index in memory"
+    )
+
+
+def _adopt(file: File, index: Index, checksums: bool) -> bytes:
+    summary = index.summary
+    why = f"it has {file.size:,} bytes, and the indexed file had {summary.size:,}"
+    if summary.size == file.size:
+        try:
+            spot_check(file, index, checksums)
+            return index.adopted_by(file)
+        except CorruptRecordError as error:
+            why = f"record {error.record:,} is not where the index says"
+    raise StaleIndexError(f"{file.url}: not a copy of the indexed file: {why}; index it anew")

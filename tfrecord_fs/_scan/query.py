@@ -1,0 +1,281 @@
+"""A source read as a table: it settles the types, prunes files, and plans the scan."""
+
+import contextlib
+import copy
+import functools
+import itertools
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Self, TypeVar
+
+import pyarrow as pa
+
+from tfrecord_fs._arrow.batches import decode_table, infer_types
+from tfrecord_fs._arrow.options import INDEX, Filters, SchemaLike, TableOptions, Text
+from tfrecord_fs._arrow.schema import ResolvedSchema, SampleError, SeenTypes, resolve_schema
+from tfrecord_fs._errors import OnDamage, ReportOnce, SchemaError
+from tfrecord_fs._example.feature_types import merge_into
+from tfrecord_fs._scan.planner import ScanPlan, plan_scan
+from tfrecord_fs._scan.sample import head, sample
+from tfrecord_fs._sources.blocks import ScanBlock
+from tfrecord_fs._sources.fileset import FileSet
+from tfrecord_fs._sources.opening import Source, SourceOptions, open_source
+from tfrecord_fs._storage.store import File
+
+# Arrow's compute, dataset and Parquet modules are slow to import, and a plain read needs none.
+if TYPE_CHECKING:
+    from tfrecord_fs._arrow.filters import Filter, TypedFilter
+    from tfrecord_fs._columns.facts import ColumnFacts
+    from tfrecord_fs._scan.routes import Pushdown
+
+T = TypeVar("T")
+
+
+class Query:
+    """Some columns of the rows that match a filter. What it learns of the source, it learns once.
+
+    Types come from the stored columns where shards have them, and otherwise from a sample. A
+    record that contradicts a sample is a `SampleError`, after which `retrying` reads every record
+    for the exact types and starts again.
+    """
+
+    def __init__(self, source: FileSet, options: TableOptions, filters: Filters = None) -> None:
+        self.source, self.options = source, options
+        self.filter: Filter | None = None
+        if filters is not None:
+            from tfrecord_fs._arrow import filters as module
+
+            expression = module.parse_filters(filters)
+            self.filter = None if expression is None else module.Filter.of(expression)
+        self._seen: SeenTypes | None = None
+        self._schema: ResolvedSchema | None = None
+        self._pipe: Generator[ScanBlock, None, None] | None = None
+
+    @classmethod
+    def open(
+        cls,
+        source: Source,
+        reading: SourceOptions,
+        columns: Iterable[str] | None = None,
+        schema: SchemaLike = None,
+        text: Text = False,
+        lists: bool = False,
+        filters: Filters = None,
+    ) -> Self:
+        """From the arguments that every table reader takes."""
+        opened = open_source(source, **reading)
+        options = TableOptions.of(columns, schema, text, lists, opened.table_defaults)
+        return cls(opened, options, filters)
+
+    def narrowed(self, columns: Sequence[str] | None = None, filters: Filters = None) -> "Query":
+        """This query with fewer of its columns and a further filter on them, as engines push."""
+        from tfrecord_fs._arrow.filters import all_of, parse_filters
+
+        schema, own = self.schema(), self.filter and self.filter.expression
+        query = Query(self.source, self.options, all_of([own, parse_filters(filters)]))
+        skips = self.source.options.on_damage is not None
+        query._schema = schema if columns is None else schema.select(columns, skips)
+        query._seen, query._pipe, query.stored = self._seen, self._pipe, self.stored
+        return query
+
+    def over(self, source: FileSet) -> "Query":
+        """This query on another view of the same files."""
+        query = copy.copy(self)
+        query.source = source
+        return query
+
+    @functools.cached_property
+    def stored(self) -> Mapping[File, "ColumnFacts"]:
+        """The facts of the files that have stored columns."""
+        from tfrecord_fs._columns.manifest import find_columns
+
+        return find_columns(self.source.files, self.source.options.locator)
+
+    def schema(self) -> ResolvedSchema:
+        """The schema of `batches`, from the stored types or a sample."""
+        self._schema = self._schema or self._resolve(self.options, small_sample=False)
+        return self._schema
+
+    def exact_schema(self, limit: int | None = None) -> ResolvedSchema:
+        """The schema that fits every record, or the first `limit`."""
+        seen = self._stored_types() if limit is None and self.source.view is None else None
+        if seen is None or seen.is_sample:
+            seen = self._scanned_types(self.source.options.on_damage, limit)
+        return resolve_schema(self.options, self.source.files, seen)
+
+    def plan(self, task_bytes: int | None = None, may_cut: bool = True) -> ScanPlan:
+        """The tasks that give the matching records. `table_plan` gives them as batches."""
+        return self._plan(task_bytes, may_cut, INDEX in self.options.specials, use_stored=False)
+
+    def table_plan(self, task_bytes: int | None = None, may_cut: bool = True) -> ScanPlan:
+        schema = self.schema()
+        plan = self._plan(task_bytes, may_cut, INDEX in schema.schema.names, use_stored=True)
+        return plan.with_schema(schema)
+
+    def batches(self) -> Generator[pa.RecordBatch, None, None]:
+        return self.table_plan().batches(parallel=True)
+
+    def table(self, limit: int | None = None) -> pa.Table:
+        """The first `limit` rows or all, in types that fit each of them."""
+        if limit == 0:
+            return self.schema().schema.empty_table()
+        return self.retrying(functools.partial(self._table, limit))
+
+    def count(self) -> int:
+        return self.retrying(lambda: self._plan(None, True, False, use_stored=False).count())
+
+    def retrying(self, run: Callable[[], T]) -> T:
+        """Call `run`, and once more with the exact types if a sample misled it."""
+        options = self.source.options
+        once = ReportOnce(options.on_damage) if options.on_damage else None
+        self.source = self.source.with_options(replace(options, on_damage=once))
+        try:
+            return run()
+        except SampleError:
+            if not self.source.is_repeatable:
+                raise
+        if once:
+            once.redo()
+        self._seen, self._schema = self._scanned_types(options.quiet().on_damage), None
+        return run()
+
+    def _table(self, limit: int | None) -> pa.Table:
+        may_use_stored = self.filter is not None or self.options.columns is not None
+        if may_use_stored and self.stored:
+            rows, kept = 0, []
+            with contextlib.closing(self.table_plan().batches(limit is None)) as batches:
+                for batch in batches:
+                    kept.append(batch if limit is None else batch[: limit - rows])
+                    if (rows := rows + len(kept[-1])) == limit:
+                        break
+            return pa.Table.from_batches(kept, self.schema().schema)
+        plan, source = self.plan(), self.source
+        with contextlib.closing(plan.blocks(parallel=limit is None)) as blocks:
+            # A filter's sample also saw records that do not match, and they have types too.
+            seen = self._seen or SeenTypes({}, 0, is_sample=self.filter is not None)
+            table = decode_table(
+                self.options, source.files, blocks, source.options.on_damage, seen, limit
+            )
+        is_subset = source.view is not None or self.filter is not None
+        return table if len(table) or not is_subset else self.schema().schema.empty_table()
+
+    def _plan(
+        self, task_bytes: int | None, may_cut: bool, numbered: bool, use_stored: bool
+    ) -> ScanPlan:
+        pushdown = None
+        if self.filter is not None or (use_stored and self.stored):
+            pushdown = self._pushdown(numbered)
+        return plan_scan(self.source, task_bytes, may_cut, pushdown, self._pipe)
+
+    def _pushdown(self, numbered: bool) -> "Pushdown":
+        from tfrecord_fs._scan.pruning import file_verdicts
+        from tfrecord_fs._scan.routes import Pushdown
+
+        if self.filter is None:
+            return Pushdown(None, {}, self.stored, numbered)
+        typed = self._typed(self.filter)
+        verdicts = file_verdicts(typed, self.source.files, self.stored)
+        return Pushdown(typed, verdicts, self.stored, numbered or INDEX in self.filter.names)
+
+    def _typed(self, filter: "Filter") -> "TypedFilter":
+        from tfrecord_fs._arrow.filters import TypedFilter
+
+        options = self.options.choosing(filter.names)
+        if {*self._folders, *options.overrides} >= (options.features or set()) and not self._seen:
+            schema = resolve_schema(options, self.source.files, SeenTypes({}, 0))
+        else:
+            schema = self._resolve(options, small_sample=True)
+        typed = TypedFilter(filter, schema, self.source.files[0].url)
+        try:
+            typed.check()
+        except SchemaError as error:
+            if self._seen and self._seen.is_sample and typed.may_fit_wider_types():
+                raise SampleError(
+                    f"{error}. The types came from a sample; give them with schema="
+                ) from None
+            raise
+        return typed
+
+    @functools.cached_property
+    def _folders(self) -> Mapping[str, pa.DataType]:
+        from tfrecord_fs._arrow.hive import folder_types
+
+        return folder_types(self.source.files, lambda key: False)
+
+    def _resolve(self, options: TableOptions, small_sample: bool) -> ResolvedSchema:
+        is_given = options.schema is not None or options.features == frozenset()
+        if self._seen is None and not is_given:
+            self._seen = self._sampled_types(small_sample)
+        return resolve_schema(options, self.source.files, self._seen or SeenTypes({}, 0))
+
+    @property
+    def _inferred(self) -> TableOptions:
+        """The options whose features need types: the table's and the filter's."""
+        if self.filter is None or self.options.columns is None:
+            return self.options
+        return self.options.choosing([*self.options.columns, *self.filter.names])
+
+    def _stored_types(self) -> SeenTypes:
+        """The types of the shards that have stored columns. They are exact if all shards do."""
+        seen, features = SeenTypes({}, 0), self._inferred.features
+        by_text = {facts.types: (file, facts) for file, facts in reversed([*self.stored.items()])}
+        for file, facts in by_text.values():
+            found = facts.feature_types(file.url).items()
+            wanted = {
+                name: x._replace(is_text=x.is_text and self.options.all_text)
+                for name, x in found
+                if features is None or name in features
+            }
+            merge_into(seen.types, wanted, self.options.overrides)
+        rows = sum(facts.records for facts in self.stored.values())
+        return SeenTypes(seen.types, rows, is_sample=bool(self._unstored(self.source.files)))
+
+    def _unstored(self, files: Sequence[File]) -> list[File]:
+        return [file for file in files if file.size != 0 and file not in self.stored]
+
+    def _sampled_types(self, small: bool) -> SeenTypes:
+        """The stored types, merged with those of a sample from the other files."""
+        stored = self._stored_types()
+        if not stored.is_sample:
+            return stored
+        files = self._unstored(self._unpruned_files()) or self._unstored(self.source.files)[:1]
+        source = replace(self.source, files=files, counts=None, view=None)
+        blocks = None if source.is_repeatable else self._start_pipe()
+
+        def infer(sampled: FileSet) -> SeenTypes:
+            found = sample(sampled, small) if blocks is None else blocks
+            return infer_types(self._inferred, found, sampled.options.on_damage)
+
+        # The read that reaches a bad record reports it. Only if all are bad is one raised here.
+        seen = infer(source.with_options(source.options.tolerant()))
+        if not (seen.types or source.options.on_damage or stored.rows):
+            seen = infer(source)
+        merge_into(stored.types, seen.types, self.options.overrides)
+        return SeenTypes(stored.types, stored.rows + seen.rows, is_sample=True)
+
+    def _unpruned_files(self) -> Sequence[File]:
+        """The files that the filter's terms on folder names leave."""
+        files = self.source.files
+        if not (on_folders := self.filter and self.filter.restricted(self._folders.__contains__)):
+            return files
+        from tfrecord_fs._scan.pruning import file_verdicts
+
+        verdicts = file_verdicts(self._typed(on_folders), files, {})
+        return [file for file in files if verdicts.get(file) is not False]
+
+    def _start_pipe(self) -> list[ScanBlock]:
+        """A pipe's sample is the start of the one pass that it allows."""
+        rest = plan_scan(self.source).blocks()
+        first = list(head(rest))
+
+        def blocks() -> Generator[ScanBlock, None, None]:
+            with contextlib.closing(rest):
+                yield from itertools.chain(first, rest)
+
+        self._pipe = blocks()
+        return first
+
+    def _scanned_types(self, on_damage: OnDamage | None, limit: int | None = None) -> SeenTypes:
+        source = self.source.with_options(replace(self.source.options, on_damage=on_damage))
+        with contextlib.closing(plan_scan(source).blocks(parallel=limit is None)) as blocks:
+            return infer_types(self._inferred, blocks, on_damage, limit)
