@@ -12,6 +12,7 @@ nav:
   - command-line.md
   - convert.md
   - damage.md
+  - publishing.md
   - parsing.md
   - payloads.md
   - filesystem.md
