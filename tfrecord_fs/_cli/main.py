@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import tfrecord_fs
-from tfrecord_fs._cli import damage, indexes, publishing, records, tables
+from tfrecord_fs._cli import convert, damage, indexes, publishing, records, tables
 from tfrecord_fs._cli.render import printable
 from tfrecord_fs._errors import NotSeekableError, StaleIndexError, TFRecordError
 
@@ -93,7 +93,7 @@ for _command in (
     indexes.index,
     damage.verify,
     damage.repair,
-    tables.convert,
+    convert.convert,
     publishing.finish,
 ):
     main.add_command(_command)

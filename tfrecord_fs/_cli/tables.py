@@ -1,8 +1,6 @@
-"""The commands `schema` and `convert`."""
+"""The command `schema`, and the options that shape a table."""
 
 import json
-import os
-import sys
 from typing import Any
 
 import click
@@ -10,8 +8,6 @@ import click
 import tfrecord_fs as tfr
 from tfrecord_fs._cli import options
 from tfrecord_fs._cli.render import printable
-
-_FORMATS = click.Choice(["tfrecord", "parquet", "jsonl"])
 
 
 def _names(_: object, __: object, names: str | None) -> list[str] | None:
@@ -24,7 +20,7 @@ def _types(_: object, __: object, pairs: tuple[str, ...]) -> dict[str, str] | No
     return {pair.rpartition("=")[0]: pair.rpartition("=")[2] for pair in pairs} or None
 
 
-def _table_options(command: options.F) -> options.F:
+def table_options(command: options.F) -> options.F:
     """`columns`, `schema`, `text` and `lists`, named as the library's arguments."""
     for option in (
         click.option("--lists", is_flag=True, help="Keep every feature a list."),
@@ -45,7 +41,7 @@ def _table_options(command: options.F) -> options.F:
 
 @click.command()
 @options.sources
-@_table_options
+@table_options
 @click.option("--sample", is_flag=True, help="Read a sample across the files, not every record.")
 @options.source_options
 @options.on_error
@@ -58,39 +54,3 @@ def schema(source: list[Any], as_json: bool, **arguments: Any) -> None:
     else:
         for name, data_type in types.items():
             print(f"{printable(name)}: {data_type}")
-
-
-@click.command()
-@options.sources
-@click.argument("target")
-@click.option("--from", "source_format", type=_FORMATS, help="By default, as the suffix says.")
-@click.option("--to", "target_format", type=_FORMATS, help="By default, as the suffix says.")
-@_table_options
-@click.option("--shards", type=click.IntRange(1), help="Write so many files of equal length.")
-@click.option("--overwrite", is_flag=True, help="Replace the shards that exist under this name.")
-@click.option("--index", "build_index", is_flag=True, help="Store an index for each file written.")
-@click.option(
-    "--target-compression",
-    default="infer",
-    metavar="NAME",
-    help="The target's compression. By default, as the suffix says.",
-)
-@click.option("--level", type=int, help="The compression level.")
-@options.source_options
-@options.target_options
-@options.on_error
-@options.scheduler
-def convert(source: list[Any], target: str, **arguments: Any) -> None:
-    """Convert TFRecord to TFRecord, Parquet or JSON Lines, or back. Prints the files written."""
-    if target == "-":
-        raise click.UsageError("TARGET must name a file; `head` prints records")
-    for url in tfr.convert(source, target, **arguments):
-        if not _is_standard_output(url):  # Its name would become part of the data.
-            print(printable(url))
-
-
-def _is_standard_output(url: str) -> bool:
-    try:
-        return os.path.samestat(os.stat(url), os.fstat(sys.stdout.fileno()))
-    except (OSError, ValueError):
-        return False
