@@ -25,6 +25,8 @@ nav:
   - index-format.md
   - architecture.md
   - development.md
+markdown_extensions:
+  - pycon  # shows a docstring's example as code
 validation:
   anchors: warn
 plugins:
