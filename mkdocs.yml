@@ -25,8 +25,7 @@ nav:
   - index-format.md
   - architecture.md
   - development.md
-markdown_extensions:
-  - pycon  # shows a docstring's example as code
+exclude_docs: "*.py"
 validation:
   anchors: warn
 plugins:
@@ -36,6 +35,7 @@ plugins:
         python:
           paths: [.]
           options:
+            extensions: [docs/doctest_examples.py]
             show_root_heading: true
             show_source: false
             heading_level: 3

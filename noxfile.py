@@ -97,7 +97,7 @@ def lint(session: nox.Session) -> None:
 @nox.session(tags=["ci"])
 def docs(session: nox.Session) -> None:
     """Build the manual into site/."""
-    session.install("mkdocs<2", "mkdocstrings-python", "markdown-pycon", "ruff")
+    session.install("mkdocs<2", "mkdocstrings-python", "ruff")
     session.run("mkdocs", "build", "--strict")
 
 
