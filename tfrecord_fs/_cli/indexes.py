@@ -20,17 +20,31 @@ _WORTH_COUNTING = 256_000_000
 @click.command()
 @options.sources
 @click.option("--key", metavar="FEATURE", help="Also store this feature's values, for look-ups.")
+@click.option(
+    "--columns",
+    metavar="A,B",
+    callback=options.column_names,
+    help="Also store these features as columns, for filters and counts.",
+)
+@click.option("--all-columns", is_flag=True, help="Store every feature that has small values.")
 @click.option("--force", is_flag=True, help="Build fresh indexes again too.")
 @click.option("--adopt", is_flag=True, help="Vouch that the files are copies of the indexed ones.")
 @click.option("--dali", metavar="FOLDER", help="Write DALI's text indexes there instead.")
 @options.source_options
 @options.index_options
 @options.scheduler
-def index(source: list[Any], dali: str | None, **building: Any) -> None:
+def index(source: list[Any], dali: str | None, all_columns: bool, **building: Any) -> None:
     """Store an index for each file, so that any record is one request away."""
+    if all_columns:
+        if building["columns"] is not None:
+            raise click.UsageError("give either --columns or --all-columns")
+        building["columns"] = True
     if dali is not None:
-        if any([building.pop(name) for name in ("key", "force", "adopt", "client")]):  # noqa: C419
-            raise click.UsageError("--dali does not go with --key, --force, --adopt or --scheduler")
+        others = [building.pop(name) for name in ("key", "columns", "force", "adopt", "client")]
+        if any(others):
+            raise click.UsageError(
+                "--dali does not go with --key, --force, --adopt or --scheduler, or with columns"
+            )
         print("\n".join(map(printable, tfr.export_dali_index(source, dali, **building))))
         return
     files = tfr.build_index(source, **building)

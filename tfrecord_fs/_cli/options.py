@@ -114,6 +114,31 @@ def _client(context: click.Context, _: object, address: str | None) -> Any:
     return context.with_resource(Client(address, set_as_default=False))
 
 
+def _where(_: object, __: object, text: str | None) -> Any:
+    if text is None:
+        return None
+    from tfrecord_fs._arrow.where import parse_where
+
+    try:
+        return parse_where(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def column_names(_: object, __: object, names: str | None) -> list[str] | None:
+    return None if names is None else names.split(",")
+
+
+where = click.option(
+    "--where",
+    "filters",
+    metavar="CONDITION",
+    callback=_where,
+    help='Only the records that match this SQL condition, such as "label = 3 and ts > 5".',
+)
+columns = click.option(
+    "--columns", metavar="A,B", callback=column_names, help="Only these columns."
+)
 scheduler = click.option(
     "--scheduler",
     "client",
