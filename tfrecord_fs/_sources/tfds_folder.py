@@ -11,6 +11,7 @@ from typing import Any, Self
 from tfrecord_fs._config import MIB
 from tfrecord_fs._errors import LimitError, TFRecordError
 from tfrecord_fs._storage.store import File, Store, missing
+from tfrecord_fs._storage.unfinished import refuse_unfinished
 from tfrecord_fs._threads import map_all
 
 INFO_FILE = "dataset_info.json"
@@ -133,14 +134,24 @@ def find_folder(store: Store, path: str) -> TfdsFolder:
     try:
         return TfdsFolder.read(store, root)
     except (FileNotFoundError, NotADirectoryError):
+        _refuse_unfinished(store, root)
         versions = _versions_below(store, root)
     for version in sorted(versions, key=_version_numbers, reverse=True):
-        with contextlib.suppress(FileNotFoundError):  # This version is still being written.
+        try:
             return TfdsFolder.read(store, version)
+        except FileNotFoundError:  # It is no version yet, unless it is being replaced.
+            _refuse_unfinished(store, version)
     raise missing(
         store.label(root + INFO_FILE),
         "not found, here or in a version folder below; this is no TensorFlow Datasets folder",
     )
+
+
+def _refuse_unfinished(store: Store, root: str) -> None:
+    """Raise if dataset_info.json is missing because a write has yet to put it in place."""
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        listed = store.ls(root)[0]
+        refuse_unfinished(store.label(root), listed, lambda path: path == root + INFO_FILE)
 
 
 def _last_name(folder: str) -> str:

@@ -1,0 +1,1 @@
+"""TensorFlow Datasets folders as decoded examples, in both directions."""

@@ -1,0 +1,165 @@
+"""The dataset that `open_tfds` returns, which decodes batches of records on threads."""
+
+import contextlib
+import copy
+import functools
+import itertools
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any, Self, TypeAlias
+
+from tfrecord_fs._config import KIB, MIB, settings
+from tfrecord_fs._dataset.dataset import Dataset
+from tfrecord_fs._errors import CorruptRecordError, LimitError, OnDamage, SchemaError, TFRecordError
+from tfrecord_fs._example.payloads import Locate, Payloads, RecordRef, pack
+from tfrecord_fs._index.format import Int64s
+from tfrecord_fs._scan.planner import plan_scan
+from tfrecord_fs._sources.blocks import ScanBlock
+from tfrecord_fs._sources.views import View
+from tfrecord_fs._tfds.budget import Budget
+from tfrecord_fs._tfds.decoding import ExampleDecoder
+from tfrecord_fs._tfds.leaves import Connector
+from tfrecord_fs._tfds.stored import split_batch, split_record
+from tfrecord_fs._threads import flatten, map_ahead
+
+_Job: TypeAlias = tuple[Payloads, Locate]
+
+# A job is large enough to outweigh handing it to a thread, and small enough to hold many at once.
+_JOB_RECORDS, _JOB_BYTES, _JOB_DECODED_BYTES = 512, 256 * KIB, 8 * MIB
+_SMALL_TAKE_BYTES = 64 * KIB
+_MOST_WORKERS = 16
+
+
+class TfdsDataset(Dataset):
+    """A `Dataset` of decoded examples. Create one with `open_tfds`.
+
+    Args:
+        view: The records to present.
+        features: Their description.
+        info: The content of dataset_info.json.
+        decode_images: Whether to decode image files.
+        decode_audio: Whether to decode sound files.
+
+    Attributes:
+        features: The connector of a whole example, with only the features that were chosen.
+        info: The content of dataset_info.json, with the name, the version and the citation.
+
+    Raises:
+        SchemaError: On reading, a record does not fit its description.
+
+    Example:
+        >>> label = tfr.tfds.ClassLabel(names=["cat", "dog"])
+        >>> _ = tfr.write_tfds({"train": [{"kind": "dog"}]}, "pets/1.0.0", features={"kind": label})
+        >>> dataset = tfr.open_tfds("pets")
+        >>> dataset.features["kind"].names[dataset[0]["kind"]], dataset.info["version"]
+        ('dog', '1.0.0')
+    """
+
+    def __init__(
+        self,
+        view: View,
+        features: Connector,
+        info: dict[str, Any],
+        decode_images: bool,
+        decode_audio: bool,
+    ) -> None:
+        super().__init__(view)
+        self.features: Any = features
+        self.info = info
+        self._decoder = ExampleDecoder(features, decode_images, decode_audio)
+
+    def __tfds_rows__(self) -> Self | None:
+        """This dataset with images and sounds left as files, to be copied; None after `map`."""
+        if self._functions:
+            return None
+        undecoded = copy.copy(self)
+        undecoded._decoder = ExampleDecoder(self.features, decode_images=False, decode_audio=False)
+        return undecoded
+
+    def _decode(self, payloads: list[bytes], numbers: Sequence[int] | Int64s) -> list[Any]:
+        def locate(first: int, row: int) -> RecordRef:
+            file, record = self._records.numbering.find(int(numbers[first + row]))
+            return RecordRef(record, self._records.files[file].url)
+
+        if not payloads:
+            return []
+        workers, size = _workers(), sum(map(len, payloads))
+        parts = min(max(size // _JOB_BYTES, workers), len(payloads))
+        if size < _SMALL_TAKE_BYTES or parts == 1:
+            job = pack(payloads), functools.partial(locate, 0)
+            results, _ = _decode_job(self._decoder, workers, job)
+        else:
+            bounds = itertools.pairwise(len(payloads) * n // parts for n in range(parts + 1))
+            jobs = ((pack(payloads[a:b]), functools.partial(locate, a)) for a, b in bounds)
+            decode = functools.partial(_decode_job, self._decoder, max(workers // parts, 1))
+            results = [item for items, _ in map_ahead(decode, jobs, workers) for item in items]
+        return list(itertools.chain.from_iterable(_around_errors(results, None)))
+
+    def _decoded(self) -> Iterator[Any]:
+        blocks = plan_scan(self._stored_records()).blocks()
+        return flatten(_stream(self._decoder, blocks, self._records.on_damage))
+
+
+def _workers() -> int:
+    return min(settings.threads, _MOST_WORKERS)
+
+
+def _stream(
+    decoder: ExampleDecoder, blocks: Generator[ScanBlock, None, None], on_damage: OnDamage | None
+) -> Generator[list[Any], None, None]:
+    """The blocks' examples in order, a list at a time, decoded ahead of the reader."""
+    # Jobs start with one record and grow, since only decoding shows how far records expand.
+    rows = 1
+
+    def jobs() -> Generator[_Job, None, None]:
+        with contextlib.closing(blocks):
+            for block in blocks:
+                fitting = len(block) * _JOB_BYTES // (block.payloads.span + 1) + 1
+                start = 0
+                while start < len(block):
+                    part = block.cut(start, start + min(rows, fitting))
+                    start += len(part)
+                    yield part.payloads, part.origins.reference
+
+    workers = _workers()
+    results = map_ahead(functools.partial(_decode_job, decoder, 1), jobs(), workers, workers + 1)
+    with contextlib.closing(results):
+        for items, largest in results:
+            rows = max(min(4 * rows, _JOB_RECORDS, _JOB_DECODED_BYTES // (largest + 1)), 1)
+            yield from _around_errors(items, on_damage)
+
+
+def _decode_job(decoder: ExampleDecoder, workers: int, job: _Job) -> tuple[list[Any], int]:
+    """Each record's example or its error, and the most bytes that one record expanded to."""
+    payloads, locate = job
+    data, starts, ends = payloads
+    records = split_batch(payloads, decoder.names)
+    results: list[Any] = []
+    largest, limit = 0, settings.max_record_bytes
+    for row in range(payloads.rows):
+        budget = Budget(limit, workers)
+        try:
+            record = records[row] if records else split_record(data[starts[row] : ends[row]])
+            results.append(decoder.decode(record, budget))
+        except (CorruptRecordError, LimitError, SchemaError) as error:
+            number, url, offset = locate(row)
+            message = f"{url}: record {number:,}: {error}"
+            if isinstance(error, CorruptRecordError):
+                results.append(CorruptRecordError(message, url, offset, number))
+            else:
+                results.append(type(error)(message))
+        if budget.spent > largest:
+            largest = budget.spent
+    return results, largest
+
+
+def _around_errors(results: list[Any], on_damage: OnDamage | None) -> Iterator[list[Any]]:
+    """The examples between the errors. Each error is handled when the reader gets to it."""
+    start = 0
+    for position, result in enumerate(results):
+        if isinstance(result, TFRecordError):
+            yield results[start:position]
+            if on_damage is None or isinstance(result, LimitError):
+                raise result
+            on_damage(result)
+            start = position + 1
+    yield results[start:]

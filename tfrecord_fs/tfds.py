@@ -1,0 +1,27 @@
+"""The connectors that describe the features of a TensorFlow Datasets folder."""
+
+from tfrecord_fs._tfds.containers import (
+    Dataset,
+    FeaturesDict,
+    Sequence,
+    Translation,
+    TranslationVariableLanguages,
+    Video,
+)
+from tfrecord_fs._tfds.leaves import Audio, BBox, ClassLabel, Image, LabeledImage, Tensor, Text
+
+__all__ = [
+    "Audio",
+    "BBox",
+    "ClassLabel",
+    "Dataset",
+    "FeaturesDict",
+    "Image",
+    "LabeledImage",
+    "Sequence",
+    "Tensor",
+    "Text",
+    "Translation",
+    "TranslationVariableLanguages",
+    "Video",
+]
