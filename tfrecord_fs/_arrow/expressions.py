@@ -10,6 +10,8 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfrecord_fs._arrow.literals import typed
+
 _Node = tuple[bytes, bytes]
 _AND = (b"call", b"and_kleene")
 _METADATA_OFFSET = 2 * ctypes.sizeof(ctypes.c_void_p)  # in the C data interface's ArrowSchema
@@ -41,17 +43,33 @@ def has_nan_literal(expression: pc.Expression) -> bool:
 def conjuncts(expression: pc.Expression) -> list[pc.Expression]:
     """The terms that `&` joins at the top of an expression. A row must satisfy each."""
     batch = _serialized(expression)
-    deserialize = expression.__reduce__()[0]
-    terms = []
-    for nodes in _terms(_nodes(batch.schema)):
-        sink, schema = (
-            pa.BufferOutputStream(),
-            batch.schema.with_metadata(pa.KeyValueMetadata(nodes)),
-        )
-        with pa.ipc.new_file(sink, schema) as writer:
-            writer.write_batch(batch)
-        terms.append(deserialize(sink.getvalue()))
-    return terms
+    return [_deserialized(batch, nodes) for nodes in _terms(_nodes(batch.schema))]
+
+
+def with_typed_literals(expression: pc.Expression, schema: pa.Schema) -> pc.Expression:
+    """The expression with each SQL literal in the type of the column that it is compared with."""
+    batch = _serialized(expression)
+    nodes = _nodes(batch.schema)
+    types = {field.name.encode(): field.type for field in schema}
+    for n in reversed(range(2, len(nodes))):
+        if nodes[n - 1] != (b"call", b"struct_field") or nodes[n][0] != b"literal":
+            continue
+        position = int(nodes[n][1])
+        # The call has four nodes, and the comparison's other operand is before or after them.
+        neighbours = nodes[n + 3 : n + 4] if nodes[n - 2][0] == b"call" else nodes[n - 2 : n - 1]
+        column = next((types.get(name) for kind, name in neighbours if kind == b"field_ref"), None)
+        if (value := typed(batch.column(position)[0], column)) is not None:
+            batch = batch.set_column(position, "", pa.repeat(value, 1))
+            nodes[n - 1 : n + 3] = [nodes[n]]
+    return _deserialized(batch, nodes)
+
+
+def _deserialized(batch: pa.RecordBatch, nodes: list[_Node]) -> pc.Expression:
+    schema = batch.schema.with_metadata(pa.KeyValueMetadata(nodes))
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_file(sink, schema) as writer:
+        writer.write_batch(batch)
+    return pc.scalar(True).__reduce__()[0](sink.getvalue())
 
 
 def _terms(nodes: list[_Node]) -> Iterator[list[_Node]]:

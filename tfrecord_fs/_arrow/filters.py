@@ -14,7 +14,13 @@ import pyarrow.fs
 import pyarrow.parquet as pq
 from pyarrow import acero
 
-from tfrecord_fs._arrow.expressions import column_names, conjuncts, function_names, has_nan_literal
+from tfrecord_fs._arrow.expressions import (
+    column_names,
+    conjuncts,
+    function_names,
+    has_nan_literal,
+    with_typed_literals,
+)
 from tfrecord_fs._arrow.options import Filters
 from tfrecord_fs._arrow.schema import ResolvedSchema
 from tfrecord_fs._errors import SchemaError
@@ -74,6 +80,10 @@ class Filter:
         """The terms whose columns are all known. They keep every row that the filter keeps."""
         terms = [(term, names) for term, names in self.terms if all(map(is_known, names))]
         return Filter(all_of(term for term, _ in terms), terms) if terms else None
+
+    def fitted(self, schema: pa.Schema) -> "Filter":
+        """This filter with its SQL literals in the types of their columns."""
+        return Filter.of(with_typed_literals(self.expression, schema))
 
     def matching_rows(self, batch: pa.RecordBatch, url: str) -> Offsets:
         """The rows that `Table.filter` keeps of a batch from the source that `url` names."""

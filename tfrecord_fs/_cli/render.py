@@ -45,10 +45,10 @@ def features_of(payload: bytes) -> dict[str, Any] | None:
         return None
 
 
-def _brief(value: Any) -> Any:
+def brief(value: Any) -> Any:
     """Shorten long text, and replace long binary values with their format and size."""
     if isinstance(value, list):
-        return list(map(_brief, value))
+        return list(map(brief, value))
     if not isinstance(value, bytes) or len(value) <= _LONG_BYTES:
         return value
     try:
@@ -78,5 +78,5 @@ def print_records(payloads: Iterable[bytes], raw: bool) -> None:
             features = features_of(payload)
             features = {"__record": payload} if features is None else features
             if terminal:
-                features = {name: _brief(value) for name, value in features.items()}
+                features = {name: brief(value) for name, value in features.items()}
             print(printable(json.dumps(to_json_value(features), ensure_ascii=not terminal)))

@@ -185,7 +185,7 @@ class Query:
             schema = resolve_schema(options, self.source.files, SeenTypes({}, 0))
         else:
             schema = self._resolve(options, small_sample=True)
-        typed = TypedFilter(filter, schema, self.source.files[0].url)
+        typed = TypedFilter(filter.fitted(schema.schema), schema, self.source.files[0].url)
         try:
             typed.check()
         except SchemaError as error:
