@@ -30,6 +30,7 @@ _FORMATS = click.Choice(["tfrecord", "parquet", "jsonl"])
     help="The target's compression. By default, as the suffix says.",
 )
 @click.option("--level", type=int, help="The compression level.")
+@options.where
 @options.source_options
 @options.target_options
 @options.on_error
