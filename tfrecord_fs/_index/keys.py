@@ -99,7 +99,8 @@ def _page(rows: list[tuple[int, bytes, int, int]]) -> Page:
 
 def _stored_path(files: Sequence[File], locator: IndexLocator, feature: str) -> IndexPath | None:
     home = locator.home(files[0]) if all(file.version for file in files) else None
-    return home and home.child(f"keys-{fingerprint(feature, *map(locator.name, files))}.tfrk")
+    hashes = (fingerprint(feature, *map(x, files)) for x in (locator.name, locator.former_name))
+    return home and home.child(*(f"keys-{hashed}.tfrk" for hashed in hashes))
 
 
 def _fresh(keys_path: IndexPath | None, files: Sequence[File], feature: str) -> Container | None:

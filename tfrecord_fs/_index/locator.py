@@ -26,21 +26,29 @@ class IndexPath(NamedTuple):
     store: Store
     path: str
     chosen: bool = False  # True under `index_url`, which the user expects to be readable.
+    former: str | None = None  # The path that an earlier release used, which is tried second.
 
     @property
     def url(self) -> str:
         return self.store.label(self.path)
 
-    def child(self, name: str) -> "IndexPath":
-        return self._replace(path=self.path + name)
+    def child(self, name: str, former_name: str | None = None) -> "IndexPath":
+        former = self.path + former_name if former_name and former_name != name else None
+        return self._replace(path=self.path + name, former=former)
 
     def open(self, kind: str, *first_read: int) -> Container | None:
         """Open the container at this path, or return None if it is missing or cannot be read.
 
         A denial counts as missing, because S3 denies a missing name to those who may not list.
         """
+        container = self._open(self.path, kind, *first_read)
+        if container is None and self.former:
+            return self._open(self.former, kind, *first_read)
+        return container
+
+    def _open(self, path: str, kind: str, *first_read: int) -> Container | None:
         try:
-            return Container.open(self.store, self.path, kind, *first_read)
+            return Container.open(self.store, path, kind, *first_read)
         except ConnectionError:
             raise
         except (OSError, NotSeekableError) as error:
@@ -74,12 +82,18 @@ def _has_query(file: File) -> bool:
     return "?" in file.name and "?" not in file.url
 
 
+def _common_root(files: Sequence[File]) -> str:
+    common = os.path.commonprefix([file.root for file in files])
+    return common[: common.rfind("/") + 1]
+
+
 @dataclass(frozen=True, slots=True)
 class IndexLocator:
     """The stored indexes of one source. By default they are beside the data."""
 
     folder: IndexPath | None = None  # `index_url`
     root: str = ""  # the deepest folder that holds all of the source's files
+    former_root: str | None = None  # `root` for `former_name`, if a file's URL names a version
 
     @classmethod
     def of(
@@ -89,15 +103,22 @@ class IndexLocator:
         if index_url is None:
             return cls()
         store, path = connect_near(files[0], index_url, options, filesystem)
-        common = os.path.commonprefix([with_plain_name(file).root for file in files])
-        return cls(
-            IndexPath(store, path.rstrip("/") + "/", chosen=True), common[: common.rfind("/") + 1]
-        )
+        folder = IndexPath(store, path.rstrip("/") + "/", chosen=True)
+        plain = list(map(with_plain_name, files))
+        # S3 takes a former name for a version of another object, so no index there has one.
+        has_former = plain != list(files) and not folder.url.startswith("s3://")
+        return cls(folder, _common_root(plain), _common_root(files) if has_former else None)
 
     def name(self, file: File) -> str:
         """Return the name under which the manifest lists the file."""
-        file = with_plain_name(file)
-        name = file.path[len(self.root) :] if self.folder else file.name
+        return self._name(with_plain_name(file), self.root)
+
+    def former_name(self, file: File) -> str:
+        """Return the file's name in earlier releases, which left `?versionId=V` as it is."""
+        return self.name(file) if self.former_root is None else self._name(file, self.former_root)
+
+    def _name(self, file: File, root: str) -> str:
+        name = file.path[len(root) :] if self.folder else file.name
         if _has_query(file):  # The query may hold a credential, so it is never stored.
             name, _, query = name.partition("?")
             name += "" if file.digest else f"-{fingerprint(query)}"
@@ -116,6 +137,6 @@ class IndexLocator:
         if self.home(file) is None:
             return None
         if self.folder:
-            return self.folder.child(self.name(file) + SUFFIX)
+            return self.folder.child(self.name(file) + SUFFIX, self.former_name(file) + SUFFIX)
         folder, slash, name = with_plain_name(file).path.rpartition("/")
         return IndexPath(file.store, f"{folder}{slash}{FOLDER}{name}{SUFFIX}")

@@ -58,7 +58,7 @@ def build_index(
         key: A feature that names each record. Its values are stored too, for `Dataset.lookup`.
         columns: Features to copy into stored columns, which make filters and counts cheap; or
             True for every feature with small values. Columns stored earlier are kept.
-        force: Build fresh indexes again too.
+        force: Build fresh indexes again too, with only the key and columns that are given now.
         adopt: Vouch that the files are exact copies of those that the indexes were built for.
             After a spot check the indexes are bound to the copies.
         split: Take `source` as a TensorFlow Datasets folder, and read this split of it.

@@ -71,7 +71,8 @@ class Indexer:
             return "built", None, None
         stored = _sound_index(index_path)
         if stored and stored.summary.describes(file):
-            return "kept", None, stored
+            # An index that may have been found under its former name is stored under the new one.
+            return "kept", stored.adopted_by(file) if index_path.former else None, stored
         if stored and self.adopt:
             data = _adopt(file, stored, self.options.checksums)
             return "adopted", data, Index.from_bytes(data, index_path.url)
