@@ -9,6 +9,7 @@ nav:
   - tables.md
   - dask.md
   - training.md
+  - tfds.md
   - command-line.md
   - convert.md
   - damage.md

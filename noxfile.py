@@ -22,6 +22,7 @@ ROOT = Path(__file__).parent.resolve()
 BUILT = ROOT / ".nox" / "built"
 PYTHONS = ["3.11", "3.12", "3.13"]
 TENSORFLOW = "tensorflow-cpu"
+TFDS = ["tensorflow-datasets==4.9.10", "importlib-resources", "pillow", "pydub", "imageio-ffmpeg"]
 TORCH = "torch==2.13.0"
 AZURITE = "azurite@3"
 OLDEST = ["fsspec", "s3fs", "gcsfs", "dask", "pyarrow", "pandas", "numpy"]
@@ -162,10 +163,11 @@ def training(session: nox.Session) -> None:
 
 @nox.session(tags=["ci"])
 def tensorflow(session: nox.Session) -> None:
-    """TensorFlow as the oracle, in both directions."""
-    install(session, TENSORFLOW)
-    session.run("python", "-c", "import tensorflow")  # The tests would be skipped, not fail.
-    run_pytest(session, "-m", "tensorflow")
+    """TensorFlow and TensorFlow Datasets as the oracles, in both directions."""
+    install(session, TENSORFLOW, *TFDS)
+    # Without these, the tests would be skipped and not fail.
+    session.run("python", "-c", "import tensorflow, tensorflow_datasets")
+    run_pytest(session, "-m", "tensorflow or tfds")
 
 
 @nox.session
@@ -198,6 +200,7 @@ def fuzz(session: nox.Session, target: str) -> None:
 def benchmarks(session: nox.Session) -> None:
     """Run all benchmarks and write docs/performance.md, or print the suites given."""
     session.install("-e", ".[test]", TENSORFLOW, TORCH, "grain", "array-record", "matplotlib")
+    session.install(*TFDS)
     session.install("cython<3.1", "setuptools", "wheel")
     session.install("--no-build-isolation", "tfr-reader")
     session.install("tfrecord")

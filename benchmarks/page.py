@@ -16,6 +16,7 @@ TITLES = {
     "minio": "MinIO",
     "tables": "Tables",
     "pipelines": "Dask and training",
+    "tfds": "TensorFlow Datasets",
     "formats": "Other formats",
 }
 _VERSIONS = ["tensorflow-cpu", "fsspec", "s3fs", "pyarrow", "dask", "array-record", "tfr-reader"]

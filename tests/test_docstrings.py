@@ -170,7 +170,7 @@ def _faults(member):
 
 
 def test_introspection_finds_each_kind_of_public_name():
-    assert set(tfr.__all__) - {"tfdata"} <= PUBLIC.keys()
+    assert set(tfr.__all__) - {"tfdata", "tfds"} <= PUBLIC.keys()
     kinds = {"tfdata.load", "Dataset.take", "Dataset.schema", "TFRecordFileSystem.cat"}
     assert kinds <= PUBLIC.keys()
 

@@ -1,4 +1,5 @@
 from . import tfdata as tfdata
+from . import tfds as tfds
 from ._config import configure as configure
 from ._convert.convert import convert as convert
 from ._dataset.dataset import Dataset as Dataset
@@ -39,6 +40,9 @@ from ._tables.read import read_pandas as read_pandas
 from ._tables.read import read_table as read_table
 from ._tables.write import write_table as write_table
 from ._tensors.parser_config import features_from_config as features_from_config
+from ._tfds.dataset import TfdsDataset as TfdsDataset
+from ._tfds.opening import open_tfds as open_tfds
+from ._tfds.writing import write_tfds as write_tfds
 from ._writing.writers import RecordWriter as RecordWriter
 from ._writing.writers import ShardedWriter as ShardedWriter
 from ._writing.writers import frame_record as frame_record

@@ -38,7 +38,7 @@ class Journal:
         old: The version of each file that the write replaces, or "" where that is not needed.
         pointers: The files that lead a reader of another folder or prefix to this journal.
         indexed: Whether the new shards were staged with indexes.
-        success: The empty file to write once the set is whole, or "".
+        success: The file that marks a whole set, or "". It is empty unless it is in `shards`.
     """
 
     store: Store = field(repr=False)

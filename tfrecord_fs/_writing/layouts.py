@@ -50,7 +50,7 @@ class Layout(abc.ABC):
     stem: str
     suffix: str
 
-    success: ClassVar[str] = ""  # the empty file that marks a whole set, if the layout has one
+    success: ClassVar[str] = ""  # the file that marks a whole set, if the layout has one
     has_fresh_names: ClassVar[bool] = False  # whether new shards never take an old shard's name
 
     @property

@@ -68,21 +68,24 @@ def publish_staged(journal: Journal, staged: dict[str, File]) -> None:
     store, root, stage = journal.store, journal.root, journal.stage
     _check_nothing_is_lost(journal, staged)
     map_all(journal.write_pointer, journal.pointers, _at_once(store))
-    if journal.success:
-        store.remove(root + journal.success)
+    # The file that marks a whole set is empty, unless it is one of the set's own files.
+    is_staged_marker = journal.success in journal.shards
+    if journal.success and (not is_staged_marker or stage + journal.success in staged):
+        _remove_old(journal, journal.success)
     if journal.state == "removing":
         map_all(lambda name: _remove_old(journal, name), journal.old, _at_once(store))
         replace(journal, state="moving").write()
-    moves = [
-        (staged[stage + name], root + name) for name in journal.shards if stage + name in staged
-    ]
-    map_all(lambda move: store.move(*move), moves, _at_once(store))
+    moves = {root + name: staged[stage + name] for name in journal.shards if stage + name in staged}
+    marker = moves.pop(root + journal.success, None)
+    map_all(lambda path: store.move(moves[path], path), moves, _at_once(store))
+    if marker:
+        store.move(marker, root + journal.success)
     if journal.indexed:
         _publish_indexes(journal)
     leftovers = staged.keys() - {stage + name for name in journal.shards}
     remove_all(store, root, [*leftovers, *journal.pointers])
     _prune(store, root, [*journal.old, *(stage + index_name(name) for name in journal.shards)])
-    if journal.success:
+    if journal.success and not is_staged_marker:
         store.put(root + journal.success, b"")
     journal.retire()
 
