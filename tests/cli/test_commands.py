@@ -126,7 +126,7 @@ def test_a_terminal_gets_long_bytes_briefly_and_no_control_characters(local):
         (["get", "sound", "30"], 2, "out of range for 30 records"),
         (["get", "sound", "x"], 2, "not a valid integer"),
         (["get", "sound", "x", "--key", "name"], 2, "no record has 'x'"),
-        (["head", "sound", "--compression", "lz4"], 2, "compression must be"),
+        (["head", "sound", "--compression", "brotli"], 2, "compression must be"),
         (["head", "sound", "-o", "hush"], 2, "KEY=VALUE"),
         (["head", "nope://a"], 2, "nope"),
     ],

@@ -1,5 +1,6 @@
 import json
 import pickle
+from dataclasses import replace
 
 import pytest
 
@@ -148,7 +149,9 @@ def test_a_slice_notices_a_shard_of_another_length(numbered, found, split):
 
 def test_workers_get_the_records_of_a_slice(numbered):
     source = open_source(numbered.url(), split="train[3:33]+train[:1shard]")
-    plan = plan_scan(source, task_bytes=40).prepare(lambda f, tasks: list(map(f, tasks)), True)
+    plan = replace(plan_scan(source, task_bytes=40), numbered=True).prepare(
+        lambda f, tasks: list(map(f, tasks))
+    )
     assert len(plan.tasks) > 3
     assert list(map(int, plan.payloads())) == [*range(3, 33), *range(10)]
 

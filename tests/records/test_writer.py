@@ -171,7 +171,7 @@ def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"compression": "lz4"}, ValueError, "one of 'infer'"),
+        ({"compression": "brotli"}, ValueError, "one of 'infer'"),
         ({"compression": "gzip", "level": 12}, ValueError, "0 to 9"),
         ({"compression": "xz", "build_index": True}, tfr.NotSeekableError, "cannot be indexed"),
     ],

@@ -118,6 +118,11 @@ def test_a_new_spec_is_never_read_with_the_old_run(s3):
     s3.proxy.fault = lambda r: "403" if r.method == "PUT" and "metadata" in r.path else None
     with pytest.raises(PermissionError):
         tfdata.save([{"new": 2}], s3.url(), **s3.options)
+    assert list(tfdata.load(s3.url(), **s3.options)) == [{"old": 1}]
+    last_step = ("PUT", f"/{s3.path}/snapshot.metadata")
+    s3.proxy.fault = lambda r: "403" if (r.method, r.path) == last_step else None
+    with pytest.raises(PermissionError):
+        tfdata.save([{"new": 2}], s3.url(), **s3.options)
     with pytest.raises(tfr.TruncatedError, match="unfinished"):
         tfdata.load(s3.url(), **s3.options)
 

@@ -49,6 +49,21 @@ Example = _classes["Example"]
 SequenceExample = _classes["SequenceExample"]
 Record = _classes["Record"]
 
+Example.__doc__ = """The protobuf message `tf.train.Example`, without TensorFlow.
+
+Example:
+    >>> example = tfr.Example.FromString(tfr.encode_example({"label": 3}))
+    >>> list(example.features.feature["label"].int64_list.value)
+    [3]
+"""
+SequenceExample.__doc__ = """The protobuf message `tf.train.SequenceExample`, without TensorFlow.
+
+Example:
+    >>> example = tfr.SequenceExample.FromString(tfr.encode_example({"steps": [[1], [2, 3]]}))
+    >>> len(example.feature_lists.feature_list["steps"].feature)
+    2
+"""
+
 _OTHER_MESSAGE = "it has no features, only the fields of another protobuf message"
 _VARINT, _FIXED64, _DELIMITED = 0, 1, 2  # protobuf's wire types
 

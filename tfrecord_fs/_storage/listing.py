@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import IO, Any, TypeAlias
@@ -76,8 +77,11 @@ def _expand(store: Store, path: str) -> list[File]:
     """The files for one name. If an unfinished write has removed some, the error says so."""
     try:
         return _find(store, path)
-    except (FileNotFoundError, PermissionError):
-        if not (_is_http(path) and "?" in path):
+    except (FileNotFoundError, PermissionError) as error:
+        # Without the right to list, a shard that was removed is denied like any other name.
+        may_be_shard = re.search(r"\d", path.rpartition("/")[2])
+        is_missing = isinstance(error, FileNotFoundError) or may_be_shard
+        if is_missing and not (_is_http(path) and "?" in path):
             check_missing(store, path, can_list=not _is_http(path))
         raise
 
