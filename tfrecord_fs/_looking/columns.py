@@ -1,0 +1,215 @@
+"""Decodes any records into columns without nulls, whatever kinds and payloads they mix.
+
+The table decoder refuses a feature that has two kinds, and gives every feature a cell in every
+row. Here the records are divided until each group agrees on its kinds and fits in memory.
+"""
+
+import collections
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tfrecord_fs._arrow.options import RECORD
+from tfrecord_fs._config import MIB, settings
+from tfrecord_fs._errors import CorruptRecordError
+from tfrecord_fs._example import protos
+from tfrecord_fs._example.arrays import Offsets, valid_flags
+from tfrecord_fs._example.decoding import decode_regular
+from tfrecord_fs._example.feature_types import LIST, SEQUENCE, Kind, nest
+from tfrecord_fs._example.kernels import kernels
+from tfrecord_fs._example.limits import check_feature_count
+from tfrecord_fs._example.messages import values_of
+from tfrecord_fs._example.payloads import Payloads, pack, unpack
+
+UNKNOWN_FIELDS = "__unknown_fields"
+_SPARE_BYTES, _MOST_GROWTH = 32 * MIB, 9  # A value takes at most 8 bytes for each stored byte.
+_MOST_GROUPS = 16
+_KIND_OF_FIELD = {kind.field if kind else None: kind for kind in Kind}
+
+
+class Column(NamedTuple):
+    """The cells of one feature that have one kind. A feature can come in several columns.
+
+    Attributes:
+        kind: `NONE` for features without a kind, and for feature lists with only such steps.
+        rows: Which records the cells belong to.
+        cells: Values, lists of values, or for a feature list lists of steps.
+        is_repeat: Whether another column has this feature for the same records. That happens
+            only where one record gives a name two kinds.
+    """
+
+    name: str
+    kind: Kind
+    is_sequence: bool
+    rows: Offsets
+    cells: pa.Array
+    is_repeat: bool = False
+
+
+class _Refused(Exception):
+    """The records cannot be decoded together."""
+
+
+def decode_any(parts: Sequence[Payloads], strict: bool = False) -> Iterator[Column]:
+    """The records' columns. A payload that is not an Example is a value of `__record`.
+
+    With `strict`, there are also columns for what a table drops: features that have no kind,
+    and a record's top-level fields that Example does not declare.
+    """
+    rows = np.arange(sum(part.rows for part in parts))
+    if kernels is None:
+        yield from _with_protobuf(list(unpack(parts)), rows, strict)
+        return
+    with contextlib.suppress(_Refused):
+        yield from _with_kernels(parts, rows, strict)
+        return
+    payloads = list(unpack(parts))
+    is_normalized = False
+    for _ in range(_MOST_GROUPS):
+        flags = kernels.decode_columns(
+            (pack([payloads[row] for row in rows]),), None, settings.max_features, bytearray, False
+        )
+        is_odd = np.frombuffer(flags if isinstance(flags, bytes) else bytes(len(rows)), bool)
+        yield from _in_halves(payloads, rows[~is_odd], strict)
+        rows = rows[is_odd]
+        if not is_normalized:
+            rows, others = _normalize(payloads, rows, strict)
+            yield from others
+            is_normalized = True
+        if not len(rows):
+            return
+    yield from _with_protobuf([payloads[row] for row in rows], rows, strict)
+
+
+def _in_halves(payloads: Sequence[Any], rows: Offsets, strict: bool) -> Iterator[Column]:
+    """Decode records that agree on their kinds, in as few groups as the memory allows."""
+    step, start = len(rows), 0
+    while start < len(rows):
+        group = rows[start : start + step]
+        chosen = [payloads[row] for row in group]
+        try:
+            yield from _with_kernels([pack(chosen)], group, strict)
+        except _Refused:
+            if step > 1:
+                step //= 2
+                continue
+            yield from _with_protobuf(chosen, group, strict)
+        start += step
+
+
+def _with_kernels(parts: Sequence[Payloads], rows: Offsets, strict: bool) -> list[Column]:
+    room = _SPARE_BYTES + _MOST_GROWTH * sum(part.span for part in parts)
+
+    def allocate(size: int) -> pa.Buffer:
+        nonlocal room
+        if (room := room - size) < 0:
+            raise _Refused
+        return pa.allocate_buffer(size)
+
+    decoded = decode_regular(parts, allocate)
+    if decoded is None:
+        raise _Refused
+    columns, incomplete = [], {}
+    for name, array in decoded.arrays.items():
+        kind, depth = decoded.types[name][:2]
+        own = rows
+        if (flags := valid_flags(array)) is not None:
+            incomplete[name] = flags
+            positions = np.flatnonzero(flags)
+            own, array = rows[positions], array.take(positions)
+        columns.append(Column(name, kind, depth == SEQUENCE, own, array))
+    if strict and incomplete:
+        columns += _without_kind(parts, rows, incomplete)
+    return columns
+
+
+def _without_kind(
+    parts: Sequence[Payloads], rows: Offsets, has_cell: dict[str, np.ndarray]
+) -> Iterator[Column]:
+    """Find the features that have a name and no kind. The decoder gives them as missing."""
+    assert kernels
+    found = collections.defaultdict(list)
+    mappings = (
+        mapping
+        for part in parts
+        for start in range(0, part.rows, 256)
+        for mapping in kernels.decode_mappings(part.cut(start, start + 256), settings.max_features)
+    )
+    for position, mapping in enumerate(mappings):
+        if mapping and not all(mapping.values()):
+            for name, values in mapping.items():
+                if not values and name in has_cell and not has_cell[name][position]:
+                    found[name].append(position)
+    for name, positions in found.items():
+        yield Column(name, Kind.NONE, False, rows[positions], pa.nulls(len(positions)))
+
+
+class _Cells:
+    """Collects cells one at a time, for the records that the kernels cannot take."""
+
+    def __init__(self) -> None:
+        self._columns: dict[tuple[str, Kind, bool, bool], list[tuple[int, Any]]] = {}
+
+    def add(
+        self, row: int, name: str, kind: Kind, cell: Any, depth: int = LIST, is_repeat: bool = False
+    ) -> None:
+        self._columns.setdefault((name, kind, depth == SEQUENCE, is_repeat), []).append((row, cell))
+
+    def parse(self, row: int, payload: Any, strict: bool, parser: Callable[[Any], Any]) -> Any:
+        """Call the parser. What is not a feature becomes a cell, and a non-Example gives None."""
+        try:
+            parsed = parser(payload)
+        except CorruptRecordError:
+            self.add(row, RECORD, Kind.BYTES, [bytes(payload)])
+            return None
+        if strict:
+            record = protos.Record.FromString(bytes(payload))
+            record.ClearField("context")
+            record.ClearField("lists")
+            if rest := record.SerializeToString():
+                self.add(row, UNKNOWN_FIELDS, Kind.BYTES, [rest])
+        return parsed
+
+    def columns(self) -> Iterator[Column]:
+        for (name, kind, is_sequence, is_repeat), pairs in self._columns.items():
+            rows, cells = zip(*pairs, strict=True)
+            array = pa.array(cells, nest(kind.arrow_type, SEQUENCE if is_sequence else LIST))
+            yield Column(name, kind, is_sequence, np.array(rows), array, is_repeat)
+
+
+def _normalize(
+    payloads: list[Any], rows: Offsets, strict: bool
+) -> tuple[Offsets, Iterator[Column]]:
+    """Put some payloads in the usual encoding. Return the Examples' rows, and what was left."""
+    others, kept = _Cells(), []
+    for row in rows.tolist():
+        payloads[row] = others.parse(row, payloads[row], strict, protos.normalize)
+        if payloads[row] is not None:
+            kept.append(row)
+    return np.array(kept, np.int64), others.columns()
+
+
+def _with_protobuf(payloads: Sequence[Any], rows: Offsets, strict: bool) -> Iterator[Column]:
+    cells = _Cells()
+    for row, payload in zip(rows.tolist(), payloads, strict=True):
+        context, lists = cells.parse(row, payload, strict, protos.parse) or ({}, {})
+        check_feature_count(len(context) + len(lists))
+        for name, feature in context.items():
+            cells.add(row, name, _kind_of(feature), values_of(feature))
+        for name, steps in lists.items():
+            is_repeat = name in context and bool(_kind_of(context[name]))
+            for kind in sorted(set(map(_kind_of, steps.feature)) - {Kind.NONE}) or [Kind.NONE]:
+                cell = [
+                    values_of(step) if kind and _kind_of(step) == kind else None
+                    for step in steps.feature
+                ]
+                cells.add(row, name, kind, cell, SEQUENCE, is_repeat)
+                is_repeat = True
+    return cells.columns()
+
+
+def _kind_of(feature: Any) -> Kind:
+    return _KIND_OF_FIELD[feature.WhichOneof("kind")]
