@@ -76,6 +76,12 @@ class Filter:
     def names(self) -> list[str]:
         return list(dict.fromkeys(name for _, names in self.terms for name in names))
 
+    @functools.cached_property
+    def names_in_set_lookups(self) -> set[str]:
+        """The columns of the terms that look a value up in a set, as `in` does."""
+        lookups = (names for term, names in self.terms if "is_in" in function_names(term))
+        return {name for names in lookups for name in names}
+
     def restricted(self, is_known: Callable[[str], bool]) -> "Filter | None":
         """The terms whose columns are all known. They keep every row that the filter keeps."""
         terms = [(term, names) for term, names in self.terms if all(map(is_known, names))]

@@ -42,6 +42,10 @@ def guarantee(
             return None
         if name not in facts.kinds:
             return pc.field(name).is_null()
+        # Arrow rounds a set's values to these types to filter rows, but not to compare bounds.
+        is_rounded = pa.types.is_floating(field.type) or pa.types.is_date(field.type)
+        if is_rounded and name in typed.filter.names_in_set_lookups:
+            return None
         return guarantee_of(field, facts.kinds[name][0], bounds)
 
     return all_of(map(of_column, typed.schema.schema))

@@ -1,0 +1,25 @@
+"""Inputs on which stored columns could give another answer than the shards do."""
+
+import datetime
+
+import pyarrow as pa
+import pytest
+
+import tfrecord_fs as tfr
+
+
+@pytest.mark.parametrize(("operator", "ids"), [("in", [0]), ("not in", [1])])
+@pytest.mark.parametrize(
+    ("values", "schema", "wanted"),
+    [
+        (pa.array([0.1, 0.5], pa.float32()), None, 0.1),
+        ([0, 1], {"x": "date32"}, datetime.datetime(1970, 1, 1, 12)),
+    ],
+    ids=["float", "date"],
+)
+def test_bounds_allow_for_the_rounding_of_a_set(local, values, schema, wanted, operator, ids):
+    urls = tfr.write_table({"id": [0, 1], "x": values}, local.url("set"), shards=2)
+    for columns in (None, True):
+        tfr.build_index(urls, columns=columns)
+        table = tfr.read_table(urls, schema=schema, filters=[("x", operator, [wanted])])
+        assert table["id"].to_pylist() == ids
