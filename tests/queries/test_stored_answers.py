@@ -23,3 +23,11 @@ def test_bounds_allow_for_the_rounding_of_a_set(local, values, schema, wanted, o
         tfr.build_index(urls, columns=columns)
         table = tfr.read_table(urls, schema=schema, filters=[("x", operator, [wanted])])
         assert table["id"].to_pylist() == ids
+
+
+@pytest.mark.parametrize("count", [6, 768], ids=["one byte", "two bytes"])
+def test_the_checksums_are_placed_right_when_their_length_ends_like_a_digit(local, count):
+    (url,) = tfr.write_table({f"x{n}": [n] for n in range(count)}, local.url("wide"))
+    tfr.build_index(url, columns=True)
+    assert [file.action for file in tfr.build_index(url, columns=True)] == ["kept"]
+    assert tfr.read_table(url, columns=["x5"]).to_pydict() == {"x5": [5]}

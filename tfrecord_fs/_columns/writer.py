@@ -3,6 +3,7 @@
 import contextlib
 import json
 import pickle
+import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -208,7 +209,10 @@ def _seal(parquet: IO[bytes]) -> bytes:
         for column in range(metadata.num_columns)
     ]
     text = b"".join(b"%08x" % crc for crc in crcs)
-    at = footer.index(b"0" * len(text), footer.rindex(CRCS_KEY) + len(CRCS_KEY) + 2)
+    # The blank follows its length, whose last byte may be a "0" too, so its end is searched for.
+    blank = re.compile(b"0{%d,}" % len(text)).search(footer, footer.rindex(CRCS_KEY))
+    assert blank
+    at = blank.end() - len(text)
     footer[at : at + len(text)] = text
     parquet.seek(start)
     parquet.write(footer)
