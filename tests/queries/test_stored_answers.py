@@ -31,3 +31,15 @@ def test_the_checksums_are_placed_right_when_their_length_ends_like_a_digit(loca
     tfr.build_index(url, columns=True)
     assert [file.action for file in tfr.build_index(url, columns=True)] == ["kept"]
     assert tfr.read_table(url, columns=["x5"]).to_pydict() == {"x5": [5]}
+
+
+def test_columns_stored_without_checksums_serve_only_readers_without_checksums(local):
+    (url,) = tfr.write_table({"word": ["hello"]}, local.url("words"))
+    local.put("words", local.get("words").replace(b"hello", b"jello"))
+    tfr.build_index(url, columns=True, checksums=False)
+    with pytest.raises(tfr.CorruptRecordError):
+        tfr.read_table(url, columns=["word"])
+    with pytest.raises(tfr.CorruptRecordError):
+        tfr.build_index(url, columns=True)
+    assert tfr.read_table(url, columns=["word"], checksums=False)["word"].to_pylist() == [b"jello"]
+    assert tfr.build_index(url, columns=True, checksums=False)[0].action == "kept"

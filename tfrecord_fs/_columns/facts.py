@@ -15,6 +15,7 @@ from tfrecord_fs._index.locator import SUFFIX, IndexPath
 FORMAT = 1
 SECTION = "columns"
 MALFORMED = (ValueError, TypeError, KeyError, IndexError, RecursionError)
+_FIELD_TYPES = (int, str, list, bool, list, dict, int, int, int, bool)
 
 
 def columns_path(index_path: IndexPath) -> IndexPath:
@@ -33,6 +34,7 @@ class ColumnFacts:
         stored: The features in the Parquet file, in its order.
         bounds: The `Bounds` of those stored features that have some.
         size, footer_size, footer_crc: Of the Parquet file. They bind it to the index.
+        verified: False if the shard was read with `checksums=False`.
     """
 
     records: int
@@ -44,13 +46,15 @@ class ColumnFacts:
     size: int
     footer_size: int
     footer_crc: int
+    verified: bool = True
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> Self:
         """Raises one of `MALFORMED` for anything but sound facts of this format."""
+        document = {"verified": True, **document}
         facts = cls(*(document[name] for name in cls.__slots__))
         values = (getattr(facts, name) for name in cls.__slots__)
-        is_typed = list(map(type, values)) == [int, str, list, bool, list, dict, int, int, int]
+        is_typed = tuple(map(type, values)) == _FIELD_TYPES
         if document["format"] != FORMAT or not is_typed or not 0 <= facts.footer_size <= facts.size:
             raise ValueError("unknown format")
         if not facts.kinds.keys() >= {*facts.stored, *facts.bounds}:

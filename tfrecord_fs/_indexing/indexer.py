@@ -1,7 +1,7 @@
 """Stores the index of one file, with its keys and columns, from at most one pass over it."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from tfrecord_fs._errors import CorruptRecordError, LimitError, NotSeekableError, StaleIndexError
@@ -93,7 +93,8 @@ class Indexer:
             return self.columns
         from tfrecord_fs._columns.parquet import is_sound
 
-        is_done = self.columns.is_met_by(facts) and is_sound(index_path, facts)
+        is_trusted = facts.verified or not self.options.checksums
+        is_done = is_trusted and self.columns.is_met_by(facts) and is_sound(index_path, facts)
         return None if is_done else self.columns.including(facts)
 
     def _scan(
@@ -131,7 +132,10 @@ class Indexer:
                 data = index.adopted_by(file)
                 for block in reader.blocks([Fragment(file, codec)]):
                     on_block(block)
-            first = column_writer.finish(index_path).section() if column_writer else {}
+            first = {}
+            if column_writer:
+                facts = column_writer.finish(index_path)
+                first = replace(facts, verified=reader.checksums).section()
         last = {section_of(key): key_writer.finish()} if key_writer and key is not None else {}
         return Index.from_bytes(data, index_path.url).with_sections(first, last)
 

@@ -86,10 +86,12 @@ class Query:
 
     @functools.cached_property
     def stored(self) -> Mapping[File, "ColumnFacts"]:
-        """The facts of the files that have stored columns."""
+        """The facts of the files that have stored columns which this query may trust."""
         from tfrecord_fs._columns.manifest import find_columns
 
-        return find_columns(self.source.files, self.source.options.locator)
+        options = self.source.options
+        found = find_columns(self.source.files, options.locator)
+        return {file: x for file, x in found.items() if x.verified or not options.checksums}
 
     def schema(self) -> ResolvedSchema:
         """The schema of `batches`, from the stored types or a sample."""
