@@ -43,3 +43,20 @@ def test_columns_stored_without_checksums_serve_only_readers_without_checksums(l
         tfr.build_index(url, columns=True)
     assert tfr.read_table(url, columns=["word"], checksums=False)["word"].to_pylist() == [b"jello"]
     assert tfr.build_index(url, columns=True, checksums=False)[0].action == "kept"
+
+
+def test_stored_columns_neither_replace_a_file_of_the_user_nor_count_as_data(local):
+    urls = tfr.write_table({"id": [0, 1]}, local.url("set/train"), shards=2)
+    local.put("indexes/train-00000-of-00002.parquet", b"the user's own")
+    tfr.build_index(urls, columns=True, index_url=local.url("indexes"))
+    assert local.get("indexes/train-00000-of-00002.parquet") == b"the user's own"
+    tfr.build_index(urls, columns=True, key="id", index_url=local.url("set/indexes"))
+    assert tfr.list_files(local.url("set")) == urls
+
+
+def test_an_overwrite_removes_the_stored_columns_of_the_old_shards(tmp_path):
+    tfr.write_table({"id": [0, 1, 2]}, tmp_path / "train", shards=3)
+    tfr.build_index(tmp_path, columns=True)
+    assert len(list(tmp_path.glob("_tfrindex/train-*"))) == 6
+    tfr.write_table({"id": [3, 4]}, tmp_path / "train", shards=2, overwrite=True)
+    assert not list(tmp_path.glob("_tfrindex/train-*"))

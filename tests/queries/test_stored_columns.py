@@ -99,7 +99,7 @@ def test_many_shards_are_planned_from_a_few_requests(s3, tmp_path):
 
 def test_the_columns_are_a_parquet_file_and_accumulate(local):
     url = put_images(local, shards=1)
-    path = f"{url}/_tfrindex/part-0.parquet"
+    path = f"{url}/_tfrindex/part-0.parquet.tfri"
     tfr.build_index(url, columns=["label"])
     assert pq.read_table(path) == tfr.read_table(url, columns=["label"])
     tfr.build_index(url, columns=["id"])
@@ -126,10 +126,16 @@ def test_any_damage_to_the_stored_files_gives_the_right_rows(local, monkeypatch,
     monkeypatch.setattr("tfrecord_fs._columns.parquet._READ_WHOLE_BYTES", whole_bytes)
     url, rng = put_images(local, shards=2, size=1), random.Random(0)
     tfr.build_index(url, columns=["id", "label"])
-    for name in ("part-0.parquet", "columns.tfrm"):
+    for name in ("part-0.parquet.tfri", "columns.tfrm"):
         sound = local.get(f"set/_tfrindex/{name}")
         damaged = [flip(sound, rng.randrange(len(sound))) for _ in range(12)]
-        for data in [*damaged, sound[:-9], b"", local.get("set/_tfrindex/part-1.parquet"), sound]:
+        for data in [
+            *damaged,
+            sound[:-9],
+            b"",
+            local.get("set/_tfrindex/part-1.parquet.tfri"),
+            sound,
+        ]:
             local.put(f"set/_tfrindex/{name}", data)
             for columns in (["id"], ["id", "image"]):
                 assert tfr.read_table(url, columns=columns, filters=LABEL_3)["id"].to_pylist() == [
@@ -143,7 +149,7 @@ def test_any_damage_to_the_stored_files_gives_the_right_rows(local, monkeypatch,
 def test_deleted_columns_give_a_warning_and_are_built_again(local):
     url = put_images(local, shards=2)
     tfr.build_index(url, columns=True)
-    local.remove("set/_tfrindex/part-1.parquet")
+    local.remove("set/_tfrindex/part-1.parquet.tfri")
     with pytest.warns(UserWarning, match="part-1.parquet.*shard is read instead"):
         assert len(tfr.read_table(url, filters=LABEL_3)) == 4
     assert [file.action for file in tfr.build_index(url, columns=True)] == ["kept", "built"]

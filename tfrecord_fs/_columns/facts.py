@@ -10,7 +10,7 @@ from tfrecord_fs._example.feature_types import SEQUENCE, FeatureType, Kind
 from tfrecord_fs._example.payloads import RecordRef
 from tfrecord_fs._index.container import Page
 from tfrecord_fs._index.format import Index
-from tfrecord_fs._index.locator import SUFFIX, IndexPath
+from tfrecord_fs._index.locator import COLUMNS_SUFFIX, SUFFIX, IndexPath
 
 FORMAT = 1
 SECTION = "columns"
@@ -20,7 +20,8 @@ _FIELD_TYPES = (int, str, list, bool, list, dict, int, int, int, bool)
 
 def columns_path(index_path: IndexPath) -> IndexPath:
     """Where the Parquet file of the shard with this index is."""
-    return index_path._replace(path=index_path.path.removesuffix(SUFFIX) + ".parquet")
+    path = index_path.path.removesuffix(SUFFIX) + COLUMNS_SUFFIX
+    return index_path._replace(path=path, former=None)
 
 
 @dataclass(frozen=True, slots=True)

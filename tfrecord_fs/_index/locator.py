@@ -18,6 +18,9 @@ from tfrecord_fs._storage.versions import with_plain_name
 
 FOLDER = "_tfrindex/"
 SUFFIX = ".tfri"
+# Stored columns end like an index. They cannot then replace a user's own `name.parquet` under
+# `index_url`, and no release takes them for data.
+COLUMNS_SUFFIX = ".parquet" + SUFFIX
 
 
 class IndexPath(NamedTuple):

@@ -17,7 +17,7 @@ class Role(enum.IntEnum):
 
 _BOOKKEEPING = re.compile(
     r"""
-      _tfr(?!ec).* | .*\.tfr(i|journal) | \..*\.[0-9a-f]{16}\.tmp     # this package
+      _tfr(?!ec).* | .*\.tfr([ikm]|journal) | \..*\.[0-9a-f]{16}\.tmp # this package
     | _SUCCESS | _(common_)?metadata | \..*\.crc | .*_\$folder\$      # Hadoop and Spark
     | _(started|committed)_.* | _delta_log | _spark_metadata
     | \.DS_Store | \._.* | __MACOSX | Thumbs\.db | desktop\.ini       # desktops

@@ -18,7 +18,7 @@ from tfrecord_fs._errors import (
     TruncatedError,
 )
 from tfrecord_fs._framing.layout import HEADER_BYTES
-from tfrecord_fs._index.locator import FOLDER, SUFFIX, fingerprint
+from tfrecord_fs._index.locator import COLUMNS_SUFFIX, FOLDER, SUFFIX, fingerprint
 from tfrecord_fs._pipeline import Fragment, FragmentReader
 from tfrecord_fs._storage.journal import JOURNAL, STAGE, is_journal, journal_beside
 from tfrecord_fs._storage.patterns import Pattern
@@ -86,8 +86,8 @@ class Layout(abc.ABC):
         if not shards:
             return []
         indexes = self._list(FOLDER + self.stem + "-")
-        owners = set(shards)
-        return shards + [x.name for x in indexes if x.name[len(FOLDER) : -len(SUFFIX)] in owners]
+        owned = {FOLDER + name + end for name in shards for end in (SUFFIX, COLUMNS_SUFFIX)}
+        return shards + [file.name for file in indexes if file.name in owned]
 
     def pointers(self, names: Iterable[str]) -> list[str]:
         """Where readers of these files would look for the journal, other than where it is."""
