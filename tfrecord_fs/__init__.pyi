@@ -29,6 +29,7 @@ from ._fixed_length.dataset import FixedLengthDataset as FixedLengthDataset
 from ._fixed_length.dataset import open_fixed_length as open_fixed_length
 from ._indexing.build import build_index as build_index
 from ._indexing.dali import export_dali_index as export_dali_index
+from ._looking.statistics import describe as describe
 from ._records.damage import repair as repair
 from ._records.damage import verify as verify
 from ._records.reader import read_examples as read_examples

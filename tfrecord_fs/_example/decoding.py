@@ -65,6 +65,15 @@ def decode_payloads(
     return Decoded(len(kept), types, arrays, locate_kept, errors, kept if errors else None)
 
 
+def decode_regular(
+    parts: Sequence[Payloads], allocate: Callable[[int], pa.Buffer]
+) -> Decoded | None:
+    """Decode every feature with the kernels alone. Return None if a record needs protobuf."""
+    rows = sum(part.rows for part in parts)
+    outcome = _try_kernels(parts, rows, RecordRef, None, False, allocate)
+    return outcome if isinstance(outcome, Decoded) else None
+
+
 def _try_kernels(
     parts: Sequence[Payloads],
     rows: int,
