@@ -194,3 +194,37 @@ def test_a_folder_of_another_format_says_what_it_is(local):
         tfr.open_tfds(url)
     put(local, CURRENT, [RECORD], fileFormat="array_record", alternativeFileFormats=["tfrecord"])
     assert tfr.open_tfds(url).locate(0).url.endswith(SHARD)
+
+
+@pytest.mark.parametrize("columns", [None, ["kind"]])
+def test_a_filter_sees_the_stored_features_of_a_slice(local, columns):
+    records = [{"n": n, "kind": n % 2} for n in range(20)]
+    url = put(local, named(n=tensor("int8"), kind=LABEL), records)
+    if columns:
+        tfr.build_index(url, split="train", columns=columns)
+    dataset = tfr.open_tfds(url, split="train[15:]+train[2:6]", features=["n"])
+    kept = dataset.map(lambda x: x["n"]).filter([("kind", "=", 1)])
+    assert list(kept) == kept.take(range(5)) == [15, 17, 19, 3, 5]
+    assert list(dataset[[8, 0]]) == [{"n": 5}, {"n": 15}]
+
+
+def test_few_large_examples_are_decoded_ahead_of_the_reader(local, monkeypatch):
+    png = images.encode_image(np.zeros((512, 512, 1), np.uint8), "png")
+    url = put(local, named(x=image(-1, -1, 1)), [{"x": png}] * 400)
+    decoded, one = [], images.ImageDecoder.one
+    monkeypatch.setattr(images.ImageDecoder, "one", lambda *x: decoded.append(1) or one(*x))
+    with tfr.configure(threads=16, read_ahead_bytes=1 << 16):
+        examples = iter(tfr.open_tfds(url))
+        next(examples), next(examples)
+        examples.close()
+    assert 2 <= len(decoded) <= 9  # The first example, and two jobs of four.
+
+
+@pytest.mark.training
+def test_a_data_loader_collates_examples_in_its_workers(local):
+    loading = pytest.importorskip("torch.utils.data")
+    rows = [{"x": np.full((2, 3), n, np.float32), "n": n} for n in range(8)]
+    tfr.write_tfds({"train": rows}, local.url())
+    batches = list(loading.DataLoader(tfr.open_tfds(local.url()), batch_size=4, num_workers=2))
+    assert [batch["n"].tolist() for batch in batches] == [[0, 1, 2, 3], [4, 5, 6, 7]]
+    assert batches[1]["x"].shape == (4, 2, 3)

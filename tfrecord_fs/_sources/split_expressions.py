@@ -45,7 +45,7 @@ def parse_expression(expression: str, names: Sequence[str]) -> list[Term]:
     """The terms of an expression over the splits in `names`, or a `ValueError` with the reason."""
     if expression in names:
         return [Term(expression)]
-    terms = []
+    terms: list[Term] = []
     for text in expression.split("+"):
         term = _parse_term(text.strip())
         if term.name == "all":

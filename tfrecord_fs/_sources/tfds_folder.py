@@ -170,7 +170,8 @@ def _versions_below(store: Store, root: str) -> list[str]:
             found = store.ls(folder)[1]
         except (FileNotFoundError, NotADirectoryError):
             return []
-        return [x for x in found if not _last_name(x).startswith((".", "_", "downloads"))]
+        # TFDS keeps the source files of all data sets in `downloads`, beside them.
+        return [x for x in found if not re.fullmatch(r"[._].*|downloads", _last_name(x))]
 
     versions: dict[str, list[str]] = {}
     level = [root]

@@ -27,6 +27,7 @@ _Job: TypeAlias = tuple[Payloads, Locate]
 _JOB_RECORDS, _JOB_BYTES, _JOB_DECODED_BYTES = 512, 256 * KIB, 8 * MIB
 _SMALL_TAKE_BYTES = 64 * KIB
 _MOST_WORKERS = 16
+_DECODED_AHEAD = 4  # Decoded examples that wait for the reader, in units of `read_ahead_bytes`.
 
 
 class TfdsDataset(Dataset):
@@ -120,12 +121,24 @@ def _stream(
                     start += len(part)
                     yield part.payloads, part.origins.reference
 
-    workers = _workers()
-    results = map_ahead(functools.partial(_decode_job, decoder, 1), jobs(), workers, workers + 1)
-    with contextlib.closing(results):
-        for items, largest in results:
-            rows = max(min(4 * rows, _JOB_RECORDS, _JOB_DECODED_BYTES // (largest + 1)), 1)
-            yield from _around_errors(items, on_damage)
+    def examples(items: list[Any], largest: int) -> Iterator[list[Any]]:
+        nonlocal rows
+        rows = max(min(4 * rows, _JOB_RECORDS, _JOB_DECODED_BYTES // (largest + 1)), 1)
+        return _around_errors(items, on_damage)
+
+    with contextlib.closing(jobs()) as pending:
+        if (first := next(pending, None)) is None:
+            return
+        items, largest = _decode_job(decoder, _workers(), first)
+        # Few large records are decoded at once, and each of those by several threads.
+        fitting = _DECODED_AHEAD * settings.read_ahead_bytes // (largest + first[0].span + 1)
+        workers = max(min(_workers(), fitting), 1)
+        yield from examples(items, largest)
+        del items, first
+        decode = functools.partial(_decode_job, decoder, _workers() // workers)
+        with contextlib.closing(map_ahead(decode, pending, workers, workers + 1)) as results:
+            for result in results:
+                yield from examples(*result)
 
 
 def _decode_job(decoder: ExampleDecoder, workers: int, job: _Job) -> tuple[list[Any], int]:

@@ -170,7 +170,7 @@ class _LeafReader:
             return self._images.many(list(values), budget)
         if self._buffer_bytes and set(map(len, values)) == {self._buffer_bytes}:
             joined = np.frombuffer(bytearray().join(values), self._dtype)
-            return joined.reshape(len(values), *self._shape)  # type: ignore[arg-type]
+            return joined.reshape(len(values), *self._shape)
         arrays = [self._from_bytes(*pair, budget) for pair in zip(values, shapes, strict=True)]
         return np.stack(arrays) if len({array.shape for array in arrays}) == 1 else arrays
 

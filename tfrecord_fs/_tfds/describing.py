@@ -35,6 +35,7 @@ def describe_features(connector: Connector) -> dict[str, Any]:
 
 def _describe(node: Connector) -> tuple[str, str, dict[str, Any]]:
     """TFDS's class for a connector, the field that holds its content, and that content."""
+    content: dict[str, Any]
     match node:
         case Translation():
             return "translation_feature.Translation", "translation", {"languages": node.languages}

@@ -134,10 +134,10 @@ class ExampleEncoder:
             if (number := self._class_numbers[path].get(name)) is None:
                 raise ValueError(f"there is no class named {name!r}")
             return number
-        number = cast(value, _INT64)
-        if number.ndim == 0 and not -1 <= number < (label.num_classes or 1 << 62):
+        array = cast(value, _INT64)
+        if array.ndim == 0 and not -1 <= int(array) < (label.num_classes or 1 << 62):
             raise ValueError(f"{value} is not the number of one of {label.num_classes} classes")
-        return number
+        return array
 
 
 def _check_writable(all_leaves: list[Leaf]) -> None:
@@ -209,7 +209,7 @@ def _as_sequence(value: Any) -> Any:
     if hasattr(value, "__array__") and not isinstance(value, list):
         value = np.asarray(value)
     if isinstance(value, str | bytes | Mapping) or not (
-        isinstance(value, Iterable) and getattr(value, "ndim", 1)
+        isinstance(value, Iterable) and getattr(value, "ndim", None) != 0
     ):
         raise ValueError(f"its value {value!r:.60} is not a sequence")
     is_array = isinstance(value, np.ndarray) and value.dtype != object

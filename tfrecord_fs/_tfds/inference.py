@@ -18,6 +18,8 @@ def snapshot(value: Any) -> tuple[Any, int]:
     """A copy of a row that the caller's next row cannot change, and about how large it is."""
     if isinstance(value, str | bytes):
         return value, len(value)
+    if isinstance(value, bytearray):
+        return bytes(value), len(value)
     if isinstance(value, Mapping):
         copies = {name: snapshot(x) for name, x in value.items()}
         return {name: x for name, (x, _) in copies.items()}, sum(n for _, n in copies.values())
@@ -25,7 +27,7 @@ def snapshot(value: Any) -> tuple[Any, int]:
         return value.copy(), np.asarray(value).nbytes
     if hasattr(value, "__array__") and (array := np.asarray(value)).dtype != object:
         return array.copy(), array.nbytes + _VALUE_BYTES
-    if isinstance(value, Iterable) and getattr(value, "ndim", 1):
+    if isinstance(value, Iterable) and getattr(value, "ndim", None) != 0:
         items = list(map(snapshot, value))
         return [x for x, _ in items], sum(n for _, n in items)
     return value, _VALUE_BYTES

@@ -147,7 +147,7 @@ def select(root: Connector, paths: Iterable[str]) -> Connector:
             # A subclass fixes its inner features, so part of one is a plain sequence.
             is_general = type(node).__init__ is Sequence.__init__
             pruned = copy.copy(node) if is_general else Sequence(inner, node.length)
-            pruned.feature = inner  # type: ignore[attr-defined]
+            pruned.feature = inner
         else:
             return None
         return pruned

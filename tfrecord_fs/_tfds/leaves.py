@@ -120,6 +120,9 @@ class Text(Tensor):
     def __init__(self, *, optional: bool = False) -> None:
         super().__init__((), "string", optional=optional)
 
+    def __repr__(self) -> str:
+        return "Text(optional=True)" if self.optional else "Text()"
+
 
 class ClassLabel(Tensor):
     """The number of a class, as an int64. The number -1 means that there is no label.

@@ -68,7 +68,11 @@ class RowEncoder:
             raise TypeError(f"split {split!r} is a {type(rows).__name__}, not an iterable of dicts")
         undecoded = _undecoded(rows)
         # Files are copied as they are, if the features that they were written for are kept.
-        if undecoded is not None and self._encoder and _same_files(rows.features, self.features):
+        if (
+            undecoded is not None
+            and self._encoder
+            and _same_files(undecoded.features, self.features)
+        ):
             return iter(undecoded)
         return iter(rows)
 
