@@ -238,6 +238,9 @@ def test_image_files_are_converted_as_tensorflow_converts_them(tf, tmp_path):
         if (difference := np.abs(ours.astype(int) - theirs).max()) > allowed:
             differences[name, channels, dtype] = int(difference)
         compared += 1
+        if "jpeg" in name and dtype == "uint8" and channels < 4:
+            exact = tf.io.decode_jpeg(data, channels, dct_method="INTEGER_ACCURATE")
+            assert np.array_equal(ours, exact), name
     assert not differences
     assert compared > 80
 
