@@ -102,7 +102,7 @@ def _common_dtype(values: list[Any]) -> np.dtype[Any]:
     dtypes = {value.dtype for value in values if isinstance(value, np.ndarray | np.generic)}
     for kind in {type(x) for x in values if not isinstance(x, np.ndarray | np.generic)}:
         if not issubclass(kind, int | float | complex):
-            raise ValueError(f"one of its values is a {kind.__name__}, among others or alone")
+            raise ValueError(f"no one tensor holds its values, among which is a {kind.__name__}")
         if issubclass(kind, int) and kind is not bool:
             is_huge = any(isinstance(value, int) and value >= 1 << 63 for value in values)
             dtypes.add(np.dtype(np.uint64 if is_huge else np.int64))
