@@ -61,7 +61,10 @@ def find_saved(store: Store, path: str) -> Saved:
     """Read a folder's metadata and list its data files. No element is read."""
     folder = as_folder(path)
     if (file := store.stat(folder + METADATA)) is None:
-        check_missing(store, folder + METADATA, can_list=True)
+        try:
+            check_missing(store, folder + METADATA, can_list=True)
+        except TFRecordError as error:  # It is the same error as for any other unfinished save.
+            raise TruncatedError(str(error), store.label(folder)) from None
         file = _only_snapshot(store, folder)
     folder = file.path.removesuffix(METADATA)
     with _naming(file):
