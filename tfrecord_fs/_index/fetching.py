@@ -45,14 +45,16 @@ def send_requests(
 class RecordFetch:
     """Some records of one file, in rising order, and the requests that get them."""
 
-    def __init__(self, file: File, numbers: Int64s, index: Index, verify: bool = True) -> None:
+    def __init__(
+        self, file: File, numbers: Int64s, index: Index, verify: bool = True, frugal: bool = False
+    ) -> None:
         starts, ends = index.frames(numbers)
         largest = int(np.argmax(ends - starts))
         check_length(int(ends[largest] - starts[largest]) - OVERHEAD, file.url, numbers[largest])
         self.numbers = numbers
         self.verify = verify  # whether to check the frames' own checksums
         self.checksums = index.checksums(numbers)
-        self.reads = plan(file, index, starts, ends)
+        self.reads = plan(file, index, starts, ends, frugal)
 
     def unpack(self, read: RangeRequest, stored: bytes, tries: int = 2) -> list[bytes]:
         plain = read.plain(stored)
@@ -68,7 +70,7 @@ class RecordFetch:
             return payloads
         file = read.file
         if tries > 1:  # The fault may have been the network's.
-            return self.unpack(read, read.fetch(), tries - 1)
+            return self.unpack(read, read.fetch_again(), tries - 1)
         if self.checksums is not None:
             raise changed(file)
         bad = whole if bad < 0 else bad

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,6 +53,14 @@ class RangeRequest:
             return self.file.store.gather(self.file, *self.parts)
         return self.file.store.read(self.file, self.start, self.end)
 
+    def fetch_again(self) -> bytes:
+        """Fetch bytes that failed their checks, past any cache."""
+        return (
+            self.fetch()
+            if self.parts
+            else self.file.store.read_again(self.file, self.start, self.end)
+        )
+
     def places(self) -> tuple[Int64s, Int64s]:
         """Where the spans start and end in what `plain` gives."""
         shift = self.starts[0] if self.shift is None else self.shift
@@ -69,12 +78,21 @@ class RangeRequest:
         return b"".join(chunk for chunk in chunks if not isinstance(chunk, Break))
 
 
-def plan_plain(file: File, starts: Int64s, ends: Int64s) -> Iterator[RangeRequest]:
-    """The requests for spans of a plain file, given in rising order."""
+def plan_plain(
+    file: File, starts: Int64s, ends: Int64s, frugal: bool = False
+) -> Iterator[RangeRequest]:
+    """The requests for spans of a plain file, given in rising order.
+
+    With `frugal`, the gaps that are read through add up to no more than the spans themselves.
+    """
     if file.store.on_disk:
         yield from _plan_local(file, starts, ends)
         return
-    apart = starts[1:] - ends[:-1] > _REMOTE_GAP
+    gaps = np.maximum(starts[1:] - ends[:-1], 0)
+    apart = gaps > _REMOTE_GAP
+    if frugal:
+        smallest_first = np.argsort(gaps, kind="stable")
+        apart[smallest_first[np.cumsum(gaps[smallest_first]) > np.sum(ends - starts)]] = True
     for i, j in _slices(apart | (np.diff((starts - starts[0]) // _REMOTE_READ) != 0)):
         yield RangeRequest(file, int(starts[i]), int(ends[j - 1]), i, starts[i:j], ends[i:j])
 
@@ -96,11 +114,13 @@ def _slices(cut_after: NDArray[np.bool_]) -> Iterator[tuple[int, int]]:
     return itertools.pairwise([0, *(np.flatnonzero(cut_after) + 1).tolist(), len(cut_after) + 1])
 
 
-def plan(file: File, index: Index, starts: Int64s, ends: Int64s) -> list[RangeRequest]:
+def plan(
+    file: File, index: Index, starts: Int64s, ends: Int64s, frugal: bool = False
+) -> list[RangeRequest]:
     """The requests for spans of a file, given in rising order. Neighbours share one."""
     codec = index.summary.codec
     if codec == "none":
-        return list(plan_plain(file, starts, ends))
+        return list(plan_plain(file, starts, ends, frugal))
     reads, i = [], 0
     while i < len(starts):
         point, j = index.point_before(int(starts[i])), i
@@ -120,6 +140,33 @@ def plan(file: File, index: Index, starts: Int64s, ends: Int64s) -> list[RangeRe
         )
         i = j
     return reads
+
+
+class Restarts(NamedTuple):
+    """The records of a compressed file at which a read can start without waste.
+
+    Attributes:
+        records: The number of the first record at or after each restart point.
+        is_aligned: Whether most points lie between two records, as this package writes them.
+    """
+
+    records: Int64s
+    is_aligned: bool
+
+
+def restarts_of(index: Index) -> Restarts | None:
+    """The restart points of a TFRecord file as record numbers, or None if the file is plain."""
+    if index.summary.codec == "none" or not index.summary.records:
+        return None
+    offsets = np.array([point.offset for point in index.points()])
+    found, aligned, first = [], 0, 0
+    for bounds in index.all_bounds():
+        own = offsets[slice(*np.searchsorted(offsets, bounds[[0, -1]]))]
+        records = np.searchsorted(bounds, own)
+        found.append(first + records)
+        aligned += int(np.sum(bounds[records] == own))
+        first += len(bounds) - 1
+    return Restarts(np.concatenate(found), 4 * aligned > 3 * len(offsets))
 
 
 def stored_range(point: RestartPoint, limit: RestartPoint) -> tuple[int, int]:

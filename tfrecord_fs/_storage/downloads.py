@@ -127,7 +127,7 @@ class Download:
         """Fetch each unconfirmed chunk once more, and return whether any of them differs."""
         while self._receipts:
             (file, start, end, _), crc = self._receipts.pop()
-            if kernels.crc32c(file.store.read(file, start, end)) != crc:
+            if kernels.crc32c(file.store.read_again(file, start, end)) != crc:
                 return True
         return False
 

@@ -9,8 +9,6 @@ from tfrecord_fs._config import settings
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._threads import Pool, abandon, checkpoint, wait
 
-_MOST_THREADS = 16
-
 
 class Range(Protocol):
     @property
@@ -110,7 +108,7 @@ class Fetcher(Generic[R]):
         store, arguments = wanted.file.store, (wanted.file, wanted.start, wanted.end)
         if not store.concurrent:
             return None
-        self._pool = self._pool or Pool(_MOST_THREADS)
+        self._pool = self._pool or Pool(store.reading_threads)
         if submit := getattr(store, "submit", None):
             return submit(*arguments)
         return self._pool.submit(store.read, *arguments)

@@ -66,6 +66,7 @@ class Store(abc.ABC):
     concurrent = False  # whether reads wait on something, so that many at once are faster
     sequential = False  # whether a file is best streamed in one pass rather than by ranges
     on_disk = False  # whether a read is a system call, so that `gather` and `read_into` save time
+    reading_threads = 16  # how many reads run at once in a concurrent store that has no `submit`
 
     @abc.abstractmethod
     def url(self, path: str) -> str:
@@ -98,6 +99,10 @@ class Store(abc.ABC):
     @abc.abstractmethod
     def read(self, file: File, start: int, end: int) -> bytes:
         """Return exactly these bytes of this version of the file. The range is not empty."""
+
+    def read_again(self, file: File, start: int, end: int) -> bytes:
+        """Like `read`, for bytes that may have been garbled in transit: no cache answers it."""
+        return self.read(file, start, end)
 
     def gather(self, file: File, starts: Sequence[int], sizes: Sequence[int]) -> bytes:
         """Return the bytes of several ranges, joined."""
