@@ -1,12 +1,14 @@
-"""A seeded permutation of any number of positions, computed one position at a time.
+"""Seeded permutations that are the same on every machine.
 
-Users resume training by it, so its results are fixed for good: docs/training.md specifies it.
+Users resume training by them, so the results are fixed for good. docs/training.md specifies
+`Permutation`, which computes one position at a time.
 """
 
 import hashlib
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tfrecord_fs._index.format import Int64s
 
@@ -59,3 +61,28 @@ class Permutation:
         while (value := self._backward(value)) >= self._size:
             pass
         return value
+
+
+def seed_of(*parts: object) -> int:
+    """A 64-bit seed that depends on every part."""
+    return int.from_bytes(hashlib.sha512(",".join(map(str, parts)).encode()).digest()[:8], "little")
+
+
+def random_bits(counters: Int64s, seed: int) -> NDArray[np.uint64]:
+    """64 random bits for each counter. Unlike NumPy's generators, they never change by version."""
+    bits = counters.astype(np.uint64)
+    bits *= np.uint64(0x9E3779B97F4A7C15)
+    bits += np.uint64(seed)
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
+        bits ^= bits >> np.uint64(shift)
+        bits *= np.uint64(factor)
+    return bits ^ bits >> np.uint64(31)
+
+
+def random_order(size: int, seed: int) -> Int64s:
+    """A whole permutation of `range(size)`, much faster than `Permutation` computes one."""
+    counters, low = np.arange(size), np.uint64((1 << size.bit_length()) - 1)
+    # Each key ends in its own counter, so that no two are equal and a plain sort is enough.
+    keys = random_bits(counters, seed) & ~low | counters.view(np.uint64)
+    keys.sort()
+    return (keys & low).view(np.int64)

@@ -1,0 +1,1 @@
+"""Batches for training loops, and datasets made of other datasets."""

@@ -1,0 +1,91 @@
+"""Reads the batches of one reader, from any point of any epoch."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Generator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfrecord_fs._dataset.dataset import Dataset, items_of, view_of
+from tfrecord_fs._index.format import Int64s
+from tfrecord_fs._sources.joined import JoinedRecords, rows_by_label
+from tfrecord_fs._sources.permutation import random_order, seed_of
+from tfrecord_fs._training.buffer import WindowBuffer
+from tfrecord_fs._training.division import Division, Stage
+from tfrecord_fs._training.sequence import InBlocks, InOrder
+from tfrecord_fs._training.states import StateFormat
+
+
+class Epochs:
+    """A loader's arguments, and the batches that follow from them. It keeps no position.
+
+    Attributes:
+        stage: The arguments that may change within an epoch, for a single worker.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        seed: int,
+        shuffle: bool,
+        stage: Stage,
+        rank: int,
+        collate_fn: Callable[[list[Any]], Any] | None,
+    ) -> None:
+        self.stage, self.length = stage, len(dataset)
+        self._dataset, self._seed, self._shuffle = dataset, seed, shuffle
+        self._rank, self._collate_fn = rank, collate_fn
+        view = view_of(dataset)
+        self._records = view.records
+        self._sequence = InBlocks(view) if shuffle and self.length else InOrder(view)
+        self.states = StateFormat(view, seed, shuffle)
+
+    def continued(self, stages: Sequence[Stage], workers: int) -> list[Stage]:
+        """The stages, ending in one of this loader's: the last if it is the same, or a new one."""
+        own = self.stage._replace(workers=workers)
+        is_same = stages and stages[-1]._replace(batches=0) == own
+        return [*stages] if is_same else [*stages, own]
+
+    def last_length(self, stages: Sequence[Stage]) -> int:
+        """The number of records that the last stage started with."""
+        return functools.reduce(lambda length, stage: stage.left(length), stages[:-1], self.length)
+
+    def batches(
+        self, epoch: int, stages: Sequence[Stage], worker: int
+    ) -> Generator[Any, None, None]:
+        """The batches that one worker of this rank has left in the last stage."""
+        stage, length = stages[-1], self.last_length(stages)
+        first = stage.batches + (worker - stage.batches) % stage.workers
+        if not (own := range(first, stage.steps(length), stage.workers)):
+            return
+        windows = self._division(epoch, stages).windows(self._rank, worker)
+        with contextlib.closing(WindowBuffer(self._records, windows, stage.buffer_bytes)) as buffer:
+            for batch in own:
+                count = stage.batch_records(length, self._rank, batch)
+                items = items_of(self._dataset, *buffer.take(count))
+                yield self._collate_fn(items) if self._collate_fn else items
+
+    def _division(self, epoch: int, stages: Sequence[Stage]) -> Division:
+        first, length = stages[0], self.length
+        readers = first.world_size * first.workers
+        numbers = self._sequence.of_epoch(first.buffer_bytes, readers, self._seed, epoch)
+        for number, stage in enumerate(stages):
+            window_records = self._sequence.window_records(stage.buffer_bytes)
+            shuffle = functools.partial(self._window_order, epoch, number)
+            division = Division(stage, length, numbers, window_records, shuffle)
+            length, numbers = stage.left(length), division.unused
+        return division
+
+    def _window_order(self, epoch: int, stage: int, numbers: Int64s, position: int) -> Int64s:
+        if not self._shuffle:
+            return np.arange(len(numbers))
+        order = random_order(len(numbers), seed_of(self._seed, epoch, stage, position))
+        if not isinstance(self._records, JoinedRecords):
+            return order
+        # Each source is spread evenly over the window, so that every batch has its proportion.
+        places = np.empty(len(order))
+        for source, rows in rows_by_label(self._records.source_of(numbers[order])):
+            phase = seed_of(self._seed, epoch, stage, position, source) / 2**64
+            places[rows] = (np.arange(len(rows)) + phase) / len(rows)
+        return order[np.argsort(places, kind="stable")]
