@@ -183,3 +183,24 @@ def test_a_template_is_not_a_format_string(local, template):
     describe(local, splits=[{"name": "train", "numShards": "1", "filepathTemplate": template}])
     with pytest.raises(tfr.TFRecordError, match="not a description"):
         tfr.list_files(local.url(), split="train")
+
+
+@pytest.mark.parametrize(
+    ("split", "kept", "reports"),
+    [
+        ("train[5:28]", [*range(5, 15), *range(16, 28)], 1),  # The damaged shard is taken whole.
+        ("train[12:28]", [12, 13, 14, *range(16, 28)], 1),
+        ("train[5:15]", range(5, 15), 0),
+        # A bound beyond the damage cannot be found, and no record outside the slice may be given.
+        ("train[5:20]", range(5, 15), 2),
+        ("train[18:28]", range(25, 28), 2),
+    ],
+)
+def test_a_slice_skips_damage_and_stays_within_its_bounds(numbered, split, kept, reports):
+    name, errors = "toy-train.tfrecord-00001-of-00005", []
+    damaged = bytearray(numbered.get(name))
+    damaged[5 * 18 + 12] ^= 1  # This is the payload of record 15.
+    numbered.put(name, bytes(damaged))
+    records = tfr.read_records(numbered.url(), split=split, on_error=errors.append)
+    assert (list(map(int, records)), len(errors)) == (list(kept), reports)
+    assert tfr.repair(numbered.url(), numbered.url("repaired"), split=split).records == len(kept)

@@ -8,7 +8,7 @@ from tfrecord_fs._arrow.options import INDEX, Filters, TableOptions
 from tfrecord_fs._index.format import Int64s
 from tfrecord_fs._scan.query import Query
 from tfrecord_fs._sources.fileset import FileSet
-from tfrecord_fs._sources.views import View
+from tfrecord_fs._sources.views import Sliced, View
 
 _WORTH_A_SCAN = 8  # Streaming everything beats fetching more than one record in this many.
 
@@ -19,7 +19,8 @@ def matching_numbers(source: FileSet, view: View, filters: Filters) -> Int64s:
     query = Query(source, options, filters)
     if source.options.on_damage:
         # A stream that skips damage miscounts the records after it, and a fetch does not.
-        query = query.over(replace(source, view=view))
+        # Any derived view is fetched, whereas a slice of a split would be streamed.
+        query = query.over(replace(source, view=Sliced(view, None, None, 1)))
     elif view.ranges() is None:
         total = view.records.numbering.length()
         if query.stored or view.length() * _WORTH_A_SCAN > total:

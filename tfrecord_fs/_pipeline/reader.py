@@ -14,7 +14,13 @@ from tfrecord_fs._compression.codecs import (
     detect_despite_damage,
     diagnose,
 )
-from tfrecord_fs._errors import CorruptRecordError, OnDamage, StaleIndexError, TruncatedError
+from tfrecord_fs._errors import (
+    CorruptRecordError,
+    OnDamage,
+    StaleIndexError,
+    TFRecordError,
+    TruncatedError,
+)
 from tfrecord_fs._framing.block import RecordBlock
 from tfrecord_fs._framing.cursor import Break, Cursor
 from tfrecord_fs._framing.kernels import claimed_length
@@ -73,12 +79,31 @@ class FragmentReader:
         """Scan a file from its start, and yield only the fragment's records."""
         start, stop = fragment.first_record, fragment.first_record + (fragment.records or 0)
         whole = Fragment(fragment.file, fragment.codec, records=fragment.file_records)
-        for block in OpenFragment(self, whole, download).blocks():
+        reached, doubts = 0, list[TFRecordError]()
+
+        def report(error: TFRecordError) -> None:
+            assert self.on_damage
+            self.on_damage(error)
+            # Damage may hide any number of records, so counting cannot find a bound beyond it.
+            if reached < start or stop != fragment.file_records:
+                doubts.append(error)
+
+        reader = replace(self, on_damage=report) if self.on_damage else self
+        for block in OpenFragment(reader, whole, download).blocks():
+            if doubts:
+                first, url = max(reached, start), fragment.file.url
+                message = (
+                    f"{url}: records {first:,} to {stop - 1:,} of the slice are skipped, since "
+                    "they cannot be numbered after the damage; choose whole shards to read them"
+                )
+                report(CorruptRecordError(message, url, record=first))
+                return
+            reached = block.first + len(block)
             first, after = max(start - block.first, 0), min(stop - block.first, len(block))
             if first < after:
                 yield block.cut(first, after)
             # A fragment that ends with its file reads on, so that the declared length is checked.
-            if block.first + len(block) >= stop != fragment.file_records:
+            if reached >= stop != fragment.file_records:
                 return
             del block
 

@@ -208,7 +208,10 @@ def _copy_view(source: FileSet, output: Output) -> list[FileReport]:
     counts = np.zeros(len(source.files), np.int64)
     for block in plan_scan(source.with_options(replace(source.options, on_damage=note))).blocks():
         output.write_slices(*block.payloads)
-        np.add.at(counts, block.origins.file_numbers, 1)  # type: ignore[arg-type]
+        if (numbers := block.origins.file_numbers) is None:  # It was streamed, from one file.
+            counts[source.files.index(block.origins.files[0])] += len(block)
+        else:
+            np.add.at(counts, numbers, 1)
     pairs = zip(source.files, counts.tolist(), strict=True)
     return [FileReport(file.url, count, errors.pop(file.url, [])) for file, count in pairs]
 

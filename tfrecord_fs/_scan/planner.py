@@ -158,12 +158,14 @@ def _consecutive_records(source: FileSet) -> list[tuple[int, list[Fragment]]] | 
     """The source as sequences of fragments, each with its first `__index`; None if scattered."""
     if source.view is None:
         return [(0, source.whole_files())]
+    from tfrecord_fs._sources.ranges_view import Ranges
     from tfrecord_fs._sources.tfrecords import TFRecords
 
     records = source.view.records
     # Only a fetch keeps each record's number after damage, and notices that a file without a
-    # version was replaced.
-    if source.options.on_damage or not all(file.version for file in source.files):
+    # version was replaced. A slice of a split skips damage as a whole split does, by streaming.
+    needs_numbers = source.options.on_damage and not isinstance(source.view, Ranges)
+    if needs_numbers or not all(file.version for file in source.files):
         return None
     if not isinstance(records, TFRecords) or (ranges := source.view.ranges()) is None:
         return None

@@ -1,6 +1,7 @@
 """Random access to TFRecord files, through their indexes."""
 
 import bisect
+import contextlib
 import functools
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from tfrecord_fs._config import KIB
+from tfrecord_fs._errors import CorruptRecordError
 from tfrecord_fs._index.catalog import Catalog
 from tfrecord_fs._index.fetching import RecordFetch, fetch, fetch_one
 from tfrecord_fs._index.finding import existing_index
@@ -111,12 +113,14 @@ class TFRecords(Records):
             records = range(max(start - starts[file], 0), end - starts[file])
             if len(records) == starts[file + 1] - starts[file]:
                 return self.source.whole_file(file)
-            if self._is_cheaper_to_stream(file, records):
-                whole = self.source.whole_file(file)
-                part = replace(whole, first_record=records.start, records=len(records))
-                return replace(part, file_records=whole.records)
-            cut = functools.partial(fragment_of_records, self.files[file], records)
-            return self.catalog.use(file, cut)
+            if not self._is_cheaper_to_stream(file, records):
+                cut = functools.partial(fragment_of_records, self.files[file], records)
+                # A damaged file has no index. With a declared length it can still be streamed.
+                with contextlib.suppress(*([CorruptRecordError] if self.source.counts else [])):
+                    return self.catalog.use(file, cut)
+            whole = self.source.whole_file(file)
+            part = replace(whole, first_record=records.start, records=len(records))
+            return replace(part, file_records=whole.records)
 
         return [fragment(file) for file in range(first, after)]
 
