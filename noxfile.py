@@ -158,6 +158,7 @@ def training(session: nox.Session) -> None:
     """PyTorch's and Grain's loaders on our datasets."""
     install(session, "grain")
     install_torch(session)
+    session.install("--no-deps", "torchdata")  # Its dependencies would replace the CPU build.
     run_pytest(session, "-m", "training", workers="0")  # The loaders start their own processes.
 
 

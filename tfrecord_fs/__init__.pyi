@@ -44,6 +44,9 @@ from ._tensors.parser_config import features_from_config as features_from_config
 from ._tfds.dataset import TfdsDataset as TfdsDataset
 from ._tfds.opening import open_tfds as open_tfds
 from ._tfds.writing import write_tfds as write_tfds
+from ._training.combining import concat as concat
+from ._training.combining import mix as mix
+from ._training.loader import Loader as Loader
 from ._writing.writers import RecordWriter as RecordWriter
 from ._writing.writers import ShardedWriter as ShardedWriter
 from ._writing.writers import frame_record as frame_record

@@ -34,6 +34,9 @@ if TYPE_CHECKING:
     from tfrecord_fs._arrow.options import Filters, SchemaLike, Text
     from tfrecord_fs._scan.query import Query
 
+# A loop of small takes would read the same gaps many times. A large one needs to save requests.
+_LARGEST_FRUGAL_TAKE = 4096
+
 
 class Dataset(Sequence[Any]):
     """The records of many files as one read-only sequence of `bytes`. `open_dataset` gives one.
@@ -119,7 +122,8 @@ class Dataset(Sequence[Any]):
             [b'c', b'a', b'c']
         """
         numbers = self._numbers(indices)
-        return self._items(self._records.take_any(numbers), numbers)
+        payloads = self._records.take_any(numbers, frugal=len(numbers) <= _LARGEST_FRUGAL_TAKE)
+        return self._items(payloads, numbers)
 
     def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[Any]:
         """PyTorch's `DataLoader` gets a whole batch through this."""
@@ -478,6 +482,21 @@ def is_whole(dataset: Dataset) -> bool:
 def is_mapped(dataset: Dataset) -> bool:
     """Whether the dataset passes its records through a function given to `map`."""
     return bool(dataset._functions)
+
+
+def view_of(dataset: Dataset) -> View:
+    """Which records the dataset shows, and in what order."""
+    return dataset._view
+
+
+def source_of(dataset: Dataset) -> FileSet:
+    """The dataset's stored records as a source, even if it has a `map`."""
+    return dataset._stored_records()
+
+
+def items_of(dataset: Dataset, payloads: list[bytes], numbers: Int64s) -> list[Any]:
+    """The dataset's items for the records of these numbers, which the caller has fetched."""
+    return dataset._items(payloads, numbers)
 
 
 def _is_selection(item: object) -> bool:

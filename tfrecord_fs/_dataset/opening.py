@@ -1,5 +1,6 @@
 """The public function that opens a source as a dataset."""
 
+import os
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ from tfrecord_fs._sources.opening import Source, open_source
 from tfrecord_fs._sources.tfrecords import TFRecords
 from tfrecord_fs._sources.views import rebased
 from tfrecord_fs._storage.connect import Options, Url
+from tfrecord_fs._storage.data_cache import with_data_cache
 
 if TYPE_CHECKING:
     from tfrecord_fs._arrow.options import SchemaLike, Text
@@ -22,6 +24,8 @@ def open_dataset(
     text: "Text" = False,
     lists: bool = False,
     split: str | None = None,
+    data_cache: str | os.PathLike[str] | None = None,
+    data_cache_bytes: int | None = None,
     index_url: Url | None = None,
     compression: str | None = "infer",
     checksums: bool = True,
@@ -45,6 +49,8 @@ def open_dataset(
         text: The byte features to give as strings, or True for all that hold only UTF-8.
         lists: Keep every feature a list, so that shapes do not depend on the rows read.
         split: Take `source` as a TensorFlow Datasets folder, and read this split of it.
+        data_cache: A local folder in which to keep the bytes that are fetched, for later reads.
+        data_cache_bytes: The most that it may hold. The default is half of the disk's free space.
         index_url: The folder that `build_index` was given, if any.
         compression: By default detected from each file's content, whatever its name says.
         checksums: False trusts the lengths alone, for files written with wrong checksums.
@@ -78,6 +84,7 @@ def open_dataset(
         on_error=on_error,
         progress=progress,
     )
+    opened = replace(opened, files=with_data_cache(opened.files, data_cache, data_cache_bytes))
     if schema is not None or text is not False or lists:
         from tfrecord_fs._arrow.options import table_defaults
 

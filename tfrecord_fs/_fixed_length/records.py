@@ -24,7 +24,7 @@ from tfrecord_fs._framing.kernels import kernels
 from tfrecord_fs._index.fetching import send_requests
 from tfrecord_fs._index.format import Int64s
 from tfrecord_fs._index.numbering import Numbering
-from tfrecord_fs._index.ranges import RangeRequest, plan, plan_plain
+from tfrecord_fs._index.ranges import RangeRequest, Restarts, plan, plan_plain
 from tfrecord_fs._pipeline import naming
 from tfrecord_fs._progress import progress_bar
 from tfrecord_fs._sources.records import Location, Records
@@ -99,24 +99,36 @@ class FixedLengthRecords(Records):
     def sizes(self, numbers: Int64s) -> Int64s:
         return np.full(len(numbers), self.layout.record_bytes)
 
-    def take(self, numbers: Int64s, concurrent_readers: int = 1) -> list[bytes]:
+    def restarts(self, files: Sequence[int]) -> list[Restarts | None]:
+        self._prepare(files)
+        return [None if self._codecs[file] == "none" else self._restarts(file) for file in files]
+
+    def _restarts(self, file: int) -> Restarts:
+        offsets = self._catalog.use(file, lambda index: [point.offset for point in index.points()])
+        first, hop = self.layout.offset(0), self.layout.offset(1) - self.layout.offset(0)
+        records = np.clip(-((first - np.array([0, *offsets])) // hop), 0, self._counts[file])
+        return Restarts(records, is_aligned=False)
+
+    def take(
+        self, numbers: Int64s, concurrent_readers: int = 1, frugal: bool = False
+    ) -> list[bytes]:
         wanted = self.numbering.by_file(numbers)
         self._prepare(list(wanted))
         reads = [
             read
             for file_number, records in wanted.items()
-            for read in self._plan(file_number, records)
+            for read in self._plan(file_number, records, frugal)
         ]
         batches = send_requests(
             reads, lambda number, stored: _unpack(reads[number], stored), concurrent_readers
         )
         return list(itertools.chain.from_iterable(batches))
 
-    def _plan(self, file_number: int, records: Int64s) -> Iterable[RangeRequest]:
+    def _plan(self, file_number: int, records: Int64s, frugal: bool) -> Iterable[RangeRequest]:
         file, starts = self.files[file_number], self.layout.offset(records)
         ends = starts + self.layout.record_bytes
         if self._codecs[file_number] == "none":
-            return plan_plain(file, starts, ends)
+            return plan_plain(file, starts, ends, frugal)
         return self._catalog.use(
             file_number, functools.partial(plan, file, starts=starts, ends=ends)
         )

@@ -73,7 +73,7 @@ def build(
 
 def build_confirmed(file: File, scan: Callable[[], tuple[bytes, Survey | None]]) -> bytes:
     """The index from `scan`, which runs again if a gzip or zlib header was garbled in transit."""
-    read = functools.partial(file.store.read, file)
+    read = functools.partial(file.store.read_again, file)
     for _ in range(_MOST_SCANS):
         index, survey = scan()
         if survey is None or not file.store.concurrent or survey.headers_match(read):

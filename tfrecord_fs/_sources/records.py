@@ -9,6 +9,7 @@ import numpy as np
 from tfrecord_fs._errors import OnDamage
 from tfrecord_fs._index.format import Int64s
 from tfrecord_fs._index.numbering import Numbering
+from tfrecord_fs._index.ranges import Restarts
 from tfrecord_fs._storage.store import File
 
 
@@ -29,8 +30,14 @@ class Records(abc.ABC):
     on_damage: OnDamage | None  # what iteration does at damage; None raises
 
     @abc.abstractmethod
-    def take(self, numbers: Int64s, concurrent_readers: int = 1) -> list[bytes]:
-        """The records of these numbers, which exist and are in strictly rising order."""
+    def take(
+        self, numbers: Int64s, concurrent_readers: int = 1, frugal: bool = False
+    ) -> list[bytes]:
+        """The records of these numbers, which exist and are in strictly rising order.
+
+        Short gaps between them are read through, which saves requests. With `frugal`, a plain
+        remote file gives at most twice the records' bytes.
+        """
 
     @abc.abstractmethod
     def sizes(self, numbers: Int64s) -> Int64s:
@@ -39,17 +46,23 @@ class Records(abc.ABC):
     @abc.abstractmethod
     def locate(self, number: int) -> Location: ...
 
+    @abc.abstractmethod
+    def restarts(self, files: Sequence[int]) -> list[Restarts | None]:
+        """For the files of these rising numbers, where reading can start; None for a plain file."""
+
     def get(self, number: int) -> bytes:
         return self.take(np.array([number]))[0]
 
-    def take_any(self, numbers: Int64s, concurrent_readers: int = 1) -> list[bytes]:
+    def take_any(
+        self, numbers: Int64s, concurrent_readers: int = 1, frugal: bool = False
+    ) -> list[bytes]:
         """Like `take`, for numbers in any order. A number that repeats is fetched once."""
         if not len(numbers):
             return []
         if np.all(numbers[1:] > numbers[:-1]):
-            return self.take(numbers, concurrent_readers)
+            return self.take(numbers, concurrent_readers, frugal)
         distinct, inverse = np.unique(numbers, return_inverse=True)
-        records = self.take(distinct, concurrent_readers)
+        records = self.take(distinct, concurrent_readers, frugal)
         # NumPy reorders faster than a list comprehension, whose cache misses do not overlap.
         return np.fromiter(records, object, len(records))[inverse].tolist()
 

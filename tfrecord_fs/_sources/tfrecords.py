@@ -16,6 +16,7 @@ from tfrecord_fs._index.finding import existing_index
 from tfrecord_fs._index.format import Index, Int64s
 from tfrecord_fs._index.fragments import fragment_of_records
 from tfrecord_fs._index.keys import Keys
+from tfrecord_fs._index.ranges import Restarts, restarts_of
 from tfrecord_fs._pipeline import Fragment
 from tfrecord_fs._sources.fileset import FileSet
 from tfrecord_fs._sources.records import Location, Records
@@ -57,15 +58,17 @@ class TFRecords(Records):
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.source, self.keys and self.keys.feature, self.catalog)
 
-    def take(self, numbers: Int64s, concurrent_readers: int = 1) -> list[bytes]:
-        return self.take_from_files(self.numbering.by_file(numbers), concurrent_readers)
+    def take(
+        self, numbers: Int64s, concurrent_readers: int = 1, frugal: bool = False
+    ) -> list[bytes]:
+        return self.take_from_files(self.numbering.by_file(numbers), concurrent_readers, frugal)
 
     def take_from_files(
-        self, wanted: dict[int, Int64s], concurrent_readers: int = 1
+        self, wanted: dict[int, Int64s], concurrent_readers: int = 1, frugal: bool = False
     ) -> list[bytes]:
         """The payloads of some records of each file, given by their rising numbers in that file."""
         self.catalog.load(list(wanted))
-        plan = functools.partial(RecordFetch, verify=self.catalog.checksums)
+        plan = functools.partial(RecordFetch, verify=self.catalog.checksums, frugal=frugal)
         fetches = (
             self.catalog.use(file, functools.partial(plan, self.files[file], records))
             for file, records in wanted.items()
@@ -80,6 +83,10 @@ class TFRecords(Records):
             for file, records in wanted.items()
         )
         return np.concatenate([ends - starts for starts, ends in frames])
+
+    def restarts(self, files: Sequence[int]) -> list[Restarts | None]:
+        self.catalog.load(files)
+        return [self.catalog.use(file, restarts_of) for file in files]
 
     def get(self, number: int) -> bytes:
         return self._get(*self.numbering.find(number))

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from tfrecord_fs._errors import OnError, TFRecordError, warn
@@ -11,6 +12,7 @@ from tfrecord_fs._sources.tfds_folder import TfdsFolder, find_folder, read_metad
 from tfrecord_fs._sources.tfrecords import TFRecords
 from tfrecord_fs._sources.views import rebased
 from tfrecord_fs._storage.connect import Options, Url, connect
+from tfrecord_fs._storage.data_cache import with_data_cache
 from tfrecord_fs._tfds.containers import FeaturesDict
 from tfrecord_fs._tfds.dataset import TfdsDataset
 from tfrecord_fs._tfds.labels import load_names
@@ -26,6 +28,8 @@ def open_tfds(
     features: Iterable[str] | None = None,
     decode_images: bool = True,
     decode_audio: bool = True,
+    data_cache: str | os.PathLike[str] | None = None,
+    data_cache_bytes: int | None = None,
     index_url: Url | None = None,
     compression: str | None = "infer",
     checksums: bool = True,
@@ -49,6 +53,8 @@ def open_tfds(
         features: The paths to decode, such as `["steps/action"]`. The default is all.
         decode_images: False leaves each image and video frame as the bytes of its file.
         decode_audio: False leaves each sound that is stored as a file as that file's bytes.
+        data_cache: A local folder in which to keep the bytes that are fetched, for later reads.
+        data_cache_bytes: The most that it may hold. The default is half of the disk's free space.
         index_url: The folder that `build_index` was given, if any.
         compression: By default detected from each file's content, whatever its name says.
         checksums: False trusts the lengths alone, for files written with wrong checksums.
@@ -90,6 +96,7 @@ def open_tfds(
         on_error=on_error,
         progress=progress,
     )
+    opened = replace(opened, files=with_data_cache(opened.files, data_cache, data_cache_bytes))
     root = _chosen_features(folder, [features] if isinstance(features, str) else features)
     view = rebased(opened.view, TFRecords.of(opened))
     return TfdsDataset(view, root, folder.info, decode_images, decode_audio)
