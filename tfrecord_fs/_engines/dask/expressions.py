@@ -2,11 +2,14 @@
 
 import functools
 import operator
+import pickle
 from collections.abc import Iterator
 from typing import Any
 
 import dask.dataframe as dd
 import pandas as pd
+import pyarrow.compute as pc
+from dask.dataframe.dask_expr import _expr as nodes
 from dask.dataframe.dask_expr._collection import new_collection
 from dask.dataframe.dask_expr._expr import (
     Expr,
@@ -14,6 +17,7 @@ from dask.dataframe.dask_expr._expr import (
     PartitionsFiltered,
     Projection,
     determine_column_projection,
+    is_filter_pushdown_available,
 )
 from dask.dataframe.dask_expr._reductions import Len
 from dask.dataframe.dask_expr.io import BlockwiseIO, FromPandas
@@ -21,9 +25,14 @@ from dask.dataframe.utils import clear_known_categories
 from dask.task_spec import List, Task, TaskRef
 from dask.typing import Key
 
+from tfrecord_fs._arrow.filters import all_of
 from tfrecord_fs._arrow.options import INDEX
+from tfrecord_fs._engines.dask.comparisons import PandasColumn, UntranslatableError
 from tfrecord_fs._engines.dask.tasks import FrameFormat, FramePlan
 from tfrecord_fs._scan.planner import first_indices
+from tfrecord_fs._scan.routes import Pushdown
+
+_COMPARISONS = (nodes.EQ, nodes.NE, nodes.LT, nodes.LE, nodes.GT, nodes.GE)
 
 
 class Prepare(Expr):
@@ -69,10 +78,13 @@ class Prepare(Expr):
 
 
 class ReadTFRecord(PartitionsFiltered, BlockwiseIO):
-    """The frame. `selection` is the columns that are used, or None for all."""
+    """The frame. `selection` is the columns that are used, or None for all.
 
-    _parameters = ["prepare", "selection", "_partitions"]  # noqa: RUF012
-    _defaults = {"selection": None, "_partitions": None}  # noqa: RUF012
+    `condition` is a pushed filter. It is pickled, because Dask compares operands with `==`.
+    """
+
+    _parameters = ["prepare", "selection", "condition", "_partitions"]  # noqa: RUF012
+    _defaults = {"selection": None, "condition": None, "_partitions": None}  # noqa: RUF012
     prepare: Prepare
 
     @functools.cached_property
@@ -91,6 +103,10 @@ class ReadTFRecord(PartitionsFiltered, BlockwiseIO):
         return self.prepare._divisions()
 
     def _simplify_up(self, parent: Expr, dependents: Any) -> Expr | None:
+        if (pushed := self._pushable(parent, dependents)) is not None:
+            earlier = self.condition and pickle.loads(self.condition)
+            condition = pickle.dumps(all_of([earlier, pushed]))
+            return self.substitute_parameters({"condition": condition})
         if isinstance(parent, Len) and self.columns:
             return Len(self.substitute_parameters({"selection": []}))
         if not isinstance(parent, Projection | Index):
@@ -103,15 +119,72 @@ class ReadTFRecord(PartitionsFiltered, BlockwiseIO):
         narrower = self.substitute_parameters({"selection": selection})
         return type(parent)(narrower, *parent.operands[1:])
 
+    def _filter_passthrough_available(self, parent: Expr, dependents: Any) -> bool:
+        """While this is true, Dask moves no projection between the read and its filter."""
+        return self._pushable(parent, dependents) is not None
+
+    def _pushable(self, parent: Expr, dependents: Any) -> pc.Expression | None:
+        """The condition that can replace `parent`, if that is a filter and this read's only use."""
+        if not isinstance(parent, nodes.Filter) or parent.frame._name != self._name:
+            return None
+        if not self.prepare.frame_plan.takes_conditions:
+            return None
+        try:
+            condition = self._translate(parent.predicate)
+        except UntranslatableError:
+            return None
+        return condition if is_filter_pushdown_available(self, parent, dependents) else None
+
+    def _translate(self, node: Any) -> pc.Expression:
+        match node:
+            case nodes.And() | nodes.Or():
+                return node.operation(self._translate(node.left), self._translate(node.right))
+            case nodes.Invert():
+                return ~self._translate(node.frame)
+            case nodes.IsNa():
+                return self._column(node.frame).is_missing()
+            case nodes.NotNull():
+                return ~self._column(node.frame).is_missing()
+            case nodes.Between() if node.inclusive == "both":
+                column = self._column(node.frame)
+                above = column.compare(operator.ge, node.left)
+                return above & column.compare(operator.le, node.right)
+            case nodes.Isin() if isinstance(values := node.operand("values"), nodes._DelayedExpr):
+                data = values.obj.dask.get(values.obj.key)
+                return self._column(node.frame).is_in(getattr(data, "value", data))
+            case _ if isinstance(node, _COMPARISONS):
+                return self._column(node.left).compare(node.operation, node.right)
+        return self._column(node).is_true()
+
+    def _column(self, node: Any) -> PandasColumn:
+        """The column that a node selects, if it comes from the same rows as this read."""
+        if not isinstance(node, Projection) or node.ndim != 1:
+            raise UntranslatableError
+        read, same = node.frame, {"selection": None}
+        if not isinstance(read, ReadTFRecord):
+            raise UntranslatableError
+        if read.substitute_parameters(same)._name != self.substitute_parameters(same)._name:
+            raise UntranslatableError
+        field = self.prepare.frame_plan.schema.schema.field(node.operand("columns"))
+        return PandasColumn(field, node._meta.dtype)
+
+    @functools.cached_property
+    def _pushdown(self) -> Pushdown | None:
+        return self.condition and self.prepare.frame_plan.pushdown(pickle.loads(self.condition))
+
     def _filtered_task(self, name: Key, index: int) -> Task:
         prepare = self.prepare
         task = prepare.frame_plan.plan.tasks[index]
         filters_on_index = task.pushdown and task.pushdown.numbered
-        is_numbered = filters_on_index or INDEX in self._format.columns
+        pushdown = self._pushdown
+        pushed = pushdown.filter.filter.names if pushdown and pushdown.filter else []
+        is_numbered = filters_on_index or INDEX in (*self._format.columns, *pushed)
         first_index = prepare.first_index(index) if is_numbered else None
         arguments = self._format, prepare.parts(index), first_index
+        partition = prepare.frame_plan.partition(index, pushdown)
+        read = partition.read_matches if pushdown else partition.read
         # Marked as a producer, it is held back until workers have room for its result.
-        return Task(name, prepare.frame_plan.partition(index).read, *arguments, _data_producer=True)
+        return Task(name, read, *arguments, _data_producer=True)
 
 
 def frame_of(plan: FramePlan) -> dd.DataFrame:

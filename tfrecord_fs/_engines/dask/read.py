@@ -39,7 +39,8 @@ def read_dask(
     """Read Examples as a lazy Dask frame.
 
     This lists the files and infers the types from a sample. Only the columns that a computation
-    uses are decoded. Integer columns are nullable, since any partition may lack a value. What
+    uses are decoded, a selection such as `frame[frame.label == 3]` prunes like `filters`, and `len`
+    uses the indexes. Integer columns are nullable, since any partition may lack a value. What
     `configure` has changed by now holds on the workers too, and `on_error` acts there.
 
     Args:
@@ -92,7 +93,7 @@ def read_dask(
     token = tokenize(
         _content_token(opened, plan, resolved), dtype_backend, pickle.dumps(query.filter)
     )
-    return frame_of(FramePlan(plan, resolved, dtype_backend, opened.files[0].url, token))
+    return frame_of(FramePlan(query, plan, dtype_backend, token))
 
 
 def _content_token(source: FileSet, plan: ScanPlan, schema: ResolvedSchema) -> str:

@@ -8,11 +8,15 @@ from dataclasses import replace
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from tfrecord_fs._arrow.options import INDEX
 from tfrecord_fs._arrow.pandas import DtypeBackend, to_pandas
 from tfrecord_fs._arrow.schema import ResolvedSchema
 from tfrecord_fs._pipeline import Fragment
 from tfrecord_fs._scan.planner import ScanPlan, count_quietly
+from tfrecord_fs._scan.query import Query
+from tfrecord_fs._scan.routes import Pushdown
 from tfrecord_fs._scan.task import ScanTask
 from tfrecord_fs._workers import Tuning
 
@@ -33,11 +37,10 @@ class FrameFormat:
 class FramePlan:
     """A source's plan, and a token that changes whenever the frame's content may."""
 
-    def __init__(
-        self, plan: ScanPlan, schema: ResolvedSchema, backend: DtypeBackend, url: str, token: str
-    ) -> None:
-        self.plan, self.schema = plan, schema
-        self._backend, self._url, self._token = backend, url, token
+    def __init__(self, query: Query, plan: ScanPlan, backend: DtypeBackend, token: str) -> None:
+        self.plan, self.schema = plan, query.schema()
+        self._query, self._backend, self._token = query, backend, token
+        self._url = query.source.files[0].url
         self._tuning = Tuning.current()
 
     def __dask_tokenize__(self) -> str:
@@ -53,8 +56,25 @@ class FramePlan:
         skips = self.plan.tasks[0].options.on_damage is not None
         return FrameFormat(self.schema.select(columns, skips), self._backend, columns)
 
-    def partition(self, number: int) -> "Partition":
-        return Partition(self.plan.tasks[number], self._tuning)
+    @property
+    def takes_conditions(self) -> bool:
+        """Whether a row's label is its record's position in the task, which a filter can keep."""
+        source = self._query.source
+        return self._query.filter is None and source.view is None and not source.options.on_damage
+
+    def pushdown(self, condition: pc.Expression) -> Pushdown:
+        """What stored columns and folder names say of a condition, for every file."""
+        (task,) = self._query.narrowed(None, condition).table_plan().tasks
+        assert task.pushdown
+        kept = {fragment.file for fragment in task.fragments}
+        pruned = {file: False for file in self._query.source.files if file not in kept}
+        return replace(task.pushdown, verdicts={**pruned, **task.pushdown.verdicts}, numbered=True)
+
+    def partition(self, number: int, pushdown: Pushdown | None = None) -> "Partition":
+        task = self.plan.tasks[number]
+        if pushdown:
+            task = replace(task, pushdown=pushdown.for_fragments(task.fragments))
+        return Partition(task, self._tuning)
 
 
 class Partition:
@@ -76,4 +96,28 @@ class Partition:
     ) -> pd.DataFrame:
         task = replace(self._task.resolved(parts, first_index), schema=format.schema)
         with self._tuning.applied():
+            # Only decoding finds the records that `on_error` skips.
+            if not format.columns and task.options.on_damage is None:
+                return format.frame().reindex(pd.RangeIndex(task.count()))
             return format.frame(list(task.batches()))
+
+    def read_matches(
+        self, format: FrameFormat, parts: Sequence[Fragment] | None, first_index: int | None
+    ) -> pd.DataFrame:
+        """The rows that match a pushed condition, labelled as they are in the whole partition."""
+        first, schema = first_index or 0, format.schema
+        if INDEX not in schema.schema.names:
+            options = replace(schema.options, columns=(*schema.schema.names, INDEX))
+            numbered = schema.schema.append(pa.field(INDEX, pa.int64()))
+            schema = replace(schema, options=options, schema=numbered)
+        task = self._task.resolved(parts, first)
+        assert task.pushdown
+        fragments = list(task.fragments)
+        while fragments and task.pushdown.verdicts.get(fragments[-1].file) is False:
+            fragments.pop()  # No later row needs these to be counted.
+        with self._tuning.applied():
+            batches = list(replace(task, fragments=fragments, schema=schema).batches())
+        frame = format.frame([batch.select(format.schema.schema.names) for batch in batches])
+        numbers = pa.Table.from_batches(batches, schema.schema)[INDEX]
+        frame.index = pd.Index(numbers.to_numpy().astype("int64") - first)
+        return frame
