@@ -2,6 +2,7 @@
 
 import gzip
 import math
+import operator
 
 import numpy as np
 import pyarrow.compute as pc
@@ -15,6 +16,10 @@ VALUES = {
     "real": [math.nan, -0.0, 0.0, 1.5, -2.25, math.inf],
     "word": [b"", b"a", b"ab", b"\xff\x00", b"z" * 100, b"z" * 101],
 }
+
+
+LITERALS = {**VALUES, "real": [*VALUES["real"], 0.1, 1], "id": range(0, 220, 10), "day": range(4)}
+COMPARISONS = [operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge]
 
 
 def random_set(rng, folder, stored):
@@ -60,3 +65,37 @@ def random_filter(rng, depth=2):
 def comparable(table):
     """The rows as text, in which NaN equals itself and -0.0 differs from 0.0."""
     return repr(table.to_pylist())
+
+
+def random_condition(rng, column, values, depth=2):
+    """A random predicate in the operators that Polars and pandas share with each other."""
+    if depth and rng.random() < 0.5:
+        left, right = (random_condition(rng, column, values, depth - 1) for _ in range(2))
+        return rng.choice([operator.and_, operator.or_, lambda a, _: ~a])(left, right)
+    name = rng.choice(list(values))
+    value, other = rng.choice(values[name]), rng.choice(values[name])
+    series, kind = column(name), rng.randrange(9)
+    if kind < len(COMPARISONS):
+        return COMPARISONS[kind](series, value)
+    methods = [("is_in", "isin"), ("is_between", "between"), ("is_null", "isna")][kind - 6]
+    method = next(getattr(series, x) for x in methods if hasattr(series, x))
+    return method(*[[[value, other]], [value, other], []][kind - 6])
+
+
+def random_sql(rng, values, depth=2):
+    if depth and rng.random() < 0.5:
+        left, right = (random_sql(rng, values, depth - 1) for _ in range(2))
+        return rng.choice([f"({left} and {right})", f"({left} or {right})", f"(not {left})"])
+    name = rng.choice(list(values))
+    value, other = _sql(rng.choice(values[name])), _sql(rng.choice([*values[name], None]))
+    tests = [f"{sign} {value}" for sign in ("=", "!=", "<", "<=", ">", ">=")]
+    tests += [f"in ({value}, {other})", f"not in ({value}, {other})", "is null"]
+    return f'"{name}" {rng.choice([*tests, f"between {value} and {other}"])}'
+
+
+def _sql(value):
+    if isinstance(value, bytes):
+        return "'" + "".join(f"\\x{byte:02x}" for byte in value) + "'::blob"
+    if isinstance(value, float) and not math.isfinite(value):
+        return f"'{value}'"
+    return "null" if value is None else repr(value)

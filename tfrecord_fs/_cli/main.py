@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import tfrecord_fs
-from tfrecord_fs._cli import convert, damage, indexes, publishing, records, tables
+from tfrecord_fs._cli import convert, damage, indexes, publishing, records, sql, tables
 from tfrecord_fs._cli.render import printable
 from tfrecord_fs._errors import NotSeekableError, StaleIndexError, TFRecordError
 
@@ -88,6 +88,7 @@ for _command in (
     records.count,
     records.head,
     records.get,
+    sql.sql,
     tables.schema,
     indexes.info,
     indexes.index,

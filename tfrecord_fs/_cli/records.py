@@ -1,28 +1,36 @@
 """The commands `count`, `head` and `get`."""
 
 import itertools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import tfrecord_fs as tfr
 from tfrecord_fs._cli import options
 from tfrecord_fs._cli.render import print_records
+from tfrecord_fs._cli.rows import print_features
+
+if TYPE_CHECKING:
+    from tfrecord_fs._scan.query import Query
 
 _raw = click.option("--raw", is_flag=True, help="Write the payloads' bytes, with nothing between.")
 
 
 @click.command()
 @options.sources
+@options.where
 @options.source_options
 @options.index_options
 @options.on_error
-def count(source: list[Any], **reading: Any) -> None:
+def count(source: list[Any], filters: Any, **reading: Any) -> None:
     """Print the number of records. Files without an index are read."""
     from tfrecord_fs._scan.planner import plan_scan
     from tfrecord_fs._sources.opening import open_source
 
-    print(plan_scan(open_source(source, **reading)).count())
+    if filters is None:
+        print(plan_scan(open_source(source, **reading)).count())
+    else:
+        print(_query(source, filters, reading).count())
 
 
 @click.command()
@@ -31,13 +39,47 @@ def count(source: list[Any], **reading: Any) -> None:
     "-n", "--records", type=click.IntRange(0), default=10, help="How many; 10 by default."
 )
 @_raw
+@options.columns
+@options.where
 @options.source_options
 @options.on_error
-def head(source: list[Any], records: int, raw: bool, **reading: Any) -> None:
+def head(
+    source: list[Any],
+    records: int,
+    raw: bool,
+    columns: list[str] | None,
+    filters: Any,
+    **reading: Any,
+) -> None:
     """Print the first records, one JSON object a line."""
-    print_records(
-        itertools.islice(tfr.read_records(source, progress=False, **reading), records), raw
-    )
+    reading["progress"] = False
+    if columns is not None:
+        if raw:
+            raise click.UsageError("--raw gives whole payloads, so it does not go with --columns")
+        table = tfr.read_table(source, columns=columns, filters=filters, limit=records, **reading)
+        print_features(table.to_batches())
+    elif filters is not None:
+        _print_matches(_query(source, filters, reading), records, raw)
+    else:
+        print_records(itertools.islice(tfr.read_records(source, **reading), records), raw)
+
+
+def _query(source: list[Any], filters: Any, reading: Any) -> "Query":
+    from tfrecord_fs._scan.query import Query  # It imports Arrow, which is slow.
+
+    return Query.open(source, reading, columns=[], filters=filters)
+
+
+def _print_matches(query: "Query", limit: int, raw: bool) -> None:
+    printed = 0
+
+    def print_rest() -> None:
+        nonlocal printed
+        for payload in itertools.islice(query.plan().payloads(), printed, limit):
+            print_records([payload], raw)
+            printed += 1
+
+    query.retrying(print_rest)
 
 
 @click.command(context_settings={"ignore_unknown_options": True})  # so that -1 is a number

@@ -10,14 +10,20 @@ from tfrecord_fs._cli import options
 from tfrecord_fs._cli.render import printable
 
 
-def _names(_: object, __: object, names: str | None) -> list[str] | None:
-    return None if names is None else names.split(",")
-
-
 def _types(_: object, __: object, pairs: tuple[str, ...]) -> dict[str, str] | None:
     if not all("=" in pair for pair in pairs):
         raise click.BadParameter("write it as NAME=TYPE")
     return {pair.rpartition("=")[0]: pair.rpartition("=")[2] for pair in pairs} or None
+
+
+type_option = click.option(
+    "--type",
+    "schema",
+    multiple=True,
+    metavar="NAME=TYPE",
+    callback=_types,
+    help="A column's type, such as ok=bool or day=date32. Can be repeated.",
+)
 
 
 def table_options(command: options.F) -> options.F:
@@ -25,15 +31,8 @@ def table_options(command: options.F) -> options.F:
     for option in (
         click.option("--lists", is_flag=True, help="Keep every feature a list."),
         click.option("--text", is_flag=True, help="Give byte features that hold UTF-8 as strings."),
-        click.option(
-            "--type",
-            "schema",
-            multiple=True,
-            metavar="NAME=TYPE",
-            callback=_types,
-            help="A column's type, such as ok=bool or day=date32. Can be repeated.",
-        ),
-        click.option("--columns", metavar="A,B", callback=_names, help="Only these columns."),
+        type_option,
+        options.columns,
     ):
         command = option(command)
     return command

@@ -1,0 +1,84 @@
+import json
+
+import pytest
+
+import tfrecord_fs as tfr
+from tests.support.processes import python
+from tests.support.samples import flip
+from tfrecord_fs._index.locator import COLUMNS_SUFFIX
+
+
+def lines(result):
+    assert (result.exit_code, result.stderr) == (0, "")
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+@pytest.fixture(params=[None, ["--columns", "id,label"], ["--all-columns"]], ids=str)
+def source(request, cli, tmp_path):
+    rows = {"id": range(30), "label": [0, 1, None] * 10, "name": [f"n{i}" for i in range(30)]}
+    tfr.write_table(rows, tmp_path / "set" / "day=1" / "part", shards=2)
+    if request.param:
+        assert cli("index", tmp_path / "set", *request.param).exit_code == 0
+        assert len(list(tmp_path.rglob(f"*{COLUMNS_SUFFIX}"))) == 2
+    return tmp_path / "set"
+
+
+def test_where_and_columns(cli, source, tmp_path):
+    where = ["--where", "label not in (0) and id > 20.5 and day = 1"]
+    assert lines(cli("count", source, *where)) == [3]
+    assert lines(cli("head", source, *where, "-n", 1)) == [
+        {"id": [22], "label": [1], "name": ["n22"]}
+    ]
+    assert lines(cli("head", source, "--columns", "name,label", "--where", "id in (1, 2)")) == [
+        {"name": ["n1"], "label": [1]},
+        {"name": ["n2"], "label": None},
+    ]
+    assert cli("convert", source, tmp_path / "out.parquet", *where).exit_code == 0
+    assert lines(
+        cli("head", *tfr.convert(tmp_path / "out.parquet", tmp_path / "back"), "--columns", "id")
+    ) == [{"id": [i]} for i in (22, 25, 28)]
+
+
+def test_sql_prints_json_lines_or_a_table(cli, source):
+    query = "select label, sum(id) total, min(name) as name from records group by 1 order by 1"
+    assert lines(cli("sql", query, source))[1:] == [
+        {"label": 1, "total": 145, "name": "n1"},
+        {"label": None, "total": 155, "name": "n11"},
+    ]
+    assert cli("sql", query, source, "--format", "table").stdout.splitlines()[:3] == [
+        "label  total  name",
+        "-----  -----  ----",
+        "    0    135  n0",
+    ]
+
+
+def test_each_kind_of_failure_has_its_status(cli, tmp_path):
+    path = tmp_path / "a"
+    tfr.write_table({"id": range(100)}, path)
+    assert lines(cli("sql", "select 1 as a, 2 as a", path))[0].keys() == {"a", "a_1"}
+    for arguments, status, message in [
+        (["count", path, "--where", "id + 1 > 2"], 2, "not supported"),
+        (["count", path, "--where", "Id = 2"], 1, "'Id'"),
+        (["head", path, "--columns", "id", "--raw"], 2, "--raw"),
+        (["sql", "select nothing_here from records", path], 2, "nothing_here"),
+        (["sql", "select error('stop') from records", path], 2, "stop"),
+    ]:
+        result = cli(*arguments)
+        assert (result.exit_code, message in result.stderr) == (status, True), result.stderr
+    setting = "select current_setting('autoinstall_known_extensions') as installs"
+    assert lines(cli("sql", setting, path)) == [{"installs": False}]
+    path.write_bytes(flip(path.read_bytes(), 2000))
+    result = cli("sql", "select sum(id) from records", path)
+    assert (result.exit_code, "checksum" in result.stderr) == (1, True)
+
+
+def test_plain_head_and_count_import_no_arrow(tmp_path):
+    tfr.write_table({"id": [1]}, tmp_path / "a")
+    code = """
+        import sys
+        from tfrecord_fs._cli.main import main
+        for command in ("head", "count"):
+            main([command, sys.argv[1]], standalone_mode=False)
+        print(sorted({"pyarrow", "sqlglot", "duckdb"} & set(sys.modules)))
+    """
+    assert python(code, tmp_path / "a").splitlines() == ['{"id": [1]}', "1", "[]"]

@@ -1,0 +1,66 @@
+"""The command `sql`."""
+
+import sys
+from typing import Any
+
+import click
+
+import tfrecord_fs as tfr
+from tfrecord_fs._cli import options
+from tfrecord_fs._cli.rows import print_json_lines, print_table
+from tfrecord_fs._cli.tables import type_option
+
+_SETTINGS = {"autoinstall_known_extensions": "false"}
+
+
+@click.command()
+@click.argument("query")
+@options.sources
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["table", "jsonl"]),
+    help="By default a table on a terminal, and JSON Lines in a pipe.",
+)
+@click.option(
+    "--text/--no-text", default=True, help="Byte features that hold UTF-8 are strings by default."
+)
+@type_option
+@options.source_options
+@options.index_options
+@options.on_error
+def sql(query: str, source: list[Any], form: str | None, **reading: Any) -> None:
+    """Run a query in DuckDB's SQL, in which the source is the table `records`."""
+    try:
+        import duckdb
+    except ImportError as error:
+        raise ImportError("`sql` needs DuckDB: pip install 'tfrecord-fs[sql]'") from error
+
+    records = tfr.scan_arrow(source, **reading)
+    with duckdb.connect(config=_SETTINGS) as database:
+        database.execute("set enable_progress_bar = false")  # It would go to standard output.
+        database.register("records", records)
+        try:
+            _print_result(
+                database.sql(query), form or ("table" if sys.stdout.isatty() else "jsonl")
+            )
+        except BrokenPipeError:
+            raise
+        except Exception as error:
+            if records.failure:  # Its class decides the exit status.
+                raise records.failure from None
+            if isinstance(error, duckdb.Error | OSError):
+                raise click.UsageError(str(error)) from None
+            raise
+
+
+def _print_result(result: Any, form: str) -> None:
+    import pyarrow as pa
+
+    if result is None:  # A statement such as COPY has no rows.
+        return
+    with pa.RecordBatchReader.from_stream(result) as batches:
+        if form == "table":
+            print_table(batches.schema.names, batches)
+        else:
+            print_json_lines(batches)

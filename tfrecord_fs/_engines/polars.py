@@ -1,0 +1,105 @@
+"""A source as a Polars `LazyFrame`, into which Polars pushes columns, predicates and limits."""
+
+import contextlib
+import functools
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Unpack
+
+from tfrecord_fs._arrow.options import Filters, SchemaLike, Text
+from tfrecord_fs._engines.scan import EngineScan
+from tfrecord_fs._scan.query import Query
+from tfrecord_fs._sources.opening import Source, SourceOptions
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+def scan_polars(
+    source: Source,
+    *,
+    columns: Iterable[str] | None = None,
+    filters: Filters = None,
+    schema: SchemaLike = None,
+    text: Text = False,
+    lists: bool = False,
+    limit: int | None = None,
+    **reading: Unpack[SourceOptions],
+) -> "pl.LazyFrame":
+    """Open Examples as a Polars `LazyFrame`.
+
+    A query decodes only the columns that it uses, and its comparisons prune folders, shards and
+    records. The types come from the stored columns, or else from a sample.
+
+    Args:
+        source: The files, as in `list_files`, or a `Dataset` that has no `map`.
+        columns: Which columns, in this order; by default all, in name order. Other features are not
+            decoded. `__index` is a row's number, `__filename` its file and `__record` its payload.
+        filters: Which rows to keep: `(name, operator, value)` tuples as in `pandas.read_parquet`,
+            or a `pyarrow.compute.Expression`.
+        schema: A whole `pyarrow.Schema`, which also chooses the columns, or a mapping from some
+            names to their types.
+        text: The byte features to give as strings, or True for all that hold only UTF-8.
+        lists: Keep every feature a list, so that shapes do not depend on the rows read.
+        limit: Read only so many rows.
+        **reading: The options that every reader takes.
+
+            - split: Take `source` as a TensorFlow Datasets folder, and read this split of it.
+            - index_url: The folder that `build_index` was given, if any.
+            - compression: By default detected from each file's content, whatever its name says.
+            - checksums: False trusts the lengths alone, for files written with wrong checksums.
+            - storage_options: Arguments for the fsspec filesystem.
+            - index_storage_options: Arguments for the filesystem of `index_url`.
+            - filesystem: An fsspec or pyarrow filesystem to use instead.
+            - on_error: At damage, `"raise"`, `"skip"` with a warning, or call a function and go on.
+            - progress: Whether to show a bar. By default, on long work in a terminal or notebook.
+
+    Returns:
+        A frame that can be collected any number of times, and joined with itself.
+
+    Raises:
+        SchemaError: A filter does not fit its columns or, on collecting, a record its types.
+        ValueError: The source is a pipe.
+
+    Example:
+        >>> import polars as pl
+        >>> _ = tfr.write_table({"id": [0, 1, 2], "label": [3, 5, 3]}, "train.tfrecord")
+        >>> frame = tfr.scan_polars("train.tfrecord")
+        >>> frame.filter(pl.col("label") == 3).collect()["id"].to_list()
+        [0, 2]
+    """
+    try:
+        import polars as pl
+        from polars.io.plugins import register_io_source
+    except ImportError as error:
+        raise ImportError("scan_polars needs Polars: pip install 'tfrecord-fs[polars]'") from error
+
+    query = Query.open(source, reading, columns, schema, text, lists, filters)
+    scan = EngineScan.of(query, limit)
+    types = pl.DataFrame(scan.schema.empty_table().select(scan.names_for_counting())).schema
+    frame = register_io_source(functools.partial(_frames, scan, types), schema=types)
+    if types.names() == scan.schema.names:
+        return frame
+    return frame.select(pl.nth(list(map(types.names().index, scan.schema.names))))
+
+
+def _frames(
+    scan: EngineScan,
+    types: "pl.Schema",
+    columns: list[str] | None,
+    predicate: "pl.Expr | None",
+    limit: int | None,
+    _batch_size: int | None,
+) -> Iterator["pl.DataFrame"]:
+    """One run. Polars means the limit to apply before the predicate, and rechecks neither."""
+    import polars as pl
+
+    from tfrecord_fs._engines.polars_predicates import prefilter
+
+    names = types.names() if columns is None else columns
+    if predicate is not None and limit is None:
+        scan = scan.where(prefilter(predicate, scan.schema))
+    yield pl.DataFrame(schema={name: types[name] for name in names})  # for a scan with no rows
+    with contextlib.closing(scan.batches(names, limit)) as batches:
+        for batch in batches:
+            frame = pl.DataFrame(batch)
+            yield frame if predicate is None else frame.filter(predicate)
