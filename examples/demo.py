@@ -1,4 +1,4 @@
-"""Random access into gzip shards in a bucket, on an S3 server that runs inside this process."""
+"""Random access and a query on gzip shards, on an S3 server that runs inside this process."""
 
 import logging
 import os
@@ -60,8 +60,8 @@ def main():
         writer.write_many(trips(rng))
     s3.report(f"write {RECORDS:,} records as {len(writer.urls)} gzip shards")
 
-    tfr.build_index("s3://demo/trips-*", **where)
-    s3.report("index them (once; it reads everything)")
+    tfr.build_index("s3://demo/trips-*", columns=["fare"], **where)
+    s3.report("index them and store the fares (once; it reads everything)")
 
     dataset = tfr.open_dataset("s3://demo/trips-*", **where).map(tfr.decode_example)
     s3.report(f"open the data set: {len(dataset):,} records")
@@ -73,6 +73,10 @@ def main():
         example = dataset[number]
         assert example["trip"] == [number]
         s3.report(f"dataset[{number}]: trip {example['trip'][0]}, fare {example['fare'][0]:.2f}")
+
+    dear = tfr.read_table("s3://demo/trips-*", filters=[("fare", ">", 79.998)], **where)
+    assert all(fare > 79.998 for fare in dear["fare"].to_pylist())
+    s3.report(f"query: the {len(dear)} whole records with a fare over 79.998")
 
 
 if __name__ == "__main__":
