@@ -4,8 +4,10 @@ from ._config import configure as configure
 from ._convert.convert import convert as convert
 from ._dataset.dataset import Dataset as Dataset
 from ._dataset.opening import open_dataset as open_dataset
+from ._engines.arrow import scan_arrow as scan_arrow
 from ._engines.dask.read import read_dask as read_dask
 from ._engines.dask.write import write_dask as write_dask
+from ._engines.polars import scan_polars as scan_polars
 from ._errors import CorruptRecordError as CorruptRecordError
 from ._errors import LimitError as LimitError
 from ._errors import NotSeekableError as NotSeekableError
