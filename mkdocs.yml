@@ -7,6 +7,7 @@ nav:
   - other-stores.md
   - random-access.md
   - tables.md
+  - queries.md
   - dask.md
   - training.md
   - tfds.md

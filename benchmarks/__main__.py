@@ -6,6 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import click
 
+from benchmarks import queries
 from benchmarks.harness import run_suite
 from benchmarks.page import TITLES, write_page
 from benchmarks.traffic import traffic
@@ -24,7 +25,7 @@ def main(suites: tuple[str, ...]) -> None:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             results[suite] = process.submit(run_suite, suite).result()
     if not suites:
-        write_page(results, list(traffic()))
+        write_page(results, [*traffic(), *queries.traffic()])
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ TITLES = {
     "stores": "The slow store",
     "minio": "MinIO",
     "tables": "Tables",
+    "queries": "Queries",
     "pipelines": "Dask and training",
     "tfds": "TensorFlow Datasets",
     "formats": "Other formats",
@@ -49,6 +50,7 @@ work's unavoidable part takes alone. A ratio in bold is short of its goal.
 | tokens | 60,000 Examples of 512 integers |
 | images | 3,000 Examples of 110 KB |
 | big | 256 records of 4 MiB |
+| queries | 10,000 images in 8 shards, and 500,000 rows like the table's in 10 |
 
 The slow store is an S3 on loopback that waits 30 ms before each answer and sends 90 MB/s on \
 each connection. MinIO is on loopback with no delay, and must be on the `PATH`. Both take their \
