@@ -18,6 +18,7 @@ from tfrecord_fs._errors import (
     CorruptRecordError,
     LimitError,
     SchemaError,
+    TFRecordError,
     TruncatedError,
 )
 from tfrecord_fs._storage.store import File, Store, missing
