@@ -6,16 +6,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from tfrecord_fs._errors import CorruptRecordError
+from tfrecord_fs._looking.abbreviation import abbreviate
+from tfrecord_fs._looking.abbreviation import human_size as human_size
+from tfrecord_fs._looking.content import TEXTUAL, content_of
 
-_LONG_TEXT, _LONG_BYTES = 1000, 48
-_KINDS = {
-    b"\xff\xd8\xff": "JPEG",
-    b"\x89PNG": "PNG",
-    b"GIF8": "GIF",
-    b"RIFF": "RIFF",
-    b"fLaC": "FLAC",
-    b"\x1f\x8b": "gzip",
-}
+_LONGEST_LIST, _MOST_RAW_BYTES, _NAMES_IN_ERROR = 64, 1000, 20
 
 
 def printable(text: str) -> str:
@@ -25,14 +20,6 @@ def printable(text: str) -> str:
     return "".join(
         c if c.isprintable() else json.dumps(c)[1:-1].replace("\x7f", "\\u007f") for c in text
     )
-
-
-def human_size(size: float) -> str:
-    for unit in ("bytes", "KB", "MB", "GB", "TB"):
-        if size < 999.5 or unit == "TB":
-            break
-        size /= 1000
-    return f"{size:.{0 if unit == 'bytes' or size >= 10 else 1}f} {unit}"
 
 
 def features_of(payload: bytes) -> dict[str, Any] | None:
@@ -46,37 +33,82 @@ def features_of(payload: bytes) -> dict[str, Any] | None:
 
 
 def brief(value: Any) -> Any:
-    """Shorten long text, and replace long binary values with their format and size."""
-    if isinstance(value, list):
-        return list(map(brief, value))
-    if not isinstance(value, bytes) or len(value) <= _LONG_BYTES:
-        return value
-    try:
-        text = value.decode()
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" not in text:
-        return text if len(text) <= _LONG_TEXT else f"{text[:200]}<text, {human_size(len(value))}>"
-    kind = next((kind for magic, kind in _KINDS.items() if value.startswith(magic)), "binary")
-    return f"<{kind}, {human_size(len(value))}>"
+    """Shorten long text and lists, and replace long binary values with their format and size."""
+    return abbreviate(value, _LONGEST_LIST)
 
 
 def print_records(payloads: Iterable[bytes], raw: bool) -> None:
     """Print each record as one line of JSON or, with `raw`, as its bytes.
 
-    On a terminal, long JSON values are shortened and raw bytes are escaped. A pipe gets both whole.
+    On a terminal, long values and lists are shortened and raw bytes are escaped. A pipe gets both
+    whole.
     """
-    from tfrecord_fs._example.json_form import to_json_value
-
-    terminal = sys.stdout.isatty()
     for payload in payloads:
-        if raw and terminal:
-            print(printable(payload.decode(errors="backslashreplace")))
-        elif raw:
-            sys.stdout.buffer.write(payload)
+        if raw:
+            _print_bytes(payload)
         else:
             features = features_of(payload)
-            features = {"__record": payload} if features is None else features
-            if terminal:
-                features = {name: brief(value) for name, value in features.items()}
-            print(printable(json.dumps(to_json_value(features), ensure_ascii=not terminal)))
+            _print_json({"__record": payload} if features is None else features)
+
+
+def print_feature(
+    records: Iterable[tuple[str, bytes]], name: str, item: int | None, raw: bool
+) -> None:
+    """Print one feature of each record as JSON or, with `raw`, as the bytes of its one value.
+
+    Args:
+        records: Each payload, after the words that name it in an error. Nothing is printed
+            unless every record has what is asked for.
+        item: Which of the feature's values, counted across all steps, or None for all.
+    """
+    chosen = [_chosen_values(label, payload, name, item, raw) for label, payload in records]
+    for values in chosen:
+        if raw:
+            _print_bytes(values[0])
+        else:
+            _print_json({name: values})
+
+
+def _chosen_values(label: str, payload: bytes, name: str, item: int | None, raw: bool) -> list[Any]:
+    features = features_of(payload)
+    if features is None:
+        raise ValueError(f"{label} is not an Example; --raw without --feature gives its bytes")
+    if name not in features:
+        names = ", ".join(sorted(features)[:_NAMES_IN_ERROR]) or "none"
+        more = ", ..." * (len(features) > _NAMES_IN_ERROR)
+        raise ValueError(f"{label} has no feature {name!r}; it has {names}{more}")
+    if item is None and not raw:
+        return features[name]
+    values = [x for step in features[name] for x in (step if isinstance(step, list) else [step])]
+    if raw and not all(isinstance(value, bytes) for value in values):
+        raise ValueError(f"in {label}, {name!r} holds numbers, which have no raw form; drop --raw")
+    if item is None and len(values) == 1:
+        return values
+    if item is not None and -len(values) <= item < len(values):
+        return [values[item]]
+    advice = f"; choose one with --item, from 0 to {len(values) - 1}" if values else ""
+    raise ValueError(f"in {label}, {name!r} has {len(values):,} values{advice}")
+
+
+def terminal_json(value: Any) -> str:
+    """A value as JSON for a terminal, where text need not be ASCII."""
+    from tfrecord_fs._example.json_form import to_json
+
+    return printable(json.dumps(to_json(value), ensure_ascii=False))
+
+
+def _print_json(features: dict[str, Any]) -> None:
+    from tfrecord_fs._example.json_form import to_json_value
+
+    if terminal := sys.stdout.isatty():
+        features = {name: brief(value) for name, value in features.items()}
+    print(printable(json.dumps(to_json_value(features), ensure_ascii=not terminal)))
+
+
+def _print_bytes(value: bytes) -> None:
+    if not sys.stdout.isatty():
+        sys.stdout.buffer.write(value)
+    elif len(value) > _MOST_RAW_BYTES and (content := content_of(value)).family not in TEXTUAL:
+        print(f"<{content.name}, {human_size(len(value))}> (redirect the output to get the bytes)")
+    else:
+        print(printable(value.decode(errors="backslashreplace")))

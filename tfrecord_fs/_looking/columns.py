@@ -132,17 +132,22 @@ def _without_kind(
     """Find the features that have a name and no kind. The decoder gives them as missing."""
     assert kernels
     found = collections.defaultdict(list)
-    mappings = (
-        mapping
-        for part in parts
-        for start in range(0, part.rows, 256)
-        for mapping in kernels.decode_mappings(part.cut(start, start + 256), settings.max_features)
-    )
-    for position, mapping in enumerate(mappings):
-        if mapping and not all(mapping.values()):
-            for name, values in mapping.items():
-                if not values and name in has_cell and not has_cell[name][position]:
-                    found[name].append(position)
+    is_last_byte = np.zeros(256, bool)
+    is_last_byte[[(name or "\0").encode()[-1] for name in has_cell]] = True
+    first = 0
+    for part in parts:
+        # Such a feature is encoded as its name and then an empty field 2.
+        data, starts = np.frombuffer(part.data, np.uint8), np.asarray(part.starts)
+        span = data[starts[0] : part.ends[-1]]
+        tags = np.flatnonzero((span[:-1] == 0x12) & (span[1:] == 0)) + starts[0]
+        tags = tags[is_last_byte[data[tags - 1]]]
+        for row in np.unique(starts.searchsorted(tags, "right") - 1).tolist():
+            payload = data[starts[row] : part.ends[row]].data
+            features = kernels.decode_mapping(payload, settings.max_features) or {}
+            for name, values in features.items():
+                if not values and name in has_cell and not has_cell[name][first + row]:
+                    found[name].append(first + row)
+        first += part.rows
     for name, positions in found.items():
         yield Column(name, Kind.NONE, False, rows[positions], pa.nulls(len(positions)))
 

@@ -22,6 +22,7 @@ class Content(NamedTuple):
 
 TEXT, BINARY = Content("text", "text"), Content("binary", "binary")
 EMPTY = Content("empty", "text")
+TEXTUAL = ("text", "markup")  # the families that people can read
 
 _SPACE = r"[ \t\r\n]"
 _PROLOGUE = rf"(?:\xef\xbb\xbf)?{_SPACE}*(?:<\?xml[^>]*>{_SPACE}*)?(?:<!--[^>]*>{_SPACE}*)*"

@@ -113,11 +113,13 @@ def compute_statistics(
     def run() -> Statistics:
         totals, next_update = _Totals(), 0.0
         with contextlib.closing(query.plan().blocks(parallel=limit is None)) as blocks:
-            cutter = InputCutter(_until(cancel, blocks))
+            cutter = InputCutter(blocks if cancel is None else _until(cancel, blocks))
             workers = streaming_workers()
             results = map_ahead(_reduce, cutter.inputs(limit=limit), workers, workers + 1)
             with contextlib.closing(results):
                 for result in results:
+                    if cancel and cancel.is_set():
+                        raise CancelledError
                     totals.add(result)
                     cutter.columns = min(_COLUMN_WEIGHT * len(totals.tallies), _MOST_WEIGHT)
                     if on_progress and (start := time.monotonic()) >= next_update:
@@ -132,9 +134,9 @@ def compute_statistics(
     return query.retrying(run)
 
 
-def _until(cancel: threading.Event | None, blocks: Iterator[ScanBlock]) -> Iterator[ScanBlock]:
+def _until(cancel: threading.Event, blocks: Iterator[ScanBlock]) -> Iterator[ScanBlock]:
     for block in blocks:
-        if cancel and cancel.is_set():
+        if cancel.is_set():
             raise CancelledError
         yield block
 

@@ -1,0 +1,111 @@
+"""The commands `stats` and `diff`."""
+
+import json
+import os
+import shutil
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import click
+
+from tfrecord_fs._cli import options
+from tfrecord_fs._cli.summaries import ASCII_BARS, BARS, difference_lines, statistics_lines
+
+DIFFERENT = 4
+_WIDTH_OF_A_PIPE = 120
+
+
+def _encodable(text: str) -> str:
+    """The text with escapes for the characters that the output's encoding lacks."""
+    encoding = sys.stdout.encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def _print_lines(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(_encodable(line))
+
+
+@click.command()
+@options.sources
+@options.as_json
+@options.where
+@click.option("-n", "--limit", type=click.IntRange(0), help="Read only the first so many records.")
+@options.source_options
+@options.index_options
+@options.on_error
+def stats(
+    source: list[Any], as_json: bool, filters: Any, limit: int | None, **reading: Any
+) -> None:
+    """Print each feature's type, presence, range, histogram and commonest values."""
+    from tfrecord_fs._looking.statistics import compute_statistics
+    from tfrecord_fs._sources.opening import open_source
+
+    statistics = compute_statistics(open_source(source, **reading), filters, limit)
+    if as_json:
+        print(json.dumps(statistics.to_json(), allow_nan=False))
+    else:
+        width = shutil.get_terminal_size((_WIDTH_OF_A_PIPE, 0)).columns
+        bars = BARS if _encodable(BARS) == BARS else ASCII_BARS
+        _print_lines(statistics_lines(statistics, width, bars))
+
+
+@click.command()
+@click.argument("a")
+@click.argument("b")
+@click.option("--key", metavar="FEATURE", help="Pair records by this feature, to show changes.")
+@click.option("--ordered", is_flag=True, help="Count another order as a difference.")
+@click.option(
+    "--list",
+    "listed",
+    type=click.IntRange(0),
+    default=100,
+    help="How many records to list for each kind of change; 100 by default.",
+)
+@options.as_json
+@options.source_options
+@options.storage_option("-O", "--b-option", "b_options", "source B, which then ignores -o")
+@click.option("--b-split", metavar="SPLIT", help="The split of B, or '' if only A has splits.")
+@options.on_error
+def diff(
+    a: str,
+    b: str,
+    key: str | None,
+    ordered: bool,
+    listed: int,
+    as_json: bool,
+    b_options: dict[str, Any] | None,
+    b_split: str | None,
+    **reading: Any,
+) -> None:
+    """Tell whether two sources hold the same records: exit 0 if they do, and 4 if not.
+
+    Sharding, compression, the order of records, and the order and encoding of a record's features
+    make no difference. The options apply to both sources, unless B is given its own.
+    """
+    from tfrecord_fs._looking.comparison import compare
+    from tfrecord_fs._sources.opening import open_source
+
+    if a == b == "-":
+        raise click.UsageError("only one of A and B can be the standard input")
+    of_b = dict(reading)
+    if b_options is not None:
+        of_b["storage_options"] = b_options
+    if b_split is not None:
+        of_b["split"] = b_split or None
+    first, second = (
+        open_source([sys.stdin.buffer if name == "-" else name], **given)
+        for name, given in ((a, reading), (b, of_b))
+    )
+    difference = compare(first, second, key, ordered, listed)
+    try:
+        if as_json:
+            print(json.dumps(difference.to_json(), allow_nan=False))
+        else:
+            _print_lines(difference_lines(difference, key))
+        sys.stdout.flush()
+    except BrokenPipeError:  # After `| head`, the exit status must still give the verdict.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if not difference.same:
+        click.get_current_context().exit(DIFFERENT)

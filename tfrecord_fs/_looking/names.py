@@ -1,0 +1,38 @@
+"""Lists the names of a source's features quickly: of all records if it is small, else of some."""
+
+import contextlib
+from typing import NamedTuple
+
+from tfrecord_fs._arrow.inputs import InputCutter
+from tfrecord_fs._arrow.options import RECORD
+from tfrecord_fs._config import MIB
+from tfrecord_fs._looking.columns import decode_any
+from tfrecord_fs._scan.planner import plan_scan
+from tfrecord_fs._scan.sample import sample
+from tfrecord_fs._sources.fileset import FileSet
+
+_SMALL_BYTES, _FEW_FILES, _MOST_DECODED_BYTES = 8 * MIB, 64, 32 * MIB
+
+
+class FeatureNames(NamedTuple):
+    """The names that occur in so many records."""
+
+    names: list[str]
+    records: int
+    is_complete: bool  # whether those are all the source's records
+
+
+def feature_names(source: FileSet) -> FeatureNames:
+    """The features of the records that a quick look reaches. Damage is passed over."""
+    source = source.with_options(source.options.tolerant())
+    is_small = source.stored_bytes <= _SMALL_BYTES and len(source.files) <= _FEW_FILES
+    names: set[str] = set()
+    records = size = 0
+    with contextlib.closing(plan_scan(source).blocks()) as blocks:
+        for part in InputCutter(blocks if is_small else sample(source, True)).inputs():
+            names.update(column.name for column in decode_any(part.payloads))
+            records += len(part.origins)
+            if (size := size + sum(x.span for x in part.payloads)) > _MOST_DECODED_BYTES:
+                is_small = False
+                break
+    return FeatureNames(sorted(names - {RECORD}), records, is_small)
