@@ -4,21 +4,26 @@ import collections
 import contextlib
 import math
 import sys
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from tfrecord_fs._arrow.assembling import Assembly
+from tfrecord_fs._arrow.flattening import EMPTY, NULLS, flatten, leaf_type, plain_type
 from tfrecord_fs._arrow.inputs import INPUT_ROWS
 from tfrecord_fs._arrow.options import RECORD, SPECIAL_TYPES, UNNAMED_INDEX, SchemaLike, types_of
+from tfrecord_fs._arrow.stored_schema import StoredSchema, categories_of
 from tfrecord_fs._config import KIB, MIB, settings
-from tfrecord_fs._errors import LimitError, SchemaError, warn
-from tfrecord_fs._example.arrays import is_bytes, is_list, unwrap
+from tfrecord_fs._errors import LimitError, SchemaError, TFRecordError, warn
+from tfrecord_fs._example.arrays import is_bytes, unwrap
 from tfrecord_fs._example.casting import CAST_ERRORS
-from tfrecord_fs._example.encoding import encode_columns, payloads_of
-from tfrecord_fs._example.feature_types import Kind
-from tfrecord_fs._example.payloads import Payloads
+from tfrecord_fs._example.decoding import decode_payloads
+from tfrecord_fs._example.encoding import encode_columns, payload_array, payloads_of
+from tfrecord_fs._example.feature_types import SEQUENCE, Kind
+from tfrecord_fs._example.payloads import Payloads, RecordRef, pack
 from tfrecord_fs._example.stored import Stored, store
 from tfrecord_fs._threads import map_ahead
 
@@ -35,12 +40,12 @@ class Rows(NamedTuple):
     total: int | None  # the number of rows, if it is known beforehand
 
 
-def rows_of(data: Any, schema: SchemaLike = None) -> Rows:
+def rows_of(data: Any, schema: SchemaLike = None, exact: bool = False) -> Rows:
     """Open a pandas or Polars frame, a mapping of columns or any Arrow stream as `Rows`."""
     if "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame):
         from tfrecord_fs._arrow.pandas import from_pandas
 
-        data = from_pandas(data, types_of(schema))
+        data = from_pandas(data, types_of(schema), exact)
     elif isinstance(data, Mapping):
         data = _from_mapping(data, types_of(schema))
     elif "polars" in sys.modules and isinstance(data, sys.modules["polars"].DataFrame):
@@ -104,15 +109,81 @@ def _column(values: Any, given: pa.DataType | None) -> pa.Array | pa.ChunkedArra
     return pa.array(values)
 
 
-def encode_rows(rows: Rows, schema: SchemaLike = None) -> Generator[Payloads, None, None]:
-    """Encode the rows on all cores, lazily. Unsupported column types raise at once."""
+def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays([pa.nulls(0, x.type) for x in schema], schema=schema)
+
+
+def record_batch_of(payloads: Payloads) -> pa.RecordBatch:
+    """The table that is written as exactly these payloads."""
+    return pa.record_batch([payload_array(payloads)], names=[RECORD])
+
+
+def kind_name(kind: Kind, depth: int) -> str:
+    """How a feature is stored. Records can share a table if each feature has one such name."""
+    return "a feature list of " * (depth == SEQUENCE) + kind.field
+
+
+@dataclass
+class Findings:
+    """What the encoder has seen of some rows, by which a commit checks and describes them.
+
+    Attributes:
+        is_exact: Whether to use the exact encodings, and to keep their `schema`.
+        kinds: The `kind_name` of each feature that had a value.
+        text_keys: The partition keys that are strings or bytes.
+    """
+
+    is_exact: bool = False
+    rows: int = 0
+    kinds: dict[str, str] = field(default_factory=dict)
+    text_keys: set[str] = field(default_factory=set)
+    schema: StoredSchema | None = None
+
+    def add(self, other: "Findings") -> None:
+        for name, kind in other.kinds.items():
+            if (known := self.kinds.setdefault(name, kind)) != kind:
+                raise SchemaError(
+                    f"column {name!r} is {known} in some rows but {kind} in others; give it one "
+                    f"type with schema={{{name!r}: type}}"
+                )
+        self.rows += other.rows
+        self.text_keys |= other.text_keys
+        if other.schema:
+            self.schema = self.schema.merged(other.schema) if self.schema else other.schema
+
+
+class _Plan(NamedTuple):
+    """How to encode the batches of one schema."""
+
+    written: pa.Schema  # the chosen columns, in the types that they are cast to
+    keys: Sequence[str]  # the columns that are left out of the records
+    is_exact: bool
+    is_observed: bool
+
+
+def encode_rows(
+    rows: Rows,
+    schema: SchemaLike = None,
+    findings: Findings | None = None,
+    keys: Sequence[str] = (),
+) -> Generator[Payloads, None, None]:
+    """Encode the rows on all cores, lazily. Unsupported column types raise at once.
+
+    `findings` is filled in as the payloads are taken. The columns in `keys` are not encoded.
+    """
     given = types_of(schema)
-    if isinstance(schema, pa.Schema):
-        given |= {name: pa.int64() for name in _range_indexes(schema) if name in rows.schema.names}
-    names = _chosen_names(rows.schema.names, given, is_whole=isinstance(schema, pa.Schema))
-    for name in names:
-        _stored(name, pa.nulls(0, rows.schema.field(name).type), given.get(name))
-    return _encode_all((batch.select(names) for batch in rows.batches), given)
+    whole = schema if isinstance(schema, pa.Schema) else None
+    if whole is not None:
+        given |= {name: pa.int64() for name in _range_indexes(whole) if name in rows.schema.names}
+        given |= {key: rows.schema.field(key).type for key in keys if key not in given}
+    names = _chosen_names(rows.schema.names, given, whole is not None, keys)
+    declared = {x.name: x for x in (*rows.schema, *(whole or ()))}
+    fields = [declared[name].with_type(given.get(name, declared[name].type)) for name in names]
+    written = pa.schema(fields, (whole and whole.metadata) or rows.schema.metadata)
+    plan = _Plan(written, keys, bool(findings and findings.is_exact), findings is not None)
+    findings = findings or Findings()
+    findings.add(_encode(empty_batch(rows.schema).select(names), plan)[2])
+    return _encode_all((batch.select(names) for batch in rows.batches), plan, findings)
 
 
 def _range_indexes(schema: pa.Schema) -> list[str]:
@@ -123,24 +194,27 @@ def _range_indexes(schema: pa.Schema) -> list[str]:
 
 
 def _encode_all(
-    batches: Iterable[pa.RecordBatch], given: Mapping[str, pa.DataType]
+    batches: Iterable[pa.RecordBatch], plan: _Plan, findings: Findings
 ) -> Generator[Payloads, None, None]:
     """Encode slices in parallel, and warn once for each column that is rounded to float32."""
     workers = min(settings.threads, _MOST_WORKERS)
-    results = map_ahead(lambda part: _encode(part, given), _slices(batches), workers, workers + 1)
+    results = map_ahead(lambda part: _encode(part, plan), _slices(batches), workers, workers + 1)
     warned: set[str] = set()
     with contextlib.closing(results):
-        for payloads, rounded in results:
+        for payloads, rounded, found in results:
+            findings.add(found)
             for name in sorted(rounded - warned):
                 warn(
                     f"column {name!r} is float64, and loses digits as an Example stores float32; "
-                    "cast it to float32 to accept that"
+                    "cast it to float32 to accept that, or pass store_schema=True"
                 )
             warned |= rounded
             yield payloads
 
 
-def _chosen_names(names: list[str], given: Mapping[str, pa.DataType], is_whole: bool) -> list[str]:
+def _chosen_names(
+    names: list[str], given: Mapping[str, pa.DataType], is_whole: bool, keys: Sequence[str]
+) -> list[str]:
     """The columns to write. `is_whole` means that `given` lists all of them, not only some."""
     for name, count in collections.Counter(names).items():
         if count > 1:
@@ -151,7 +225,9 @@ def _chosen_names(names: list[str], given: Mapping[str, pa.DataType], is_whole: 
     if is_whole and (others := [name for name in names if name not in given]):
         warn(f"columns that the schema lacks are not written: {', '.join(map(repr, others))}")
         names = list(given)
-    if names != [RECORD] and (reserved := [name for name in names if name in SPECIAL_TYPES]):
+    if [x for x in names if x not in keys] != [RECORD] and (
+        reserved := [name for name in names if name in SPECIAL_TYPES]
+    ):
         advice = "write it alone to copy the payloads" if reserved[0] == RECORD else "rename it"
         raise SchemaError(
             f"column {reserved[0]!r} has a name that readers reserve; drop or {advice}"
@@ -175,30 +251,72 @@ def _size_of(batch: pa.RecordBatch) -> int:
         return batch.get_total_buffer_size()
 
 
-def _encode(batch: pa.RecordBatch, given: Mapping[str, pa.DataType]) -> tuple[Payloads, set[str]]:
-    """Return a batch's payloads, and the names of the columns that were rounded to float32."""
-    columns = {
-        name: _stored(name, array, given.get(name))
-        for name, array in zip(batch.schema.names, batch.columns, strict=True)
-    }
+def _encode(batch: pa.RecordBatch, plan: _Plan) -> tuple[Payloads, set[str], Findings]:
+    """Return a batch's payloads, the features that were rounded to float32, and its findings."""
+    found, columns = Findings(rows=len(batch)), dict[str, Stored]()
+    for column, array in zip(plan.written, batch.columns, strict=True):
+        if column.name in plan.keys:
+            found.text_keys.update([column.name] * is_bytes(plain_type(column.type)))
+            continue
+        for name, stored in _features(column, array, plan.is_exact):
+            if columns.setdefault(name, stored) is not stored:
+                raise SchemaError(f"two columns or fields would both be the feature {name!r}")
     if record := columns.get(RECORD):
         if record.kind != Kind.BYTES or record.levels or record.values.null_count:
             raise SchemaError(f"column {RECORD!r} must hold bytes, and no nulls")
-        return payloads_of(record), set()
+        if plan.is_exact:
+            raise SchemaError(f"the payloads in {RECORD!r} have no schema to store")
+        payloads = payloads_of(record.values)
+        found.kinds = _kinds_in(payloads) if plan.is_observed and len(batch) else {}
+        return payloads, set(), found
     try:
-        payloads = encode_columns(columns, len(batch))
+        payloads = encode_columns(columns, len(batch)) if len(batch) else pack([])
     except LimitError as error:
         largest = max(columns, key=lambda name: columns[name].values.get_total_buffer_size())
         raise LimitError(f"{error} (the largest column is {largest!r})") from None
-    return payloads, {name for name, column in columns.items() if column.is_rounded}
+    if plan.is_observed:
+        found.kinds = {
+            x: kind_name(y.kind, len(y.levels)) for x, y in columns.items() if y.has_kind
+        }
+    if plan.is_exact:
+        found.schema = _stored_schema(batch, plan, columns)
+    return payloads, {name for name, column in columns.items() if column.is_rounded}, found
 
 
-def _stored(name: str, array: pa.Array, target: pa.DataType | None) -> Stored:
-    """Cast a column to `target`, if there is one, and reduce it to what an Example stores."""
+def _features(column: pa.Field, array: pa.Array, is_exact: bool) -> list[tuple[str, Stored]]:
+    """Cast an array to its column's type, and reduce it to what an Example stores."""
+    name = column.name
     try:
-        return store(array if target is None else _cast(array, target))
+        features = []
+        for name, values in flatten(column.name, _cast(array, column.type), is_exact):
+            features.append((name, store(values)))
     except CAST_ERRORS as error:
-        raise SchemaError(f"column {name!r} cannot be written: {error}") from None
+        inside = "" if name == column.name else f" (in {name!r})"
+        raise SchemaError(f"column {column.name!r} cannot be written: {error}{inside}") from None
+    return features
+
+
+def _kinds_in(payloads: Payloads) -> dict[str, str]:
+    """The kinds of copied payloads. Those that are not Examples of one schema have none."""
+    try:
+        types = decode_payloads([payloads], RecordRef, types_only=True).types
+    except TFRecordError:
+        return {}
+    return {name: kind_name(x.kind, x.depth) for name, x in types.items() if x.kind}
+
+
+def _stored_schema(batch: pa.RecordBatch, plan: _Plan, features: Iterable[str]) -> StoredSchema:
+    markers = frozenset(name for name in features if name.endswith((NULLS, EMPTY)))
+    if markers:
+        own = {name for x in plan.written for name in Assembly.of(x.name, x.type).features}
+        if clashing := sorted(markers & own):
+            raise SchemaError(f"the name {clashing[0]!r} is reserved with store_schema; rename it")
+    categories = {
+        column.name: dictionary
+        for column, array in zip(plan.written, batch.columns, strict=True)
+        if pa.types.is_dictionary(column.type) and (dictionary := categories_of(array)) is not None
+    }
+    return StoredSchema(plan.written, markers, categories, tuple(plan.keys))
 
 
 def _cast(array: pa.Array, target: pa.DataType) -> pa.Array:
@@ -208,16 +326,9 @@ def _cast(array: pa.Array, target: pa.DataType) -> pa.Array:
         return _cast(array, target.storage_type)
     if pa.types.is_dictionary(target):
         return _cast(array, target.value_type)
-    if _leaf(array.type) == pa.float64() and _leaf(target) == pa.float32():
+    if leaf_type(array.type) == pa.float64() and leaf_type(target) == pa.float32():
         store(array)  # This raises on overflow, where Arrow's cast would give infinity.
     array = unwrap(array)
     if is_bytes(array.type) and pa.types.is_temporal(target):  # Arrow parses dates only from text.
         array = array.cast(pa.large_string())
     return array.cast(target)
-
-
-def _leaf(data_type: pa.DataType) -> pa.DataType:
-    """The type of the values inside any lists and extension types."""
-    if isinstance(data_type, pa.BaseExtensionType):
-        return _leaf(data_type.storage_type)
-    return _leaf(data_type.value_type) if is_list(data_type) else data_type

@@ -15,10 +15,10 @@ _INTEGER = re.compile(r"-?[0-9]{1,19}")
 
 def folder_values(file: File) -> dict[str, str | None]:
     """The keys and values in the names of the folders between the source's root and a file."""
-    return _values_in(file.name)
+    return values_in(file.name)
 
 
-def _values_in(path: str) -> dict[str, str | None]:
+def values_in(path: str) -> dict[str, str | None]:
     pairs = (folder.partition("=") for folder in path.split("/")[:-1])
     return {
         unquote(key): None if value == NULL_VALUE else unquote(value)
@@ -42,7 +42,7 @@ def folder_types(
         for key, value in folder_values(file).items():
             values.setdefault(key, set()).update(() if value is None else (value,))
     return {
-        key: pa.int64() if found and all(map(_is_int64, found)) else pa.string()
+        key: pa.int64() if found and all(map(is_int64, found)) else pa.string()
         for key, found in values.items()
     }
 
@@ -52,7 +52,7 @@ def warn_of_keys_above_roots(
 ) -> None:
     """Warn of each `key=value` folder that tells the files apart, but is above their roots."""
     by_root = {file.root: file for file in files}
-    above = {root: _values_in(root) for root in by_root}
+    above = {root: values_in(root) for root in by_root}
     seen: dict[str, list[str | None]] = {}
     for values in above.values():
         for key, value in values.items():
@@ -67,5 +67,5 @@ def warn_of_keys_above_roots(
             )
 
 
-def _is_int64(text: str) -> bool:
+def is_int64(text: str) -> bool:
     return bool(_INTEGER.fullmatch(text)) and -(2**63) <= int(text) < 2**63

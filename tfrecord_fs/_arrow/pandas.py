@@ -1,6 +1,7 @@
 """Converts between Arrow tables and pandas frames, avoiding the losses of pyarrow's defaults."""
 
 import json
+import warnings
 from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias
 
@@ -16,6 +17,8 @@ except ImportError as error:
     raise ImportError("frames need pandas: pip install 'tfrecord-fs[pandas]'") from error
 
 DtypeBackend: TypeAlias = Literal["numpy_nullable", "pyarrow"] | None
+
+_METADATA_ROWS = 100
 
 
 def check_backend(backend: object) -> None:
@@ -107,10 +110,13 @@ def _dtype(data_type: pa.DataType, backend: DtypeBackend, has_nulls: bool) -> An
     return None if types.is_dictionary(data_type) else pd.ArrowDtype(data_type)
 
 
-def from_pandas(frame: pd.DataFrame, types: Mapping[str, pa.DataType]) -> pa.Table:
+def from_pandas(
+    frame: pd.DataFrame, types: Mapping[str, pa.DataType], exact: bool = False
+) -> pa.Table:
     """Convert a frame's named index levels and its columns to a table.
 
     `types` has the types that the caller will cast columns to, which decide what NaN means.
+    With `exact` the schema will be stored, so it gets the metadata that restores the frame.
     """
     levels = [i for i, name in enumerate(frame.index.names) if name is not None]
     labelled = [(frame.index.names[i], frame.index.get_level_values(i)) for i in levels]
@@ -121,7 +127,7 @@ def from_pandas(frame: pd.DataFrame, types: Mapping[str, pa.DataType]) -> pa.Tab
         if position < len(labelled) and _repeats_column(frame, label, values):
             continue
         names.append(str(label))
-        if _has_own_order(values.dtype):
+        if not exact and _has_own_order(values.dtype):
             warn(
                 f"column {label!r} loses the order of its categories; write its .cat.codes, "
                 "or restore the order after reading with astype and the column's dtype"
@@ -134,7 +140,26 @@ def from_pandas(frame: pd.DataFrame, types: Mapping[str, pa.DataType]) -> pa.Tab
             ) from None
     if not arrays:  # Keep the number of rows of a frame that has no columns.
         return pa.table({"": pa.nulls(len(frame))}).select([])
-    return pa.Table.from_arrays(arrays, names)
+    metadata = _pandas_metadata(frame, names, types) if exact else None
+    return pa.Table.from_arrays(arrays, names, metadata=metadata)
+
+
+def _pandas_metadata(
+    frame: pd.DataFrame, names: list[str], types: Mapping[str, pa.DataType]
+) -> dict[str, str] | None:
+    """The dtypes and named index levels of a frame, in the form that pyarrow restores."""
+    sample = frame.head(_METADATA_ROWS)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            schema = pa.Schema.from_pandas(sample, preserve_index=True)
+    except (ValueError, TypeError, OverflowError, NotImplementedError):
+        return None  # pyarrow does not take all that `to_array` does, such as tensors.
+    metadata = schema.pandas_metadata
+    metadata["index_columns"] = [name for name in metadata["index_columns"] if name in names]
+    cast = {x.name for x in schema if types.get(x.name, x.type) != x.type}
+    kept = set(names).difference(cast).union(metadata["index_columns"])
+    metadata["columns"] = [entry for entry in metadata["columns"] if entry["field_name"] in kept]
+    return {"pandas": json.dumps(metadata)}
 
 
 def _has_own_order(dtype: Any) -> bool:

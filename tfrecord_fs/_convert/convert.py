@@ -22,10 +22,11 @@ from tfrecord_fs._sources.fileset import FileSet
 from tfrecord_fs._sources.opening import OpenedSource, Source, SourceOptions
 from tfrecord_fs._storage.connect import Options, Url, as_text, connect
 from tfrecord_fs._storage.store import File
-from tfrecord_fs._tables.copy import copy_plan, payloads_of, warn_of_lost_partitions
+from tfrecord_fs._tables.copy import copies_payloads, copy_plan, payloads_of
 from tfrecord_fs._workers import Client
 from tfrecord_fs._writing.layouts import NumberedShards, PartFiles, named_layout
 from tfrecord_fs._writing.shard_set import Content, ShardSet
+from tfrecord_fs._writing.table_writer import TableWriter
 
 if TYPE_CHECKING:
     from tfrecord_fs._arrow.filters import Filter
@@ -147,14 +148,16 @@ def convert(
     )
     copies = reads == writes and columns is None and not types_of(schema)
     if copies:
-        warn_of_lost_partitions(opened, path)
+        copies_payloads(opened, TableWriter(shard_set))
     importer = _Importer(reads, query.options, query.filter, schema)
     if client is None:
         if reads != "tfrecord":
             rows = importer.rows(opened)
             return _import(rows, schema, shard_set, shards or 1, opened.options.progress)
         if copies:
-            return query.retrying(lambda: copy_plan(query.plan(), shard_set, shards or 1))
+            return query.retrying(
+                lambda: copy_plan(query.plan(), TableWriter(shard_set), shards or 1)
+            )
         return query.retrying(lambda: _export(query, writes, shard_set, shards or 1))
     if both := {file.url for file in old} & {file.url for file in opened.files}:
         raise ValueError(f"{min(both)}: workers cannot replace what they read; give a new name")

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfrecord_fs._example.arrays import Offsets, valid_flags
+from tfrecord_fs._example.arrays import Offsets, offsets_of, valid_flags
 from tfrecord_fs._example.feature_types import Kind
 from tfrecord_fs._example.kernels import kernels
 from tfrecord_fs._example.limits import MAX_EXAMPLE_BYTES, check_feature_count, too_large
-from tfrecord_fs._example.payloads import Payloads, pack
+from tfrecord_fs._example.payloads import Payloads, pack, unpack
 from tfrecord_fs._example.reference import encode_rows
 from tfrecord_fs._example.stored import Stored
 
@@ -31,12 +31,21 @@ def encode_columns(columns: Mapping[str, Stored], rows: int) -> Payloads:
     return payloads
 
 
-def payloads_of(column: Stored) -> Payloads:
-    """View a column of bytes as payloads, without copying or encoding it."""
-    bounds = _byte_offsets(column.values).data
-    return Payloads(
-        memoryview(column.values.buffers()[2] or b"").cast("B"), bounds[:-1], bounds[1:]
-    )
+def payloads_of(values: pa.LargeBinaryArray) -> Payloads:
+    """View an array of bytes as payloads, without copying or encoding it."""
+    bounds = _byte_offsets(values).data
+    return Payloads(memoryview(values.buffers()[2] or b"").cast("B"), bounds[:-1], bounds[1:])
+
+
+def payload_array(payloads: Payloads) -> pa.LargeBinaryArray:
+    """The payloads as an array of bytes. They are copied only if there are gaps between them."""
+    data, starts, ends = payloads
+    if not payloads.rows or starts[1:] != ends[:-1]:
+        data, offsets = b"".join(unpack([payloads])), offsets_of(np.subtract(ends, starts))
+    else:
+        offsets = np.append(starts, ends[-1])
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_binary(), payloads.rows, buffers)
 
 
 def _byte_offsets(values: pa.Array) -> Offsets:

@@ -39,6 +39,14 @@ class Stored:
     values: pa.Array  # int64, float32, large_binary or null
     is_rounded: bool  # whether converting float64 to float32 changed a value
 
+    @property
+    def has_kind(self) -> bool:
+        """Whether a record will show the kind, which nulls and empty feature lists do not."""
+        if not self.levels:
+            return bool(self.kind) and self.values.null_count < len(self.values)
+        valid, offsets = self.levels[-1]
+        return bool(self.kind) and len(offsets) > 1 and (valid is None or bool(valid.any()))
+
     def to_pylist(self) -> list[Any]:
         items = self.values.to_pylist()
         for valid, offsets in reversed(self.levels):
@@ -90,8 +98,7 @@ def _as_exact(array: pa.Array) -> tuple[Kind, pa.Array]:
         array = array.view(pa.int32() if data_type.bit_width == 32 else pa.int64())
     if pa.types.is_integer(array.type) or pa.types.is_boolean(data_type):
         return Kind.INT64, array if array.type == pa.int64() else array.cast(pa.int64())
-    advice = "make its fields columns" if pa.types.is_struct(data_type) else "convert or drop it"
-    raise ValueError(f"an Example has no place for {data_type}; {advice}")
+    raise ValueError(f"an Example has no place for {data_type}; convert or drop it")
 
 
 def _as_float32(array: pa.Array) -> tuple[pa.Array, bool]:

@@ -8,7 +8,7 @@ import json
 import re
 import shlex
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, Self, TypeAlias, get_args
 
 from tfrecord_fs._config import MIB
 from tfrecord_fs._errors import TFRecordError
@@ -17,6 +17,8 @@ from tfrecord_fs._storage.store import File, Store
 # The name is not hidden, so that the listing which finds the shards also finds their journal.
 JOURNAL = "unfinished.tfrjournal"
 STAGE = "_tfrstage"
+JOBS = "_tfrjobs/"
+SCHEMA_SUMMARY, SCHEMA_PARTS = "_tfrschema.json", "_tfrschema/"
 VERSION = 1
 
 State: TypeAlias = Literal["creating", "removing", "moving", "rolling"]
@@ -24,6 +26,25 @@ State: TypeAlias = Literal["creating", "removing", "moving", "rolling"]
 _FORMAT = "tfrecord-fs journal"
 _MAX_BYTES = 256 * MIB
 _SHARD_NUMBER = re.compile(r"(.*-)\d+-of-\d+(?:\D.*)?|(.*?)\d+\D*(?:\.bz2|\.lz4)?", re.DOTALL)
+_APPENDED = re.compile(r"(?:.*/)?part-x(\d+)-([0-9a-f]{12})-n(\d+)-\d+\.[^/]*", re.DOTALL)
+
+
+class AppendedName(NamedTuple):
+    """What the name of an appended shard says: its job's turn, token and number of shards."""
+
+    sequence: int
+    job: str
+    shards: int
+
+    @classmethod
+    def parse(cls, path: str) -> Self | None:
+        match = _APPENDED.fullmatch(path)
+        return cls(int(match[1]), match[2], int(match[3])) if match else None
+
+    @property
+    def stem(self) -> str:
+        """The "x" sorts after the digits and the "v" in the names of a folder's first shards."""
+        return f"part-x{self.sequence:06d}-{self.job}-n{self.shards}"
 
 
 @dataclass(frozen=True)
@@ -39,6 +60,10 @@ class Journal:
         pointers: The files that lead a reader of another folder or prefix to this journal.
         indexed: Whether the new shards were staged with indexes.
         success: The file that marks a whole set, or "". It is empty unless it is in `shards`.
+        sources: Each new shard's name in the stage, where that is not its final name.
+        mode, job_id: The writer's arguments, or "".
+        kinds: How each feature is stored, for the checks of concurrent jobs.
+        schema: The schema to store for the new shards, or nothing.
     """
 
     store: Store = field(repr=False)
@@ -51,6 +76,20 @@ class Journal:
     pointers: list[str] = field(default_factory=list)
     indexed: bool = False
     success: str = ""
+    sources: dict[str, str] = field(default_factory=dict)
+    mode: str = ""
+    job_id: str = ""
+    kinds: dict[str, str] = field(default_factory=dict)
+    schema: dict[str, Any] = field(default_factory=dict)
+
+    def staged(self, name: str) -> str:
+        """Where a new shard waits."""
+        return self.stage + self.sources.get(name, name)
+
+    @property
+    def only_adds(self) -> bool:
+        """Whether readers get the folder as it was before, if they leave the new shards out."""
+        return bool(self.mode) and not self.old
 
     @property
     def root(self) -> str:
@@ -84,6 +123,7 @@ class Journal:
 
     def write(self) -> None:
         fields = {name: getattr(self, name) for name in _FIELD_TYPES}
+        fields |= {name: getattr(self, name) for name in _OPTIONAL_TYPES if getattr(self, name)}
         self.store.put(self.path, _dump(fields))
 
     def write_pointer(self, name: str) -> None:
@@ -108,6 +148,7 @@ _FIELD_TYPES = {
     "indexed": bool,
     "success": str,
 }
+_OPTIONAL_TYPES = {"sources": dict, "mode": str, "job_id": str, "kinds": dict, "schema": dict}
 
 
 def _dump(fields: dict[str, Any]) -> bytes:
@@ -131,7 +172,8 @@ def _load(store: Store, path: str) -> dict[str, Any] | None:
 
 def _checked_fields(document: dict[str, Any]) -> dict[str, Any]:
     fields = {name: document[name] for name in _FIELD_TYPES}
-    if any(type(fields[name]) is not kind for name, kind in _FIELD_TYPES.items()):
+    fields |= {name: document.get(name, kind()) for name, kind in _OPTIONAL_TYPES.items()}
+    if any(type(fields[x]) is not kind for x, kind in (_FIELD_TYPES | _OPTIONAL_TYPES).items()):
         raise ValueError("a field has the wrong type")
     if fields["state"] not in get_args(State):
         raise ValueError(f"its state is {fields['state']!r}")
@@ -139,7 +181,8 @@ def _checked_fields(document: dict[str, Any]) -> dict[str, Any]:
         rf"{STAGE}[-\w]*/", fields["stage"]
     ):
         raise ValueError(f"its stage is {fields['stage']!r}")
-    for name in (*fields["shards"], *fields["old"], *fields["pointers"], fields["success"] or "_"):
+    names = *fields["shards"], *fields["old"], *fields["pointers"], *fields["sources"].values()
+    for name in (*names, fields["job"], fields["success"] or "_"):
         _checked_name(name)
     return fields
 

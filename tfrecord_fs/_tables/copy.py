@@ -4,21 +4,37 @@ import contextlib
 from collections.abc import Iterator
 
 from tfrecord_fs._arrow.hive import folder_values, warn_of_keys_above_roots
+from tfrecord_fs._arrow.options import types_of
+from tfrecord_fs._arrow.schema_files import find_schemas
 from tfrecord_fs._errors import warn
 from tfrecord_fs._example.payloads import Payloads
 from tfrecord_fs._scan.planner import ScanPlan, count_quietly
 from tfrecord_fs._sources.fileset import FileSet
-from tfrecord_fs._writing.shard_set import ShardSet
+from tfrecord_fs._writing.table_writer import TableWriter
 
 
-def copy_plan(plan: ScanPlan, shard_set: ShardSet, shards: int) -> list[str]:
+def copies_payloads(source: FileSet, writer: TableWriter) -> bool:
+    """Whether the target can take a source's records as they are. If so, warn of what they lack."""
+    if writer.keys or writer.is_exact or types_of(writer.schema):
+        return False
+    layout = writer.shard_set.layout
+    _warn_of_lost_partitions(source, layout.root + layout.stem)
+    if described := find_schemas(source.files):
+        warn(
+            f"{next(iter(described)).url}: the payloads are copied unchanged, so the copy lacks "
+            "their stored schema; pass store_schema=True (--store-schema) to keep it"
+        )
+    return True
+
+
+def copy_plan(plan: ScanPlan, writer: TableWriter, shards: int) -> list[str]:
     """Copy in this process, and return the URLs written."""
     total = None
     # What cannot be counted without reading it twice is counted through a temporary file.
     if shards > 1 and all(task.pushdown is None and task.is_repeatable for task in plan.tasks):
         total = sum(map(count_quietly, plan.tasks))
     with payloads_of(plan) as payloads:
-        return shard_set.write(payloads, shards, total)
+        return writer.copy_all(payloads, shards, total)
 
 
 @contextlib.contextmanager
@@ -28,7 +44,7 @@ def payloads_of(plan: ScanPlan) -> Iterator[Iterator[Payloads]]:
         yield (block.payloads for block in blocks)
 
 
-def warn_of_lost_partitions(source: FileSet, target_path: str) -> None:
+def _warn_of_lost_partitions(source: FileSet, target_path: str) -> None:
     """Warn of `key=value` folders, whose columns are in no payload and so are not copied."""
     warn_of_keys_above_roots(source.files)
     kept = target_path.split("/")

@@ -18,15 +18,22 @@ from tfrecord_fs._errors import (
     TruncatedError,
 )
 from tfrecord_fs._framing.layout import HEADER_BYTES
-from tfrecord_fs._index.locator import COLUMNS_SUFFIX, FOLDER, SUFFIX, fingerprint
+from tfrecord_fs._index.locator import FOLDER, fingerprint
 from tfrecord_fs._pipeline import Fragment, FragmentReader
-from tfrecord_fs._storage.journal import JOURNAL, STAGE, is_journal, journal_beside
+from tfrecord_fs._storage.journal import (
+    JOURNAL,
+    SCHEMA_PARTS,
+    SCHEMA_SUMMARY,
+    STAGE,
+    is_journal,
+    journal_beside,
+)
 from tfrecord_fs._storage.patterns import Pattern
 from tfrecord_fs._storage.roles import is_hidden
 from tfrecord_fs._storage.shards import ShardName
 from tfrecord_fs._storage.store import File, Store
 from tfrecord_fs._threads import map_all
-from tfrecord_fs._writing.recovery import REQUESTS_AT_ONCE
+from tfrecord_fs._writing.recovery import REQUESTS_AT_ONCE, sidecar_names
 
 _TFRECORD_NAME = re.compile(r".*\.tfrecords?")
 _SHARD_NAME = re.compile(r"(.*/)?part-[-\w]+|.*-\d+-of-\d+")  # of any format
@@ -52,6 +59,7 @@ class Layout(abc.ABC):
 
     success: ClassVar[str] = ""  # the file that marks a whole set, if the layout has one
     has_fresh_names: ClassVar[bool] = False  # whether new shards never take an old shard's name
+    choices: ClassVar[str] = "pass overwrite=True (--overwrite) to replace them"
 
     @property
     def url(self) -> str:
@@ -66,9 +74,9 @@ class Layout(abc.ABC):
         """How the stage of every job that writes this set begins."""
         return f"{STAGE}-{fingerprint(self.stem)[:8]}"
 
-    def name(self, number: int, total: int, subfolder: str = "") -> str:
+    def name(self, number: int, total: int | None, subfolder: str = "") -> str:
         """A shard's name. Only a folder that gets every number has the total in its names."""
-        if subfolder:
+        if subfolder or total is None:
             return f"{subfolder}{self.stem}-{number:05d}{self.suffix}"
         return str(ShardName(self.stem, number, total, self.suffix))
 
@@ -86,8 +94,14 @@ class Layout(abc.ABC):
         if not shards:
             return []
         indexes = self._list(FOLDER + self.stem + "-")
-        owned = {FOLDER + name + end for name in shards for end in (SUFFIX, COLUMNS_SUFFIX)}
-        return shards + [file.name for file in indexes if file.name in owned]
+        sidecars = {name for shard in shards for name in sidecar_names(shard)}
+        return shards + [file.name for file in indexes if file.name in sidecars]
+
+    def occupied(self, shards: Sequence[File]) -> FileExistsError:
+        """The error for a write that may not replace these shards."""
+        return FileExistsError(
+            f"{self.url} already has {len(shards):,} shards, like {shards[0].url}; {self.choices}"
+        )
 
     def pointers(self, names: Iterable[str]) -> list[str]:
         """Where readers of these files would look for the journal, other than where it is."""
@@ -127,7 +141,7 @@ class NumberedShards(Layout):
 class SingleFile(NumberedShards):
     """One file, which replaces the shards of its name that have its own compression suffix."""
 
-    def name(self, number: int, total: int, subfolder: str = "") -> str:
+    def name(self, number: int, total: int | None, subfolder: str = "") -> str:
         return self.stem + self.suffix
 
     def existing(self) -> Existing:
@@ -165,6 +179,10 @@ class ShardFolder(Layout):
 
     success = "_SUCCESS"
     has_fresh_names = True
+    choices = (
+        "pass mode='append' (--mode) to add to them, mode='overwrite_partitions' to replace only "
+        "the partitions that the new rows are in, or overwrite=True (--overwrite) to delete all"
+    )
 
     @classmethod
     def at(cls, store: Store, path: str, codec: Codec) -> Self:
@@ -196,16 +214,11 @@ class ShardFolder(Layout):
     def existing(self) -> Existing:
         def enter(folder: str) -> bool:
             name = folder[:-1].rpartition("/")[2]
-            return f"{name}/" == FOLDER or not is_hidden(name)
+            return f"{name}/" in (FOLDER, SCHEMA_PARTS) or not is_hidden(name)
 
         files = self.with_names(self.store.walk(self.root, enter))
         data = [file for file in files if Pattern("").matches(file.name)]
-        companions = [
-            file
-            for file in files
-            if _is_in_layout(file.name.replace(FOLDER, ""))
-            and (FOLDER in file.name or _TEMPORARY_NAME.fullmatch(file.name))
-        ]
+        companions = [file for file in files if _is_companion(file.name)]
         return Existing(
             list(itertools.compress(data, map_all(_is_shard, data, REQUESTS_AT_ONCE))),
             [file for file in files if is_journal(file) and _is_in_layout(file.name)],
@@ -248,6 +261,13 @@ def _has_a_record(file: File, on_damage: OnDamage | None = None) -> bool:
     reader = FragmentReader(on_damage, concurrent_readers=REQUESTS_AT_ONCE)
     with contextlib.closing(reader.blocks([Fragment(file)])) as blocks:
         return next(blocks, None) is not None
+
+
+def _is_companion(name: str) -> bool:
+    """Whether a file is an index, a stored schema or a leftover of the folder's own shards."""
+    plain = name.replace(FOLDER, "").replace(SCHEMA_PARTS, "")
+    is_ours = plain != name or name.endswith(SCHEMA_SUMMARY) or _TEMPORARY_NAME.fullmatch(name)
+    return bool(is_ours) and _is_in_layout(plain)
 
 
 def _is_in_layout(name: str) -> bool:

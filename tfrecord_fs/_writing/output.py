@@ -7,19 +7,17 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from tfrecord_fs._compression.codecs import SEEKABLE, Codec
 from tfrecord_fs._compression.compressors import Compressor, check_level, compressor
 from tfrecord_fs._config import MIB, settings
 from tfrecord_fs._errors import NotSeekableError, warn
 from tfrecord_fs._framing.kernels import kernels
-from tfrecord_fs._framing.layout import ANY_LENGTH, CHECK_NONE, OVERHEAD, Buffer
+from tfrecord_fs._framing.layout import OVERHEAD, Buffer
 from tfrecord_fs._framing.scanner import check_length
 from tfrecord_fs._storage.store import File, Store, Upload
-
-if TYPE_CHECKING:
-    from tfrecord_fs._index.format import IndexWriter, Summary
+from tfrecord_fs._writing.indexing import Indexed, Indexing, ShardIndexer
 
 ByteSink: TypeAlias = Callable[[bytes], object]
 
@@ -35,21 +33,22 @@ class Output:
     """
 
     def __init__(
-        self, store: Store, path: str, codec: Codec, level: int | None, build_index: bool
+        self,
+        store: Store,
+        path: str,
+        codec: Codec,
+        level: int | None,
+        indexing: Indexing | None = None,
     ) -> None:
         self.url = store.label(path)
         self.records = 0
         self.plain_bytes = 0
-        self.summary: Summary | None = None  # after the commit, if an index was stored
+        self.indexed: Indexed | None = None  # after the commit, if an index was stored
         self._codec = codec
-        self._index: IndexWriter | None = None
         check_level(codec, level)
-        if build_index:
-            from tfrecord_fs._index import format
-
-            if codec not in SEEKABLE:
-                raise NotSeekableError(f"{self.url}: {codec} cannot be indexed; use gzip or zlib")
-            self._index = format.IndexWriter()
+        if indexing and codec not in SEEKABLE:
+            raise NotSeekableError(f"{self.url}: {codec} cannot be indexed; use gzip or zlib")
+        self._indexer = ShardIndexer(self.url, indexing) if indexing else None
         self._held: list[bytes] = []
         self._held_until = _HELD_BYTES
         self._finished = False
@@ -148,11 +147,8 @@ class Output:
     def _send(self, frames: bytes) -> None:
         if not frames:
             return
-        if self._index:
-            import numpy as np
-
-            starts, ends, _ = kernels.scan(frames, 0, ANY_LENGTH, CHECK_NONE)
-            self._index.add(np.frombuffer(ends, np.int64) - np.frombuffer(starts, np.int64))
+        if self._indexer:
+            self._indexer.add(frames)
         self._compressor.write(frames)
 
     def _end_stream(self) -> None:
@@ -175,25 +171,10 @@ class Output:
             file = self._upload.commit()
             self._dropped.detach()
         file = replace(file, name=file.path.rpartition("/")[2])
-        if self._index:
-            self._store_index(file, self._index)
+        if self._indexer:
+            with contextlib.closing(self._indexer):
+                self.indexed = self._indexer.store(file, self._codec, self._compressor.points)
         return file
-
-    def _store_index(self, file: File, writer: "IndexWriter") -> None:
-        from tfrecord_fs._compression.survey import thin
-        from tfrecord_fs._index.format import Summary
-        from tfrecord_fs._index.locator import IndexLocator
-
-        index_path = IndexLocator().sidecar(file)
-        if index_path is None:
-            warn(f"{self.url}: no index was stored, as its store gives no version to bind it to")
-            return
-        try:
-            index_path.put(writer.finish(file, self._codec, thin(self._compressor.points)))
-        except OSError as error:  # Raising would say that the old file is still there.
-            warn(f"{self.url} was written, but its index could not be stored ({error})")
-            return
-        self.summary = Summary.of(file, self._codec, writer.records, writer.plain_size)
 
     def abort(self) -> None:
         """Publish nothing. A store that fails here too must not hide the first error."""
@@ -201,6 +182,8 @@ class Output:
             self._finished = True
             self._held.clear()
             if self._dropped.detach():
+                if self._indexer:
+                    self._indexer.close()
                 _discard(self._upload, self._compressor, self.url)
 
 
@@ -253,12 +236,3 @@ def byte_sink(store: Store, path: str, codec: Codec, level: int | None) -> Itera
     except BaseException:
         upload.abort()
         raise
-
-
-def write_manifest(outputs: "list[tuple[File, Summary | None]]") -> None:
-    """Enter the files of a whole job in their folder's manifest, if they were indexed."""
-    if indexed := [(file, summary) for file, summary in outputs if summary]:
-        from tfrecord_fs._index.locator import IndexLocator
-        from tfrecord_fs._index.manifest import update_manifests
-
-        update_manifests(IndexLocator(), indexed)

@@ -1,46 +1,89 @@
-"""Splits a table's rows among `key=value` folders."""
+"""Sorts a table's rows into `key=value` folders."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import collections
+import pickle
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from urllib.parse import quote
 
 import numpy as np
 import pyarrow as pa
 
+from tfrecord_fs._arrow.flattening import plain_type
 from tfrecord_fs._arrow.hive import NULL_VALUE
+from tfrecord_fs._config import MIB
 from tfrecord_fs._errors import SchemaError
+from tfrecord_fs._example.arrays import Offsets, unwrap
 from tfrecord_fs._example.casting import CAST_ERRORS
+from tfrecord_fs._example.encoding import payload_array, payloads_of
+from tfrecord_fs._example.payloads import Payloads
+
+_SPOOL_MEMORY = 32 * MIB
 
 
-def check_keys(table: pa.Table, keys: Sequence[str], types: Mapping[str, pa.DataType]) -> None:
-    """Refuse keys that are not single columns of the table, or whose types cannot be text."""
-    for key in keys:
-        if table.column_names.count(key) != 1 or keys.count(key) > 1:
-            raise ValueError(f"partition_on names {key!r}, which is not one single column")
-        _texts(table, key, types)
+class Partitioner:
+    """Keeps each folder's payloads in one temporary file, so that one shard is open at a time.
+
+    Batches go through `noting` on their way to the encoder, and their payloads go to `add`.
+    """
+
+    def __init__(self, keys: Sequence[str], types: Mapping[str, pa.DataType]) -> None:
+        self._keys, self._types = keys, types
+        self._numbers: dict[str, int] = {}
+        self._awaited = collections.deque[Offsets]()  # each row's folder number, by batch
+        self._spool = tempfile.SpooledTemporaryFile(_SPOOL_MEMORY)  # noqa: SIM115
+        self._positions = collections.defaultdict[int, list[int]](list)
+        self._rows = collections.Counter[int]()
+
+    def close(self) -> None:
+        self._spool.close()
+
+    def noting(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in filter(len, batches):
+            self._awaited.append(self._folder_numbers(batch))
+            yield batch
+
+    def add(self, payloads: Payloads) -> None:
+        """Take the payloads of the next rows, which are all of one batch."""
+        numbers = self._awaited.popleft()
+        if len(numbers) > payloads.rows:
+            self._awaited.appendleft(numbers[payloads.rows :])
+        order, array = np.argsort(numbers[: payloads.rows], kind="stable"), payload_array(payloads)
+        for rows in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
+            number = int(numbers[rows[0]])
+            self._positions[number].append(self._spool.tell())
+            self._rows[number] += len(rows)
+            pickle.dump(array.take(rows), self._spool)
+
+    def folders(self) -> Iterator[tuple[str, int, Iterator[Payloads]]]:
+        """Each folder's name, its number of rows and its payloads."""
+        for name, number in self._numbers.items():
+            yield name, self._rows[number], map(self._load, self._positions[number])
+
+    def _load(self, position: int) -> Payloads:
+        self._spool.seek(position)
+        return payloads_of(pickle.load(self._spool))
+
+    def _folder_numbers(self, batch: pa.RecordBatch) -> Offsets:
+        texts = [key_texts(batch, key, self._types) for key in self._keys]
+        codes = np.zeros(len(batch), np.int64)
+        for column in texts:
+            encoded = column.dictionary_encode(null_encoding="encode")
+            combined = codes * len(encoded.dictionary) + encoded.indices.to_numpy()
+            codes = pa.array(combined).dictionary_encode().indices.to_numpy().astype(np.int64)
+        first_rows = np.unique(codes, return_index=True)[1]
+        values = zip(*(column.take(first_rows).to_pylist() for column in texts), strict=True)
+        names = ("".join(map(_folder_name, self._keys, row)) for row in values)
+        return np.array([self._numbers.setdefault(x, len(self._numbers)) for x in names])[codes]
 
 
-def split_by_folder(
-    table: pa.Table, keys: Sequence[str], types: Mapping[str, pa.DataType]
-) -> Iterator[tuple[str, pa.Table]]:
-    """Each `key=value/` folder and its rows, without the keys, which are first cast to `types`."""
-    if not keys:
-        yield "", table
-        return
-    texts = {str(i): _texts(table, key, types) for i, key in enumerate(keys)}
-    numbered = pa.table({**texts, "row": np.arange(len(table))})
-    folders = numbered.group_by(list(texts), use_threads=False).aggregate([("row", "list")])
-    for values, rows in zip(
-        folders.select(list(texts)).to_pylist(), folders["row_list"], strict=True
-    ):
-        # The keys are dropped last, since `take` gives no rows of a table that has no columns.
-        features = table.take(rows.values).drop_columns(keys)
-        yield "".join(map(_folder_name, keys, values.values())), features
-
-
-def _texts(table: pa.Table, key: str, types: Mapping[str, pa.DataType]) -> pa.ChunkedArray:
+def key_texts(batch: pa.RecordBatch, key: str, types: Mapping[str, pa.DataType]) -> pa.Array:
+    """A key's values as text, after a cast to its type in `types`."""
+    if batch.schema.names.count(key) != 1:
+        raise ValueError(f"partition_on names {key!r}, which is not one single column")
     try:
-        column = table[key]
-        return column.cast(types.get(key, column.type)).cast(pa.string())
+        column = unwrap(batch[key])
+        return column.cast(plain_type(types.get(key, column.type))).cast(pa.string())
     except CAST_ERRORS as error:
         raise SchemaError(f"column {key!r} cannot name folders: {error}") from None
 

@@ -11,12 +11,14 @@ from dataclasses import replace
 from tfrecord_fs._errors import TFRecordError, warn
 from tfrecord_fs._index.container import BadIndexError
 from tfrecord_fs._index.finding import fresh_index, read_index
-from tfrecord_fs._index.format import Summary
-from tfrecord_fs._index.locator import FOLDER, SUFFIX, IndexLocator
+from tfrecord_fs._index.format import Index
+from tfrecord_fs._index.locator import COLUMNS_SUFFIX, FOLDER, SUFFIX, IndexLocator
 from tfrecord_fs._storage.journal import JOURNAL, Journal, is_journal
+from tfrecord_fs._storage.patterns import Pattern
 from tfrecord_fs._storage.store import File, Store
 from tfrecord_fs._threads import map_all
-from tfrecord_fs._writing.output import write_manifest
+from tfrecord_fs._writing.indexing import Indexed, warn_of_unknown_columns, write_manifests
+from tfrecord_fs._writing.jobs import record_job
 
 REQUESTS_AT_ONCE = 32
 
@@ -54,7 +56,8 @@ def keep_if_whole(journal: Journal) -> bool:
     found = map_all(store.stat, [root + name for name in journal.shards], _at_once(store))
     if not all(found):
         names = [name for name, file in zip(journal.shards, found, strict=True) if file]
-        remove_all(store, root, [*names, *(map(index_name, names) if journal.indexed else ())])
+        sidecars = [x for name in names for x in sidecar_names(name) if journal.indexed]
+        remove_all(store, root, [*names, *sidecars])
     journal.retire()
     return all(found)
 
@@ -65,29 +68,45 @@ def publish_staged(journal: Journal, staged: dict[str, File]) -> None:
     All old files go before the first new one comes. A reader that names the shards one by one
     therefore finds one of them missing, and never a mix.
     """
-    store, root, stage = journal.store, journal.root, journal.stage
+    store, root = journal.store, journal.root
     _check_nothing_is_lost(journal, staged)
     map_all(journal.write_pointer, journal.pointers, _at_once(store))
     # The file that marks a whole set is empty, unless it is one of the set's own files.
     is_staged_marker = journal.success in journal.shards
-    if journal.success and (not is_staged_marker or stage + journal.success in staged):
+    is_marker_old = not is_staged_marker or journal.staged(journal.success) in staged
+    if journal.success and is_marker_old and not journal.only_adds:
         _remove_old(journal, journal.success)
     if journal.state == "removing":
         map_all(lambda name: _remove_old(journal, name), journal.old, _at_once(store))
         replace(journal, state="moving").write()
-    moves = {root + name: staged[stage + name] for name in journal.shards if stage + name in staged}
+    moves = {
+        root + x: staged[source] for x in journal.shards if (source := journal.staged(x)) in staged
+    }
     marker = moves.pop(root + journal.success, None)
+    store_schemas(journal)
     map_all(lambda path: store.move(moves[path], path), moves, _at_once(store))
     if marker:
         store.move(marker, root + journal.success)
     if journal.indexed:
-        _publish_indexes(journal)
-    leftovers = staged.keys() - {stage + name for name in journal.shards}
-    remove_all(store, root, [*leftovers, *journal.pointers])
-    _prune(store, root, [*journal.old, *(stage + index_name(name) for name in journal.shards)])
+        _publish_indexes(journal, staged)
+    if journal.job_id:
+        record_job(journal)
+    sources = set(map(journal.staged, journal.shards))
+    remove_all(store, root, [*(staged.keys() - sources), *journal.pointers])
+    _prune(store, root, [*journal.old, *(sidecar_names(name)[0] for name in sources)])
     if journal.success and not is_staged_marker:
         store.put(root + journal.success, b"")
     journal.retire()
+
+
+def store_schemas(journal: Journal) -> None:
+    """Store the new shards' schema, and withdraw those of the files that they replace."""
+    from tfrecord_fs._arrow.schema_files import update_schemas
+
+    removed = [name for name in journal.old if Pattern("").matches(name)]
+    update_schemas(
+        journal.store, journal.root, journal.job, journal.schema, journal.shards, removed
+    )
 
 
 def _check_nothing_is_lost(journal: Journal, staged: dict[str, File]) -> None:
@@ -95,7 +114,7 @@ def _check_nothing_is_lost(journal: Journal, staged: dict[str, File]) -> None:
     store = journal.store
 
     def is_there(name: str) -> bool:
-        file = staged.get(journal.stage + name)
+        file = staged.get(journal.staged(name))
         if file is None and journal.state == "moving":
             file = store.stat(journal.root + name)
         return file is not None and file.size in (None, journal.shards[name])
@@ -105,7 +124,7 @@ def _check_nothing_is_lost(journal: Journal, staged: dict[str, File]) -> None:
     ):
         if not found:
             raise TFRecordError(
-                f"{store.label(journal.root + journal.stage + name)}: this staged shard is gone "
+                f"{store.label(journal.root + journal.staged(name))}: this staged shard is gone "
                 "or changed, so the write cannot be finished. Restore it, or delete "
                 f"{store.label(journal.path)} and write the set again"
             )
@@ -113,33 +132,36 @@ def _check_nothing_is_lost(journal: Journal, staged: dict[str, File]) -> None:
 
 def _remove_old(journal: Journal, name: str) -> None:
     # If another process has finished this journal meanwhile, the name now holds the new shard.
-    if name not in journal.shards or journal.store.stat(journal.root + journal.stage + name):
+    if name not in journal.shards or journal.store.stat(journal.root + journal.staged(name)):
         journal.store.remove(journal.root + name)
 
 
-def _publish_indexes(journal: Journal) -> None:
+def _publish_indexes(journal: Journal, staged: dict[str, File]) -> None:
     """Bind each staged index to its moved shard. An index is a cache, so a failure only warns."""
-    store, locator = journal.store, IndexLocator()
+    store, root, locator = journal.store, journal.root, IndexLocator()
 
-    def adopt(name: str) -> tuple[File, Summary | None]:
-        found = store.stat(journal.root + name)
-        file = replace(found or File(store, journal.root + name), name=name)
+    def adopt(name: str) -> Indexed | None:
+        file = replace(store.stat(root + name) or File(store, root + name), name=name)
         if (sidecar := locator.sidecar(file)) is None:
-            return file, None
+            return None
+        index_name, columns_name = sidecar_names(journal.staged(name))
+        if columns_name in staged:
+            store.move(staged[columns_name], root + sidecar_names(name)[1])
         with contextlib.suppress(BadIndexError):
-            path = journal.root + journal.stage + index_name(name)
-            if (index := read_index(sidecar._replace(path=path))) and (
-                (old := index.summary).size == file.size
-            ):
-                sidecar.put(index.adopted_by(file))
-                return file, Summary.of(file, old.codec, old.records, old.plain_size)
+            index = read_index(sidecar._replace(path=root + index_name))
+            if index and index.summary.size == file.size:
+                sidecar.put(data := index.adopted_by(file))
+                return Indexed.of(file, Index.from_bytes(data, sidecar.url))
         adopted = fresh_index(file, sidecar)  # An earlier attempt may have come this far.
-        return file, adopted.summary if adopted else None
+        return Indexed.of(file, adopted) if adopted else None
 
     try:
-        write_manifest(map_all(adopt, journal.shards, _at_once(store)))
+        write_manifests(indexed := map_all(adopt, journal.shards, _at_once(store)))
     except OSError as error:
-        warn(f"{store.label(journal.root)} was written, but an index could not be stored ({error})")
+        warn(f"{store.label(root)} was written, but an index could not be stored ({error})")
+        return
+    if not journal.mode:  # Appended rows may well lack a column that the folder stores.
+        warn_of_unknown_columns(indexed)
 
 
 def _set_earlier_run_aside(journal: Journal) -> str:
@@ -173,9 +195,11 @@ def remove_all(store: Store, root: str, names: Iterable[str]) -> None:
     _prune(store, root, names)
 
 
-def index_name(name: str) -> str:
+def sidecar_names(name: str) -> tuple[str, str]:
+    """The names of a shard's index and of its stored columns."""
     folder, slash, base = name.rpartition("/")
-    return f"{folder}{slash}{FOLDER}{base}{SUFFIX}"
+    stem = f"{folder}{slash}{FOLDER}{base}"
+    return stem + SUFFIX, stem + COLUMNS_SUFFIX
 
 
 def _prune(store: Store, root: str, names: Iterable[str]) -> None:

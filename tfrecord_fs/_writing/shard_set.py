@@ -4,7 +4,7 @@ import contextlib
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
 
 from tfrecord_fs._compression.codecs import SEEKABLE, Codec
 from tfrecord_fs._compression.compressors import check_level
@@ -14,8 +14,14 @@ from tfrecord_fs._progress import Advance, no_progress
 from tfrecord_fs._storage.journal import Journal, finish_command
 from tfrecord_fs._storage.store import File, missing
 from tfrecord_fs._writing.dealing import deal
+from tfrecord_fs._writing.indexing import (
+    IndexColumns,
+    Indexing,
+    warn_of_unknown_columns,
+    write_manifests,
+)
 from tfrecord_fs._writing.layouts import Existing, Layout
-from tfrecord_fs._writing.output import ByteSink, Output, byte_sink, write_manifest
+from tfrecord_fs._writing.output import ByteSink, Output, byte_sink
 from tfrecord_fs._writing.recovery import (
     files_below,
     finish,
@@ -23,7 +29,11 @@ from tfrecord_fs._writing.recovery import (
     keep_if_whole,
     publish_staged,
     remove_all,
+    store_schemas,
 )
+
+if TYPE_CHECKING:  # Copying payloads needs no Arrow.
+    from tfrecord_fs._arrow.encode import Findings
 
 # The payloads of a shard, or a function that gives its argument the bytes of another kind of file.
 Content: TypeAlias = Iterable[Payloads] | Callable[[ByteSink], object]
@@ -33,6 +43,12 @@ class Receipt(NamedTuple):
     """A worker's word that it has staged one file."""
 
     name: str  # relative to the layout's root
+    source: str = ""  # its name in the stage, if that is another
+    records: int = 0
+
+    @property
+    def staged(self) -> str:
+        return self.source or self.name
 
 
 def _new_job() -> str:
@@ -51,7 +67,7 @@ class ShardSet:
     layout: Layout
     codec: Codec
     level: int | None
-    build_index: bool
+    indexing: Indexing | None
     overwrite: bool
     replaces: bool  # whether there were shards when the job began
     job: str = field(default_factory=_new_job)
@@ -64,6 +80,7 @@ class ShardSet:
         *,
         level: int | None = None,
         build_index: bool = False,
+        index_columns: IndexColumns = None,
         overwrite: bool = False,
     ) -> tuple[Self, list[File]]:
         """Begin a job, and give the shards that it will replace. Nothing new is written yet.
@@ -71,79 +88,106 @@ class ShardSet:
         Raises:
             FileExistsError: There are shards or an unfinished write, and `overwrite` is false.
         """
-        check_level(codec, level)
-        if build_index and codec not in SEEKABLE:
-            raise NotSeekableError(f"{layout.url}: {codec} cannot be indexed; use gzip or zlib")
-        old = _settled(layout, layout.existing(), overwrite).shards
-        if old and not overwrite:
-            raise FileExistsError(
-                f"{layout.url} already has {len(old):,} shards, like {old[0].url}; "
-                "pass overwrite=True (--overwrite) to replace them"
-            )
-        layout = layout.beside(old)
-        return cls(layout, codec, level, build_index, overwrite, bool(old)), old
+        indexing = Indexing.of(build_index, index_columns)
+        return cls(layout, codec, level, indexing, overwrite, False).begun()
+
+    def begun(self) -> tuple[Self, list[File]]:
+        """This job once it has looked at what exists, and the shards that it will replace."""
+        check_codec(self.layout, self.codec, self.level, self.indexing)
+        old = _settled(self.layout, self.layout.existing(), self.overwrite).shards
+        if old and not self.overwrite:
+            raise self.layout.occupied(old)
+        return replace(self, layout=self.layout.beside(old), replaces=bool(old)), old
 
     def restarted(self) -> Self:
         """The same write with a new stage, which an earlier attempt's late tasks cannot reach."""
         return replace(self, job=_new_job())
 
     @property
-    def _stage(self) -> str:
-        return f"{self.layout.stage_prefix}-{self.job}/"
+    def journal_path(self) -> str:
+        return self.layout.journal
 
-    def stage(self, name: str, content: Content) -> Receipt:
-        """Write one file to the stage. A task that is run again replaces its own file."""
-        self._write_file(self._stage + name, content)
-        return Receipt(name)
+    @property
+    def stage_prefix(self) -> str:
+        return self.layout.stage_prefix
 
-    def commit(self, receipts: Sequence[Receipt]) -> list[str]:
+    @property
+    def stage_folder(self) -> str:
+        return f"{self.stage_prefix}-{self.job}/"
+
+    _stage = stage_folder
+
+    def stage(self, name: str, content: Content, attempt: str = "") -> Receipt:
+        """Write one file to the stage, or to its subfolder `attempt`, which ends in "/"."""
+        records = self._write_file(self.stage_folder + attempt + name, content)
+        return Receipt(name, attempt + name, records)
+
+    def commit(self, receipts: Sequence[Receipt], findings: "Findings | None" = None) -> list[str]:
         """Make the staged files the set's only shards, and give their URLs. It can be run again."""
         layout, names = self.layout, [receipt.name for receipt in receipts]
-        store, root = layout.store, layout.root
         existing = layout.existing()
-        if existing.journals and (own := self._own_journal()):
-            with _naming_the_cure(own.command):
+        if existing.journals and (own := self.own_journal()):
+            with naming_the_cure(own.command):
                 finish(own)
-            return self._urls(names)
+            return self.urls(names)
         existing = _settled(layout, existing, self.overwrite)
-        stages = files_below(store, root, layout.stage_prefix)
-        staged = {name: file for name, file in stages.items() if name.startswith(self._stage)}
-        if lost := [name for name in names if self._stage + name not in staged]:
-            if layout.has_fresh_names and set(names) <= {file.name for file in existing.shards}:
-                return self._urls(names)  # An earlier call has committed them.
-            raise missing(
-                store.label(root + self._stage + lost[0]),
-                "it was written, but is gone; do all workers share this store, and is this the "
-                "only job that writes here?",
-            )
+        stages = files_below(layout.store, layout.root, layout.stage_prefix)
+        staged = {name: x for name, x in stages.items() if name.startswith(self.stage_folder)}
+        is_moved = not all(self.stage_folder + receipt.staged in staged for receipt in receipts)
+        if is_moved and layout.has_fresh_names and set(names) <= {x.name for x in existing.shards}:
+            return self.urls(names)  # An earlier call has committed them.
+        journal = self.new_journal(receipts, staged, findings)
         replaced = layout.replaced(existing, self.overwrite)
+        if journal.schema and not layout.has_fresh_names:
+            replaced += names  # An old file must never be read in the schema of its successor.
         old = [*replaced, *sorted(stages.keys() - staged.keys())]  # and what failed jobs left
-        journal = Journal(
-            store,
-            layout.journal,
-            "removing" if old else "moving",
-            self.job,
-            self._stage,
-            shards={name: staged[self._stage + name].size or 0 for name in names},
+        journal = replace(
+            journal,
+            state="removing" if old else "moving",
             old=dict.fromkeys(old, ""),
             pointers=layout.pointers([*names, *replaced]),
-            indexed=self.build_index,
-            success=layout.success,
         )
         journal.write()
-        with _naming_the_cure(journal.command):
+        self.publish(journal, staged)
+        return self.urls(names)
+
+    def new_journal(
+        self, receipts: Sequence[Receipt], staged: dict[str, File], findings: "Findings | None"
+    ) -> Journal:
+        """The journal that moves these files into place and removes nothing. It is not stored."""
+        store, stage = self.layout.store, self.stage_folder
+        if lost := [x.staged for x in receipts if stage + x.staged not in staged]:
+            raise missing(
+                store.label(self.layout.root + stage + lost[0]),
+                "it was written, but is gone; do all workers share this store, and is this the "
+                "only job that overwrites here?",
+            )
+        return Journal(
+            store,
+            self.journal_path,
+            "moving",
+            self.job,
+            stage,
+            shards={x.name: staged[stage + x.staged].size or 0 for x in receipts},
+            indexed=self.indexing is not None,
+            success=self.layout.success,
+            sources={x.name: x.source for x in receipts if x.staged != x.name},
+            schema=findings.schema.to_json() if findings and findings.schema else {},
+        )
+
+    def publish(self, journal: Journal, staged: dict[str, File]) -> None:
+        with naming_the_cure(journal.command):
             publish_staged(journal, staged)
-        return self._urls(names)
 
     def abort(self) -> None:
         """Remove what was staged, unless the job has passed its commit point."""
         store, root = self.layout.store, self.layout.root
         try:
-            if not self._own_journal():
-                remove_all(store, root, files_below(store, root, self._stage))
-                store.prune(root + self._stage)
+            if not self.own_journal():
+                remove_all(store, root, files_below(store, root, self.stage_folder))
+                store.prune(root + self.stage_folder)
         except (OSError, TFRecordError) as error:  # It must not hide the job's own error.
-            warn(f"{store.label(root + self._stage)} could not be removed ({error})")
+            warn(f"{store.label(root + self.stage_folder)} could not be removed ({error})")
 
     @contextlib.contextmanager
     def aborting(self) -> Iterator[None]:
@@ -184,18 +228,26 @@ class ShardSet:
                     outputs.append(output := self._filled(name, payloads, exits))
                     output.finish()
                 self._create(names, outputs)
-        return self._urls(names)
+        if not callable(content):  # One of the names may have held a file with a stored schema.
+            shard_sizes = dict.fromkeys(names, 0)
+            store_schemas(
+                Journal(self.layout.store, self.journal_path, "creating", self.job, "", shard_sizes)
+            )
+        return self.urls(names)
 
     def _create(self, names: list[str], outputs: list[Output]) -> None:
         """Commit the uploads of a first write, under a journal that keeps readers off a part."""
         store, path = self.layout.store, self.layout.journal
         shards = dict.fromkeys(names, 0)
-        journal = Journal(store, path, "creating", self.job, "", shards, indexed=self.build_index)
+        journal = Journal(
+            store, path, "creating", self.job, "", shards, indexed=bool(self.indexing)
+        )
         written = []
         try:
             journal.write()
             for output in outputs:
-                written.append((output.commit(), output.summary))
+                output.commit()
+                written.append(output.indexed)
             store.remove(path)
         except BaseException as error:
             is_whole = False
@@ -203,34 +255,46 @@ class ShardSet:
                 is_whole = keep_if_whole(journal)
             if not (is_whole and len(written) == len(outputs) and isinstance(error, OSError)):
                 raise
-        write_manifest(written)
+        write_manifests(written)
+        warn_of_unknown_columns(written)
 
-    def _write_file(self, name: str, content: Content) -> None:
+    def _write_file(self, name: str, content: Content) -> int:
+        """Write one file, and return its number of records, which is 0 in another format."""
         if callable(content):
             store, path = self.layout.store, self.layout.root + name
             with byte_sink(store, path, self.codec, self.level) as sink:
                 content(sink)
-        else:
-            with contextlib.ExitStack() as exits:
-                self._filled(name, content, exits).commit()
+            return 0
+        with contextlib.ExitStack() as exits:
+            output = self._filled(name, content, exits)
+            output.commit()
+        if not name.startswith(self.stage_folder):
+            warn_of_unknown_columns([output.indexed])
+        return output.records
 
     def _filled(
         self, name: str, payloads: Iterable[Payloads], exits: contextlib.ExitStack
     ) -> Output:
         """An output that holds the payloads. `exits` aborts it, unless it is committed first."""
         store, path = self.layout.store, self.layout.root + name
-        output = Output(store, path, self.codec, self.level, self.build_index)
+        output = Output(store, path, self.codec, self.level, self.indexing)
         exits.callback(output.abort)
         for some in payloads:
             output.write_slices(*some)
         return output
 
-    def _own_journal(self) -> Journal | None:
-        journal = Journal.read(self.layout.store, self.layout.journal)
+    def own_journal(self) -> Journal | None:
+        journal = Journal.read(self.layout.store, self.journal_path)
         return journal if journal and journal.job == self.job else None
 
-    def _urls(self, names: Iterable[str]) -> list[str]:
+    def urls(self, names: Iterable[str]) -> list[str]:
         return [self.layout.store.url(self.layout.root + name) for name in names]
+
+
+def check_codec(layout: Layout, codec: Codec, level: int | None, indexing: Indexing | None) -> None:
+    check_level(codec, level)
+    if indexing and codec not in SEEKABLE:
+        raise NotSeekableError(f"{layout.url}: {codec} cannot be indexed; use gzip or zlib")
 
 
 def _settled(layout: Layout, existing: Existing, overwrite: bool) -> Existing:
@@ -243,13 +307,13 @@ def _settled(layout: Layout, existing: Existing, overwrite: bool) -> Existing:
             f"it, or finish it with: {finish_command(layout.store, existing.journals[0].path)}"
         )
     for file in existing.journals:
-        with _naming_the_cure(finish_command(file.store, file.path)):
+        with naming_the_cure(finish_command(file.store, file.path)):
             finish_at(file.store, file.path)
     return layout.existing()
 
 
 @contextlib.contextmanager
-def _naming_the_cure(command: str) -> Iterator[None]:
+def naming_the_cure(command: str) -> Iterator[None]:
     """Add the command that finishes the job to an error that comes after the commit point."""
     cure = f"The write is unfinished, but nothing is lost. Finish it with: {command}"
     try:

@@ -9,19 +9,23 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias
+from typing import Any, Protocol, Self, TypeAlias
 
 from tfrecord_fs._compression.codecs import codec_for_writing
 from tfrecord_fs._errors import LimitError, SchemaError, warn
 from tfrecord_fs._framing.kernels import kernels
 from tfrecord_fs._framing.layout import OVERHEAD, Buffer
 from tfrecord_fs._storage.connect import Options, Url, as_text, connect
-from tfrecord_fs._storage.store import File, redact
+from tfrecord_fs._storage.store import redact
 from tfrecord_fs._writing.earlier_run import EarlierRun
-from tfrecord_fs._writing.output import Output, write_manifest
-
-if TYPE_CHECKING:
-    from tfrecord_fs._index.format import Summary
+from tfrecord_fs._writing.indexing import (
+    IndexColumns,
+    Indexed,
+    Indexing,
+    warn_of_unknown_columns,
+    write_manifests,
+)
+from tfrecord_fs._writing.output import Output
 
 _AT_ONCE = 512
 _writers: "weakref.WeakSet[_Writer]" = weakref.WeakSet()
@@ -233,6 +237,8 @@ class RecordWriter(_Writer):
         compression: By default told from the suffix: `.gz`, `.zz`, `.bz2`, `.xz`, `.zst` and more.
         level: The compression level; 3 by default for gzip and zlib.
         build_index: Store the file's index beside it, at no further reading.
+        index_columns: Features to keep as stored columns too, or True for every feature with
+            small values. It implies `build_index`.
         storage_options: Arguments for the fsspec filesystem.
         filesystem: An fsspec or pyarrow filesystem to use instead.
 
@@ -252,6 +258,7 @@ class RecordWriter(_Writer):
         compression: str | None = "infer",
         level: int | None = None,
         build_index: bool = False,
+        index_columns: IndexColumns = None,
         storage_options: Options = None,
         filesystem: Any = None,
     ) -> None:
@@ -259,7 +266,11 @@ class RecordWriter(_Writer):
         if isinstance(url, str) and url.endswith("/"):
             raise IsADirectoryError(f"{redact(url)} is a folder; name a file in it")
         store, path = connect(url, storage_options, filesystem)
-        self._output = Output(store, path, codec_for_writing(compression, path), level, build_index)
+        codec, indexing = (
+            codec_for_writing(compression, path),
+            Indexing.of(build_index, index_columns),
+        )
+        self._output = Output(store, path, codec, level, indexing)
         self._write = self._output.write
 
     @property
@@ -303,6 +314,7 @@ class RecordWriter(_Writer):
 
     def _publish(self) -> None:
         self._output.commit()
+        warn_of_unknown_columns([self._output.indexed])
 
 
 class ShardedWriter(_Writer):
@@ -320,6 +332,8 @@ class ShardedWriter(_Writer):
         compression: By default told from the suffix, as in `RecordWriter`.
         level: The compression level; 3 by default for gzip and zlib.
         build_index: Store each shard's index, and a manifest at the end.
+        index_columns: Features to keep as stored columns too, or True for every feature with
+            small values. It implies `build_index`.
         storage_options: Arguments for the fsspec filesystem.
         filesystem: An fsspec or pyarrow filesystem to use instead.
 
@@ -345,6 +359,7 @@ class ShardedWriter(_Writer):
         compression: str | None = "infer",
         level: int | None = None,
         build_index: bool = False,
+        index_columns: IndexColumns = None,
         storage_options: Options = None,
         filesystem: Any = None,
     ) -> None:
@@ -361,8 +376,9 @@ class ShardedWriter(_Writer):
             raise ValueError(f"{redact(as_text(pattern))} needs one field, like {{shard:05d}}")
         self.urls: list[str] = []
         self._max_bytes, self._max_records = max_bytes or sys.maxsize, max_records or sys.maxsize
-        self._options = codec_for_writing(compression, self._pattern), level, build_index
-        self._published: list[tuple[File, Summary | None]] = []
+        indexing = Indexing.of(build_index, index_columns)
+        self._options = codec_for_writing(compression, self._pattern), level, indexing
+        self._published: list[Indexed | None] = []
         self._earlier_records = self._earlier_bytes = 0
         self._earlier_run = EarlierRun(self._store, self._pattern)
         self._output = Output(self._store, self._next_path(), *self._options)
@@ -422,10 +438,11 @@ class ShardedWriter(_Writer):
                 self._output.abort()
                 raise
         file = self._output.commit()
-        self._published.append((file, self._output.summary))
+        self._published.append(self._output.indexed)
         self.urls.append(self._store.url(file.path))
 
     def _publish(self) -> None:
         self._commit()
         self._earlier_run.end_replacing(len(self.urls))
-        write_manifest(self._published)
+        write_manifests(self._published)
+        warn_of_unknown_columns(self._published)

@@ -13,15 +13,13 @@ from dask.delayed import Delayed, delayed
 
 from tfrecord_fs._arrow.options import SchemaLike, types_of
 from tfrecord_fs._arrow.pandas import from_pandas
-from tfrecord_fs._compression.codecs import codec_for_writing
 from tfrecord_fs._engines.dask.expressions import meta_of, pandas_sources
-from tfrecord_fs._engines.dask.sharding import Job, Outcome
+from tfrecord_fs._engines.dask.sharding import Job
 from tfrecord_fs._errors import holding_warnings, warn
 from tfrecord_fs._progress import no_progress, progress_bar
-from tfrecord_fs._storage.connect import Options, Url, connect
-from tfrecord_fs._workers import Tuning
-from tfrecord_fs._writing.layouts import ShardFolder
-from tfrecord_fs._writing.shard_set import ShardSet
+from tfrecord_fs._storage.connect import Options, Url
+from tfrecord_fs._writing.indexing import IndexColumns
+from tfrecord_fs._writing.table_writer import Mode, TableWriter, TaskReceipt
 
 
 def write_dask(
@@ -30,8 +28,12 @@ def write_dask(
     *,
     schema: SchemaLike = None,
     partition_on: str | Iterable[str] | None = None,
+    mode: Mode | None = None,
+    job_id: str | None = None,
+    store_schema: bool = False,
     overwrite: bool = False,
     build_index: bool = False,
+    index_columns: IndexColumns = None,
     compute: bool = True,
     compression: str | None = "infer",
     level: int | None = None,
@@ -41,17 +43,24 @@ def write_dask(
 ) -> list[str] | Delayed:
     """Write a shard for each partition, and then `_SUCCESS`. Rows are written as in `write_table`.
 
-    The shards are published together, once all are written. A task that is run again replaces
-    its own shard.
+    The shards are published together, once all are written. A task may be run again, or twice
+    at once.
 
     Args:
         data: A Dask frame or series. If its only column is `__record`, those payloads are written.
         folder_url: The folder.
         schema: Types to cast to first. Numbers and times have the frame's `dtypes` by default.
         partition_on: Columns that become `key=value` folders, and are left out of the records.
+        mode: `"append"` adds to the folder's shards, and `"overwrite_partitions"` replaces those
+            of the partitions that the rows are in. Several such jobs may run at once.
+        job_id: A name for this write. If the folder has committed it before, nothing is written.
+        store_schema: Keep the Arrow schema beside the shards, so that table readers give back
+            exactly this table.
         overwrite: Replace the folder's shards. They stay until all the new ones are written, so
             they can be the job's input.
         build_index: Store each shard's index, and a manifest.
+        index_columns: Features to keep as stored columns too, or True for every feature with
+            small values. It implies `build_index`.
         compute: False gives a `Delayed` that does the work.
         compression: The codec. By default it is told from the suffix of the folder's name.
         level: The compression level; 3 by default for gzip and zlib.
@@ -60,11 +69,13 @@ def write_dask(
         progress: Whether to show a bar. By default, on long work in a terminal or notebook.
 
     Returns:
-        The URLs of the shards.
+        The URLs of the new shards.
 
     Raises:
-        FileExistsError: The folder has shards or an unfinished write, and `overwrite` is false.
-        SchemaError: A column has no place in an Example, or its kind differs between partitions.
+        FileExistsError: The folder has shards or an unfinished write, and neither `mode` nor
+            `overwrite` is given.
+        SchemaError: A column has no place in an Example, or its kind differs between partitions
+            or from the folder's.
 
     Example:
         >>> import dask.dataframe as dd
@@ -76,28 +87,35 @@ def write_dask(
         data = data.to_frame()
     if not isinstance(data, dd.DataFrame):
         raise TypeError(f"data is a Dask frame, not {type(data).__name__}; see write_table")
-    store, path = connect(folder_url, storage_options, filesystem)
-    codec = codec_for_writing(compression, path.rstrip("/"))
-    shard_set, _ = ShardSet.open(
-        ShardFolder.at(store, path, codec),
-        codec,
-        level=level,
-        build_index=build_index,
+    meta = meta_of(data)
+    writer = TableWriter.open(
+        folder_url,
+        schema=_one_schema(meta, schema),
+        partition_on=partition_on,
+        mode=mode,
+        job_id=job_id,
         overwrite=overwrite,
+        store_schema=store_schema,
+        build_index=build_index,
+        index_columns=index_columns,
+        compression=compression,
+        level=level,
+        storage_options=storage_options,
+        filesystem=filesystem,
     )
-    keys = [partition_on] if isinstance(partition_on, str) else list(partition_on or ())
-    schema = _one_schema(meta_of(data), schema)
-    frames = _partitions(data)
-    integers = [name for name, dtype in data.dtypes.items() if dtype.kind in "iu"]
-    job = Job(shard_set, len(frames), schema, integers, keys, Tuning.current())
-    job.check(meta_of(data))
+    if writer.is_done:
+        return [] if compute else delayed(list)()
+    with holding_warnings():  # The tasks give the same ones.
+        writer.check(from_pandas(meta, types_of(writer.schema)).schema)
     _warn_of_objects_made_text(data)
-    write = delayed(job.write, name=f"write-tfrecord-{shard_set.job}")
+    frames, token = _partitions(data), writer.shard_set.job
+    integers = [name for name, dtype in data.dtypes.items() if dtype.kind in "iu"]
+    write = delayed(Job(writer, len(frames), integers).write, name=f"write-tfrecord-{token}")
     tasks = [write(frame, i, dask_key_name=(write.key, i)) for i, frame in enumerate(frames)]
     if compute:  # The last step is taken here, where the loss of a worker cannot interrupt it.
-        with shard_set.aborting():
-            return job.finish(_compute(tasks, progress))
-    return delayed(job.finish)(tasks, dask_key_name=f"finish-tfrecord-{shard_set.job}")
+        with writer.aborting():
+            return writer.commit(_compute(tasks, progress))
+    return delayed(writer.commit)(tasks, dask_key_name=f"finish-tfrecord-{token}")
 
 
 def _one_schema(meta: pd.DataFrame, schema: SchemaLike) -> SchemaLike:
@@ -133,7 +151,7 @@ def _partitions(data: dd.DataFrame) -> list[Delayed]:
     return kept.to_delayed(optimize_graph=False)
 
 
-def _compute(tasks: Sequence[Delayed], progress: bool | None) -> Sequence[Outcome]:
+def _compute(tasks: Sequence[Delayed], progress: bool | None) -> Sequence[TaskReceipt]:
     with progress_bar(progress, "writing", len(tasks), "partitions") as advance:
         if advance is no_progress:
             return compute_all(*tasks)

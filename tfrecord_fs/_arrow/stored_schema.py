@@ -1,0 +1,138 @@
+"""The Arrow schema that `store_schema=True` keeps, and how two of them combine."""
+
+import base64
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import pyarrow as pa
+
+from tfrecord_fs._arrow.assembling import Assembly
+from tfrecord_fs._arrow.flattening import leaf_type
+from tfrecord_fs._config import MIB
+from tfrecord_fs._errors import SchemaError
+from tfrecord_fs._example.arrays import STRING_TYPES, is_bytes, is_list
+
+_LARGEST_CATEGORIES = 4 * MIB  # A larger dictionary is data, and is rebuilt from the values read.
+
+
+@dataclass(frozen=True)
+class StoredSchema:
+    """All that a reader needs to turn some shards back into the table that was written.
+
+    Attributes:
+        markers: The `#nulls` and `#empty` features that the shards have.
+        categories: The dictionary of each dictionary column, in its order.
+        keys: The columns that are in folder names, and not in the records.
+    """
+
+    schema: pa.Schema
+    markers: frozenset[str] = frozenset()
+    categories: Mapping[str, pa.Array] = field(default_factory=dict)
+    keys: tuple[str, ...] = ()
+
+    def merged(self, other: Self) -> Self:
+        """The schema of the shards of both. A column that one of them lacks becomes nullable.
+
+        Raises:
+            SchemaError: A column has two types whose values are encoded differently.
+        """
+        schema = self.schema
+        if schema != other.schema:
+            ours, theirs = ({x.name: x for x in y.schema} for y in (self, other))
+            fields = [_common_field(ours.get(name), theirs.get(name)) for name in ours | theirs]
+            schema = pa.schema(fields, schema.metadata or other.schema.metadata)
+        categories = {
+            name: joined_categories(self.categories.get(name), other.categories.get(name))
+            for name in {*self.categories, *other.categories}
+        }
+        keys = tuple(dict.fromkeys(self.keys + other.keys))
+        return type(self)(schema, self.markers | other.markers, categories, keys)
+
+    def to_json(self) -> dict[str, Any]:
+        kept = {name: x for name, x in self.categories.items() if x.nbytes <= _LARGEST_CATEGORIES}
+        return {
+            "arrow": base64.b64encode(self.schema.serialize()).decode(),
+            "markers": sorted(self.markers),
+            "categories": {name: _array_to_text(kept[name]) for name in sorted(kept)},
+            "keys": list(self.keys),
+        }
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> Self:
+        schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(document["arrow"])))
+        categories = {name: _array_of(text) for name, text in dict(document["categories"]).items()}
+        return cls(schema, frozenset(document["markers"]), categories, tuple(document["keys"]))
+
+
+def categories_of(array: pa.Array) -> pa.Array | None:
+    """The dictionary to store for a column, if it has one."""
+    is_kept = isinstance(array, pa.DictionaryArray) and not pa.types.is_nested(
+        array.type.value_type
+    )
+    return array.dictionary if is_kept and not array.dictionary.null_count else None
+
+
+def joined_categories(first: pa.Array | None, second: pa.Array | None) -> pa.Array:
+    """The first categories, and then those that only the second have."""
+    if first is None or second is None or not len(first):
+        return first if second is None else second
+    if first.nbytes > _LARGEST_CATEGORIES or first.equals(second):
+        return first
+    common = pa.unify_schemas(
+        [pa.schema([("", x.type)]) for x in (first, second)], promote_options="permissive"
+    ).types[0]
+    return pa.concat_arrays([first.cast(common), second.cast(common)]).unique()
+
+
+def _common_field(first: pa.Field | None, second: pa.Field | None) -> pa.Field:
+    if first is None or second is None:
+        return (second if first is None else first).with_nullable(True)
+    if first.type == second.type:
+        return first.with_nullable(first.nullable or second.nullable)
+    ours, theirs = _encodings(first), _encodings(second)
+    try:
+        if all(ours[name] == theirs[name] for name in ours.keys() & theirs.keys()):
+            schemas = [pa.schema([first]), pa.schema([second])]
+            return pa.unify_schemas(schemas, promote_options="permissive").field(0)
+    except (pa.ArrowInvalid, pa.ArrowTypeError):
+        if ours == theirs == {first.name: (0, "bytes")}:
+            return pa.field(first.name, _plain_bytes(first.type, second.type))
+    raise SchemaError(f"column {first.name!r} is both {first.type} and {second.type}")
+
+
+def _plain_bytes(*types: pa.DataType) -> pa.DataType:
+    """The type for strings or bytes that are in several forms, such as views and dictionaries."""
+    is_text = all(leaf_type(data_type) in STRING_TYPES for data_type in types)
+    return pa.large_string() if is_text else pa.large_binary()
+
+
+def _encodings(column: pa.Field) -> dict[str, tuple[int, str]]:
+    """For each feature, its depth of lists and a name for the types whose values it could hold."""
+    encodings = {}
+    for name, data_type in Assembly.of(column.name, column.type).features.items():
+        depth = 0
+        while is_list(data_type):
+            depth, data_type = depth + 1, data_type.value_type
+        if is_bytes(data_type):
+            encodings[name] = depth, "bytes"
+        elif pa.types.is_decimal(data_type):
+            encodings[name] = depth, "decimal"
+        elif pa.types.is_integer(data_type) and data_type != pa.uint64():
+            encodings[name] = depth, "integer"
+        elif not pa.types.is_null(data_type):
+            encodings[name] = depth, str(data_type)
+    return encodings
+
+
+def _array_to_text(array: pa.Array) -> str:
+    sink, batch = pa.BufferOutputStream(), pa.record_batch([array], names=["values"])
+    with pa.ipc.new_stream(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+    return base64.b64encode(sink.getvalue()).decode()
+
+
+def _array_of(text: str) -> pa.Array:
+    batch = pa.ipc.open_stream(base64.b64decode(text)).read_next_batch()
+    batch.validate(full=True)
+    return batch.column(0)

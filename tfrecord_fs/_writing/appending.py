@@ -1,0 +1,176 @@
+"""What a job that adds to a folder takes over from its shards, and checks against them."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Literal, TypeAlias
+
+from tfrecord_fs._arrow.encode import Findings, kind_name
+from tfrecord_fs._arrow.hive import folder_values, values_in
+from tfrecord_fs._arrow.schema_files import find_schemas
+from tfrecord_fs._arrow.stored_schema import StoredSchema
+from tfrecord_fs._columns.manifest import find_columns
+from tfrecord_fs._columns.writer import ColumnChoice
+from tfrecord_fs._errors import LimitError, SchemaError, TFRecordError, warn
+from tfrecord_fs._example.decoding import decode_payloads
+from tfrecord_fs._example.feature_types import FeatureType
+from tfrecord_fs._example.payloads import Payloads, RecordRef
+from tfrecord_fs._index.container import BadIndexError
+from tfrecord_fs._index.finding import fresh_index
+from tfrecord_fs._index.format import KIND, Index
+from tfrecord_fs._index.keys import store_keys
+from tfrecord_fs._index.locator import FOLDER, IndexLocator, fingerprint
+from tfrecord_fs._index.manifest import manifest_summaries
+from tfrecord_fs._index.shard_keys import section_of
+from tfrecord_fs._pipeline import Fragment, FragmentReader
+from tfrecord_fs._sources.fileset import FileSet
+from tfrecord_fs._sources.tfrecords import catalog_of
+from tfrecord_fs._storage.journal import AppendedName, Journal
+from tfrecord_fs._storage.store import File
+from tfrecord_fs._threads import map_all
+from tfrecord_fs._writing.indexing import Indexed, Indexing, write_manifests
+from tfrecord_fs._writing.recovery import REQUESTS_AT_ONCE
+
+Mode: TypeAlias = Literal["append", "overwrite_partitions"]
+Partition: TypeAlias = tuple[tuple[str, str | None], ...]
+
+_MOST_PROBES = 64  # the most shards that one job enters in the manifests for other jobs
+
+
+def partition_of(name: str) -> Partition:
+    """The keys and values of a shard's folders, however its writer escaped them."""
+    return tuple(values_in(name).items())
+
+
+def newest_first(shards: Iterable[File]) -> list[File]:
+    return sorted(shards, key=lambda file: file.name.rpartition("/")[2], reverse=True)
+
+
+def next_sequence(names: Iterable[str]) -> int:
+    """The number that makes a job's shards sort after those of all earlier jobs."""
+    return 1 + max((x.sequence for x in map(AppendedName.parse, names) if x), default=0)
+
+
+def check_partitioning(url: str, shards: Sequence[File], keys: Sequence[str]) -> None:
+    for file in shards:
+        if (own := list(folder_values(file))) != list(keys):
+            raise ValueError(
+                f"{url} is partitioned on {own}, as in {file.url}, but partition_on is "
+                f"{list(keys)}; give the folder's own keys"
+            )
+
+
+def inherited_indexing(shards: Sequence[File], asked: Indexing | None) -> Indexing | None:
+    """What was asked for, and whatever the newest and the oldest shard have beside them."""
+    ordered = newest_first(shards)
+    for file in dict.fromkeys(ordered[:1] + ordered[-1:]):
+        with contextlib.suppress(BadIndexError, LimitError):
+            sidecar = IndexLocator().sidecar(file)
+            if not (container := sidecar and sidecar.open(KIND)):
+                continue
+            asked, prefix = asked or Indexing(), section_of("")
+            keys = {tag[len(prefix) :] for tag in container.sections() if tag.startswith(prefix)}
+            asked = replace(asked, keys=asked.keys | keys)
+            if facts := Indexed.of(file, Index(container)).columns:
+                asked = replace(asked, columns=(asked.columns or ColumnChoice()).including(facts))
+    return asked
+
+
+def schemas_of(shards: Sequence[File]) -> list[StoredSchema]:
+    return list({id(schema): schema for schema in find_schemas(shards).values()}.values())
+
+
+def check_fit(
+    url: str, findings: Findings, shards: Sequence[File], unfinished: Sequence[Journal]
+) -> None:
+    """Refuse new rows that could not be read in one table with those that the folder keeps."""
+    schemas = schemas_of(shards)
+    schemas += (StoredSchema.from_json(journal.schema) for journal in unfinished if journal.schema)
+    try:
+        if findings.schema:
+            functools.reduce(StoredSchema.merged, [*schemas, findings.schema])
+        elif schemas and findings.kinds:
+            raise SchemaError("it has a stored schema, and they have none; pass store_schema=True")
+        for journal in unfinished:
+            _compare(findings.kinds, journal.kinds, "a concurrent job")
+        if not schemas:
+            _compare_with_shards(findings.kinds, shards)
+    except SchemaError as error:
+        raise SchemaError(
+            f"{url}: the new rows do not fit the folder, so nothing was published: {error}. "
+            "Cast a column with schema={name: type}, or write to another folder"
+        ) from None
+
+
+def _compare(new: Mapping[str, str], old: Mapping[str, str], place: str) -> None:
+    for name in sorted(new.keys() & old.keys()):
+        if new[name] != old[name]:
+            raise SchemaError(f"{name!r} is {old[name]} in {place} but {new[name]} in the new rows")
+
+
+def _compare_with_shards(kinds: Mapping[str, str], shards: Sequence[File]) -> None:
+    """Find each feature in the stored columns, or else in the first record that has it."""
+    unseen = dict(kinds)
+
+    def see(types: Mapping[str, FeatureType], url: str) -> None:
+        found = {name: kind_name(x.kind, x.depth) for name, x in types.items() if x.kind}
+        _compare(unseen, found, url)
+        for name in found:
+            unseen.pop(name, None)
+
+    stored = find_columns(shards, IndexLocator()) if unseen else {}
+    for file, facts in {facts.types: (file, facts) for file, facts in stored.items()}.values():
+        see(facts.feature_types(file.url), file.url)
+    for file in newest_first(x for x in shards if x not in stored and x.size != 0):
+        if not unseen:
+            return
+        reader = FragmentReader(None, concurrent_readers=REQUESTS_AT_ONCE)
+        with contextlib.closing(reader.blocks([Fragment(file)])) as blocks:
+            for block in blocks:
+                payloads = Payloads(block.data, block.starts, block.ends)
+                locate = functools.partial(_reference, block.first, file.url)
+                found = decode_payloads(
+                    [payloads], locate, unseen, skip_errors=True, types_only=True
+                )
+                see(found.types, file.url)
+                if not unseen:
+                    return
+
+
+def _reference(first: int, url: str, row: int) -> RecordRef:
+    return RecordRef(first + row, url)
+
+
+def refresh_catalog(
+    list_shards: Callable[[], Sequence[File]], earlier: Sequence[File], indexing: Indexing
+) -> None:
+    """Bring the manifests and the key indexes up to date from the shards' own indexes.
+
+    This also restores the rows that one of two concurrent jobs has written over.
+    """
+    try:
+        if shards := sorted(list_shards(), key=lambda file: file.path):
+            _refresh_manifests(shards)
+            for key in sorted(indexing.keys):
+                store_keys(catalog_of(FileSet(shards)), key)
+                if (names := sorted(x.name for x in earlier)) != [x.name for x in shards]:
+                    superseded = f"{FOLDER}keys-{fingerprint(key, *names)}.tfrk"
+                    shards[0].store.remove(shards[0].root + superseded)
+    except (OSError, TFRecordError) as error:
+        warn(f"the shards were written, but an index could not be stored ({error})")
+
+
+def _refresh_manifests(shards: Sequence[File]) -> None:
+    locator = IndexLocator()
+
+    def look_up(file: File) -> Indexed | None:
+        index = fresh_index(file, locator.sidecar(file))
+        return Indexed.of(file, index) if index else None
+
+    summaries = dict(zip(shards, manifest_summaries(shards, locator), strict=True))
+    absent = newest_first(file for file in shards if not summaries[file])
+    found = list(filter(None, map_all(look_up, absent[:_MOST_PROBES], REQUESTS_AT_ONCE)))
+    known = {**summaries, **{indexed.file: indexed.summary for indexed in found}}
+    columns = find_columns(newest_first(shards), locator)
+    write_manifests(Indexed(file, x, columns.get(file)) for file, x in known.items() if x)

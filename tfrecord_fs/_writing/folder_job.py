@@ -1,0 +1,193 @@
+"""A `ShardSet` for a folder, which can also append, replace partitions and have a `job_id`."""
+
+import itertools
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from tfrecord_fs._arrow.encode import Findings
+from tfrecord_fs._arrow.hive import values_in
+from tfrecord_fs._compression.codecs import Codec, codec_for_writing
+from tfrecord_fs._index.locator import fingerprint
+from tfrecord_fs._storage.journal import JOURNAL, STAGE, AppendedName, Journal, is_journal
+from tfrecord_fs._storage.store import File, Store
+from tfrecord_fs._writing import appending, claims
+from tfrecord_fs._writing.appending import Mode, partition_of
+from tfrecord_fs._writing.indexing import Indexing
+from tfrecord_fs._writing.jobs import check_job_id, is_committed
+from tfrecord_fs._writing.layouts import ShardFolder
+from tfrecord_fs._writing.recovery import files_below, finish, remove_all, sidecar_names
+from tfrecord_fs._writing.shard_set import Receipt, ShardSet, check_codec, naming_the_cure
+
+
+@dataclass(frozen=True, repr=False)
+class FolderJob(ShardSet):
+    """With a `mode`, a job has its own journal and shard names, so that others can run beside it.
+
+    Jobs take turns only to check their rows and write their journals. They publish concurrently.
+    """
+
+    mode: Mode | None = None
+    job_id: str | None = None
+
+    @classmethod
+    def open_folder(
+        cls,
+        store: Store,
+        path: str,
+        codec: Codec | None,
+        indexing: Indexing | None,
+        *,
+        level: int | None,
+        overwrite: bool,
+        mode: Mode | None,
+        job_id: str | None,
+    ) -> tuple[Self, list[File] | None]:
+        """Begin a job, and give the folder's shards, or None if the `job_id` is committed.
+
+        Without a `codec`, a job with a `mode` takes that of the folder's newest shard.
+        """
+        check_job_id(job_id)
+        chosen = codec or codec_for_writing("infer", path.rstrip("/"))
+        layout = ShardFolder.at(store, path, chosen)
+        job = cls(layout, chosen, level, indexing, overwrite, False, mode=mode, job_id=job_id)
+        if job_id is not None:
+            job._finish_unfinished(lambda journal: journal.job_id == job_id)
+            if is_committed(store, layout.root, job_id):
+                return job, None
+        if mode is None:
+            return job.begun()
+        shards, _ = job._committed()
+        if shards and codec is None and chosen == "none":
+            chosen = codec_for_writing("infer", appending.newest_first(shards)[0].name)
+        indexing = appending.inherited_indexing(shards, indexing)
+        layout = ShardFolder.at(store, path, chosen)
+        check_codec(layout, chosen, level, indexing)
+        return replace(job, layout=layout, codec=chosen, indexing=indexing), shards
+
+    @property
+    def journal_path(self) -> str:
+        own = f"{self.layout.root}part-{self.job}-{JOURNAL}"
+        return own if self.mode else super().journal_path
+
+    @property
+    def stage_prefix(self) -> str:
+        """The stages of one `job_id` share a prefix, by which its commit finds those that died."""
+        return STAGE if self.job_id is None else f"{STAGE}-{fingerprint(self.job_id)[:16]}"
+
+    def commit(self, receipts: Sequence[Receipt], findings: Findings | None = None) -> list[str]:
+        if self.mode is None and self.job_id is None:
+            return super().commit(receipts, findings)
+        store, root = self.layout.store, self.layout.root
+        if own := self.own_journal():
+            with naming_the_cure(own.command):
+                finish(own)
+            return self.urls(own.shards)
+        partitions = {partition_of(receipt.name) for receipt in receipts}
+
+        def must_precede(other: Journal) -> bool:
+            replaces = self.mode == "overwrite_partitions" and other.mode
+            overlaps = replaces and not partitions.isdisjoint(map(partition_of, other.shards))
+            return bool(overlaps) or other.job_id == self.job_id
+
+        with claims.claimed(store, root, self.job):
+            self._finish_unfinished(must_precede)
+            shards, unfinished = self._committed() if self.mode else ([], [])
+            if done := [x.name for x in shards if f"-{self.job}-" in x.name.rpartition("/")[2]]:
+                return self.urls(sorted(done))  # An earlier call has committed them.
+            if is_committed(store, root, self.job_id):
+                self.abort()
+                return []
+            if self.mode is None:
+                return super().commit(receipts, findings)
+            journal, staged = self._plan(receipts, findings or Findings(), shards, unfinished)
+            journal.write()
+        self.publish(journal, staged)
+        if self.indexing:
+            appending.refresh_catalog(self._visible_shards, shards, self.indexing)
+        return self.urls(journal.shards)
+
+    def new_journal(
+        self, receipts: Sequence[Receipt], staged: dict[str, File], findings: Findings | None
+    ) -> Journal:
+        journal = super().new_journal(receipts, staged, findings)
+        return replace(journal, mode=self.mode or "", job_id=self.job_id or "")
+
+    def _plan(
+        self,
+        receipts: Sequence[Receipt],
+        findings: Findings,
+        shards: Sequence[File],
+        unfinished: Sequence[Journal],
+    ) -> tuple[Journal, dict[str, File]]:
+        """Check the staged shards against the folder, and give their journal and the stage."""
+        layout, store, root = self.layout, self.layout.store, self.layout.root
+        # An empty shard is worth keeping only as the sign that a folder has an empty table.
+        receipts = [x for x in receipts if x.records] or ([] if shards else receipts[:1])
+        partitions = {partition_of(receipt.name) for receipt in receipts}
+        replaces = self.mode == "overwrite_partitions"
+        old = {x.name for x in shards if replaces and partition_of(x.name) in partitions}
+        kept = [file for file in shards if file.name not in old]
+        if partitions:
+            appending.check_partitioning(layout.url, shards, list(values_in(receipts[0].name)))
+            appending.check_fit(layout.url, findings, kept, unfinished)
+        names = itertools.chain((x.name for x in shards), *(x.shards for x in unfinished))
+        stem = AppendedName(appending.next_sequence(names), self.job, len(receipts)).stem
+        name = replace(layout, stem=stem).name
+        folders = [receipt.name[: receipt.name.rfind("/") + 1] for receipt in receipts]
+        renamed = [
+            x._replace(name=name(n, None, folders[n]), source=x.staged)
+            for n, x in enumerate(receipts)
+        ]
+        stages = files_below(store, root, self.stage_prefix if self.job_id else self.stage_folder)
+        staged = {path: x for path, x in stages.items() if path.startswith(self.stage_folder)}
+        journal = self.new_journal(renamed, staged, findings)
+        removed = [*sorted(old), *itertools.chain(*map(sidecar_names, sorted(old)))]
+        remove_all(store, root, stages.keys() - staged.keys())  # from runs that died
+        journal = replace(
+            journal,
+            state="removing" if old else "moving",
+            old=dict.fromkeys(removed, ""),
+            pointers=layout.pointers([*journal.shards, *old]),
+            kinds=findings.kinds,
+        )
+        return journal, staged
+
+    def _journals(self) -> list[Journal]:
+        """The unfinished writes of other jobs."""
+        store = self.layout.store
+        listed = [x for x in store.ls(self.layout.root + "part-")[0] if is_journal(x)]
+        journals = {x.path: x for file in listed if (x := Journal.read(store, file.path))}
+        return [journal for journal in journals.values() if journal.job != self.job]
+
+    def _finish_unfinished(self, is_chosen: Callable[[Journal], bool]) -> None:
+        """Finish the chosen writes, once they have stood still for long enough to count as dead."""
+        waits, last = claims.pauses(), None
+        while journals := list(filter(is_chosen, self._journals())):
+            store, root = self.layout.store, self.layout.root
+            progress = [(x.state, len(files_below(store, root, x.stage))) for x in journals]
+            if progress != last:
+                last, deadline = progress, time.monotonic() + claims.LEASE_SECONDS
+            elif time.monotonic() > deadline:
+                for journal in journals:
+                    with naming_the_cure(journal.command):
+                        finish(journal)
+            next(waits)
+
+    def _committed(self) -> tuple[list[File], list[Journal]]:
+        """The shards that no unfinished job adds or removes, and the journals of those jobs."""
+        # A job that ends during the listing is in the first of these, so it is never half seen.
+        journals = self._journals()
+        existing = self.layout.existing()
+        journals = list({x.path: x for x in [*journals, *self._journals()]}.values())
+        if whole := [journal for journal in journals if not journal.mode]:
+            raise FileExistsError(
+                f"{self.layout.url} has an unfinished write that replaces all its shards; wait for "
+                f"it or, if its writer has stopped, finish it with: {whole[0].command}"
+            )
+        changing = {name for journal in journals for name in (*journal.shards, *journal.old)}
+        return [file for file in existing.shards if file.name not in changing], journals
+
+    def _visible_shards(self) -> list[File]:
+        return self.layout.existing().shards

@@ -1,0 +1,145 @@
+"""What a writer stores beside each shard, from the frames that it writes and with no reading."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+from tfrecord_fs._compression.codecs import Codec
+from tfrecord_fs._errors import TFRecordError, warn
+from tfrecord_fs._example.payloads import Payloads
+from tfrecord_fs._framing.block import RecordBlock
+from tfrecord_fs._framing.kernels import kernels
+from tfrecord_fs._framing.layout import ANY_LENGTH, CHECK_NONE
+from tfrecord_fs._storage.store import File
+
+# A plain write needs neither NumPy nor Arrow, so what does is imported where it is used.
+if TYPE_CHECKING:
+    from tfrecord_fs._columns.facts import ColumnFacts
+    from tfrecord_fs._columns.writer import ColumnChoice, ColumnWriter
+    from tfrecord_fs._compression.inflate import RestartPoint
+    from tfrecord_fs._index.format import Index, Summary
+
+IndexColumns = bool | Iterable[str] | None
+
+
+@dataclass(frozen=True)
+class Indexing:
+    """Each shard gets an index, and with it these stored columns and the values of these keys."""
+
+    columns: "ColumnChoice | None" = None
+    keys: frozenset[str] = field(default_factory=frozenset)
+
+    @classmethod
+    def of(cls, build_index: bool, index_columns: IndexColumns = None) -> Self | None:
+        """From a writer's arguments. None if no index is to be stored."""
+        if index_columns is None or index_columns is False:
+            return cls() if build_index else None
+        from tfrecord_fs._columns.writer import ColumnChoice
+
+        return cls(ColumnChoice.of(index_columns))
+
+
+class Indexed(NamedTuple):
+    """A file whose index is stored, as the manifests list it."""
+
+    file: File
+    summary: "Summary"
+    columns: "ColumnFacts | None"
+
+    @classmethod
+    def of(cls, file: File, index: "Index") -> Self:
+        if not index.has_section("columns"):
+            return cls(file, index.summary, None)
+        from tfrecord_fs._columns.facts import ColumnFacts
+
+        return cls(file, index.summary, ColumnFacts.in_index(index))
+
+
+class ShardIndexer:
+    """Takes a shard's frames in order. Records that rule out columns or keys cost only those."""
+
+    def __init__(self, url: str, indexing: Indexing) -> None:
+        from tfrecord_fs._index.format import IndexWriter
+        from tfrecord_fs._index.shard_keys import KeyWriter
+
+        self._url, self._index = url, IndexWriter()
+        self._keys = {key: KeyWriter(key) for key in sorted(indexing.keys)}
+        self._columns: ColumnWriter | None = None
+        if indexing.columns:
+            from tfrecord_fs._columns import writer
+
+            self._columns = writer.ColumnWriter(url, indexing.columns)
+
+    def add(self, frames: bytes) -> None:
+        import numpy as np
+
+        found = kernels.scan(frames, 0, ANY_LENGTH, CHECK_NONE)
+        starts, ends = (np.frombuffer(bounds, np.int64) for bounds in found[:2])
+        position = self._index.records, self._index.plain_size
+        self._index.add(ends - starts)
+        try:
+            if self._columns:
+                self._columns.add(Payloads(frames, starts.data, ends.data))
+            for writer in self._keys.values():
+                writer.add(RecordBlock(frames, starts.data, ends.data, self._url, *position))
+        except TFRecordError as error:
+            self._give_up_extras(error)
+
+    def store(self, file: File, codec: Codec, points: Sequence["RestartPoint"]) -> Indexed | None:
+        """Store the published file's index. It is a cache, so a failure only warns."""
+        from tfrecord_fs._compression.survey import thin
+        from tfrecord_fs._index.format import Index
+        from tfrecord_fs._index.locator import IndexLocator
+        from tfrecord_fs._index.shard_keys import section_of
+
+        if (index_path := IndexLocator().sidecar(file)) is None:
+            warn(f"{self._url}: no index was stored, as its store gives no version to bind it to")
+            return None
+        data, columns = self._index.finish(file, codec, thin(points)), {}
+        try:
+            try:
+                columns = self._columns.finish(index_path).section() if self._columns else {}
+            except TFRecordError as error:
+                self._give_up_extras(error)
+            keys = {section_of(key): writer.finish() for key, writer in self._keys.items()}
+            if columns or keys:
+                data = Index.from_bytes(data, index_path.url).with_sections(columns, keys)
+            index_path.put(data)
+        except OSError as error:  # Raising would say that the old file is still there.
+            warn(f"{self._url} was written, but its index could not be stored ({error})")
+            return None
+        return Indexed.of(file, Index.from_bytes(data, index_path.url))
+
+    def close(self) -> None:
+        if self._columns:
+            self._columns.close()
+
+    def _give_up_extras(self, cause: TFRecordError) -> None:
+        self.close()
+        self._columns, self._keys = None, {}
+        warn(f"{self._url} gets an index without stored columns or keys: {cause}")
+
+
+def write_manifests(shards: Iterable[Indexed | None]) -> None:
+    """Enter the indexed files of a whole job in their folder's manifests."""
+    if not (indexed := list(filter(None, shards))):
+        return
+    from tfrecord_fs._index.locator import IndexLocator
+    from tfrecord_fs._index.manifest import update_manifests
+
+    update_manifests(IndexLocator(), [(x.file, x.summary) for x in indexed])
+    if stored := [(x.file, x.columns) for x in indexed if x.columns]:
+        from tfrecord_fs._columns.manifest import update_column_manifests
+
+        update_column_manifests(IndexLocator(), stored)
+
+
+def warn_of_unknown_columns(shards: Iterable[Indexed | None]) -> None:
+    """Warn if `index_columns` named a feature that none of a job's records has."""
+    if not (stored := [(x.file, x.columns) for x in shards if x and x.columns]):
+        return
+    from tfrecord_fs._arrow.hive import folder_values
+
+    known = {name for file, facts in stored for name in (*facts.kinds, *folder_values(file))}
+    if known and (unknown := sorted(set(stored[0][1].asked) - known)):
+        warn(f"{stored[0][0].url}: no record has the feature {unknown[0]!r}, so it is no column")

@@ -1,0 +1,255 @@
+"""The one writer of Arrow tables, which `write_table`, `convert` and every engine's sink use."""
+
+import contextlib
+import itertools
+import uuid
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, get_args
+
+import pyarrow as pa
+
+from tfrecord_fs._arrow.encode import Findings, Rows, empty_batch, encode_rows, record_batch_of
+from tfrecord_fs._arrow.hive import is_int64
+from tfrecord_fs._arrow.options import RECORD, SchemaLike, checked_names, types_of
+from tfrecord_fs._compression.codecs import codec_for_writing
+from tfrecord_fs._errors import SchemaError, holding_warnings, warn
+from tfrecord_fs._example.payloads import Payloads
+from tfrecord_fs._progress import Advance, no_progress
+from tfrecord_fs._storage.connect import Options, Url, connect
+from tfrecord_fs._workers import Tuning, warn_once_each
+from tfrecord_fs._writing import appending
+from tfrecord_fs._writing.appending import Mode
+from tfrecord_fs._writing.dealing import deal
+from tfrecord_fs._writing.folder_job import FolderJob
+from tfrecord_fs._writing.indexing import IndexColumns, Indexing
+from tfrecord_fs._writing.partitioning import Partitioner, key_texts
+from tfrecord_fs._writing.shard_set import Receipt, ShardSet
+
+__all__ = ["Mode", "TableWriter", "TaskReceipt"]
+
+
+@dataclass(frozen=True, repr=False)
+class TaskReceipt:
+    """What one attempt at a task has staged, and what it saw of the columns."""
+
+    number: int
+    shards: list[Receipt]
+    rows: int
+    findings: Findings
+    warnings: list[str]
+
+
+@dataclass(frozen=True, repr=False)
+class TableWriter:
+    """One job's write of a table. The driver opens and commits it, and workers call `write`.
+
+    It can be pickled, and carries the driver's settings. Every call of `write` stages files of
+    its own, so a task may be retried or run twice at once.
+    """
+
+    shard_set: ShardSet
+    schema: SchemaLike = None
+    is_exact: bool = False  # whether the schema is stored, and with it the exact encodings
+    keys: tuple[str, ...] = ()
+    is_done: bool = False  # whether the `job_id` was committed before, so that no task need run
+    tuning: Tuning = field(default_factory=Tuning.current)
+
+    @classmethod
+    def open(
+        cls,
+        folder: Url,
+        *,
+        schema: SchemaLike = None,
+        partition_on: str | Iterable[str] | None = None,
+        mode: Mode | None = None,
+        job_id: str | None = None,
+        overwrite: bool = False,
+        store_schema: bool = False,
+        build_index: bool = False,
+        index_columns: IndexColumns = None,
+        compression: str | None = "infer",
+        level: int | None = None,
+        storage_options: Options = None,
+        filesystem: Any = None,
+    ) -> Self:
+        """Begin a write to a folder, from the options of `write_dask`. Nothing new is written."""
+        keys = () if partition_on is None else checked_names("partition_on", partition_on)
+        types_of(schema)
+        if mode is not None and mode not in get_args(Mode):
+            raise ValueError(
+                f"mode is 'append' or 'overwrite_partitions', not {mode!r}; to replace the whole "
+                "folder, pass overwrite=True"
+            )
+        if mode and overwrite:
+            raise ValueError(f"overwrite=True replaces every shard, so it rules out mode={mode!r}")
+        if mode == "overwrite_partitions" and not keys:
+            raise ValueError("mode='overwrite_partitions' needs partition_on")
+        store, path = connect(folder, storage_options, filesystem)
+        job, old = FolderJob.open_folder(
+            store,
+            path,
+            None if compression == "infer" else codec_for_writing(compression, path),
+            Indexing.of(build_index, index_columns),
+            level=level,
+            overwrite=overwrite,
+            mode=mode,
+            job_id=job_id,
+        )
+        if old is None:
+            return cls(job, schema, store_schema, keys, is_done=True)
+        if mode and old:
+            appending.check_partitioning(job.layout.url, old, keys)
+            has_schema = bool(appending.schemas_of(old))
+            if store_schema and not has_schema:
+                raise ValueError(
+                    f"{job.layout.url} has no stored schema, so the new shards cannot have one; "
+                    "leave out store_schema, or write the whole folder again with it"
+                )
+            store_schema = has_schema
+        return cls(job, schema, store_schema, keys)
+
+    def restarted(self) -> Self:
+        """The same write as a new job, which an earlier attempt's late tasks cannot reach."""
+        return replace(self, shard_set=self.shard_set.restarted())
+
+    def check(self, schema: pa.Schema) -> None:
+        """Refuse what the columns' types alone rule out."""
+        with holding_warnings():  # The tasks give the same ones.
+            self._encoded(Rows(schema, [], 0), Findings(self.is_exact)).close()
+
+    def write(
+        self,
+        batches: Iterable[pa.RecordBatch | pa.Table],
+        number: int,
+        total: int | None = None,
+    ) -> TaskReceipt:
+        """Stage one task's rows as a shard for each partition. `total` is the number of tasks."""
+        groups = itertools.groupby(_record_batches(batches), lambda batch: batch.schema)
+        return self._write((Rows(schema, some, None) for schema, some in groups), number, total)
+
+    def write_all(self, rows: Rows, shards: int = 1, advance: Advance = no_progress) -> list[str]:
+        """Do the whole job in this process, with `shards` files for each partition."""
+        if not (self.is_exact or isinstance(self.shard_set, FolderJob)):
+            with contextlib.closing(encode_rows(rows, self.schema)) as payloads:
+                return self.shard_set.write(payloads, shards, rows.total, advance)
+        with self.aborting():
+            return self.commit([self._write([rows], 0, 1, shards, rows.total, advance)])
+
+    def copy_all(self, payloads: Iterable[Payloads], shards: int, total: int | None) -> list[str]:
+        """Like `write_all`, for records that are copied unchanged."""
+        if not isinstance(self.shard_set, FolderJob):
+            return self.shard_set.write(payloads, shards, total)
+        schema = pa.schema([(RECORD, pa.large_binary())])
+        return self.write_all(Rows(schema, map(record_batch_of, payloads), total), shards)
+
+    def commit(self, receipts: Iterable[TaskReceipt]) -> list[str]:
+        """Publish the shards of these receipts, and return their URLs. It can be run again."""
+        if self.is_done:
+            return []
+        by_number = {receipt.number: receipt for receipt in reversed(list(receipts))}
+        tasks = [by_number[number] for number in sorted(by_number)]
+        with self.tuning.applied():
+            findings = self._merged_findings(tasks)
+            shards = [shard for task in tasks for shard in task.shards]
+            warn_once_each(message for task in tasks for message in task.warnings)
+            if not self.is_exact:
+                self._warn_of_keys_read_as_integers(findings, shards)
+            return self.shard_set.commit(shards, findings)
+
+    def abort(self) -> None:
+        """Remove what was staged, unless the job has passed its commit point."""
+        self.shard_set.abort()
+
+    def aborting(self) -> AbstractContextManager[None]:
+        """Abort the job if the block fails."""
+        return self.shard_set.aborting()
+
+    def _write(
+        self,
+        groups: Iterable[Rows],
+        number: int,
+        total: int | None,
+        shards: int = 1,
+        rows: int | None = None,
+        advance: Advance = no_progress,
+    ) -> TaskReceipt:
+        findings, attempt = Findings(self.is_exact), uuid.uuid4().hex[:8] + "/"
+        layout, receipts = self.shard_set.layout, []
+        with (
+            self.tuning.applied(),
+            holding_warnings() as messages,
+            contextlib.closing(self._by_folder(groups, rows, findings)) as folders,
+        ):
+            for folder, count, payloads in folders:
+                files = min(shards, count or 1) if folder else shards
+                with deal(payloads, files, count, advance) as contents:
+                    for n, content in enumerate(contents, number * shards):
+                        name = layout.name(n, total and total * shards, folder)
+                        receipts.append(self.shard_set.stage(name, content, attempt))
+        return TaskReceipt(number, receipts, findings.rows, findings, messages)
+
+    def _by_folder(
+        self, groups: Iterable[Rows], total: int | None, findings: Findings
+    ) -> Generator[tuple[str, int | None, Iterator[Payloads]], None, None]:
+        """Each folder's name, its number of rows if that is known, and its payloads."""
+
+        def encoded(groups: Iterable[Rows]) -> Generator[Payloads, None, None]:
+            for rows in groups:
+                yield from self._encoded(rows, findings)
+
+        if not self.keys:
+            with contextlib.closing(encoded(groups)) as payloads:
+                yield "", total, payloads
+            return
+        with contextlib.closing(Partitioner(self.keys, types_of(self.schema))) as partitioner:
+            noted = (rows._replace(batches=partitioner.noting(rows.batches)) for rows in groups)
+            with contextlib.closing(encoded(noted)) as payloads:
+                for some in payloads:
+                    partitioner.add(some)
+            yield from partitioner.folders()
+
+    def _encoded(self, rows: Rows, findings: Findings) -> Generator[Payloads, None, None]:
+        for key in self.keys:
+            key_texts(empty_batch(rows.schema), key, types_of(self.schema))
+        return encode_rows(rows, self.schema, findings, self.keys)
+
+    def _merged_findings(self, tasks: Sequence[TaskReceipt]) -> Findings:
+        merged, url = Findings(self.is_exact), self.shard_set.layout.url
+        first_seen: dict[str, int] = {}
+        for task in tasks:
+            for name, kind in task.findings.kinds.items():
+                first, known = (
+                    first_seen.setdefault(name, task.number),
+                    merged.kinds.get(name, kind),
+                )
+                if kind != known:
+                    raise SchemaError(
+                        f"{url}: column {name!r} is {known} in partition {first} but {kind} in "
+                        f"partition {task.number}; give it one type with schema={{{name!r}: type}}"
+                    )
+            merged.add(task.findings)
+        return merged
+
+    def _warn_of_keys_read_as_integers(self, findings: Findings, shards: list[Receipt]) -> None:
+        partitions = [dict(appending.partition_of(shard.name)) for shard in shards]
+        for key in sorted(findings.text_keys):
+            values = sorted({value for x in partitions if (value := x[key]) is not None})
+            numbers = [value for value in values if is_int64(value)]
+            changed = [value for value in numbers if str(int(value)) != value]
+            if changed or (numbers and numbers == values):
+                example = (changed or numbers)[0]
+                warn(
+                    f"{self.shard_set.layout.url}: column {key!r} is text, but readers take a "
+                    f"folder such as {key}={example} for the integer {int(example)}; pass "
+                    f"store_schema=True, or read with schema={{{key!r}: 'string'}}"
+                )
+
+
+def _record_batches(items: Iterable[pa.RecordBatch | pa.Table]) -> Iterator[pa.RecordBatch]:
+    for item in items:
+        if isinstance(item, pa.Table):
+            yield from item.to_batches() or [empty_batch(item.schema)]
+        else:
+            yield item
