@@ -19,6 +19,7 @@ from tfrecord_fs._index.container import BadIndexError
 from tfrecord_fs._index.fetching import RecordFetch, fetch
 from tfrecord_fs._index.finding import read_index
 from tfrecord_fs._index.format import Index
+from tfrecord_fs._index.locator import IndexPath
 from tfrecord_fs._pipeline import Fragment, FragmentReader, RunningCrc
 from tfrecord_fs._progress import Advance, no_progress
 from tfrecord_fs._scan.stream import recovering
@@ -112,6 +113,8 @@ def _check_index(
     if not index.summary.describes(file):
         return "stale"
     index.check_all()
+    index.check_sections()
+    _check_columns(index, index_path)
     if found.errors:  # Damaged data cannot show whether the index is right.
         return "sound"
     lengths = hashlib.sha256()
@@ -121,6 +124,18 @@ def _check_index(
     if not (fits and _samples_fetch(file, index, options.checksums, large_records)):
         raise BadIndexError(f"{index_path.url}: it does not fit its file; run `index --force`")
     return "sound"
+
+
+def _check_columns(index: Index, index_path: IndexPath) -> None:
+    """Check every byte of the stored columns. It is no damage if they were deleted."""
+    if not index.has_section("columns"):
+        return
+    from tfrecord_fs._columns.facts import ColumnFacts, columns_path
+    from tfrecord_fs._columns.parquet import is_sound
+
+    facts, path = ColumnFacts.in_index(index), columns_path(index_path)
+    if facts and not is_sound(index_path, facts, thoroughly=True) and path.store.stat(path.path):
+        raise BadIndexError(f"{path.url}: it is damaged; run `index --force --columns`")
 
 
 def _samples_fetch(
