@@ -17,9 +17,10 @@ class Role(enum.IntEnum):
 
 _BOOKKEEPING = re.compile(
     r"""
-      _tfr(?!ec).* | .*\.tfr([ikm]|journal) | \..*\.[0-9a-f]{16}\.tmp # this package
+      _tfr(index|jobs|replaced|schema|stage)\b.*                      # this package
+    | .*\.tfr([ikm]|journal) | \..*\.[0-9a-f]{16}\.tmp
     | _SUCCESS | _(common_)?metadata | \..*\.crc | .*_\$folder\$      # Hadoop and Spark
-    | _(started|committed)_.* | _delta_log | _spark_metadata
+    | _(started|committed)_[^.]* | _delta_log | _spark_metadata
     | \.DS_Store | \._.* | __MACOSX | Thumbs\.db | desktop\.ini       # desktops
     | \.Trash(es|-\d+)? | \.Spotlight-V100 | \.fseventsd | \.snapshots? | \.zfs
     | \.git(attributes|ignore|keep|modules)? | \.hg | \.svn | \.dvc(ignore)?
