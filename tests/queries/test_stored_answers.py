@@ -1,4 +1,4 @@
-"""Inputs on which stored columns could give another answer than the shards do."""
+"""Inputs on which stored columns could give another answer than the shards, or cost far more."""
 
 import datetime
 
@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 import tfrecord_fs as tfr
+from tfrecord_fs._scan import stored
 
 
 @pytest.mark.parametrize(("operator", "ids"), [("in", [0]), ("not in", [1])])
@@ -60,3 +61,14 @@ def test_an_overwrite_removes_the_stored_columns_of_the_old_shards(tmp_path):
     assert len(list(tmp_path.glob("_tfrindex/train-*"))) == 6
     tfr.write_table({"id": [3, 4]}, tmp_path / "train", shards=2, overwrite=True)
     assert not list(tmp_path.glob("_tfrindex/train-*"))
+
+
+@pytest.mark.parametrize(("column", "ahead"), [("id", 16), ("image", 3)])
+def test_row_groups_are_read_ahead_by_their_bytes(local, monkeypatch, column, ahead):
+    urls = tfr.write_table({"id": range(3), "image": [bytes(100_000)] * 3}, local.url("images"))
+    tfr.build_index(urls, columns=["id", "image"])
+    limits, map_ahead = [], stored.map_ahead
+    monkeypatch.setattr(stored, "map_ahead", lambda *x: limits.append(x[-1]) or map_ahead(*x))
+    with tfr.configure(read_ahead_bytes=1 << 20):
+        assert len(tfr.read_table(urls, columns=[column])) == 3
+    assert limits[-1] == ahead

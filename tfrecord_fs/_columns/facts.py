@@ -15,7 +15,7 @@ from tfrecord_fs._index.locator import COLUMNS_SUFFIX, SUFFIX, IndexPath
 FORMAT = 1
 SECTION = "columns"
 MALFORMED = (ValueError, TypeError, KeyError, IndexError, RecursionError)
-_FIELD_TYPES = (int, str, list, bool, list, dict, int, int, int, bool)
+_FIELD_TYPES = (int, str, list, bool, list, dict, int, int, int, bool, int)
 
 
 def columns_path(index_path: IndexPath) -> IndexPath:
@@ -36,6 +36,7 @@ class ColumnFacts:
         bounds: The `Bounds` of those stored features that have some.
         size, footer_size, footer_crc: Of the Parquet file. They bind it to the index.
         verified: False if the shard was read with `checksums=False`.
+        group_bytes: The size in memory of the largest row group, with all its columns.
     """
 
     records: int
@@ -48,11 +49,12 @@ class ColumnFacts:
     footer_size: int
     footer_crc: int
     verified: bool = True
+    group_bytes: int = 0
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> Self:
         """Raises one of `MALFORMED` for anything but sound facts of this format."""
-        document = {"verified": True, **document}
+        document = {"verified": True, "group_bytes": 0, **document}
         facts = cls(*(document[name] for name in cls.__slots__))
         values = (getattr(facts, name) for name in cls.__slots__)
         is_typed = tuple(map(type, values)) == _FIELD_TYPES

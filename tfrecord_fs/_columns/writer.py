@@ -69,7 +69,7 @@ class ColumnWriter:
         self._too_large: set[str] = set()
         self._listed: set[str] = set()  # features that need lists, if only to tell [] from null
         self._spool = tempfile.SpooledTemporaryFile(_SPOOL_MEMORY)  # noqa: SIM115
-        self._spooled = 0
+        self._spooled = self._group_bytes = 0
 
     def add(self, payloads: Payloads) -> None:
         for start in range(0, payloads.rows, INPUT_ROWS):
@@ -96,7 +96,8 @@ class ColumnWriter:
         choice = sorted(self._choice.names), self._choice.all_small
         parquet_facts = size, len(footer), kernels.crc32c(footer)
         types = types_text(self._types)
-        return ColumnFacts(self._records, types, *choice, schema.names, bounds, *parquet_facts)
+        facts = self._records, types, *choice, schema.names, bounds, *parquet_facts
+        return ColumnFacts(*facts, group_bytes=self._group_bytes)
 
     def _decode(self) -> None:
         if not self._held:
@@ -163,6 +164,7 @@ class ColumnWriter:
         ) as writer:
             for group in self._row_groups(schema):
                 writer.write_table(group, row_group_size=len(group))
+                self._group_bytes = max(self._group_bytes, group.nbytes)
                 groups.append({name: self._bounds(name, group[name]) for name in scalars})
             bounds = json.dumps(list(map(_known, groups)), separators=(",", ":"))
             blank = "0" * 8 * len(groups) * len(schema)

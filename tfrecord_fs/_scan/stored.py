@@ -17,6 +17,7 @@ from tfrecord_fs._columns.facts import ColumnFacts, columns_path
 from tfrecord_fs._columns.parquet import ColumnFile
 from tfrecord_fs._config import settings
 from tfrecord_fs._errors import warn
+from tfrecord_fs._example.feature_types import SCALAR, Kind
 from tfrecord_fs._index.container import BadIndexError
 from tfrecord_fs._index.format import Int64s
 from tfrecord_fs._scan.fetch import fetch_blocks
@@ -30,7 +31,7 @@ from tfrecord_fs._threads import map_ahead
 
 _FILES_AHEAD, _GROUPS_AHEAD = 32, 16
 _GROUP_ROWS = 1 << 16
-_AHEAD_CELLS = 1 << 23  # values in the row groups that are read ahead: 64 MiB of integers
+_NUMBER_BYTES = 8
 _FETCHED_AT_ONCE = 1 << 16
 
 
@@ -78,9 +79,8 @@ class StoredReader:
     def matches(self, parts: Sequence[StoredPart]) -> Generator[Matches, None, None]:
         """The candidates of each row group in order. Unusable columns leave all as candidates."""
         is_remote = parts[0].file.store.concurrent
-        width = sum(len(x.schema) for x in (self.schema, self.filter and self.filter.schema) if x)
-        rows = min(max(len(part.records) for part in parts), _GROUP_ROWS)
-        ahead = min(max(_AHEAD_CELLS // (rows * width + 1), 2), _GROUPS_AHEAD)
+        group_bytes = max(map(self._group_bytes, parts))
+        ahead = min(max(settings.read_ahead_bytes // (group_bytes + 1), 2), _GROUPS_AHEAD)
         opened = map_ahead(self._groups, parts, _FILES_AHEAD if is_remote else 1, _FILES_AHEAD)
         groups = (group for groups in opened for group in groups)
         results = map_ahead(self._read, groups, ahead if is_remote else settings.threads, ahead)
@@ -95,6 +95,14 @@ class StoredReader:
                     )
                 if len(matches.records):
                     yield matches
+
+    def _group_bytes(self, part: StoredPart) -> int:
+        """About the most memory that the wanted columns of one of a part's row groups take."""
+        schemas = [x.schema for x in (self.schema, self.filter and self.filter.schema) if x]
+        size = min(len(part.records), _GROUP_ROWS) * sum(map(len, schemas)) * _NUMBER_BYTES
+        kinds = (part.facts.kinds[name] for names in self._names(part) for name in names)
+        is_numbers = all(kind != Kind.BYTES and depth == SCALAR for kind, depth, *_ in kinds)
+        return size if is_numbers else max(size, part.facts.group_bytes)
 
     def _filter_for(self, part: StoredPart) -> TypedFilter | None:
         if self.filter is None or part.all_match:
