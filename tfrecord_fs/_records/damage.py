@@ -173,7 +173,7 @@ def repair(
     store, path = connect_near(opened.files[0], target, target_storage_options, filesystem)
     if (old := _existing(store, path)) and any(_holds(old, file) for file in opened.files):
         raise ValueError(f"{store.label(path)} is the source; repair writes a new file")
-    output = Output(store, path, codec_for_writing(target_compression, path), None, False)
+    output = Output(store, path, codec_for_writing(target_compression, path), None)
     try:
         copy = _copy_files if opened.view is None else _copy_view
         report = DamageReport(copy(opened, output))

@@ -52,7 +52,7 @@ class VersionWrite(ShardSet):
 
     def stage_split(self, split: str, shards: Iterable[Iterator[Payloads]]) -> list[Receipt]:
         """Stage any number of shards. Their names include that number, so they get them last."""
-        store, stage = self.layout.store, self.layout.root + self._stage
+        store, stage = self.layout.store, self.layout.root + self.stage_folder
 
         def name(number: int, total: int) -> str:
             digits = max(5, len(str(total)))

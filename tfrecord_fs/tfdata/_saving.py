@@ -74,7 +74,7 @@ def save(
     try:
         with progress_bar(progress, "saving", None, unit=" elements") as advance:
             for payloads in map(encoder.encode, elements):
-                output = output or Output(store, f"{folder}{run}/{_DATA_FILE}", codec, None, False)
+                output = output or Output(store, f"{folder}{run}/{_DATA_FILE}", codec, None)
                 for payload in payloads:
                     output.write(payload)
                 advance(1)
