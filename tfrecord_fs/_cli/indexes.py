@@ -94,17 +94,20 @@ def _element_lines(facts: dict[str, Any]) -> dict[str, str]:
 
 def _record_lines(facts: dict[str, Any]) -> dict[str, str]:
     records, names = facts["records"], ", ".join(facts["features"])
+    if names and (sampled := facts.get("features_sampled_from")):
+        names += f" (in a sample of {sampled:,} records; `stats` reads them all)"
     return {
         "records": "not counted; run `count` or `index`" if records is None else f"{records:,}",
         "indexed": f"{facts['indexed']:,} of {_files(facts['files'])}",
         "payload": facts["payload"] or "",
-        "features": names and f"{names} (in the first record; `schema` lists all)",
+        "features": names,
     }
 
 
 def _describe(source: list[Any], **reading: Any) -> dict[str, Any]:
     from tfrecord_fs._cli.saved import describe_saved
     from tfrecord_fs._index.finding import files_at_once, known_summaries
+    from tfrecord_fs._looking.names import FeatureNames, feature_names
     from tfrecord_fs._sources.opening import open_source
     from tfrecord_fs._threads import map_all
 
@@ -132,6 +135,10 @@ def _describe(source: list[Any], **reading: Any) -> dict[str, Any]:
         records, counting = opened.view.length(), True
     elif opened.counts is not None and not counting:
         records, counting = sum(opened.counts), True
+    # A pipe was used up by counting, so only its first record is at hand.
+    found = FeatureNames(sorted(features or ()), 1, is_complete=records <= 1)
+    if samples and opened.is_repeatable:
+        found = feature_names(opened)
     return {
         "files": len(files),
         "bytes": sum(file.size or 0 for file in files),
@@ -139,7 +146,8 @@ def _describe(source: list[Any], **reading: Any) -> dict[str, Any]:
         "records": records if counting else None,
         "indexed": len(known),
         "payload": kind if samples else None,
-        "features": sorted(features or ()),
+        "features": found.names,
+        **({} if found.is_complete else {"features_sampled_from": found.records}),
     }
 
 

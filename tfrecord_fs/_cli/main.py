@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import tfrecord_fs
-from tfrecord_fs._cli import convert, damage, indexes, publishing, records, sql, tables
+from tfrecord_fs._cli import convert, damage, indexes, looking, publishing, records, sql, tables
 from tfrecord_fs._cli.render import printable
 from tfrecord_fs._errors import NotSeekableError, StaleIndexError, TFRecordError
 
@@ -80,7 +80,7 @@ def main() -> None:
 
     A SOURCE is a URL or path, a glob (quote it), a folder, or NAME@N for N shards.
 
-    Exit status: 0 fine, 1 damaged data, 2 wrong use, 3 storage failure.
+    Exit status: 0 fine, 1 damaged data, 2 wrong use, 3 storage failure, 4 `diff` found differences.
     """
 
 
@@ -91,6 +91,8 @@ for _command in (
     sql.sql,
     tables.schema,
     indexes.info,
+    looking.stats,
+    looking.diff,
     indexes.index,
     damage.verify,
     damage.repair,

@@ -7,7 +7,7 @@ import click
 
 import tfrecord_fs as tfr
 from tfrecord_fs._cli import options
-from tfrecord_fs._cli.render import print_records
+from tfrecord_fs._cli.render import print_feature, print_records
 from tfrecord_fs._cli.rows import print_features
 
 if TYPE_CHECKING:
@@ -87,16 +87,32 @@ def _print_matches(query: "Query", limit: int, raw: bool) -> None:
 @click.argument("numbers", metavar="N...", nargs=-1, required=True)
 @_raw
 @click.option("--key", metavar="FEATURE", help="Take each N as a value of this feature.")
+@click.option("--feature", metavar="NAME", help="Only this feature; with --raw, its value's bytes.")
+@click.option("--item", type=int, metavar="I", help="Only the feature's value number I, from 0.")
 @options.source_options
 @options.index_options
-def get(source: list[Any], numbers: tuple[str, ...], raw: bool, **opening: Any) -> None:
+def get(
+    source: list[Any],
+    numbers: tuple[str, ...],
+    raw: bool,
+    feature: str | None,
+    item: int | None,
+    **opening: Any,
+) -> None:
     """Print records by number: 0 is the first and -1 the last."""
+    if item is not None and feature is None:
+        raise click.UsageError("--item needs --feature")
     if opening["key"] is None:
         indices = [click.INT(number) for number in numbers]
-        print_records(tfr.open_dataset(source, **opening).take(indices), raw)
+        payloads = tfr.open_dataset(source, **opening).take(indices)
     else:
         dataset = tfr.open_dataset(source, **opening)
-        print_records([_lookup(dataset, opening["key"], value) for value in numbers], raw)
+        payloads = [_lookup(dataset, opening["key"], value) for value in numbers]
+    if feature is None:
+        print_records(payloads, raw)
+    else:
+        labels = (f"record {number}" for number in numbers)
+        print_feature(zip(labels, payloads, strict=True), feature, item, raw)
 
 
 def _lookup(dataset: "tfr.Dataset", key: str, text: str) -> bytes:
