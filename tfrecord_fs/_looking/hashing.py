@@ -45,7 +45,7 @@ def mix(words: Hashes) -> Hashes:
 
 
 def bits_of(numbers: np.ndarray) -> Hashes:
-    """The bits of each int64 or float32, as one word."""
+    """The bits of each int64 or float32, as one word. Only those of floats are a copy."""
     if numbers.dtype == np.float32:
         return numbers.view(np.uint32).astype(np.uint64)
     return numbers.view(np.uint64)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from tfrecord_fs._example.json_form import to_json
-from tfrecord_fs._looking.sketches import Bin
+from tfrecord_fs._looking.histogram import Bin
 
 
 class Common(NamedTuple):

@@ -14,11 +14,13 @@ from tfrecord_fs._example.feature_types import LIST, SCALAR, SEQUENCE, Kind
 from tfrecord_fs._looking.columns import Column
 from tfrecord_fs._looking.content_counts import count_contents
 from tfrecord_fs._looking.hashing import Hasher, split_bytes
+from tfrecord_fs._looking.histogram import Histogram
 from tfrecord_fs._looking.results import Common, FeatureStatistics, Spread
-from tfrecord_fs._looking.sketches import Counts, Frequencies, Histogram
+from tfrecord_fs._looking.sketches import Counts, Frequencies
 
 _HASHER = Hasher(lanes=1, seed=0)
 _COMMON_VALUES, _LABEL_BYTES = 10, 100
+_FINITE_BOUNDS = np.array([np.finfo(np.float32).min, np.inf, np.nan], np.float32)
 _KIND_NAMES = ("null", "binary", "float32", "int64")
 
 
@@ -91,29 +93,30 @@ def reduce_columns(columns: Sequence[Column], capacity: int) -> Reduced:
         if kind == Kind.BYTES:
             _reduce_bytes(values, capacity, reduced)
         else:
-            _reduce_numbers(values.to_numpy(), reduced)
+            _reduce_numbers(values.to_numpy(), capacity, reduced)
     return reduced
 
 
-def _reduce_numbers(numbers: np.ndarray, reduced: Reduced) -> None:
-    values, counts = Counts.of(numbers)
-    if values.dtype == np.float32:
-        if not (math.isfinite(values[0]) and math.isfinite(values[-1])):
-            flags = np.isnan(values), values == -np.inf, values == np.inf
-            nan, below, above = (int(counts[chosen].sum()) for chosen in flags)
-            reduced.not_finite = nan, below, above
-            is_finite = np.isfinite(values)
-            values, counts = values[is_finite], counts[is_finite]
-        values = values + np.float32(0)  # This turns -0.0 into 0.0, which has other bits.
-    if len(values):
-        reduced.finite = Counts(values, counts)
-        reduced.total = float((values.astype(np.float64) * counts).sum())
+def _reduce_numbers(numbers: np.ndarray, capacity: int, reduced: Reduced) -> None:
+    if numbers.dtype == np.int64:
+        reduced.finite = Counts.of(numbers, capacity)
+    else:
+        ordered = np.sort(numbers)
+        if not (math.isfinite(ordered[0]) and math.isfinite(ordered[-1])):
+            start, stop, first_nan = ordered.searchsorted(_FINITE_BOUNDS).tolist()
+            reduced.not_finite = len(ordered) - first_nan, start, first_nan - stop
+            ordered = ordered[start:stop]
+        if not len(ordered):
+            return
+        values, counts, every = Counts.of_sorted(ordered, capacity)
+        reduced.finite = Counts(values + 0, counts, every)  # Adding 0 turns -0.0 into 0.0.
+    reduced.total = reduced.finite.total()
 
 
 def _reduce_bytes(values: pa.BinaryArray, capacity: int, reduced: Reduced) -> None:
     (hashes,) = _HASHER.byte_strings(values)
     sizes = split_bytes(values)[2]
-    reduced.finite, reduced.sizes = Counts.of(hashes), Counts.of(sizes)
+    reduced.finite, reduced.sizes = Counts.of(hashes, capacity), Counts.of(sizes, len(sizes))
     reduced.content = count_contents(values)
     common = reduced.finite.values[reduced.finite.commonest(capacity)[0]]
     rows = np.zeros(len(common) + 1, np.int64)
@@ -149,7 +152,7 @@ class Tally:
             return
         self.frequencies.add(reduced.finite, capacity, reduced.labels)
         if reduced.sizes is not None:
-            sizes, counts = reduced.sizes
+            sizes, counts, _ = reduced.sizes
             total = int(sizes @ counts)
             self.sizes.add(_Lengths(reduced.values, total, int(sizes[0]), int(sizes[-1])))
             self.content.update(reduced.content)
