@@ -10,11 +10,12 @@ from tfrecord_fs._sources.permutation import Permutation, random_bits, random_or
 from tfrecord_fs._training.stored_order import StoredOrder
 
 _BLOCK_BYTES = 128 * KIB  # A smaller request costs nearly as much.
-_FEWEST_BLOCKS, _MOST_BLOCKS = 32, 512  # in a window
+FEWEST_BLOCKS, _MOST_BLOCKS = 32, 512  # in a window
 _MOST_LISTED_BLOCKS = 1 << 21
 # In another tool's gzip a block's last record reaches into the next span, which must be fetched
 # whole to be verified. Blocks of several spans keep that a small part of the bytes.
 _FEWEST_SPANS, _MOST_SPANS = 2, 8
+_FEWEST_LONG_BLOCKS = 16  # in a window, before they get more than the fewest spans
 _MOST_COLUMNS, _FEWEST_ROWS = 32, 4
 
 
@@ -70,7 +71,7 @@ class BlockOrder:
     def __init__(self, stored: StoredOrder, shape: Shape, seed: int, epoch: int) -> None:
         self._stored = stored
         aim = max(_BLOCK_BYTES, shape.window_bytes // _MOST_BLOCKS) // stored.record_bytes
-        self._size = max(min(aim, shape.window_records // _FEWEST_BLOCKS, stored.length), 1)
+        self._size = max(min(aim, shape.window_records // FEWEST_BLOCKS, stored.length), 1)
         # The rotation makes each epoch end with other records, which `drop_last` leaves out.
         self._rotation = seed_of(seed, epoch, "rotation") % stored.length
         if stored.compressed:
@@ -114,7 +115,7 @@ def _cuts(stored: StoredOrder, size: int, window_records: int) -> Int64s:
 def _thinned(cuts: Int64s, window_records: int) -> Int64s:
     """The cuts that divide one file into about equal blocks of several spans."""
     span, length = int(np.median(np.diff(cuts))), int(cuts[-1] - cuts[0])
-    spans = min(max(window_records // _FEWEST_BLOCKS // span, _FEWEST_SPANS), _MOST_SPANS)
+    spans = min(max(window_records // _FEWEST_LONG_BLOCKS // span, _FEWEST_SPANS), _MOST_SPANS)
     blocks = max(round(length / (spans * span)), 1)
     even = cuts[0] + np.arange(blocks + 1) * length // blocks
     return np.unique(cuts[np.searchsorted(cuts[:-1] + cuts[1:], 2 * even)])

@@ -40,6 +40,7 @@ class StoredOrder:
 
     Attributes:
         record_bytes: The mean size of a record in the buffer, from a fixed sample.
+        gap_bytes: About how far apart most neighbours in that sample are at most.
         compressed: The parts that lie in compressed files, in order.
     """
 
@@ -59,6 +60,8 @@ class StoredOrder:
         self._sequences = np.array(rows, np.int64)
         sample = self._sample()
         self.record_bytes = int(view.records.sizes(sample).mean()) + RECORD_OVERHEAD
+        skipped = np.quantile(np.diff(sample, prepend=sample[0] - 1), 0.75) - 1
+        self.gap_bytes = int(skipped * self.record_bytes)
         files = np.unique(view.records.numbering.find_all(sample)[0]).tolist()
         # If no sampled file is compressed, the other files' indexes are not loaded to make sure.
         self.compressed = list(self._parts(lists)) if any(view.records.restarts(files)) else []
