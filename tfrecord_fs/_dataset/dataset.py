@@ -11,6 +11,7 @@ import numpy as np
 from tfrecord_fs._dataset.errors import NotATableError, without_length
 from tfrecord_fs._errors import CorruptRecordError
 from tfrecord_fs._index.format import Int64s
+from tfrecord_fs._index.ranges import FEW_BYTES, FEW_REQUESTS
 from tfrecord_fs._scan.fetch import fetch_view
 from tfrecord_fs._scan.planner import plan_scan
 from tfrecord_fs._sources.fileset import FileSet
@@ -122,8 +123,8 @@ class Dataset(Sequence[Any]):
             [b'c', b'a', b'c']
         """
         numbers = self._numbers(indices)
-        payloads = self._records.take_any(numbers, frugal=len(numbers) <= _LARGEST_FRUGAL_TAKE)
-        return self._items(payloads, numbers)
+        merging = FEW_BYTES if len(numbers) <= _LARGEST_FRUGAL_TAKE else FEW_REQUESTS
+        return self._items(self._records.take_any(numbers, merging=merging), numbers)
 
     def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[Any]:
         """PyTorch's `DataLoader` gets a whole batch through this."""

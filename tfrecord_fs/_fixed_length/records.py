@@ -24,7 +24,14 @@ from tfrecord_fs._framing.kernels import kernels
 from tfrecord_fs._index.fetching import send_requests
 from tfrecord_fs._index.format import Int64s
 from tfrecord_fs._index.numbering import Numbering
-from tfrecord_fs._index.ranges import RangeRequest, Restarts, plan, plan_plain
+from tfrecord_fs._index.ranges import (
+    FEW_REQUESTS,
+    Merging,
+    RangeRequest,
+    Restarts,
+    plan,
+    plan_plain,
+)
 from tfrecord_fs._pipeline import naming
 from tfrecord_fs._progress import progress_bar
 from tfrecord_fs._sources.records import Location, Records
@@ -110,25 +117,25 @@ class FixedLengthRecords(Records):
         return Restarts(records, is_aligned=False)
 
     def take(
-        self, numbers: Int64s, concurrent_readers: int = 1, frugal: bool = False
+        self, numbers: Int64s, concurrent_readers: int = 1, merging: Merging = FEW_REQUESTS
     ) -> list[bytes]:
         wanted = self.numbering.by_file(numbers)
         self._prepare(list(wanted))
         reads = [
             read
             for file_number, records in wanted.items()
-            for read in self._plan(file_number, records, frugal)
+            for read in self._plan(file_number, records, merging)
         ]
         batches = send_requests(
             reads, lambda number, stored: _unpack(reads[number], stored), concurrent_readers
         )
         return list(itertools.chain.from_iterable(batches))
 
-    def _plan(self, file_number: int, records: Int64s, frugal: bool) -> Iterable[RangeRequest]:
+    def _plan(self, file_number: int, records: Int64s, merging: Merging) -> Iterable[RangeRequest]:
         file, starts = self.files[file_number], self.layout.offset(records)
         ends = starts + self.layout.record_bytes
         if self._codecs[file_number] == "none":
-            return plan_plain(file, starts, ends, frugal)
+            return plan_plain(file, starts, ends, merging)
         return self._catalog.use(
             file_number, functools.partial(plan, file, starts=starts, ends=ends)
         )

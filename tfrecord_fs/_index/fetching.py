@@ -13,7 +13,7 @@ from tfrecord_fs._framing.kernels import kernels
 from tfrecord_fs._framing.layout import ANY_LENGTH, CHECK_BOTH, FOOTER_BYTES, HEADER_BYTES, OVERHEAD
 from tfrecord_fs._framing.scanner import check_length
 from tfrecord_fs._index.format import Index, Int64s
-from tfrecord_fs._index.ranges import RangeRequest, plan
+from tfrecord_fs._index.ranges import FEW_REQUESTS, Merging, RangeRequest, plan
 from tfrecord_fs._storage.fetcher import Fetcher
 from tfrecord_fs._storage.store import File, changed
 from tfrecord_fs._threads import checkpoint, map_ahead
@@ -46,7 +46,12 @@ class RecordFetch:
     """Some records of one file, in rising order, and the requests that get them."""
 
     def __init__(
-        self, file: File, numbers: Int64s, index: Index, verify: bool = True, frugal: bool = False
+        self,
+        file: File,
+        numbers: Int64s,
+        index: Index,
+        verify: bool = True,
+        merging: Merging = FEW_REQUESTS,
     ) -> None:
         starts, ends = index.frames(numbers)
         largest = int(np.argmax(ends - starts))
@@ -54,7 +59,7 @@ class RecordFetch:
         self.numbers = numbers
         self.verify = verify  # whether to check the frames' own checksums
         self.checksums = index.checksums(numbers)
-        self.reads = plan(file, index, starts, ends, frugal)
+        self.reads = plan(file, index, starts, ends, merging)
 
     def unpack(self, read: RangeRequest, stored: bytes, tries: int = 2) -> list[bytes]:
         plain = read.plain(stored)

@@ -23,6 +23,23 @@ _LOCAL_GAP, _REMOTE_GAP = 16 * KIB, 64 * KIB
 _LOCAL_READ, _REMOTE_READ = MIB, 4 * MIB
 _HEAVY_PART = 64 * KIB
 _STORED_READ, _PLAIN_READ = MIB, 8 * MIB
+# A request that ends within a record makes the next one fetch a span again, so it may be longer.
+_STRADDLING_STORED_READ, _STRADDLING_PLAIN_READ = 5 * MIB, 16 * MIB
+
+
+class Merging(NamedTuple):
+    """Which gaps between the wanted spans of a plain remote file are read through.
+
+    Attributes:
+        gap_bytes: The longest such gap.
+        is_frugal: Whether to take the shortest only, until they are as large as the spans together.
+    """
+
+    gap_bytes: int = _REMOTE_GAP
+    is_frugal: bool = False
+
+
+FEW_REQUESTS, FEW_BYTES = Merging(), Merging(is_frugal=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,18 +96,15 @@ class RangeRequest:
 
 
 def plan_plain(
-    file: File, starts: Int64s, ends: Int64s, frugal: bool = False
+    file: File, starts: Int64s, ends: Int64s, merging: Merging = FEW_REQUESTS
 ) -> Iterator[RangeRequest]:
-    """The requests for spans of a plain file, given in rising order.
-
-    With `frugal`, the gaps that are read through add up to no more than the spans themselves.
-    """
+    """The requests for spans of a plain file, given in rising order."""
     if file.store.on_disk:
         yield from _plan_local(file, starts, ends)
         return
     gaps = np.maximum(starts[1:] - ends[:-1], 0)
-    apart = gaps > _REMOTE_GAP
-    if frugal:
+    apart = gaps > merging.gap_bytes
+    if merging.is_frugal:
         smallest_first = np.argsort(gaps, kind="stable")
         apart[smallest_first[np.cumsum(gaps[smallest_first]) > np.sum(ends - starts)]] = True
     for i, j in _slices(apart | (np.diff((starts - starts[0]) // _REMOTE_READ) != 0)):
@@ -115,12 +129,12 @@ def _slices(cut_after: NDArray[np.bool_]) -> Iterator[tuple[int, int]]:
 
 
 def plan(
-    file: File, index: Index, starts: Int64s, ends: Int64s, frugal: bool = False
+    file: File, index: Index, starts: Int64s, ends: Int64s, merging: Merging = FEW_REQUESTS
 ) -> list[RangeRequest]:
     """The requests for spans of a file, given in rising order. Neighbours share one."""
     codec = index.summary.codec
     if codec == "none":
-        return list(plan_plain(file, starts, ends, frugal))
+        return list(plan_plain(file, starts, ends, merging))
     reads, i = [], 0
     while i < len(starts):
         point, j = index.point_before(int(starts[i])), i
@@ -128,7 +142,12 @@ def plan(
             limit = index.point_after(int(ends[j]))
             j = int(np.searchsorted(ends, limit.offset, "right"))
             stored, plain = (limit.bit - point.bit) // 8, limit.offset - point.offset
-            if j == len(starts) or stored >= _STORED_READ or plain >= _PLAIN_READ:
+            if j == len(starts):
+                break
+            if starts[j] < limit.offset:
+                if stored >= _STRADDLING_STORED_READ or plain >= _STRADDLING_PLAIN_READ:
+                    break
+            elif stored >= _STORED_READ or plain >= _PLAIN_READ:
                 break
             if index.point_before(int(starts[j])).offset > limit.offset:
                 break

@@ -11,7 +11,7 @@ import numpy as np
 from tfrecord_fs._errors import TFRecordError
 from tfrecord_fs._index.format import Int64s
 from tfrecord_fs._index.numbering import Numbering
-from tfrecord_fs._index.ranges import Restarts
+from tfrecord_fs._index.ranges import FEW_REQUESTS, Merging, Restarts
 from tfrecord_fs._sources.interleaving import Interleaving
 from tfrecord_fs._sources.records import Location, Records
 from tfrecord_fs._sources.views import NumberRange, Positions, View
@@ -66,12 +66,12 @@ class JoinedRecords(Records):
         return [(source, part - offset) for source, part, offset in triples if len(part)]
 
     def take(
-        self, numbers: Int64s, concurrent_readers: int = 1, frugal: bool = False
+        self, numbers: Int64s, concurrent_readers: int = 1, merging: Merging = FEW_REQUESTS
     ) -> list[bytes]:
         wanted = self._by_source(numbers)
         at_once = min(len(wanted), _SOURCES_AT_ONCE)
         readers = concurrent_readers * at_once
-        taken = map_all(lambda pair: pair[0].take(pair[1], readers, frugal), wanted, at_once)
+        taken = map_all(lambda pair: pair[0].take(pair[1], readers, merging), wanted, at_once)
         return list(itertools.chain.from_iterable(taken))
 
     def sizes(self, numbers: Int64s) -> Int64s:

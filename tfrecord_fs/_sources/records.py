@@ -9,7 +9,7 @@ import numpy as np
 from tfrecord_fs._errors import OnDamage
 from tfrecord_fs._index.format import Int64s
 from tfrecord_fs._index.numbering import Numbering
-from tfrecord_fs._index.ranges import Restarts
+from tfrecord_fs._index.ranges import FEW_REQUESTS, Merging, Restarts
 from tfrecord_fs._storage.store import File
 
 
@@ -31,12 +31,11 @@ class Records(abc.ABC):
 
     @abc.abstractmethod
     def take(
-        self, numbers: Int64s, concurrent_readers: int = 1, frugal: bool = False
+        self, numbers: Int64s, concurrent_readers: int = 1, merging: Merging = FEW_REQUESTS
     ) -> list[bytes]:
         """The records of these numbers, which exist and are in strictly rising order.
 
-        Short gaps between them are read through, which saves requests. With `frugal`, a plain
-        remote file gives at most twice the records' bytes.
+        `merging` says which gaps between them are read through, to save requests.
         """
 
     @abc.abstractmethod
@@ -54,15 +53,15 @@ class Records(abc.ABC):
         return self.take(np.array([number]))[0]
 
     def take_any(
-        self, numbers: Int64s, concurrent_readers: int = 1, frugal: bool = False
+        self, numbers: Int64s, concurrent_readers: int = 1, merging: Merging = FEW_REQUESTS
     ) -> list[bytes]:
         """Like `take`, for numbers in any order. A number that repeats is fetched once."""
         if not len(numbers):
             return []
         if np.all(numbers[1:] > numbers[:-1]):
-            return self.take(numbers, concurrent_readers, frugal)
+            return self.take(numbers, concurrent_readers, merging)
         distinct, inverse = np.unique(numbers, return_inverse=True)
-        records = self.take(distinct, concurrent_readers, frugal)
+        records = self.take(distinct, concurrent_readers, merging)
         # NumPy reorders faster than a list comprehension, whose cache misses do not overlap.
         return np.fromiter(records, object, len(records))[inverse].tolist()
 

@@ -16,7 +16,7 @@ from tfrecord_fs._index.finding import existing_index
 from tfrecord_fs._index.format import Index, Int64s
 from tfrecord_fs._index.fragments import fragment_of_records
 from tfrecord_fs._index.keys import Keys
-from tfrecord_fs._index.ranges import Restarts, restarts_of
+from tfrecord_fs._index.ranges import FEW_REQUESTS, Merging, Restarts, restarts_of
 from tfrecord_fs._pipeline import Fragment
 from tfrecord_fs._sources.fileset import FileSet
 from tfrecord_fs._sources.records import Location, Records
@@ -59,16 +59,19 @@ class TFRecords(Records):
         return type(self), (self.source, self.keys and self.keys.feature, self.catalog)
 
     def take(
-        self, numbers: Int64s, concurrent_readers: int = 1, frugal: bool = False
+        self, numbers: Int64s, concurrent_readers: int = 1, merging: Merging = FEW_REQUESTS
     ) -> list[bytes]:
-        return self.take_from_files(self.numbering.by_file(numbers), concurrent_readers, frugal)
+        return self.take_from_files(self.numbering.by_file(numbers), concurrent_readers, merging)
 
     def take_from_files(
-        self, wanted: dict[int, Int64s], concurrent_readers: int = 1, frugal: bool = False
+        self,
+        wanted: dict[int, Int64s],
+        concurrent_readers: int = 1,
+        merging: Merging = FEW_REQUESTS,
     ) -> list[bytes]:
         """The payloads of some records of each file, given by their rising numbers in that file."""
         self.catalog.load(list(wanted))
-        plan = functools.partial(RecordFetch, verify=self.catalog.checksums, frugal=frugal)
+        plan = functools.partial(RecordFetch, verify=self.catalog.checksums, merging=merging)
         fetches = (
             self.catalog.use(file, functools.partial(plan, self.files[file], records))
             for file, records in wanted.items()

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from tfrecord_fs._config import MIB
 from tfrecord_fs._errors import CorruptRecordError, TFRecordError
 from tfrecord_fs._index.format import Int64s
+from tfrecord_fs._index.ranges import Merging
 from tfrecord_fs._scan.fetch import fetch_view
 from tfrecord_fs._sources.records import Records
 from tfrecord_fs._sources.views import Selected
@@ -45,8 +46,10 @@ class _Window:
 class WindowBuffer:
     """Holds one window, and fetches the next into the room that handing out records frees."""
 
-    def __init__(self, records: Records, windows: Iterator[Int64s], budget: int) -> None:
-        self._records, self._budget = records, budget
+    def __init__(
+        self, records: Records, windows: Iterator[Int64s], budget: int, merging: Merging
+    ) -> None:
+        self._records, self._budget, self._merging = records, budget, merging
         self._plans = itertools.chain.from_iterable(map(self._plan, windows))
         self._pool = Pool(_FETCHES_AT_ONCE)
         self._current = _Window(np.zeros(0, np.int64), np.zeros(0, object), collections.deque())
@@ -102,17 +105,15 @@ class WindowBuffer:
     def _start(self, window: _Window) -> None:
         rows, size = window.unstarted.popleft()
         window.held_bytes += size
-        window.fetches.append(self._pool.submit(self._fetch, window.numbers, window.payloads, rows))
+        window.fetches.append(self._pool.submit(self._fetch, window, rows))
 
-    def _fetch(
-        self, numbers: Int64s, payloads: NDArray[np.object_], rows: Int64s
-    ) -> list[TFRecordError]:
+    def _fetch(self, window: _Window, rows: Int64s) -> list[TFRecordError]:
         """Fill in some rows. Returns the errors of those that stay empty, if damage is allowed."""
         errors: list[TFRecordError] = []
-        wanted = numbers[rows]
+        wanted = window.numbers[rows]
         found: list[Any]
         try:
-            found = self._records.take_any(wanted, _FETCHES_AT_ONCE)
+            found = self._records.take_any(wanted, _FETCHES_AT_ONCE, self._merging)
         except CorruptRecordError:
             if self._records.on_damage is None:
                 raise
@@ -120,7 +121,7 @@ class WindowBuffer:
             for some, fetched in fetch_view(Selected(self._records, wanted), errors.append):
                 sound.update(zip(some.tolist(), fetched, strict=True))
             found = list(map(sound.get, wanted.tolist()))
-        payloads[rows] = np.fromiter(found, object, len(found))
+        window.payloads[rows] = np.fromiter(found, object, len(found))
         return errors
 
     def _plan(self, numbers: Int64s) -> Iterator[_Window]:

@@ -60,7 +60,9 @@ class Epochs:
         if not (own := range(first, stage.steps(length), stage.workers)):
             return
         windows = self._division(epoch, stages).windows(self._rank, worker)
-        with contextlib.closing(WindowBuffer(self._records, windows, stage.buffer_bytes)) as buffer:
+        merging = self._sequence.merging(stage.buffer_bytes, stage.world_size * stage.workers)
+        buffer = WindowBuffer(self._records, windows, stage.buffer_bytes, merging)
+        with contextlib.closing(buffer):
             for batch in own:
                 count = stage.batch_records(length, self._rank, batch)
                 items = items_of(self._dataset, *buffer.take(count))

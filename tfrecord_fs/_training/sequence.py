@@ -7,10 +7,11 @@ import numpy as np
 
 from tfrecord_fs._config import MIB
 from tfrecord_fs._index.format import Int64s
+from tfrecord_fs._index.ranges import FEW_REQUESTS, Merging
 from tfrecord_fs._sources.joined import Mixed, rows_by_label
 from tfrecord_fs._sources.permutation import seed_of
 from tfrecord_fs._sources.views import Shuffled, Sliced, View
-from tfrecord_fs._training.blocks import BlockOrder, Shape
+from tfrecord_fs._training.blocks import FEWEST_BLOCKS, BlockOrder, Shape
 from tfrecord_fs._training.stored_order import RECORD_OVERHEAD, StoredOrder
 
 Numbers: TypeAlias = Callable[[Int64s], Int64s]  # from positions to record numbers
@@ -36,6 +37,9 @@ class InOrder:
     def of_epoch(self, buffer_bytes: int, readers: int, seed: int, epoch: int) -> Numbers:
         return self._view.resolve
 
+    def merging(self, buffer_bytes: int, readers: int) -> Merging:
+        return FEW_REQUESTS
+
 
 class InBlocks:
     """The records of a view that is not empty, in shuffled blocks.
@@ -53,6 +57,7 @@ class InBlocks:
         if self._mixed is None:
             self._stored = StoredOrder(view, offset)
             self.record_bytes: int = self._stored.record_bytes
+            self._gap_bytes: int = self._stored.gap_bytes
             return
         counts = self._mixed.interleaving.counts(self.length)
         for part, shift, count in zip(self._mixed.parts, self._mixed.offsets, counts, strict=True):
@@ -62,14 +67,26 @@ class InBlocks:
             self._passes.append([(n, InBlocks(x, offset + shift)) for n, x in passes if n])
         total = sum(n * x.record_bytes for passes in self._passes for n, x in passes)
         self.record_bytes = total // self.length
+        self._gap_bytes = max(x._gap_bytes for passes in self._passes for _, x in passes)
 
     def window_records(self, buffer_bytes: int) -> int:
         # The rest of the buffer receives the next window, as does the room that this one frees.
         return _records_in(buffer_bytes * 4 // 5, self.record_bytes)
 
     def of_epoch(self, buffer_bytes: int, readers: int, seed: int, epoch: int) -> Numbers:
+        return self._fitted(self._shape(buffer_bytes, readers), seed, epoch)
+
+    def merging(self, buffer_bytes: int, readers: int) -> Merging:
+        """Read through the gaps within a block, and not through the blocks of other windows.
+
+        Blocks have gaps in a filtered view, and in a window that is resumed half used.
+        """
+        half_block = self._shape(buffer_bytes, readers).window_bytes // (2 * FEWEST_BLOCKS)
+        return Merging(min(max(8 * self._gap_bytes, half_block), FEW_REQUESTS.gap_bytes))
+
+    def _shape(self, buffer_bytes: int, readers: int) -> Shape:
         records = min(self.window_records(buffer_bytes), self.length // readers)
-        return self._fitted(Shape(records, records * self.record_bytes, readers), seed, epoch)
+        return Shape(records, records * self.record_bytes, readers)
 
     def _fitted(self, shape: Shape, seed: int, epoch: int) -> Numbers:
         if self._mixed is None:
