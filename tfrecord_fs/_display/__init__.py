@@ -1,0 +1,1 @@
+"""Presents records as tables and galleries, for the notebook and for the viewer's page."""

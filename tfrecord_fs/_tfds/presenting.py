@@ -1,0 +1,53 @@
+"""Tells the notebook and the viewer what a description knows: classes, boxes, sounds and steps."""
+
+from typing import Any
+
+from tfrecord_fs._config import settings
+from tfrecord_fs._display.record import Hints, Presenter
+from tfrecord_fs._example.mappings import decode_example
+from tfrecord_fs._tfds.budget import Budget
+from tfrecord_fs._tfds.containers import Dataset, FeaturesDict, Video
+from tfrecord_fs._tfds.decoding import ExampleDecoder
+from tfrecord_fs._tfds.layout import Leaf, leaves
+from tfrecord_fs._tfds.leaves import Audio, BBox, ClassLabel, Connector, Stored
+from tfrecord_fs._tfds.stored import split_record
+
+
+def tfds_presenter(root: Connector, with_undescribed: bool = False) -> Presenter:
+    """A presenter that gives tensors their shapes, and leaves images and sounds as files.
+
+    With `with_undescribed`, it also shows the stored features that the description leaves out.
+    """
+    if isinstance(root, Stored):
+        return Presenter()
+    decoder = ExampleDecoder(root, decode_images=False, decode_audio=False)
+    described = set(decoder.names or ())
+
+    def decode(payload: bytes, number: int) -> dict[str, Any]:
+        record = split_record(payload)
+        example = decoder.decode(record, Budget(settings.max_record_bytes, 1))
+        if with_undescribed and decoder.names is not None and not described >= record.keys():
+            stored = decode_example(payload).items()
+            return {name: values for name, values in stored if name not in described} | example
+        return example
+
+    return Presenter(decode, _hints(root))
+
+
+def _hints(root: Connector) -> Hints:
+    found = [leaf for leaf in leaves(root) if not leaf.obstacle]
+    connectors = {leaf.path: leaf.connector for leaf in found}.items()
+    return Hints(
+        {k: x.given_names or () for k, x in connectors if isinstance(x, ClassLabel)},
+        {k: x.bbox_format or "REL_YXYX" for k, x in connectors if isinstance(x, BBox)},
+        {k: x.sample_rate for k, x in connectors if isinstance(x, Audio) and not x.lazy_decode},
+        frozenset(leaf.path for leaf in found if _is_stepped(root, leaf)),
+    )
+
+
+def _is_stepped(root: Connector, leaf: Leaf) -> bool:
+    """Whether the outermost sequence around a leaf is an episode's steps or a video's frames."""
+    node, keys = root, iter(leaf.keys)
+    while isinstance(node, FeaturesDict):
+        node = node[next(keys)]
+    return isinstance(node, Dataset | Video) or leaf.sequences[:1] == ("steps",)

@@ -1,0 +1,58 @@
+"""Keeps the server to its own page on this machine, and to reading."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+_LOOPBACK_NAMES = {"127.0.0.1", "localhost", "[::1]"}
+_SHORTEST_SECRET = 4
+_SECRET_WORDS = ("key", "secret", "token", "password", "credential", "auth", "connection", "sas")
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "media-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; "
+        "frame-ancestors 'none'; require-trusted-types-for 'script'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",  # The same port may serve another source tomorrow.
+}
+
+
+@web.middleware
+async def refuse_strangers(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Refuse a request that another site could have made a browser send.
+
+    A site that points its own name at 127.0.0.1 still sends that name as `Host`. The port is not
+    checked, since a tunnel may change it.
+    """
+    name, colon, port = request.headers.get("Host", "").lower().rpartition(":")
+    if not (colon and port.isdecimal()):
+        name += colon + port
+    if name not in _LOOPBACK_NAMES:
+        raise web.HTTPForbidden(text="The viewer answers only as localhost or 127.0.0.1.")
+    if request.method not in ("GET", "HEAD"):
+        raise web.HTTPMethodNotAllowed(
+            request.method, ["GET", "HEAD"], text="The viewer only reads."
+        )
+    is_foreign = request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
+    if is_foreign and request.path != "/":  # A link to the page may be followed from anywhere.
+        raise web.HTTPForbidden(text="The viewer answers only its own page.")
+    return await handler(request)
+
+
+async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)
+
+
+def secrets_in(options: Any, is_secret: bool = False) -> Iterator[str]:
+    """The credentials among some storage options. A store's refusal may quote one."""
+    if isinstance(options, Mapping):
+        for key, value in options.items():
+            named = any(word in str(key).lower() for word in _SECRET_WORDS)
+            yield from secrets_in(value, is_secret or named)
+    elif is_secret and isinstance(options, str) and len(options) >= _SHORTEST_SECRET:
+        yield options

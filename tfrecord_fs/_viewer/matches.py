@@ -1,0 +1,80 @@
+"""Finds the records that match one filter: the first ones at once, and all in the background."""
+
+import contextlib
+import itertools
+
+import numpy as np
+
+from tfrecord_fs._arrow.options import INDEX, TableOptions
+from tfrecord_fs._index.format import Int64s
+from tfrecord_fs._scan.query import Query
+from tfrecord_fs._sources.fileset import FileSet
+from tfrecord_fs._viewer.jobs import Job
+from tfrecord_fs._viewer.reader import STREAMED_PAGES, Reader
+
+
+class Matches:
+    """The matches of an SQL condition. A condition that cannot be parsed is a `ValueError`.
+
+    Attributes:
+        all: Finds the number in the whole data set of every match, which takes 8 bytes each.
+    """
+
+    def __init__(self, reader: Reader, where: str) -> None:
+        from tfrecord_fs._arrow.where import parse_where  # It needs an extra.
+
+        self._reader, self._filter = reader, parse_where(where)
+        self._first: list[int] = []  # the numbers of the matches that a stream has found so far
+        self._has_no_more = False
+        self.all = Job(self._find_all)
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether a page has been found, so that a scan for all matches no longer delays one."""
+        return bool(self._first) or self._has_no_more or self.all.is_done
+
+    def positions(self, start: int, stop: int) -> list[int]:
+        """The positions in the source of some of the matches."""
+        is_near = stop <= STREAMED_PAGES * self._reader.page_size + 1
+        if self.all.is_done or not is_near:
+            numbers = self.all.result()[start:stop].tolist()
+        else:
+            if len(self._first) < stop and not self._has_no_more:
+                first = self._reader.scan(lambda source: self._stream(source, stop))
+                self._first, self._has_no_more = first, len(first) < stop
+            numbers = self._first[start:stop]
+        return list(map(self._position, numbers))
+
+    def _position(self, number: int) -> int:
+        position = self._reader.view.position_of(number)
+        assert position is not None
+        return position
+
+    def _query(self, source: FileSet) -> Query:
+        options = TableOptions.of(defaults=source.table_defaults).choosing([INDEX])
+        return Query(source, options, self._filter)
+
+    def _stream(self, source: FileSet, count: int) -> list[int]:
+        """The first matches. The reader keeps their payloads, and so needs no index for them."""
+        query = self._query(source)
+
+        def run() -> list[int]:
+            numbers: list[int] = []
+            with contextlib.closing(query.plan().blocks()) as blocks:
+                for block in blocks:
+                    kept = block.cut(0, min(count - len(numbers), len(block)))
+                    payloads = itertools.chain.from_iterable(kept.copies())
+                    for number, payload in zip(kept.origins.indices, payloads, strict=True):
+                        numbers.append(int(number))
+                        self._reader.remember(self._position(int(number)), payload)
+                    if len(numbers) == count:
+                        break
+            return numbers
+
+        return query.retrying(run)
+
+    def _find_all(self) -> Int64s:
+        if self._has_no_more:
+            return np.array(self._first, np.int64)
+        table = self._reader.scan(lambda source: self._query(source).table())
+        return np.asarray(table[INDEX], np.int64)

@@ -1,0 +1,65 @@
+// The header: the source's name and size, the progress of counting, and notices of damage.
+
+import { Channel } from "./api.js";
+import { byId, failure, grouped, notice, setProgress } from "./dom.js";
+import { events, setCount, shownPage } from "./records.js";
+import { current } from "./state.js";
+
+const POLL_MILLISECONDS = 400;
+const channel = new Channel();
+let timer = null;
+let isLoading = false;
+let shownNotices = "";
+
+async function poll(more = {}) {
+  clearTimeout(timer);
+  const { where } = current();
+  let status;
+  try {
+    status = await channel.ask("status", { where, ...more });
+  } catch (error) {
+    return drawNotices([], error);
+  }
+  if (!status) return;
+  const total = status.total ?? null;
+  const isMatching = Boolean(where && (isLoading || shownPage())) && !("matches" in status);
+  const isWorking = !status.error && (isMatching || (total === null && ("total" in status || isLoading)));
+  drawHeader(status, total);
+  byId("counting").hidden = !isWorking;
+  byId("counting").firstChild.textContent = isMatching ? "Finding matches" : "Indexing";
+  setProgress(byId("counting").lastChild, isMatching ? null : status.fraction);
+  drawNotices(status.notices, status.error ? new Error(status.error) : null);
+  setCount(where ? status.matches : total);
+  if (isWorking || isLoading) timer = setTimeout(poll, POLL_MILLISECONDS);
+}
+
+function drawHeader({ name, split, facts }, total) {
+  const records = total === null ? [] : [`${grouped(total)} record${total === 1 ? "" : "s"}`];
+  const text = [...(split ? [`split ${split}`] : []), ...records, ...facts].join(" · ");
+  if (byId("source").textContent !== name) byId("source").textContent = name;
+  byId("facts").textContent = text;
+  document.title = `${name.replace(/\/?…$/, "").split("/").pop()} · tfrecord-fs`;
+}
+
+function drawNotices(messages, error) {
+  const key = JSON.stringify([messages, error?.message]);
+  if (key === shownNotices) return;
+  shownNotices = key;
+  const nodes = messages.map(notice);
+  // Where the page itself has failed, it already says why.
+  if (error && shownPage()) nodes.push(failure(error, () => poll({ retry: 1 })));
+  else if (error) shownNotices = "";
+  byId("source-notices").replaceChildren(...nodes);
+}
+
+export const refresh = () => poll();
+
+events.addEventListener("load", () => {
+  isLoading = true;
+  poll();
+});
+
+events.addEventListener("page", () => {
+  isLoading = false;
+  poll(shownPage() ? { retry: 1 } : {});
+});

@@ -1,0 +1,56 @@
+"""Computes the statistics in the background, and gives the page their charts so far."""
+
+from typing import TYPE_CHECKING
+
+from tfrecord_fs._config import MIB
+from tfrecord_fs._display.record import Hints
+from tfrecord_fs._display.text import counted
+from tfrecord_fs._looking.abbreviation import human_size
+from tfrecord_fs._sources.fileset import FileSet
+from tfrecord_fs._viewer.charts import Json, chart
+from tfrecord_fs._viewer.jobs import Job
+from tfrecord_fs._viewer.reader import Reader
+
+if TYPE_CHECKING:
+    from tfrecord_fs._looking.results import Statistics
+
+# A larger source is described by a sample, until the user asks for all of it.
+_LARGEST_UNASKED, _SAMPLE_BYTES = 2048 * MIB, 256 * MIB
+
+
+class Summary:
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._latest: Statistics | None = None
+        self._wants_all = reader.source.stored_bytes <= _LARGEST_UNASKED
+        self.job = Job(lambda: reader.scan(self._compute))
+
+    def report(self, hints: Hints, retry: bool, wants_all: bool) -> Json:
+        """The charts of the records that have been read. An error of the pass is raised."""
+        if wants_all and not self._wants_all:
+            self._wants_all = True
+            self.job.forget()
+        final = self.job.poll(retry)
+        if (found := final or self._latest) is None:
+            return {"done": False, "fraction": None, "extent": "", "charts": []}
+        document = found.to_json()
+        is_sample = final is not None and found.sampled
+        return {
+            "done": final is not None,
+            "fraction": found.fraction,
+            "extent": ("first " if found.sampled else "all ") + counted(found.records, "record"),
+            "rest": human_size(self._reader.source.stored_bytes) if is_sample else None,
+            "charts": [
+                chart(x, found.records, hints.class_names.get(x["feature"], ()))
+                for x in document["features"]
+            ],
+        }
+
+    def _compute(self, source: FileSet) -> "Statistics":
+        from tfrecord_fs._looking.statistics import compute_statistics  # It needs an extra.
+
+        def note(statistics: "Statistics") -> None:
+            self._latest = statistics
+
+        limit = None if self._wants_all else _SAMPLE_BYTES // self._reader.record_bytes + 1
+        return compute_statistics(source, limit=limit, on_progress=note)
