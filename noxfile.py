@@ -104,7 +104,7 @@ def docs(session: nox.Session) -> None:
 
 @nox.session(tags=["ci"])
 def package(session: nox.Session) -> None:
-    """Install the sdist's wheel and a git URL in turn, and run the demo outside the checkout."""
+    """Install the sdist's wheel and a git URL in turn, and try the demo and the viewer."""
     session.install("aiobotocore", "s3fs", "moto[s3]", "flask", "flask-cors")
     session.chdir(session.create_tmp())
     for source in (wheel(session), f"git+{ROOT.as_uri()}"):
@@ -112,6 +112,7 @@ def package(session: nox.Session) -> None:
         session.run("python", "-c", HAS_KERNELS)
         session.run("tfrecord-fs", "--version")
         session.run("python", ROOT / "examples" / "demo.py")
+        session.run("python", ROOT / "tests" / "viewer" / "installed.py")
 
 
 @nox.session(python=PYTHONS)
@@ -125,7 +126,7 @@ def tests(session: nox.Session) -> None:
 def slow(session: nox.Session) -> None:
     """The tests with gigabyte inputs, long sweeps or long waits."""
     install(session)
-    run_pytest(session, "-m", "slow and not (azure or tensorflow or training)")
+    run_pytest(session, "-m", "slow and not (azure or browser or tensorflow or training)")
 
 
 @nox.session(tags=["ci"])
@@ -151,6 +152,13 @@ def azure(session: nox.Session) -> None:
     session.env["PATH"] = os.pathsep.join([session.bin, str(programs), os.environ["PATH"]])
     session.run(programs / "azurite-blob", "--version", external=True)
     run_pytest(session, "-m", "azure", workers="0")
+
+
+@nox.session(tags=["ci"])
+def browser(session: nox.Session) -> None:
+    """The viewer's page in a browser. Needs chromium on the PATH."""
+    install(session, "playwright")
+    run_pytest(session, "-m", "browser", workers="0")  # All tests share one browser.
 
 
 @nox.session(tags=["ci"])

@@ -8,7 +8,11 @@ from typing import Any
 import click
 
 import tfrecord_fs
+<<<<<<< Updated upstream
 from tfrecord_fs._cli import convert, damage, indexes, looking, publishing, records, sql, tables
+=======
+from tfrecord_fs._cli import convert, damage, indexes, publishing, records, sql, tables, view
+>>>>>>> Stashed changes
 from tfrecord_fs._cli.render import printable
 from tfrecord_fs._errors import NotSeekableError, StaleIndexError, TFRecordError
 
@@ -88,6 +92,7 @@ for _command in (
     records.count,
     records.head,
     records.get,
+    view.view,
     sql.sql,
     tables.schema,
     indexes.info,

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from tfrecord_fs._arrow.options import Filters, SchemaLike, Text
+    from tfrecord_fs._display.record import Presenter
     from tfrecord_fs._scan.query import Query
 
 # A loop of small takes would read the same gaps many times. A large one needs to save requests.
@@ -68,6 +69,12 @@ class Dataset(Sequence[Any]):
         names = (getattr(f, "__name__", type(f).__name__) for f in self._functions)
         maps = "".join(f".map({name})" for name in names)
         return f"<{type(self).__name__} of {files[0].url}{more}>{self._view}{maps}"
+
+    def _repr_html_(self) -> str:
+        """A notebook shows the first records with their pictures. This builds no index."""
+        from tfrecord_fs._display.notebook import notebook_html
+
+        return notebook_html(repr(self), self._view, self._presenter)
 
     def __len__(self) -> int:
         try:
@@ -399,6 +406,12 @@ class Dataset(Sequence[Any]):
         `numbers` has each record's number in the whole data set, so that errors can name it.
         """
         return payloads
+
+    def _presenter(self) -> "Presenter":
+        """How a notebook shows the items. A subclass may know more about them."""
+        from tfrecord_fs._display.record import Presenter
+
+        return Presenter(lambda payload, number: self._items([payload], [number])[0])
 
     def _decoded(self) -> Iterator[Any]:
         """The view's items before any `map`. A subclass decodes them ahead of the reader."""

@@ -5,7 +5,7 @@ import copy
 import functools
 import itertools
 from collections.abc import Generator, Iterator, Sequence
-from typing import Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from tfrecord_fs._config import KIB, MIB, settings
 from tfrecord_fs._dataset.dataset import Dataset
@@ -20,6 +20,9 @@ from tfrecord_fs._tfds.decoding import ExampleDecoder
 from tfrecord_fs._tfds.leaves import Connector
 from tfrecord_fs._tfds.stored import split_batch, split_record
 from tfrecord_fs._threads import flatten, map_ahead
+
+if TYPE_CHECKING:
+    from tfrecord_fs._display.record import Presenter
 
 _Job: TypeAlias = tuple[Payloads, Locate]
 
@@ -94,6 +97,12 @@ class TfdsDataset(Dataset):
             decode = functools.partial(_decode_job, self._decoder, max(workers // parts, 1))
             results = [item for items, _ in map_ahead(decode, jobs, workers) for item in items]
         return list(itertools.chain.from_iterable(_around_errors(results, None)))
+
+    def _presenter(self) -> "Presenter":
+        from tfrecord_fs._tfds.presenting import tfds_presenter
+
+        # After `map`, a name may no longer mean what the description says.
+        return super()._presenter() if self._functions else tfds_presenter(self.features)
 
     def _decoded(self) -> Iterator[Any]:
         blocks = plan_scan(self._stored_records()).blocks()

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tfrecord_fs._looking.image_headers import PNG_HEADER_BYTES, ImageHeader, read_header
 from tfrecord_fs._tfds.budget import Budget
-from tfrecord_fs._tfds.image_headers import PNG_HEADER_BYTES, ImageHeader, read_header
 from tfrecord_fs._tfds.leaves import Image, fits
 from tfrecord_fs._threads import checkpoint, map_all
 

@@ -97,12 +97,12 @@ def open_tfds(
         progress=progress,
     )
     opened = replace(opened, files=with_data_cache(opened.files, data_cache, data_cache_bytes))
-    root = _chosen_features(folder, [features] if isinstance(features, str) else features)
+    root = chosen_features(folder, [features] if isinstance(features, str) else features)
     view = rebased(opened.view, TFRecords.of(opened))
     return TfdsDataset(view, root, folder.info, decode_images, decode_audio)
 
 
-def _chosen_features(folder: TfdsFolder, paths: Iterable[str] | None) -> Connector:
+def chosen_features(folder: TfdsFolder, paths: Iterable[str] | None) -> Connector:
     """The connectors at these paths, with their class names, warning of any left undecoded."""
     url = folder.store.label(folder.root + FEATURES_FILE)
     root = _read_features(folder, url)
