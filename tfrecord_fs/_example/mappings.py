@@ -1,5 +1,6 @@
 """Examples as mappings from feature names to lists of Python values."""
 
+import functools
 import numbers
 from array import array
 from collections.abc import Mapping, Sequence
@@ -81,11 +82,13 @@ def _numbers(value: Any) -> list[Any]:
     return [number for item in value for number in _numbers(item)]
 
 
-def decode_example(payload: Buffer) -> dict[str, list[Any]]:
+def decode_example(payload: Buffer, *, numpy: bool = False) -> dict[str, Any]:
     """Parse a serialized Example or SequenceExample.
 
     Args:
         payload: One record's bytes.
+        numpy: Give numbers as writable int64 and float32 arrays instead of lists, which is faster
+            for long features. Bytes stay in a list.
 
     Returns:
         For each feature a list of integers, floats or bytes, which is empty if the feature has no
@@ -98,9 +101,29 @@ def decode_example(payload: Buffer) -> dict[str, list[Any]]:
     Example:
         >>> tfr.decode_example(tfr.encode_example({"label": 3}))
         {'label': [3]}
+        >>> tfr.decode_example(tfr.encode_example({"x": [0.5, 2.0], "id": "a"}), numpy=True)
+        {'id': [b'a'], 'x': array([0.5, 2. ], dtype=float32)}
     """
+    if numpy:
+        return _decode_arrays(payload)
     features = kernels and kernels.decode_mapping(payload, settings.max_features)
     return _decode_irregular(payload) if features is None else features
+
+
+def _decode_arrays(payload: Buffer) -> dict[str, Any]:
+    features = kernels and kernels.decode_arrays(payload, settings.max_features, *_array_makers())
+    if features is None:
+        from tfrecord_fs._example import messages
+
+        return messages.decode(payload, messages.array_of)
+    return features
+
+
+@functools.cache
+def _array_makers() -> tuple[Any, Any, Any]:
+    import numpy as np  # Decoding to lists does without it.
+
+    return np.empty, np.dtype(np.int64), np.dtype(np.float32)
 
 
 def decode_ordinary(payloads: Payloads) -> list[dict[str, list[Any]] | None]:

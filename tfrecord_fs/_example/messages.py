@@ -3,7 +3,7 @@
 import math
 import numbers
 import struct
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from tfrecord_fs._errors import LimitError, SchemaError
@@ -24,7 +24,17 @@ def values_of(feature: Any) -> list[Any]:
     return list(getattr(feature, kind).value) if kind else []
 
 
-def decode(payload: bytes | bytearray | memoryview) -> dict[str, list[Any]]:
+def array_of(feature: Any) -> Any:
+    """The numbers of a `Feature` message as an array. Bytes stay in a list."""
+    import numpy as np
+
+    dtype = {"int64_list": np.int64, "float_list": np.float32}.get(feature.WhichOneof("kind"))
+    return np.array(values_of(feature), dtype) if dtype else values_of(feature)
+
+
+def decode(
+    payload: bytes | bytearray | memoryview, values_of: Callable[[Any], Any] = values_of
+) -> dict[str, Any]:
     """The values of each feature, and for each feature list the values of each step."""
     context, lists = protos.parse(payload)
     check_feature_count(len(context) + len(lists))

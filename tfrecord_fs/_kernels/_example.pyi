@@ -34,6 +34,11 @@ def encode_columns(
 def decode_mapping(payload: Any, max_features: int, only: str = ...) -> dict[str, list[Any]] | None:
     """Decode all features, or the one named `only`. Return None for an irregular payload."""
 
+def decode_arrays(
+    payload: Any, max_features: int, empty: Callable[[int, Any], Any], int64: Any, float32: Any
+) -> dict[str, Any] | None:
+    """Like `decode_mapping`, with numbers in arrays that `empty(count, dtype)` makes."""
+
 def decode_mappings(payloads: _Payloads, max_features: int) -> list[dict[str, list[Any]] | None]:
     """`decode_mapping` for each payload."""
 

@@ -1,4 +1,4 @@
-/* Decodes Examples into dicts of lists.
+/* Decodes Examples into dicts of lists, or of arrays.
  *
  * When a static function here fails without setting an exception, the record is irregular (see
  * `grammar.h`) or has too many features, and the caller falls back to protobuf. */
@@ -10,6 +10,8 @@
 typedef struct {
     Py_ssize_t max_features;
     const Cursor *only; /* the one feature that is wanted, or NULL for all */
+    /* For arrays, NumPy's `empty` and its two dtypes. `empty` is NULL for lists. */
+    PyObject *empty, *int64, *float32;
     /* The previous record's feature names, by position. Records usually have the same names, so
      * reusing the string objects saves decoding and hashing them again. */
     Cursor spellings[REMEMBERED_NAMES];
@@ -59,18 +61,46 @@ static PyObject *list_of_values(Kind kind, Cursor values) {
     return list;
 }
 
-static PyObject *decode_feature(Cursor feature) {
-    Kind kind;
-    Cursor values;
-    return open_feature(feature, &kind, &values) ? list_of_values(kind, values) : NULL;
+static PyObject *array_of_values(const Decoder *decoder, Kind kind, Cursor values) {
+    Tally tally;
+    Py_buffer view;
+    if (!count_values(kind, values, values.end, &tally)) return NULL;
+    PyObject *dtype = kind == KIND_INT64 ? decoder->int64 : decoder->float32;
+    size_t size = tally.values * (kind == KIND_INT64 ? sizeof(int64_t) : sizeof(float));
+    PyObject *array = PyObject_CallFunction(decoder->empty, "nO", (Py_ssize_t)tally.values, dtype);
+    if (!array || PyObject_GetBuffer(array, &view, PyBUF_WRITABLE) < 0) {
+        Py_XDECREF(array);
+        return NULL;
+    }
+    bool filled = (size_t)view.len == size && (uintptr_t)view.buf % sizeof(int64_t) == 0;
+    if (filled && size) {
+        filled = kind == KIND_INT64
+                     ? cursor_varints(&values, view.buf, tally.values) == tally.values
+                     : cursor_copy(&values, view.buf, size);
+    }
+    PyBuffer_Release(&view);
+    if (!filled) Py_CLEAR(array);
+    return array;
 }
 
-static PyObject *decode_feature_list(Cursor steps) {
+static PyObject *decode_values(const Decoder *decoder, Kind kind, Cursor values) {
+    bool is_array = decoder->empty && (kind == KIND_INT64 || kind == KIND_FLOAT);
+    return is_array ? array_of_values(decoder, kind, values) : list_of_values(kind, values);
+}
+
+static PyObject *decode_feature(const Decoder *decoder, Cursor feature) {
+    Kind kind;
+    Cursor values;
+    return open_feature(feature, &kind, &values) ? decode_values(decoder, kind, values) : NULL;
+}
+
+static PyObject *decode_feature_list(const Decoder *decoder, Cursor steps) {
     PyObject *list = PyList_New(0);
     while (list && !cursor_done(steps)) {
         Kind kind;
         Cursor values;
-        PyObject *step = next_step(&steps, &kind, &values) ? list_of_values(kind, values) : NULL;
+        bool found = next_step(&steps, &kind, &values);
+        PyObject *step = found ? decode_values(decoder, kind, values) : NULL;
         if (!step || PyList_Append(list, step) < 0) Py_CLEAR(list);
         Py_XDECREF(step);
     }
@@ -85,7 +115,7 @@ static bool add_entries(Decoder *decoder, PyObject *dict, Cursor entries, bool a
         Py_ssize_t count = PyDict_Size(dict);
         PyObject *name = name_at(decoder, (size_t)count, spelling);
         if (!name || count >= decoder->max_features) return false;
-        PyObject *value = are_lists ? decode_feature_list(body) : decode_feature(body);
+        PyObject *value = (are_lists ? decode_feature_list : decode_feature)(decoder, body);
         bool added = value && PyDict_SetItem(dict, name, value) == 0;
         Py_XDECREF(value);
         /* If the dict did not grow, the name is repeated, which is irregular. */
@@ -119,6 +149,19 @@ PyObject *example_decode_mapping(PyObject *module, PyObject *args) {
     }
     Cursor only = cursor_over(name ? name : "", (size_t)size);
     if (name) decoder.only = &only;
+    PyObject *dict = decode_record(&decoder, cursor_over(payload.buf, (size_t)payload.len));
+    forget_names(&decoder);
+    PyBuffer_Release(&payload);
+    return dict;
+}
+
+PyObject *example_decode_arrays(PyObject *module, PyObject *args) {
+    Py_buffer payload;
+    Decoder decoder = {0};
+    if (!PyArg_ParseTuple(args, "y*nOOO", &payload, &decoder.max_features, &decoder.empty,
+                          &decoder.int64, &decoder.float32)) {
+        return NULL;
+    }
     PyObject *dict = decode_record(&decoder, cursor_over(payload.buf, (size_t)payload.len));
     forget_names(&decoder);
     PyBuffer_Release(&payload);
