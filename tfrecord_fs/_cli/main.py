@@ -8,11 +8,17 @@ from typing import Any
 import click
 
 import tfrecord_fs
-<<<<<<< Updated upstream
-from tfrecord_fs._cli import convert, damage, indexes, looking, publishing, records, sql, tables
-=======
-from tfrecord_fs._cli import convert, damage, indexes, publishing, records, sql, tables, view
->>>>>>> Stashed changes
+from tfrecord_fs._cli import (
+    convert,
+    damage,
+    indexes,
+    looking,
+    publishing,
+    records,
+    sql,
+    tables,
+    view,
+)
 from tfrecord_fs._cli.render import printable
 from tfrecord_fs._errors import NotSeekableError, StaleIndexError, TFRecordError
 
