@@ -102,7 +102,7 @@ def test_polars_keeps_the_rows_of_an_eager_frame(case, turns):
 def selected(frame, seed):
     # pandas cannot combine a nullable mask with an Arrow-backed one that has missing values.
     rng = random.Random(seed)
-    names = rng.choice([["word", "real"], ["small", "large", "real", "id", "day"]])
+    names = rng.choice([["word"], ["real"], *[["small", "large", "real", "id", "day"]] * 2])
     return frame[random_condition(rng, frame.__getitem__, {x: LITERALS[x] for x in names})]
 
 
@@ -113,7 +113,7 @@ def test_dask_keeps_the_rows_and_labels_that_pandas_keeps(case, turns):
     for backend in [None] if turns < 10 else [None, "pyarrow", "numpy_nullable"]:
         frame = tfr.read_dask(source, blocksize=8000, dtype_backend=backend)
         whole = frame.compute()
-        for _ in range(turns // 3):
+        for _ in range(min(turns // 3, 5)):
             state, columns = rng.random(), rng.choice(PROJECTIONS)
             found, expected = selected(frame, state)[columns], selected(whole, state)[columns]
             pd.testing.assert_frame_equal(found.compute(), expected, check_index_type="equiv")

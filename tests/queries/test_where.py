@@ -24,6 +24,7 @@ CONDITIONS = [
     *("n = 1", "1 < n", "n <> 1", "not n = 1", "n = null", "not (n = null)", "n > id", "1 = 1.0"),
     *("n not in (0, 1)", "n not in (0, null)", "n in (0, null)", "n in (1.0, 2.5)"),
     *(f"n in ({MANY})", f"n not in ({MANY})", f"n not in ({MANY}, null)"),
+    *(f"x in (0, {MANY})", "x in (0, 1)"),
     *("n is null", "n is not null", "(n > 1) is not true", "n is distinct from 1"),
     *("n > 1.5", "n = 1.5", "n >= 1.00000001", "n > 9007199254740992", "n = '2'"),
     *("n < 99999999999999999999", "n = -9223372036854775808", "n not between 1 and 2"),

@@ -182,7 +182,10 @@ def _is_in(node: exp.In) -> pc.Expression:
         terms = (_compare(operator.eq, node.this, item) for item in node.expressions)
         return functools.reduce(operator.or_, terms)
     column, has_null = _translate(node.this), len(values) < len(node.expressions)
-    return column.isin(values) | (_UNKNOWN if has_null else column.is_null() & _UNKNOWN)
+    found = column.isin(values)
+    if 0 in values:  # A hash set tells -0.0 from 0.
+        found |= column == 0
+    return found | (_UNKNOWN if has_null else column.is_null() & _UNKNOWN)
 
 
 def _like(node: exp.Like | exp.ILike, escape: str | None) -> pc.Expression:

@@ -10,7 +10,7 @@ from tfrecord_fs._cli import options
 from tfrecord_fs._cli.rows import print_json_lines, print_table
 from tfrecord_fs._cli.tables import type_option
 
-_SETTINGS = {"autoinstall_known_extensions": "false"}
+_SETTINGS: dict[str, Any] = {"autoinstall_known_extensions": "false"}
 
 
 @click.command()

@@ -51,8 +51,8 @@ class EngineScan:
             shards = sum(field.name in facts.stored for facts in stored)
             return -shards, bool(shards) and not pa.types.is_primitive(field.type)
 
-        first = min(self.schema, key=cost, default=None)
-        return sorted(self.schema.names, key=lambda name: name != first.name)
+        first = [field.name for field in sorted(self.schema, key=cost)[:1]]
+        return list(dict.fromkeys([*first, *self.schema.names]))
 
     def where(self, condition: pc.Expression | None) -> Self:
         if condition is None:

@@ -4,7 +4,7 @@ import functools
 import operator
 import pickle
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import dask.dataframe as dd
 import pandas as pd
@@ -32,7 +32,14 @@ from tfrecord_fs._engines.dask.tasks import FrameFormat, FramePlan
 from tfrecord_fs._scan.planner import first_indices
 from tfrecord_fs._scan.routes import Pushdown
 
-_COMPARISONS = (nodes.EQ, nodes.NE, nodes.LT, nodes.LE, nodes.GT, nodes.GE)
+_COMPARISONS: dict[type, Any] = {
+    nodes.EQ: operator.eq,
+    nodes.NE: operator.ne,
+    nodes.LT: operator.lt,
+    nodes.LE: operator.le,
+    nodes.GT: operator.gt,
+    nodes.GE: operator.ge,
+}
 
 
 class Prepare(Expr):
@@ -106,7 +113,7 @@ class ReadTFRecord(PartitionsFiltered, BlockwiseIO):
         if (pushed := self._pushable(parent, dependents)) is not None:
             earlier = self.condition and pickle.loads(self.condition)
             condition = pickle.dumps(all_of([earlier, pushed]))
-            return self.substitute_parameters({"condition": condition})
+            return cast(Expr, self.substitute_parameters({"condition": condition}))
         if isinstance(parent, Len) and self.columns:
             return Len(self.substitute_parameters({"selection": []}))
         if not isinstance(parent, Projection | Index):
@@ -137,8 +144,10 @@ class ReadTFRecord(PartitionsFiltered, BlockwiseIO):
 
     def _translate(self, node: Any) -> pc.Expression:
         match node:
-            case nodes.And() | nodes.Or():
-                return node.operation(self._translate(node.left), self._translate(node.right))
+            case nodes.And():
+                return self._translate(node.left) & self._translate(node.right)
+            case nodes.Or():
+                return self._translate(node.left) | self._translate(node.right)
             case nodes.Invert():
                 return ~self._translate(node.frame)
             case nodes.IsNa():
@@ -152,8 +161,8 @@ class ReadTFRecord(PartitionsFiltered, BlockwiseIO):
             case nodes.Isin() if isinstance(values := node.operand("values"), nodes._DelayedExpr):
                 data = values.obj.dask.get(values.obj.key)
                 return self._column(node.frame).is_in(getattr(data, "value", data))
-            case _ if isinstance(node, _COMPARISONS):
-                return self._column(node.left).compare(node.operation, node.right)
+            case _ if type(node) in _COMPARISONS:
+                return self._column(node.left).compare(_COMPARISONS[type(node)], node.right)
         return self._column(node).is_true()
 
     def _column(self, node: Any) -> PandasColumn:
