@@ -1,5 +1,7 @@
 import json
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import tfrecord_fs as tfr
@@ -37,6 +39,13 @@ def test_where_and_columns(cli, source, tmp_path):
     assert lines(
         cli("head", *tfr.convert(tmp_path / "out.parquet", tmp_path / "back"), "--columns", "id")
     ) == [{"id": [i]} for i in (22, 25, 28)]
+
+
+def test_a_literal_takes_the_type_of_an_imported_column(cli, tmp_path):
+    pq.write_table(pa.table({"id": [1, 2], "x": [0.1, 0.2]}), tmp_path / "a.parquet")
+    options = ["--where", "x = 0.1", "--columns", "id"]
+    assert cli("convert", tmp_path / "a.parquet", tmp_path / "b", *options).exit_code == 0
+    assert lines(cli("head", tmp_path / "b")) == [{"id": [1]}]
 
 
 def test_sql_prints_json_lines_or_a_table(cli, source):

@@ -219,7 +219,7 @@ class _Importer:
             return self._read(source, columns)
         read = columns and self.options.choosing([*columns, *self.filter.names]).columns
         schema, batches, _ = self._read(source, read)
-        matches, url = self.filter.matching_rows, source.files[0].url
+        matches, url = self.filter.fitted(schema).matching_rows, source.files[0].url
         matches(pa.RecordBatch.from_pylist([], schema), url)
         names = list(columns or schema.names)
         kept = (batch.select(names).take(matches(batch, url)) for batch in batches)
