@@ -18,6 +18,12 @@ def identifiers() -> Iterator[dict]:
     return ({"id": i, "name": b"user-%d" % i, "score": x} for i, x in enumerate(scores))
 
 
+def embeddings() -> Iterator[dict]:
+    """60,000 rows of 256 floats."""
+    rng = np.random.default_rng(7)
+    return ({"embedding": rng.standard_normal(256, np.float32)} for _ in range(60_000))
+
+
 def agrees(described: dict, column: pa.ChunkedArray) -> bool:
     values = pc.list_flatten(column) if pa.types.is_list(column.type) else column
     if not math.isclose(described["distinct"], len(values.unique()), rel_tol=0.05):
@@ -28,7 +34,7 @@ def agrees(described: dict, column: pa.ChunkedArray) -> bool:
 
 
 def rows() -> Iterator[Row]:
-    for records in (data.table, data.tokens, data.images, identifiers):
+    for records in (data.table, data.tokens, data.images, identifiers, embeddings):
         path, work = data.written(records), f"`describe`, {records.__name__}"
         table = tfr.read_table(path)
         described = tfr.describe(path).to_pylist()

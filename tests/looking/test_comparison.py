@@ -57,6 +57,7 @@ ALL_DIFFERENT = [
     *({}, {"y": 1}, {"x": 1, "y": 2}, {"x": 2, "y": 1}),
     *(example(x=feature) for feature in (b"", field(1, b""), field(2, b""), field(3, b""))),
     *(steps(), steps(b""), steps(field(3, b"")), steps(ONE, b""), steps(b"", ONE)),
+    *(example(x=ONE + field(9, b"a")), example(x=ONE + field(9, b"b"))),
     *(steps(ONE, TEXT), steps(TEXT, ONE), example(x=ONE) + steps(ONE)),
     *(example(x=ONE) + field(9, b"a"), example(x=ONE) + field(9, b"b"), b"\xff1", b"\xff2"),
 ]
@@ -84,6 +85,8 @@ def test_sharding_compression_order_and_encoding_make_no_difference(diff):
     b = [example(y=TEXT, x=ONE), example(x=unpacked), overwritten, example(), *ALL_DIFFERENT]
     assert diff(a, b, ordered=True).same
     assert diff(a, b[::-1]).same
+    unknown = ONE + field(9, b"a")
+    assert diff([example(x=unknown, y=TEXT)], [example(y=TEXT, x=unknown)]).same
 
 
 def test_order_counts_only_when_asked(diff):

@@ -22,7 +22,8 @@ def abbreviate(value: Any, longest_list: int) -> Any:
     A list that is cut keeps at most `longest_list` values, also counting those in inner lists.
     """
     if isinstance(value, list):
-        kept, room = [], longest_list
+        kept: list[Any] = []
+        room = longest_list
         for item in value:
             if room <= 0:
                 unit = "steps" if isinstance(item, list) else "values"

@@ -14,13 +14,13 @@ import pyarrow as pa
 
 from tfrecord_fs._arrow.options import RECORD
 from tfrecord_fs._config import MIB, settings
-from tfrecord_fs._errors import CorruptRecordError
+from tfrecord_fs._errors import CorruptRecordError, LimitError
 from tfrecord_fs._example import protos
 from tfrecord_fs._example.arrays import Offsets, valid_flags
 from tfrecord_fs._example.decoding import decode_regular
 from tfrecord_fs._example.feature_types import LIST, SEQUENCE, Kind, nest
 from tfrecord_fs._example.kernels import kernels
-from tfrecord_fs._example.limits import check_feature_count
+from tfrecord_fs._example.limits import check_feature_count, too_many_features
 from tfrecord_fs._example.messages import values_of
 from tfrecord_fs._example.payloads import Payloads, pack, unpack
 
@@ -57,7 +57,7 @@ def decode_any(parts: Sequence[Payloads], strict: bool = False) -> Iterator[Colu
     """The records' columns. A payload that is not an Example is a value of `__record`.
 
     With `strict`, there are also columns for what a table drops: features that have no kind,
-    and a record's top-level fields that Example does not declare.
+    and a record's fields that Example does not declare.
     """
     rows = np.arange(sum(part.rows for part in parts))
     if kernels is None:
@@ -109,7 +109,10 @@ def _with_kernels(parts: Sequence[Payloads], rows: Offsets, strict: bool) -> lis
             raise _Refused
         return pa.allocate_buffer(size)
 
-    decoded = decode_regular(parts, allocate)
+    try:
+        decoded = decode_regular(parts, allocate)
+    except LimitError:  # Its message numbers the record within this group, which would mislead.
+        raise too_many_features() from None
     if decoded is None:
         raise _Refused
     columns, incomplete = [], {}
@@ -170,12 +173,8 @@ class _Cells:
         except CorruptRecordError:
             self.add(row, RECORD, Kind.BYTES, [bytes(payload)])
             return None
-        if strict:
-            record = protos.Record.FromString(bytes(payload))
-            record.ClearField("context")
-            record.ClearField("lists")
-            if rest := record.SerializeToString():
-                self.add(row, UNKNOWN_FIELDS, Kind.BYTES, [rest])
+        if strict and (unknown := _unknown_fields(bytes(payload))):
+            self.add(row, UNKNOWN_FIELDS, Kind.BYTES, [unknown])
         return parsed
 
     def columns(self) -> Iterator[Column]:
@@ -183,6 +182,21 @@ class _Cells:
             rows, cells = zip(*pairs, strict=True)
             array = pa.array(cells, nest(kind.arrow_type, SEQUENCE if is_sequence else LIST))
             yield Column(name, kind, is_sequence, np.array(rows), array, is_repeat)
+
+
+def _unknown_fields(payload: bytes) -> bytes:
+    """Bytes that differ if the fields that Example does not declare do. Empty if there are none."""
+    record = protos.Record.FromString(payload)
+    inner = protos.Record(context=record.context, lists=record.lists)
+    size = inner.ByteSize()
+    inner.DiscardUnknownFields()
+    if inner.ByteSize() < size:  # Some are among the features, so keep those too, in name order.
+        for part in (record.context, record.lists):
+            part.entries.sort(key=lambda entry: entry.key)
+    else:
+        record.ClearField("context")
+        record.ClearField("lists")
+    return record.SerializeToString()
 
 
 def _normalize(

@@ -72,7 +72,10 @@ class Reduced:
 
 
 def reduce_columns(columns: Sequence[Column], capacity: int) -> Reduced:
-    """Reduce columns of one name and kind. `capacity` is as in `Frequencies.add`."""
+    """Reduce columns of one name and kind, which this spoils by sorting floats in place.
+
+    `capacity` is as in `Frequencies.add`.
+    """
     reduced, parts = Reduced(), []
     kind = columns[0].kind
     if not (kind or columns[0].is_sequence):
@@ -93,15 +96,17 @@ def reduce_columns(columns: Sequence[Column], capacity: int) -> Reduced:
         if kind == Kind.BYTES:
             _reduce_bytes(values, capacity, reduced)
         else:
-            _reduce_numbers(values.to_numpy(), capacity, reduced)
+            _reduce_numbers(values, capacity, reduced)
     return reduced
 
 
-def _reduce_numbers(numbers: np.ndarray, capacity: int, reduced: Reduced) -> None:
-    if numbers.dtype == np.int64:
-        reduced.finite = Counts.of(numbers, capacity)
+def _reduce_numbers(numbers: pa.Array, capacity: int, reduced: Reduced) -> None:
+    if numbers.type == pa.int64():
+        reduced.finite = Counts.of(numbers.to_numpy(), capacity)
     else:
-        ordered = np.sort(numbers)
+        ordered = np.frombuffer(numbers.buffers()[1], np.float32, len(numbers), 4 * numbers.offset)
+        ordered = ordered if ordered.flags.writeable else ordered.copy()
+        ordered.sort()
         if not (math.isfinite(ordered[0]) and math.isfinite(ordered[-1])):
             start, stop, first_nan = ordered.searchsorted(_FINITE_BOUNDS).tolist()
             reduced.not_finite = len(ordered) - first_nan, start, first_nan - stop
