@@ -1,6 +1,7 @@
 """Decides which source each position of a mixture draws from, without storing the pattern."""
 
 import bisect
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,8 +27,8 @@ class Interleaving:
     def _halves(self, first: int, after: int) -> tuple[int, float]:
         """Where some sources are divided, and the first half's share of their weight."""
         middle = (first + after) // 2
-        left, right = (np.sum(self.weights[a:b]) for a, b in ((first, middle), (middle, after)))
-        return middle, float(left / (left + right)) if left else 0.0
+        left, right = (math.fsum(self.weights[a:b]) for a, b in ((first, middle), (middle, after)))
+        return middle, left / (left + right) if left else 0.0
 
     def counts(self, length: int) -> list[int]:
         """How many of the first `length` positions each source gets."""

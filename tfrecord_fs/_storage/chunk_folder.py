@@ -105,8 +105,12 @@ class ChunkFolder:
             if units < entered <= self._most_units:
                 return
             used = self._evict(self._most_units - units)
-            meanwhile = max(os.fstat(ledger.fileno()).st_size - entered, 0)
-            ledger.truncate(used + units + meanwhile)
+            meanwhile = os.fstat(ledger.fileno()).st_size - entered
+            # A ledger that shrank was corrected by another process, and is newer than this count.
+            if meanwhile >= 0:
+                ledger.truncate(used + units + meanwhile)
+            else:
+                ledger.write(bytes(units))
 
     def _evict(self, most_units: int) -> int:
         """Delete the least recently used chunks if there are too many. Returns the units left."""

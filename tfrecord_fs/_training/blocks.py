@@ -55,7 +55,7 @@ class Spread:
         count = len(self._visits)
         rounds, visits = np.divmod(positions, count)
         # Each reader starts its rounds at another column, so that ranks do not move in step.
-        phases = random_bits(rounds * self._readers // self._rows, self._seed + 1 >> 1)
+        phases = random_bits(rounds * self._readers // self._rows, seed_of(self._seed))
         phases = np.where(rounds < self._rows, (phases % np.uint64(count)).astype(np.int64), 0)
         columns = (self._visits[visits] + phases) % count
         heights, rows = self._heights[columns], np.empty_like(rounds)

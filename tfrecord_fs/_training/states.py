@@ -89,7 +89,9 @@ def _stage(row: Any, length: int) -> Stage:
     stage = Stage(*row)
     highest = Stage(MOST_RANKS, MOST_WORKERS, MOST_NUMBER, 1, MOST_NUMBER, MOST_NUMBER)
     lowest = Stage(1, 1, 1, 0, 1, 1)
-    if not all(map(_is_within, stage, lowest, highest)) or stage.batches > stage.steps(length):
+    if not all(map(_is_within, stage, lowest, highest)):
+        raise _malformed()
+    if stage.batches > stage.steps(length) or stage.world_size * stage.workers > MOST_RANKS:
         raise _malformed()
     return stage
 
