@@ -1,21 +1,23 @@
-"""One shuffled epoch of PyTorch straight from a bucket: a linear fit of one feature to others.
+"""Trains a linear model in PyTorch straight from a bucket, and can go on from a checkpoint.
 
 python examples/torch_epoch.py "s3://bucket/trips-*" --inputs miles minutes --label fare
 """
 
 import argparse
 import functools
+import os
 
+import numpy as np
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, default_collate
 
 import tfrecord_fs as tfr
 
 
 def decode(inputs, label, payload):
-    example = tfr.decode_example(payload)
-    values = [value for name in inputs for value in example[name]]
-    return torch.Tensor(values), torch.Tensor(example[label])
+    example = tfr.decode_example(payload, numpy=True)
+    values = np.concatenate([example[name] for name in inputs], dtype=np.float32)
+    return values, example[label].astype(np.float32)
 
 
 def main():
@@ -23,22 +25,40 @@ def main():
     parser.add_argument("source", help="a file, glob or folder")
     parser.add_argument("--inputs", nargs="+", required=True, help="numeric features")
     parser.add_argument("--label", required=True, help="the number to predict")
+    parser.add_argument("--epochs", type=int, default=1)
+    parser.add_argument("--checkpoint", help="a file to save to, and to go on from if it exists")
+    parser.add_argument("--save-every", type=int, default=100, help="batches")
     arguments = parser.parse_args()
 
-    dataset = tfr.open_dataset(arguments.source)
-    to_tensors = functools.partial(decode, arguments.inputs, arguments.label)
-    epoch = dataset.shuffle(seed=0, epoch=0).map(to_tensors)
-    model = torch.nn.Linear(len(epoch[0][0]), 1)
+    to_arrays = functools.partial(decode, arguments.inputs, arguments.label)
+    dataset = tfr.open_dataset(arguments.source).map(to_arrays)
+    loader = tfr.Loader(dataset, batch_size=32, collate_fn=default_collate)
+    batches = DataLoader(loader.to_torch(), batch_size=None, num_workers=2, persistent_workers=True)
+    model = torch.nn.Linear(len(dataset[0][0]), 1)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.1)
+    if arguments.checkpoint and os.path.exists(arguments.checkpoint):
+        saved = torch.load(arguments.checkpoint)
+        model.load_state_dict(saved["model"])
+        optimizer.load_state_dict(saved["optimizer"])
+        loader.load_state_dict(saved["loader"])
+
     seen, losses = 0, []
-    for inputs, labels in DataLoader(epoch, batch_size=32, num_workers=2):
-        loss = torch.nn.functional.mse_loss(model(inputs), labels)
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        seen += len(labels)
-        losses.append(loss.item())
-    print(f"{seen:,} records; loss from {losses[0]:.3f} to {losses[-1]:.3f}")
+    for epoch in range(loader.epoch, arguments.epochs):
+        loader.set_epoch(epoch)
+        for count, (inputs, labels) in enumerate(batches, 1):
+            loss = torch.nn.functional.mse_loss(model(inputs), labels)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            seen += len(labels)
+            losses.append(loss.item())
+            if arguments.checkpoint and count % arguments.save_every == 0:
+                saved = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
+                saved["loader"] = loader.state_dict(batches=count)
+                torch.save(saved, f"{arguments.checkpoint}.new")
+                os.replace(f"{arguments.checkpoint}.new", arguments.checkpoint)
+    trend = f"; loss from {losses[0]:.3f} to {losses[-1]:.3f}" if losses else ""
+    print(f"{seen:,} records{trend}")
 
 
 if __name__ == "__main__":
