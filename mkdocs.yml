@@ -12,6 +12,7 @@ nav:
   - training.md
   - tfds.md
   - command-line.md
+  - looking.md
   - convert.md
   - damage.md
   - publishing.md

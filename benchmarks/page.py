@@ -18,6 +18,7 @@ TITLES = {
     "queries": "Queries",
     "pipelines": "Dask and training",
     "tfds": "TensorFlow Datasets",
+    "looking": "Statistics",
     "formats": "Other formats",
 }
 _VERSIONS = ["tensorflow-cpu", "fsspec", "s3fs", "pyarrow", "dask", "array-record", "tfr-reader"]
@@ -49,6 +50,8 @@ work's unavoidable part takes alone. A ratio in bold is short of its goal.
 | table, small records | 300,000 Examples of 8 integers, 8 floats, 3 strings and a short list |
 | tokens | 60,000 Examples of 512 integers |
 | images | 3,000 Examples of 110 KB |
+| identifiers | 1,000,000 Examples of an integer, a float and a string, nearly all different |
+| embeddings | 60,000 Examples of 256 floats |
 | big | 256 records of 4 MiB |
 | queries | 10,000 images in 8 shards, and 500,000 rows like the table's in 10 |
 
