@@ -60,3 +60,11 @@ def test_a_verdict_holds_for_every_row(kind, data_type, values, literals, turns)
             decided += 1
             assert kept == (len(array) if verdict else 0), (str(expression), array.to_pylist())
     assert decided > turns
+
+
+def test_a_term_too_large_to_prune_by_leaves_the_others_in_use():
+    column, field = pc.field("x"), pa.field("x", pa.int64())
+    schema = ResolvedSchema(TableOptions(("x",)), pa.schema([field]), {}, frozenset())
+    large = Filter.of(column.isin(range(0, 100_000, 2)) & (column < 10))
+    guarantees = [guarantee_of(field, Kind.INT64, {"x": (n, n, False)}) for n in (1, 2, 50)]
+    assert TypedFilter(large, schema, "").verdicts(guarantees) == [None, None, False]

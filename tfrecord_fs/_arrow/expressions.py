@@ -40,6 +40,10 @@ def has_nan_literal(expression: pc.Expression) -> bool:
     return any(pc.is_nan(literal).true_count for literal in floats)
 
 
+def serialized_size(expression: pc.Expression) -> int:
+    return len(expression.__reduce__()[1][0])
+
+
 def conjuncts(expression: pc.Expression) -> list[pc.Expression]:
     """The terms that `&` joins at the top of an expression. A row must satisfy each."""
     batch = _serialized(expression)

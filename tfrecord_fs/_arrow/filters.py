@@ -19,6 +19,7 @@ from tfrecord_fs._arrow.expressions import (
     conjuncts,
     function_names,
     has_nan_literal,
+    serialized_size,
     with_typed_literals,
 )
 from tfrecord_fs._arrow.options import Filters
@@ -29,6 +30,7 @@ from tfrecord_fs._example.arrays import Offsets
 _FORMS = (
     "filters takes (name, operator, value) tuples, lists of them, or a pyarrow.compute.Expression"
 )
+_LARGEST_PRUNED_TERM = 64 << 10  # about 200 comparisons, or a set of 8,000 integers
 _ARROW_ERRORS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
 
 
@@ -72,7 +74,7 @@ class Filter:
         except pa.ArrowNotImplementedError as error:
             raise ValueError(f"a filter must refer to columns by name: {error}") from None
 
-    @property
+    @functools.cached_property
     def names(self) -> list[str]:
         return list(dict.fromkeys(name for _, names in self.terms for name in names))
 
@@ -81,6 +83,15 @@ class Filter:
         """The columns of the terms that look a value up in a set, as `in` does."""
         lookups = (names for term, names in self.terms if "is_in" in function_names(term))
         return {name for names in lookups for name in names}
+
+    @functools.cached_property
+    def prunable_terms(self) -> list[pc.Expression]:
+        """The terms that Arrow can compare with bounds, correctly and quickly.
+
+        It would order NaN like a number, and its time grows with the square of a term's size.
+        """
+        terms = (term for term, _ in self.terms if not has_nan_literal(term))
+        return [term for term in terms if serialized_size(term) <= _LARGEST_PRUNED_TERM]
 
     def restricted(self, is_known: Callable[[str], bool]) -> "Filter | None":
         """The terms whose columns are all known. They keep every row that the filter keeps."""
@@ -139,7 +150,7 @@ class TypedFilter:
 
     def verdicts(self, guarantees: Sequence[pc.Expression | None]) -> list[bool | None]:
         """For rows that satisfy each guarantee: True if all match, False if none, else None."""
-        if has_nan_literal(self.filter.expression):  # Arrow would order NaN like a number.
+        if (expression := all_of(self.filter.prunable_terms)) is None:
             return [None] * len(guarantees)
         known = {
             str(n): guarantee for n, guarantee in enumerate(guarantees) if guarantee is not None
@@ -152,9 +163,11 @@ class TypedFilter:
             filesystem=pyarrow.fs.LocalFileSystem(),
             partitions=list(known.values()),
         )
-        expression = self.filter.expression
+        tests = [(False, expression)]
+        if len(self.filter.prunable_terms) == len(self.filter.terms):
+            tests.insert(0, (True, ~expression | expression.is_null()))
         verdicts: list[bool | None] = [None] * len(guarantees)
-        for verdict, opposite in ((True, ~expression | expression.is_null()), (False, expression)):
+        for verdict, opposite in tests:
             try:
                 possible = {fragment.path for fragment in files.get_fragments(opposite)}
             except _ARROW_ERRORS:  # Reading the rows shows whether the error is theirs too.
