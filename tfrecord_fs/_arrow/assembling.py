@@ -54,9 +54,9 @@ def _feature_types(
         return types | ({name + EMPTY: pa.int64()} if name + EMPTY in (markers or ()) else {})
     if is_list(data_type):
         for feature, item in _feature_types(name, _item_type(data_type), markers).items():
-            types[feature] = pa.large_list(item)
+            types[feature] = pa.list_(item)
             if not is_list(item) and feature + NULLS in (markers or ()):
-                types[feature + NULLS] = pa.large_list(pa.int64())
+                types[feature + NULLS] = pa.list_(pa.int64())
         return types
     if markers is not None and data_type in (pa.float64(), pa.uint64()):
         return {name: pa.string() if data_type == pa.float64() else pa.int64()}
@@ -68,6 +68,8 @@ def _feature_types(
 def _assemble(
     name: str, target: pa.DataType, arrays: Mapping[str, pa.Array], rows: int
 ) -> pa.Array:
+    if name in arrays and arrays[name].type == target and name + NULLS not in arrays:
+        return arrays[name]
     if isinstance(target, pa.BaseExtensionType):
         storage = _assemble(name, target.storage_type, arrays, rows)
         return pa.ExtensionArray.from_storage(target, storage)
@@ -145,7 +147,7 @@ def _spread(values: pa.Array, is_value: np.ndarray) -> pa.Array:
     return values.take(pa.array(np.cumsum(is_value) - 1, mask=~is_value))
 
 
-def nested_fields(fields: Sequence[tuple[str, pa.DataType]], above: str = "") -> list[pa.Field]:
+def nested_fields(fields: Sequence[tuple[str, pa.DataType]]) -> list[pa.Field]:
     """The fields, with those named `a/b` gathered in a struct `a`.
 
     Raises:
@@ -158,8 +160,7 @@ def nested_fields(fields: Sequence[tuple[str, pa.DataType]], above: str = "") ->
     for top, members in groups.items():
         inner = [(name[len(top) + 1 :], x) for name, x in members if name != top]
         if inner and len(inner) < len(members):
-            other = above + top + SEPARATOR + inner[0][0]
-            raise ValueError(f"{above + top!r} is a feature, so it cannot also hold {other!r}")
-        children = nested_fields(inner, above + top + SEPARATOR)
+            raise ValueError(f"{top!r} is a feature, so it cannot also be a struct")
+        children = nested_fields(inner)
         nested.append(pa.field(top, pa.struct(children) if inner else members[0][1]))
     return nested

@@ -1,16 +1,19 @@
 """Turns one input into a record batch in two steps: decode it, then fit it to a schema."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
+from tfrecord_fs._arrow.assembling import Assembly
+from tfrecord_fs._arrow.flattening import leaf_type
 from tfrecord_fs._arrow.hive import folder_values
 from tfrecord_fs._arrow.inputs import DecodeInput, RowOrigins
 from tfrecord_fs._arrow.options import FILENAME, RECORD, TableOptions
 from tfrecord_fs._arrow.schema import ResolvedSchema, SampleError
+from tfrecord_fs._arrow.stored_schema import with_categories
 from tfrecord_fs._errors import CorruptRecordError, SchemaError
 from tfrecord_fs._example.arrays import offsets_of
 from tfrecord_fs._example.casting import CAST_ERRORS, Misfit, conform, is_utf8
@@ -18,6 +21,7 @@ from tfrecord_fs._example.decoding import Decoded, decode_payloads
 from tfrecord_fs._example.feature_types import SEQUENCE, FeatureType, Kind, merge
 from tfrecord_fs._example.payloads import Payloads, unpack
 from tfrecord_fs._sources.blocks import Origins
+from tfrecord_fs._storage.journal import SCHEMA_SUMMARY
 from tfrecord_fs._storage.store import File
 
 _RESAMPLE = (
@@ -58,7 +62,7 @@ def decode_columns(
         decoded = decode_payloads(
             records.payloads,
             records.origins.reference,
-            options.features,
+            _features_in(options, records),
             skip_errors=skip_errors,
             types_only=types_only and not options.all_text,
             overridden=options.overrides,
@@ -77,9 +81,20 @@ def decode_columns(
                 else _origin_column(name, columns)
             )
         # Types that were asked for are given at once, since they may take far less memory.
-        for name in options.overrides.keys() & decoded.arrays.keys():
-            decoded.arrays[name] = _fit(name, decoded, options.overrides[name], is_asked=True)
+        for name in options.decoded_types.keys() & decoded.arrays.keys():
+            decoded.arrays[name] = _fit(name, decoded, options.decoded_types[name], is_asked=True)
     return columns
+
+
+def _features_in(options: TableOptions, records: DecodeInput) -> Collection[str] | None:
+    """The features to decode. Only the records can tell which ones a nested column has."""
+    if not options.nested or options.features is None:
+        return options.features
+    locate, given = records.origins.reference, options.overrides
+    found = decode_payloads(
+        records.payloads, locate, skip_errors=True, types_only=True, overridden=given
+    )
+    return options.features.union(filter(options.wants, found.types))
 
 
 def fit_to_schema(
@@ -90,16 +105,25 @@ def fit_to_schema(
     """The columns as a batch in the schema. `nulls` makes those that no row has."""
     decoded, nulls = columns.decoded, nulls or functools.cache(pa.nulls)
     _check_types(schema, decoded)
-    arrays = []
+    options, arrays = schema.options, []
+
+    def feature(name: str, data_type: pa.DataType) -> pa.Array:
+        if name not in decoded.arrays:
+            return nulls(decoded.rows, data_type)
+        is_asked = name in options.text_names or name in options.overrides
+        return _fit(name, decoded, data_type, is_asked)
+
     for field in schema.schema:
         name = field.name
         if name in schema.folders:
             array = _folder_column(field, columns)
-        elif name in decoded.arrays:
-            is_asked = name in schema.options.text_names or name in schema.options.overrides
-            array = _fit(name, decoded, field.type, is_asked)
+        elif assembly := options.assembled.get(name):
+            parts = {x: feature(x, data_type) for x, data_type in assembly.features.items()}
+            array = _assembled(field, assembly, parts, decoded)
         else:
-            array = nulls(decoded.rows, field.type)
+            array = feature(name, field.type)
+        if name in options.categories and isinstance(array, pa.DictionaryArray):
+            array = with_categories(array, options.categories[name])
         if array.null_count and not field.nullable:
             place = decoded.locate(array.is_null().index(True).as_py())
             raise SchemaError(f"{place} has no value for {name!r}, which is not nullable")
@@ -116,7 +140,8 @@ def fit_stored(
     origins: Origins,
 ) -> pa.RecordBatch:
     """A batch from arrays that were decoded earlier and kept as stored columns."""
-    rows, names = RowOrigins([origins]), [name for name in schema.schema.names if name in arrays]
+    features = (x for name in schema.schema.names for x in schema.options.features_of(name))
+    rows, names = RowOrigins([origins]), [name for name in features if name in arrays]
     decoded = Decoded(
         len(rows), {x: types[x] for x in names}, {x: arrays[x] for x in names}, rows.reference
     )
@@ -141,11 +166,37 @@ def _check_types(schema: ResolvedSchema, decoded: Decoded) -> None:
         merged = found if known is None else merge(name, known, found, schema.options.overrides)
         if name in schema.options.overrides or name in schema.folders:
             continue
+        if schema.options.is_described:
+            raise SchemaError(
+                f"{found.place} has the feature {name!r}, which its stored schema lacks, so the "
+                f"file was replaced; move {SCHEMA_SUMMARY} away from it to read inferred types"
+            )
         if known is None or (merged.depth == SEQUENCE and known.depth != SEQUENCE):
             raise SampleError(
                 f"{found.place} has the feature {name!r}, which the schema lacks. {_RESAMPLE}, "
                 f"or add it with schema={{{name!r}: type}}, or choose columns=[...]"
             )
+
+
+def _assembled(
+    field: pa.Field, assembly: Assembly, parts: Mapping[str, pa.Array], decoded: Decoded
+) -> pa.Array:
+    if not decoded.rows:
+        return pa.nulls(0, field.type)
+    try:
+        array = assembly.column(field.name, parts, decoded.rows)
+        # `conform` takes what an Example stores, which is neither a struct nor a time.
+        leaf = leaf_type(array.type)
+        is_typed = pa.types.is_struct(leaf) or pa.types.is_temporal(leaf)
+        return (
+            array.cast(field.type)
+            if is_typed and array.type != field.type
+            else conform(array, field.type)
+        )
+    except (*CAST_ERRORS, Misfit) as error:
+        raise SchemaError(
+            f"from {decoded.locate(0)} on, column {field.name!r} does not fit {field.type}: {error}"
+        ) from None
 
 
 def _fit(name: str, decoded: Decoded, target: pa.DataType, is_asked: bool) -> pa.Array:

@@ -113,9 +113,10 @@ def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays([pa.nulls(0, x.type) for x in schema], schema=schema)
 
 
-def record_batch_of(payloads: Payloads) -> pa.RecordBatch:
+def record_rows(payloads: Iterable[Payloads], total: int | None) -> Rows:
     """The table that is written as exactly these payloads."""
-    return pa.record_batch([payload_array(payloads)], names=[RECORD])
+    schema = pa.schema([(RECORD, pa.large_binary())])
+    return Rows(schema, (pa.record_batch([payload_array(x)], schema) for x in payloads), total)
 
 
 def kind_name(kind: Kind, depth: int) -> str:

@@ -105,13 +105,23 @@ def _flatten_list(name: str, array: pa.Array, exact: bool) -> Features:
     parts = flatten(name, items, exact)
     if not parts:
         raise ValueError("a list of structs without fields has no features; drop it")
-    features = []
+    features, has_full_part = [], any(not values.null_count for _, values in parts)
     for feature, values in parts:
-        if exact and values.null_count and not is_list(values.type):
+        has_null_items = values.null_count and not is_list(values.type)
+        if has_null_items and exact:
             features += _without_nulls(feature, offsets, values, valid)
+        elif has_null_items and has_full_part:
+            features.append((feature, _without_null_rows(offsets, values, valid)))
         else:
             features.append((feature, lists_of(offsets, values, valid)))
     return features
+
+
+def _without_null_rows(offsets: Offsets, values: pa.Array, valid: Flags | None) -> pa.Array:
+    """Lists that are null where all their items are, which a parallel list can tell a reader."""
+    has_value = np.diff(offsets_of(flags_of(values))[offsets]) > 0
+    is_kept = has_value | (np.diff(offsets) == 0)
+    return lists_of(offsets, values, is_kept if valid is None else is_kept & valid)
 
 
 def _without_nulls(name: str, offsets: Offsets, values: pa.Array, valid: Flags | None) -> Features:

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from tfrecord_fs._arrow.options import KEEPS_CATEGORIES
 from tfrecord_fs._errors import SchemaError, warn
 from tfrecord_fs._example.arrays import STRING_TYPES
 
@@ -40,14 +41,15 @@ def to_pandas(table: pa.Table, backend: DtypeBackend = None, stable: bool = Fals
             for name, column in zip(table.column_names, table.columns, strict=True)
         }
         frame = pd.DataFrame(columns, index=pd.RangeIndex(table.num_rows), copy=False)
+    ordered = {x.name for x in table.schema if KEEPS_CATEGORIES in (x.metadata or ())}
     for name, dtype in frame.dtypes.items():
-        if isinstance(dtype, pd.CategoricalDtype):
+        if isinstance(dtype, pd.CategoricalDtype) and name not in ordered:
             frame[name] = _with_sorted_categories(frame[name].array)
     return frame
 
 
 def _with_sorted_categories(values: Any) -> Any:
-    """Sort a categorical's categories, as pandas does, since files do not store their order."""
+    """Sort a categorical's categories, as pandas does, where no schema stores their order."""
     if not isinstance(values.dtype, pd.CategoricalDtype):
         return values
     return values.reorder_categories(values.categories.sort_values())

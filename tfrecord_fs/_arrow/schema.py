@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from tfrecord_fs._arrow.assembling import Assembly, nested_fields
+from tfrecord_fs._arrow.flattening import SEPARATOR
 from tfrecord_fs._arrow.hive import folder_types
 from tfrecord_fs._arrow.inputs import INPUT_ROWS
 from tfrecord_fs._arrow.options import SPECIAL_TYPES, TableOptions
@@ -63,9 +65,12 @@ def resolve_schema(options: TableOptions, files: Sequence[File], seen: SeenTypes
     if options.schema is not None:
         return ResolvedSchema(options, options.schema, types, frozenset(folders))
     known = {*types, *folders, *options.overrides}
-    names = sorted(known) if options.columns is None else options.columns
+    inner = {x for name, part in options.assembled.items() for x in part.features if x != name}
+    flat = sorted(known - inner)
+    members = _members(flat, options.columns) if options.nested else {}
+    names = flat if options.columns is None else options.columns
     asked = options.text_names if options.columns is None else options.features or ()
-    if rows and (unknown := sorted(set(asked) - known)):
+    if rows and (unknown := sorted(set(asked) - known - members.keys())):
         raise (SampleError if is_sample else SchemaError)(
             f"{files[0].url}: there is no feature {unknown[0]!r} in the {rows:,} records "
             f"{'sampled' if is_sample else 'read'}; infer_schema lists the features, and "
@@ -73,11 +78,46 @@ def resolve_schema(options: TableOptions, files: Sequence[File], seen: SeenTypes
         )
     given = {**folders, **{name: SPECIAL_TYPES[name] for name in options.specials}}
     given.update(options.overrides)
-    fields = [
-        (name, given[name] if name in given else _inferred(name, types.get(name), options))
-        for name in names
-    ]
+
+    def typed(name: str) -> tuple[str, pa.DataType]:
+        return name, given[name] if name in given else _inferred(name, types.get(name), options)
+
+    def struct(name: str) -> pa.Field:
+        # An empty list of mappings is written as a feature without a kind, which holds nothing.
+        empty = {x for x in _members(members[name], None, True) if x in types and not types[x].kind}
+        inside = [typed(x) for x in members[name] if x not in empty]
+        try:
+            (field,) = nested_fields([("_" + x[len(name) :], y) for x, y in inside])
+        except ValueError:
+            clash = min(_members([x for x, _ in inside], None, True).keys() & dict(inside).keys())
+            raise SchemaError(
+                f"{files[0].url}: {clash!r} is a feature, so it cannot also be a struct of the "
+                f"features {clash + '/...'!r}; read it without nested=True"
+            ) from None
+        return field.with_name(name)
+
+    if options.columns is None and members:
+        names = sorted({name.partition(SEPARATOR)[0] for name in names})
+    fields = [struct(name) if name in members else pa.field(*typed(name)) for name in names]
+    if structs := {x.name: Assembly.of(x.name, x.type) for x in fields if x.name in members}:
+        options = replace(options, assembled={**options.assembled, **structs})
     return ResolvedSchema(options, pa.schema(fields), types, frozenset(folders))
+
+
+def _members(
+    names: Sequence[str], columns: Sequence[str] | None, at_any_depth: bool = False
+) -> dict[str, list[str]]:
+    """The names inside each struct: each of `columns` that is one, or else each outermost one."""
+    members: dict[str, list[str]] = {}
+    for name in names:
+        prefixes = [name[:n] for n, letter in enumerate(name) if letter == SEPARATOR]
+        if columns is not None:
+            prefixes = [prefix for prefix in prefixes if prefix in columns]
+        for prefix in prefixes if at_any_depth or columns is not None else prefixes[:1]:
+            members.setdefault(prefix, []).append(name)
+    for name in members.keys() & set(names):
+        members[name].append(name)
+    return members
 
 
 def _inferred(name: str, found: FeatureType | None, options: TableOptions) -> pa.DataType:

@@ -85,6 +85,21 @@ def joined_categories(first: pa.Array | None, second: pa.Array | None) -> pa.Arr
     return pa.concat_arrays([first.cast(common), second.cast(common)]).unique()
 
 
+def with_categories(array: pa.DictionaryArray, categories: pa.Array) -> pa.DictionaryArray:
+    """The same values, encoded with the stored dictionary if that has them all."""
+    import pyarrow.compute as pc
+
+    try:
+        categories = categories.cast(array.type.value_type)
+        positions = pc.index_in(array.dictionary, categories).cast(array.type.index_type)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # The caller asked for another type.
+        return array
+    if positions.null_count:
+        return array
+    indices = positions.take(array.indices)
+    return pa.DictionaryArray.from_arrays(indices, categories, ordered=array.type.ordered)
+
+
 def _common_field(first: pa.Field | None, second: pa.Field | None) -> pa.Field:
     if first is None or second is None:
         return (second if first is None else first).with_nullable(True)

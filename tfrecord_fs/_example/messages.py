@@ -9,6 +9,7 @@ from typing import Any
 from tfrecord_fs._errors import LimitError, SchemaError
 from tfrecord_fs._example import protos
 from tfrecord_fs._example.limits import MAX_EXAMPLE_BYTES, check_feature_count, too_large
+from tfrecord_fs._example.nested_values import flatten_mapping
 
 _BYTES = (bytes, bytearray, memoryview)
 _KIND_OF_DTYPE = {
@@ -48,9 +49,7 @@ def decode(
 
 def encode(mapping: Mapping[str, Any]) -> bytes:
     """The Example, or the SequenceExample if a value is a list of lists."""
-    for name in mapping:
-        if not isinstance(name, str):
-            raise SchemaError(f"the name of a feature must be a string, not {name!r}")
+    mapping = flatten_mapping(mapping)
     record = protos.Record(context={})
     for name in sorted(mapping):
         if mapping[name] is not None:

@@ -1,5 +1,6 @@
 """A `ShardSet` for a folder, which can also append, replace partitions and have a `job_id`."""
 
+import contextlib
 import itertools
 import time
 from collections.abc import Callable, Sequence
@@ -76,6 +77,9 @@ class FolderJob(ShardSet):
         """The stages of one `job_id` share a prefix, by which its commit finds those that died."""
         return STAGE if self.job_id is None else f"{STAGE}-{fingerprint(self.job_id)[:16]}"
 
+    def is_superseded(self) -> bool:
+        return is_committed(self.layout.store, self.layout.root, self.job_id)
+
     def commit(self, receipts: Sequence[Receipt], findings: Findings | None = None) -> list[str]:
         if self.mode is None and self.job_id is None:
             return super().commit(receipts, findings)
@@ -96,7 +100,7 @@ class FolderJob(ShardSet):
             shards, unfinished = self._committed() if self.mode else ([], [])
             if done := [x.name for x in shards if f"-{self.job}-" in x.name.rpartition("/")[2]]:
                 return self.urls(sorted(done))  # An earlier call has committed them.
-            if is_committed(store, root, self.job_id):
+            if self.is_superseded():
                 self.abort()
                 return []
             if self.mode is None:
@@ -104,6 +108,9 @@ class FolderJob(ShardSet):
             journal, staged = self._plan(receipts, findings or Findings(), shards, unfinished)
             journal.write()
         self.publish(journal, staged)
+        if self.job_id is not None:
+            with contextlib.suppress(OSError):  # These are the stages of the job's other runs.
+                remove_all(store, root, files_below(store, root, self.stage_prefix))
         if self.indexing:
             appending.refresh_catalog(self._visible_shards, shards, self.indexing)
         return self.urls(journal.shards)
@@ -140,11 +147,9 @@ class FolderJob(ShardSet):
             x._replace(name=name(n, None, folders[n]), source=x.staged)
             for n, x in enumerate(receipts)
         ]
-        stages = files_below(store, root, self.stage_prefix if self.job_id else self.stage_folder)
-        staged = {path: x for path, x in stages.items() if path.startswith(self.stage_folder)}
+        staged = files_below(store, root, self.stage_folder)
         journal = self.new_journal(renamed, staged, findings)
         removed = [*sorted(old), *itertools.chain(*map(sidecar_names, sorted(old)))]
-        remove_all(store, root, stages.keys() - staged.keys())  # from runs that died
         journal = replace(
             journal,
             state="removing" if old else "moving",

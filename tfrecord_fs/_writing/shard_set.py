@@ -115,7 +115,9 @@ class ShardSet:
     def stage_folder(self) -> str:
         return f"{self.stage_prefix}-{self.job}/"
 
-    _stage = stage_folder
+    def is_superseded(self) -> bool:
+        """Whether a run of the same `job_id` has committed, and may have removed this stage."""
+        return False
 
     def stage(self, name: str, content: Content, attempt: str = "") -> Receipt:
         """Write one file to the stage, or to its subfolder `attempt`, which ends in "/"."""

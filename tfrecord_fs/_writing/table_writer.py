@@ -10,9 +10,9 @@ from typing import Any, Self, get_args
 
 import pyarrow as pa
 
-from tfrecord_fs._arrow.encode import Findings, Rows, empty_batch, encode_rows, record_batch_of
+from tfrecord_fs._arrow.encode import Findings, Rows, empty_batch, encode_rows, record_rows
 from tfrecord_fs._arrow.hive import is_int64
-from tfrecord_fs._arrow.options import RECORD, SchemaLike, checked_names, types_of
+from tfrecord_fs._arrow.options import SchemaLike, checked_names, types_of
 from tfrecord_fs._compression.codecs import codec_for_writing
 from tfrecord_fs._errors import SchemaError, holding_warnings, warn
 from tfrecord_fs._example.payloads import Payloads
@@ -141,8 +141,7 @@ class TableWriter:
         """Like `write_all`, for records that are copied unchanged."""
         if not isinstance(self.shard_set, FolderJob):
             return self.shard_set.write(payloads, shards, total)
-        schema = pa.schema([(RECORD, pa.large_binary())])
-        return self.write_all(Rows(schema, map(record_batch_of, payloads), total), shards)
+        return self.write_all(record_rows(payloads, total), shards)
 
     def commit(self, receipts: Iterable[TaskReceipt]) -> list[str]:
         """Publish the shards of these receipts, and return their URLs. It can be run again."""
@@ -153,7 +152,9 @@ class TableWriter:
         with self.tuning.applied():
             findings = self._merged_findings(tasks)
             shards = [shard for task in tasks for shard in task.shards]
-            warn_once_each(message for task in tasks for message in task.warnings)
+            messages = [message for task in tasks for message in task.warnings]
+            if messages and not self.shard_set.is_superseded():
+                warn_once_each(messages)
             if not self.is_exact:
                 self._warn_of_keys_read_as_integers(findings, shards)
             return self.shard_set.commit(shards, findings)
@@ -180,6 +181,7 @@ class TableWriter:
         with (
             self.tuning.applied(),
             holding_warnings() as messages,
+            self._unless_superseded(),
             contextlib.closing(self._by_folder(groups, rows, findings)) as folders,
         ):
             for folder, count, payloads in folders:
@@ -189,6 +191,17 @@ class TableWriter:
                         name = layout.name(n, total and total * shards, folder)
                         receipts.append(self.shard_set.stage(name, content, attempt))
         return TaskReceipt(number, receipts, findings.rows, findings, messages)
+
+    @contextlib.contextmanager
+    def _unless_superseded(self) -> Iterator[None]:
+        """Let a task end quietly if its stage failed because another run has done the job."""
+        try:
+            yield
+        except OSError:
+            with contextlib.suppress(OSError):
+                if self.shard_set.is_superseded():
+                    return
+            raise
 
     def _by_folder(
         self, groups: Iterable[Rows], total: int | None, findings: Findings
