@@ -33,6 +33,7 @@ def scan_arrow(
     schema: SchemaLike = None,
     text: Text = False,
     lists: bool = False,
+    nested: bool = False,
     limit: int | None = None,
     **reading: Unpack[SourceOptions],
 ) -> ds.Dataset:
@@ -52,6 +53,7 @@ def scan_arrow(
             names to their types.
         text: The byte features to give as strings, or True for all that hold only UTF-8.
         lists: Keep every feature a list, so that shapes do not depend on the rows read.
+        nested: Give features named `a/b` as the field `b` of a struct `a`.
         limit: Read only so many rows.
         **reading: The options that every reader takes.
 
@@ -81,7 +83,7 @@ def scan_arrow(
         >>> database.sql("select count(*) from records where label = 3").fetchall()
         [(2,)]
     """
-    query = Query.open(source, reading, columns, schema, text, lists, filters)
+    query = Query.open(source, reading, columns, schema, text, lists, filters, nested)
     scan = EngineScan.of(query, limit)
     has_order = query.options.columns is not None
     return RecordDataset(scan, scan.schema.names if has_order else scan.names_for_counting())

@@ -22,6 +22,7 @@ def scan_polars(
     schema: SchemaLike = None,
     text: Text = False,
     lists: bool = False,
+    nested: bool = False,
     limit: int | None = None,
     **reading: Unpack[SourceOptions],
 ) -> "pl.LazyFrame":
@@ -40,6 +41,7 @@ def scan_polars(
             names to their types.
         text: The byte features to give as strings, or True for all that hold only UTF-8.
         lists: Keep every feature a list, so that shapes do not depend on the rows read.
+        nested: Give features named `a/b` as the field `b` of a struct `a`.
         limit: Read only so many rows.
         **reading: The options that every reader takes.
 
@@ -73,7 +75,7 @@ def scan_polars(
     except ImportError as error:
         raise ImportError("scan_polars needs Polars: pip install 'tfrecord-fs[polars]'") from error
 
-    query = Query.open(source, reading, columns, schema, text, lists, filters)
+    query = Query.open(source, reading, columns, schema, text, lists, filters, nested)
     scan = EngineScan.of(query, limit)
     types = pl.DataFrame(scan.schema.empty_table().select(scan.names_for_counting())).schema
     frame = register_io_source(functools.partial(_frames, scan, types), schema=types)

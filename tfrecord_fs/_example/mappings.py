@@ -8,6 +8,7 @@ from typing import Any
 
 from tfrecord_fs._config import settings
 from tfrecord_fs._example.kernels import kernels
+from tfrecord_fs._example.nested_values import flatten_mapping
 from tfrecord_fs._example.payloads import Payloads
 from tfrecord_fs._framing.layout import Buffer
 
@@ -19,7 +20,8 @@ def encode_example(mapping: Mapping[str, Any]) -> bytes:
         mapping: For each feature an integer, a float, bytes or a string (written as UTF-8), a list
             of these, an array of any shape (flattened) or a `Feature` message. Floats are stored
             as float32, and None is left out. A list of lists is a feature list, which makes the
-            record a SequenceExample.
+            record a SequenceExample. A mapping inside becomes features named `a/b`, and a list of
+            mappings parallel lists.
 
     Returns:
         The payload.
@@ -45,6 +47,7 @@ def encode_noting_loss(mapping: Mapping[str, Any], known: set[str]) -> tuple[byt
     if isinstance(encoded, bytes):
         return encoded, ()
     if encoded is None:
+        mapping = flatten_mapping(mapping)
         payload = _encode_irregular(mapping)
         return payload, [x for x in mapping if x not in known and _loses_digits(mapping[x])]
     payload, rounded = encoded

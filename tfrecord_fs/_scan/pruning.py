@@ -38,7 +38,7 @@ def guarantee(
         # A record may hold the feature where its folder gives no value.
         if (text := folders.get(name)) is not None:
             return _equal_to(field, text)
-        if facts is None or name in SPECIAL_TYPES:
+        if facts is None or name in SPECIAL_TYPES or name in typed.schema.options.assembled:
             return None
         if name not in facts.kinds:
             return pc.field(name).is_null()

@@ -13,6 +13,7 @@ import pyarrow as pa
 from tfrecord_fs._arrow.batches import decode_table, infer_types
 from tfrecord_fs._arrow.options import INDEX, Filters, SchemaLike, TableOptions, Text
 from tfrecord_fs._arrow.schema import ResolvedSchema, SampleError, SeenTypes, resolve_schema
+from tfrecord_fs._arrow.stored_options import with_stored_schema
 from tfrecord_fs._errors import OnDamage, ReportOnce, SchemaError
 from tfrecord_fs._example.feature_types import merge_into
 from tfrecord_fs._scan.planner import ScanPlan, plan_scan
@@ -34,12 +35,14 @@ T = TypeVar("T")
 class Query:
     """Some columns of the rows that match a filter. What it learns of the source, it learns once.
 
-    Types come from the stored columns where shards have them, and otherwise from a sample. A
+    Types come from a stored schema, else from the stored columns, and otherwise from a sample. A
     record that contradicts a sample is a `SampleError`, after which `retrying` reads every record
     for the exact types and starts again.
     """
 
     def __init__(self, source: FileSet, options: TableOptions, filters: Filters = None) -> None:
+        if filters is not None or options.features != frozenset():
+            options = with_stored_schema(options, source.files)
         self.source, self.options = source, options
         self.filter: Filter | None = None
         if filters is not None:
@@ -61,10 +64,11 @@ class Query:
         text: Text = False,
         lists: bool = False,
         filters: Filters = None,
+        nested: bool = False,
     ) -> Self:
         """From the arguments that every table reader takes."""
         opened = open_source(source, **reading)
-        options = TableOptions.of(columns, schema, text, lists, opened.table_defaults)
+        options = TableOptions.of(columns, schema, text, lists, opened.table_defaults, nested)
         return cls(opened, options, filters)
 
     def narrowed(self, columns: Sequence[str] | None = None, filters: Filters = None) -> "Query":
@@ -100,6 +104,8 @@ class Query:
 
     def exact_schema(self, limit: int | None = None) -> ResolvedSchema:
         """The schema that fits every record, or the first `limit`."""
+        if self.options.is_described and self.options.schema is not None:
+            return self.schema()
         seen = self._stored_types() if limit is None and self.source.view is None else None
         if seen is None or seen.is_sample:
             seen = self._scanned_types(self.source.options.on_damage, limit)
@@ -219,14 +225,14 @@ class Query:
 
     def _stored_types(self) -> SeenTypes:
         """The types of the shards that have stored columns. They are exact if all shards do."""
-        seen, features = SeenTypes({}, 0), self._inferred.features
+        seen, wants = SeenTypes({}, 0), self._inferred.wants
         by_text = {facts.types: (file, facts) for file, facts in reversed([*self.stored.items()])}
         for file, facts in by_text.values():
             found = facts.feature_types(file.url).items()
             wanted = {
                 name: x._replace(is_text=x.is_text and self.options.all_text)
                 for name, x in found
-                if features is None or name in features
+                if wants(name)
             }
             merge_into(seen.types, wanted, self.options.overrides)
         rows = sum(facts.records for facts in self.stored.values())

@@ -65,11 +65,11 @@ class Pushdown:
         facts = self.stored.get(fragment.file)
         # Only a scan reports that a file is not as long as its metadata declares.
         if facts and not (fragment.is_whole and fragment.records not in (None, facts.records)):
-            is_known = functools.partial(covers, facts)
-            names = [] if verdict or self.filter is None else self.filter.filter.names
-            if schema and all(map(is_known, [*names, *schema.schema.names])):
+            typed = None if verdict else self.filter
+            needed = [x for x in (schema, typed and typed.schema) if x]
+            if schema and all(covers(facts, x, name) for x in needed for name in x.schema.names):
                 return Route.COLUMNS
-            if not verdict and self.filter and self.filter.filter.restricted(is_known):
+            if typed and typed.filter.restricted(functools.partial(covers, facts, typed.schema)):
                 return Route.FETCH
         return Route.STREAM if verdict else Route.SCAN
 

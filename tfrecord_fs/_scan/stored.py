@@ -35,9 +35,17 @@ _NUMBER_BYTES = 8
 _FETCHED_AT_ONCE = 1 << 16
 
 
-def covers(facts: ColumnFacts, name: str) -> bool:
+def covers(facts: ColumnFacts, schema: ResolvedSchema, name: str) -> bool:
     """Whether a column can be given without reading the shard."""
-    return name != RECORD and facts.has(name)
+    return name != RECORD and all(map(facts.has, schema.options.features_of(name)))
+
+
+def _features(schema: ResolvedSchema | None) -> list[str]:
+    if schema is None:
+        return []
+    return list(
+        dict.fromkeys(x for y in schema.schema.names for x in schema.options.features_of(y))
+    )
 
 
 class StoredPart(NamedTuple):
@@ -107,13 +115,13 @@ class StoredReader:
     def _filter_for(self, part: StoredPart) -> TypedFilter | None:
         if self.filter is None or part.all_match:
             return None
-        return self.filter.restricted(functools.partial(covers, part.facts))
+        return self.filter.restricted(functools.partial(covers, part.facts, self.filter.schema))
 
     def _names(self, part: StoredPart) -> tuple[list[str], list[str]]:
         """The stored features that the filter needs, and the others that the schema needs."""
         typed, stored = self._filter_for(part), set(part.facts.stored)
-        first = [name for name in (typed.filter.names if typed else ()) if name in stored]
-        wanted = self.schema.schema.names if self.schema else ()
+        first = [name for name in _features(typed.schema if typed else None) if name in stored]
+        wanted = _features(self.schema)
         return first, [name for name in wanted if name in stored and name not in first]
 
     def _groups(self, part: StoredPart) -> list[_Group]:

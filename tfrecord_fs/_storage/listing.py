@@ -9,10 +9,10 @@ from dataclasses import replace
 from typing import IO, Any, TypeAlias
 
 from tfrecord_fs._errors import warn
+from tfrecord_fs._storage.appends import schema_test, select_committed
 from tfrecord_fs._storage.connect import LOCAL, Options, Url, connect
 from tfrecord_fs._storage.fileobject import FileObjectStore
 from tfrecord_fs._storage.patterns import Pattern
-from tfrecord_fs._storage.selection import select
 from tfrecord_fs._storage.shards import SHARD_SET, find_set, is_of_stem, stat_set, warn_of_odd_sets
 from tfrecord_fs._storage.store import File, Store, missing
 from tfrecord_fs._storage.unfinished import check_missing, check_pattern, refuse_unfinished
@@ -140,7 +140,7 @@ def _expand_many(store: Store, path: str) -> list[File]:
 
 def _matching(store: Store, pattern: Pattern, label: str, literal: str = "") -> list[File]:
     """The data files of a folder or glob, with the warnings about them."""
-    selection = select(store, pattern, literal)
+    selection = select_committed(store, pattern, literal)
     check_pattern(label, pattern, selection.listed)
     if not selection.files:
         if selection.remarks:
@@ -148,11 +148,13 @@ def _matching(store: Store, pattern: Pattern, label: str, literal: str = "") -> 
         return []
     if selection.files[0].path == literal:
         return [_alone(selection.files[0])]
+    may_have_schema = schema_test(pattern, selection.listed)
     files = [
         replace(
             file,
             name=file.path[len(pattern.root) :],
             in_folder=not pattern.names_directly(file.path),
+            may_have_schema=may_have_schema(file.path),
         )
         for file in selection.files
     ]

@@ -23,6 +23,7 @@ class File:
     seekable: bool = True
     name: str = ""  # the end of the path, below the root of the source that named it
     in_folder: bool = False  # found by reading a folder, not by a name or pattern
+    may_have_schema: bool = field(default=True, compare=False)  # False if a listing showed none
 
     @property
     def url(self) -> str:

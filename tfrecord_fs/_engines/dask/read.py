@@ -33,6 +33,7 @@ def read_dask(
     schema: SchemaLike = None,
     text: Text = False,
     lists: bool = False,
+    nested: bool = False,
     dtype_backend: DtypeBackend = None,
     **reading: Unpack[SourceOptions],
 ) -> dd.DataFrame:
@@ -55,6 +56,7 @@ def read_dask(
             names to their types.
         text: The byte features to give as strings, or True for all that hold only UTF-8.
         lists: Keep every feature a list, so that shapes do not depend on the rows read.
+        nested: Give features named `a/b` as the field `b` of a struct `a`.
         dtype_backend: `"pyarrow"` or `"numpy_nullable"`, as in pandas.
         **reading: The options that every reader takes.
 
@@ -83,7 +85,7 @@ def read_dask(
     check_backend(dtype_backend)
     size = parse_bytes(blocksize) if isinstance(blocksize, str) else blocksize
     check_count("blocksize", size, 1)
-    query = Query.open(source, reading, columns, schema, text, lists, filters)
+    query = Query.open(source, reading, columns, schema, text, lists, filters, nested)
     opened, plan, resolved = (
         query.source,
         query.table_plan(size or 1, size is not None),
