@@ -22,7 +22,7 @@ def chart(feature: Mapping[str, Any], records: int, class_names: Sequence[str]) 
     quoted = '"' + name.replace('"', '""') + '"'
     column = quoted if feature["type"] in _FILTERABLE and name not in ("", PAYLOAD) else None
     is_few = bool(common) and feature["distinct"] <= len(common)
-    is_text = bool(content) and set(content) <= {"text", "empty"}
+    is_text = bool(content) and set(content) <= {"text", "empty", "SVG", "HTML"}
     repeats = bool(common) and common[0]["count"] > 1
     has_values = class_names or (is_few and (is_text or not content)) or (is_text and repeats)
     bars, bins = [], []
