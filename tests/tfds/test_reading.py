@@ -5,8 +5,10 @@ import json
 import pickle
 import random
 import sys
+import tracemalloc
 
 import numpy as np
+import PIL.Image
 import pytest
 import soundfile
 
@@ -228,3 +230,40 @@ def test_a_data_loader_collates_examples_in_its_workers(local):
     batches = list(loading.DataLoader(tfr.open_tfds(local.url()), batch_size=4, num_workers=2))
     assert [batch["n"].tolist() for batch in batches] == [[0, 1, 2, 3], [4, 5, 6, 7]]
     assert batches[1]["x"].shape == (4, 2, 3)
+
+
+def test_a_dict_without_features_is_an_empty_dict(memory):
+    features = named(
+        episode_metadata=named(), steps=sequence(named(n=tensor("int8"), info=named()))
+    )
+    url = put(memory, features, [{"steps/n": [1]}])
+    expected = {"episode_metadata": {}, "steps": {"n": [1], "info": {}}}
+    assert plain(tfr.open_tfds(url)[0]) == expected
+    assert tfr.open_tfds(url, features=["episode_metadata"])[0] == {"episode_metadata": {}}
+
+
+def test_large_examples_that_follow_small_ones_are_not_decoded_together(local):
+    small, large = (images.encode_image(np.zeros((n, n, 1), np.uint8), "png") for n in (1, 2048))
+    files = [small] * 100 + [large] * 40
+    url = put(local, named(x=image(-1, -1, 1)), [{"x": file} for file in files])
+    tracemalloc.start()
+    try:
+        with tfr.configure(threads=2, read_ahead_bytes=1 << 20):
+            heights = [len(x["x"]) for x in tfr.open_tfds(url)]
+        assert tracemalloc.get_traced_memory()[1] < 80 << 20  # Together they take 160 MiB.
+    finally:
+        tracemalloc.stop()
+    assert heights == [1] * 100 + [2048] * 40
+
+
+def test_a_transparent_palette_gives_an_alpha_channel_unless_channels_are_declared(memory):
+    picture, files = PIL.Image.new("P", (1, 1), 1), [io.BytesIO(), io.BytesIO()]
+    picture.putpalette([0, 0, 0, 10, 20, 30])
+    picture.save(files[0], "PNG")
+    picture.save(files[1], "PNG", transparency=1)
+    records = [dict.fromkeys(("any", "rgb"), file.getvalue()) for file in files]
+    url = put(memory, named(any=image(1, 1, -1), rgb=image(1, 1, 3)), records)
+    assert plain(list(tfr.open_tfds(url))) == [
+        {"any": [[[10, 20, 30]]], "rgb": [[[10, 20, 30]]]},
+        {"any": [[[10, 20, 30, 0]]], "rgb": [[[10, 20, 30]]]},
+    ]

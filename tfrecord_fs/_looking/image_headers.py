@@ -6,8 +6,8 @@ from typing import NamedTuple
 _PNG_SIZE = struct.Struct(">8x4x4sIIBB")
 PNG_HEADER_BYTES = _PNG_SIZE.size
 _JPEG_FRAME = struct.Struct(">BHHB")
-# For each PNG colour type, the channels that it has without a transparency chunk.
-_PNG_CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}
+_PNG_PALETTE = 3
+_PNG_CHANNELS = {0: 1, 2: 3, 4: 2, 6: 4}  # For each of the other colour types.
 _JPEG_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _JPEG_BARE_MARKERS = frozenset([0x00, 0x01, *range(0xD0, 0xDA)])  # These have no length field.
 
@@ -20,6 +20,7 @@ class ImageHeader(NamedTuple):
     sample_bytes: int = 1
     frames: int = 1
     is_inverted: bool = False  # Adobe's CMYK JPEGs store the complement of each ink.
+    has_palette: bool = False  # If so, the channels depend on more than a PNG's first bytes.
 
 
 def read_header(data: bytes) -> ImageHeader:
@@ -29,6 +30,9 @@ def read_header(data: bytes) -> ImageHeader:
             chunk, width, height, bits, colour = _PNG_SIZE.unpack_from(data)
             if chunk != b"IHDR":
                 raise ValueError("the PNG image does not start with its header")
+            if colour == _PNG_PALETTE:
+                channels = 4 if _has_transparency(data) else 3
+                return ImageHeader("png", height, width, channels, has_palette=True)
             return ImageHeader("png", height, width, _PNG_CHANNELS[colour], 2 if bits > 8 else 1)
         if data.startswith(b"\xff\xd8\xff"):
             return _jpeg(data)
@@ -42,6 +46,15 @@ def read_header(data: bytes) -> ImageHeader:
     except (struct.error, IndexError, KeyError):
         raise ValueError("the image's header is cut short or damaged") from None
     raise ValueError(f"it is not a PNG, JPEG, GIF, BMP or WebP image; it starts with {data[:12]!r}")
+
+
+def _has_transparency(png: bytes) -> bool:
+    at = 8
+    while True:
+        length, chunk = struct.unpack_from(">I4s", png, at)
+        if chunk in (b"tRNS", b"IDAT"):
+            return bool(chunk == b"tRNS")
+        at += length + 12
 
 
 def _jpeg(data: bytes) -> ImageHeader:

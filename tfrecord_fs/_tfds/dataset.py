@@ -140,35 +140,55 @@ def _stream(
             return
         items, largest = _decode_job(decoder, _workers(), first)
         # Few large records are decoded at once, and each of those by several threads.
-        fitting = _DECODED_AHEAD * settings.read_ahead_bytes // (largest + first[0].span + 1)
-        workers = max(min(_workers(), fitting), 1)
+        memory = _DECODED_AHEAD * settings.read_ahead_bytes
+        workers = max(min(_workers(), memory // (largest + first[0].span + 1)), 1)
         yield from examples(items, largest)
         del items, first
-        decode = functools.partial(_decode_job, decoder, _workers() // workers)
-        with contextlib.closing(map_ahead(decode, pending, workers, workers + 1)) as results:
-            for result in results:
-                yield from examples(*result)
+        allowance = 2 * max(memory // workers, largest, _JOB_DECODED_BYTES)
+
+        def decode_ahead(job: _Job) -> tuple[_Job, list[Any], int]:
+            return job, *_decode_job(decoder, _workers() // workers, job, allowance)
+
+        with contextlib.closing(map_ahead(decode_ahead, pending, workers, workers + 1)) as results:
+            for job, items, largest in results:
+                yield from examples(items, largest)
+                # Records that outgrew the allowance are decoded one by one, when they are wanted.
+                for row in range(len(items), job[0].rows):
+                    yield from examples(*_decode_job(decoder, _workers(), _one_record(job, row)))
 
 
-def _decode_job(decoder: ExampleDecoder, workers: int, job: _Job) -> tuple[list[Any], int]:
-    """Each record's example or its error, and the most bytes that one record expanded to."""
+def _one_record(job: _Job, row: int) -> _Job:
+    payloads, locate = job
+    return payloads.cut(row, row + 1), lambda _: locate(row)
+
+
+def _decode_job(
+    decoder: ExampleDecoder, workers: int, job: _Job, allowance: int | None = None
+) -> tuple[list[Any], int]:
+    """Each record's example or its error, and the most bytes that one record expanded to.
+
+    With an allowance, the results end before the record that would take their total past it.
+    """
     payloads, locate = job
     data, starts, ends = payloads
     records = split_batch(payloads, decoder.names)
     results: list[Any] = []
-    largest, limit = 0, settings.max_record_bytes
+    largest, total, limit = 0, 0, settings.max_record_bytes
     for row in range(payloads.rows):
-        budget = Budget(limit, workers)
+        budget = Budget(limit if allowance is None else min(limit, allowance - total), workers)
         try:
             record = records[row] if records else split_record(data[starts[row] : ends[row]])
             results.append(decoder.decode(record, budget))
         except (CorruptRecordError, LimitError, SchemaError) as error:
+            if isinstance(error, LimitError) and allowance is not None:
+                break
             number, url, offset = locate(row)
             message = f"{url}: record {number:,}: {error}"
             if isinstance(error, CorruptRecordError):
                 results.append(CorruptRecordError(message, url, offset, number))
             else:
                 results.append(type(error)(message))
+        total += budget.spent
         if budget.spent > largest:
             largest = budget.spent
     return results, largest

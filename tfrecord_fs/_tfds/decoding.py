@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tfrecord_fs._errors import LimitError, SchemaError
 from tfrecord_fs._tfds.budget import Budget
 from tfrecord_fs._tfds.images import ImageDecoder
-from tfrecord_fs._tfds.layout import Leaf, SiblingLengths, is_within, leaves
+from tfrecord_fs._tfds.layout import Leaf, SiblingLengths, empty_dicts, is_within, leaves
 from tfrecord_fs._tfds.leaves import Audio, Connector, Image, Shape, Tensor, Text
 from tfrecord_fs._tfds.sounds import decode_sound
 from tfrecord_fs._tfds.stored import StoredRecord, Values
@@ -39,6 +39,7 @@ class ExampleDecoder:
             is_decoded = decode_images if isinstance(leaf.connector, Image) else decode_audio
             reader = _StoredReader(leaf, names) if leaf.obstacle else _LeafReader(leaf, is_decoded)
             self._readers.append((leaf.keys, reader.read))
+        self._readers += [(keys, _read_empty_dict) for keys in empty_dicts(features)]
 
     def decode(self, record: StoredRecord, budget: Budget) -> dict[str, Any]:
         """The example, or a `SchemaError` or `LimitError` that names the feature."""
@@ -60,6 +61,10 @@ class ExampleDecoder:
             else:
                 return value
         return example
+
+
+def _read_empty_dict(record: StoredRecord, budget: Budget, lengths: SiblingLengths) -> Any:
+    return {}
 
 
 class _StoredReader:

@@ -80,15 +80,12 @@ class ImageDecoder:
             shape = (header.frames, *shape)
         if not fits(shape, self._shape):
             raise ValueError(f"the image has the shape {shape}, not {self._shape}")
-        if self._is_float and (header.format, header.channels, header.sample_bytes) != (
-            "png",
-            4,
-            1,
-        ):
+        is_rgba_png = (header.format, header.channels, header.sample_bytes) == ("png", 4, 1)
+        if self._is_float and not is_rgba_png:
             raise ValueError("a float32 image is stored as an 8-bit RGBA PNG, and this is not one")
         pixel = max(header.channels * header.sample_bytes, shape[-1] * self._dtype.itemsize)
         plan = _Plan(header, shape, header.frames * header.height * header.width * pixel)
-        if header.format == "png":
+        if header.format == "png" and not header.has_palette:
             self._last_png = data[:PNG_HEADER_BYTES], plan
         return plan
 
@@ -137,6 +134,27 @@ def _with_channels(pixels: NDArray[Any], channels: int) -> NDArray[Any]:
     if channels % 2 == 0:
         result[..., -1] = pixels[..., -1] if found % 2 == 0 else np.iinfo(pixels.dtype).max
     return result
+
+
+def is_picture(value: object) -> bool:
+    """Whether a value is one of Pillow's images."""
+    return hasattr(value, "getbands")
+
+
+def picture_pixels(picture: Any, channels: int | None = None) -> NDArray[Any]:
+    """A Pillow image as grey or RGB pixels, widened to `channels` if that loses nothing."""
+    if picture.mode == "P" and channels == 1:  # A mask's palette indices are its classes.
+        return np.atleast_3d(picture)
+    if picture.mode == "1":
+        picture = picture.convert("L")
+    elif picture.mode not in ("L", "LA", "RGB", "RGBA", "F") and picture.mode[0] != "I":
+        has_alpha = picture.mode[-1] in "Aa" or "transparency" in picture.info
+        picture = picture.convert("RGBA" if has_alpha else "RGB")
+    pixels = np.atleast_3d(picture)
+    found = pixels.shape[2]
+    if channels and found < channels and (found, channels) != (2, 3) and pixels.dtype.kind == "u":
+        return _with_channels(pixels, channels)
+    return pixels
 
 
 def encode_image(pixels: NDArray[Any], encoding_format: str | None) -> bytes:

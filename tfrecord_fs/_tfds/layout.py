@@ -119,6 +119,17 @@ def leaves(root: Connector) -> Iterator[Leaf]:
     return walk(Leaf(root))
 
 
+def empty_dicts(node: Connector, keys: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    """The keys that lead to each dict without features, of which a record stores nothing."""
+    if isinstance(node, Sequence):
+        yield from empty_dicts(node.feature, keys)
+    elif isinstance(node, FeaturesDict):
+        if keys and not node:
+            yield keys
+        for name, child in node.items():
+            yield from empty_dicts(child, (*keys, name))
+
+
 def is_within(path: str, chosen: str) -> bool:
     """Whether a path is the chosen one or lies below it. The empty path is the root."""
     return not chosen or path == chosen or path.startswith(chosen + "/")
@@ -127,6 +138,7 @@ def is_within(path: str, chosen: str) -> bool:
 def select(root: Connector, paths: Iterable[str]) -> Connector:
     """The tree with only the features at and below these paths."""
     chosen, known = list(paths), [leaf.path for leaf in leaves(root)]
+    known += map("/".join, empty_dicts(root))
     for path in chosen:
         if not isinstance(path, str):
             raise TypeError(f"features is a list of paths such as 'steps/action', not of {path!r}")
