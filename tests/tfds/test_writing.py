@@ -2,7 +2,9 @@
 
 import itertools
 import json
+import shutil
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -208,3 +210,30 @@ def test_memory_does_not_grow_with_the_rows(local):
     finally:
         tracemalloc.stop()
     assert len(tfr.open_tfds(local.url("large"))) == 256
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+def test_the_values_of_a_dict_that_some_rows_lack_are_optional(memory, is_late):
+    rows = [{"n": 1}, {"n": 2, "meta": {"id": 7}}]
+    tfr.write_tfds({"a": rows[:1], "b": rows[1:]} if is_late else {"a": rows}, memory.url())
+    assert [x["meta"]["id"] for x in tfr.open_tfds(memory.url(), split="all")] == [None, 7]
+
+
+def test_opened_datasets_that_number_their_classes_differently_are_refused(memory):
+    for names in ("ab", "ba"):
+        features = {"kind": ClassLabel(names=list(names))}
+        tfr.write_tfds({"train": [{"kind": "a"}]}, memory.url(names), features=features)
+    splits = {names: tfr.open_tfds(memory.url(names)) for names in ("ab", "ba")}
+    with pytest.raises(tfr.SchemaError, match="feature 'kind': the splits name its classes"):
+        tfr.write_tfds(splits, memory.url("both"))
+
+
+def test_a_stored_journal_that_ends_with_dataset_info_is_finished(local, cli):
+    shutil.copytree(Path(__file__).parent / "journal_1", local.path)
+    with pytest.raises(tfr.TFRecordError, match="unfinished"):
+        tfr.open_tfds(local.url())
+    assert cli("finish", local.url()).exit_code == 0
+    dataset = tfr.open_tfds(local.url())
+    assert [dataset.features["kind"].names[x["kind"]] for x in dataset] == ["dog", "cat"]
+    shards = [f"toy-train.tfrecord-0000{n}-of-00002" for n in range(2)]
+    assert local.names() == ["dataset_info.json", "features.json", "kind.labels.txt", *shards]

@@ -15,7 +15,7 @@ from tfrecord_fs._errors import SchemaError
 from tfrecord_fs._example.mappings import encode_example
 from tfrecord_fs._tfds.casting import cast
 from tfrecord_fs._tfds.containers import FeaturesDict, Sequence, TranslationVariableLanguages
-from tfrecord_fs._tfds.images import ImageDecoder, encode_image
+from tfrecord_fs._tfds.images import ImageDecoder, encode_image, is_picture, picture_pixels
 from tfrecord_fs._tfds.layout import Leaf, SiblingLengths, leaves
 from tfrecord_fs._tfds.leaves import ClassLabel, Connector, Image, Tensor, Text, fits
 
@@ -232,6 +232,8 @@ def _file(connector: Tensor | Image, value: Any) -> tuple[Any, int]:
         return value, len(value)
     if not isinstance(connector, Image):
         raise ValueError("with lazy_decode, a sound is the path or the bytes of its file")
+    if is_picture(value):
+        value = picture_pixels(value, connector.shape[-1])
     pixels = cast(value, connector.dtype)
     pixels = _shaped(pixels[..., None] if pixels.ndim == 2 else pixels, connector)
     channels = (1, 3) if connector.encoding_format == "jpeg" else (1, 2, 3, 4)

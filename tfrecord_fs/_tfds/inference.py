@@ -8,6 +8,7 @@ import numpy as np
 
 from tfrecord_fs._errors import SchemaError
 from tfrecord_fs._tfds.containers import FeaturesDict, Sequence
+from tfrecord_fs._tfds.images import is_picture, picture_pixels
 from tfrecord_fs._tfds.layout import leaves
 from tfrecord_fs._tfds.leaves import Connector, Image, Tensor, Text, as_dtype
 
@@ -23,7 +24,7 @@ def snapshot(value: Any) -> tuple[Any, int]:
     if isinstance(value, Mapping):
         copies = {name: snapshot(x) for name, x in value.items()}
         return {name: x for name, (x, _) in copies.items()}, sum(n for _, n in copies.values())
-    if _is_picture(value):
+    if is_picture(value):
         return value.copy(), np.asarray(value).nbytes
     if hasattr(value, "__array__") and (array := np.asarray(value)).dtype != object:
         return array.copy(), array.nbytes + _VALUE_BYTES
@@ -33,21 +34,20 @@ def snapshot(value: Any) -> tuple[Any, int]:
     return value, _VALUE_BYTES
 
 
-def _is_picture(value: object) -> bool:
-    """Whether a value is one of Pillow's images."""
-    return hasattr(value, "getbands")
-
-
 def infer_features(values: list[Any], keys: tuple[str, ...] = (), depth: int = 0) -> Connector:
     """The connector for these values of one feature, which lie inside `depth` sequences."""
     present = [value for value in values if value is not None]
     if present and all(isinstance(value, Mapping) for value in present):
         names = dict.fromkeys(itertools.chain.from_iterable(present))
+        rows = [value or {} for value in values]  # A missing dict lacks each of its values.
         return FeaturesDict(
-            {
-                x: infer_features([row.get(x) for row in present], (*keys, str(x)), depth)
-                for x in names
-            }
+            {x: infer_features([row.get(x) for row in rows], (*keys, str(x)), depth) for x in names}
+        )
+    optional = len(present) < len(values)
+    if optional and any(isinstance(value, list) or is_picture(value) for value in present):
+        raise SchemaError(
+            f"feature {'/'.join(keys)!r}: some rows have no value for it, and TFDS has no optional "
+            "lists or images; give those rows an empty list or a blank image"
         )
     if any(isinstance(value, list) for value in present):
         if not all(isinstance(x, list) or getattr(x, "ndim", 0) for x in present):
@@ -58,13 +58,11 @@ def infer_features(values: list[Any], keys: tuple[str, ...] = (), depth: int = 0
         return Sequence(inner)
     if not present:
         raise _unclear(keys, "the first rows have no value for it")
-    optional = len(present) < len(values)
     if all(isinstance(value, str | bytes) for value in present):
         return Text(optional=optional)
-    if all(map(_is_picture, present)):
-        pixels = np.atleast_3d(present[0])
-        return Image(shape=(None, None, pixels.shape[2]), dtype=pixels.dtype)
     try:
+        if all(map(is_picture, present)):
+            return _image(present)
         return _tensor(present, optional, depth)
     except (ValueError, TypeError) as error:
         raise _unclear(keys, str(error)) from None
@@ -72,6 +70,15 @@ def infer_features(values: list[Any], keys: tuple[str, ...] = (), depth: int = 0
 
 def _unclear(keys: tuple[str, ...], cause: str) -> SchemaError:
     return SchemaError(f"feature {'/'.join(keys)!r}: {cause}; describe it with features=")
+
+
+def _image(pictures: list[Any]) -> Image:
+    """An image with enough channels for the colour and the transparency of every picture."""
+    kinds = {(pixels.shape[2], pixels.dtype) for pixels in map(picture_pixels, pictures)}
+    has_colour = any(channels > 2 for channels, _ in kinds)
+    has_alpha = any(channels % 2 == 0 for channels, _ in kinds)
+    shape = (None, None, (3 if has_colour else 1) + has_alpha)
+    return Image(shape=shape, dtype=np.result_type(*(dtype for _, dtype in kinds)))
 
 
 def _tensor(values: list[Any], optional: bool, depth: int) -> Connector:

@@ -7,6 +7,7 @@ from collections.abc import Generator, Iterable, Iterator, Mapping
 from typing import Any
 
 from tfrecord_fs._config import MIB, settings
+from tfrecord_fs._dataset.dataset import Dataset
 from tfrecord_fs._errors import LimitError, SchemaError, warn
 from tfrecord_fs._tfds.containers import as_connector
 from tfrecord_fs._tfds.encoding import Draft, ExampleEncoder
@@ -15,6 +16,7 @@ from tfrecord_fs._tfds.labels import class_labels
 from tfrecord_fs._tfds.layout import leaves
 from tfrecord_fs._tfds.leaves import Connector
 from tfrecord_fs._tfds.parsing import is_description, parse_features
+from tfrecord_fs._tfds.tables import arrow_rows, pandas_rows
 from tfrecord_fs._threads import map_ahead
 
 _SAMPLE_ROWS, _SAMPLE_BYTES = 1000, 32 * MIB
@@ -32,6 +34,7 @@ class RowEncoder:
         self._encoder: ExampleEncoder | None = None
         opened = [rows.features for rows in splits if _undecoded(rows) is not None]
         if features is None and opened and not any(x.obstacle for x in leaves(opened[0])):
+            _check_same_classes(url, opened)
             features = opened[0]
         if features is not None:
             self._encoder = ExampleEncoder(_given(features), texts_may_be_missing=bool(opened))
@@ -59,11 +62,14 @@ class RowEncoder:
             yield from itertools.chain.from_iterable(results)
 
     def _iterate(self, split: str, rows: Any) -> Iterator[Any]:
-        if hasattr(rows, "to_batches"):
-            batches = rows.to_batches(max_chunksize=_JOB_ROWS)
-            return (row for batch in batches for row in batch.to_pylist())
-        if hasattr(rows, "itertuples"):
-            return (dict(zip(rows.columns, x, strict=True)) for x in rows.itertuples(False, None))
+        try:
+            if hasattr(rows, "iloc") and hasattr(rows, "columns"):
+                return pandas_rows(rows)
+            # A `Dataset` streams its stored features, which are not the items that it iterates.
+            if hasattr(rows, "__arrow_c_stream__") and not isinstance(rows, Dataset):
+                return arrow_rows(rows)
+        except SchemaError as error:
+            raise SchemaError(f"{self._url}: split {split!r}: {error}") from None
         if isinstance(rows, str | bytes | Mapping) or not isinstance(rows, Iterable):
             raise TypeError(f"split {split!r} is a {type(rows).__name__}, not an iterable of dicts")
         undecoded = _undecoded(rows)
@@ -157,6 +163,17 @@ def _check_is_dict(row: object) -> None:
 def _undecoded(rows: Any) -> Any:
     """The rows with their files left encoded, if they come straight from `open_tfds`."""
     return rows.__tfds_rows__() if hasattr(type(rows), "__tfds_rows__") else None
+
+
+def _check_same_classes(url: str, roots: list[Connector]) -> None:
+    """Labels are copied as numbers, so those must mean the same in every split."""
+    known: dict[tuple[str, ...], list[str]] = {}
+    for keys, label in itertools.chain.from_iterable(map(class_labels, roots)):
+        if (names := label.given_names) and known.setdefault(keys, names) != names:
+            raise SchemaError(
+                f"{url}: feature {'/'.join(keys)!r}: the splits name its classes differently; "
+                "map their labels to one numbering, and pass features="
+            )
 
 
 def _same_files(source: Connector, target: Connector) -> bool:

@@ -43,7 +43,7 @@ def write_tfds(
 
     Args:
         splits: For each split's name, its rows: an iterable of nested dicts, a dataset from
-            `open_tfds`, a `pyarrow.Table` or a `pandas.DataFrame`.
+            `open_tfds`, or a table or stream of Arrow, pandas or Polars.
         url: The version's folder, like `gs://bucket/name/1.0.0`. If its last part is not a
             version, the data set is recorded as version 1.0.0.
         features: A dict of the connectors in `tfr.tfds`, the `features` of an opened dataset, the
