@@ -1,11 +1,13 @@
 """`write_tfds` stores rows without loss, and publishes a folder whole."""
 
+import io
 import itertools
 import json
 import shutil
 import tracemalloc
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -116,6 +118,7 @@ MISFITS = {
     "not all of its values are integers": ("int64", 1.5),
     "does not fit float32": ("float32", 1e300),
     "16777217 does not fit": ("float32", 2**24 + 1),
+    "9007199254740993 does not fit": (Sequence("float64"), [2**53 + 1, 0.5]),
     "is not a float32": ("float32", "1.5"),
     "is not text": (Text(), 5),
     r"shape \(3,\), not \(2,\)": (Tensor((2,), "int8"), [1, 2, 3]),
@@ -237,3 +240,37 @@ def test_a_stored_journal_that_ends_with_dataset_info_is_finished(local, cli):
     assert [dataset.features["kind"].names[x["kind"]] for x in dataset] == ["dog", "cat"]
     shards = [f"toy-train.tfrecord-0000{n}-of-00002" for n in range(2)]
     assert local.names() == ["dataset_info.json", "features.json", "kind.labels.txt", *shards]
+
+
+def test_an_inferred_float32_does_not_round_a_later_float64(memory):
+    train = [{"x": np.float32(0)}]
+    tfr.write_tfds({"train": train, "test": [{"x": 0.5}, {"x": float("nan")}]}, memory.url("a"))
+    with pytest.raises(tfr.SchemaError, match=r"0\.1 does not fit float32.*pass features="):
+        tfr.write_tfds({"train": train, "test": [{"x": 0.1}]}, memory.url("b"))
+
+
+def test_empty_arrays_keep_their_shapes(memory):
+    tfr.write_tfds({"train": [{"x": np.zeros((n, 0), np.float32)} for n in (5, 3)]}, memory.url())
+    assert [x["x"].shape for x in tfr.open_tfds(memory.url())] == [(5, 0), (3, 0)]
+
+
+def test_an_image_may_be_an_open_file_or_a_bytearray(memory):
+    png = bytes(imagecodecs.png_encode(np.zeros((1, 1, 3), np.uint8)))
+    rows = [{"x": io.BytesIO(png)}, {"x": bytearray(png)}]
+    tfr.write_tfds({"train": rows}, memory.url(), features={"x": Image()})
+    assert list(tfr.open_tfds(memory.url(), decode_images=False)) == [{"x": png}] * 2
+
+
+def test_translations_inside_a_sequence_are_given_by_language(memory):
+    features = {"x": Sequence(tfr.tfds.TranslationVariableLanguages())}
+    rows = [{"x": [{"de": "a", "en": ["b", "c"]}]}]
+    tfr.write_tfds({"train": rows}, memory.url(), features=features)
+    expected = {"language": [[b"de", b"en", b"en"]], "translation": [[b"a", b"b", b"c"]]}
+    assert tfr.open_tfds(memory.url())[0] == {"x": expected}
+
+
+def test_features_of_the_wrong_form_are_refused(memory):
+    with pytest.raises(TypeError, match=r"like Image\(\), not its class"):
+        tfr.write_tfds({"train": []}, memory.url(), features={"x": Image})
+    with pytest.raises(TypeError, match="list of paths"):
+        tfr.open_tfds(memory.url(), features={"steps": {"action"}})

@@ -8,15 +8,19 @@ from numpy.typing import NDArray
 
 from tfrecord_fs._tfds.leaves import dtype_name
 
+_EXACT_IN_FLOAT64 = 1 << 53
 
-def cast(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """A new contiguous array, or a `ValueError`. Floats may be rounded, but may not overflow."""
+
+def cast(value: Any, dtype: np.dtype[Any], exact: bool = False) -> NDArray[Any]:
+    """A new contiguous array, or a `ValueError`. Floats are rounded unless `exact` is set."""
     if dtype.kind == "O":
         texts = np.array(value, object)
         return np.fromiter(map(_as_bytes, texts.flat), object, texts.size).reshape(texts.shape)
     array = np.asarray(value)
     if not array.size:
         return np.empty(array.shape, dtype)
+    if array.dtype == np.float64 and dtype.kind in "fc" and isinstance(value, list | tuple):
+        _check_integers_kept(value, array)
     if array.dtype == dtype:
         return array.copy()
     is_integral = dtype.kind in "iub"
@@ -41,11 +45,21 @@ def cast(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
         result = array.astype(dtype, order="C")
         if array.dtype.kind in "iu":
             changed = result.real.astype(array.dtype) != array
+        elif exact:
+            changed = (result != array) & ~np.isnan(array)
         else:
             changed = np.isinf(result) & np.isfinite(array)
     if changed.any():
         raise ValueError(f"its value {array[changed][0]} does not fit {dtype}")
     return result
+
+
+def _check_integers_kept(value: Any, array: NDArray[Any]) -> None:
+    """NumPy rounds the large integers of a list that also holds a float."""
+    if (is_large := np.abs(array) >= _EXACT_IN_FLOAT64).any():
+        for item in np.array(value, object)[is_large]:
+            if np.asarray(item).dtype.kind in "iu" and int(item) != float(item):
+                raise ValueError(f"its value {item} does not fit float64")
 
 
 def _as_bytes(text: object) -> bytes:

@@ -10,6 +10,8 @@ def as_connector(description: Any) -> Connector:
     """A connector itself, a `FeaturesDict` for a mapping, or a scalar for a dtype."""
     if isinstance(description, Connector):
         return description
+    if isinstance(description, type) and issubclass(description, Connector):
+        raise TypeError(f"a feature is a connector, like {description.__name__}(), not its class")
     if isinstance(description, Mapping):
         return FeaturesDict(description)
     return Tensor((), description)

@@ -41,11 +41,16 @@ class Draft(NamedTuple):
 class ExampleEncoder:
     """Checks rows against their description.
 
+    With `exact`, a float that its dtype would round is refused, since nobody chose that dtype.
+
     Attributes:
         rounded: The paths at which a float64 has lost precision so far.
     """
 
-    def __init__(self, features: Connector, texts_may_be_missing: bool = False) -> None:
+    def __init__(
+        self, features: Connector, *, texts_may_be_missing: bool = False, exact: bool = False
+    ) -> None:
+        self._exact = exact
         self.features, self._texts_may_be_missing = features, texts_may_be_missing
         self.rounded: set[str] = set()
         self._leaves = list(leaves(features))
@@ -98,7 +103,7 @@ class ExampleEncoder:
         if connector.encoding == "none":
             flat = features[name] = self._flat(leaf, connector, rows)
             return sum(map(len, flat)) if isinstance(flat, list) else flat.nbytes
-        arrays = [_shaped(cast(item, connector.dtype), connector) for item in items]
+        arrays = [_shaped(cast(item, connector.dtype, self._exact), connector) for item in items]
         features[name] = [
             functools.partial(zlib_ng.compress, x.tobytes())
             if connector.encoding == "zlib"
@@ -114,7 +119,7 @@ class ExampleEncoder:
         dtype = tensor.dtype
         if isinstance(tensor, ClassLabel):
             rows = [[self._class_number(leaf.path, tensor, x) for x in row] for row in rows]
-        arrays = [cast(row, dtype) for row in rows if len(row)]
+        arrays = [cast(row, dtype, self._exact) for row in rows if len(row)]
         for array in arrays:
             if not fits(array.shape[1:], tensor.shape):
                 raise ValueError(f"it has the shape {array.shape[1:]}, not {tensor.shape}")
@@ -160,8 +165,8 @@ def _check_writable(all_leaves: list[Leaf]) -> None:
 
 def _columns(node: Connector, value: Any, keys: tuple[str, ...], depth: int) -> Iterator[Any]:
     """Each leaf's value, inside `depth` levels of lists, in the order of `leaves`."""
-    if isinstance(node, TranslationVariableLanguages) and not depth:
-        value = _translations(node, value, keys)
+    if isinstance(node, TranslationVariableLanguages):
+        value = _translations(node, value, keys, depth)
     if isinstance(node, Sequence):
         yield from _columns(node.feature, value, keys, depth + 1)
     elif isinstance(node, FeaturesDict):
@@ -191,8 +196,13 @@ def _transposed(node: FeaturesDict, value: Any, depth: int) -> Mapping[str, Any]
     return {name: [item.get(name) for item in items] for name in node}
 
 
-def _translations(node: TranslationVariableLanguages, value: Any, keys: tuple[str, ...]) -> Any:
-    """The stored form of a mapping from each language to its text or texts."""
+def _translations(
+    node: TranslationVariableLanguages, value: Any, keys: tuple[str, ...], depth: int
+) -> Any:
+    """The stored form of a mapping from each language to its texts, inside `depth` lists."""
+    if depth:
+        is_list = isinstance(value, list | tuple)
+        return [_translations(node, x, keys, depth - 1) for x in value] if is_list else value
     if not isinstance(value, Mapping) or set(value) == set(node):
         return value
     if node.languages and (unknown := set(value) - set(node.languages)):
@@ -226,7 +236,10 @@ def _file(connector: Tensor | Image, value: Any) -> tuple[Any, int]:
     """The bytes of an image or a sound, or a function that encodes them, and their size."""
     if isinstance(value, str | os.PathLike):
         value = Path(value).read_bytes()
-    if isinstance(value, bytes):
+    elif hasattr(value, "read"):
+        value = value.read()
+    if isinstance(value, bytes | bytearray):
+        value = bytes(value)
         if isinstance(connector, Image):
             ImageDecoder(connector).plan(value)
         return value, len(value)

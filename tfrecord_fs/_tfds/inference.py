@@ -87,6 +87,8 @@ def _tensor(values: list[Any], optional: bool, depth: int) -> Connector:
     if len(set(map(len, shapes))) > 1:
         raise ValueError("its values differ in their number of dimensions")
     shape = [sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes, strict=True)]
+    if None in shape:  # Beside a size of 0, the number of values cannot tell an unknown size.
+        shape = [size or None for size in shape]
     if None in shape and optional:
         raise ValueError("TFDS cannot read an optional value whose shape varies")
     if None in shape and depth:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -82,6 +82,8 @@ def open_tfds(
     """
     if not isinstance(url, str | os.PathLike):
         raise TypeError(f"open_tfds takes the URL of one folder, not {type(url).__name__}")
+    if isinstance(features, Mapping):
+        raise TypeError("features is a list of paths such as 'steps/action', not a mapping")
     folder = find_folder(*connect(url, storage_options, filesystem))
     if split is None:
         split = next(iter(folder.splits)) if len(folder.splits) == 1 else "train"

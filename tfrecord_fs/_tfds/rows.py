@@ -108,7 +108,7 @@ class RowEncoder:
                 break
         if self._sample:
             try:
-                self._encoder = ExampleEncoder(infer_features(self._sample))
+                self._encoder = ExampleEncoder(infer_features(self._sample), exact=True)
             except (SchemaError, ValueError) as error:
                 raise SchemaError(f"{self._url}: split {split!r}: {error}") from None
         return list(self._sample)
@@ -140,7 +140,7 @@ class RowEncoder:
         with contextlib.suppress(SchemaError, ValueError):
             wider = infer_features([*self._sample, row])
             if wider != self.features and reads_the_same(self.features, wider):
-                self._encoder = ExampleEncoder(wider)
+                self._encoder = ExampleEncoder(wider, exact=True)
                 self._sample.append(row)
                 return
         raise SchemaError(
