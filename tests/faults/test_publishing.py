@@ -25,6 +25,7 @@ from tfrecord_fs import tfdata
 from tfrecord_fs._example.payloads import pack
 from tfrecord_fs._storage.connect import connect
 from tfrecord_fs._storage.local import LocalStore
+from tfrecord_fs._writing import claims
 from tfrecord_fs._writing.layouts import ShardFolder
 from tfrecord_fs._writing.shard_set import ShardSet
 
@@ -403,3 +404,63 @@ def test_a_dask_commit_can_be_run_again(local):
         shard_set.commit(receipts)
     assert shard_set.commit(receipts) == shard_set.commit(receipts)
     assert list(tfr.read_records(local.url())) == [b"new"] * 2
+
+
+def add_days(folder, mode):
+    table = {"id": NEW, "day": [2, 2, 2, 3, 3, 3], "x": [0.1] * 6}
+    options = {"partition_on": "day", "mode": mode, "job_id": "today", **folder.options}
+    return tfr.write_table(table, folder.url(), **options)
+
+
+def sweep_additions(folder, mode, interrupted, step, **options):
+    """Interrupt a job that adds to a folder, read, and run it again with its `job_id`."""
+    new, seen = sorted((OLD if mode == "append" else OLD[:3]) + NEW), set()
+    for nth in itertools.count(0, step):
+        clear(folder)
+        table = {"id": OLD, "day": [1, 1, 1, 2, 2, 2], "x": [0.5] * 6}
+        tfr.write_table(table, folder.url(), partition_on="day", **options, **folder.options)
+        was_interrupted = interrupted(folder, nth, lambda: add_days(folder, mode))
+        results = [read(folder, folder.url(source)) for source in ("", "day=*", "*/part-*")]
+        is_blocked = mode != "append" and all(isinstance(x, tuple) for x in results)
+        assert is_blocked or all(x in (OLD, new) for x in results), results
+        seen.add("command" if is_blocked else "new" if results[0] == new else "old")
+        add_days(folder, mode)
+        found = tfr.read_table(folder.url(), **folder.options)
+        assert sorted(found["id"].to_pylist()) == new
+        if options:
+            assert found["x"][-1].as_py() == 0.1
+        if not was_interrupted:
+            break
+    assert seen == {"old", "new"} | ({"command"} if mode != "append" else set())
+
+
+@pytest.fixture
+def short_lease(monkeypatch):
+    monkeypatch.setattr(claims, "LEASE_SECONDS", 0.1)
+
+
+@pytest.mark.filterwarnings("ignore:.*(append that has not finished|loses digits)")
+@pytest.mark.parametrize("mode", ["append", "overwrite_partitions"])
+@pytest.mark.parametrize("interrupted", [failing, pytest.param(killed, marks=pytest.mark.slow)])
+def test_a_job_that_stops_at_any_step_adds_its_rows_once(local, short_lease, mode, interrupted):
+    if interrupted is killed:
+        sweep_additions(local, mode, killed, 1, store_schema=True, index_columns=True)
+    else:
+        sweep_additions(local, mode, failing, 1)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*append that has not finished")
+def test_an_append_to_a_bucket_may_be_killed(s3, short_lease):
+    sweep_additions(s3, "append", killed, 7, store_schema=True)
+
+
+def test_an_unfinished_append_blocks_neither_readers_nor_other_appends(local, cli):
+    options = {"partition_on": "day", "mode": "append"}
+    with second_move_failing():
+        tfr.write_table({"id": [1, 2], "day": [1, 2]}, local.url(), **options)
+    tfr.write_table({"id": [3], "day": [1]}, local.url(), **options)
+    with pytest.warns(UserWarning, match="append that has not finished") as caught:
+        assert read(local, local.url()) == read(local, local.url("day=1")) == [3]
+    assert cli(*command_in(caught[0].message)).exit_code == 0
+    assert read(local, local.url()) == [1, 2, 3]

@@ -99,7 +99,7 @@ def test_json_lines_agree_on_types_however_they_were_saved(from_lines):
         ('{"a": 1, "a": 2}', tfr.CorruptRecordError, "same key twice"),
         (b'{"a": "\xe9"}', tfr.CorruptRecordError, "not UTF-8"),
         ('{"a": "1"}', tfr.SchemaError, "'a'.*text.*number in .*line 1"),
-        ('{"a": {"b": 1}}', tfr.SchemaError, "'a'.*nested object"),
+        ('{"a": [{"b": 1}, {"c": 2}]}', tfr.SchemaError, "'a/b'.*holds a null"),
         ('{"a": [1, null]}', tfr.SchemaError, "'a'.*null"),
         ('{"a": [[1]]}', tfr.SchemaError, "'a'.*lists of lists"),
         ('{"a": 9223372036854775808}', tfr.SchemaError, "'a'.*int64"),
@@ -152,7 +152,7 @@ def test_parquet_files_whose_values_share_no_type_are_not_called_damaged(tmp_pat
 
 def test_a_dash_is_not_taken_for_the_name_of_the_target(cli, source, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert cli("convert", source, "-").exit_code == 2
+    assert cli("convert", source, "-", "--shards", "2").exit_code == 2
     assert not (tmp_path / "-").exists()
 
 

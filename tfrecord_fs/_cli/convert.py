@@ -14,6 +14,10 @@ from tfrecord_fs._cli.tables import table_options
 _FORMATS = click.Choice(["tfrecord", "parquet", "jsonl"])
 
 
+def _index_columns(_: object, __: object, names: str | None) -> list[str] | bool | None:
+    return True if names == "*" else options.column_names(_, __, names)
+
+
 @click.command()
 @options.sources
 @click.argument("target")
@@ -21,13 +25,33 @@ _FORMATS = click.Choice(["tfrecord", "parquet", "jsonl"])
 @click.option("--to", "target_format", type=_FORMATS, help="By default, as the suffix says.")
 @table_options
 @click.option("--shards", type=click.IntRange(1), help="Write so many files of equal length.")
+@click.option("--nested", is_flag=True, help="Give features named a/b as structs or objects.")
+@click.option(
+    "--partition-on",
+    metavar="A,B",
+    callback=options.column_names,
+    help="Columns that name key=value folders.",
+)
+@click.option(
+    "--mode",
+    type=click.Choice(["append", "overwrite_partitions"]),
+    help="Add to the folder's shards, or replace those of the partitions written.",
+)
+@click.option("--job-id", metavar="NAME", help="Write nothing if the folder has committed it.")
+@click.option("--store-schema", is_flag=True, help="Keep the exact types beside the shards.")
 @click.option("--overwrite", is_flag=True, help="Replace the shards that exist under this name.")
 @click.option("--index", "build_index", is_flag=True, help="Store an index for each file written.")
+@click.option(
+    "--index-columns",
+    metavar="A,B",
+    callback=_index_columns,
+    help="Store these features as columns too, or with '*' all that have small values.",
+)
 @click.option(
     "--target-compression",
     default="infer",
     metavar="NAME",
-    help="The target's compression. By default, as the suffix says.",
+    help="The target's compression, or Parquet's codec. By default, as the suffix says.",
 )
 @click.option("--level", type=int, help="The compression level.")
 @options.where
@@ -36,9 +60,18 @@ _FORMATS = click.Choice(["tfrecord", "parquet", "jsonl"])
 @options.on_error
 @options.scheduler
 def convert(source: list[Any], target: str, **arguments: Any) -> None:
-    """Convert TFRecord to TFRecord, Parquet or JSON Lines, or back. Prints the files written."""
+    """Convert TFRecord to TFRecord, Parquet or JSON Lines, or back. Prints the files written.
+
+    A SOURCE of - is the standard input, and a TARGET of - the standard output.
+    """
+    from tfrecord_fs._convert.pipes import HEAD_BYTES, starts_as_json
+
+    peek = getattr(source[0], "peek", None)
+    if arguments["source_format"] is None and peek and starts_as_json(peek(HEAD_BYTES)):
+        arguments["source_format"] = "jsonl"
     if target == "-":
-        raise click.UsageError("TARGET must name a file; `head` prints records")
+        tfr.convert(source, sys.stdout.buffer, **arguments)
+        return
     for url in tfr.convert(source, target, **arguments):
         if not _is_standard_output(url):  # Its name would become part of the data.
             print(printable(url))

@@ -1,52 +1,36 @@
 """Converts between TFRecord, Parquet and JSON Lines, from any store to any other."""
 
-import contextlib
 import functools
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, TypeAlias, Unpack, get_args
+import os
+from collections.abc import Iterable
+from typing import IO, Unpack, cast
 
-import pyarrow as pa
-
-from tfrecord_fs._arrow.encode import Rows, encode_rows
-from tfrecord_fs._arrow.options import Filters, SchemaLike, TableOptions, Text, types_of
-from tfrecord_fs._compression.codecs import codec_for_writing, split_suffix
+from tfrecord_fs._arguments import check_count
+from tfrecord_fs._arrow.options import Filters, SchemaLike, Text, types_of
+from tfrecord_fs._compression.codecs import codec_for_writing
 from tfrecord_fs._convert.distributed import DistributedJob
-from tfrecord_fs._convert.json_lines import read_json_lines, write_json_lines
-from tfrecord_fs._convert.parquet import MAGIC, read_parquet, write_parquet
+from tfrecord_fs._convert.exporting import Exporter, table_of
+from tfrecord_fs._convert.formats import Format, checked_format, format_of_files, format_of_name
+from tfrecord_fs._convert.importing import Importer
+from tfrecord_fs._convert.pipes import PipeTarget, spooled
 from tfrecord_fs._progress import progress_bar
 from tfrecord_fs._scan.planner import ScanPlan, plan_scan
 from tfrecord_fs._scan.query import Query
-from tfrecord_fs._sources.fileset import FileSet
 from tfrecord_fs._sources.opening import OpenedSource, Source, SourceOptions
 from tfrecord_fs._storage.connect import Options, Url, as_text, connect
 from tfrecord_fs._storage.store import File
-from tfrecord_fs._tables.copy import copies_payloads, copy_plan, payloads_of
+from tfrecord_fs._tables.copy import copies_payloads, copy_plan, payloads_of, records_of
+from tfrecord_fs._tables.target import Target
 from tfrecord_fs._workers import Client
-from tfrecord_fs._writing.layouts import NumberedShards, PartFiles, named_layout
-from tfrecord_fs._writing.shard_set import Content, ShardSet
-from tfrecord_fs._writing.table_writer import TableWriter
-
-if TYPE_CHECKING:
-    from tfrecord_fs._arrow.filters import Filter
-
-Format: TypeAlias = Literal["tfrecord", "parquet", "jsonl"]
-
-_FORMAT_OF_SUFFIX: dict[str, Format] = {
-    "parquet": "parquet",
-    "parq": "parquet",
-    "pq": "parquet",
-    "jsonl": "jsonl",
-    "ndjson": "jsonl",
-    "json": "jsonl",
-}
-_OTHER_SUFFIXES = ("csv", "tsv", "arrow", "feather", "orc", "avro", "xlsx")
+from tfrecord_fs._writing.indexing import IndexColumns
+from tfrecord_fs._writing.layouts import PartFiles, SingleFile
+from tfrecord_fs._writing.shard_set import ShardSet
+from tfrecord_fs._writing.table_writer import Mode, TableWriter
 
 
 def convert(
     source: Source,
-    target: Url,
+    target: Url | IO[bytes],
     *,
     source_format: Format | None = None,
     target_format: Format | None = None,
@@ -55,9 +39,15 @@ def convert(
     schema: SchemaLike = None,
     text: Text = False,
     lists: bool = False,
+    nested: bool = False,
     shards: int | None = None,
+    partition_on: str | Iterable[str] | None = None,
+    mode: Mode | None = None,
+    job_id: str | None = None,
+    store_schema: bool = False,
     overwrite: bool = False,
     build_index: bool = False,
+    index_columns: IndexColumns = None,
     target_compression: str | None = "infer",
     level: int | None = None,
     target_storage_options: Options = None,
@@ -67,14 +57,15 @@ def convert(
     """Convert TFRecord to TFRecord, Parquet or JSON Lines, or back, in bounded memory.
 
     From TFRecord to TFRecord the payloads are copied unchanged, whatever they are, unless
-    `columns` or `schema` is given.
+    `columns`, `schema`, `partition_on` or `store_schema` is given.
 
     Args:
         source: The files, as in `list_files`, or a `Dataset` that has no `map`.
-        target: The file to write, or the name that its shards share.
+        target: The file to write, or the name that its shards share, or an open binary file. With
+            `partition_on`, `mode` or `job_id` it is a folder, as in `write_dask`.
         source_format: `"tfrecord"`, `"parquet"` or `"jsonl"`. By default detected from the suffix,
-            and Parquet also from its content.
-        target_format: The same, for the target.
+            and otherwise from the content.
+        target_format: The same, for the target. An open file gets JSON Lines from TFRecord.
         columns: Which columns, in this order; by default all, in name order. Other features are not
             decoded. `__index` is a row's number, `__filename` its file and `__record` its payload.
         filters: Which rows to keep: `(name, operator, value)` tuples as in `pandas.read_parquet`,
@@ -83,10 +74,21 @@ def convert(
             names to their types.
         text: The byte features to give as strings, or True for all that hold only UTF-8.
         lists: Keep every feature a list, so that shapes do not depend on the rows read.
-        shards: Write so many files of equal length, `target-00000-of-0000N`.
+        nested: Give features named `a/b` as the field `b` of a struct `a`.
+        shards: Write so many files of equal length, `target-00000-of-0000N`. A Parquet or JSON
+            Lines target is then a folder of them.
+        partition_on: Columns that become `key=value` folders, and are left out of the records.
+        mode: `"append"` adds to the folder's shards, and `"overwrite_partitions"` replaces those
+            of the partitions that the rows are in. Several such jobs may run at once.
+        job_id: A name for this write. If the folder has committed it before, nothing is written.
+        store_schema: Keep the Arrow schema beside the shards, so that table readers give back
+            exactly the source's table.
         overwrite: Replace shards that exist under this name, whatever their number.
         build_index: Store each new file's index beside it.
-        target_compression: By default detected from the target's suffix.
+        index_columns: Features to keep as stored columns too, or True for every feature with
+            small values. It implies `build_index`.
+        target_compression: By default detected from the target's suffix. For Parquet it is the
+            codec inside the file: snappy by default, gzip, zstd, brotli, lz4 or None.
         level: The compression level; 3 by default for gzip and zlib.
         target_storage_options: Arguments for the target's fsspec filesystem.
         client: A Dask `Client` or a `concurrent.futures.Executor`, whose workers each write a
@@ -117,156 +119,130 @@ def convert(
         >>> tfr.convert("train.tfrecord", "s3://bucket/train.parquet", text=True)
         ['s3://bucket/train.parquet']
     """
-    query = Query.open(source, reading, columns, schema, text, lists, filters)
-    opened = query.source
-    target_name = as_text(target).partition("::")[0]
-    writes = _checked(target_format) or _format_of_name(target_name) or "tfrecord"
-    reads = _checked(source_format)
+    check_count("shards", shards, 1)
+    query = Query.open(source, reading, columns, schema, text, lists, filters, nested)
+    reads = checked_format(source_format)
     if isinstance(source, OpenedSource) and reads not in (None, "tfrecord"):
         raise ValueError(f"a dataset holds TFRecords, so its source_format cannot be {reads!r}")
     reads = reads or (
-        "tfrecord" if isinstance(source, OpenedSource) else _format_of_files(opened.files)
+        "tfrecord" if isinstance(source, OpenedSource) else format_of_files(query.source.files)
     )
+    is_pipe = hasattr(target, "write") and not isinstance(target, os.PathLike)
+    pipe = PipeTarget(cast(IO[bytes], target)) if is_pipe else None
+    url = pipe.path if pipe else cast(Url, target)
+    writes = checked_format(target_format) or format_of_name(as_text(url).partition("::")[0])
+    writes = writes or ("jsonl" if pipe and reads == "tfrecord" else "tfrecord")
     if "tfrecord" not in (reads, writes):
         raise ValueError(f"one side must be TFRecord, but this is {reads} to {writes}")
-    if writes != "tfrecord" and ((shards is not None and client is None) or build_index):
-        raise ValueError(f"shards and an index are for TFRecord, and the target is {writes}")
-    store, path = connect(target, target_storage_options)
-    codec = codec_for_writing(target_compression, path)
-    if writes == "parquet" and codec != "none":
-        raise ValueError("a Parquet file is compressed inside; give the target no compression")
-    layout = named_layout(store, path, shards)
-    if client is not None:
-        is_folder = writes != "tfrecord"
-        layout = (
-            PartFiles.in_folder(store, path, writes)
-            if is_folder
-            else NumberedShards.at(store, path)
-        )
-    shard_set, old = ShardSet.open(
-        layout, codec, level=level, build_index=build_index, overwrite=overwrite
+    to = Target(
+        url,
+        shards,
+        partition_on,
+        mode,
+        job_id,
+        store_schema,
+        overwrite,
+        build_index,
+        index_columns,
+        target_compression,
+        level,
+        target_storage_options,
     )
-    copies = reads == writes and columns is None and not types_of(schema)
-    if copies:
-        copies_payloads(opened, TableWriter(shard_set))
-    importer = _Importer(reads, query.options, query.filter, schema)
-    if client is None:
-        if reads != "tfrecord":
-            rows = importer.rows(opened)
-            return _import(rows, schema, shard_set, shards or 1, opened.options.progress)
-        if copies:
-            return query.retrying(
-                lambda: copy_plan(query.plan(), TableWriter(shard_set), shards or 1)
-            )
-        return query.retrying(lambda: _export(query, writes, shard_set, shards or 1))
-    if both := {file.url for file in old} & {file.url for file in opened.files}:
-        raise ValueError(f"{min(both)}: workers cannot replace what they read; give a new name")
-    job = DistributedJob(client, shard_set, shards, opened.options.progress)
-    size = job.task_bytes(opened)
+    if (pipe or writes != "tfrecord") and (
+        to.is_folder or store_schema or build_index or index_columns
+    ):
+        raise ValueError(
+            "partition_on, mode, job_id, store_schema and an index are for TFRecord files, and "
+            f"the target is {'an open file' if pipe else writes}"
+        )
+    if pipe and (shards is not None or client is not None):
+        raise ValueError("an open file takes neither shards nor workers; name a target")
+    job = None if client is None else DistributedJob(client, shards, query.source.options.progress)
+    if writes != "tfrecord":
+        return _export(query, writes, to, pipe, job)
+    cast_to = None if reads == "tfrecord" else schema
+    if pipe:
+        codec = codec_for_writing(target_compression, pipe.path)
+        shard_set = ShardSet.open(SingleFile.at(pipe, pipe.path), codec, level=level)[0]
+        writer = TableWriter(shard_set, cast_to)
+    else:
+        writer, old = to.open(cast_to, numbered=job is not None)
+        _check_inputs_stay(query, old if job else [])
+    if writer.is_done:
+        return []
     if reads != "tfrecord":
-        common = importer.rows(opened).schema
-        return job.run(plan_scan(opened, size, may_cut=False), functools.partial(importer, common))
-    if copies:
-        return query.retrying(lambda: job.run(query.plan(size), payloads_of))
-    work = functools.partial(_exported, writes)
-    return query.retrying(lambda: job.run(query.table_plan(size), work))
+        return _import(query, Importer(reads, query.options, query.filter, schema), writer, job, to)
+    if columns is None and not types_of(schema) and copies_payloads(query.source, writer):
+        return _copy(query, writer, job, to, is_pipe)
+    if job:
+        size = job.task_bytes(query.source)
+        return query.retrying(lambda: job.run_table(query.table_plan(size), table_of, writer))
+
+    def write(plan: ScanPlan) -> list[str]:
+        with table_of(plan, parallel=True) as (rows, _):
+            return writer.restarted().write_all(rows, shards or 1)
+
+    return write(_final_plan(query)) if pipe else query.retrying(lambda: write(query.table_plan()))
 
 
-def _checked(name: Format | None) -> Format | None:
-    if name is not None and name not in get_args(Format):
-        raise ValueError(f"a format is one of {', '.join(get_args(Format))}, not {name!r}")
-    return name
+def _check_inputs_stay(query: Query, old: list[File]) -> None:
+    if both := {file.url for file in old} & {file.url for file in query.source.files}:
+        raise ValueError(f"{min(both)}: workers cannot replace what they read; give a new name")
 
 
-def _format_of_name(name: str) -> Format | None:
-    suffix = split_suffix(name.rstrip("/"))[0].rpartition(".")[2].lower()
-    if suffix in _OTHER_SUFFIXES:
-        raise ValueError(f"a .{suffix} file is none of the formats: {', '.join(get_args(Format))}")
-    return _FORMAT_OF_SUFFIX.get(suffix)
-
-
-def _format_of_files(files: Sequence[File]) -> Format:
-    first = files[0]
-    if named := _format_of_name(first.url):
-        return named
-    can_peek = first.seekable and (first.size or 0) >= len(MAGIC)
-    return "parquet" if can_peek and first.store.read(first, 0, len(MAGIC)) == MAGIC else "tfrecord"
+def _final_plan(query: Query) -> ScanPlan:
+    """A plan that will not have to start again, as what went down a pipe cannot be taken back."""
+    source = query.source
+    if not source.is_repeatable or query.options.schema is not None:
+        return query.table_plan()
+    exact = query.over(source.with_options(source.options.quiet())).exact_schema()
+    return query.plan().with_schema(exact)
 
 
 def _import(
-    rows: Rows, schema: SchemaLike, shard_set: ShardSet, shards: int, progress: bool | None
+    query: Query, importer: Importer, writer: TableWriter, job: DistributedJob | None, to: Target
 ) -> list[str]:
-    with (
-        contextlib.closing(encode_rows(rows, schema)) as payloads,
-        progress_bar(progress, "converting", rows.total, "rows") as advance,
-    ):
-        return shard_set.write(payloads, shards, rows.total, advance)
+    if job:
+        plan = plan_scan(query.source, job.task_bytes(query.source), may_cut=False)
+        common = importer.rows(query.source).schema
+        return job.run_table(plan, functools.partial(importer.on_worker, common), writer)
+    with spooled(query.source) as source:
+        rows = importer.rows(source)
+        with progress_bar(source.options.progress, "converting", rows.total, "rows") as advance:
+            return writer.write_all(rows, to.shards or 1, advance)
 
 
-@dataclass(frozen=True)
-class _Importer:
-    """Reads Parquet or JSON Lines, in this process or as the work of a `DistributedJob`."""
+def _copy(
+    query: Query, writer: TableWriter, job: DistributedJob | None, to: Target, is_pipe: bool
+) -> list[str]:
+    def run() -> list[str]:
+        if job is None:
+            return copy_plan(query.plan(), writer.restarted(), to.shards or 1)
+        plan = query.plan(job.task_bytes(query.source))
+        if to.is_folder:
+            return job.run_table(plan, records_of, writer)
+        return job.run(plan, payloads_of, writer.shard_set)
 
-    reads: Format
-    options: TableOptions
-    filter: "Filter | None"
-    schema: SchemaLike
-
-    def rows(self, source: FileSet) -> Rows:
-        """The matching rows. The filter sees the source's own types."""
-        columns = self.options.columns
-        if self.filter is None:
-            return self._read(source, columns)
-        read = columns and self.options.choosing([*columns, *self.filter.names]).columns
-        schema, batches, _ = self._read(source, read)
-        matches, url = self.filter.fitted(schema).matching_rows, source.files[0].url
-        matches(pa.RecordBatch.from_pylist([], schema), url)
-        names = list(columns or schema.names)
-        kept = (batch.select(names).take(matches(batch, url)) for batch in batches)
-        return Rows(pa.schema(map(schema.field, names)), kept, None)
-
-    def _read(self, source: FileSet, columns: Sequence[str] | None) -> Rows:
-        if self.reads == "parquet":
-            return read_parquet(source.files, columns)
-        if not source.is_repeatable:
-            raise ValueError(
-                "JSON Lines are read twice, which a pipe cannot be; save them to a file"
-            )
-        codec, on_damage = source.options.codec, source.options.on_damage
-        return read_json_lines(source.files, columns, codec, on_damage)
-
-    def __call__(self, common: pa.Schema, plan: ScanPlan) -> AbstractContextManager[Content]:
-        """One worker's files, in the types that are `common` to those of all workers."""
-        files = [fragment.file for task in plan.tasks for fragment in task.fragments]
-        schema = self.schema
-        rows = self.rows(FileSet(files, plan.tasks[0].options)) if files else Rows(common, [], 0)
-        if not isinstance(schema, pa.Schema):
-            types = {**types_of(common), **types_of(schema)}
-            lacking = set(common.names).difference(rows.schema.names)
-            schema = {name: types[name] for name in types.keys() - lacking}
-        return contextlib.closing(encode_rows(rows, schema))
+    return run() if is_pipe else query.retrying(run)
 
 
-def _export(query: Query, writes: Format, shard_set: ShardSet, shards: int) -> list[str]:
-    with _exported(writes, query.table_plan(), parallel=True) as content:
-        return shard_set.write(content, shards)
-
-
-@contextlib.contextmanager
-def _exported(writes: Format, plan: ScanPlan, parallel: bool = False) -> Iterator[Content]:
-    schema = plan.tasks[0].schema
-    assert schema
-    with (
-        contextlib.closing(plan.batches(parallel)) as batches,
-        _content(writes, Rows(schema.schema, batches, None)) as content,
-    ):
-        yield content
-
-
-def _content(writes: Format, rows: Rows) -> AbstractContextManager[Content]:
-    """The rows in the target's format."""
-    if writes == "tfrecord":
-        return contextlib.closing(encode_rows(rows, None))
-    if writes == "parquet":
-        return contextlib.nullcontext(functools.partial(write_parquet, rows.schema, rows.batches))
-    return contextlib.nullcontext(functools.partial(write_json_lines, rows.batches))
+def _export(
+    query: Query, writes: Format, to: Target, pipe: PipeTarget | None, job: DistributedJob | None
+) -> list[str]:
+    store, path = (pipe, pipe.path) if pipe else connect(to.url, to.storage_options)
+    exporter, shards = Exporter.of(writes, to.compression, to.level, path), to.shards
+    layout = (
+        PartFiles.in_folder(store, path, writes) if job or shards else SingleFile.at(store, path)
+    )
+    shard_set, old = ShardSet.open(
+        layout, exporter.codec, level=exporter.level, overwrite=to.overwrite
+    )
+    if job:
+        _check_inputs_stay(query, old)
+        size = job.task_bytes(query.source)
+        return query.retrying(lambda: job.run(query.table_plan(size), exporter.content, shard_set))
+    if pipe:
+        return exporter.write(_final_plan(query), shard_set)
+    if shards:
+        return query.retrying(lambda: exporter.write_shards(query, shard_set, shards))
+    return query.retrying(lambda: exporter.write(query.table_plan(), shard_set))

@@ -16,6 +16,7 @@ from tfrecord_fs._errors import CorruptRecordError, LimitError, OnDamage, Schema
 from tfrecord_fs._example.feature_types import SEQUENCE, nest
 from tfrecord_fs._example.json_form import from_json_value, to_json_value
 from tfrecord_fs._example.limits import check_feature_count
+from tfrecord_fs._example.nested_values import flatten_mapping, members_of, spread_empty_lists
 from tfrecord_fs._framing.cursor import Cursor
 from tfrecord_fs._storage.downloads import ByteRange, downloads
 from tfrecord_fs._storage.store import File
@@ -87,15 +88,20 @@ def read_json_lines(
                 fields[name] = _Field(name)
                 check_feature_count(len(fields))
             fields[name].see(value, location)
+    # An empty list, or a null, may stand where other lines have objects.
+    members = {x: inner for x, inner in members_of(fields).items() if not fields[x].has_values}
+    for name in members:
+        del fields[name]
     for name in columns or ():
-        if total and name not in fields:
+        if total and not any(_is_chosen(field, [name]) for field in fields):
             raise SchemaError(f"{files[0].url}: no line has the field {name!r}")
     schema = pa.schema([(name, field.arrow_type) for name, field in fields.items()])
 
     def batches() -> Iterator[pa.RecordBatch]:
         rows, size = [], 0
         for _, length, row in _objects(files, columns, codec, on_damage and (lambda error: None)):
-            rows.append({name: fields[name].shape(value) for name, value in row.items()})
+            spread_empty_lists(row, members)
+            rows.append({name: fields[name].shape(x) for name, x in row.items() if name in fields})
             size += length
             if size >= _BATCH_BYTES or len(rows) * len(fields) >= _BATCH_CELLS:
                 yield _batch(rows, schema)
@@ -118,6 +124,10 @@ class _Field:
         self._kind_location = ""
         self._depth = 0
         self._value_depths: set[int] = set()
+
+    @property
+    def has_values(self) -> bool:
+        return self._kind is not None
 
     @property
     def arrow_type(self) -> pa.DataType:
@@ -155,6 +165,8 @@ class _Field:
         """The value in the field's type. In a field of lists, a bare value becomes a list."""
         if self._depth and not isinstance(value, list | None):
             value = [value]
+        elif not self._depth and value == []:  # It stands for an empty list of objects.
+            return None
         return self._convert(value)
 
     def _convert(self, value: Any) -> Any:
@@ -188,12 +200,24 @@ def _objects(
                 on_damage(error)
                 continue
             if columns is not None:
-                document = {name: document[name] for name in columns if name in document}
+                document = {x: value for x, value in document.items() if _may_hold(x, columns)}
             try:
                 row = from_json_value(document)
-            except (ValueError, RecursionError) as cause:
+                if b"{" in line[line.index(b"{") + 1 :]:
+                    row = flatten_mapping(row)
+                if columns is not None:
+                    row = {name: value for name, value in row.items() if _is_chosen(name, columns)}
+            except (ValueError, SchemaError, RecursionError) as cause:
                 raise SchemaError(f"{location}: {cause}") from None
             yield location, len(line), row
+
+
+def _is_chosen(feature: str, columns: Sequence[str]) -> bool:
+    return any(feature == name or feature.startswith(name + "/") for name in columns)
+
+
+def _may_hold(key: str, columns: Sequence[str]) -> bool:
+    return _is_chosen(key, columns) or any(name.startswith(key + "/") for name in columns)
 
 
 def _parse(line: bytes) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from tfrecord_fs._threads import map_all
 MAGIC = b"PAR1"
 _ROW_GROUP_BYTES, _BUFFERS_BYTES = 32 * MIB, 32 * MIB
 _FOOTERS_AT_ONCE = 16
+_CODECS = ("snappy", "gzip", "zstd", "brotli", "lz4", "none")
 
 
 class _Ranges(io.RawIOBase):
@@ -133,19 +134,42 @@ def _in_schema(file: File, arrays: list[pa.Array], schema: pa.Schema) -> pa.Reco
     return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
 
-def _open_writer(sink: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
+def parquet_codec(compression: str | None, level: int | None) -> str:
+    """The codec for a `target_compression` argument, checked together with its level."""
+    codec = "snappy" if compression == "infer" else str(compression).lower()
+    if codec not in _CODECS:
+        raise ValueError(f"Parquet's codecs are {', '.join(_CODECS)}, not {compression!r}")
+    if level is not None:
+        if codec in ("none", "snappy"):
+            raise ValueError(f"Parquet's codec {codec!r} has no levels")
+        low, high = (
+            f(codec)
+            for f in (pa.Codec.minimum_compression_level, pa.Codec.maximum_compression_level)
+        )
+        if not low <= level <= high:
+            raise ValueError(f"the level of {codec} is from {low} to {high}, not {level}")
+    return codec
+
+
+def _open_writer(
+    sink: pa.NativeFile, schema: pa.Schema, codec: str, level: int | None
+) -> pq.ParquetWriter:
     try:
-        return pq.ParquetWriter(sink, schema)
+        return pq.ParquetWriter(sink, schema, compression=codec, compression_level=level)
     except pa.ArrowNotImplementedError as error:
         raise SchemaError(f"Parquet has no place for one of the types: {error}") from None
 
 
 def write_parquet(
-    schema: pa.Schema, batches: Iterable[pa.RecordBatch], emit: Callable[[bytes], object]
+    schema: pa.Schema,
+    batches: Iterable[pa.RecordBatch],
+    codec: str,
+    level: int | None,
+    emit: Callable[[bytes], object],
 ) -> None:
     """Pass the bytes of one Parquet file to `emit`, holding one row group at a time."""
     sink = pa.BufferedOutputStream(pa.PythonFile(_Sink(emit), "w"), MIB)
-    with sink, _open_writer(sink, schema) as writer:
+    with sink, _open_writer(sink, schema, codec, level) as writer:
         held, size = [], 0
         for batch in batches:
             if len(batch) and not batch.num_columns:

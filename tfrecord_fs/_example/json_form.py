@@ -19,7 +19,7 @@ def to_json_value(features: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def from_json_value(document: Mapping[str, Any]) -> dict[str, Any]:
-    """Undo `to_json_value`. Any other nested JSON object raises `ValueError`."""
+    """Undo `to_json_value`. Any other nested JSON object stays a mapping."""
     features = {}
     for name, value in document.items():
         try:
@@ -31,8 +31,10 @@ def from_json_value(document: Mapping[str, Any]) -> dict[str, Any]:
 
 def to_json(value: Any) -> Any:
     """Convert one value, or nested lists of values, as `to_json_value` describes."""
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [to_json(item) for item in value]
+    if isinstance(value, dict):
+        return to_json_value(value)
     if isinstance(value, bytes):
         try:
             return value.decode()
@@ -55,4 +57,4 @@ def _from_json(value: Any) -> Any:
             return base64.b64decode(text, validate=True)
         case {"float": str(text)} if len(value) == 1 and text in _NOT_FINITE:
             return _NOT_FINITE[text]
-    raise ValueError("a nested object cannot be a feature; flatten it into fields of their own")
+    return {name: _from_json(item) for name, item in value.items()}

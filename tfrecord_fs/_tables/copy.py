@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
+from tfrecord_fs._arrow.encode import Rows, record_rows
 from tfrecord_fs._arrow.hive import folder_values, warn_of_keys_above_roots
 from tfrecord_fs._arrow.options import types_of
 from tfrecord_fs._arrow.schema_files import find_schemas
@@ -55,3 +56,10 @@ def _warn_of_lost_partitions(source: FileSet, target_path: str) -> None:
             f"columns that come from folder names ({', '.join(lost)}); to store them as features, "
             "pass schema=tfr.infer_schema(source) or, to convert, columns=[...] (--columns)"
         )
+
+
+@contextlib.contextmanager
+def records_of(plan: ScanPlan) -> Iterator[tuple[Rows, None]]:
+    """The plan's payloads as a table that is written unchanged, with no types to cast to."""
+    with payloads_of(plan) as payloads:
+        yield record_rows(payloads, None), None

@@ -25,6 +25,7 @@ def read_table(
     schema: SchemaLike = None,
     text: Text = False,
     lists: bool = False,
+    nested: bool = False,
     limit: int | None = None,
     **reading: Unpack[SourceOptions],
 ) -> pa.Table:
@@ -32,7 +33,8 @@ def read_table(
 
     A feature is a column of `int64`, `float32` or `binary`, or of lists of these if some record
     has more than one value. A feature list is a list of lists, and what is missing is null.
-    Folders named `key=value` below the source's folder are columns too.
+    Folders named `key=value` below the source's folder are columns too. Shards that were written
+    with `store_schema=True` give the table that was written.
 
     Args:
         source: The files, as in `list_files`, or a `Dataset` that has no `map`.
@@ -44,6 +46,7 @@ def read_table(
             names to their types.
         text: The byte features to give as strings, or True for all that hold only UTF-8.
         lists: Keep every feature a list, so that shapes do not depend on the rows read.
+        nested: Give features named `a/b` as the field `b` of a struct `a`.
         limit: Read only so many rows.
         **reading: The options that every reader takes.
 
@@ -70,7 +73,7 @@ def read_table(
         {'label': [3, 5], 'title': ['a', 'b']}
     """
     check_count("limit", limit, 0)
-    return Query.open(source, reading, columns, schema, text, lists, filters).table(limit)
+    return Query.open(source, reading, columns, schema, text, lists, filters, nested).table(limit)
 
 
 def read_pandas(
@@ -81,6 +84,7 @@ def read_pandas(
     schema: SchemaLike = None,
     text: Text = False,
     lists: bool = False,
+    nested: bool = False,
     limit: int | None = None,
     dtype_backend: "DtypeBackend" = None,
     **reading: Unpack[SourceOptions],
@@ -100,6 +104,7 @@ def read_pandas(
             names to their types.
         text: The byte features to give as strings, or True for all that hold only UTF-8.
         lists: Keep every feature a list, so that shapes do not depend on the rows read.
+        nested: Give features named `a/b` as the field `b` of a struct `a`.
         limit: Read only so many rows.
         dtype_backend: `"pyarrow"` or `"numpy_nullable"`, as in pandas.
         **reading: The options that every reader takes.
@@ -131,7 +136,7 @@ def read_pandas(
 
     check_backend(dtype_backend)
     check_count("limit", limit, 0)
-    table = Query.open(source, reading, columns, schema, text, lists, filters).table(limit)
+    table = Query.open(source, reading, columns, schema, text, lists, filters, nested).table(limit)
     return to_pandas(table, dtype_backend)
 
 
@@ -144,6 +149,7 @@ def read_batches(
     schema: SchemaLike = None,
     text: Text = False,
     lists: bool = False,
+    nested: bool = False,
     **reading: Unpack[SourceOptions],
 ) -> pa.RecordBatchReader:
     """Stream Examples as Arrow batches, in bounded memory.
@@ -163,6 +169,7 @@ def read_batches(
             names to their types.
         text: The byte features to give as strings, or True for all that hold only UTF-8.
         lists: Keep every feature a list, so that shapes do not depend on the rows read.
+        nested: Give features named `a/b` as the field `b` of a struct `a`.
         **reading: The options that every reader takes.
 
             - split: Take `source` as a TensorFlow Datasets folder, and read this split of it.
@@ -188,7 +195,7 @@ def read_batches(
         [2, 1]
     """
     check_count("batch_size", batch_size, 1)
-    query = Query.open(source, reading, columns, schema, text, lists, filters)
+    query = Query.open(source, reading, columns, schema, text, lists, filters, nested)
     batches = query.batches()
     sized = batches if batch_size is None else rebatch(batches, batch_size)
     return pa.RecordBatchReader.from_batches(query.schema().schema, sized)
@@ -201,6 +208,7 @@ def infer_schema(
     schema: SchemaLike = None,
     text: Text = False,
     lists: bool = False,
+    nested: bool = False,
     limit: int | None = None,
     sample: bool = False,
     **reading: Unpack[SourceOptions],
@@ -215,6 +223,7 @@ def infer_schema(
             names to their types.
         text: The byte features to give as strings, or True for all that hold only UTF-8.
         lists: Keep every feature a list, so that shapes do not depend on the rows read.
+        nested: Give features named `a/b` as the field `b` of a struct `a`.
         limit: Read only so many rows.
         sample: Look only at the sample that `read_batches` uses, not at every record.
         **reading: The options that every reader takes.
@@ -242,5 +251,5 @@ def infer_schema(
         ['image', 'label']
     """
     check_count("limit", limit, 0)
-    query = Query.open(source, reading, columns, schema, text, lists)
+    query = Query.open(source, reading, columns, schema, text, lists, nested=nested)
     return (query.schema() if sample or limit == 0 else query.exact_schema(limit)).schema

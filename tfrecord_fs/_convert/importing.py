@@ -1,0 +1,62 @@
+"""Reads Parquet or JSON Lines as rows to write, in this process or on a worker."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from tfrecord_fs._arrow.encode import Rows, empty_batch
+from tfrecord_fs._arrow.options import SchemaLike, TableOptions, types_of
+from tfrecord_fs._convert.formats import Format
+from tfrecord_fs._convert.json_lines import read_json_lines
+from tfrecord_fs._convert.parquet import read_parquet
+from tfrecord_fs._scan.planner import ScanPlan
+from tfrecord_fs._sources.fileset import FileSet
+
+if TYPE_CHECKING:
+    from tfrecord_fs._arrow.filters import Filter
+
+
+@dataclass(frozen=True)
+class Importer:
+    """The rows of a source in another format that a conversion asks for."""
+
+    reads: Format
+    options: TableOptions
+    filter: "Filter | None"
+    schema: SchemaLike
+
+    def rows(self, source: FileSet) -> Rows:
+        """The matching rows. The filter sees the source's own types."""
+        columns = self.options.columns
+        if self.filter is None:
+            return self._read(source, columns)
+        read = columns and self.options.choosing([*columns, *self.filter.names]).columns
+        schema, batches, _ = self._read(source, read)
+        matches, url = self.filter.fitted(schema).matching_rows, source.files[0].url
+        matches(empty_batch(schema), url)
+        names = [
+            x for x in schema.names if not columns or x in columns or x not in self.filter.names
+        ]
+        kept = (batch.select(names).take(matches(batch, url)) for batch in batches)
+        return Rows(pa.schema(map(schema.field, names)), kept, None)
+
+    def _read(self, source: FileSet, columns: Sequence[str] | None) -> Rows:
+        if self.reads == "parquet":
+            return read_parquet(source.files, columns)
+        codec, on_damage = source.options.codec, source.options.on_damage
+        return read_json_lines(source.files, columns, codec, on_damage)
+
+    @contextlib.contextmanager
+    def on_worker(self, common: pa.Schema, plan: ScanPlan) -> Iterator[tuple[Rows, SchemaLike]]:
+        """One worker's rows, and the types that are `common` to those of all workers."""
+        files = [fragment.file for task in plan.tasks for fragment in task.fragments]
+        schema = self.schema
+        rows = self.rows(FileSet(files, plan.tasks[0].options)) if files else Rows(common, [], 0)
+        if not isinstance(schema, pa.Schema):
+            types = {**types_of(common), **types_of(schema)}
+            lacking = set(common.names).difference(rows.schema.names)
+            schema = {name: types[name] for name in types.keys() - lacking}
+        yield rows, schema
