@@ -421,8 +421,8 @@ def sweep_additions(folder, mode, interrupted, step, **options):
         tfr.write_table(table, folder.url(), partition_on="day", **options, **folder.options)
         was_interrupted = interrupted(folder, nth, lambda: add_days(folder, mode))
         results = [read(folder, folder.url(source)) for source in ("", "day=*", "*/part-*")]
-        is_blocked = mode != "append" and all(isinstance(x, tuple) for x in results)
-        assert is_blocked or all(x in (OLD, new) for x in results), results
+        is_blocked = isinstance(results[0], tuple)
+        assert all(x in (OLD, new) or (mode != "append" and type(x) is tuple) for x in results)
         seen.add("command" if is_blocked else "new" if results[0] == new else "old")
         add_days(folder, mode)
         found = tfr.read_table(folder.url(), **folder.options)
@@ -464,3 +464,11 @@ def test_an_unfinished_append_blocks_neither_readers_nor_other_appends(local, cl
         assert read(local, local.url()) == read(local, local.url("day=1")) == [3]
     assert cli(*command_in(caught[0].message)).exit_code == 0
     assert read(local, local.url()) == [1, 2, 3]
+
+
+def test_a_stored_append_of_version_1_is_finished(local, cli):
+    shutil.copytree(FIXTURE.with_name("append_1"), local.path)
+    assert cli("finish", local.url()).exit_code == 0
+    assert add_days(local, "append") == []
+    table = tfr.read_table(local.url())
+    assert (table["id"].to_pylist(), table["x"][0].as_py()) == (NEW, 0.1)

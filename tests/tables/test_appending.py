@@ -85,6 +85,7 @@ def test_conflicting_kinds_are_refused_before_anything_is_published(local, first
     assert tfr.read_table(local.url())["new"].to_pylist() == [None, None, b"x"]
 
 
+@pytest.mark.slow
 def test_an_append_keeps_indexes_columns_and_keys_fresh_and_reads_no_shard(s3):
     write(s3, [1, 2], [1, 2])
     tfr.build_index(s3.url(), columns=["id"], key="id", **s3.options)

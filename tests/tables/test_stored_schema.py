@@ -192,3 +192,16 @@ def test_a_stored_folder_of_version_1_is_read_and_a_later_version_is_refused(loc
     local.put("_tfrschema.json", json.dumps(document | {"version": 2}).encode())
     with pytest.raises(tfr.TFRecordError, match=r"_tfrschema\.json.*upgrade"):
         tfr.read_table(local.url())
+
+
+@pytest.mark.tensorflow
+def test_tensorflow_parses_the_exact_encodings(local):
+    tf = pytest.importorskip("tensorflow")
+    tfr.write_table(TABLE, url := local.url("t"), store_schema=True)
+    kinds = {"fare": tf.string, "big": tf.int64, "ids": tf.int64, "ids#nulls": tf.int64}
+    spec = {name: tf.io.VarLenFeature(kind) for name, kind in kinds.items()}
+    found = tf.io.parse_example(next(iter(tf.data.TFRecordDataset(url).batch(4))), spec)
+    fares = tf.strings.to_number(found["fare"].values, tf.float64)
+    assert fares.numpy().tolist() == TABLE["fare"].drop_null().to_pylist()
+    assert tf.bitcast(found["big"].values, tf.uint64).numpy().tolist() == [2**64 - 1, 0, 2**63]
+    assert [found[x].values.numpy().tolist() for x in ("ids", "ids#nulls")] == [[1, 1, 3], [1]]

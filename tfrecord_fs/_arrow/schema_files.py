@@ -38,7 +38,7 @@ def find_schemas(files: Sequence[File]) -> dict[File, StoredSchema]:
     Files with equal schemas share one object. A folder without a schema costs at most one request.
     """
     found: dict[File, StoredSchema] = {}
-    candidates = [x for x in files if x.size is not None and _is_named(x)]
+    candidates = [x for x in files if x.size is not None and x.may_have_schema and _is_named(x)]
     parse = functools.cache(lambda text: StoredSchema.from_json(json.loads(text)))
 
     def look(item: tuple[tuple[Store, str], list[File]], is_own_folder: bool) -> None:

@@ -164,6 +164,7 @@ class PartFiles(NumberedShards):
 
     @classmethod
     def in_folder(cls, store: Store, path: str, extension: str) -> Self:
+        _refuse_file(store, path)
         return cls(store, path.rstrip("/") + "/", "part", f".{extension}{split_suffix(path)[1]}")
 
     @property
@@ -186,8 +187,7 @@ class ShardFolder(Layout):
 
     @classmethod
     def at(cls, store: Store, path: str, codec: Codec) -> Self:
-        if store.stat(path.rstrip("/") or path):
-            raise FileExistsError(f"{store.label(path)} is a file, and shards need a folder")
+        _refuse_file(store, path)
         suffix = ".tfrecord" + next((x for x in SUFFIXES if SUFFIXES[x] == codec), "")
         return cls(store, path.rstrip("/") + "/", "part", suffix)
 
@@ -238,6 +238,11 @@ def named_layout(store: Store, path: str, shards: int | None) -> Layout:
     """One file at `path`, or numbered shards of that name, as the `shards` argument asks."""
     check_count("shards", shards, 1)
     return (SingleFile if shards is None else NumberedShards).at(store, path)
+
+
+def _refuse_file(store: Store, path: str) -> None:
+    if store.stat(path.rstrip("/") or path):
+        raise FileExistsError(f"{store.label(path)} is a file, and shards need a folder")
 
 
 def _is_shard(file: File) -> bool:
