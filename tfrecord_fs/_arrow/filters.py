@@ -30,7 +30,7 @@ from tfrecord_fs._example.arrays import Offsets
 _FORMS = (
     "filters takes (name, operator, value) tuples, lists of them, or a pyarrow.compute.Expression"
 )
-_LARGEST_PRUNED_TERM = 64 << 10  # about 200 comparisons, or a set of 8,000 integers
+_LARGEST_PRUNED_TERM = 128 << 10  # about 200 comparisons, or a set of 16,000 integers
 _ARROW_ERRORS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
 
 
@@ -54,10 +54,6 @@ def all_of(terms: Iterable[pc.Expression | None]) -> pc.Expression | None:
     """The conjunction of the terms that are not None."""
     present = [term for term in terms if term is not None]
     return functools.reduce(operator.and_, present) if present else None
-
-
-def any_of(terms: Iterable[pc.Expression]) -> pc.Expression:
-    return functools.reduce(operator.or_, terms)
 
 
 @dataclass(frozen=True, eq=False)
