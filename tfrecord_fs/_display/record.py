@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -87,6 +88,8 @@ class Presenter:
             if isinstance(item, bytes):
                 return stored_record(position, item)
             features = dict(_flat_features(item, ""))
+        except CancelledError:
+            raise
         except Exception as error:  # A function given to `map` may raise anything.
             problem = f"Decoding failed, so these are the stored values. {describe_error(error)}"
             return Record(position, stored_record(position, payload).features, problem=problem)

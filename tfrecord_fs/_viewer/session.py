@@ -154,7 +154,7 @@ class Session:
 
     def _damage_notices(self) -> list[str]:
         obstacle = self._reader.obstacle
-        found = [f"Damage: {message}" for message in list(self._reader.damage.values())]
+        found = [f"Could not be read: {message}" for message in list(self._reader.damage.values())]
         if isinstance(obstacle, CorruptRecordError):
             found.append(
                 "The damaged bytes are skipped, so the numbers here count the readable records. "
