@@ -105,6 +105,14 @@ def test_a_bad_filter_is_a_message_and_the_next_one_works(viewer, numbers, where
     assert served.ask("records", where="id = 7")["positions"] == [7]
 
 
+def test_a_misspelled_feature_is_refused_without_a_scan(viewer, s3):
+    served = viewer(s3.put("data", b"".join(frames(1000, label=bytes(1000)))), **s3.options)
+    served.wait_for("statistics", "done")
+    s3.requests()
+    assert "Did you mean 'label'?" in served.ask("records", 400, where="lable = 'a'")["error"]
+    assert len([x for x in s3.requests() if not (x.is_index or x.is_listing)]) == 1
+
+
 def test_without_the_extras_the_page_shows_and_says_what_to_install(viewer, numbers, monkeypatch):
     for name in ("tfrecord_fs._arrow.where", "sqlglot"):
         monkeypatch.delitem(sys.modules, name, raising=False)

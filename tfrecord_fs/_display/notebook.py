@@ -80,7 +80,7 @@ def notebook_html(title: str, view: View, make_presenter: Callable[[], Presenter
 
 def _extent(shown: int, length: int | None) -> str:
     if length is None and shown:
-        return f"first {counted(shown, 'record')}"
+        return f"first {shown} records" if shown > 1 else "first record"
     total = counted(length or 0, "record")
     return total if shown == (length or 0) else f"first {shown} of {total}"
 

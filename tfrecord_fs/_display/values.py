@@ -124,8 +124,7 @@ def _show_value(
         number = element("span.dim", f" {value}")
         return element(f"span.label.c{_colour(int(value))}", shortened(name, length), number)
     if not isinstance(value, bytes | str):
-        is_brief = isinstance(value, float | np.floating) and room.values < 16
-        return f"{value:.5g}" if is_brief and address.indices != (0,) else scalar_text(value, 40)
+        return scalar_text(value, 40)
     if (text := as_text(value)) is None:
         return _binary(address, value, room, links)
     if len(text) <= length:

@@ -1,11 +1,14 @@
 """Finds the records that match one filter: the first ones at once, and all in the background."""
 
 import contextlib
+import difflib
 import itertools
+from collections.abc import Callable
 
 import numpy as np
 
 from tfrecord_fs._arrow.options import INDEX, TableOptions
+from tfrecord_fs._errors import SchemaError
 from tfrecord_fs._index.format import Int64s
 from tfrecord_fs._scan.query import Query
 from tfrecord_fs._sources.fileset import FileSet
@@ -16,14 +19,18 @@ from tfrecord_fs._viewer.reader import STREAMED_PAGES, Reader
 class Matches:
     """The matches of an SQL condition. A condition that cannot be parsed is a `ValueError`.
 
+    Args:
+        known_features: Gives the names that the statistics have met so far.
+
     Attributes:
         all: Finds the number in the whole data set of every match, which takes 8 bytes each.
     """
 
-    def __init__(self, reader: Reader, where: str) -> None:
+    def __init__(self, reader: Reader, where: str, known_features: Callable[[], set[str]]) -> None:
         from tfrecord_fs._arrow.where import parse_where  # It needs an extra.
 
         self._reader, self._filter = reader, parse_where(where)
+        self._known_features = known_features
         self._first: list[int] = []  # the numbers of the matches that a stream has found so far
         self._has_no_more = False
         self.all = Job(self._find_all)
@@ -51,8 +58,20 @@ class Matches:
         return position
 
     def _query(self, source: FileSet) -> Query:
+        """The query. A name that neither its sample nor the statistics have is refused at once.
+
+        The query itself would first look for that feature in every record.
+        """
         options = TableOptions.of(defaults=source.table_defaults).choosing([INDEX])
-        return Query(source, options, self._filter)
+        query, known = Query(source, options, self._filter), self._known_features()
+        if unknown := [x for x in (query.filter.names if query.filter else ()) if x not in known]:
+            try:
+                query.plan()
+            except SchemaError as error:
+                for name in unknown:
+                    if f"no feature {name!r}" in str(error):
+                        raise _unknown_feature(name, known) from None
+        return query
 
     def _stream(self, source: FileSet, count: int) -> list[int]:
         """The first matches. The reader keeps their payloads, and so needs no index for them."""
@@ -78,3 +97,9 @@ class Matches:
             return np.array(self._first, np.int64)
         table = self._reader.scan(lambda source: self._query(source).table())
         return np.asarray(table[INDEX], np.int64)
+
+
+def _unknown_feature(name: str, known: set[str]) -> ValueError:
+    similar = difflib.get_close_matches(name, known, 1)
+    hint = f"Did you mean {similar[0]!r}?" if similar else "A text needs 'single quotes'."
+    return ValueError(f"No record read so far has a feature {name!r}. {hint}")

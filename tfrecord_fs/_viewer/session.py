@@ -145,7 +145,9 @@ class Session:
         if not (where := where.strip()):
             return None
         with self._lock:
-            matches = self._filters.pop(where, None) or Matches(self._reader, where)
+            matches = self._filters.pop(where, None) or Matches(
+                self._reader, where, self._summary.feature_names
+            )
             self._filters[where] = matches
             dropped = len(self._filters) > _KEPT_FILTERS and self._filters.popitem(last=False)
         if dropped:

@@ -46,6 +46,9 @@ class Summary:
             ],
         }
 
+    def feature_names(self) -> set[str]:
+        return {x.feature for x in self._latest.features} if self._latest else set()
+
     def _compute(self, source: FileSet) -> "Statistics":
         from tfrecord_fs._looking.statistics import compute_statistics  # It needs an extra.
 
@@ -53,4 +56,5 @@ class Summary:
             self._latest = statistics
 
         limit = None if self._wants_all else _SAMPLE_BYTES // self._reader.record_bytes + 1
-        return compute_statistics(source, limit=limit, on_progress=note)
+        self._latest = compute_statistics(source, limit=limit, on_progress=note)
+        return self._latest
