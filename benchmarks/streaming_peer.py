@@ -1,4 +1,4 @@
-"""MosaicML Streaming's side of the training suite, which runs in an environment of its own.
+"""MosaicML Streaming's side of the training suite, which runs in a process of its own.
 
 Streaming needs an older NumPy. Usage: `write FOLDER` converts the suite's rows to its format, and
 `read URL` prints the seconds that one shuffled epoch takes, and the sum of its ids and its floats.

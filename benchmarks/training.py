@@ -1,7 +1,7 @@
 """The loader's speed beside MosaicML Streaming, our own read in order, and the link.
 
-`STREAMING_PYTHON` names an interpreter that has Streaming. Running this module prints the figures
-that do not depend on the machine: the shuffle's quality, and its requests and bytes.
+`STREAMING_PATH` names a folder that has Streaming and the NumPy that it needs installed. Running
+this module prints the figures that do not depend on the machine: shuffle quality, requests, bytes.
 """
 
 import functools
@@ -61,8 +61,9 @@ def _open(kind: str, options: dict) -> tfr.Dataset:
 
 
 def _streaming(*arguments: object, **environment: str) -> str:
-    python = os.environ.get("STREAMING_PYTHON", sys.executable)
-    command = [python, "-P", Path(__file__).with_name("streaming_peer.py"), *map(str, arguments)]
+    environment["PYTHONPATH"] = os.environ.get("STREAMING_PATH", "")
+    script = Path(__file__).with_name("streaming_peer.py")
+    command = [sys.executable, "-P", script, *map(str, arguments)]
     return subprocess.check_output(command, env=os.environ | environment, text=True)
 
 

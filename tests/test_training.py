@@ -48,7 +48,8 @@ def test_a_dataset_is_a_grain_source(s3):
     import grain
 
     source = grain.MapDataset.source(shards_in(s3)).shuffle(seed=2).map(tfr.decode_example)
-    seen = ids_of(source.to_iter_dataset(grain.ReadOptions(num_threads=4)))
+    batches = source.to_iter_dataset(grain.ReadOptions(num_threads=4)).batch(16, batch_fn=ids_of)
+    seen = [i for batch in batches for i in batch]
     assert seen != sorted(seen) == list(range(COUNT))
 
 
