@@ -1,0 +1,96 @@
+"""Runs functions on Spark's executors, and brings their results and warnings to the driver."""
+
+import contextlib
+import pickle
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import pyarrow as pa
+from pyspark import cloudpickle
+from pyspark.accumulators import AccumulatorParam
+from pyspark.sql import DataFrame, SparkSession
+
+from tfrecord_fs._errors import holding_warnings, warn
+from tfrecord_fs._workers import Tuning, warn_once_each
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def check_session(spark: object) -> None:
+    if not hasattr(spark, "dataSource"):  # Spark Connect's session is of another class.
+        raise TypeError(f"spark is a SparkSession, not {type(spark).__name__}")
+
+
+def map_partitions(frame: DataFrame, function: Callable[[Iterator[pa.RecordBatch]], R]) -> list[R]:
+    """The function's result for each partition, in order. Spark keeps one attempt's for each."""
+
+    def tfrecord_task(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        yield pa.record_batch({"result": [pickle.dumps(function(batches))]})
+
+    rows = frame.mapInArrow(tfrecord_task, "result binary").collect()
+    return [pickle.loads(row.result) for row in rows]
+
+
+def map_on_executors(
+    spark: SparkSession, function: Callable[[T], R], items: Sequence[T]
+) -> list[R]:
+    """The results for all items, one task each, under this process's settings."""
+    if not items:
+        return []
+    tuning, pickled = Tuning.current(), [cloudpickle.dumps(item) for item in items]
+
+    def run(numbers: Iterator[pa.RecordBatch]) -> tuple[R, list[str]]:
+        (number,) = (value for batch in numbers for value in batch["id"].to_pylist())
+        with tuning.applied(), holding_warnings() as messages:
+            return function(pickle.loads(pickled[number])), messages
+
+    results = map_partitions(spark.range(0, len(items), 1, len(items)), run)
+    warn_once_each(message for _, messages in results for message in messages)
+    return [result for result, _ in results]
+
+
+class WarningRelay:
+    """Carries the warnings of a lazy frame's tasks to the driver, in an accumulator.
+
+    Spark Connect has no accumulators, so there the warnings stay in the executors' logs.
+    """
+
+    def __init__(self, spark: SparkSession) -> None:
+        is_connect = type(spark).__module__.startswith("pyspark.sql.connect")
+        self._messages = None if is_connect else spark.sparkContext.accumulator([], _Issuing())
+
+    @contextlib.contextmanager
+    def relaying(self) -> Iterator[None]:
+        if self._messages is None:
+            yield
+            return
+        with holding_warnings() as messages:
+            yield
+        self._messages.add(messages)
+
+
+class _Gathering(AccumulatorParam[list[str]]):
+    """Collects a task's warnings on its executor."""
+
+    def zero(self, value: list[str]) -> list[str]:
+        return []
+
+    def addInPlace(self, value1: list[str], value2: list[str]) -> list[str]:
+        return value1 + value2
+
+
+class _Issuing(_Gathering):
+    """Issues the warnings that reach the driver. Its pickled copies only gather."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Gathering, ()
+
+    def addInPlace(self, value1: list[str], value2: list[str]) -> list[str]:
+        for message in value2:
+            try:
+                warn(message)
+            except UserWarning:  # Raising on PySpark's own thread would break every accumulator.
+                print(f"UserWarning: {message}", file=sys.stderr)
+        return []
