@@ -126,7 +126,8 @@ def tests(session: nox.Session) -> None:
 def slow(session: nox.Session) -> None:
     """The tests with gigabyte inputs, long sweeps or long waits."""
     install(session)
-    run_pytest(session, "-m", "slow and not (azure or browser or tensorflow or training)")
+    others = "azure or browser or tensorflow or training or ray or spark"
+    run_pytest(session, "-m", f"slow and not ({others})")
 
 
 @nox.session(tags=["ci"])
@@ -179,6 +180,20 @@ def tensorflow(session: nox.Session) -> None:
     run_pytest(session, "-m", "tensorflow or tfds")
 
 
+@nox.session(tags=["ci"])
+def ray(session: nox.Session) -> None:
+    """Reading and writing on one Ray instance, which the tests start on loopback."""
+    install(session, extra="test,ray")
+    run_pytest(session, "-m", "ray", workers="0")
+
+
+@nox.session(tags=["ci"])
+def spark(session: nox.Session) -> None:
+    """Reading and writing on one Spark session, which the tests start on loopback. Needs Java."""
+    install(session, extra="test,spark")
+    run_pytest(session, "-m", "spark", workers="0")
+
+
 @nox.session
 @nox.parametrize("target", ["framing", "example", "index"], ids=["framing", "example", "index"])
 def fuzz(session: nox.Session, target: str) -> None:
@@ -210,6 +225,7 @@ def benchmarks(session: nox.Session) -> None:
     """Run all benchmarks and write docs/performance.md, or print the suites given."""
     session.install("-e", ".[test]", TENSORFLOW, TORCH, "grain", "array-record", "matplotlib")
     session.install(*TFDS)
+    session.install("-e", ".[ray,spark]")
     session.install("cython<3.1", "setuptools", "wheel")
     session.install("--no-build-isolation", "tfr-reader")
     session.install("tfrecord")

@@ -17,6 +17,7 @@ TITLES = {
     "tables": "Tables",
     "queries": "Queries",
     "pipelines": "Dask and training",
+    "clusters": "Ray Data and Spark",
     "tfds": "TensorFlow Datasets",
     "looking": "Statistics",
     "formats": "Other formats",

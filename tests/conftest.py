@@ -21,7 +21,7 @@ import fsspec
 import pytest
 from click.testing import CliRunner
 
-from tests.support import servers
+from tests.support import engines, servers
 from tests.support.matrix import repeats_on_other_servers
 from tests.support.proxy import Loop, Proxy
 from tests.support.stores import Folder
@@ -82,6 +82,21 @@ def gcs_service(loop):
 def http_service(loop, tmp_path_factory):
     served = tmp_path_factory.mktemp("served")
     return served, Proxy(loop, loop.serve(servers.static_app(served)))
+
+
+@pytest.fixture(scope="session")
+def ray_logs():
+    """Runs Ray, and gives the folder that has its logs. Nothing else may start Ray."""
+    with engines.local_ray() as logs:
+        yield logs
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory):
+    """A Spark session that keeps a plain event log."""
+    events = {"enabled": "true", "compress": "false", "dir": str(tmp_path_factory.mktemp("events"))}
+    with engines.local_spark({f"spark.eventLog.{k}": v for k, v in events.items()}) as session:
+        yield session
 
 
 def _emptied_afterwards(folder):

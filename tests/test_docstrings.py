@@ -19,6 +19,8 @@ from tfrecord_fs._filesystem import TFRecordFileSystem
 
 # An example may name only these, so that it never contacts anything but the test servers.
 TEST_URL = re.compile(r"(s3|gs)://bucket|(file|memory|tfrecord|zip)://.*")
+# An example must never start an engine itself. By its marker, it runs where the fixture has one.
+ENGINE_FIXTURES = {"ray": "ray_logs", "spark": "spark"}
 
 
 def _function_behind(member):
@@ -225,8 +227,21 @@ def serve(request, monkeypatch):
         fsspec.filesystem(folder.kind).invalidate_cache()
 
 
-@each_public_name
-def test_the_example_runs(name, serve, tmp_path, monkeypatch):
+def _engine_of(name):
+    """The engine that the example of a name such as `read_ray` needs, or None."""
+    suffix = name.rpartition("_")[2]
+    return suffix if suffix in ENGINE_FIXTURES else None
+
+
+def _example_case(name):
+    engine = _engine_of(name)
+    return pytest.param(name, marks=[getattr(pytest.mark, engine)] if engine else [])
+
+
+@pytest.mark.parametrize("name", list(map(_example_case, PUBLIC)))
+def test_the_example_runs(name, request, serve, tmp_path, monkeypatch):
+    if engine := _engine_of(name):
+        request.getfixturevalue(ENGINE_FIXTURES[engine])
     test = doctest.DocTestParser().get_doctest(
         _docstring(PUBLIC[name]), {"tfr": tfr, "__name__": "__main__"}, name, None, None
     )

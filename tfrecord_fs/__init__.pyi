@@ -8,6 +8,11 @@ from ._engines.arrow import scan_arrow as scan_arrow
 from ._engines.dask.read import read_dask as read_dask
 from ._engines.dask.write import write_dask as write_dask
 from ._engines.polars import scan_polars as scan_polars
+from ._engines.ray.read import read_ray as read_ray
+from ._engines.ray.write import write_ray as write_ray
+from ._engines.spark.read import read_spark as read_spark
+from ._engines.spark.register import register_spark as register_spark
+from ._engines.spark.write import write_spark as write_spark
 from ._errors import CorruptRecordError as CorruptRecordError
 from ._errors import LimitError as LimitError
 from ._errors import NotSeekableError as NotSeekableError
