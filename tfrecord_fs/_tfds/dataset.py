@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from tfrecord_fs._config import KIB, MIB, settings
-from tfrecord_fs._dataset.dataset import Dataset
+from tfrecord_fs._dataset.dataset import Dataset, is_mapped, source_of, view_of
 from tfrecord_fs._errors import CorruptRecordError, LimitError, OnDamage, SchemaError, TFRecordError
 from tfrecord_fs._example.payloads import Locate, Payloads, RecordRef, pack
 from tfrecord_fs._index.format import Int64s
@@ -73,7 +73,7 @@ class TfdsDataset(Dataset):
 
     def __tfds_rows__(self) -> Self | None:
         """This dataset with images and sounds left as files, to be copied; None after `map`."""
-        if self._functions:
+        if is_mapped(self):
             return None
         undecoded = copy.copy(self)
         undecoded._decoder = ExampleDecoder(self.features, decode_images=False, decode_audio=False)
@@ -81,8 +81,9 @@ class TfdsDataset(Dataset):
 
     def _decode(self, payloads: list[bytes], numbers: Sequence[int] | Int64s) -> list[Any]:
         def locate(first: int, row: int) -> RecordRef:
-            file, record = self._records.numbering.find(int(numbers[first + row]))
-            return RecordRef(record, self._records.files[file].url)
+            records = view_of(self).records
+            file, record = records.numbering.find(int(numbers[first + row]))
+            return RecordRef(record, records.files[file].url)
 
         if not payloads:
             return []
@@ -102,11 +103,11 @@ class TfdsDataset(Dataset):
         from tfrecord_fs._tfds.presenting import tfds_presenter
 
         # After `map`, a name may no longer mean what the description says.
-        return super()._presenter() if self._functions else tfds_presenter(self.features)
+        return super()._presenter() if is_mapped(self) else tfds_presenter(self.features)
 
     def _decoded(self) -> Iterator[Any]:
-        blocks = plan_scan(self._stored_records()).blocks()
-        return flatten(_stream(self._decoder, blocks, self._records.on_damage))
+        blocks = plan_scan(source_of(self)).blocks()
+        return flatten(_stream(self._decoder, blocks, view_of(self).records.on_damage))
 
 
 def _workers() -> int:

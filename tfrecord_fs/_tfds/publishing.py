@@ -27,7 +27,7 @@ class VersionFolder(Layout):
         return self.store.label(self.root.rstrip("/"))
 
     def existing(self) -> Existing:
-        files = self._list("")
+        files = self.with_names(self.store.ls(self.root)[0])
         declared: set[str] = set()
         if any(file.name == INFO_FILE for file in files):
             with contextlib.suppress(TFRecordError):
