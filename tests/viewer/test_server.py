@@ -235,6 +235,16 @@ def test_an_episode_is_given_step_by_step_with_or_without_its_description(
         served.ask("step", 404, record=1, step=4)
 
 
+def test_the_axis_of_steps_is_not_taken_for_part_of_a_picture_or_a_sound(viewer, tmp_path):
+    step = {"memory": tfr.tfds.Tensor((8,), "uint8"), "sound": tfr.tfds.Audio(shape=(3,))}
+    steps = [{"memory": np.full(8, n, np.uint8), "sound": [n, 0, 0]} for n in range(9)]
+    features = {"steps": tfr.tfds.Dataset(step)}
+    tfr.write_tfds({"train": [{"steps": steps}]}, tmp_path / "a/1.0.0", features=features)
+    shown = viewer(tmp_path / "a", split="train").ask("step", record=0, step=8)["content"]
+    memory, sound = map(text_of, elements(shown, "dd"))
+    assert memory == ", ".join("8" * 8) and sound.startswith("3 samples")
+
+
 def test_feature_lists_are_steps_even_if_their_lengths_differ(viewer, tmp_path):
     served = viewer(written(tmp_path / "lists", {"a": [[1], [2, 3], [4]], "b": [[b"x"]]}))
     step = served.ask("step", record=0, step=1)["content"]

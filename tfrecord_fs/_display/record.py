@@ -87,15 +87,23 @@ class Presenter:
             item = self.decode(payload, number)
             if isinstance(item, bytes):
                 return stored_record(position, item)
-            features = dict(_flat_features(item, ""))
+            features = {name: self._values(name, value) for name, value in _flat_features(item, "")}
         except CancelledError:
             raise
         except Exception as error:  # A function given to `map` may raise anything.
             problem = f"Decoding failed, so these are the stored values. {describe_error(error)}"
             return Record(position, stored_record(position, payload).features, problem=problem)
-        for name in self.hints.sample_rates.keys() & features.keys():
-            features[name] = _as_sounds(features[name], self.hints.sample_rates[name])
         return Record(position, _with_raw_pixels(features), self.hints)
+
+    def _values(self, name: str, item: Any) -> Values:
+        """A feature's values. The axis of steps is never part of a picture or a sound."""
+        is_stepped = name in self.hints.stepped
+        if name in self.hints.sample_rates:
+            rate = self.hints.sample_rates[name]
+            return [Samples(array, rate) for array in (item if is_stepped else [item])]
+        is_bytes = isinstance(item, np.ndarray) and item.dtype == np.uint8
+        value = _value(list(item) if is_stepped and is_bytes else item, 0)
+        return value if is_nested(value) else [value]
 
 
 def stored_record(position: int, payload: bytes) -> Record:
@@ -118,14 +126,13 @@ def is_nested(value: Any) -> bool:
     return isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
-def _flat_features(item: Any, path: str, depth: int = 0) -> Iterator[tuple[str, Values]]:
+def _flat_features(item: Any, path: str, depth: int = 0) -> Iterator[tuple[str, Any]]:
     """The leaves of nested mappings and tuples, named by their paths."""
     if depth < _DEEPEST and isinstance(item, Mapping | tuple):
         for key, child in item.items() if isinstance(item, Mapping) else enumerate(item):
             yield from _flat_features(child, f"{path}/{key}" if path else str(key), depth + 1)
     elif item is not None or not path:
-        value = _value(item, depth)
-        yield path or "item", value if is_nested(value) else [value]
+        yield path or "item", item
 
 
 def _value(item: Any, depth: int) -> Any:
@@ -155,10 +162,6 @@ def _as_pixels(array: Any) -> Pixels | None:
     array = np.atleast_3d(array)
     is_image = min(array.shape[:2]) >= _SMALLEST_IMAGE and array.shape[2] in (1, 3, 4)
     return Pixels(array) if is_image else None
-
-
-def _as_sounds(values: Values, rate: int | None) -> Values:
-    return [Samples(values, rate)] if isinstance(values, np.ndarray) else values
 
 
 def _with_raw_pixels(features: dict[str, Values]) -> dict[str, Values]:

@@ -125,7 +125,9 @@ def _show_value(
         return element(f"span.label.c{_colour(int(value))}", shortened(name, length), number)
     if not isinstance(value, bytes | str):
         return scalar_text(value, 40)
-    if (text := as_text(value)) is None:
+    text = as_text(value)
+    if text is None:
+        assert isinstance(value, bytes)
         return _binary(address, value, room, links)
     if len(text) <= length:
         return text or element("span.dim", '""')

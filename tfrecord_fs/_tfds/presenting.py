@@ -37,11 +37,14 @@ def tfds_presenter(root: Connector, with_undescribed: bool = False) -> Presenter
 def _hints(root: Connector) -> Hints:
     found = [leaf for leaf in leaves(root) if not leaf.obstacle]
     connectors = {leaf.path: leaf.connector for leaf in found}.items()
+    stepped = frozenset(leaf.path for leaf in found if _is_stepped(root, leaf))
+    # Samples are played where there is one sound, or one for each step.
+    played = {x.path for x in found if not x.is_file and len(x.lengths) == (x.path in stepped)}
     return Hints(
         {k: x.given_names or () for k, x in connectors if isinstance(x, ClassLabel)},
         {k: x.bbox_format or "REL_YXYX" for k, x in connectors if isinstance(x, BBox)},
-        {k: x.sample_rate for k, x in connectors if isinstance(x, Audio) and not x.lazy_decode},
-        frozenset(leaf.path for leaf in found if _is_stepped(root, leaf)),
+        {k: x.sample_rate for k, x in connectors if isinstance(x, Audio) and k in played},
+        stepped,
     )
 
 

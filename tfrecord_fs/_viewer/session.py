@@ -50,8 +50,8 @@ class Session:
 
     def close(self) -> None:
         """Stop all background work."""
-        filters = [matches.all for matches in self._filters.values()]
-        for job in (self._opening, self._reader.counting, self._summary.job, *filters):
+        jobs: list[Job[Any]] = [self._opening, self._reader.counting, self._summary.job]
+        for job in jobs + [matches.all for matches in self._filters.values()]:
             job.close()
 
     def page(self, where: str, start: int, layout: str) -> Json:
