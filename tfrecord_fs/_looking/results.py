@@ -83,7 +83,8 @@ class FeatureStatistics:
             {"low": x.low, "high": x.high, "count": x.values} for x in self.histogram
         ]
         for name in ("lengths", "sizes"):
-            document[name] = document[name] and document[name]._asdict()
+            spread = getattr(self, name)
+            document[name] = spread and spread._asdict()
         return document
 
 
