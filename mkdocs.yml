@@ -8,6 +8,7 @@ nav:
   - random-access.md
   - tables.md
   - queries.md
+  - etl.md
   - dask.md
   - training.md
   - tfds.md
