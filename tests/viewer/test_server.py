@@ -110,7 +110,7 @@ def test_a_misspelled_feature_is_refused_without_a_scan(viewer, s3):
     served.wait_for("statistics", "done")
     s3.requests()
     assert "Did you mean 'label'?" in served.ask("records", 400, where="lable = 'a'")["error"]
-    assert len([x for x in s3.requests() if not (x.is_index or x.is_listing)]) == 1
+    assert s3.proxy.bytes < 1_000_000  # the size of the labels alone
 
 
 def test_without_the_extras_the_page_shows_and_says_what_to_install(viewer, numbers, monkeypatch):
