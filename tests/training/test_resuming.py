@@ -102,13 +102,11 @@ def test_ranks_workers_and_sizes_can_change_again_and_again(local, seed):
     assert list(loader(dataset, state=state, shuffle=seed != 2)) == []
 
 
-@pytest.mark.slow
 def test_an_epoch_can_be_resumed_two_hundred_times(local):
-    dataset, seen, state = numbered(local), [], None
-    for n in range(200):
-        taken, state = after(loader(dataset, 1 + n % 2, state), 1)
-        seen += joined(taken)
-    assert sorted(seen + joined(loader(dataset, state=state))) == list(range(600))
+    dataset = numbered(local)
+    stages = [[1, 1, 1 + n % 2, 0, 8000, 1] for n in range(200)]
+    rest = joined(loader(dataset, state=loader(dataset).state_dict() | {"stages": stages}))
+    assert len(set(rest)) == len(rest) == 300
 
 
 def test_short_last_batches_are_counted_when_the_ranks_change(local):

@@ -15,8 +15,9 @@ from tfrecord_fs._index.format import Int64s
 from tfrecord_fs._sources.joined import rows_by_label
 from tfrecord_fs._training.sequence import Numbers
 
-# Gives the order in which a window is handed out, from its record numbers and its first position.
-Shuffle: TypeAlias = Callable[[Int64s, int], Int64s]
+# Gives the order in which a window is handed out, from its positions and a function that finds its
+# record numbers. That takes a pass through every earlier stage, so only a mixture calls it.
+Shuffle: TypeAlias = Callable[[range, Callable[[], Int64s]], Int64s]
 
 
 class Stage(NamedTuple):
@@ -87,9 +88,12 @@ class Division:
         number = ((done + 1) * windows - 1) // count
         return range(start + number * count // windows, start + (number + 1) * count // windows)
 
-    def _shuffled(self, window: range) -> tuple[Int64s, Int64s]:
-        numbers = self._numbers(np.arange(window.start, window.stop))
-        return numbers, self._shuffle(numbers, window.start)
+    def _numbers_in(self, window: range) -> Int64s:
+        return self._numbers(np.arange(window.start, window.stop))
+
+    def _shuffled(self, window: range) -> Int64s:
+        numbers = self._numbers_in(window)
+        return numbers[self._shuffle(window, lambda: numbers)]
 
     def windows(self, rank: int, worker: int) -> Iterator[Int64s]:
         """The numbers that a reader has yet to hand out, in that order, a window at a time."""
@@ -97,7 +101,7 @@ class Division:
         start, done = int(self._starts[reader]), int(self._used[reader])
         while done < self._counts[reader]:
             window = self._window_at(reader, done)
-            yield np.take(*self._shuffled(window))[start + done - window.start :]
+            yield self._shuffled(window)[start + done - window.start :]
             done = window.stop - start
 
     def unused(self, positions: Int64s) -> Int64s:
@@ -120,6 +124,6 @@ class Division:
         # Keeping the answer stops the work from multiplying with each earlier stage.
         if reader not in self._unused_bits:
             is_left = np.ones(len(window), bool)
-            is_left[self._shuffled(window)[1][:taken]] = False
+            is_left[self._shuffle(window, lambda: self._numbers_in(window))[:taken]] = False
             self._unused_bits[reader] = np.packbits(is_left)
         return np.flatnonzero(np.unpackbits(self._unused_bits[reader]))

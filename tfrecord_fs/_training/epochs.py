@@ -79,15 +79,17 @@ class Epochs:
             length, numbers = stage.left(length), division.unused
         return division
 
-    def _window_order(self, epoch: int, stage: int, numbers: Int64s, position: int) -> Int64s:
+    def _window_order(
+        self, epoch: int, stage: int, window: range, numbers: Callable[[], Int64s]
+    ) -> Int64s:
         if not self._shuffle:
-            return np.arange(len(numbers))
-        order = random_order(len(numbers), seed_of(self._seed, epoch, stage, position))
+            return np.arange(len(window))
+        order = random_order(len(window), seed_of(self._seed, epoch, stage, window.start))
         if not isinstance(self._records, JoinedRecords):
             return order
         # Each source is spread evenly over the window, so that every batch has its proportion.
         places = np.empty(len(order))
-        for source, rows in rows_by_label(self._records.source_of(numbers[order])):
-            phase = seed_of(self._seed, epoch, stage, position, source) / 2**64
+        for source, rows in rows_by_label(self._records.source_of(numbers()[order])):
+            phase = seed_of(self._seed, epoch, stage, window.start, source) / 2**64
             places[rows] = (np.arange(len(rows)) + phase) / len(rows)
         return order[np.argsort(places, kind="stable")]
