@@ -9,6 +9,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -61,6 +62,21 @@ def test_the_engines_give_the_stored_types(local):
     assert tfr.scan_polars(url).collect()["point"].to_list() == table["point"].to_pylist()
     frame = tfr.read_dask(url, dtype_backend="pyarrow").compute(scheduler="synchronous")
     assert pa.table(frame).select(table.column_names) == table
+
+
+def test_lists_without_a_type_and_the_views_of_polars_come_back(local):
+    table = pa.table({"untyped": [[], None, [None]], "deep": [[[]], [None], None]})
+    tfr.write_table(table, local.url("a"), store_schema=True)
+    assert tfr.read_table(local.url("a")) == table
+    keys = pl.Series(["a", "b"], dtype=pl.Categorical)
+    frame = pl.DataFrame({"key": keys, "text": ["x", "y"], "words": [["a", None], []]})
+    tfr.write_table(frame, local.url("b"), store_schema=True, partition_on=["key", "text"])
+    assert tfr.read_table(local.url("b")) == pa.table(frame)
+
+
+def test_a_key_whose_type_no_folder_name_gives_back_is_refused(local):
+    with pytest.raises(tfr.SchemaError, match="'at' is time64"):
+        tfr.write_table({"at": [dt.time(1)]}, local.url(), partition_on="at", store_schema=True)
 
 
 def random_column(rng, depth=0, lists=0):

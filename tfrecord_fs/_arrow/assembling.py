@@ -16,7 +16,7 @@ from tfrecord_fs._arrow.flattening import (
     lists_of,
     plain_type,
 )
-from tfrecord_fs._example.arrays import is_list, offsets_of, split_lists, valid_flags
+from tfrecord_fs._example.arrays import is_list, offsets_of, split_lists
 from tfrecord_fs._example.casting import Misfit, conform
 
 
@@ -47,7 +47,7 @@ def _item_type(list_type: pa.DataType) -> pa.DataType:
 def _feature_types(
     name: str, data_type: pa.DataType, markers: Container[str] | None
 ) -> dict[str, pa.DataType]:
-    data_type, types = plain_type(data_type), {}
+    data_type, types = plain_type(data_type), dict[str, pa.DataType]()
     if pa.types.is_struct(data_type):
         for field in data_type:
             types |= _feature_types(name + SEPARATOR + field.name, field.type, markers)
@@ -128,7 +128,7 @@ def _assemble_list(name: str, target: pa.DataType, arrays: Mapping[str, pa.Array
 def _with_nulls(lists: pa.Array, null_positions: pa.Array) -> pa.Array:
     """The lists with nulls inserted at the given positions."""
     (offsets, values), (null_offsets, nulls) = split_lists(lists), split_lists(null_positions)
-    if not len(nulls):
+    if null_positions.null_count == len(null_positions):
         return lists
     offsets, counts = offsets + null_offsets, np.diff(null_offsets)
     positions = nulls.to_numpy()
@@ -137,7 +137,7 @@ def _with_nulls(lists: pa.Array, null_positions: pa.Array) -> pa.Array:
         is_value[positions + np.repeat(offsets[:-1], counts)] = False
     if is_value.sum() != len(values):
         raise ValueError("the positions of its null items do not fit its lists")
-    return lists_of(offsets, _spread(values, is_value), valid_flags(lists))
+    return lists_of(offsets, _spread(values, is_value), flags_of(lists) | flags_of(null_positions))
 
 
 def _spread(values: pa.Array, is_value: np.ndarray) -> pa.Array:

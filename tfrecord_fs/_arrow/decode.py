@@ -15,7 +15,7 @@ from tfrecord_fs._arrow.options import FILENAME, RECORD, TableOptions
 from tfrecord_fs._arrow.schema import ResolvedSchema, SampleError
 from tfrecord_fs._arrow.stored_schema import with_categories
 from tfrecord_fs._errors import CorruptRecordError, SchemaError
-from tfrecord_fs._example.arrays import offsets_of
+from tfrecord_fs._example.arrays import STRING_TYPES, is_bytes, offsets_of
 from tfrecord_fs._example.casting import CAST_ERRORS, Misfit, conform, is_utf8
 from tfrecord_fs._example.decoding import Decoded, decode_payloads
 from tfrecord_fs._example.feature_types import SEQUENCE, FeatureType, Kind, merge
@@ -235,6 +235,8 @@ def _folder_column(field: pa.Field, columns: DecodedColumns) -> pa.Array:
     name, decoded = field.name, columns.decoded
     try:
         plain = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+        if is_bytes(plain):  # Arrow cannot take items from the view types.
+            plain = pa.string() if plain in STRING_TYPES else pa.binary()
         column = columns.by_file(lambda file: folder_values(file).get(name), plain)
     except CAST_ERRORS as error:
         url = columns.origins.reference(0).url

@@ -108,7 +108,7 @@ def _flatten_list(name: str, array: pa.Array, exact: bool) -> Features:
     features, has_full_part = [], any(not values.null_count for _, values in parts)
     for feature, values in parts:
         has_null_items = values.null_count and not is_list(values.type)
-        if has_null_items and exact:
+        if exact and (has_null_items or pa.types.is_null(values.type)):
             features += _without_nulls(feature, offsets, values, valid)
         elif has_null_items and has_full_part:
             features.append((feature, _without_null_rows(offsets, values, valid)))
@@ -132,7 +132,9 @@ def _without_nulls(name: str, offsets: Offsets, values: pa.Array, valid: Flags |
     positions = np.flatnonzero(is_null) - np.repeat(offsets[:-1], counts)
     if pa.types.is_string_view(values.type) or pa.types.is_binary_view(values.type):
         values = values.cast(pa.large_binary())  # Arrow cannot filter views.
+    # A list of the null type has no kind and so reads as null, unless its marker is there.
+    is_marked = valid if pa.types.is_null(values.type) else counts > 0
     return [
         (name, lists_of(offsets - null_offsets, values.drop_null(), valid)),
-        (name + NULLS, lists_of(null_offsets, pa.array(positions), counts > 0)),
+        (name + NULLS, lists_of(null_offsets, pa.array(positions), is_marked)),
     ]

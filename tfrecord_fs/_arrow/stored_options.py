@@ -34,7 +34,7 @@ def with_stored_schema(options: TableOptions, files: Sequence[File]) -> TableOpt
         assembly = Assembly.of(name, column.type, stored.markers)
         if name not in stored.keys and _needs_assembly(assembly, asked):
             assembled[name] = assembly
-            types |= assembly.features | Assembly.of(name, column.type).features
+            types |= {**assembly.features, **Assembly.of(name, column.type).features}
         if name not in options.overrides and name not in stored.keys:
             asked = _shaped(name, asked, options)
         fields[name] = column.with_type(asked)

@@ -102,7 +102,8 @@ def with_categories(array: pa.DictionaryArray, categories: pa.Array) -> pa.Dicti
 
 def _common_field(first: pa.Field | None, second: pa.Field | None) -> pa.Field:
     if first is None or second is None:
-        return (second if first is None else first).with_nullable(True)
+        only: pa.Field = second if first is None else first
+        return only.with_nullable(True)
     if first.type == second.type:
         return first.with_nullable(first.nullable or second.nullable)
     ours, theirs = _encodings(first), _encodings(second)

@@ -65,7 +65,7 @@ class Partitioner:
         return payloads_of(pickle.load(self._spool))
 
     def _folder_numbers(self, batch: pa.RecordBatch) -> Offsets:
-        texts = [key_texts(batch, key, self._types) for key in self._keys]
+        texts = [_key_texts(batch, key, self._types) for key in self._keys]
         codes = np.zeros(len(batch), np.int64)
         for column in texts:
             encoded = column.dictionary_encode(null_encoding="encode")
@@ -77,7 +77,20 @@ class Partitioner:
         return np.array([self._numbers.setdefault(x, len(self._numbers)) for x in names])[codes]
 
 
-def key_texts(batch: pa.RecordBatch, key: str, types: Mapping[str, pa.DataType]) -> pa.Array:
+def check_key(
+    batch: pa.RecordBatch, key: str, types: Mapping[str, pa.DataType], is_exact: bool
+) -> None:
+    """Refuse a key that cannot name folders or, if its type is stored, be read back from them."""
+    _key_texts(batch, key, types)
+    data_type = plain_type(types.get(key, batch[key].type))
+    if is_exact and (pa.types.is_time(data_type) or pa.types.is_duration(data_type)):
+        raise SchemaError(
+            f"column {key!r} is {data_type}, which cannot be read back from a folder's name; "
+            "cast it to a string or an integer"
+        )
+
+
+def _key_texts(batch: pa.RecordBatch, key: str, types: Mapping[str, pa.DataType]) -> pa.Array:
     """A key's values as text, after a cast to its type in `types`."""
     if batch.schema.names.count(key) != 1:
         raise ValueError(f"partition_on names {key!r}, which is not one single column")

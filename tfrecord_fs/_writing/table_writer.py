@@ -24,7 +24,7 @@ from tfrecord_fs._writing.appending import Mode
 from tfrecord_fs._writing.dealing import deal
 from tfrecord_fs._writing.folder_job import FolderJob
 from tfrecord_fs._writing.indexing import IndexColumns, Indexing
-from tfrecord_fs._writing.partitioning import Partitioner, key_texts
+from tfrecord_fs._writing.partitioning import Partitioner, check_key
 from tfrecord_fs._writing.shard_set import Receipt, ShardSet
 
 __all__ = ["Mode", "TableWriter", "TaskReceipt"]
@@ -225,7 +225,7 @@ class TableWriter:
 
     def _encoded(self, rows: Rows, findings: Findings) -> Generator[Payloads, None, None]:
         for key in self.keys:
-            key_texts(empty_batch(rows.schema), key, types_of(self.schema))
+            check_key(empty_batch(rows.schema), key, types_of(self.schema), self.is_exact)
         return encode_rows(rows, self.schema, findings, self.keys)
 
     def _merged_findings(self, tasks: Sequence[TaskReceipt]) -> Findings:
