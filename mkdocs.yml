@@ -11,6 +11,7 @@ nav:
   - etl.md
   - dask.md
   - training.md
+  - data-cache.md
   - tfds.md
   - command-line.md
   - looking.md

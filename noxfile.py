@@ -234,4 +234,9 @@ def benchmarks(session: nox.Session) -> None:
     session.run("python", "-m", "venv", tfx_python.parent.parent)
     session.run(tfx_python, "-m", "pip", "install", "-q", "tfx-bsl", "tensorflow", external=True)
     peers = {"TFX_BSL_PYTHON": str(tfx_python), "TFRECORD_PYTHON": f"{session.bin}/python"}
+    # Streaming needs an older NumPy. It sees this environment's packages, with its own on top.
+    streaming = Path(session.create_tmp(), "streaming").absolute()
+    needs = ["numpy<2.2", "Brotli", "catalogue", "python-snappy", "xxhash", "zstd"]
+    session.install("--no-deps", "--target", str(streaming), "mosaicml-streaming==0.13.0", *needs)
+    peers["STREAMING_PATH"] = str(streaming)
     session.run("python", "-m", "benchmarks", *session.posargs, env=peers)

@@ -18,6 +18,7 @@ TITLES = {
     "queries": "Queries",
     "pipelines": "Dask and training",
     "clusters": "Ray Data and Spark",
+    "training": "The loader",
     "tfds": "TensorFlow Datasets",
     "looking": "Statistics",
     "formats": "Other formats",
@@ -54,6 +55,7 @@ work's unavoidable part takes alone. A ratio in bold is short of its goal.
 | identifiers | 1,000,000 Examples of an integer, a float and a string, nearly all different |
 | embeddings | 60,000 Examples of 256 floats |
 | big | 256 records of 4 MiB |
+| the loader's records | 384,000 Examples of an integer and 72 floats, in 32 shards |
 | queries | 10,000 images in 8 shards, and 500,000 rows like the table's in 10 |
 
 The slow store is an S3 on loopback that waits 30 ms before each answer and sends 90 MB/s on \

@@ -63,6 +63,15 @@ def test_an_epoch_from_a_bucket_lowers_the_loss(s3):
     assert float(last) < float(first) / 2
 
 
+@pytest.mark.training
+def test_training_goes_on_from_its_last_checkpoint(tmp_path):
+    tfr.write_table(TRIPS, tmp_path / "trips", build_index=True)
+    arguments = [tmp_path / "trips", "--inputs", "miles", "--label", "fare"]
+    arguments += ["--checkpoint", tmp_path / "saved", "--save-every", "15"]
+    assert run("torch_epoch.py", *arguments).startswith("640 records")
+    assert run("torch_epoch.py", *arguments, "--epochs", "2").startswith("800 records")
+
+
 @pytest.mark.slow
 def test_the_demo_reads_each_record_in_one_request():
     requests = re.findall(r"^dataset\[\d+\].* (\d+) +[\d,]+$", run("demo.py"), re.MULTILINE)
