@@ -222,7 +222,7 @@ def fuzz(session: nox.Session, target: str) -> None:
 
 @nox.session(python="3.11", venv_backend="venv")
 def benchmarks(session: nox.Session) -> None:
-    """Run all benchmarks and write docs/performance.md, or print the suites given."""
+    """Run the benchmark suites given, or all, and write their sections of docs/performance.md."""
     session.install("-e", ".[test]", TENSORFLOW, TORCH, "grain", "array-record", "matplotlib")
     session.install(*TFDS)
     session.install("-e", ".[ray,spark]")

@@ -6,26 +6,24 @@ from concurrent.futures import ProcessPoolExecutor
 
 import click
 
-from benchmarks import queries
-from benchmarks.harness import run_suite
-from benchmarks.page import TITLES, write_page
-from benchmarks.traffic import traffic
+from benchmarks.harness import count_traffic, run_suite
+from benchmarks.page import TITLES, TRAFFIC_TITLES, write_rows, write_traffic
 
 # No client may look for credentials or metadata off this machine.
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", TF_CPP_MIN_LOG_LEVEL="3")
 
 
 @click.command()
-@click.argument("suites", nargs=-1, type=click.Choice(list(TITLES)))
+@click.argument("suites", nargs=-1, type=click.Choice([*TITLES, *TRAFFIC_TITLES]))
 def main(suites: tuple[str, ...]) -> None:
-    """Print the suites that are named. With none, run them all and write the performance page."""
-    results = {}
-    for suite in suites or TITLES:
+    """Run the suites that are named, or all, and write their sections of the performance page."""
+    for suite in dict.fromkeys(suites or [*TITLES, *TRAFFIC_TITLES]):
         # A process each, so that no suite inherits another's threads and memory.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            results[suite] = process.submit(run_suite, suite).result()
-    if not suites:
-        write_page(results, [*traffic(), *queries.traffic()])
+            if suite in TITLES:
+                write_rows(suite, process.submit(run_suite, suite).result())
+            if suite in TRAFFIC_TITLES:
+                write_traffic(suite, process.submit(count_traffic, suite).result())
 
 
 if __name__ == "__main__":

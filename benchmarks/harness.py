@@ -76,3 +76,8 @@ def run_suite(suite: str) -> list[Row]:
         print(f"{row.work}: {times}; {row.ratio:.2f}x (goal {row.goal}){limit}", flush=True)
         rows.append(row)
     return rows
+
+
+def count_traffic(suite: str) -> list[Any]:
+    """The requests and bytes that a suite's `traffic()` generator counts."""
+    return list(importlib.import_module(f"benchmarks.{suite}").traffic())

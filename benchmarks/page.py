@@ -1,4 +1,4 @@
-"""Writes docs/performance.md and its chart from one run's results."""
+"""Writes each suite's section of docs/performance.md, and the chart of all of them."""
 
 import importlib.metadata
 import os
@@ -24,18 +24,19 @@ TITLES = {
     "formats": "Other formats",
 }
 _VERSIONS = ["tensorflow-cpu", "fsspec", "s3fs", "pyarrow", "dask", "array-record", "tfr-reader"]
+TRAFFIC_TITLES = {"traffic": "Requests and bytes", "queries": "Requests and bytes of queries"}
+_ROW_WITH_GOAL = re.compile(r"(?m)^\| (.*?) \| [\d.]+ s \| (.*): [\d.]+ s \| \**([\d.]+)x\** \| \d")
 
 _INTRODUCTION = """\
 # Performance
 
-`nox -s benchmarks` writes this page from one run. Times move between runs on a shared machine, \
+`nox -s benchmarks` writes this page, and `nox -s benchmarks -- SUITE` one section of it. Each \
+section is from one run, on the machine that it names. Times move between runs on a shared machine, \
 by up to a factor of two, so compare only within a row.
 
 ![How many times as fast as its peer each piece of work is](performance.svg)
 
 ## Method
-
-{machine}
 
 Both sides' results are checked equal before they are timed. A time is the best of about three \
 runs (one or two of the slowest peers), with the files in the page cache. Where the peer \
@@ -67,7 +68,8 @@ CPU time from the same cores as the client.
 def _machine() -> str:
     facts = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
     model = re.search(r"model name\s*: (.*)", facts)
-    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in _VERSIONS)
+    installed = {x.name.replace("_", "-"): x.version for x in importlib.metadata.distributions()}
+    versions = ", ".join(f"{name} {installed[name]}" for name in _VERSIONS if name in installed)
     return (
         f"{os.cpu_count()} cores of {model[1] if model else platform.machine()}, "
         f"{platform.system()}, Python {platform.python_version()}; {versions}."
@@ -95,18 +97,22 @@ def _line(row: Row) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def _chart(rows: list[Row]) -> None:
+def _chart(page: str) -> None:
+    """Draw each ratio in the page's tables that has a goal."""
     import matplotlib
 
     matplotlib.use("svg")
     from matplotlib import pyplot
 
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
+    rows = _ROW_WITH_GOAL.findall(page)
     figure, axes = pyplot.subplots(figsize=(11, 0.36 * len(rows) + 1), layout="constrained")
     places = range(len(rows))
-    bars = axes.barh(places, [row.ratio - 1 for row in rows], 0.6, left=1, color="#3b75af")
-    axes.bar_label(bars, list(map(_ratio, rows)), padding=4)
-    labels = [f"{row.work}\nbeside {row.peer.partition(' (')[0]}".replace("`", "") for row in rows]
+    bars = axes.barh(places, [float(row[2]) - 1 for row in rows], 0.6, left=1, color="#3b75af")
+    axes.bar_label(bars, [f"{row[2]}x" for row in rows], padding=4)
+    labels = [
+        f"{work}\nbeside {peer.partition(' (')[0]}".replace("`", "") for work, peer, _ in rows
+    ]
     axes.set_yticks(places, labels, fontsize=8)
     axes.set(xscale="log", xlabel="times as fast as the peer", ylim=(len(rows) - 0.4, -0.6))
     axes.margins(x=0.12)
@@ -116,16 +122,32 @@ def _chart(rows: list[Row]) -> None:
     figure.savefig(DOCS / "performance.svg", metadata={"Date": None, "Creator": None})
 
 
-def write_page(results: dict[str, list[Row]], traffic: list[Traffic]) -> None:
-    from tfrecord_fs._compression.compressors import DEFAULT_LEVEL
+def write_rows(suite: str, rows: list[Row]) -> None:
+    if rows:
+        heading = "| work | ours | peer | ratio | goal | limit |"
+        write_section(
+            TITLES[suite], [_machine(), "", heading, "| --- " * 6 + "|", *map(_line, rows)]
+        )
 
-    lines = [_INTRODUCTION.format(machine=_machine(), level=DEFAULT_LEVEL)]
-    for suite, rows in results.items():
-        if rows:
-            heading = "| work | ours | peer | ratio | goal | limit |"
-            lines += [f"## {TITLES[suite]}\n", heading, "| --- " * 6 + "|", *map(_line, rows), ""]
-    lines += ["## Requests and bytes\n", "As the slow store counts them, with indexes on a disk.\n"]
+
+def write_traffic(suite: str, traffic: list[Traffic]) -> None:
+    lines = ["As the slow store counts them.", ""]
     lines += ["| work | requests | bytes |", "| --- | ---: | ---: |"]
     lines += [f"| {work} | {requests:,} | {size:,} |" for work, requests, size in traffic]
-    (DOCS / "performance.md").write_text("\n".join(lines) + "\n")
-    _chart([row for suite, rows in results.items() if suite != "minio" for row in rows])
+    write_section(TRAFFIC_TITLES[suite], lines)
+
+
+def write_section(title: str, lines: list[str]) -> None:
+    """Replace one section of the page, and keep the others as they are."""
+    from tfrecord_fs._compression.compressors import DEFAULT_LEVEL
+
+    path = DOCS / "performance.md"
+    found = re.findall(r"(?ms)^## (.*?)\n\n(.*?)\n*(?=^## |\Z)", path.read_text())
+    sections = dict(found) | {title: "\n".join(lines)}
+    titles = [x for x in (*TITLES.values(), *TRAFFIC_TITLES.values()) if x in sections]
+    parts = [
+        _INTRODUCTION.format(level=DEFAULT_LEVEL),
+        *(f"## {x}\n\n{sections[x]}\n" for x in titles),
+    ]
+    path.write_text(page := "\n".join(parts))
+    _chart(page)

@@ -52,7 +52,7 @@ def rows() -> Iterator[Row]:
     with slow_store(FOLDER) as options:
         _prepare(options)
         for case in CASES:
-            print(*_traffic_of(case, options), sep="\n", flush=True)
+            _traffic_of(case, options)  # It checks that both sides give the same answer.
             ours, theirs = (
                 best(functools.partial(run, case, options)) for run in (_ours, _parquet)
             )
