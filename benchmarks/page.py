@@ -31,8 +31,8 @@ _INTRODUCTION = """\
 # Performance
 
 `nox -s benchmarks` writes this page, and `nox -s benchmarks -- SUITE` one section of it. Each \
-section is from one run, on the machine that it names. Times move between runs on a shared machine, \
-by up to a factor of two, so compare only within a row.
+section is from one run, on the machine that it names. Times move between runs on a shared \
+machine, by up to a factor of two, so compare only within a row.
 
 ![How many times as fast as its peer each piece of work is](performance.svg)
 
