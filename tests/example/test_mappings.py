@@ -60,7 +60,7 @@ def test_a_feature_message_is_taken_as_it_is():
 
 
 @pytest.mark.parametrize(
-    "value", [2**63, 1e39, [1, b"a"], [1, None], {"a": 1}, [[[1]]], [1, [2]], 1j, "\ud800", {1}]
+    "value", [2**63, 1e39, [1, b"a"], [1, None], {1: 1}, [[[1]]], [1, [2]], 1j, "\ud800", {1}]
 )
 def test_an_impossible_value_names_its_feature(value):
     with pytest.raises(tfr.SchemaError, match="'bad'"):

@@ -104,6 +104,11 @@ class LocalStore(Store):
             end = min(end, os.path.getsize(file.path))
         return self.gather(file, [start], [max(end - start, 0)])
 
+    def read_all(self, path: str, limit: int) -> bytes:
+        """The size and the bytes come from one descriptor, as the file may be replaced."""
+        with open(path, "rb") as handle:
+            return handle.read(min(limit, os.fstat(handle.fileno()).st_size))
+
     def gather(self, file: File, starts: Sequence[int], sizes: Sequence[int]) -> bytes:
         """Open the file and check its version only once for all the ranges."""
         descriptor = os.open(file.path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
