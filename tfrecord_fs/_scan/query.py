@@ -3,21 +3,25 @@
 import contextlib
 import copy
 import functools
-import itertools
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Self, TypeVar
 
 import pyarrow as pa
 
-from tfrecord_fs._arrow.batches import decode_table, infer_types
+from tfrecord_fs._arrow.batches import decode_table
 from tfrecord_fs._arrow.options import INDEX, Filters, SchemaLike, TableOptions, Text
 from tfrecord_fs._arrow.schema import ResolvedSchema, SampleError, SeenTypes, resolve_schema
 from tfrecord_fs._arrow.stored_options import with_stored_schema
-from tfrecord_fs._errors import OnDamage, ReportOnce, SchemaError
-from tfrecord_fs._example.feature_types import merge_into
+from tfrecord_fs._errors import ReportOnce, SchemaError
+from tfrecord_fs._scan.inference import (
+    sampled_types,
+    scanned_types,
+    start_pipe,
+    stored_types,
+    without_columns,
+)
 from tfrecord_fs._scan.planner import ScanPlan, plan_scan
-from tfrecord_fs._scan.sample import head, sample
 from tfrecord_fs._sources.blocks import ScanBlock
 from tfrecord_fs._sources.fileset import FileSet
 from tfrecord_fs._sources.opening import Source, SourceOptions, open_source
@@ -32,6 +36,15 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
+def _parsed(filters: Filters) -> "Filter | None":
+    if filters is None:
+        return None
+    from tfrecord_fs._arrow.filters import Filter, parse_filters
+
+    expression = parse_filters(filters)
+    return None if expression is None else Filter.of(expression)
+
+
 class Query:
     """Some columns of the rows that match a filter. What it learns of the source, it learns once.
 
@@ -44,12 +57,7 @@ class Query:
         if filters is not None or options.features != frozenset():
             options = with_stored_schema(options, source.files)
         self.source, self.options = source, options
-        self.filter: Filter | None = None
-        if filters is not None:
-            from tfrecord_fs._arrow import filters as module
-
-            expression = module.parse_filters(filters)
-            self.filter = None if expression is None else module.Filter.of(expression)
+        self.filter = _parsed(filters)
         self._seen: SeenTypes | None = None
         self._schema: ResolvedSchema | None = None
         self._pipe: Generator[ScanBlock, None, None] | None = None
@@ -76,10 +84,10 @@ class Query:
         from tfrecord_fs._arrow.filters import all_of, parse_filters
 
         schema, own = self.schema(), self.filter and self.filter.expression
-        query = Query(self.source, self.options, all_of([own, parse_filters(filters)]))
+        query = copy.copy(self)
+        query.stored, query.filter = self.stored, _parsed(all_of([own, parse_filters(filters)]))
         skips = self.source.options.on_damage is not None
         query._schema = schema if columns is None else schema.select(columns, skips)
-        query._seen, query._pipe, query.stored = self._seen, self._pipe, self.stored
         return query
 
     def over(self, source: FileSet) -> "Query":
@@ -106,9 +114,11 @@ class Query:
         """The schema that fits every record, or the first `limit`."""
         if self.options.is_described and self.options.schema is not None:
             return self.schema()
-        seen = self._stored_types() if limit is None and self.source.view is None else None
+        seen = None
+        if limit is None and self.source.view is None:
+            seen = stored_types(self.source.files, self._inferred, self.stored)
         if seen is None or seen.is_sample:
-            seen = self._scanned_types(self.source.options.on_damage, limit)
+            seen = scanned_types(self.source, self._inferred, limit)
         return resolve_schema(self.options, self.source.files, seen)
 
     def plan(self, task_bytes: int | None = None, may_cut: bool = True) -> ScanPlan:
@@ -144,7 +154,8 @@ class Query:
                 raise
         if once:
             once.redo()
-        self._seen, self._schema = self._scanned_types(options.quiet().on_damage), None
+        self._seen = scanned_types(self.source.with_options(options.quiet()), self._inferred)
+        self._schema = None
         return run()
 
     def _table(self, limit: int | None) -> pa.Table:
@@ -223,43 +234,17 @@ class Query:
             return self.options
         return self.options.choosing([*self.options.columns, *self.filter.names])
 
-    def _stored_types(self) -> SeenTypes:
-        """The types of the shards that have stored columns. They are exact if all shards do."""
-        seen, wants = SeenTypes({}, 0), self._inferred.wants
-        by_text = {facts.types: (file, facts) for file, facts in reversed([*self.stored.items()])}
-        for file, facts in by_text.values():
-            found = facts.feature_types(file.url).items()
-            wanted = {
-                name: x._replace(is_text=x.is_text and self.options.all_text)
-                for name, x in found
-                if wants(name)
-            }
-            merge_into(seen.types, wanted, self.options.overrides)
-        rows = sum(facts.records for facts in self.stored.values())
-        return SeenTypes(seen.types, rows, is_sample=bool(self._unstored(self.source.files)))
-
-    def _unstored(self, files: Sequence[File]) -> list[File]:
-        return [file for file in files if file.size != 0 and file not in self.stored]
-
     def _sampled_types(self, small: bool) -> SeenTypes:
         """The stored types, merged with those of a sample from the other files."""
-        stored = self._stored_types()
-        if not stored.is_sample:
-            return stored
-        files = self._unstored(self._unpruned_files()) or self._unstored(self.source.files)[:1]
-        source = replace(self.source, files=files, counts=None, view=None)
-        blocks = None if source.is_repeatable else self._start_pipe()
-
-        def infer(sampled: FileSet) -> SeenTypes:
-            found = sample(sampled, small) if blocks is None else blocks
-            return infer_types(self._inferred, found, sampled.options.on_damage)
-
-        # The read that reaches a bad record reports it. Only if all are bad is one raised here.
-        seen = infer(source.with_options(source.options.tolerant()))
-        if not (seen.types or source.options.on_damage or stored.rows):
-            seen = infer(source)
-        merge_into(stored.types, seen.types, self.options.overrides)
-        return SeenTypes(stored.types, stored.rows + seen.rows, is_sample=True)
+        known = stored_types(self.source.files, self._inferred, self.stored)
+        if not known.is_sample:
+            return known
+        files = without_columns(self._unpruned_files(), self.stored)
+        files = files or without_columns(self.source.files, self.stored)[:1]
+        source, blocks = replace(self.source, files=files, counts=None, view=None), None
+        if not source.is_repeatable:
+            blocks, self._pipe = start_pipe(self.source)
+        return sampled_types(source, self._inferred, known, small, blocks)
 
     def _unpruned_files(self) -> Sequence[File]:
         """The files that the filter's terms on folder names leave."""
@@ -270,20 +255,3 @@ class Query:
 
         verdicts = file_verdicts(self._typed(on_folders), files, {})
         return [file for file in files if verdicts.get(file) is not False]
-
-    def _start_pipe(self) -> list[ScanBlock]:
-        """A pipe's sample is the start of the one pass that it allows."""
-        rest = plan_scan(self.source).blocks()
-        first = list(head(rest))
-
-        def blocks() -> Generator[ScanBlock, None, None]:
-            with contextlib.closing(rest):
-                yield from itertools.chain(first, rest)
-
-        self._pipe = blocks()
-        return first
-
-    def _scanned_types(self, on_damage: OnDamage | None, limit: int | None = None) -> SeenTypes:
-        source = self.source.with_options(replace(self.source.options, on_damage=on_damage))
-        with contextlib.closing(plan_scan(source).blocks(parallel=limit is None)) as blocks:
-            return infer_types(self._inferred, blocks, on_damage, limit)
