@@ -22,7 +22,11 @@ def ids(folder):
     return tfr.read_table(folder.url(), **folder.options)["id"].to_pylist()
 
 
-def test_the_daily_job(writable):
+@pytest.mark.parametrize(
+    "store", ["local", *(pytest.param(x, marks=pytest.mark.slow) for x in ("s3", "gcs"))]
+)
+def test_the_daily_job(request, store):
+    writable = request.getfixturevalue(store)
     write(writable, [1, 2], [1, 2], None, compression="gzip")
     with pytest.raises(FileExistsError, match=r"'append'.*'overwrite_partitions'.*overwrite=True"):
         write(writable, [3], [3], None)
