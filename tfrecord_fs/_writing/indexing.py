@@ -95,7 +95,7 @@ class ShardIndexer:
         if (index_path := IndexLocator().sidecar(file)) is None:
             warn(f"{self._url}: no index was stored, as its store gives no version to bind it to")
             return None
-        data, columns = self._index.finish(file, codec, thin(points)), {}
+        data, columns = self._index.finish(file, codec, thin(list(points))), {}
         try:
             try:
                 columns = self._columns.finish(index_path).section() if self._columns else {}
