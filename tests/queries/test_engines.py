@@ -22,6 +22,7 @@ from tests.support.queries import (
     random_filter,
     random_set,
     random_sql,
+    set_with_a_late_feature,
 )
 from tests.support.samples import flip, framed
 from tfrecord_fs._arrow.where import parse_where
@@ -265,3 +266,37 @@ def test_no_member_crashes_the_interpreter_and_neither_does_exit_during_a_scan(i
     """
     refused = "children get_fragments replace_schema scan_batches from_dataset dataset union"
     assert python(code, images).split() == refused.split()
+
+
+def test_a_query_of_every_column_does_not_lose_a_feature_that_the_sample_missed(tmp_path):
+    source = set_with_a_late_feature(tmp_path / "set")
+    records, frame = tfr.scan_arrow(source), tfr.scan_polars(source)
+    database = database_of(records=records)
+    assert records.schema.names == ["id", "label"]
+    for run in (
+        records.to_table,
+        lambda: records.to_table(filter=pc.field("label") == 1),
+        lambda: database.sql("from records").fetchall(),
+        frame.collect,
+        tfr.read_dask(source).compute,
+    ):
+        with pytest.raises(Exception, match="has the feature 'late'"):
+            run()
+    assert database.sql("select sum(id) from records").fetchall() == [(136,)]
+    assert tfr.scan_polars(source, columns=["id", "label"]).collect().height == 17
+    assert tfr.scan_arrow(source, schema={"late": "int64"}).to_table().shape == (17, 3)
+
+
+def test_dask_finds_no_category_in_an_empty_list(tmp_path):
+    kinds = pa.array(["a", "b"]).dictionary_encode()
+    tfr.write_table({"kind": kinds}, tmp_path / "a", store_schema=True)
+    frame = tfr.read_dask(tmp_path / "a")
+    assert [len(frame[mask].compute()) for mask in (frame.kind.isin([]), ~frame.kind.isin([]))] == [
+        0,
+        2,
+    ]
+
+
+def test_take_refuses_a_null_row_number(images):
+    with pytest.raises(ValueError, match="cannot be null"):
+        tfr.scan_arrow(images).take([1, None])

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 import tfrecord_fs as tfr
 from tests.support.samples import framed
+from tfrecord_fs._scan.sample import spread_over
 
 VALUES = {
     "small": [0, 1, 2, 3],
@@ -99,3 +100,13 @@ def _sql(value):
     if isinstance(value, float) and not math.isfinite(value):
         return f"'{value}'"
     return "null" if value is None else repr(value)
+
+
+def set_with_a_late_feature(folder):
+    """Seventeen shards of one record. Only the shard that a sample skips has the feature `late`."""
+    folder.mkdir()
+    (skipped,) = set(range(17)) - set(spread_over(range(17)))
+    for number in range(17):
+        row = {"id": number, "label": 1, "late": 5 if number == skipped else None}
+        (folder / f"part-{number:02}").write_bytes(framed([tfr.encode_example(row)]))
+    return folder

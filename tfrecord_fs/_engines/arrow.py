@@ -179,7 +179,8 @@ class RecordDataset(ds.UnionDataset):
         batch_size: int | None = None,
         **tuning: Any,
     ) -> "RecordScanner":
-        ds.dataset(self.schema.empty_table()).scanner(**tuning)  # It refuses unknown options.
+        # Arrow's tuning options have no effect here, but Arrow refuses those that it does not know.
+        ds.dataset(self.schema.empty_table()).scanner(**tuning)
         check_count("batch_size", batch_size, 1)
         return RecordScanner(self, self._scan.where(filter), columns, batch_size)
 
@@ -224,8 +225,10 @@ class RecordScanner:
         return pa.Table.from_batches(self._batches(num_rows), self.projected_schema)
 
     def take(self, indices: Any) -> pa.Table:
-        """Scan up to the last of the rows, and keep only these."""
+        """The rows with these numbers. The scan stops after the highest."""
         given = indices if isinstance(indices, pa.Array | pa.ChunkedArray) else pa.array(indices)
+        if given.null_count:
+            raise ValueError(f"{self._scan.url}: a row number cannot be null")
         wanted, order = np.unique(given.cast(pa.int64()).to_numpy(), return_inverse=True)
         kept, first = [], 0
         for batch in self._batches(int(wanted.max(initial=-1)) + 1):

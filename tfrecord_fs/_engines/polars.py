@@ -92,7 +92,7 @@ def _frames(
     limit: int | None,
     _batch_size: int | None,
 ) -> Iterator["pl.DataFrame"]:
-    """One run. Polars means the limit to apply before the predicate, and rechecks neither."""
+    """The rows of one `collect`. The limit precedes the predicate, and Polars rechecks neither."""
     import polars as pl
 
     from tfrecord_fs._engines.polars_predicates import prefilter

@@ -23,6 +23,7 @@ _COMPARISONS: dict[str, tuple[_Compare, _Compare]] = {
     "Gt": (operator.gt, operator.lt),
     "GtEq": (operator.ge, operator.le),
 }
+_PLAIN_TYPES = (pl.Float32, pl.Float64, pl.String, pl.Binary, pl.Boolean)
 _UNKNOWN = pc.scalar(pa.scalar(None, pa.bool_()))
 _FAILURES = (NotImplementedError, RecursionError, pl.exceptions.PolarsError, pa.ArrowException)
 
@@ -124,6 +125,3 @@ def _in_type_of(field: pa.Field, values: pl.Series) -> pa.Array:
     if not is_exact or not (is_plain or dtype in _PLAIN_TYPES):
         raise NotImplementedError
     return values.to_arrow().cast(field.type)
-
-
-_PLAIN_TYPES = (pl.Float32, pl.Float64, pl.String, pl.Binary, pl.Boolean)

@@ -85,7 +85,11 @@ class EngineScan:
     def _read(
         self, columns: Sequence[str], condition: pc.Expression | None, parallel: bool
     ) -> Batches:
-        plan = self.query.narrowed(list(dict.fromkeys(columns)), condition).table_plan()
+        # An engine asks for `select *` by naming every column. That read is not narrowed, so that
+        # a feature which the sample missed is an error and is not left out.
+        is_everything = bool(columns) and set(columns) == set(self.schema.names)
+        chosen = None if is_everything else list(dict.fromkeys(columns))
+        plan = self.query.narrowed(chosen, condition).table_plan()
         with contextlib.closing(plan.batches(parallel)) as batches:
             for batch in batches:
                 yield batch.select(columns)

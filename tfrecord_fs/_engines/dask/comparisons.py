@@ -35,6 +35,8 @@ class PandasColumn:
         # pandas and Arrow hash floats differently, as with -0.0.
         if not isinstance(values, list | np.ndarray) or pa.types.is_floating(self.field.type):
             raise UntranslatableError
+        if len(values) == 0:  # No value would show whether Arrow can look up the column's type.
+            raise UntranslatableError
         scalars = [self._scalar(value) for value in np.asarray(values, object).tolist()]
         return pc.field(self.field.name).isin(pa.array(scalars, self.field.type))
 
