@@ -29,6 +29,7 @@ CONDITIONS = [
     *("n > 1.5", "n = 1.5", "n >= 1.00000001", "n > 9007199254740992", "n = '2'"),
     *("n < 99999999999999999999", "n = -9223372036854775808", "n not between 1 and 2"),
     *("x = 0.1", "0.1 >= x", "x > 0.1", "x in (0, 0.1)", "x < 10000000000", "x between -1 and 0.1"),
+    *("x < 1e-60", "x = -1e-60"),
     *("s = 'é'", "s like '_'", "s like 'a%'", "s not like '_\\_'", "s ilike 'a_B'", "s ilike 'É'"),
     *("s like 'a!%_' escape '!'", "starts_with(s, 'a')", "contains(s, '%')", "s < 'a'"),
     *('"image/Class" = 2 or n = 0 and x < 1', "len(tags) > 1", "not isnan(x)", "true", "null"),

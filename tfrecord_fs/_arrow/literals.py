@@ -68,10 +68,10 @@ def _integer(number: Decimal, data_type: pa.DataType) -> pa.Scalar:
 
 
 def _float(number: Decimal, data_type: pa.DataType) -> pa.Scalar:
-    """The nearest value of the type. A number past its range stays a double."""
+    """The nearest value of the type. A number too large or too small for it stays a double."""
     with np.errstate(over="ignore"):
         rounded = np.dtype(f"f{data_type.byte_width}").type(float(number))
-    return pa.scalar(rounded if np.isfinite(rounded) else float(number))
+    return pa.scalar(rounded if np.isfinite(rounded) and (rounded or not number) else float(number))
 
 
 def _moment(text: pa.Scalar, column: pa.DataType) -> pa.Scalar:

@@ -50,8 +50,9 @@ def parse_where(text: str) -> pc.Expression:
             raise ValueError(f"a condition can have at most {_MOST_TERMS:,} comparisons")
         return _translate(statements[0])
     except sqlglot.ParseError as error:
-        place = f" at {error.errors[0]['highlight']!r}" if error.errors else ""
-        raise ValueError(f"{text!r:.200} is not an SQL condition: syntax error{place}") from None
+        position = f" at {error.errors[0]['highlight']!r}" if error.errors else ""
+        message = f"{text!r:.200} is not an SQL condition: syntax error{position}"
+        raise ValueError(message) from None
     except sqlglot.TokenError:
         raise ValueError(f"{text!r:.200} is not an SQL condition: check its quotes") from None
     except RecursionError:
