@@ -6,6 +6,7 @@ import pytest
 
 import tfrecord_fs as tfr
 from tests.support.processes import python
+from tests.support.queries import set_with_a_late_feature
 from tests.support.samples import flip
 from tfrecord_fs._index.locator import COLUMNS_SUFFIX
 
@@ -91,3 +92,31 @@ def test_plain_head_and_count_import_no_arrow(tmp_path):
         print(sorted({"pyarrow", "sqlglot", "duckdb"} & set(sys.modules)))
     """
     assert python(code, tmp_path / "a").splitlines() == ['{"id": [1]}', "1", "[]"]
+
+
+def test_head_gives_null_for_a_column_that_only_later_records_have(cli, tmp_path):
+    tfr.write_table({"id": [0, 1, 2], "rare": [None, None, 7]}, tmp_path / "a")
+    result = cli("head", tmp_path / "a", "--columns", "id,rare", "-n", 1)
+    assert lines(result) == [{"id": [0], "rare": None}]
+    result = cli("head", tmp_path / "a", "--columns", "id,rear", "-n", 1)
+    assert (result.exit_code, "'rear'" in result.stderr) == (1, True)
+
+
+def test_sql_says_how_to_reach_a_feature_that_the_sample_missed(cli, tmp_path):
+    source = set_with_a_late_feature(tmp_path / "set")
+    total = "select sum(late) as n from records"
+    for query, status in [(total, 2), ("from records order by id", 1)]:
+        result = cli("sql", query, source)
+        assert (result.exit_code, "--type NAME=TYPE" in result.stderr) == (status, True)
+    assert lines(cli("sql", total, source, "--type", "late=int64")) == [{"n": 5}]
+    assert cli("index", source, "--all-columns").exit_code == 0
+    assert lines(cli("sql", total, source)) == [{"n": 5}]
+
+
+def test_sql_explains_a_date_that_python_cannot_hold_and_a_source_without_columns(cli, tmp_path):
+    tfr.write_table({"ms": [1_700_000_000_000]}, tmp_path / "a")
+    result = cli("sql", "select to_timestamp(ms) from records", tmp_path / "a")
+    assert (result.exit_code, "varchar" in result.stderr) == (2, True)
+    (tmp_path / "empty").write_bytes(b"")
+    result = cli("sql", "select count(*) from records", tmp_path / "empty")
+    assert (result.exit_code, "at least one column" in result.stderr) == (2, True)

@@ -1,6 +1,7 @@
 """The commands `count`, `head` and `get`."""
 
 import itertools
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,6 +12,8 @@ from tfrecord_fs._cli.render import print_feature, print_records
 from tfrecord_fs._cli.rows import print_features
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from tfrecord_fs._scan.query import Query
 
 _raw = click.option("--raw", is_flag=True, help="Write the payloads' bytes, with nothing between.")
@@ -56,18 +59,28 @@ def head(
     if columns is not None:
         if raw:
             raise click.UsageError("--raw gives whole payloads, so it does not go with --columns")
-        table = tfr.read_table(source, columns=columns, filters=filters, limit=records, **reading)
-        print_features(table.to_batches())
+        print_features(_first_rows(_query(source, filters, reading, columns), records).to_batches())
     elif filters is not None:
         _print_matches(_query(source, filters, reading), records, raw)
     else:
         print_records(itertools.islice(tfr.read_records(source, **reading), records), raw)
 
 
-def _query(source: list[Any], filters: Any, reading: Any) -> "Query":
+def _query(source: list[Any], filters: Any, reading: Any, columns: Sequence[str] = ()) -> "Query":
     from tfrecord_fs._scan.query import Query  # It imports Arrow, which is slow.
 
-    return Query.open(source, reading, columns=[], filters=filters)
+    return Query.open(source, reading, columns=columns, filters=filters)
+
+
+def _first_rows(query: "Query", limit: int) -> "pa.Table":
+    """The first rows. If they all lack a column, a sample tells a rare feature from a typo."""
+    try:
+        return query.table(limit)
+    except tfr.SchemaError:
+        if query.filter is not None or not query.source.is_repeatable:
+            raise  # A filter has been given a sample already, and a pipe cannot give one now.
+    query.schema()
+    return query.table(limit)
 
 
 def _print_matches(query: "Query", limit: int, raw: bool) -> None:

@@ -11,6 +11,10 @@ from tfrecord_fs._cli.rows import print_json_lines, print_table
 from tfrecord_fs._cli.tables import type_option
 
 _SETTINGS: dict[str, Any] = {"autoinstall_known_extensions": "false"}
+_SAMPLE_HINT = (
+    "The columns of `records` can come from a sample. Give a feature that it missed with "
+    "--type NAME=TYPE, or store every feature's type with `tfrecord-fs index --all-columns`."
+)
 
 
 @click.command()
@@ -36,19 +40,29 @@ def sql(query: str, source: list[Any], form: str | None, **reading: Any) -> None
     except ImportError as error:
         raise ImportError("`sql` needs DuckDB: pip install 'tfrecord-fs[sql]'") from error
 
+    from tfrecord_fs._arrow.schema import SampleError  # It imports Arrow, which is slow.
+
     records = tfr.scan_arrow(source, **reading)
     with duckdb.connect(config=_SETTINGS) as database:
         database.execute("set enable_progress_bar = false")  # It would go to standard output.
-        database.register("records", records)
         try:
+            database.register("records", records)
             _print_result(
                 database.sql(query), form or ("table" if sys.stdout.isatty() else "jsonl")
             )
         except BrokenPipeError:
             raise
         except Exception as error:
-            if records.failure:  # Its class decides the exit status.
+            # DuckDB keeps only the message of a scan's error, but its class decides the status.
+            if isinstance(records.failure, SampleError):
+                raise SampleError(f"{records.failure}. {_SAMPLE_HINT}") from None
+            if records.failure:
                 raise records.failure from None
+            if isinstance(error, duckdb.BinderException) and "Referenced column" in str(error):
+                raise click.UsageError(f"{error}\n\n{_SAMPLE_HINT}") from None
+            if isinstance(error, OverflowError):
+                message = f"a date or time cannot be printed ({error}); cast it to varchar"
+                raise click.UsageError(message) from None
             if isinstance(error, duckdb.Error | OSError):
                 raise click.UsageError(str(error)) from None
             raise
