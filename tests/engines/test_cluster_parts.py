@@ -81,7 +81,7 @@ def test_sparks_options_become_arguments():
         "lists": True,
     }
     options = {"path": "a", "partition_on": "day", "partitionoverwritemode": "STATIC"}
-    expected = {"folder_url": "a", "partition_on": ["day"]}
+    expected = {"folder": "a", "partition_on": ["day"]}
     assert writing_arguments(options, True) == {**expected, "overwrite": True}
     assert writing_arguments(options, False) == {**expected, "mode": "append"}
 

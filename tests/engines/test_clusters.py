@@ -202,7 +202,7 @@ def test_the_daily_job_appends_replaces_and_repeats_safely(engine, s3):
 def test_a_stored_schema_gives_back_the_types(engine, local):
     table = pa.table(
         {
-            "at": pa.array([datetime.datetime(2026, 1, 2, 3, 4, 5, 6), None], pa.timestamp("us")),
+            "at": [datetime.datetime(2026, 1, 2, 3, 4, 5, 6, datetime.UTC), None],
             "exact": [0.1, 1e300],
             "paid": [True, False],
             "price": [decimal.Decimal("1.25"), decimal.Decimal("-3.50")],

@@ -70,11 +70,11 @@ def reading_arguments(options: Mapping[str, str]) -> dict[str, Any]:
 
 
 def writing_arguments(options: Mapping[str, str], overwrite: bool) -> dict[str, Any]:
-    """The arguments of `write_spark` that the options and the mode of a `save` stand for."""
+    """The arguments of `TableWriter.open` for the options and the mode of a `save`."""
     given = _parsed(options, _WRITING)
     if "path" not in given:
         raise ValueError("give the folder to write as the path, as in save('s3://bucket/folder')")
-    given["folder_url"], scope = given.pop("path"), given.pop("partitionOverwriteMode", None)
+    given["folder"], scope = given.pop("path"), given.pop("partitionOverwriteMode", None)
     if not overwrite:
         return {**given, "mode": "append"}
     if "partition_on" not in given or scope == "static":
