@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tfrecord_fs._looking.histogram import Histogram
-from tfrecord_fs._looking.sketches import Counts, Frequencies
+from tfrecord_fs._looking.sketches import Counts, Frequencies, count_distinct
 
 KINDS = {
     "consecutive": lambda n: np.arange(n),
@@ -20,7 +20,7 @@ def test_distinct_is_within_three_percent_whatever_repeats(kind, count):
     frequencies, parts = Frequencies(), np.array_split(KINDS[kind](count), 7)
     for part in [*parts, parts[0], parts[3]]:
         frequencies.add(Counts.of(part, 64), 64)
-    assert frequencies.distinct() == pytest.approx(count, rel=0.03)
+    assert count_distinct([frequencies]) == pytest.approx(count, rel=0.03)
     assert len(frequencies.kept.values) <= 64
 
 

@@ -179,3 +179,16 @@ def test_a_pass_reports_progress_and_can_be_cancelled(written, small_inputs):
     assert first.sampled
     assert first.features[0].present == first.records < 5000
     assert first.fraction == pytest.approx(first.records / 5000, abs=0.01)
+
+
+@pytest.mark.parametrize("middle", [[], [7], range(3000)])
+def test_the_mean_of_integers_is_exact_where_their_sum_cancels(written, middle):
+    values = [2**63 - 1, 2**63 - 1, *middle, -(2**63), -(2**63)]
+    assert described(written([{"x": values}]))["x"]["mean"] == sum(values) / len(values)
+
+
+@pytest.mark.parametrize("count", [3, 3000])
+def test_a_value_in_both_a_feature_and_a_feature_list_is_one_distinct_value(written, count):
+    values = [*map(float, range(count)), math.inf]
+    row = described(written([{"x": values}, {"x": [[-1.0, *values[-3:]]]}]))["x"]
+    assert row["distinct"] == pytest.approx(count + 2, abs=count // 3000)

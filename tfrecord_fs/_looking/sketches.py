@@ -1,20 +1,22 @@
 """Counts the commonest and the distinct values of a stream in a fixed amount of memory.
 
-The sketch takes a whole sorted array at a time. Those of Apache DataSketches cost 100 to 500 ns a
-value from Python, which is many times what decoding that value costs.
+The sketches take a whole array at a time and merge it into what they hold. No library does both:
+Apache DataSketches takes one value for each call from Python, and the estimates of DuckDB and
+Polars cannot be merged. `docs/looking.md` has the measurements.
 """
 
-import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from tfrecord_fs._example.arrays import Offsets
-from tfrecord_fs._looking.hashing import bits_of, mix
+from tfrecord_fs._looking.hashing import mix
 
-_CACHED_VALUES = 1 << 16
-_REGISTERS = 1 << 14  # The standard error is 1.04 / sqrt(2**14), or 0.8%.
+_CACHED_VALUES = 1 << 16  # Hashing is quickest for as many values as fit in the CPU's cache.
+_KEPT_HASHES = 1 << 13  # The standard error of a distinct count is 1 / sqrt(2**13), or 1.1%.
+_NO_HASHES = np.zeros(0, np.float32)
 
 
 class Counts(NamedTuple):
@@ -57,9 +59,16 @@ class Counts(NamedTuple):
         return self.values if self.ordered is None else self.ordered
 
     def total(self) -> float:
-        if self.ordered is None:
-            return float((self.values.astype(np.float64) * self.counts).sum())
-        return float(self.ordered.sum(dtype=np.float64))
+        """The sum of all values, with their repeats. That of integers is exact."""
+        if self.values.dtype != np.int64:
+            return self._sum(self.each, np.float64)
+        # Neither half of the bits can overflow an int64 in a sum of under 2**31 values.
+        high, low = self.each >> 32, self.each & 0xFFFFFFFF
+        return self._sum(high, np.int64) * 2**32 + self._sum(low, np.int64)
+
+    def _sum(self, each: np.ndarray, dtype: type) -> float:
+        terms = each * self.counts if self.ordered is None else each
+        return terms.sum(dtype=dtype).item()
 
     def between(self, edges: np.ndarray) -> Offsets:
         """How many values are below the first edge, between each two, and from the last on."""
@@ -70,7 +79,7 @@ class Counts(NamedTuple):
         return ends[1:] - ends[:-1]
 
     def commonest(self, capacity: int) -> tuple[np.ndarray | slice, int]:
-        """The positions of at most so many values, and the largest count among the others."""
+        """The positions of the commonest values, and the largest count among the others."""
         if len(self.counts) <= capacity:
             return slice(None), int(self.ordered is not None)
         repeated = self.counts[self.counts > 1]
@@ -85,43 +94,65 @@ def _bounds(ordered: np.ndarray) -> Offsets:
     return np.flatnonzero(is_first)
 
 
-def _rank_hashes(values: np.ndarray) -> np.ndarray:
-    """A hash of each value, as wide as the value. Floats are mixed as in MurmurHash3."""
+def _hashes(values: np.ndarray) -> np.ndarray:
+    """A hash of each value, as wide as the value. Floats get the rounds of MurmurHash3."""
     if values.dtype != np.float32:
-        return mix(bits_of(values) + np.uint64(0x9E3779B97F4A7C15))
+        return mix(values.view(np.uint64) + np.uint64(0x9E3779B97F4A7C15))
     hashes = (values + 0).view(np.uint32)  # Adding 0 turns -0.0 into 0.0, which has other bits.
-    hashes += np.uint32(0x9E3779B9)
     for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
         hashes ^= hashes >> np.uint32(shift)
         hashes *= np.uint32(factor)
     return hashes
 
 
+def _union(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """The distinct values of some arrays, in rising order. `np.unique` is several times slower."""
+    ordered = np.sort(np.concatenate(parts))
+    return ordered[_bounds(ordered)[:-1]]
+
+
+def _smallest_hashes(smallest: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Add values to a "k minimum values" sketch: the smallest hashes, as fractions of their range.
+
+    The more distinct values there are, the closer to 0 those hashes lie.
+    """
+    scale, waiting = 2 ** (8 * values.itemsize), []
+    for start in range(0, len(values), _CACHED_VALUES):
+        hashes = _hashes(values[start : start + _CACHED_VALUES])
+        if len(smallest) == _KEPT_HASHES:
+            hashes = hashes[hashes < int(float(smallest[-1]) * scale)]
+        waiting.append(hashes.astype(np.float32) / np.float32(scale))
+        if sum(map(len, waiting)) >= _KEPT_HASHES or start + _CACHED_VALUES >= len(values):
+            smallest, waiting = _union([smallest, *waiting])[:_KEPT_HASHES].copy(), []
+    return smallest
+
+
 class Frequencies:
     """The commonest values, and the number of distinct ones.
 
     Both are exact until there are more than `capacity` values. From then on, the rarest values are
-    dropped, and a HyperLogLog counts the distinct ones.
+    dropped, and `count_distinct` gives an estimate.
 
     Attributes:
         kept: The values that are still counted.
         labels: For each of those, whatever the caller gave to show in its place.
         error: No value occurred more than this many times beyond its count in `kept`.
+        hashes: The smallest hashes of all values, once some were dropped from `kept`.
     """
 
-    __slots__ = ("_registers", "error", "kept", "labels")
+    __slots__ = ("error", "hashes", "kept", "labels")
 
     def __init__(self) -> None:
         self.kept: Counts | None = None
         self.labels: pa.Array | None = None
         self.error = 0
-        self._registers: np.ndarray | None = None
+        self.hashes = _NO_HASHES
 
     def add(self, new: Counts, capacity: int, labels: pa.Array | None = None) -> None:
         """Count more values. `labels` has one item for each of `new.commonest(capacity)`."""
         chosen, cut = new.commonest(capacity)
-        if cut or self._registers is not None:
-            self._register(new.each)
+        if cut or self.error:
+            self.hashes = _smallest_hashes(self.all_hashes(), new.each)
         self.error += cut
         values, counts = new.values[chosen], new.counts[chosen]
         if self.kept is None:
@@ -136,39 +167,26 @@ class Frequencies:
         sources = order[firsts]
         merged = Counts(values[sources], totals)
         chosen, cut = merged.commonest(capacity)
-        if cut and self._registers is None:
-            self._register(merged.values)
+        if cut and not self.error:
+            self.hashes = _smallest_hashes(_NO_HASHES, merged.values)
         self.error += cut
         self.kept = Counts(merged.values[chosen], merged.counts[chosen])
         if labels is not None:
             self.labels = pa.concat_arrays([self.labels, labels]).take(sources[chosen])
 
-    def _register(self, values: np.ndarray) -> None:
-        if self._registers is None:
-            self._registers = np.zeros(_REGISTERS, np.uint8)
-            if self.kept is not None:
-                self._register(self.kept.values)
-        for start in range(0, len(values), _CACHED_VALUES):
-            part = values[start : start + _CACHED_VALUES]
-            # A value's rank is one more than its hash's leading zeros. Once no register is below
-            # some rank, most values cannot raise any, and are dropped after this first hash.
-            hashes = _rank_hashes(part)
-            bits = 8 * hashes.itemsize
-            if lowest := int(self._registers.min()):
-                rows = np.flatnonzero(hashes <= (2**bits - 1) >> lowest)
-                part, hashes = part[rows], hashes[rows]
-            ranks = (bits + 1 - np.frexp(hashes.astype(np.float64))[1]).astype(np.uint8)
-            numbers = mix(bits_of(part + 0)) if bits == 32 else hashes
-            np.maximum.at(self._registers, numbers.view(np.int64) & _REGISTERS - 1, ranks)
+    def all_hashes(self) -> np.ndarray:
+        """The smallest hashes of all values, whether or not some were dropped."""
+        if self.error or self.kept is None:
+            return self.hashes
+        return _smallest_hashes(_NO_HASHES, self.kept.values)
 
-    def distinct(self) -> int:
-        """The number of distinct values, by Ertl's estimator, which needs no bias table."""
-        if self._registers is None:
-            return 0 if self.kept is None else len(self.kept.values)
-        empty, *ranked = np.bincount(self._registers).tolist()
-        sigma = power = empty / _REGISTERS
-        weight = 1
-        while (power := power * power) > 1e-12:
-            sigma, weight = sigma + power * weight, 2 * weight
-        harmonic = _REGISTERS * sigma + sum(n / 2**rank for rank, n in enumerate(ranked, 1))
-        return round(_REGISTERS**2 / (2 * math.log(2) * harmonic))
+
+def count_distinct(parts: Sequence[Frequencies]) -> int:
+    """The number of different values in some streams of one type, taken together."""
+    if not any(part.error for part in parts):
+        kept = [part.kept.values for part in parts if part.kept is not None]
+        return len(_union(kept)) if len(kept) > 1 else sum(map(len, kept))
+    hashes = _union([part.all_hashes() for part in parts])
+    if len(hashes) < _KEPT_HASHES:
+        return len(hashes)
+    return round((_KEPT_HASHES - 1) / float(hashes[_KEPT_HASHES - 1]))

@@ -16,7 +16,7 @@ from tfrecord_fs._looking.content_counts import count_contents
 from tfrecord_fs._looking.hashing import Hasher, split_bytes
 from tfrecord_fs._looking.histogram import Histogram
 from tfrecord_fs._looking.results import Common, FeatureStatistics, Spread
-from tfrecord_fs._looking.sketches import Counts, Frequencies
+from tfrecord_fs._looking.sketches import Counts, Frequencies, count_distinct
 
 _HASHER = Hasher(lanes=1, seed=0)
 _COMMON_VALUES, _LABEL_BYTES = 10, 100
@@ -56,6 +56,7 @@ class Reduced:
         lengths: The values in each cell, or the steps in each feature list.
         finite: The finite numbers, or the hashes of the bytes.
         not_finite: How many values are NaN, -inf and +inf.
+        total: The sum of the finite numbers. For integers it is an exact int.
         labels: The start and the size of each of the commonest bytes.
         sizes: The sizes of the bytes.
     """
@@ -65,14 +66,14 @@ class Reduced:
     lengths: _Lengths = field(default_factory=_Lengths)
     finite: Counts | None = None
     not_finite: tuple[int, int, int] = (0, 0, 0)
-    total: float = 0.0
+    total: float = 0
     labels: pa.Array | None = None
     sizes: Counts | None = None
     content: collections.Counter[str] | None = None
 
 
 def reduce_columns(columns: Sequence[Column], capacity: int) -> Reduced:
-    """Reduce columns of one name and kind, which this spoils by sorting floats in place.
+    """Reduce columns of one name and kind, whose floats are sorted in place.
 
     `capacity` is as in `Frequencies.add`.
     """
@@ -139,8 +140,9 @@ class Tally:
 
     def __init__(self, kind: Kind, is_sequence: bool) -> None:
         self.kind, self.is_sequence = kind, is_sequence
-        self.present = self.values = self.nan = self.below = self.above = 0
-        self.total = 0.0
+        self.present = self.values = self.nan = 0
+        self.below = self.above = 0  # how many values are -inf, and how many +inf
+        self.total: float = 0
         self.lengths, self.sizes = _Lengths(), _Lengths()
         self.frequencies = Frequencies()
         self.histogram: Histogram | None = None  # of the finite numbers, or of the bytes' sizes
@@ -176,11 +178,6 @@ class Tally:
     def size(self) -> int:
         return self.values * {Kind.INT64: 8, Kind.FLOAT: 4}.get(self.kind, 0) + self.sizes.total
 
-    @property
-    def distinct(self) -> int:
-        special = sum(map(bool, (self.nan, self.below, self.above)))
-        return min(self.frequencies.distinct() + special, self.values)
-
     def extremes(self) -> list[int | float]:
         """The smallest and the largest number are among these."""
         has_numbers = self.histogram is not None and self.kind != Kind.BYTES
@@ -204,6 +201,13 @@ class Tally:
             for x, count in zip(labels.take(order).to_pylist(), counts, strict=True)
         ]
         return sorted(common, key=lambda x: (-x.times, x.value))
+
+
+def _distinct(tallies: Sequence[Tally]) -> int:
+    """The different values of one kind, which may occur both in features and in feature lists."""
+    special = sum(map(any, zip(*((x.nan, x.below, x.above) for x in tallies), strict=True)))
+    finite = count_distinct([x.frequencies for x in tallies])
+    return min(finite + special, sum(x.values for x in tallies))
 
 
 def feature_statistics(name: str, tallies: Sequence[Tally]) -> FeatureStatistics:
@@ -231,7 +235,9 @@ def feature_statistics(name: str, tallies: Sequence[Tally]) -> FeatureStatistics
         min=min(extremes, default=None),
         max=max(extremes, default=None),
         mean=sum(x.total for x in tallies) / finite if finite else None,
-        distinct=sum(x.distinct for x in tallies),
+        distinct=sum(
+            _distinct([x for x in tallies if x.kind == kind]) for kind in {x.kind for x in tallies}
+        ),
         bytes=sum(x.size for x in tallies),
         nan=nan,
         infinite=infinite,
