@@ -150,3 +150,28 @@ def test_hashes_that_share_their_first_word_are_not_paired():
     matcher.add(1, np.array([[5, 3, 0], [5, 1, 1]], np.uint64))
     (matches,) = matcher.matches()
     assert [entries[:, 2].tolist() for entries in matches] == [[0], [1], [1], [0]]
+
+
+def test_records_with_one_key_are_paired_in_their_order(diff):
+    a, b = ([{"id": 1, "n": i, "side": side} for i in range(30)] for side in "ab")
+    result = diff(a, b, key="id")
+    assert [(x.a, x.b) for x in result.changed.listed] == [(i, i) for i in range(30)]
+    assert list(result.features) == ["side"]
+
+
+def test_values_that_move_between_records_with_one_key_are_a_changed_feature(diff):
+    a, b = ([{"id": 1, "x": i, "y": i ^ side} for i in range(2)] for side in (0, 1))
+    assert list(diff(a, b, key="id", listed=0).features) == ["y"]
+
+
+def test_a_feature_named_like_other_payloads_is_not_such_a_payload(diff):
+    named = example(__record=field(1, field(1, b"\xffjunk")))
+    assert not diff([b"\xffjunk"], [named]).same
+
+
+@pytest.mark.parametrize("count", [1, 28])
+def test_a_signalling_nan_keeps_its_bits_without_the_kernels(diff, monkeypatch, count):
+    monkeypatch.setattr(columns, "kernels", None)
+    signalling, quiet = (field(2, field(1, b"\1\0%c\x7f" % x * count)) for x in (0x80, 0xC0))
+    assert not diff([example(x=signalling)], [example(x=quiet)]).same
+    assert not diff([steps(signalling)], [steps(quiet)]).same

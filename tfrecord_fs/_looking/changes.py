@@ -40,13 +40,16 @@ def explain(
     hasher: Hasher,
     key: str,
     result: Difference,
-    is_changed: list[Flags],
+    pairs: list[np.ndarray],
 ) -> list[str]:
-    """Read again to describe the listed records, and return the features of any that changed."""
+    """Read again to describe the listed records, and return the features of any that changed.
+
+    `pairs` has an array for each source, as `fingerprint` takes it.
+    """
     listed = [record for change in result.changes.values() for record in change.listed]
     numbers = [x.a for x in listed if x.a is not None], [x.b for x in listed if x.b is not None]
     (old_totals, old), (new_totals, new) = (
-        _read_again(sources[side], hasher, key, is_changed[side], numbers[side]) for side in (0, 1)
+        _read_again(sources[side], hasher, key, pairs[side], numbers[side]) for side in (0, 1)
     )
     for record in listed:
         before, after = old.get(record.a, {}), new.get(record.b, {})
@@ -60,19 +63,19 @@ def explain(
 
 
 def _read_again(
-    source: FileSet, hasher: Hasher, key: str, is_changed: Flags, listed: list[int]
+    source: FileSet, hasher: Hasher, key: str, pairs: np.ndarray, listed: list[int]
 ) -> tuple[Totals, dict[int | None, dict[str, _Cell]]]:
-    """The totals by key of the changed records, and the cells of the listed ones."""
-    is_listed = np.zeros_like(is_changed)
+    """The totals by pair of the changed records, and the cells of the listed ones."""
+    is_listed = np.zeros(len(pairs), bool)
     is_listed[listed] = True
-    is_wanted = is_changed | is_listed
-    is_changed, is_listed = is_changed[is_wanted], is_listed[is_wanted]
+    is_wanted = (pairs != 0) | is_listed
+    pairs, is_listed = pairs[is_wanted], is_listed[is_wanted]
     totals, records = Totals(), []
     quiet = source.with_options(source.options.quiet())  # The first pass reported any damage.
     with contextlib.closing(plan_scan(quiet).blocks()) as blocks:
         for part in InputCutter(_only(is_wanted, blocks)).inputs():
             rows = slice(totals.records, totals.records + len(part.origins))
-            totals.add(fingerprint(hasher, key, part, is_changed[rows])[1])
+            totals.add(fingerprint(hasher, None, part, pairs[rows])[1])
             if is_listed[rows].any():
                 payloads = itertools.compress(unpack(part.payloads), is_listed[rows])
                 records += _cells_of(hasher, key, list(payloads))

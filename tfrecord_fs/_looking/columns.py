@@ -39,6 +39,8 @@ class Column(NamedTuple):
         cells: Values, lists of values, or for a feature list lists of steps.
         is_repeat: Whether another column has this feature for the same records. That happens
             only where one record gives a name two kinds.
+        is_feature: False for the columns of other payloads and of unknown fields, whose names
+            a real feature may also have.
     """
 
     name: str
@@ -47,6 +49,7 @@ class Column(NamedTuple):
     rows: Offsets
     cells: pa.Array
     is_repeat: bool = False
+    is_feature: bool = True
 
 
 class _Refused(Exception):
@@ -68,6 +71,8 @@ def decode_any(parts: Sequence[Payloads], strict: bool = False) -> Iterator[Colu
         return
     payloads = list(unpack(parts))
     is_normalized = False
+    # The kernel flags the records that have an unusual encoding or disagree with earlier ones.
+    # Each round decodes the others, and leaves the flagged ones for the next.
     for _ in range(_MOST_GROUPS):
         flags = kernels.decode_columns(
             (pack([payloads[row] for row in rows]),), None, settings.max_features, bytearray, False
@@ -159,29 +164,37 @@ class _Cells:
     """Collects cells one at a time, for the records that the kernels cannot take."""
 
     def __init__(self) -> None:
-        self._columns: dict[tuple[str, Kind, bool, bool], list[tuple[int, Any]]] = {}
+        self._columns: dict[tuple[str, Kind, bool, bool, bool], list[tuple[int, Any]]] = {}
 
     def add(
-        self, row: int, name: str, kind: Kind, cell: Any, depth: int = LIST, is_repeat: bool = False
+        self,
+        row: int,
+        name: str,
+        kind: Kind,
+        cell: Any,
+        is_sequence: bool = False,
+        is_repeat: bool = False,
+        is_feature: bool = True,
     ) -> None:
-        self._columns.setdefault((name, kind, depth == SEQUENCE, is_repeat), []).append((row, cell))
+        key = name, kind, is_sequence, is_repeat, is_feature
+        self._columns.setdefault(key, []).append((row, cell))
 
     def parse(self, row: int, payload: Any, strict: bool, parser: Callable[[Any], Any]) -> Any:
         """Call the parser. What is not a feature becomes a cell, and a non-Example gives None."""
         try:
             parsed = parser(payload)
         except CorruptRecordError:
-            self.add(row, RECORD, Kind.BYTES, [bytes(payload)])
+            self.add(row, RECORD, Kind.BYTES, [bytes(payload)], is_feature=False)
             return None
         if strict and (unknown := _unknown_fields(bytes(payload))):
-            self.add(row, UNKNOWN_FIELDS, Kind.BYTES, [unknown])
+            self.add(row, UNKNOWN_FIELDS, Kind.BYTES, [unknown], is_feature=False)
         return parsed
 
     def columns(self) -> Iterator[Column]:
-        for (name, kind, is_sequence, is_repeat), pairs in self._columns.items():
+        for (name, kind, is_sequence, is_repeat, is_feature), pairs in self._columns.items():
             rows, cells = zip(*pairs, strict=True)
             array = pa.array(cells, nest(kind.arrow_type, SEQUENCE if is_sequence else LIST))
-            yield Column(name, kind, is_sequence, np.array(rows), array, is_repeat)
+            yield Column(name, kind, is_sequence, np.array(rows), array, is_repeat, is_feature)
 
 
 def _unknown_fields(payload: bytes) -> bytes:
@@ -217,17 +230,25 @@ def _with_protobuf(payloads: Sequence[Any], rows: Offsets, strict: bool) -> Iter
         context, lists = cells.parse(row, payload, strict, protos.parse) or ({}, {})
         check_feature_count(len(context) + len(lists))
         for name, feature in context.items():
-            cells.add(row, name, _kind_of(feature), values_of(feature))
+            cells.add(row, name, _kind_of(feature), _exact_values(feature))
         for name, steps in lists.items():
             is_repeat = name in context and bool(_kind_of(context[name]))
             for kind in sorted(set(map(_kind_of, steps.feature)) - {Kind.NONE}) or [Kind.NONE]:
                 cell = [
-                    values_of(step) if kind and _kind_of(step) == kind else None
+                    _exact_values(step) if kind and _kind_of(step) == kind else None
                     for step in steps.feature
                 ]
-                cells.add(row, name, kind, cell, SEQUENCE, is_repeat)
+                cells.add(row, name, kind, cell, is_sequence=True, is_repeat=is_repeat)
                 is_repeat = True
     return cells.columns()
+
+
+def _exact_values(feature: Any) -> Any:
+    """A feature's values. Floats keep their bits, which a signalling NaN would lose in Python."""
+    if not (count := len(feature.float_list.value)):
+        return values_of(feature)
+    header = 1 + ((4 * count).bit_length() + 6) // 7  # the packed field's tag and length
+    return np.frombuffer(feature.float_list.SerializeToString()[header:], "<f4", count)
 
 
 def _kind_of(feature: Any) -> Kind:

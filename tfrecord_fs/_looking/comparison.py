@@ -13,19 +13,11 @@ import numpy as np
 
 from tfrecord_fs._arrow.batches import streaming_workers
 from tfrecord_fs._arrow.inputs import InputCutter
-from tfrecord_fs._example.arrays import Flags
 from tfrecord_fs._looking.changes import explain
 from tfrecord_fs._looking.differences import Change, Difference, Listed
-from tfrecord_fs._looking.fingerprints import (
-    BY_KEY,
-    NUMBER,
-    Totals,
-    differing,
-    fingerprint,
-    same_sum,
-)
+from tfrecord_fs._looking.fingerprints import BY_KEY, Totals, differing, fingerprint, same_sum
 from tfrecord_fs._looking.hashing import Hasher
-from tfrecord_fs._looking.matching import HELD_ENTRIES, Entries, Matcher, Spool
+from tfrecord_fs._looking.matching import HELD_ENTRIES, NUMBER, Entries, Matcher, Spool
 from tfrecord_fs._scan.planner import plan_scan
 from tfrecord_fs._sources.fileset import FileSet
 from tfrecord_fs._threads import map_ahead
@@ -59,14 +51,14 @@ def compare(
             result.misplaced, result.first_misplaced = _compare_order(*orders)
         if same_sum(totals[0].fingerprints, totals[1].fingerprints):
             return result
-        is_changed = _classify(matcher, result, key is not None, listed)
+        pairs = _classify(matcher, result, key is not None, listed)
     names = differing(*totals)
     if key is not None:
         # Added and removed records change every feature's sum, so they are left out here.
         names = [
             name for name in names if not (totals[0].present[name] and totals[1].present[name])
         ]
-        names += explain((a, b), hasher, key, result, is_changed)
+        names += explain((a, b), hasher, key, result, pairs)
     result.features = {x: (totals[0].present[x], totals[1].present[x]) for x in sorted(names)}
     return result
 
@@ -106,9 +98,15 @@ def _compare_order(a: Spool, b: Spool) -> tuple[int, int | None]:
     return count, start if count and first is None else first
 
 
-def _classify(matcher: Matcher, result: Difference, has_key: bool, listed: int) -> list[Flags]:
-    """Count and list the changes. With a key, return a flag for each side's changed records."""
-    is_changed = [np.zeros(count if has_key else 0, bool) for count in result.records]
+def _classify(matcher: Matcher, result: Difference, has_key: bool, listed: int) -> list[np.ndarray]:
+    """Count and list the changes.
+
+    Returns:
+        With a key, an array for each side. It has 0 for a record that did not change, and for
+        both records of a changed pair one more than the number of the record in A.
+    """
+    dtype = np.min_scalar_type(result.records[0])
+    pairs = [np.zeros(count if has_key else 0, dtype) for count in result.records]
 
     def note(change: Change, **sides: Entries) -> None:
         numbers = {side: entries[:, NUMBER] for side, entries in sides.items()}
@@ -131,6 +129,6 @@ def _classify(matcher: Matcher, result: Difference, has_key: bool, listed: int) 
             note(result.added, b=matches.only_b)
             if has_key:
                 note(result.changed, a=matches.paired_a, b=matches.paired_b)
-                is_changed[0][matches.paired_a[:, NUMBER]] = True
-                is_changed[1][matches.paired_b[:, NUMBER]] = True
-    return is_changed
+                in_a, in_b = matches.paired_a[:, NUMBER], matches.paired_b[:, NUMBER]
+                pairs[0][in_a] = pairs[1][in_b] = in_a + 1
+    return pairs

@@ -8,16 +8,16 @@ import numpy as np
 import pyarrow as pa
 
 from tfrecord_fs._arrow.inputs import DecodeInput
-from tfrecord_fs._example.arrays import Flags, is_list, split_lists, valid_flags
+from tfrecord_fs._example.arrays import is_list, split_lists, valid_flags
 from tfrecord_fs._example.feature_types import Kind
 from tfrecord_fs._example.limits import check_feature_count
 from tfrecord_fs._example.payloads import Payloads
 from tfrecord_fs._looking.columns import Column, decode_any
 from tfrecord_fs._looking.hashing import Hasher, Hashes, bits_of, mix
-from tfrecord_fs._looking.matching import Entries
+from tfrecord_fs._looking.matching import NUMBER, Entries
 
 # An entry is a record's fingerprint, its number and, with a key, the two words of the key's hash.
-NUMBER, BY_KEY = 2, [3, 4, 2]
+BY_KEY = [3, 4, NUMBER]  # the words that make an entry whose hash is the key's
 
 
 @dataclass
@@ -41,12 +41,14 @@ def fingerprint(
     hasher: Hasher,
     key: str | None,
     records: DecodeInput,
-    is_counted: Flags | None = None,
+    pairs: np.ndarray | None = None,
 ) -> tuple[Entries, Totals]:
     """The records' entries and totals.
 
-    With `is_counted`, only those records add to a feature's sum, and the sum also depends on
-    which key has which value.
+    Args:
+        pairs: For each record, a number that it shares only with its partner in the other source,
+            or 0. A feature's sum then leaves out the records with 0, and depends on which pair has
+            which value.
     """
     count = len(records.origins)
     totals, has_key = Totals(count), np.zeros(count, bool)
@@ -61,8 +63,9 @@ def fingerprint(
         record = records.origins.reference(int(has_key.argmin()))
         raise ValueError(f"{record} has no feature {key!r}, so that cannot be the key")
     for column, hashes in columns:
-        if is_counted is not None:
-            hashes = mix(hashes + keys[:, column.rows]) * is_counted[column.rows]
+        if pairs is not None:
+            numbers = pairs[column.rows].astype(np.uint64)
+            hashes = mix(hashes + numbers) * (numbers != 0)
         totals.present[column.name] += 0 if column.is_repeat else len(column.rows)
         totals.cells[column.name] += combined(hashes)
     fingerprints = hasher.singles(sums)
@@ -90,7 +93,8 @@ def hashed_columns(hasher: Hasher, parts: Sequence[Payloads]) -> Iterator[tuple[
             hashes = hasher.lists(_features(hasher, column.kind, steps), offsets)
         else:
             hashes = _features(hasher, column.kind, column.cells)
-        yield column, mix(hashes + hasher.label(f"{column.is_sequence} {column.name}"))
+        label = hasher.label(f"{column.is_feature} {column.is_sequence} {column.name}")
+        yield column, mix(hashes + label)
 
 
 def _features(hasher: Hasher, kind: Kind, cells: pa.Array) -> Hashes:

@@ -1,7 +1,8 @@
 """Pairs the entries of two sides that have equal hashes, through temporary files.
 
-An entry is a row of 64-bit words, of which the first two are its hash. Entries are spread over
-partitions by their hash, and a partition that is too large for memory is spread again.
+An entry is a row of 64-bit words, of which the first two are its hash and the third is its record's
+number. Entries are spread over partitions by their hash, and a partition that is too large for
+memory is spread again.
 """
 
 import contextlib
@@ -17,6 +18,7 @@ from tfrecord_fs._config import KIB
 
 Entries: TypeAlias = npt.NDArray[np.uint64]
 
+NUMBER = 2
 _BITS = 5  # Each level has 2 * 2**5 files open.
 _DEEPEST = 64 // _BITS - 1
 _SPOOLED_BYTES = 256 * KIB
@@ -61,7 +63,7 @@ class Matches(NamedTuple):
 
 
 class Matcher:
-    """Collects the entries of sides 0 and 1. Equal hashes are paired in the order of adding."""
+    """Collects the entries of sides 0 and 1. Equal hashes are paired in the order of records."""
 
     def __init__(self, width: int, level: int = 0) -> None:
         self._width, self._level = width, level
@@ -105,9 +107,15 @@ class Matcher:
             spool.close()
 
 
+def _by_number(entries: Entries) -> Entries:
+    numbers = entries[:, NUMBER]
+    return entries if (numbers[:-1] <= numbers[1:]).all() else entries[numbers.argsort()]
+
+
 def _match(a: Entries, b: Entries) -> Matches:
     if not (len(a) and len(b)):
         return Matches(a[:0], b[:0], a, b)
+    a, b = _by_number(a), _by_number(b)
     first, second = (np.concatenate([a[:, lane], b[:, lane]]) for lane in (0, 1))
     order = first.argsort(kind="stable")
     is_new = np.diff(first[order]) != 0

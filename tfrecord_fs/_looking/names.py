@@ -4,7 +4,6 @@ import contextlib
 from typing import NamedTuple
 
 from tfrecord_fs._arrow.inputs import InputCutter
-from tfrecord_fs._arrow.options import RECORD
 from tfrecord_fs._config import MIB
 from tfrecord_fs._looking.columns import decode_any
 from tfrecord_fs._scan.planner import plan_scan
@@ -15,7 +14,7 @@ _SMALL_BYTES, _FEW_FILES, _MOST_DECODED_BYTES = 8 * MIB, 64, 32 * MIB
 
 
 class FeatureNames(NamedTuple):
-    """The names that occur in so many records."""
+    """The feature names that were found, and the number of records that were looked at."""
 
     names: list[str]
     records: int
@@ -30,9 +29,9 @@ def feature_names(source: FileSet) -> FeatureNames:
     records = size = 0
     with contextlib.closing(plan_scan(source).blocks()) as blocks:
         for part in InputCutter(blocks if is_small else sample(source, True)).inputs():
-            names.update(column.name for column in decode_any(part.payloads))
+            names.update(x.name for x in decode_any(part.payloads) if x.is_feature)
             records += len(part.origins)
             if (size := size + sum(x.span for x in part.payloads)) > _MOST_DECODED_BYTES:
                 is_small = False
                 break
-    return FeatureNames(sorted(names - {RECORD}), records, is_small)
+    return FeatureNames(sorted(names), records, is_small)
