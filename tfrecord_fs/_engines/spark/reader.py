@@ -71,7 +71,7 @@ class _PlannedSource(DataSource):
 
     def reader(self, schema: StructType) -> PlanReader:
         # Spark asks each copy of a source once, and then sends that copy along with every task.
-        self._reader.tasks = vars(self).pop("_tasks")
+        self._reader.tasks = self.__dict__.pop("_tasks")
         return self._reader
 
 

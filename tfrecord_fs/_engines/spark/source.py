@@ -36,7 +36,7 @@ class FormatSource(DataSource):
     def reader(self, schema: StructType) -> PlanReader:
         with configure(**self.tuning.changes), self.relay.relaying():
             # Spark sends this source along with every task, so the list of files is taken out.
-            query = vars(self).pop("_query", None)
+            query = self.__dict__.pop("_query", None)
             if query is None or schema != spark_schema(query.schema().schema, ""):
                 query = self._opened(schema)
             blocksize = reading_arguments(self.options).get("blocksize", BLOCKSIZE)
