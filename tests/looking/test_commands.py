@@ -119,3 +119,9 @@ def test_info_lists_every_feature_or_says_that_it_sampled(cli, photos, monkeypat
     monkeypatch.setattr(names, "_SMALL_BYTES", 0)
     assert "(in a sample of " in cli("info", photos).stdout
     assert json.loads(cli("info", photos, "--json").stdout)["features_sampled_from"] > 1
+
+
+def test_stats_shows_every_digit_of_an_integer(cli, local):
+    url = local.put("a", examples({"time": 1_700_000_000 + i} for i in (0, 86_400)))
+    shown = cli("stats", url, env={"COLUMNS": "120"}).stdout
+    assert "1,700,000,000  1,700,043,200  1,700,086,400" in shown

@@ -65,8 +65,9 @@ def _records(count: int) -> str:
 def _number(value: float | None) -> str:
     if value is None:
         return ""
-    if isinstance(value, int) or 1000 <= abs(value) < 1e9:
-        return f"{round(value):,}" if abs(value) < 1e9 else f"{value:.3g}"
+    # Identifiers and timestamps differ only in their last digits, so integers are shown whole.
+    if isinstance(value, int) or 1000 <= abs(value) < 1e15:
+        return f"{round(value):,}"
     return f"{value:.4g}"
 
 
@@ -143,7 +144,8 @@ def statistics_lines(statistics: "Statistics", width: int, bars: str = BARS) -> 
     records = _records(statistics.records)
     title = f"The first {records} only; there are more" if statistics.sampled else records
     if statistics.damaged:
-        title += f"; damage was skipped in {statistics.damaged:,} places"
+        places = "place" if statistics.damaged == 1 else "places"
+        title += f"; damage was skipped in {statistics.damaged:,} {places}"
     yield from _wrap(title.split(), "", width)
     if not statistics.features:
         return
