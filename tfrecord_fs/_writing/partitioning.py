@@ -2,6 +2,7 @@
 
 import collections
 import pickle
+import struct
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from urllib.parse import quote
@@ -18,21 +19,26 @@ from tfrecord_fs._example.casting import CAST_ERRORS
 from tfrecord_fs._example.encoding import payload_array, payloads_of
 from tfrecord_fs._example.payloads import Payloads
 
-_SPOOL_MEMORY = 32 * MIB
+_HELD_BYTES = _SPOOL_MEMORY = 16 * MIB
+_LINK = struct.Struct("<q")
 
 
 class Partitioner:
     """Keeps each folder's payloads in one temporary file, so that one shard is open at a time.
 
     Batches go through `noting` on their way to the encoder, and their payloads go to `add`.
+    Each folder's runs of payloads are linked backwards in the file, so that memory holds only the
+    position of its last one.
     """
 
     def __init__(self, keys: Sequence[str], types: Mapping[str, pa.DataType]) -> None:
         self._keys, self._types = keys, types
-        self._numbers: dict[str, int] = {}
+        self._numbers: dict[tuple[str | None, ...], int] = {}  # of each folder, by its values
         self._awaited = collections.deque[Offsets]()  # each row's folder number, by batch
         self._spool = tempfile.SpooledTemporaryFile(_SPOOL_MEMORY)  # noqa: SIM115
-        self._positions = collections.defaultdict[int, list[int]](list)
+        self._held: list[tuple[Offsets, pa.Array]] = []  # folder numbers and payloads, unsorted
+        self._held_bytes = 0
+        self._last_runs: dict[int, int] = {}
         self._rows = collections.Counter[int]()
 
     def close(self) -> None:
@@ -48,21 +54,41 @@ class Partitioner:
         numbers = self._awaited.popleft()
         if len(numbers) > payloads.rows:
             self._awaited.appendleft(numbers[payloads.rows :])
-        order, array = np.argsort(numbers[: payloads.rows], kind="stable"), payload_array(payloads)
-        for rows in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
-            number = int(numbers[rows[0]])
-            self._positions[number].append(self._spool.tell())
-            self._rows[number] += len(rows)
-            pickle.dump(array.take(rows), self._spool)
+        self._held.append((numbers[: payloads.rows], array := payload_array(payloads)))
+        self._held_bytes += array.nbytes + 2 * numbers.itemsize * payloads.rows
+        if self._held_bytes >= _HELD_BYTES:
+            self._spill()
 
     def folders(self) -> Iterator[tuple[str, int, Iterator[Payloads]]]:
         """Each folder's name, its number of rows and its payloads."""
-        for name, number in self._numbers.items():
-            yield name, self._rows[number], map(self._load, self._positions[number])
+        self._spill()
+        for values, number in self._numbers.items():
+            name = "".join(map(_folder_name, self._keys, values))
+            yield name, self._rows[number], self._load(self._last_runs[number])
 
-    def _load(self, position: int) -> Payloads:
-        self._spool.seek(position)
-        return payloads_of(pickle.load(self._spool))
+    def _spill(self) -> None:
+        """Sort the held payloads by folder, and write one run for each."""
+        if not self._held:
+            return
+        numbers = np.concatenate([numbers for numbers, _ in self._held])
+        array = pa.concat_arrays([array for _, array in self._held])
+        self._held, self._held_bytes, order = [], 0, np.argsort(numbers, kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
+            number, position = int(numbers[rows[0]]), self._spool.tell()
+            self._spool.write(_LINK.pack(self._last_runs.get(number, -1)))
+            pickle.dump(array.take(rows), self._spool)
+            self._last_runs[number] = position
+            self._rows[number] += len(rows)
+
+    def _load(self, position: int) -> Iterator[Payloads]:
+        starts = []
+        while position >= 0:
+            self._spool.seek(position)
+            starts.append(position + _LINK.size)
+            (position,) = _LINK.unpack(self._spool.read(_LINK.size))
+        for start in reversed(starts):
+            self._spool.seek(start)
+            yield payloads_of(pickle.load(self._spool))
 
     def _folder_numbers(self, batch: pa.RecordBatch) -> Offsets:
         texts = [_key_texts(batch, key, self._types) for key in self._keys]
@@ -73,8 +99,7 @@ class Partitioner:
             codes = pa.array(combined).dictionary_encode().indices.to_numpy().astype(np.int64)
         first_rows = np.unique(codes, return_index=True)[1]
         values = zip(*(column.take(first_rows).to_pylist() for column in texts), strict=True)
-        names = ("".join(map(_folder_name, self._keys, row)) for row in values)
-        return np.array([self._numbers.setdefault(x, len(self._numbers)) for x in names])[codes]
+        return np.array([self._numbers.setdefault(x, len(self._numbers)) for x in values])[codes]
 
 
 def check_key(
