@@ -5,6 +5,7 @@ import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -68,3 +69,23 @@ def test_payloads_are_appended_unchanged_and_their_kinds_are_checked(local, work
                 local.put("bad", tfr.frame_record({"id": "a"})), local.url("out"), **options
             )
     assert list(tfr.read_records(local.url("out"))) == [odd] * 4
+
+
+def test_a_parquet_folder_key_that_is_asked_for_as_text_keeps_its_zeros(local, tmp_path):
+    (folder := tmp_path / "in" / "zip=01234").mkdir(parents=True)
+    pq.write_table(pa.table({"id": [1]}), folder / "a.parquet")
+    tfr.convert(folder.parent, local.url("t"), schema={"zip": "string"})
+    assert tfr.read_table(local.url("t"))["zip"].to_pylist() == [b"01234"]
+
+
+def test_a_folder_key_that_json_lines_lack_is_not_lost_in_silence(local):
+    local.put("in/zone=7/a.jsonl", LINES.encode())
+    with pytest.warns(UserWarning, match="does not become the feature 'zone'"):
+        tfr.convert(local.url("in"), local.url("t"))
+
+
+def test_json_lines_with_a_stored_schema_get_the_narrowest_type_that_holds_each_field(local):
+    lines = b'{"a": "x", "b": true, "c": "x", "d": true}\n{"c": {"base64": "/w=="}, "d": 2}\n'
+    tfr.convert(io.BytesIO(lines), local.url("t"), store_schema=True)
+    expected = {"a": ["x", None], "b": [True, None], "c": [b"x", b"\xff"], "d": [1, 2]}
+    assert tfr.read_table(local.url("t")) == pa.table(expected)

@@ -51,6 +51,8 @@ def _feature_types(
     if pa.types.is_struct(data_type):
         for field in data_type:
             types |= _feature_types(name + SEPARATOR + field.name, field.type, markers)
+        if name + NULLS in (markers or ()):  # Some shards had these list items without a type.
+            types[name] = pa.null()
         return types | ({name + EMPTY: pa.int64()} if name + EMPTY in (markers or ()) else {})
     if is_list(data_type):
         for feature, item in _feature_types(name, _item_type(data_type), markers).items():

@@ -235,6 +235,8 @@ def _folder_column(field: pa.Field, columns: DecodedColumns) -> pa.Array:
     name, decoded = field.name, columns.decoded
     try:
         plain = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+        if pa.types.is_null(plain):  # Arrow casts nothing to it, so `conform` does.
+            plain = pa.binary()
         if is_bytes(plain):  # Arrow cannot take items from the view types.
             plain = pa.string() if plain in STRING_TYPES else pa.binary()
         column = columns.by_file(lambda file: folder_values(file).get(name), plain)

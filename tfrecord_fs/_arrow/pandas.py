@@ -161,6 +161,10 @@ def _pandas_metadata(
     cast = {x.name for x in schema if types.get(x.name, x.type) != x.type}
     kept = set(names).difference(cast).union(metadata["index_columns"])
     metadata["columns"] = [entry for entry in metadata["columns"] if entry["field_name"] in kept]
+    backed = {name: x for name, x in frame.dtypes.items() if isinstance(x, pd.ArrowDtype)}
+    for entry in metadata["columns"]:
+        if entry["field_name"] in backed:  # pyarrow records some of these, as decimals, as objects.
+            entry["numpy_type"] = str(backed[entry["field_name"]])
     return {"pandas": json.dumps(metadata)}
 
 

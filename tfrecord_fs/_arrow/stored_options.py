@@ -11,7 +11,7 @@ from tfrecord_fs._arrow.flattening import SEPARATOR, has_struct, leaf_type
 from tfrecord_fs._arrow.hive import folder_types
 from tfrecord_fs._arrow.options import KEEPS_CATEGORIES, SPECIAL_TYPES, TableOptions
 from tfrecord_fs._arrow.schema_files import find_schemas
-from tfrecord_fs._arrow.stored_schema import StoredSchema
+from tfrecord_fs._arrow.stored_schema import StoredSchema, distinct
 from tfrecord_fs._errors import SchemaError, warn
 from tfrecord_fs._example.arrays import is_bytes, is_list
 from tfrecord_fs._storage.store import File
@@ -67,9 +67,8 @@ def _common_schema(files: Sequence[File]) -> StoredSchema | None:
             "describe this file, so all columns have their inferred types; read them separately"
         )
         return None
-    distinct = {id(schema): schema for schema in found.values()}
     try:
-        return functools.reduce(StoredSchema.merged, distinct.values())
+        return functools.reduce(StoredSchema.merged, distinct(found.values()))
     except SchemaError as error:
         raise SchemaError(
             f"{files[0].url}: in the schemas that are stored for these files, {error}; "

@@ -1,17 +1,17 @@
 """The Arrow schema that `store_schema=True` keeps, and how two of them combine."""
 
 import base64
-from collections.abc import Mapping
+import json
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import pyarrow as pa
 
 from tfrecord_fs._arrow.assembling import Assembly
-from tfrecord_fs._arrow.flattening import leaf_type
+from tfrecord_fs._arrow.unifying import common_type, without_views
 from tfrecord_fs._config import MIB
 from tfrecord_fs._errors import SchemaError
-from tfrecord_fs._example.arrays import STRING_TYPES, is_bytes, is_list
 
 _LARGEST_CATEGORIES = 4 * MIB  # A larger dictionary is data, and is rebuilt from the values read.
 
@@ -35,13 +35,16 @@ class StoredSchema:
         """The schema of the shards of both. A column that one of them lacks becomes nullable.
 
         Raises:
-            SchemaError: A column has two types whose values are encoded differently.
+            SchemaError: A column has two types whose values are encoded differently, or two
+                columns have one feature.
         """
         schema = self.schema
         if schema != other.schema:
             ours, theirs = ({x.name: x for x in y.schema} for y in (self, other))
             fields = [_common_field(ours.get(name), theirs.get(name)) for name in ours | theirs]
-            schema = pa.schema(fields, schema.metadata or other.schema.metadata)
+            _check_features_differ(fields)
+            described = schema if schema.metadata else other.schema
+            schema = pa.schema(fields, _metadata_for(fields, described))
         categories = {
             name: joined_categories(self.categories.get(name), other.categories.get(name))
             for name in {*self.categories, *other.categories}
@@ -65,6 +68,11 @@ class StoredSchema:
         return cls(schema, frozenset(document["markers"]), categories, tuple(document["keys"]))
 
 
+def distinct(schemas: Iterable[StoredSchema]) -> list[StoredSchema]:
+    """Each object once. `find_schemas` gives one object for all files with equal schemas."""
+    return list({id(schema): schema for schema in schemas}.values())
+
+
 def categories_of(array: pa.Array) -> pa.Array | None:
     """The dictionary to store for a column, if it has one."""
     is_kept = isinstance(array, pa.DictionaryArray) and not pa.types.is_nested(
@@ -80,7 +88,8 @@ def joined_categories(first: pa.Array | None, second: pa.Array | None) -> pa.Arr
     if first.nbytes > _LARGEST_CATEGORIES or first.equals(second):
         return first
     common = pa.unify_schemas(
-        [pa.schema([("", x.type)]) for x in (first, second)], promote_options="permissive"
+        [pa.schema([("", without_views(x.type))]) for x in (first, second)],
+        promote_options="permissive",
     ).types[0]
     return pa.concat_arrays([first.cast(common), second.cast(common)]).unique()
 
@@ -104,41 +113,30 @@ def _common_field(first: pa.Field | None, second: pa.Field | None) -> pa.Field:
     if first is None or second is None:
         only: pa.Field = second if first is None else first
         return only.with_nullable(True)
-    if first.type == second.type:
-        return first.with_nullable(first.nullable or second.nullable)
-    ours, theirs = _encodings(first), _encodings(second)
-    try:
-        if all(ours[name] == theirs[name] for name in ours.keys() & theirs.keys()):
-            schemas = [pa.schema([first]), pa.schema([second])]
-            return pa.unify_schemas(schemas, promote_options="permissive").field(0)
-    except (pa.ArrowInvalid, pa.ArrowTypeError):
-        if ours == theirs == {first.name: (0, "bytes")}:
-            return pa.field(first.name, _plain_bytes(first.type, second.type))
-    raise SchemaError(f"column {first.name!r} is both {first.type} and {second.type}")
+    if (common := common_type(first.type, second.type)) is None:
+        raise SchemaError(f"column {first.name!r} is both {first.type} and {second.type}")
+    return first.with_type(common).with_nullable(first.nullable or second.nullable)
 
 
-def _plain_bytes(*types: pa.DataType) -> pa.DataType:
-    """The type for strings or bytes that are in several forms, such as views and dictionaries."""
-    is_text = all(leaf_type(data_type) in STRING_TYPES for data_type in types)
-    return pa.large_string() if is_text else pa.large_binary()
+def _check_features_differ(fields: Iterable[pa.Field]) -> None:
+    owners: dict[str, str] = {}
+    for column in fields:
+        for feature in Assembly.of(column.name, column.type).features:
+            if (owner := owners.setdefault(feature, column.name)) != column.name:
+                raise SchemaError(
+                    f"the columns {owner!r} and {column.name!r} are both the feature {feature!r}"
+                )
 
 
-def _encodings(column: pa.Field) -> dict[str, tuple[int, str]]:
-    """For each feature, its depth of lists and a name for the types whose values it could hold."""
-    encodings = {}
-    for name, data_type in Assembly.of(column.name, column.type).features.items():
-        depth = 0
-        while is_list(data_type):
-            depth, data_type = depth + 1, data_type.value_type
-        if is_bytes(data_type):
-            encodings[name] = depth, "bytes"
-        elif pa.types.is_decimal(data_type):
-            encodings[name] = depth, "decimal"
-        elif pa.types.is_integer(data_type) and data_type != pa.uint64():
-            encodings[name] = depth, "integer"
-        elif not pa.types.is_null(data_type):
-            encodings[name] = depth, str(data_type)
-    return encodings
+def _metadata_for(fields: Iterable[pa.Field], described: pa.Schema) -> Any:
+    """A schema's metadata, without the pandas dtypes of columns that now have another type."""
+    if not (pandas := described.pandas_metadata):
+        return described.metadata
+    types = {x.name: x.type for x in fields}
+    changed = {x.name for x in described if x.type != types[x.name]}
+    changed -= {name for name in pandas["index_columns"] if isinstance(name, str)}
+    pandas["columns"] = [x for x in pandas["columns"] if x.get("field_name") not in changed]
+    return {**described.metadata, b"pandas": json.dumps(pandas).encode()}
 
 
 def _array_to_text(array: pa.Array) -> str:

@@ -171,7 +171,8 @@ def convert(
     if writer.is_done:
         return []
     if reads != "tfrecord":
-        return _import(query, Importer(reads, query.options, query.filter, schema), writer, job, to)
+        importer = Importer(reads, query.options, query.filter, schema, writer.is_exact)
+        return _import(query, importer, writer, job, to)
     if columns is None and not types_of(schema) and copies_payloads(query.source, writer):
         return _copy(query, writer, job, to, is_pipe)
     if job:

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from tfrecord_fs._arrow.encode import Rows, empty_batch
+from tfrecord_fs._arrow.flattening import plain_type
 from tfrecord_fs._arrow.options import SchemaLike, TableOptions, types_of
 from tfrecord_fs._convert.formats import Format
 from tfrecord_fs._convert.json_lines import read_json_lines
 from tfrecord_fs._convert.parquet import read_parquet
+from tfrecord_fs._example.arrays import is_bytes
 from tfrecord_fs._scan.planner import ScanPlan
 from tfrecord_fs._sources.fileset import FileSet
 
@@ -27,6 +29,7 @@ class Importer:
     options: TableOptions
     filter: "Filter | None"
     schema: SchemaLike
+    is_exact: bool  # whether the target stores its schema
 
     def rows(self, source: FileSet) -> Rows:
         """The matching rows. The filter sees the source's own types."""
@@ -45,9 +48,10 @@ class Importer:
 
     def _read(self, source: FileSet, columns: Sequence[str] | None) -> Rows:
         if self.reads == "parquet":
-            return read_parquet(source.files, columns)
+            texts = [name for name, x in types_of(self.schema).items() if is_bytes(plain_type(x))]
+            return read_parquet(source.files, columns, texts)
         codec, on_damage = source.options.codec, source.options.on_damage
-        return read_json_lines(source.files, columns, codec, on_damage)
+        return read_json_lines(source.files, columns, codec, on_damage, self.is_exact)
 
     @contextlib.contextmanager
     def on_worker(self, common: pa.Schema, plan: ScanPlan) -> Iterator[tuple[Rows, SchemaLike]]:

@@ -10,11 +10,12 @@ from typing import Any
 import pyarrow as pa
 
 from tfrecord_fs._arrow.encode import Rows
+from tfrecord_fs._arrow.hive import folder_values
 from tfrecord_fs._compression.codecs import HEAD_BYTES, Codec, by_magic, decompress
 from tfrecord_fs._config import MIB, settings
-from tfrecord_fs._errors import CorruptRecordError, LimitError, OnDamage, SchemaError
+from tfrecord_fs._errors import CorruptRecordError, LimitError, OnDamage, SchemaError, warn
 from tfrecord_fs._example.feature_types import SEQUENCE, nest
-from tfrecord_fs._example.json_form import from_json_value, to_json_value
+from tfrecord_fs._example.json_form import from_json_value, to_json, to_json_value
 from tfrecord_fs._example.limits import check_feature_count
 from tfrecord_fs._example.nested_values import flatten_mapping, members_of, spread_empty_lists
 from tfrecord_fs._framing.cursor import Cursor
@@ -25,10 +26,13 @@ _BATCH_BYTES = MIB  # As Python objects, the values take many times that.
 _BATCH_CELLS = 1 << 20
 _ARROW_TYPES: dict[type | None, pa.DataType] = {
     None: pa.null(),
+    bool: pa.bool_(),
     int: pa.int64(),
     float: pa.float64(),
+    str: pa.string(),
     bytes: pa.binary(),
 }
+_NUMBERS, _TEXTS = (bool, int, float), (str, bytes)  # Each kind can hold those before it.
 _START_BYTES = 4096
 # How files that are often taken for JSON Lines start, and what to tell the user.
 _OTHER_LAYOUTS = {
@@ -77,15 +81,19 @@ def read_json_lines(
     columns: Sequence[str] | None,
     codec: Codec | None,
     on_damage: OnDamage | None,
+    is_exact: bool = False,
 ) -> Rows:
-    """The files' objects. They are read twice: first for the types, so that `1` and `1.5` agree."""
+    """The files' objects. They are read twice: first for the types, so that `1` and `1.5` agree.
+
+    With `is_exact` the types will be stored, so strings and bools keep theirs.
+    """
     fields: dict[str, _Field] = {}
     total = 0
     for location, _, row in _objects(files, columns, codec, on_damage):
         total += 1
         for name, value in row.items():
             if name not in fields:
-                fields[name] = _Field(name)
+                fields[name] = _Field(name, is_exact)
                 check_feature_count(len(fields))
             fields[name].see(value, location)
     # An empty list, or a null, may stand where other lines have objects.
@@ -95,6 +103,12 @@ def read_json_lines(
     for name in columns or ():
         if total and not any(_is_chosen(field, [name]) for field in fields):
             raise SchemaError(f"{files[0].url}: no line has the field {name!r}")
+    keys = {key: file for file in files for key in folder_values(file) if key not in fields}
+    if total and columns is None and keys:
+        warn(
+            f"{keys[min(keys)].url}: the name of its folder does not become the feature "
+            f"{min(keys)!r}, and no line has that field; add it to the lines to keep it"
+        )
     schema = pa.schema([(name, field.arrow_type) for name, field in fields.items()])
 
     def batches() -> Iterator[pa.RecordBatch]:
@@ -118,8 +132,8 @@ def _batch(rows: list[dict[str, Any]], schema: pa.Schema) -> pa.RecordBatch:
 class _Field:
     """What the lines so far have shown of one field."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, name: str, is_exact: bool) -> None:
+        self._name, self._is_exact = name, is_exact
         self._kind: type | None = None
         self._kind_location = ""
         self._depth = 0
@@ -141,7 +155,10 @@ class _Field:
             self._depth = max(self._depth, depth + 1)
             if depth == SEQUENCE:
                 raise self._error(location, "its lists are nested more than two deep")
-            if None in value and (depth or not all(isinstance(x, list | None) for x in value)):
+            may_hold_null = self._is_exact or (
+                not depth and all(isinstance(x, list | None) for x in value)
+            )
+            if not may_hold_null and None in value:
                 raise self._error(location, "a list holds a null, which an Example cannot")
             for item in value:
                 self.see(item, location, depth + 1)
@@ -152,14 +169,22 @@ class _Field:
             raise self._error(location, "it mixes lists of lists with plain values")
 
     def _see_kind(self, value: Any, location: str) -> None:
-        kind = int if isinstance(value, bool) else type(value)
+        kind = self._kind_of(value)
         if kind is int and not -(2**63) <= value < 2**63:
             raise self._error(location, f"{value} does not fit in an int64")
-        if self._kind is not None and (kind is bytes) != (self._kind is bytes):
-            here, there = ("text", "a number") if kind is bytes else ("a number", "text")
+        if kind is self._kind:
+            return
+        family: tuple[type, ...] = _TEXTS if kind in _TEXTS else _NUMBERS
+        if self._kind is not None and self._kind not in family:
+            here, there = ("text", "a number") if kind in _TEXTS else ("a number", "text")
             raise self._error(location, f"it is {here}, but {there} in {self._kind_location}")
-        if self._kind is None or (kind, self._kind) == (float, int):
+        if self._kind is None or family.index(kind) > family.index(self._kind):
             self._kind, self._kind_location = kind, location
+
+    def _kind_of(self, value: Any) -> type:
+        if not self._is_exact:
+            return int if isinstance(value, bool) else type(value)
+        return str if isinstance(value, bytes) and isinstance(to_json(value), str) else type(value)
 
     def shape(self, value: Any) -> Any:
         """The value in the field's type. In a field of lists, a bare value becomes a list."""
@@ -172,7 +197,9 @@ class _Field:
     def _convert(self, value: Any) -> Any:
         if isinstance(value, list):
             return [self._convert(item) for item in value]
-        return value if value is None or self._kind is None else self._kind(value)
+        if value is None or self._kind is None or self._kind in _TEXTS:
+            return value
+        return self._kind(value)
 
     def _error(self, location: str, cause: str) -> SchemaError:
         return SchemaError(f"{location}: field {self._name!r}: {cause}")

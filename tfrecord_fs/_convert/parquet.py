@@ -2,13 +2,14 @@
 
 import contextlib
 import io
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tfrecord_fs._arrow.encode import Rows
 from tfrecord_fs._arrow.hive import folder_types, folder_values
+from tfrecord_fs._arrow.unifying import without_views
 from tfrecord_fs._config import KIB, MIB
 from tfrecord_fs._convert.parquet_batches import read_row_group
 from tfrecord_fs._errors import CorruptRecordError, SchemaError
@@ -76,8 +77,13 @@ def _opened(file: File, buffer_size: int = 0) -> Iterator[pq.ParquetFile]:
         ) from None
 
 
-def read_parquet(files: Sequence[File], columns: Sequence[str] | None) -> Rows:
-    """The files' rows in one schema, with their `key=value` folders as columns."""
+def read_parquet(
+    files: Sequence[File], columns: Sequence[str] | None, text_names: Container[str] = ()
+) -> Rows:
+    """The files' rows in one schema, with their `key=value` folders as columns.
+
+    The keys in `text_names` stay text even if they are digits, so that `01234` keeps its zero.
+    """
 
     def footer(file: File) -> tuple[pa.Schema, int]:
         with _opened(file) as parquet:
@@ -91,10 +97,8 @@ def read_parquet(files: Sequence[File], columns: Sequence[str] | None) -> Rows:
         except (pa.ArrowTypeError, pa.ArrowInvalid) as error:
             raise SchemaError(f"{file.url}: its columns clash with earlier ones: {error}") from None
     stored = dict(zip(schema.names, schema.types, strict=True))
-    types = {
-        **folder_types(files, lambda key: key not in stored and key in (columns or [key])),
-        **stored,
-    }
+    keys = folder_types(files, lambda key: key not in stored and key in (columns or [key]))
+    types = {key: pa.string() if key in text_names else x for key, x in keys.items()} | stored
     for name in columns or ():
         if name not in types:
             raise SchemaError(f"{files[0].url}: there is no column {name!r}")
@@ -168,6 +172,10 @@ def write_parquet(
     emit: Callable[[bytes], object],
 ) -> None:
     """Pass the bytes of one Parquet file to `emit`, holding one row group at a time."""
+    # Arrow cannot write a dictionary of views, which is what a Polars categorical is.
+    plain = pa.schema((x.with_type(without_views(x.type)) for x in schema), schema.metadata)
+    if plain != schema:
+        schema, batches = plain, (batch.cast(plain) for batch in batches)
     sink = pa.BufferedOutputStream(pa.PythonFile(_Sink(emit), "w"), MIB)
     with sink, _open_writer(sink, schema, codec, level) as writer:
         held, size = [], 0

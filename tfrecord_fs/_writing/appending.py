@@ -2,14 +2,15 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal, TypeAlias
 
 from tfrecord_fs._arrow.encode import Findings, kind_name
-from tfrecord_fs._arrow.hive import folder_values, values_in
+from tfrecord_fs._arrow.hive import folder_values, is_int64, values_in
 from tfrecord_fs._arrow.schema_files import find_schemas
-from tfrecord_fs._arrow.stored_schema import StoredSchema
+from tfrecord_fs._arrow.stored_schema import StoredSchema, distinct
 from tfrecord_fs._columns.manifest import find_columns
 from tfrecord_fs._columns.writer import ColumnChoice
 from tfrecord_fs._errors import LimitError, SchemaError, TFRecordError, warn
@@ -36,11 +37,30 @@ Mode: TypeAlias = Literal["append", "overwrite_partitions"]
 Partition: TypeAlias = tuple[tuple[str, str | None], ...]
 
 _MOST_PROBES = 64  # the most shards that one job enters in the manifests for other jobs
+_NUMBER = re.compile(r"(-?)0*(\d+)(?:\.0*|(\.\d*?[1-9])0*)?")
+_TIME = re.compile(r"(?:(\d{4}-\d\d-\d\d)[ T])?(\d\d:\d\d:\d\d)(?:\.(\d*?)0*)?(Z|[-+][\d:]+)?")
 
 
-def partition_of(name: str) -> Partition:
-    """The keys and values of a shard's folders, however its writer escaped them."""
-    return tuple(values_in(name).items())
+def partition_of(name: str, text_keys: Collection[str]) -> Partition:
+    """The keys and values of a shard's folders, however its writer escaped and spelled them.
+
+    Only the values of `text_keys` are taken letter for letter.
+    """
+    return tuple(
+        (key, value if value is None or key in text_keys else _one_spelling(value))
+        for key, value in values_in(name).items()
+    )
+
+
+def _one_spelling(value: str) -> str:
+    """The same text for `03`, `3` and `3.0`, for `True` and `true`, and for a time in any unit."""
+    if number := _NUMBER.fullmatch(value):
+        return "".join(number.groups(""))
+    if time := _TIME.fullmatch(value):
+        day, clock, fraction, zone = time.groups("")
+        is_date = day and (clock, fraction, zone) == ("00:00:00", "", "")
+        return day if is_date else f"{day} {clock}.{fraction}{zone}"
+    return value.lower() if value in ("True", "False") else value
 
 
 def newest_first(shards: Iterable[File]) -> list[File]:
@@ -61,6 +81,19 @@ def check_partitioning(url: str, shards: Sequence[File], keys: Sequence[str]) ->
             )
 
 
+def warn_of_keys_made_text(url: str, shards: Sequence[File], names: Sequence[str]) -> None:
+    """Warn if the new shards' folders make text of a key that readers took for integers."""
+    old, new = list(map(folder_values, shards)), list(map(values_in, names))
+    for key in new[0]:
+        values = [value for x in old if (value := x.get(key)) is not None]
+        texts = [value for x in new if (value := x[key]) is not None and not is_int64(value)]
+        if texts and values and all(map(is_int64, values)):
+            warn(
+                f"{url}: the values of {key!r} were all integers, but the new rows have "
+                f"{texts[0]!r}, so readers now take the whole column for text"
+            )
+
+
 def inherited_indexing(shards: Sequence[File], asked: Indexing | None) -> Indexing | None:
     """What was asked for, and whatever the newest and the oldest shard have beside them."""
     ordered = newest_first(shards)
@@ -77,15 +110,12 @@ def inherited_indexing(shards: Sequence[File], asked: Indexing | None) -> Indexi
     return asked
 
 
-def schemas_of(shards: Sequence[File]) -> list[StoredSchema]:
-    return list({id(schema): schema for schema in find_schemas(shards).values()}.values())
-
-
 def check_fit(
     url: str, findings: Findings, shards: Sequence[File], unfinished: Sequence[Journal]
 ) -> None:
     """Refuse new rows that could not be read in one table with those that the folder keeps."""
-    schemas = schemas_of(shards)
+    described = find_schemas(shards)
+    schemas = distinct(described.values())
     schemas += (StoredSchema.from_json(journal.schema) for journal in unfinished if journal.schema)
     try:
         if findings.schema:
@@ -94,8 +124,7 @@ def check_fit(
             raise SchemaError("it has a stored schema, and they have none; pass store_schema=True")
         for journal in unfinished:
             _compare(findings.kinds, journal.kinds, "a concurrent job")
-        if not schemas:
-            _compare_with_shards(findings.kinds, shards)
+        _compare_with_shards(findings.kinds, [x for x in shards if x not in described])
     except SchemaError as error:
         raise SchemaError(
             f"{url}: the new rows do not fit the folder, so nothing was published: {error}. "
@@ -119,7 +148,7 @@ def _compare_with_shards(kinds: Mapping[str, str], shards: Sequence[File]) -> No
         for name in found:
             unseen.pop(name, None)
 
-    stored = find_columns(shards, IndexLocator()) if unseen else {}
+    stored = find_columns(shards, IndexLocator()) if unseen and shards else {}
     for file, facts in {facts.types: (file, facts) for file, facts in stored.items()}.values():
         see(facts.feature_types(file.url), file.url)
     for file in newest_first(x for x in shards if x not in stored and x.size != 0):

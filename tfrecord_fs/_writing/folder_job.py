@@ -29,6 +29,7 @@ class FolderJob(ShardSet):
     Jobs take turns only to check their rows and write their journals. They publish concurrently.
     """
 
+    layout: ShardFolder
     mode: Mode | None = None
     job_id: str | None = None
 
@@ -88,12 +89,12 @@ class FolderJob(ShardSet):
             with naming_the_cure(own.command):
                 finish(own)
             return self.urls(own.shards)
-        partitions = {partition_of(receipt.name) for receipt in receipts}
+        findings = findings or Findings()
+        is_replaced = self._replacing(receipts, findings)
 
         def must_precede(other: Journal) -> bool:
-            replaces = self.mode == "overwrite_partitions" and other.mode
-            overlaps = replaces and not partitions.isdisjoint(map(partition_of, other.shards))
-            return bool(overlaps) or other.job_id == self.job_id
+            overlaps = bool(other.mode) and any(map(is_replaced, other.shards))
+            return overlaps or other.job_id == self.job_id
 
         with claims.claimed(store, root, self.job):
             self._finish_unfinished(must_precede)
@@ -105,7 +106,7 @@ class FolderJob(ShardSet):
                 return []
             if self.mode is None:
                 return super().commit(receipts, findings)
-            journal, staged = self._plan(receipts, findings or Findings(), shards, unfinished)
+            journal, staged = self._plan(receipts, findings, shards, unfinished)
             journal.write()
         self.publish(journal, staged)
         if self.job_id is not None:
@@ -121,6 +122,13 @@ class FolderJob(ShardSet):
         journal = super().new_journal(receipts, staged, findings)
         return replace(journal, mode=self.mode or "", job_id=self.job_id or "")
 
+    def _replacing(self, receipts: Sequence[Receipt], findings: Findings) -> Callable[[str], bool]:
+        """A test of whether this job replaces the partition that a shard's name is in."""
+        if self.mode != "overwrite_partitions":
+            return lambda name: False
+        partitions = {partition_of(receipt.name, findings.text_keys) for receipt in receipts}
+        return lambda name: partition_of(name, findings.text_keys) in partitions
+
     def _plan(
         self,
         receipts: Sequence[Receipt],
@@ -132,13 +140,15 @@ class FolderJob(ShardSet):
         layout, store, root = self.layout, self.layout.store, self.layout.root
         # An empty shard is worth keeping only as the sign that a folder has an empty table.
         receipts = [x for x in receipts if x.records] or ([] if shards else receipts[:1])
-        partitions = {partition_of(receipt.name) for receipt in receipts}
-        replaces = self.mode == "overwrite_partitions"
-        old = {x.name for x in shards if replaces and partition_of(x.name) in partitions}
-        kept = [file for file in shards if file.name not in old]
-        if partitions:
+        is_replaced = self._replacing(receipts, findings)
+        old = {file.name for file in shards if is_replaced(file.name)}
+        layout.check_replaceable((x for x in shards if x.name in old), f"mode={self.mode!r}")
+        if receipts:
+            kept = [file for file in shards if file.name not in old]
             appending.check_partitioning(layout.url, shards, list(values_in(receipts[0].name)))
             appending.check_fit(layout.url, findings, kept, unfinished)
+            if not findings.schema:
+                appending.warn_of_keys_made_text(layout.url, kept, [x.name for x in receipts])
         names = itertools.chain((x.name for x in shards), *(x.shards for x in unfinished))
         stem = AppendedName(appending.next_sequence(names), self.job, len(receipts)).stem
         name = replace(layout, stem=stem).name

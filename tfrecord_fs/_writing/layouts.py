@@ -193,15 +193,19 @@ class ShardFolder(Layout):
 
     def beside(self, shards: Sequence[File]) -> Self:
         """This layout with a stem that none of the old shards has."""
-        if nested := [file for file in shards if not _is_in_layout(file.name)]:
-            raise FileExistsError(
-                f"{self.url} holds another data set, with {nested[0].url}, which overwrite=True "
-                "does not delete; write to a folder of its own"
-            )
+        self.check_replaceable(shards, "overwrite=True")
         names = {file.name.rpartition("/")[2] for file in shards}
         stems = itertools.chain(["part"], (f"part-v{n}" for n in itertools.count(2)))
         free = (stem for stem in stems if not any(re.match(rf"{stem}-\d", x) for x in names))
         return replace(self, stem=next(free))
+
+    def check_replaceable(self, shards: Iterable[File], option: str) -> None:
+        """Refuse to delete shards in a subfolder that is not `key=value`."""
+        if nested := [file for file in shards if not _is_in_layout(file.name)]:
+            raise FileExistsError(
+                f"{self.url} holds another data set, with {nested[0].url}, which {option} "
+                "does not delete; write to a folder of its own"
+            )
 
     @property
     def url(self) -> str:

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import uuid
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, get_args
@@ -11,8 +11,11 @@ from typing import Any, Self, get_args
 import pyarrow as pa
 
 from tfrecord_fs._arrow.encode import Findings, Rows, empty_batch, encode_rows, record_rows
-from tfrecord_fs._arrow.hive import is_int64
+from tfrecord_fs._arrow.hive import is_int64, values_in
 from tfrecord_fs._arrow.options import SchemaLike, checked_names, types_of
+from tfrecord_fs._arrow.schema_files import find_schemas
+from tfrecord_fs._arrow.stored_schema import distinct
+from tfrecord_fs._arrow.unifying import adapted, common_type
 from tfrecord_fs._compression.codecs import codec_for_writing
 from tfrecord_fs._errors import SchemaError, holding_warnings, warn
 from tfrecord_fs._example.payloads import Payloads
@@ -54,6 +57,7 @@ class TableWriter:
     is_exact: bool = False  # whether the schema is stored, and with it the exact encodings
     keys: tuple[str, ...] = ()
     is_done: bool = False  # whether the `job_id` was committed before, so that no task need run
+    folder_types: Mapping[str, pa.DataType] = field(default_factory=dict)  # from stored schemas
     tuning: Tuning = field(default_factory=Tuning.current)
 
     @classmethod
@@ -99,16 +103,20 @@ class TableWriter:
         )
         if old is None:
             return cls(job, schema, store_schema, keys, is_done=True)
-        if mode and old:
-            appending.check_partitioning(job.layout.url, old, keys)
-            has_schema = bool(appending.schemas_of(old))
-            if store_schema and not has_schema:
-                raise ValueError(
-                    f"{job.layout.url} has no stored schema, so the new shards cannot have one; "
-                    "leave out store_schema, or write the whole folder again with it"
-                )
-            store_schema = has_schema
-        return cls(job, schema, store_schema, keys)
+        if not (mode and old):
+            return cls(job, schema, store_schema, keys)
+        appending.check_partitioning(job.layout.url, old, keys)
+        stored = distinct(find_schemas(old).values())
+        if store_schema and not stored:
+            raise ValueError(
+                f"{job.layout.url} has no stored schema, so the new shards cannot have one; "
+                "leave out store_schema, or write the whole folder again with it"
+            )
+        types: dict[str, pa.DataType] = {}
+        for column in (column for x in stored for column in x.schema):
+            known = types.get(column.name, column.type)
+            types[column.name] = common_type(known, column.type) or known
+        return cls(job, schema, bool(stored), keys, folder_types=types)
 
     def restarted(self) -> Self:
         """The same write as a new job, which an earlier attempt's late tasks cannot reach."""
@@ -134,8 +142,10 @@ class TableWriter:
         if not (self.is_exact or isinstance(self.shard_set, FolderJob)):
             with contextlib.closing(encode_rows(rows, self.schema)) as payloads:
                 return self.shard_set.write(payloads, shards, rows.total, advance)
+        # An empty input, such as a file of no lines, has no columns to check the options against.
+        groups = [] if rows.total == 0 and not rows.schema.names else [rows]
         with self.aborting():
-            return self.commit([self._write([rows], 0, 1, shards, rows.total, advance)])
+            return self.commit([self._write(groups, 0, 1, shards, rows.total, advance)])
 
     def copy_all(self, payloads: Iterable[Payloads], shards: int, total: int | None) -> list[str]:
         """Like `write_all`, for records that are copied unchanged."""
@@ -226,7 +236,15 @@ class TableWriter:
     def _encoded(self, rows: Rows, findings: Findings) -> Generator[Payloads, None, None]:
         for key in self.keys:
             check_key(empty_batch(rows.schema), key, types_of(self.schema), self.is_exact)
-        return encode_rows(rows, self.schema, findings, self.keys)
+        return encode_rows(rows, self._cast_for(rows.schema), findings, self.keys)
+
+    def _cast_for(self, schema: pa.Schema) -> SchemaLike:
+        """The caller's `schema`, and for other columns what the folder's types add to theirs."""
+        if isinstance(self.schema, pa.Schema):
+            return self.schema
+        own = {x.name: x.type for x in schema if x.name in self.folder_types}
+        types = {name: adapted(x, self.folder_types[name]) for name, x in own.items()}
+        return {name: x for name, x in types.items() if x != own[name]} | types_of(self.schema)
 
     def _merged_findings(self, tasks: Sequence[TaskReceipt]) -> Findings:
         merged, url = Findings(self.is_exact), self.shard_set.layout.url
@@ -246,7 +264,7 @@ class TableWriter:
         return merged
 
     def _warn_of_keys_read_as_integers(self, findings: Findings, shards: list[Receipt]) -> None:
-        partitions = [dict(appending.partition_of(shard.name)) for shard in shards]
+        partitions = [values_in(shard.name) for shard in shards]
         for key in sorted(findings.text_keys):
             values = sorted({value for x in partitions if (value := x[key]) is not None})
             numbers = [value for value in values if is_int64(value)]
