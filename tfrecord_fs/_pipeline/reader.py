@@ -56,6 +56,7 @@ class FragmentReader:
         decode: Decompresses a file that is read from its start.
         salvage: Whether a length that the file cannot hold is damage, and not a `LimitError`.
         keep_large: Whether blocks hold the payloads of large records. See `FrameScanner`.
+        most_ahead: A limit on the bytes that are downloaded ahead, below that of the settings.
     """
 
     on_damage: OnDamage | None = None
@@ -65,6 +66,7 @@ class FragmentReader:
     decode: Decoder = _decode
     salvage: bool = False
     keep_large: bool = True
+    most_ahead: int | None = None
 
     def blocks(self, fragments: Sequence[Fragment]) -> Generator[RecordBlock, None, None]:
         """The fragments' records, in order. Downloads run ahead from one fragment into the next."""
@@ -117,7 +119,9 @@ class FragmentReader:
         self, fragments: Sequence[Fragment]
     ) -> contextlib.closing[Generator[Download, None, None]]:
         byte_ranges = [fragment.byte_range for fragment in fragments]
-        return contextlib.closing(downloads(byte_ranges, self.advance, self.concurrent_readers))
+        return contextlib.closing(
+            downloads(byte_ranges, self.advance, self.concurrent_readers, self.most_ahead)
+        )
 
 
 class OpenFragment:

@@ -42,8 +42,10 @@ def read_fragments(
     """The fragments' records in order, on the calling thread and with no progress bar."""
     arguments = options.on_damage, options.checksums, advance, concurrent_readers
     if options.on_damage:
-        return FragmentReader(*arguments, decode=recovering).blocks(fragments)
-    return FragmentReader(*arguments).blocks(fragments)
+        reader = FragmentReader(*arguments, decode=recovering, most_ahead=options.most_ahead)
+    else:
+        reader = FragmentReader(*arguments, most_ahead=options.most_ahead)
+    return reader.blocks(fragments)
 
 
 def stream(

@@ -26,6 +26,7 @@ class ReadOptions:
         locator: Where the stored indexes are.
         codec: None to detect each file's compression from its content.
         on_damage: Receives each error while reading goes on. None raises the first.
+        most_ahead: Limits a stream's read-ahead to so many bytes, for a reader that stops early.
     """
 
     locator: IndexLocator = field(default_factory=IndexLocator)
@@ -33,6 +34,7 @@ class ReadOptions:
     checksums: bool = True
     on_damage: OnDamage | None = None
     progress: bool | None = False
+    most_ahead: int | None = None
 
     def tolerant(self) -> Self:
         """Options that skip damage without reporting it."""

@@ -133,7 +133,10 @@ class Download:
 
 
 def downloads(
-    byte_ranges: Sequence[ByteRange], advance: Advance = no_progress, concurrent_readers: int = 1
+    byte_ranges: Sequence[ByteRange],
+    advance: Advance = no_progress,
+    concurrent_readers: int = 1,
+    most_ahead: int | None = None,
 ) -> Generator[Download, None, None]:
     """Yield a download for each byte range. Taking the next one cancels the rest of the last."""
     buffers = Buffers(_LOCAL_CHUNK)
@@ -141,6 +144,7 @@ def downloads(
         _chunks(byte_ranges, concurrent_readers),
         concurrent_readers,
         slow_start=concurrent_readers == 1,
+        most_ahead=most_ahead,
     ) as fetcher:
         for number, byte_range in enumerate(byte_ranges):
             with contextlib.closing(

@@ -31,16 +31,23 @@ class Fetcher(Generic[R]):
         ranges: The ranges to fetch. No range may be empty.
         concurrent_readers: How many fetchers share the budget of requests and memory.
         slow_start: Whether to begin with one request, in case the reader stops early.
+        most_ahead: A limit on the bytes that are requested ahead, below that of the settings.
     """
 
     def __init__(
-        self, ranges: Iterable[R], concurrent_readers: int = 1, slow_start: bool = False
+        self,
+        ranges: Iterable[R],
+        concurrent_readers: int = 1,
+        slow_start: bool = False,
+        most_ahead: int | None = None,
     ) -> None:
         self._ranges = iter(ranges)
         self._next: R | None = None
         self._started: collections.deque[tuple[R, Future[bytes] | None]] = collections.deque()
         self._bytes = 0
         self._most_bytes = settings.read_ahead_bytes // concurrent_readers
+        if most_ahead is not None:
+            self._most_bytes = min(self._most_bytes, most_ahead)
         self._most = max(settings.concurrency // concurrent_readers, 1)
         self._window = 1 if slow_start else self._most
         self._pool: Pool | None = None  # exists from the first request that is sent ahead
