@@ -13,7 +13,7 @@ import pytest
 import tfrecord_fs as tfr
 from tests.support import pictures
 from tfrecord_fs._sources.opening import open_source
-from tfrecord_fs._viewer.guards import secrets_in
+from tfrecord_fs._viewer.guards import secrets_of
 from tfrecord_fs._viewer.server import make_app
 from tfrecord_fs._viewer.session import Session
 
@@ -68,7 +68,7 @@ def viewer(loop):
 
     def start(source, where=None, **reading):
         sessions.append(Session(open_source(source, **reading), reading.get("split")))
-        return Viewer(loop.serve(make_app(sessions[-1], where, list(secrets_in(reading)))))
+        return Viewer(loop.serve(make_app(sessions[-1], where, secrets_of(reading))))
 
     yield start
     for session in sessions:

@@ -60,6 +60,12 @@ def test_showing_takes_a_few_requests_and_builds_no_index(large, s3, cache):
     assert "first 8 of 600 records" in shown(large)
 
 
+def test_showing_reads_little_beyond_the_first_records(s3):
+    frame = tfr.frame_record(tfr.encode_example({"pad": bytes(100_000)}))
+    dataset = tfr.open_dataset(s3.put("data", frame * 45), **s3.options)
+    assert len(column(dataset)) == 8 and s3.proxy.bytes < 2_200_000
+
+
 @pytest.mark.parametrize(
     "view",
     [

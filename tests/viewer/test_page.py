@@ -48,6 +48,44 @@ def test_bars_add_replace_and_remove_conditions(page, expect, viewer, numbers):
     expect(shown).to_contain_text("of 1,000")
 
 
+def test_a_bar_narrows_the_whole_of_a_filter_with_brackets_in_its_text(
+    page, expect, viewer, numbers
+):
+    page.goto(viewer(numbers, where="name = 'row 1' and name != '(' or name = ')'").url)
+    page.get_by_role("button", name="label 3: 250").click()
+    expect(page.locator("#records")).to_have_text("No record matches this filter.")
+
+
+def test_a_refused_filter_is_tried_again_when_it_is_entered_again(page, expect, viewer, numbers):
+    refusal = {"error": "No record read so far has a feature 'id'."}
+    page.route("**/api/records?*", lambda route: route.fulfill(status=400, json=refusal), times=1)
+    page.goto(viewer(numbers, where="id = 7").url)
+    expect(page.locator("#where")).to_have_attribute("aria-invalid", "true")
+    page.locator("#where").press("Enter")
+    expect(page.locator("tbody tr")).to_contain_text("row 7")
+    expect(page.locator("#where")).not_to_have_attribute("aria-invalid", "true")
+
+
+def test_a_page_is_read_again_when_damage_renumbers_its_records(page, expect, viewer, tmp_path):
+    rows = [{"id": n} for n in range(900)]
+    tfr.write_tfds({"train": rows}, tmp_path / "a/1.0.0", shard_bytes=8000)
+    first = min(tmp_path.glob("a/1.0.0/*.tfrecord-*-of-?????"))
+    first.write_bytes(first.read_bytes()[:-4] + bytes(4))
+    served = viewer(tmp_path / "a", split="train")
+    page.goto(served.url + "/?start=800&record=800")
+    expect(page.locator("main")).to_contain_text("damaged bytes are skipped")
+    now = tfr.decode_example(served.fetch("download", record=800).body)["id"][0]
+    assert now == tfr.open_tfds(tmp_path / "a")[801]["id"]
+    expect(page.locator("tbody td").first).to_have_text(str(now))
+    expect(page.locator("dd")).to_have_text(str(now))
+
+
+def test_the_ends_of_a_histogram_of_long_numbers_stay_in_the_panel(page, expect, viewer, tmp_path):
+    tfr.write_table({"hash": [2**63 - 1 - n for n in range(60)]}, tmp_path / "data")
+    page.goto(viewer(tmp_path / "data").url)
+    assert page.locator(".ends").evaluate("x => x.scrollWidth <= x.clientWidth")
+
+
 def test_everything_works_by_keyboard_and_the_address_restores_it(page, expect, viewer, numbers):
     page.goto(viewer(numbers).url)
     expect(page.locator("tbody tr")).to_have_count(50)

@@ -6,6 +6,7 @@ import json
 import re
 import signal
 import socket
+import subprocess
 import sys
 import wave
 from pathlib import Path
@@ -18,6 +19,7 @@ import tfrecord_fs as tfr
 from tests.support import pictures
 from tests.viewer.installed import get, running
 from tfrecord_fs._viewer import reader, summary
+from tfrecord_fs._viewer.guards import secrets_of
 
 SVG = b'<svg xmlns="http://www.w3.org/2000/svg" onload="alert(1)"/>'
 
@@ -71,6 +73,13 @@ def test_the_first_page_takes_one_request_and_no_index(viewer, s3, cache):
     assert (status["total"], status["fraction"]) == (800, 1)
 
 
+def test_the_first_page_is_read_little_beyond_its_end(viewer, s3, monkeypatch):
+    monkeypatch.setattr(reader, "_READ_AHEAD", 1 << 20)
+    served = viewer(s3.put("data", b"".join(frames(300, pad=bytes(15_000)))), **s3.options)
+    assert len(rows(served.ask("records"))) == 50
+    assert s3.proxy.bytes < 2_200_000  # The page has 0.75 MB, and the file 4.5 MB.
+
+
 def test_large_records_make_pages_shorter(viewer, tmp_path, monkeypatch):
     monkeypatch.setattr(reader, "_PAGE_BYTES", 2500)
     (tmp_path / "large").write_bytes(b"".join(frames(9, pad=bytes(1000))))
@@ -113,6 +122,14 @@ def test_a_misspelled_feature_is_refused_without_a_scan(viewer, s3):
     assert s3.proxy.bytes < 1_000_000  # the size of the labels alone
 
 
+def test_a_feature_of_only_the_last_record_can_be_filtered_by(viewer, tmp_path):
+    # Each file's sample ends before its second megabyte.
+    for shard in range(16):
+        examples = [{"pad": bytes(100_000)}] * (30 if shard == 15 else 1)
+        written(tmp_path / f"part-{shard:02}", *examples, *[{"rare": 1}] * (shard == 15))
+    assert viewer(f"{tmp_path}/part-*").ask("records", where="rare = 1")["positions"] == [45]
+
+
 def test_without_the_extras_the_page_shows_and_says_what_to_install(viewer, numbers, monkeypatch):
     for name in ("tfrecord_fs._arrow.where", "sqlglot"):
         monkeypatch.delitem(sys.modules, name, raising=False)
@@ -131,6 +148,16 @@ def test_each_bar_filters_to_exactly_its_count(viewer, numbers):
     for bar in [*charts["kind"], *charts["score"][13:16], charts["id"][-1], charts["label"][0]]:
         served.ask("records", where=bar["where"])
         assert served.wait_for("status", "matches", where=bar["where"])["matches"] == bar["count"]
+
+
+def test_bars_are_exact_or_grey_for_odd_names_values_and_payloads(viewer, tmp_path):
+    examples = {"text": "", "__index": 5}, {"text": "a", "__index": 5}, {"__index": 5}, b"\xff"
+    served = viewer(written(tmp_path / "odd", *examples))
+    charts = {x["name"]: x["bars"] for x in served.wait_for("statistics", "done")["charts"]}
+    assert not any(bar["where"] for bar in charts["__index"] + charts["__record"])
+    found = [served.ask("records", where=bar["where"] or "")["positions"] for bar in charts["text"]]
+    assert sorted(found) == [[0], [1], [2]]
+    assert [bar["count"] for bar in charts["text"]] == [1, 1, 1]
 
 
 def test_a_large_source_is_sampled_until_all_is_asked_for(viewer, numbers, monkeypatch):
@@ -208,6 +235,13 @@ def test_a_failing_store_is_a_message_without_credentials_and_can_recover(viewer
     s3.proxy.reset()
     assert len(rows(served.ask("records"))) == 3
     assert "testsecret" not in json.dumps(served.wait_for("status", "total"))
+
+
+def test_credentials_in_the_environment_or_a_cookie_count_as_secrets(monkeypatch):
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "token-of-the-session")
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+    found = set(secrets_of({"storage_options": {"headers": {"Cookie": "id=123456"}}}))
+    assert found >= {"token-of-the-session", "id=123456"} and "us-east-1" not in found
 
 
 @pytest.mark.parametrize("split", ["train", None])
@@ -351,6 +385,11 @@ def test_the_command_prints_its_address_listens_on_loopback_and_stops(numbers):
         assert url.startswith("http://127.0.0.1:")
         process.send_signal(signal.SIGINT)
         assert process.wait() == 0 and b"Traceback" not in process.stderr.read()
+
+
+def test_the_session_does_not_import_what_only_filters_and_routes_need():
+    code = "import sys, tfrecord_fs._viewer.session; print({'pyarrow', 'aiohttp'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
 def test_a_busy_port_or_a_missing_source_is_wrong_use(cli, numbers, tmp_path):

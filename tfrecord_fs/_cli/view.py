@@ -1,12 +1,16 @@
 """The command `view`."""
 
 import contextlib
+import errno
+import socket
 import threading
 from typing import Any
 
 import click
 
 from tfrecord_fs._cli import options
+
+_HOST = "127.0.0.1"
 
 
 @click.command()
@@ -25,18 +29,29 @@ def view(source: list[Any], port: int, no_browser: bool, where: str | None, **re
     import webbrowser
 
     from tfrecord_fs._sources.opening import open_source
-    from tfrecord_fs._viewer.guards import secrets_in
-    from tfrecord_fs._viewer.server import HOST, listen, make_app, serve
     from tfrecord_fs._viewer.session import Session
 
     with (
-        listen(port) as listener,
+        _listen(port) as listener,
         contextlib.closing(Session(open_source(source, **reading), reading["split"])) as session,
+        contextlib.suppress(KeyboardInterrupt),
     ):
-        app = make_app(session, where, list(secrets_in(reading)))
-        url = f"http://{HOST}:{listener.getsockname()[1]}/"
+        url = f"http://{_HOST}:{listener.getsockname()[1]}/"
         click.echo(url)
         click.echo("Press Ctrl-C to stop the viewer.", err=True)
         if not no_browser:  # Opening waits for some browsers to end.
             threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
-        serve(app, listener)
+        # aiohttp loads while the browser starts. An early request waits at the listening socket.
+        from tfrecord_fs._viewer.guards import secrets_of
+        from tfrecord_fs._viewer.server import make_app, serve
+
+        serve(make_app(session, where, secrets_of(reading)), listener)
+
+
+def _listen(port: int) -> socket.socket:
+    """A listening socket on loopback. Port 0 takes any that is free."""
+    try:
+        return socket.create_server((_HOST, port))
+    except OSError as error:
+        cause = "it is in use" if error.errno == errno.EADDRINUSE else error.strerror
+        raise ValueError(f"cannot listen on port {port}: {cause}; choose another") from None

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from tfrecord_fs._config import MIB
+from tfrecord_fs._errors import NotSeekableError
 from tfrecord_fs._index.catalog import Catalog
 from tfrecord_fs._progress import Advance
 from tfrecord_fs._scan.planner import plan_scan
@@ -35,7 +36,7 @@ class _ExistingIndexes(Catalog):
         raise NeedsIndexError
 
     def _warn(self, message: str) -> None:
-        """The warning would announce a new index. The dataset's own catalog gives it in time."""
+        """Give no warning that an index will be built, since this catalog builds none."""
 
 
 @dataclass
@@ -81,11 +82,11 @@ def first_records(view: View, records: TFRecords, count: int) -> Iterator[tuple[
     Raises:
         NeedsIndexError: Not even the first is near the start of the files or in an existing index.
     """
-    options = replace(records.source.options, on_damage=None, progress=False)
+    options = replace(records.source.options, on_damage=None, progress=False, most_ahead=MIB)
     source = records.source.with_options(options)
     if not isinstance(view, Whole):
         # A file that has no index, or cannot have one, may still have the records near its start.
-        with contextlib.suppress(NeedsIndexError, TypeError):
+        with contextlib.suppress(NeedsIndexError, NotSeekableError):
             yield from _fetched(view, source, records.numbering.counts, count)
             return
     with contextlib.closing(plan_scan(source).payloads()) as stream:  # type: ignore[type-var]

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tfrecord_fs._display.record import PAYLOAD
-from tfrecord_fs._display.text import as_text, number_text, scalar_text
+from tfrecord_fs._display.text import number_text, scalar_text
 from tfrecord_fs._looking.abbreviation import human_size
 
 Json: TypeAlias = dict[str, Any]
@@ -18,9 +18,12 @@ _FILTERABLE = ("int64", "float32", "binary")  # A condition cannot look inside a
 
 def chart(feature: Mapping[str, Any], records: int, class_names: Sequence[str]) -> Json:
     """The chart of one feature of `Statistics.to_json`. All numbers in labels are already text."""
+    from tfrecord_fs._arrow.options import SPECIAL_TYPES  # Arrow would delay the first page.
+
     name, common, content = feature["feature"], feature["common"], feature["content"] or {}
     quoted = '"' + name.replace('"', '""') + '"'
-    column = quoted if feature["type"] in _FILTERABLE and name not in ("", PAYLOAD) else None
+    can_be_named = name != "" and name not in SPECIAL_TYPES
+    column = quoted if can_be_named and feature["type"] in _FILTERABLE else None
     is_few = bool(common) and feature["distinct"] <= len(common)
     is_text = bool(content) and set(content) <= {"text", "empty", "SVG", "HTML"}
     repeats = bool(common) and common[0]["count"] > 1
@@ -33,8 +36,9 @@ def chart(feature: Mapping[str, Any], records: int, class_names: Sequence[str]) 
         bars = [_value_bar(x, column, class_names) for x in common]
     else:
         bins = [_bin(x, None if content else column, bool(content)) for x in feature["histogram"]]
-    if (missing := records - feature["present"]) and not feature["conflicts"]:
-        bars.append({"label": "(missing)", "count": missing, "where": f"{quoted} is null"})
+    if name != PAYLOAD and (missing := records - feature["present"]) and not feature["conflicts"]:
+        where = f"{quoted} is null" if can_be_named else None
+        bars.append({"label": "(missing)", "count": missing, "where": where})
     return {
         "name": name,
         "type": feature["type"],
@@ -67,11 +71,11 @@ def _facts(feature: Mapping[str, Any], is_few: bool) -> list[str]:
 
 def _value_bar(common: Mapping[str, Any], column: str | None, names: Sequence[str]) -> Json:
     value, literal = common["value"], None
-    if isinstance(value, dict):  # Bytes that are not UTF-8, or a float that is not finite.
-        value = value.get("float") or base64.b64decode(value["base64"])
+    if isinstance(value, dict):  # These are bytes that are not UTF-8.
+        value = base64.b64decode(value["base64"])
     elif not isinstance(value, str):
         literal = number_text(value)
-    elif common["size"] is None and as_text(value.encode()) and value.isprintable():
+    elif common["size"] is None and value.isprintable():
         literal = "'" + value.replace("'", "''") + "'"
     where = f"{column} = {literal}" if column and literal else None
     return {

@@ -1,5 +1,7 @@
 """Keeps the server to its own page on this machine, and to reading."""
 
+import os
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -8,7 +10,8 @@ from aiohttp.typedefs import Handler
 
 _LOOPBACK_NAMES = {"127.0.0.1", "localhost", "[::1]"}
 _SHORTEST_SECRET = 4
-_SECRET_WORDS = ("key", "secret", "token", "password", "credential", "auth", "connection", "sas")
+_SECRET_NAME = re.compile("key|secret|token|password|credential|auth|connection|sas|cookie", re.I)
+_STORE_VARIABLES = ("AWS_", "AZURE_", "FSSPEC_", "HF_")
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -48,11 +51,18 @@ async def add_headers(request: web.Request, response: web.StreamResponse) -> Non
     response.headers.update(_HEADERS)
 
 
-def secrets_in(options: Any, is_secret: bool = False) -> Iterator[str]:
-    """The credentials among some storage options. A store's refusal may quote one."""
+def secrets_of(options: Mapping[str, Any]) -> list[str]:
+    """The credentials in the options and the environment, which a store's refusal may quote.
+
+    The longest come first, since one may contain another.
+    """
+    variables = {k: v for k, v in os.environ.items() if k.startswith(_STORE_VARIABLES)}
+    return sorted({*_secrets_in(options), *_secrets_in(variables)}, key=len, reverse=True)
+
+
+def _secrets_in(options: Any, is_secret: bool = False) -> Iterator[str]:
     if isinstance(options, Mapping):
         for key, value in options.items():
-            named = any(word in str(key).lower() for word in _SECRET_WORDS)
-            yield from secrets_in(value, is_secret or named)
+            yield from _secrets_in(value, is_secret or bool(_SECRET_NAME.search(str(key))))
     elif is_secret and isinstance(options, str) and len(options) >= _SHORTEST_SECRET:
         yield options

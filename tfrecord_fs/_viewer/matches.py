@@ -20,13 +20,16 @@ class Matches:
     """The matches of an SQL condition. A condition that cannot be parsed is a `ValueError`.
 
     Args:
-        known_features: Gives the names that the statistics have met so far.
+        known_features: Gives the names that the statistics have met so far, or None if a filter
+            should search the source for any name.
 
     Attributes:
         all: Finds the number in the whole data set of every match, which takes 8 bytes each.
     """
 
-    def __init__(self, reader: Reader, where: str, known_features: Callable[[], set[str]]) -> None:
+    def __init__(
+        self, reader: Reader, where: str, known_features: Callable[[], set[str] | None]
+    ) -> None:
         from tfrecord_fs._arrow.where import parse_where  # It needs an extra.
 
         self._reader, self._filter = reader, parse_where(where)
@@ -64,7 +67,9 @@ class Matches:
         """
         options = TableOptions.of(defaults=source.table_defaults).choosing([INDEX])
         query, known = Query(source, options, self._filter), self._known_features()
-        if unknown := [x for x in (query.filter.names if query.filter else ()) if x not in known]:
+        if known is None or query.filter is None:
+            return query
+        if unknown := [name for name in query.filter.names if name not in known]:
             try:
                 query.plan()
             except SchemaError as error:

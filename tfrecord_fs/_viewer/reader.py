@@ -31,8 +31,10 @@ Payload: TypeAlias = bytes | CorruptRecordError
 STREAMED_PAGES = 4  # So many pages are streamed while the indexes are not ready.
 _PAGE_RECORDS, _PAGE_BYTES = 50, 16 * MIB
 _CACHE_BYTES, _ENTRY_BYTES = 128 * MIB, 200
-# A damaged set that declares its counts keeps them above this size, and loses the damaged shard.
+# Above this size, a damaged TFDS split is not streamed for each page. Its records keep their
+# numbers, and those of the damaged shard show an error.
 _LARGEST_RESTREAMED = 1024 * MIB
+_READ_AHEAD = 8 * MIB  # The usual read-ahead would fetch many times a page's size.
 _DAMAGE_MESSAGES = 3
 _NO_INDEX = (CorruptRecordError, NotSeekableError)
 
@@ -59,7 +61,7 @@ class _WatchedCatalog(Catalog):
 
 
 class Reader:
-    """It is shared by the threads of all requests.
+    """Reads and caches the records of one source. The threads of all requests share it.
 
     Attributes:
         source: The source, with options that raise at damage.
@@ -67,6 +69,7 @@ class Reader:
         obstacle: Why the source can only be streamed, once that is known.
         damage: The messages of the first damaged places that were skipped.
         page_size: How many records a page has. `open` settles it.
+        record_bytes: The mean size of the first page's records.
     """
 
     def __init__(self, source: FileSet) -> None:
@@ -84,7 +87,12 @@ class Reader:
         self._cache = collections.OrderedDict[int, bytes]()
         self._cache_bytes = 0
         self._end: int | None = None  # the number of records, if a sound stream has reached it
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+
+    @property
+    def is_renumbered(self) -> bool:
+        """Whether damage is skipped, so that positions count only the readable records."""
+        return isinstance(self.obstacle, CorruptRecordError)
 
     def open(self) -> None:
         """Read the first page, and one record to show that there are more."""
@@ -180,9 +188,10 @@ class Reader:
                     found[position] = records.get(number)
                 except CorruptRecordError as error:
                     found[position] = error
-        for position in positions:
-            if isinstance(payload := found[position], bytes):
-                self.remember(position, payload)
+        with self._lock:  # Another thread may have renumbered the records during the fetch.
+            for position in () if self.obstacle else positions:
+                if isinstance(payload := found[position], bytes):
+                    self.remember(position, payload)
         return found
 
     def _pick(
@@ -202,6 +211,8 @@ class Reader:
 
     @contextlib.contextmanager
     def _stream(self, source: FileSet) -> Iterator[Iterator[tuple[int, bytes]]]:
+        if not self.obstacle:  # Otherwise the page may lie far into the stream.
+            source = source.with_options(replace(source.options, most_ahead=_READ_AHEAD))
         with contextlib.closing(plan_scan(source).payloads()) as payloads:  # type: ignore[type-var]
             yield enumerate(payloads)
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import errno
 import functools
 import mimetypes
 import socket
@@ -26,7 +25,6 @@ from tfrecord_fs._viewer.downloads import OPAQUE, saved_file, value_at
 from tfrecord_fs._viewer.guards import add_headers, refuse_strangers
 from tfrecord_fs._viewer.session import Session
 
-HOST = "127.0.0.1"
 _LARGEST_NUMBER = 2**53 - 1  # what JavaScript holds exactly
 _LONGEST_URL = 1 << 16
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -44,7 +42,7 @@ _STATUSES: dict[type[Exception], int] = {
 def make_app(
     session: Session, where: str | None = None, secrets: Sequence[str] = ()
 ) -> web.Application:
-    """The application. `where` is the filter that the page starts with."""
+    """The application. The page starts with the filter `where`, and no message has a secret."""
 
     def hidden(message: str) -> str:
         for secret in secrets:
@@ -65,6 +63,8 @@ def make_app(
                 return result
             if "error" in result:
                 result["error"] = hidden(result["error"])
+            if "notices" in result:
+                result["notices"] = list(map(hidden, result["notices"]))
             return web.json_response(result)
 
         return functools.partial(_on_thread, respond)
@@ -125,15 +125,6 @@ def _routes(session: Session) -> dict[str, Callable[[web.Request], Json | web.Re
         "/media": media,
         "/download": download,
     }
-
-
-def listen(port: int) -> socket.socket:
-    """A listening socket on loopback. Port 0 takes any that is free."""
-    try:
-        return socket.create_server((HOST, port))
-    except OSError as error:
-        cause = "it is in use" if error.errno == errno.EADDRINUSE else error.strerror
-        raise ValueError(f"cannot listen on port {port}: {cause}; choose another") from None
 
 
 def serve(app: web.Application, listener: socket.socket) -> None:

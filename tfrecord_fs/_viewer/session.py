@@ -5,13 +5,13 @@ import functools
 import os
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tfrecord_fs._display import layouts
 from tfrecord_fs._display.markup import Element, element
 from tfrecord_fs._display.record import Presenter, Record, describe_error
 from tfrecord_fs._display.text import counted
-from tfrecord_fs._errors import CorruptRecordError, NotSeekableError
+from tfrecord_fs._errors import NotSeekableError
 from tfrecord_fs._looking.abbreviation import human_size
 from tfrecord_fs._sources.fileset import FileSet
 from tfrecord_fs._threads import map_all
@@ -21,9 +21,11 @@ from tfrecord_fs._viewer.detail import one_step, whole_record
 from tfrecord_fs._viewer.downloads import ServerLinks
 from tfrecord_fs._viewer.episodes import step_count, with_steps
 from tfrecord_fs._viewer.jobs import Job
-from tfrecord_fs._viewer.matches import Matches
 from tfrecord_fs._viewer.reader import Payload, Reader
 from tfrecord_fs._viewer.summary import Summary
+
+if TYPE_CHECKING:
+    from tfrecord_fs._viewer.matches import Matches
 
 _KEPT_FILTERS, _KEPT_RECORDS = 4, 4
 
@@ -41,7 +43,7 @@ class Session:
         self._reader, self._split = Reader(source), split
         self._summary = Summary(self._reader)
         self._links = ServerLinks()
-        self._filters = collections.OrderedDict[str, Matches]()
+        self._filters: collections.OrderedDict[str, Matches] = collections.OrderedDict()
         self._lock = threading.Lock()
         # An episode is decoded once for all of its steps and pictures.
         self._present = functools.lru_cache(_KEPT_RECORDS)(self._decode)
@@ -51,14 +53,16 @@ class Session:
     def close(self) -> None:
         """Stop all background work."""
         jobs: list[Job[Any]] = [self._opening, self._reader.counting, self._summary.job]
-        for job in jobs + [matches.all for matches in self._filters.values()]:
+        with self._lock:
+            jobs += [matches.all for matches in self._filters.values()]
+        for job in jobs:
             job.close()
 
     def page(self, where: str, start: int, layout: str) -> Json:
         """The records from the `start`th match on, as a gallery if they have pictures."""
         matches = self._matches(where)
         self._opening.result()
-        size = self._reader.page_size
+        size, is_renumbered = self._reader.page_size, self._reader.is_renumbered
         stop = start + size + 1  # One more record tells whether there is a next page.
         positions = matches.positions(start, stop) if matches else list(range(start, stop))
         found = self._reader.read(positions)
@@ -73,6 +77,7 @@ class Session:
         return {
             "positions": positions[:size],
             "size": size,
+            "renumbered": is_renumbered,
             "preceding": preceding[0] if start and preceding else None,
             "following": positions[size] if len(positions) > size else None,
             "layout": "gallery" if is_gallery else "table",
@@ -121,12 +126,14 @@ class Session:
                 status["matches"] = len(found)
         except Exception as error:
             status["error"] = describe_error(error)
+        status["renumbered"] = reader.is_renumbered
         status["fraction"] = None if reader.obstacle else reader.indexed_fraction()
         status["notices"] = [*self._opening.result()[1], *self._damage_notices()]
         return status
 
     def statistics(self, retry: bool, wants_all: bool) -> Json:
-        return self._summary.report(self._opening.result()[0].hints, retry, wants_all)
+        report = self._summary.report(self._opening.result()[0].hints, retry, wants_all)
+        return report | {"renumbered": self._reader.is_renumbered}
 
     def _open(self) -> tuple[Presenter, list[str]]:
         """Read the first page and the description side by side."""
@@ -140,10 +147,12 @@ class Session:
         presenter = self._opening.result()[0]
         return with_steps(presenter.record(position, payload, self._reader.view.resolve(position)))
 
-    def _matches(self, where: str) -> Matches | None:
+    def _matches(self, where: str) -> "Matches | None":
         """The matches of a filter. Those of the last few are kept, and the scans of others stop."""
         if not (where := where.strip()):
             return None
+        from tfrecord_fs._viewer.matches import Matches  # Arrow would delay the first page.
+
         with self._lock:
             matches = self._filters.pop(where, None) or Matches(
                 self._reader, where, self._summary.feature_names
@@ -157,7 +166,7 @@ class Session:
     def _damage_notices(self) -> list[str]:
         obstacle = self._reader.obstacle
         found = [f"Could not be read: {message}" for message in list(self._reader.damage.values())]
-        if isinstance(obstacle, CorruptRecordError):
+        if self._reader.is_renumbered:
             found.append(
                 "The damaged bytes are skipped, so the numbers here count the readable records. "
                 "`tfrecord-fs verify` lists all damage, and `tfrecord-fs repair` saves the rest."

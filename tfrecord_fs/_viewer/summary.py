@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from tfrecord_fs._config import MIB
-from tfrecord_fs._display.record import Hints
+from tfrecord_fs._display.record import PAYLOAD, Hints
 from tfrecord_fs._display.text import counted
 from tfrecord_fs._looking.abbreviation import human_size
 from tfrecord_fs._sources.fileset import FileSet
@@ -16,9 +16,12 @@ if TYPE_CHECKING:
 
 # A larger source is described by a sample, until the user asks for all of it.
 _LARGEST_UNASKED, _SAMPLE_BYTES = 2048 * MIB, 256 * MIB
+_LARGEST_SEARCHED = 64 * MIB  # Up to this size, a search for an unknown feature is quick.
 
 
 class Summary:
+    """The statistics of the whole source, which `job` computes once it is polled."""
+
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
         self._latest: Statistics | None = None
@@ -33,7 +36,9 @@ class Summary:
         final = self.job.poll(retry)
         if (found := final or self._latest) is None:
             return {"done": False, "fraction": None, "extent": "", "charts": []}
-        document = found.to_json()
+        features = found.to_json()["features"]
+        # A payload that is not an Example matches no filter, so it does not count as missing.
+        examples = found.records - sum(x["present"] for x in features if x["feature"] == PAYLOAD)
         is_sample = final is not None and found.sampled
         return {
             "done": final is not None,
@@ -41,12 +46,14 @@ class Summary:
             "extent": ("first " if found.sampled else "all ") + counted(found.records, "record"),
             "rest": human_size(self._reader.source.stored_bytes) if is_sample else None,
             "charts": [
-                chart(x, found.records, hints.class_names.get(x["feature"], ()))
-                for x in document["features"]
+                chart(x, examples, hints.class_names.get(x["feature"], ())) for x in features
             ],
         }
 
-    def feature_names(self) -> set[str]:
+    def feature_names(self) -> set[str] | None:
+        """The names met so far, or None if they are incomplete and the source is small."""
+        if not self.job.is_done and self._reader.source.stored_bytes <= _LARGEST_SEARCHED:
+            return None
         return {x.feature for x in self._latest.features} if self._latest else set()
 
     def _compute(self, source: FileSet) -> "Statistics":

@@ -15,6 +15,7 @@ export function toggled(where, term, siblings) {
   if (hasTerm(where, term)) return without(where, term);
   const rest = siblings.reduce(without, where);
   if (!rest) return term;
-  const needsBrackets = /\bor\b/i.test(rest.replace(/\([^()]*\)/g, ""));
+  const unquoted = rest.replace(/'[^']*'|"[^"]*"|`[^`]*`/g, " ");
+  const needsBrackets = /\bor\b/i.test(unquoted.replace(/\([^()]*\)/g, " "));
   return `${needsBrackets ? `(${rest})` : rest} and ${term}`;
 }

@@ -60,6 +60,7 @@ dialog.addEventListener("pointerdown", ({ clientX, clientY }) => {
   if (clientX < left || clientX > right || clientY < top || clientY > bottom) close();
 });
 events.addEventListener("page", drawArrows);
+events.addEventListener("renumber", () => shown === null || load(shown));
 
 onChange(({ record }) => {
   drawArrows();

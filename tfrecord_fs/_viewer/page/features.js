@@ -3,7 +3,7 @@
 import { Channel } from "./api.js";
 import { drawChart, markChosen } from "./charts.js";
 import { button, byId, element, failure, grouped, setProgress } from "./dom.js";
-import { events, shownPage } from "./records.js";
+import { checkNumbering, events, shownPage } from "./records.js";
 import { onChange } from "./state.js";
 import { refresh } from "./status.js";
 
@@ -30,6 +30,7 @@ async function poll(more = {}) {
     return byId("panel-notices").replaceChildren(failure(error, () => poll({ retry: 1 })));
   }
   if (!report) return;
+  checkNumbering(report);
   if (report.charts.length || report.done) charts = report.charts;
   byId("extent").textContent = report.extent;
   byId("describing").hidden = report.done;

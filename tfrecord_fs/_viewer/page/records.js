@@ -10,7 +10,7 @@ let requested = null; // the part of the state that the page was last loaded for
 let page = null;
 let count = null; // the number of matching records, once it is known
 
-/** Dispatches "load" when a request starts, and "page" with the answer when it ends. */
+/** Dispatches "load" when a request starts, "page" when it ends, and "renumber" after damage. */
 export const events = new EventTarget();
 
 export const shownPage = () => page;
@@ -20,9 +20,17 @@ export function setCount(value) {
   drawPager();
 }
 
+/** Reads the page again if damage has changed the records' numbers since the page was read. */
+export function checkNumbering({ renumbered }) {
+  if (!renumbered || !page || page.renumbered) return;
+  load();
+  events.dispatchEvent(new Event("renumber"));
+}
+
 async function load() {
   const { where, start, layout } = current();
   content.setAttribute("aria-busy", "true");
+  byId("where").removeAttribute("aria-invalid");
   page = null;
   drawPager();
   events.dispatchEvent(new Event("load"));
@@ -101,6 +109,7 @@ byId("layouts").addEventListener("click", ({ target }) => {
 
 byId("filter").addEventListener("submit", (event) => {
   event.preventDefault();
+  if (!page) requested = null; // A refused filter may work now that more records have been read.
   go({ where: byId("where").value.trim(), start: 0 });
 });
 
@@ -130,7 +139,6 @@ onChange(({ where, start, layout }) => {
   if (requested?.where !== where) {
     count = null;
     byId("where").value = where;
-    byId("where").removeAttribute("aria-invalid");
     byId("clear").hidden = !where;
   }
   requested = { where, start, layout };

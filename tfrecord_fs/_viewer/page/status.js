@@ -2,7 +2,7 @@
 
 import { Channel } from "./api.js";
 import { byId, failure, grouped, notice, setProgress } from "./dom.js";
-import { events, setCount, shownPage } from "./records.js";
+import { checkNumbering, events, setCount, shownPage } from "./records.js";
 import { current } from "./state.js";
 
 const POLL_MILLISECONDS = 400;
@@ -31,6 +31,7 @@ async function poll(more = {}) {
   drawNotices(status.notices, status.error ? new Error(status.error) : null);
   setCount(where ? status.matches : total);
   if (isWorking || isLoading) timer = setTimeout(poll, POLL_MILLISECONDS);
+  checkNumbering(status);
 }
 
 function drawHeader({ name, split, facts }, total) {
