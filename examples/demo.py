@@ -6,6 +6,7 @@ import random
 import threading
 
 import fsspec
+import numpy as np
 from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
 
@@ -46,7 +47,8 @@ class MeteredS3:
 
 def trips(rng):
     for trip in range(RECORDS):
-        yield {"trip": trip, "fare": rng.uniform(3, 80), "note": " ".join(rng.choices(WORDS, k=30))}
+        fare = np.float32(rng.uniform(3, 80))  # An Example stores floats in 32 bits.
+        yield {"trip": trip, "fare": fare, "note": " ".join(rng.choices(WORDS, k=30))}
 
 
 def main():
