@@ -40,6 +40,10 @@ def adapted(new: pa.DataType, stored: pa.DataType, is_item: bool = False) -> pa.
     return new
 
 
+def schema_without_views(schema: pa.Schema) -> pa.Schema:
+    return pa.schema((x.with_type(without_views(x.type)) for x in schema), schema.metadata)
+
+
 def without_views(data_type: pa.DataType) -> pa.DataType:
     """The type with ordinary strings and bytes in place of the views that Polars exports."""
     if pa.types.is_dictionary(data_type):

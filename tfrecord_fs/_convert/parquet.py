@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from tfrecord_fs._arrow.encode import Rows
 from tfrecord_fs._arrow.hive import folder_types, folder_values
-from tfrecord_fs._arrow.unifying import without_views
+from tfrecord_fs._arrow.unifying import schema_without_views
 from tfrecord_fs._config import KIB, MIB
 from tfrecord_fs._convert.parquet_batches import read_row_group
 from tfrecord_fs._errors import CorruptRecordError, SchemaError
@@ -173,8 +173,7 @@ def write_parquet(
 ) -> None:
     """Pass the bytes of one Parquet file to `emit`, holding one row group at a time."""
     # Arrow cannot write a dictionary of views, which is what a Polars categorical is.
-    plain = pa.schema((x.with_type(without_views(x.type)) for x in schema), schema.metadata)
-    if plain != schema:
+    if (plain := schema_without_views(schema)) != schema:
         schema, batches = plain, (batch.cast(plain) for batch in batches)
     sink = pa.BufferedOutputStream(pa.PythonFile(_Sink(emit), "w"), MIB)
     with sink, _open_writer(sink, schema, codec, level) as writer:
