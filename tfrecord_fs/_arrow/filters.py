@@ -14,6 +14,7 @@ import pyarrow.fs
 import pyarrow.parquet as pq
 from pyarrow import acero
 
+from tfrecord_fs._arrow.encode import empty_batch
 from tfrecord_fs._arrow.expressions import (
     column_names,
     conjuncts,
@@ -24,6 +25,7 @@ from tfrecord_fs._arrow.expressions import (
 )
 from tfrecord_fs._arrow.options import Filters
 from tfrecord_fs._arrow.schema import ResolvedSchema
+from tfrecord_fs._arrow.unifying import schema_without_views
 from tfrecord_fs._errors import SchemaError
 from tfrecord_fs._example.arrays import Offsets
 
@@ -96,11 +98,13 @@ class Filter:
 
     def fitted(self, schema: pa.Schema) -> "Filter":
         """This filter with its SQL literals in the types of their columns."""
-        return Filter.of(with_typed_literals(self.expression, schema))
+        return Filter.of(with_typed_literals(self.expression, schema_without_views(schema)))
 
     def matching_rows(self, batch: pa.RecordBatch, url: str) -> Offsets:
         """The rows that `Table.filter` keeps of a batch from the source that `url` names."""
         table = pa.table(batch if batch.num_columns else {"": pa.nulls(len(batch))})
+        if (plain := schema_without_views(table.schema)) != table.schema:
+            table = table.cast(plain)  # Most of Arrow's functions take no views.
         steps = [
             acero.Declaration("table_source", acero.TableSourceNodeOptions(table)),
             acero.Declaration("project", acero.ProjectNodeOptions([self.expression])),
@@ -130,7 +134,7 @@ class TypedFilter:
 
     def check(self) -> None:
         """Refuse a filter that does not fit its columns' types."""
-        self.rows(pa.RecordBatch.from_pylist([], self.schema.schema))
+        self.rows(empty_batch(self.schema.schema))
 
     def may_fit_wider_types(self) -> bool:
         """Whether the filter might fit if a scalar turned out to be a list, or a null a value."""
@@ -154,7 +158,7 @@ class TypedFilter:
         # Arrow prunes these imaginary files by their partition expressions, with no I/O.
         files = pyarrow.dataset.FileSystemDataset.from_paths(
             list(known),
-            schema=self.schema.schema,
+            schema=schema_without_views(self.schema.schema),
             format=pyarrow.dataset.IpcFileFormat(),
             filesystem=pyarrow.fs.LocalFileSystem(),
             partitions=list(known.values()),

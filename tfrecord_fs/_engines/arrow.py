@@ -12,6 +12,7 @@ import pyarrow.dataset as ds
 import pyarrow.fs
 
 from tfrecord_fs._arguments import check_count
+from tfrecord_fs._arrow.encode import empty_batch
 from tfrecord_fs._arrow.expressions import column_names
 from tfrecord_fs._arrow.options import Filters, SchemaLike, Text
 from tfrecord_fs._engines.scan import Batches, EngineScan
@@ -205,7 +206,7 @@ class RecordScanner:
             raise TypeError("columns takes a list of names, or a mapping of names to expressions")
         self._names = list(dataset.schema.names if columns is None else columns)
         scan.check_names(self._names)
-        empty = pa.RecordBatch.from_pylist([], scan.schema).select(self._names)
+        empty = empty_batch(scan.schema).select(self._names)
         self.projected_schema = self._projected(empty).schema
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
