@@ -38,6 +38,12 @@ def pytest_collection_modifyitems(items):
     for item in list(repeats_on_other_servers(items)):
         item.add_marker("slow")
         item.add_marker("matrix")
+    sweeps = set()
+    for item in items:
+        if item.get_closest_marker("sweep") and not item.get_closest_marker("slow"):
+            if item.function in sweeps:
+                item.add_marker("slow")
+            sweeps.add(item.function)
 
 
 def pytest_collection_finish():

@@ -93,6 +93,7 @@ def test_a_missing_file_is_not_found(local, call):
         getattr(mount(local, FILES.items()), call)("cats/9")
 
 
+@pytest.mark.sweep
 def test_a_chained_url_needs_no_import(bucket):
     mount(bucket, FILES.items())
     options = {bucket.url().partition(":")[0]: bucket.storage_options}

@@ -35,6 +35,7 @@ def shards(store):
     return store
 
 
+@pytest.mark.sweep
 def test_count_head_get_and_info(cli, shards):
     url = shards.url("*")
     assert lines(cli("count", url, folder=shards)) == [30]
@@ -97,6 +98,7 @@ def test_standard_input_is_a_source(cli):
     assert lines(cli("count", "-", input=gzip.compress(framed(EXAMPLES)))) == [30]
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_long_bytes_briefly_and_no_control_characters(local):
     steering = "é\x1b[2J\x9b\x7f\u202e"
     example = {"image": b"\xff\xd8\xff" + bytes(110_000), steering: steering}

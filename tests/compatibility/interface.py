@@ -32,8 +32,10 @@ def describe():
     """Maps each public name to its facts. It writes sample files in the current directory."""
     samples = _sample_objects()
     interface = {"tfrecord_fs": [f"has {name}" for name in [*tfr.__all__, "__version__"]]}
-    exported = {name: getattr(tfr, name) for name in tfr.__all__ if name != "tfdata"}
-    exported |= {f"tfdata.{name}": getattr(tfr.tfdata, name) for name in tfr.tfdata.__all__}
+    exported = {name: getattr(tfr, name) for name in tfr.__all__}
+    for prefix in [name for name, value in exported.items() if inspect.ismodule(value)]:
+        module = exported.pop(prefix)
+        exported |= {f"{prefix}.{name}": getattr(module, name) for name in module.__all__}
     for name, value in exported.items():
         if hasattr(value, "DESCRIPTOR"):
             interface[name] = [f"field {x.number} {x.name}" for x in value.DESCRIPTOR.fields]

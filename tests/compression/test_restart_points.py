@@ -64,6 +64,7 @@ def surveyed(data, codec, step):
 
 @pytest.mark.parametrize("step", [997, 1 << 20])
 @pytest.mark.parametrize("name", STREAMS)
+@pytest.mark.sweep
 def test_inflating_from_each_point_gives_the_rest(dense_points, name, step):
     codec, make = STREAMS[name]
     data = make()

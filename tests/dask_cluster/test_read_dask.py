@@ -122,7 +122,7 @@ def test_only_the_columns_in_use_are_decoded(local, monkeypatch):
     assert len(frame) == 100
     assert not asked
     assert frame[frame.id < 4].x.sum().compute() == 3
-    assert asked == {frozenset({"id", "x"})}
+    assert asked == {frozenset({"id"}), frozenset({"x"})}  # `x` only for the rows that match
     assert frame[["x", "id"]].head(1).columns.tolist() == ["x", "id"]
 
 

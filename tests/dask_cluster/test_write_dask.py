@@ -47,6 +47,7 @@ def test_nothing_is_written_until_a_delayed_job_is_computed(client, local):
     assert ids(local) == list(range(100))
 
 
+@pytest.mark.sweep
 def test_overwrite_is_needed_and_leaves_no_old_shard_or_index(writable):
     where = {"folder_url": writable.url(), **writable.options}
     tfr.write_dask(numbers(), partition_on="day", build_index=True, **where)

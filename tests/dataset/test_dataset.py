@@ -45,6 +45,7 @@ def opened(folder, shards):
     return tfr.open_dataset(folder.url(), **folder.options)
 
 
+@pytest.mark.sweep
 def test_a_dataset_is_the_list_of_all_records(store, shards):
     dataset = opened(store, shards)
     assert isinstance(dataset, Sequence)
@@ -87,6 +88,7 @@ def test_opening_only_lists_and_the_first_records_need_one_index(bucket, cache):
     [(framed, 0), (ours, 300 * KIB), (lambda p: gzip.compress(framed(p), 6), 1.2 * KIB * KIB)],
     ids=["plain", "ours", "others"],
 )
+@pytest.mark.sweep
 def test_one_record_is_one_small_request(remote, encode, overhead):
     payloads = [*RECORDS[:6000], *noise(20, 110_000), b"tiny", *noise(1, 2_000_000), b"end"]
     dataset = tfr.open_dataset(remote.put("a", encode(payloads)), **remote.options)
@@ -166,6 +168,7 @@ def test_threads_share_a_dataset_and_index_each_file_once(http, shards):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.sweep
 def test_a_dataset_works_after_fork_in_child_and_parent(store, shards):
     dataset = opened(store, shards)
     order = [1, 5000, 11_000]

@@ -111,6 +111,7 @@ def test_wrong_views_are_refused(numbers):
             make()
 
 
+@pytest.mark.slow
 def test_iterating_a_view_fetches_ahead_but_not_without_bound(http):
     payloads = noise(600, 100_000)
     dataset = tfr.open_dataset(http.put("a", framed(payloads)))

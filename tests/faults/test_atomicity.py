@@ -139,6 +139,7 @@ def test_a_full_disk_leaves_the_old_file_and_says_which(local):
 
 
 @pytest.mark.parametrize("kind", ["s3", "gcs", "local"])
+@pytest.mark.sweep
 def test_a_killed_writer_leaves_the_old_object(request, kind):
     folder = request.getfixturevalue(kind)
     code = f"""

@@ -101,6 +101,7 @@ def test_retries_back_off_and_end(remote, fault):
 
 @pytest.mark.parametrize("codec", ["none", "gzip"])
 @pytest.mark.parametrize("nth", [0, 3])
+@pytest.mark.sweep
 def test_one_wrong_byte_is_fetched_again_before_it_is_called_damage(remote, codec, nth):
     payloads = records(20_000, 400)
     url = remote.put(

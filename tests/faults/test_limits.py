@@ -71,6 +71,7 @@ def test_ten_gigabytes_of_zeros_in_a_small_gzip(local, start, on_error, error):
         ({}, {"restarts": [Page.of(0, struct.pack("<5Q", 1, 0, 80, 2**60, 0))]}),
     ],
 )
+@pytest.mark.sweep
 def test_an_index_with_wild_numbers_and_right_checksums(local, facts, pages):
     url = local.put("a", gzip.compress(framed([b"a", b"b"])))
     tfr.build_index(url)

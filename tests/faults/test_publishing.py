@@ -206,6 +206,7 @@ def killed(folder, nth, job):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.sweep
 def test_a_write_to_a_disk_may_fail_at_any_step(local, case, cli):
     sweep(local, CASES[case], failing, cli)
 
@@ -213,6 +214,7 @@ def test_a_write_to_a_disk_may_fail_at_any_step(local, case, cli):
 @pytest.mark.parametrize(
     "case", [x if x == "same names" else pytest.param(x, marks=pytest.mark.slow) for x in CASES]
 )
+@pytest.mark.slow
 def test_a_write_to_a_disk_may_be_killed_at_any_step(local, case, cli):
     sweep(local, CASES[case], killed, cli)
 
@@ -442,6 +444,7 @@ def short_lease(monkeypatch):
 @pytest.mark.filterwarnings("ignore:.*(append that has not finished|loses digits)")
 @pytest.mark.parametrize("mode", ["append", "overwrite_partitions"])
 @pytest.mark.parametrize("interrupted", [failing, pytest.param(killed, marks=pytest.mark.slow)])
+@pytest.mark.sweep
 def test_a_job_that_stops_at_any_step_adds_its_rows_once(local, short_lease, mode, interrupted):
     if interrupted is killed:
         sweep_additions(local, mode, killed, 1, store_schema=True, index_columns=True)

@@ -42,6 +42,7 @@ def layouts(count, seed=0):
 
 
 @pytest.mark.parametrize("codec", COMPRESS)
+@pytest.mark.sweep
 def test_streaming_and_random_access_follow_any_layout(memory, codec):
     for sizes, contents in layouts(50):
         urls = [memory.put(f"{i}", COMPRESS[codec](data)) for i, data in enumerate(contents)]
@@ -64,6 +65,7 @@ def test_records_do_not_depend_on_how_the_bytes_arrive():
 @pytest.mark.parametrize(
     "sizes", [(1000, 0, 0, 0), (5000, 7, 400_000, 3001), (1_100_000, 1, 0, 900_000)]
 )
+@pytest.mark.sweep
 def test_large_files_are_read_across_chunks_and_restart_points(local, codec, sizes):
     dataset = tfr.open_fixed_length(local.put("data", COMPRESS[codec](TEXT)), *sizes)
     expected = cut(TEXT, *sizes)

@@ -47,6 +47,7 @@ def test_the_crc_without_hardware_is_the_same():
 
 @seeded
 @given(damaged_files(), st.sampled_from([0, 40, 2**62]), st.integers(0, 3))
+@pytest.mark.slow
 def test_scan_and_find_equal_the_reference(file, limit, checks):
     assert compiled.scan(*file, limit, checks) == reference.scan(*file, limit, checks)
     assert compiled.find(*file) == reference.find(*file)

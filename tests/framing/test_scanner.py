@@ -59,6 +59,7 @@ def test_a_cut_end_costs_only_the_last_record(size_known):
 
 
 @pytest.mark.parametrize("kind", ["zeros", "noise", "inserted", "removed"])
+@pytest.mark.sweep
 def test_every_untouched_record_survives_and_every_byte_is_accounted_for(kind):
     rng = random.Random(kind)
     for _ in range(1500):

@@ -17,6 +17,7 @@ def sizes(dataset):
 
 
 @pytest.mark.parametrize("count", [1, 3, 70])
+@pytest.mark.sweep
 def test_large_records_are_indexed_from_under_five_percent(http, count):
     (block,) = noise(1, 5 * MIB)
     payloads = [block[: 4 * MIB + 1000 * (i % 7)] for i in range(count)]
@@ -26,6 +27,7 @@ def test_large_records_are_indexed_from_under_five_percent(http, count):
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.sweep
 def test_payloads_that_are_tfrecord_files_never_fool_the_segments(http, monkeypatch, seed):
     for name, value in {"_LARGE": 2000, "_PROBE_BYTES": 4000, "_SEGMENT_RECORDS": 1}.items():
         monkeypatch.setattr(hopping, name, value)
@@ -45,6 +47,7 @@ def test_payloads_that_are_tfrecord_files_never_fool_the_segments(http, monkeypa
     assert hops[0].tolist() == list(map(len, payloads))
 
 
+@pytest.mark.slow
 def test_small_records_after_large_ones_take_few_requests(http):
     payloads = [*noise(2, MIB), *records(40_000)]
     assert len(tfr.open_dataset(http.put("a", framed(payloads)))) == len(payloads)
@@ -108,6 +111,7 @@ def test_an_index_stays_within_its_size_bound(local, payloads, encode):
     assert tfr.open_dataset(local.url("a"))[::97].take(range(len(payloads[::97]))) == payloads[::97]
 
 
+@pytest.mark.sweep
 def test_dali_text_has_each_frames_offset_and_size(writable):
     payloads = records(20_000, 20)
     writable.put("d/a", framed([b"a", b"bcd"]))

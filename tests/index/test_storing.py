@@ -22,6 +22,7 @@ def data_requests(folder):
     return [r for r in folder.requests() if r.range and r.range != "bytes=0-0" and not r.is_index]
 
 
+@pytest.mark.sweep
 def test_sidecars_and_a_manifest_are_stored_and_fresh_ones_kept(writable):
     writable.put("a", framed(RECORDS))
     writable.put("d/b", gzip.compress(framed(RECORDS)))
@@ -63,6 +64,7 @@ def test_the_local_cache_spares_the_second_scan(remote):
     assert [request.bytes for request in data_requests(remote)] == [66]
 
 
+@pytest.mark.slow
 def test_without_anywhere_to_write_uploads_work_and_the_index_stays_in_memory(s3):
     code = f"""
         import sys, tfrecord_fs as tfr
@@ -80,6 +82,7 @@ def test_without_anywhere_to_write_uploads_work_and_the_index_stays_in_memory(s3
 
 
 @pytest.mark.parametrize("codec", ["none", "gzip"])
+@pytest.mark.sweep
 def test_the_writers_index_is_trusted_at_once(writable, codec, cache):
     payloads = records(6000, 300)
     options = {"compression": codec, "build_index": True, **writable.options}
@@ -94,6 +97,7 @@ def test_the_writers_index_is_trusted_at_once(writable, codec, cache):
 
 
 @pytest.mark.parametrize("count", [20, pytest.param(1000, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_thousand_indexed_shards_open_with_one_listing_and_few_requests(s3, cache, count):
     def write(number):
         url = s3.url(f"train-{number:05d}-of-{count:05d}")
@@ -199,6 +203,7 @@ def test_any_damage_to_an_index_or_manifest_gives_right_records(memory, recwarn,
     assert "building it again" in str(recwarn[0].message)
 
 
+@pytest.mark.slow
 def test_a_huge_index_is_read_in_parts_that_never_mix_two_builds(s3, monkeypatch):
     monkeypatch.setattr(container, "FIRST_READ_BYTES", 2000)
     payloads = records(50_000, 30)

@@ -126,6 +126,7 @@ def test_a_record_without_the_key_is_named(diff):
 
 
 @pytest.mark.parametrize("keys", [1, 3, 200])
+@pytest.mark.sweep
 def test_counts_are_those_of_multisets_when_partitions_overflow(diff, monkeypatch, keys):
     monkeypatch.setattr(matching, "HELD_ENTRIES", 16)
     rng = random.Random(keys)

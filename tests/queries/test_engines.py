@@ -52,6 +52,7 @@ def database_of(**tables):
 
 
 @sweep
+@pytest.mark.sweep
 def test_pyarrow_keeps_the_rows_of_the_whole_table(case, turns):
     seed, source, whole = case
     rng, records = random.Random(f"{seed}{turns}"), tfr.scan_arrow(source)
@@ -63,6 +64,7 @@ def test_pyarrow_keeps_the_rows_of_the_whole_table(case, turns):
 
 
 @sweep
+@pytest.mark.sweep
 def test_duckdb_and_where_keep_the_rows_of_a_native_table(case, turns):
     seed, source, whole = case
     rng = random.Random(f"{seed}{turns}")
@@ -83,6 +85,7 @@ def test_duckdb_and_where_keep_the_rows_of_a_native_table(case, turns):
 
 
 @sweep
+@pytest.mark.sweep
 def test_polars_keeps_the_rows_of_an_eager_frame(case, turns):
     seed, source, whole = case
     rng, frame, eager = (
@@ -108,6 +111,7 @@ def selected(frame, seed):
 
 
 @sweep
+@pytest.mark.sweep
 def test_dask_keeps_the_rows_and_labels_that_pandas_keeps(case, turns):
     seed, source, _ = case
     rng = random.Random(f"{seed}{turns}")
@@ -162,6 +166,7 @@ def test_filters_reach_the_scan(images, decoded):
         assert (len(run()), sum(decoded)) == (4, 4), number
 
 
+@pytest.mark.slow
 def test_counting_reads_no_shard(s3):
     url = s3.url("set")
     rows = {"image": [bytes(500)] * 300, "label": [0, 1, 2] * 100}
@@ -227,6 +232,7 @@ def test_arrow_writes_a_scan_as_parquet(images, tmp_path):
     assert ds.dataset(tmp_path / "out").to_table() == records.to_table()
 
 
+@pytest.mark.slow
 def test_no_member_crashes_the_interpreter_and_neither_does_exit_during_a_scan(images):
     code = """
         import sys, duckdb, polars as pl, pyarrow as pa, pyarrow.dataset as ds, tfrecord_fs as tfr

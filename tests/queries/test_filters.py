@@ -39,6 +39,7 @@ ROUTES = [
 
 
 @pytest.mark.parametrize("stored", ["none", "all", "some columns", "some shards"])
+@pytest.mark.sweep
 def test_any_filter_keeps_the_rows_that_arrow_keeps(stored, tmp_path, monkeypatch):
     monkeypatch.setattr("tfrecord_fs._columns.writer.INPUT_ROWS", 16)  # several row groups
     rng = random.Random(stored)

@@ -60,6 +60,7 @@ def test_a_stream_without_its_end_gives_every_record_and_then_says_so(local, wbi
 
 
 @pytest.mark.parametrize("compress", [gzip.compress, zlib.compress, bz2.compress, lzma.compress])
+@pytest.mark.sweep
 def test_a_stream_cut_anywhere_is_an_error(local, compress):
     whole = compress(framed(RECORDS[:3]))
     for size in range(1, len(whole)):
@@ -156,6 +157,7 @@ def test_an_empty_file_has_no_records_under_any_compression(local):
     ],
 )
 @pytest.mark.skipif(sys.platform != "linux", reason="caps memory with RLIMIT_AS")
+@pytest.mark.sweep
 def test_a_wild_length_is_refused_before_it_is_allocated(local, length, codec, error):
     url = local.put("a", COMPRESS[codec](header(length) + bytes(1000)))
     code = """

@@ -33,6 +33,7 @@ LARGE = noise(20, 1_000_000)  # more than one part or chunk of an upload
         ("a.xz", lzma.decompress),
     ],
 )
+@pytest.mark.sweep
 def test_the_suffix_chooses_an_ordinary_stream(writable, name, decompress):
     with tfr.RecordWriter(writable.url(name), **writable.options) as writer:
         writer.write(RECORDS[0])
@@ -44,6 +45,7 @@ def test_the_suffix_chooses_an_ordinary_stream(writable, name, decompress):
 
 @pytest.mark.parametrize("codec", [None, "", "none", "GZIP", "Zlib", "bz2", "xz", "zstd", "snappy"])
 @pytest.mark.parametrize("payloads", [[], [b""], [*RECORDS, LARGE[0], b""]], ids=len)
+@pytest.mark.sweep
 def test_every_codec_reads_back(local, codec, payloads):
     with tfr.RecordWriter(local.url("a.gz"), compression=codec) as writer:
         writer.write_many(payloads)
@@ -127,6 +129,7 @@ def test_a_dropped_writer_warns_and_publishes_nothing(writable):
     assert (writable.names(), list(writable.unfinished_uploads())) == ([], [])
 
 
+@pytest.mark.slow
 def test_a_writer_left_open_at_exit_neither_hangs_nor_leaves_parts(s3):
     python(f"""
         import tfrecord_fs as tfr

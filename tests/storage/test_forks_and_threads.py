@@ -74,6 +74,7 @@ def cross_forks(holder, wanted):
 
 @pytest.mark.parametrize("reader", READERS)
 @pytest.mark.parametrize("kind", ["local", "http"])
+@pytest.mark.sweep
 def test_an_iterator_over_a_fork_works_or_raises_and_spares_the_parent(request, kind, reader):
     url = request.getfixturevalue(kind).put("a", DATA)
     with tfr.configure(read_ahead_bytes=1 << 19):

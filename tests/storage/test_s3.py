@@ -91,6 +91,7 @@ def test_a_directory_bucket_is_signed_with_a_session_and_listed_by_folder(s3):
 
 
 @pytest.mark.parametrize("source", ["environment", "file", "filesystem"])
+@pytest.mark.sweep
 def test_renewed_credentials_reach_an_open_dataset(s3, source, monkeypatch, tmp_path):
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_PROFILE"):
         monkeypatch.delenv(name, raising=False)

@@ -46,6 +46,7 @@ READERS = {
 
 @pytest.mark.parametrize("codec", ["none", "gzip"])
 @pytest.mark.parametrize("first", READERS)
+@pytest.mark.sweep
 def test_after_one_pass_no_reader_requests_data(s3, folder, first, codec):
     url = write(s3, count=COUNT, shards=2, size=SIZE, codec=codec)
     assert READERS[first](tfr.open_dataset(url, data_cache=folder, **s3.options)) == RECORDS

@@ -72,6 +72,7 @@ def test_workers_resume_exactly_and_only_once(local):
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.sweep
 def test_ranks_workers_and_sizes_can_change_again_and_again(local, seed):
     rng = random.Random(seed)
     dataset = numbered(local, count=rng.randint(300, 500), codec=rng.choice(["none", "gzip"]))
