@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Self, SupportsIndex, overload
 import numpy as np
 
 from tfrecord_fs._dataset.errors import NotATableError, without_length
-from tfrecord_fs._errors import CorruptRecordError
+from tfrecord_fs._errors import CorruptRecordError, SchemaError
+from tfrecord_fs._example.mappings import decode_in_bulk
 from tfrecord_fs._index.format import Int64s
 from tfrecord_fs._index.ranges import FEW_BYTES, FEW_REQUESTS
 from tfrecord_fs._scan.fetch import fetch_view
@@ -398,7 +399,27 @@ class Dataset(Sequence[Any]):
     def _items(self, payloads: list[bytes], numbers: Sequence[int] | Int64s) -> list[Any]:
         """The items for payloads that were fetched in any way: decoded, and then mapped."""
         items = self._decode(payloads, numbers)
-        return [self._apply(item) for item in items] if self._functions else items
+        return self._apply_all(items, are_payloads=items is payloads)
+
+    def _sound_items(self, payloads: list[bytes], numbers: Int64s) -> tuple[list[Any], Int64s]:
+        """Like `_items`, without the records that `on_error` skips. Also gives the rows kept."""
+        items, rows = self._decode_sound(payloads, numbers)
+        return self._apply_all(items, are_payloads=items is payloads), rows
+
+    def _decode_sound(self, payloads: list[bytes], numbers: Int64s) -> tuple[list[Any], Int64s]:
+        """Like `_sound_items`, before any `map`. Halving finds the records that do not decode."""
+        try:
+            return self._decode(payloads, numbers), np.arange(len(payloads))
+        except (CorruptRecordError, SchemaError) as error:
+            if self._records.on_damage is None:
+                raise
+            if len(payloads) == 1:
+                self._records.on_damage(error)
+                return [], np.arange(0)
+        half = len(payloads) // 2
+        first, first_rows = self._decode_sound(payloads[:half], numbers[:half])
+        second, second_rows = self._decode_sound(payloads[half:], numbers[half:])
+        return first + second, np.append(first_rows, half + second_rows)
 
     def _decode(self, payloads: list[bytes], numbers: Sequence[int] | Int64s) -> list[Any]:
         """One item for each payload, before any `map`. A subclass overrides this to decode.
@@ -438,9 +459,20 @@ class Dataset(Sequence[Any]):
         self._queries.append(query)
         return query
 
-    def _apply(self, item: Any) -> Any:
+    def _apply_all(self, items: list[Any], are_payloads: bool) -> list[Any]:
+        done = 0
+        if self._functions and are_payloads:
+            decoded = decode_in_bulk(self._functions[0], items)
+            if decoded is not None:
+                items, done = decoded, 1
+        if done == len(self._functions):
+            return items
+        return [self._apply(item, done) for item in items]
+
+    def _apply(self, item: Any, done: int = 0) -> Any:
+        """Pass an item through the mapped functions, of which the first `done` have run."""
         try:
-            for function in self._functions:
+            for function in self._functions[done:]:
                 item = function(item)
         except StopIteration as error:  # A caller's loop would take it for the end of the data.
             raise RuntimeError("a function given to map() raised StopIteration") from error
@@ -511,6 +543,13 @@ def source_of(dataset: Dataset) -> FileSet:
 def items_of(dataset: Dataset, payloads: list[bytes], numbers: Int64s) -> list[Any]:
     """The dataset's items for the records of these numbers, which the caller has fetched."""
     return dataset._items(payloads, numbers)
+
+
+def sound_items_of(
+    dataset: Dataset, payloads: list[bytes], numbers: Int64s
+) -> tuple[list[Any], Int64s]:
+    """Like `items_of`, without the records that `on_error` skips. Also gives the rows kept."""
+    return dataset._sound_items(payloads, numbers)
 
 
 def _is_selection(item: object) -> bool:

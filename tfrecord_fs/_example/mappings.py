@@ -1,9 +1,10 @@
 """Examples as mappings from feature names to lists of Python values."""
 
 import functools
+import itertools
 import numbers
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tfrecord_fs._config import settings
@@ -127,6 +128,27 @@ def _array_makers() -> tuple[Any, Any, Any]:
     import numpy as np  # Decoding to lists does without it.
 
     return np.empty, np.dtype(np.int64), np.dtype(np.float32)
+
+
+def decode_in_bulk(function: Callable[[Any], Any], payloads: list[bytes]) -> list[Any] | None:
+    """Each payload's result, without a Python call for each, if `function` is `decode_example`.
+
+    A `functools.partial` that only sets `numpy` counts too. For other functions the result is None.
+    """
+    numpy = False
+    if type(function) is functools.partial and not function.args:
+        if function.keywords.keys() - {"numpy"}:
+            return None
+        function, numpy = function.func, function.keywords.get("numpy", False)
+    if function is not decode_example or not kernels:
+        return None
+    decode = kernels.decode_arrays if numpy else kernels.decode_mapping
+    constants = settings.max_features, *(_array_makers() if numpy else ())
+    decoded = map(decode, payloads, *map(itertools.repeat, constants))
+    return [
+        decode_example(payload, numpy=numpy) if features is None else features
+        for payload, features in zip(payloads, decoded, strict=True)
+    ]
 
 
 def decode_ordinary(payloads: Payloads) -> list[dict[str, list[Any]] | None]:
