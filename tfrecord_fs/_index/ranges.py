@@ -185,7 +185,9 @@ def restarts_of(index: Index) -> Restarts | None:
         found.append(first + records)
         aligned += int(np.sum(bounds[records] == own))
         first += len(bounds) - 1
-    return Restarts(np.concatenate(found), 4 * aligned > 3 * len(offsets))
+    # A point at the file's end does not count, since only some builders of an index store it.
+    firsts = np.concatenate(found)
+    return Restarts(firsts, 4 * aligned > 3 * len(firsts))
 
 
 def stored_range(point: RestartPoint, limit: RestartPoint) -> tuple[int, int]:
