@@ -110,3 +110,10 @@ def test_each_source_keeps_its_own_on_error(local):
 def test_bad_arguments_are_refused(local, make, error):
     with pytest.raises((ValueError, TypeError), match=error):
         make(numbered(local, count=4))
+
+
+def test_each_batch_has_the_weights_of_a_mixture_within_a_mixture(local):
+    dataset = numbered(local, count=1000)
+    inner = tfr.mix([dataset[:600], dataset[600:900]], [2, 1])
+    for batch in loader(tfr.mix([inner, dataset[900:]], [9, 1]), 100, buffer_bytes=1 << 20):
+        assert 58 <= sum(number < 600 for number in batch) <= 62

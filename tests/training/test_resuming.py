@@ -3,12 +3,14 @@
 import itertools
 import json
 import random
+import shutil
 from pathlib import Path
 
 import pytest
 
 import tfrecord_fs as tfr
-from tests.training.data import ids, joined, loader, numbered
+from tests.training.data import ids, joined, loader, numbered, payloads
+from tfrecord_fs._sources import tfrecords
 from tfrecord_fs._training.iterator import BatchIterator
 
 STORED = Path(__file__).parent / "state_1.json"
@@ -126,6 +128,50 @@ def test_a_state_fits_a_copy_of_the_data_and_nothing_else(local, memory):
             loader(other, state=state)
     with pytest.raises(ValueError, match="saved for other data"):
         loader(dataset[[1, 2, 4]], state=loader(dataset[[1, 3, 4]]).state_dict())
+
+
+def test_a_copy_of_gzip_shards_with_rebuilt_indexes_has_the_same_order(tmp_path):
+    (tmp_path / "copy").mkdir()
+    for shard in range(3):  # Each has two restart points.
+        with tfr.RecordWriter(tmp_path / f"a-{shard}.gz", build_index=True) as writer:
+            writer.write_many(payloads(100, 4000, first=100 * shard))
+        shutil.copy(tmp_path / f"a-{shard}.gz", tmp_path / "copy")
+    original, copy = (tfr.open_dataset(x / "a-*") for x in (tmp_path, tmp_path / "copy"))
+    taken, state = after(loader(original, buffer_bytes=500_000), 5)
+    rest = loader(copy, state=state, buffer_bytes=500_000)
+    assert sorted(joined([*taken, *rest])) == list(range(300))
+
+
+def test_a_state_within_an_epoch_is_refused_under_other_restart_points(local, monkeypatch):
+    dataset = numbered(local, count=300, shards=1, size=4000, codec="gzip")
+    at_start, within, at_end = (after(loader(dataset, 150), n)[1] for n in range(3))
+    restarts_of = tfrecords.restarts_of
+
+    def only_the_first(index):
+        return restarts_of(index)._replace(records=restarts_of(index).records[:1])
+
+    monkeypatch.setattr(tfrecords, "restarts_of", only_the_first)
+    assert [len(list(loader(dataset, 150, x))) for x in (at_start, at_end)] == [2, 0]
+    with pytest.raises(ValueError, match="other restart points"):
+        loader(dataset, 150, within)
+
+
+def test_an_iterator_that_failed_does_not_pass_for_a_finished_epoch(local):
+    dataset, calls = numbered(local, count=64), itertools.count()
+
+    def collate(batch):
+        if next(calls) == 1:
+            raise OSError("once")
+        return ids(batch)
+
+    batches = iter(made := loader(dataset, collate_fn=collate))
+    first = next(batches)
+    with pytest.raises(OSError, match="once"):
+        next(batches)
+    with pytest.raises(RuntimeError, match="an earlier error"):
+        next(batches)
+    made.load_state_dict(made.state_dict())
+    assert [first, *made] == list(loader(dataset))
 
 
 @pytest.mark.parametrize(

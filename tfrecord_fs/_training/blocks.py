@@ -28,7 +28,7 @@ class Shape(NamedTuple):
 
 
 class Spread:
-    """A permutation of blocks in which every short stretch comes evenly from all of the data.
+    """A permutation of blocks in which any few neighbours come evenly from all of the data.
 
     The blocks are divided into columns of consecutive blocks. Each round takes one block from every
     column, at a random row. Nothing is stored for each block.
@@ -45,8 +45,8 @@ class Spread:
         self._heights[self._visits[:longer]] += 1
         self._firsts = np.cumsum(self._heights) - self._heights
         # Each column's rows are rotated. The rotations are evenly spaced, and so are their changes
-        # from one epoch to the next. With few blocks, that keeps a block's place in the epoch
-        # unrelated to its place in its column and in the previous epoch, which chance would not.
+        # from one epoch to the next. With few blocks, that keeps a block's position in the
+        # epoch unrelated to its row and to its position in the previous epoch. Chance would not.
         turns = random_order(columns, seed_of(seed, "columns")) * ((2 * epoch + 1) % columns)
         jitter = random_bits(np.arange(columns), self._seed) % self._heights.astype(np.uint64)
         self._turns = (turns % columns * self._heights + jitter.astype(np.int64)) // columns
@@ -90,12 +90,12 @@ class BlockOrder:
             shifts = self._shifts[np.searchsorted(self._ends, positions, "right")]
             return self._stored.numbers(positions + shifts)
         # Plain files are cut into equal blocks, which need no list. A short last block stays last.
-        places = positions // self._size
-        firsts = np.flatnonzero(np.diff(places, prepend=-1))
-        blocks = places[firsts]
+        slots = positions // self._size
+        firsts = np.flatnonzero(np.diff(slots, prepend=-1))
+        blocks = slots[firsts]
         whole = blocks < length // self._size
         blocks[whole] = self._spread.blocks(blocks[whole])
-        shifts = (blocks - places[firsts]) * self._size + self._rotation
+        shifts = (blocks - slots[firsts]) * self._size + self._rotation
         shifted = positions + np.repeat(shifts, np.diff(firsts, append=len(positions)))
         return self._stored.numbers(shifted % length)
 

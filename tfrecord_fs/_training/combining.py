@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tfrecord_fs._arguments import check_count
-from tfrecord_fs._dataset.dataset import Dataset, items_of, source_of, view_of
+from tfrecord_fs._dataset.dataset import Dataset, items_of, sound_items_of, source_of, view_of
 from tfrecord_fs._index.format import Int64s
 from tfrecord_fs._index.locator import IndexLocator
 from tfrecord_fs._scan.fetch import fetch_view
@@ -50,21 +50,32 @@ class CombinedDataset(Dataset):
         return replace(joined, table_defaults=_shared([x.table_defaults for x in sets], {}))
 
     def _decode(self, payloads: list[bytes], numbers: Sequence[int] | Int64s) -> list[Any]:
-        numbers = np.asarray(numbers, np.int64)
-        items: list[Any] = [None] * len(payloads)
+        items = np.empty(len(payloads), object)
+        for source, rows, own, own_numbers in self._by_source(payloads, np.asarray(numbers)):
+            items[rows] = np.fromiter(items_of(source, own, own_numbers), object, len(rows))
+        return items.tolist()
+
+    def _decode_sound(self, payloads: list[bytes], numbers: Int64s) -> tuple[list[Any], Int64s]:
+        items, is_sound = np.empty(len(payloads), object), np.zeros(len(payloads), bool)
+        for source, rows, own, own_numbers in self._by_source(payloads, numbers):
+            made, kept = sound_items_of(source, own, own_numbers)
+            items[rows[kept]], is_sound[rows[kept]] = np.fromiter(made, object, len(kept)), True
+        return items[is_sound].tolist(), np.flatnonzero(is_sound)
+
+    def _by_source(
+        self, payloads: list[bytes], numbers: Int64s
+    ) -> Iterator[tuple[Dataset, Int64s, list[bytes], Int64s]]:
+        """Each source with its rows, their payloads, and their numbers in that source."""
         for source, rows in rows_by_label(self._joined.source_of(numbers)):
-            own, listed = numbers[rows] - self._joined.offsets[source], rows.tolist()
-            made = items_of(self._sources[source], [payloads[row] for row in listed], own)
-            for row, item in zip(listed, made, strict=True):
-                items[row] = item
-        return items
+            own = [payloads[row] for row in rows.tolist()]
+            yield self._sources[source], rows, own, numbers[rows] - self._joined.offsets[source]
 
     def _decoded(self) -> Iterator[Any]:
         with contextlib.closing(fetch_view(view_of(self), self._joined.on_damage)) as fetched:
             for numbers, payloads in fetched:
                 for start in range(0, len(payloads), _DECODED_AT_ONCE):
                     rows = slice(start, start + _DECODED_AT_ONCE)
-                    yield from self._decode(payloads[rows], numbers[rows])
+                    yield from self._decode_sound(payloads[rows], numbers[rows])[0]
 
 
 def _shared(values: list[Any], otherwise: Any) -> Any:
@@ -122,7 +133,7 @@ def mix(
     seed: int = 0,
     length: int | None = None,
 ) -> Dataset:
-    """Interleave datasets in given proportions, which hold in every short stretch.
+    """Interleave datasets in given proportions, which hold in any few neighbouring items.
 
     Each source's items come in their own order. A source that is not used up gives its first
     items, so `shuffle` it first to get a random part.

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tfrecord_fs._dataset.dataset import Dataset, items_of, view_of
+from tfrecord_fs._dataset.dataset import Dataset, sound_items_of, view_of
 from tfrecord_fs._index.format import Int64s
 from tfrecord_fs._sources.joined import JoinedRecords, rows_by_label
 from tfrecord_fs._sources.permutation import random_order, seed_of
+from tfrecord_fs._sources.records import Records
 from tfrecord_fs._training.buffer import WindowBuffer
 from tfrecord_fs._training.division import Division, Stage
 from tfrecord_fs._training.sequence import InBlocks, InOrder
@@ -39,7 +40,7 @@ class Epochs:
         view = view_of(dataset)
         self._records = view.records
         self._sequence = InBlocks(view) if shuffle and self.length else InOrder(view)
-        self.states = StateFormat(view, seed, shuffle)
+        self.states = StateFormat(view, seed, shuffle, self._sequence.compressed)
 
     def continued(self, stages: Sequence[Stage], workers: int) -> list[Stage]:
         """The stages, ending in one of this loader's: the last if it is the same, or a new one."""
@@ -65,7 +66,7 @@ class Epochs:
         with contextlib.closing(buffer):
             for batch in own:
                 count = stage.batch_records(length, self._rank, batch)
-                items = items_of(self._dataset, *buffer.take(count))
+                items, _ = sound_items_of(self._dataset, *buffer.take(count))
                 yield self._collate_fn(items) if self._collate_fn else items
 
     def _division(self, epoch: int, stages: Sequence[Stage]) -> Division:
@@ -84,12 +85,23 @@ class Epochs:
     ) -> Int64s:
         if not self._shuffle:
             return np.arange(len(window))
-        order = random_order(len(window), seed_of(self._seed, epoch, stage, window.start))
+        seeds = self._seed, epoch, stage, window.start
+        order = random_order(len(window), seed_of(*seeds))
         if not isinstance(self._records, JoinedRecords):
             return order
-        # Each source is spread evenly over the window, so that every batch has its proportion.
-        places = np.empty(len(order))
-        for source, rows in rows_by_label(self._records.source_of(numbers()[order])):
-            phase = seed_of(self._seed, epoch, stage, window.start, source) / 2**64
-            places[rows] = (np.arange(len(rows)) + phase) / len(rows)
-        return order[np.argsort(places, kind="stable")]
+        return order[_evenly(self._records, numbers()[order], seeds)]
+
+
+def _evenly(records: Records, numbers: Int64s, seeds: tuple[int, ...]) -> Int64s:
+    """An order of `numbers` that spreads each source evenly, so every batch has its proportion.
+
+    A source that is itself a combination has its own sources spread in the same way.
+    """
+    if not isinstance(records, JoinedRecords):
+        return np.arange(len(numbers))
+    times = np.empty(len(numbers))
+    for source, rows in rows_by_label(records.source_of(numbers)):
+        own, own_seeds = numbers[rows] - records.offsets[source], (*seeds, source)
+        ordered = rows[_evenly(records.sources[source], own, own_seeds)]
+        times[ordered] = (np.arange(len(rows)) + seed_of(*own_seeds) / 2**64) / len(rows)
+    return np.argsort(times, kind="stable")

@@ -26,6 +26,7 @@ class BatchIterator(Iterator[Any]):
     def _start(self, epoch: int, stages: list[Stage], done: int) -> None:
         """Go on after `stages`, and after `done` more batches of this worker."""
         self._epoch, self._stages, self._done = epoch, stages, done
+        self._has_failed = False
         *earlier, last = self._epochs.continued(stages, self._workers)
         # A `DataLoader` asks its first worker first, so that one takes the next batch's reader.
         reader = (self._worker + last.batches) % self._workers
@@ -34,7 +35,17 @@ class BatchIterator(Iterator[Any]):
         self._batches = self._epochs.batches(epoch, [*earlier, last], reader)
 
     def __next__(self) -> Any:
-        batch = next(self._batches)
+        # A generator ends after an error, and a caller would take that for the end of the epoch.
+        if self._has_failed:
+            raise RuntimeError(
+                "an earlier error ended this iteration before the end of the epoch; to go on, "
+                "give the loader's state_dict to its load_state_dict, and iterate again"
+            )
+        try:
+            batch = next(self._batches)
+        except BaseException as error:
+            self._has_failed = not isinstance(error, StopIteration)
+            raise
         self._done += 1
         if self._progress.iteration == self._iteration:
             self._progress.batches = self._done

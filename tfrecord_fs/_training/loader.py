@@ -32,7 +32,8 @@ class Loader:
             running, and otherwise 0.
         world_size: The number of ranks. By default that of `torch.distributed`, or 1.
         drop_last: Leave out the last few records, so that every batch is full. Otherwise a rank's
-            last one or two batches are shorter.
+            last one or two batches are shorter, and the last is empty if the rank has fewer
+            records than batches.
         collate_fn: Takes the list of a batch's items, and returns what the loader yields instead.
 
     Raises:

@@ -12,7 +12,7 @@ from tfrecord_fs._sources.joined import Mixed, rows_by_label
 from tfrecord_fs._sources.permutation import seed_of
 from tfrecord_fs._sources.views import Shuffled, Sliced, View
 from tfrecord_fs._training.blocks import FEWEST_BLOCKS, BlockOrder, Shape
-from tfrecord_fs._training.stored_order import RECORD_OVERHEAD, StoredOrder
+from tfrecord_fs._training.stored_order import RECORD_OVERHEAD, CompressedPart, StoredOrder
 
 Numbers: TypeAlias = Callable[[Int64s], Int64s]  # from positions to record numbers
 
@@ -27,6 +27,7 @@ class InOrder:
     def __init__(self, view: View) -> None:
         self._view, self.length = view, view.length()
         self.record_bytes = RECORD_OVERHEAD
+        self.compressed: list[CompressedPart] = []  # This order does not depend on restart points.
         if self.length:
             sample = view.resolve(np.arange(_SAMPLE_RECORDS) * self.length // _SAMPLE_RECORDS)
             self.record_bytes += int(view.records.sizes(np.unique(sample)).mean())
@@ -58,6 +59,7 @@ class InBlocks:
             self._stored = StoredOrder(view, offset)
             self.record_bytes: int = self._stored.record_bytes
             self._gap_bytes: int = self._stored.gap_bytes
+            self.compressed: list[CompressedPart] = self._stored.compressed
             return
         counts = self._mixed.interleaving.counts(self.length)
         for part, shift, count in zip(self._mixed.parts, self._mixed.offsets, counts, strict=True):
@@ -65,9 +67,10 @@ class InBlocks:
             rest = count % max(part.length(), 1)
             passes = (count - rest, part), (rest, Sliced(part, 0, rest, 1))
             self._passes.append([(n, InBlocks(x, offset + shift)) for n, x in passes if n])
-        total = sum(n * x.record_bytes for passes in self._passes for n, x in passes)
-        self.record_bytes = total // self.length
-        self._gap_bytes = max(x._gap_bytes for passes in self._passes for _, x in passes)
+        drawn = [pair for passes in self._passes for pair in passes]
+        self.record_bytes = sum(n * x.record_bytes for n, x in drawn) // self.length
+        self._gap_bytes = max(x._gap_bytes for _, x in drawn)
+        self.compressed = [part for _, x in drawn for part in x.compressed]
 
     def window_records(self, buffer_bytes: int) -> int:
         # The rest of the buffer receives the next window, as does the room that this one frees.

@@ -14,6 +14,7 @@ from tfrecord_fs._sources.views import View
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._threads import map_all
 from tfrecord_fs._training.division import Stage
+from tfrecord_fs._training.stored_order import CompressedPart
 
 # A state means something only under the order that it was saved with. Any change to the order, or
 # to the constants that size blocks and windows, therefore needs a new version.
@@ -26,8 +27,12 @@ _PROBED_FILES, _PROBED_BYTES, _PROBES_AT_ONCE = 64, 256, 32
 class StateFormat:
     """The states of loaders with one view, seed and choice of shuffling."""
 
-    def __init__(self, view: View, seed: int, shuffle: bool) -> None:
+    def __init__(
+        self, view: View, seed: int, shuffle: bool, compressed: Sequence[CompressedPart]
+    ) -> None:
         self._view, self._seed, self._shuffle = view, seed, shuffle
+        # Blocks start at restart points, which two indexes of one file may choose differently.
+        self._restarts = fingerprint(_described(tuple(compressed)))
 
     @functools.cached_property
     def _data(self) -> str:
@@ -44,6 +49,7 @@ class StateFormat:
         return {
             "version": VERSION,
             "data": self._data,
+            "restarts": self._restarts,
             "seed": self._seed,
             "shuffle": self._shuffle,
             "epoch": epoch,
@@ -80,6 +86,12 @@ class StateFormat:
         for row in rows:
             stages.append(_stage(row, length))
             length = stages[-1].left(length)
+        if stages and length and state.get("restarts", self._restarts) != self._restarts:
+            raise ValueError(
+                f"the indexes of {self._view.records.files[0].url} and its set have other restart "
+                "points than when the state was saved, which changes the order; use the same "
+                "indexes, or go on with the next epoch"
+            )
         return epoch, stages  # type: ignore[return-value]
 
 

@@ -16,7 +16,7 @@ RECORD_OVERHEAD = 56
 _MOST_SORTED = 1 << 23  # Sorting a scattered view takes 8 bytes for each record.
 _RESOLVED_AT_ONCE = 1 << 16
 _REPEATS_KEPT_APART = 16
-_SAMPLE_PLACES, _SAMPLE_RECORDS = 64, 1024
+_SAMPLE_STARTS, _SAMPLE_RECORDS = 64, 1024
 
 
 class CompressedPart(NamedTuple):
@@ -79,7 +79,7 @@ class StoredOrder:
 
     def _sample(self) -> Int64s:
         """The numbers of some neighbouring records at each of several evenly spaced positions."""
-        starts = np.arange(_SAMPLE_PLACES) * self.length // _SAMPLE_PLACES
+        starts = np.arange(_SAMPLE_STARTS) * self.length // _SAMPLE_STARTS
         positions = (starts[:, None] + np.arange(_SAMPLE_RECORDS if self._is_sorted else 1)).ravel()
         return np.unique(self.numbers(positions[positions < self.length]) - self._offset)
 
