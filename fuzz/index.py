@@ -20,7 +20,7 @@ with atheris.instrument_imports(include=["tfrecord_fs"]):
     from tfrecord_fs._index.fetching import RecordFetch, fetch, fetch_one
     from tfrecord_fs._index.fragments import cut_fragment
     from tfrecord_fs._pipeline import Fragment, FragmentReader
-    from tfrecord_fs._storage.listing import resolve
+    from tfrecord_fs._storage.naming.listing import resolve
 
 format.PAGE_RECORDS = 8
 RECORDS = [np.random.default_rng(i).bytes(i * 250) for i in range(30)]

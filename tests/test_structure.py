@@ -16,8 +16,8 @@ import tfrecord_fs
 
 # The one module that may use each library's private members. s3fs's session is aiobotocore's.
 ADAPTERS = {
-    "tfrecord_fs._storage.s3_client": ["s3fs", "aiobotocore"],
-    "tfrecord_fs._storage.gcs_client": ["gcsfs"],
+    "tfrecord_fs._storage.native.s3_client": ["s3fs", "aiobotocore"],
+    "tfrecord_fs._storage.native.gcs_client": ["gcsfs"],
     "tfrecord_fs._storage.fsspec_internals": ["fsspec"],
     "tfrecord_fs._engines.dask.expressions": ["dask"],
 }
@@ -142,7 +142,7 @@ def test_each_form_of_import_can_close_a_cycle(source):
         ("tfrecord_fs.a", "dataset._view"),
         ("tfrecord_fs.a", "getattr(dataset, '_view')"),
         ("tfrecord_fs.a", "from b import open_it\nself._view = open_it()._view"),
-        ("tfrecord_fs._storage.gcs_client", "fs._get_s3_method_kwargs"),
+        ("tfrecord_fs._storage.native.gcs_client", "fs._get_s3_method_kwargs"),
     ],
 )
 def test_each_form_of_private_use_is_found(module, source):

@@ -6,7 +6,7 @@ import pytest
 import tfrecord_fs as tfr
 from tfrecord_fs._convert import parquet_batches
 from tfrecord_fs._convert.parquet import read_parquet
-from tfrecord_fs._storage.listing import resolve
+from tfrecord_fs._storage.naming.listing import resolve
 
 BUDGET = 64 * 1024
 LARGE = 20_000

@@ -7,8 +7,8 @@ import random
 import pytest
 
 import tfrecord_fs as tfr
-from tfrecord_fs._storage import s3_upload
 from tfrecord_fs._storage.connect import connect
+from tfrecord_fs._storage.native import s3_upload
 
 MIB, GIB = 1 << 20, 1 << 30
 

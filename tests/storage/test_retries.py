@@ -7,7 +7,7 @@ import pytest
 
 import tfrecord_fs as tfr
 from tests.support.samples import framed
-from tfrecord_fs._storage import retries
+from tfrecord_fs._storage.native import retries
 
 
 @pytest.fixture

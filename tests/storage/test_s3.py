@@ -10,9 +10,9 @@ import pytest
 import tfrecord_fs as tfr
 from tests.support.samples import framed, noise
 from tfrecord_fs._index.locator import IndexLocator
-from tfrecord_fs._storage import s3_upload
 from tfrecord_fs._storage.connect import connect
-from tfrecord_fs._storage.listing import resolve
+from tfrecord_fs._storage.naming.listing import resolve
+from tfrecord_fs._storage.native import s3_upload
 
 RECORDS = noise(24, 70_000)
 DATA = framed(RECORDS)

@@ -7,7 +7,7 @@ import tfrecord_fs as tfr
 from tests.storage.test_listing import fill, listed
 from tests.support.samples import framed
 from tfrecord_fs._storage.connect import LOCAL
-from tfrecord_fs._storage.patterns import Pattern
+from tfrecord_fs._storage.naming.patterns import Pattern
 
 RECORDS = framed([b"a record"])
 

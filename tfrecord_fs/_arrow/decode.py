@@ -21,7 +21,7 @@ from tfrecord_fs._example.decoding import Decoded, decode_payloads
 from tfrecord_fs._example.feature_types import SEQUENCE, FeatureType, Kind, merge
 from tfrecord_fs._example.payloads import Payloads, unpack
 from tfrecord_fs._sources.blocks import Origins
-from tfrecord_fs._storage.journal import SCHEMA_SUMMARY
+from tfrecord_fs._storage.naming.journal import SCHEMA_SUMMARY
 from tfrecord_fs._storage.store import File
 
 _RESAMPLE = (

@@ -17,7 +17,7 @@ from tfrecord_fs._arrow.stored_schema import StoredSchema
 from tfrecord_fs._config import MIB
 from tfrecord_fs._errors import NotSeekableError, TFRecordError
 from tfrecord_fs._storage.fileobject import FileObjectStore
-from tfrecord_fs._storage.journal import SCHEMA_PARTS, SCHEMA_SUMMARY
+from tfrecord_fs._storage.naming.journal import SCHEMA_PARTS, SCHEMA_SUMMARY
 from tfrecord_fs._storage.store import File, Store
 from tfrecord_fs._threads import map_all
 

@@ -19,7 +19,7 @@ from tfrecord_fs._index.finding import files_at_once
 from tfrecord_fs._index.locator import IndexLocator
 from tfrecord_fs._sources.views import Whole
 from tfrecord_fs._storage.connect import Options
-from tfrecord_fs._storage.listing import Source, resolve
+from tfrecord_fs._storage.naming.listing import Source, resolve
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._threads import map_all
 

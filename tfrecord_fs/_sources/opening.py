@@ -11,8 +11,8 @@ from tfrecord_fs._index.locator import IndexLocator
 from tfrecord_fs._sources.fileset import FileSet, ReadOptions
 from tfrecord_fs._sources.tfds import open_split
 from tfrecord_fs._sources.tfds_folder import TfdsFolder, find_folder
-from tfrecord_fs._storage import listing
 from tfrecord_fs._storage.connect import Options, Url, connect
+from tfrecord_fs._storage.naming import listing
 from tfrecord_fs._storage.store import File
 
 

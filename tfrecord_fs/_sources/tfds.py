@@ -10,7 +10,7 @@ from tfrecord_fs._errors import TFRecordError
 from tfrecord_fs._sources.fileset import FileSet, ReadOptions
 from tfrecord_fs._sources.split_expressions import Term, parse_expression
 from tfrecord_fs._sources.tfds_folder import TfdsFolder
-from tfrecord_fs._storage.shards import ShardName
+from tfrecord_fs._storage.naming.shards import ShardName
 from tfrecord_fs._storage.store import File, Store, missing
 
 # The options depend on the files, which decide the layout of a separate index folder.

@@ -10,8 +10,8 @@ from typing import Any, Self
 
 from tfrecord_fs._config import MIB
 from tfrecord_fs._errors import LimitError, TFRecordError
+from tfrecord_fs._storage.naming.unfinished import refuse_unfinished
 from tfrecord_fs._storage.store import File, Store, missing
-from tfrecord_fs._storage.unfinished import refuse_unfinished
 from tfrecord_fs._threads import map_all
 
 INFO_FILE = "dataset_info.json"

@@ -1,1 +1,1 @@
-"""Names, ranges and atomic uploads. The only package that speaks to fsspec."""
+"""Lists, reads and writes files on any store. No other package talks to one."""

@@ -16,18 +16,18 @@ Options: TypeAlias = Mapping[str, Any] | None
 
 LOCAL = LocalStore()
 _ADAPTERS = {
-    "S3FileSystem": ("s3", "S3Store"),
-    "GCSFileSystem": ("gcs", "GcsStore"),
-    "HTTPFileSystem": ("http", "HttpStore"),
+    "S3FileSystem": ("native.s3", "S3Store"),
+    "GCSFileSystem": ("native.gcs", "GcsStore"),
+    "HTTPFileSystem": ("native.http", "HttpStore"),
 }
 _GENERIC_STORES = {
-    "ArrowFSWrapper": ("pyarrow_fs", "PyarrowStore"),
-    "CachingFileSystem": ("caches", "CacheStore"),
-    "HfFileSystem": ("hub", "HubStore"),
+    "ArrowFSWrapper": ("wrapped.pyarrow_fs", "PyarrowStore"),
+    "CachingFileSystem": ("wrapped.caches", "CacheStore"),
+    "HfFileSystem": ("wrapped.hub", "HubStore"),
 }
 _LOOP_OPTIONS = ("asynchronous", "loop")
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
-# A store keeps its connections for as long as the filesystem that it is the twin of lives.
+# A store keeps its connections for as long as the user's filesystem object lives.
 _remote_stores: dict[int, Store] = {}
 # The URLs of one filesystem share a store, and with it a lock and the listing of a folder.
 _generic_stores = weakref.WeakValueDictionary[tuple[int, str, str], Store]()
@@ -135,7 +135,7 @@ def _generic_store(fs: Any, scheme: str, rest_of_chain: str) -> Store:
     key = id(fs), scheme, rest_of_chain
     if (store := _generic_stores.get(key)) is None:
         names = [kind.__name__ for kind in type(fs).__mro__ if kind.__name__ in _GENERIC_STORES]
-        module, name = _GENERIC_STORES[names[0]] if names else ("generic", "GenericStore")
+        module, name = _GENERIC_STORES[names[0]] if names else ("wrapped.generic", "GenericStore")
         adapter = getattr(importlib.import_module(f"{__package__}.{module}"), name)
         store = _generic_stores[key] = adapter(fs, scheme, rest_of_chain)
     return store

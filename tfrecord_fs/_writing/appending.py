@@ -27,7 +27,7 @@ from tfrecord_fs._index.shard_keys import section_of
 from tfrecord_fs._pipeline import Fragment, FragmentReader
 from tfrecord_fs._sources.fileset import FileSet
 from tfrecord_fs._sources.tfrecords import catalog_of
-from tfrecord_fs._storage.journal import AppendedName, Journal
+from tfrecord_fs._storage.naming.journal import AppendedName, Journal
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._threads import map_all
 from tfrecord_fs._writing.indexing import Indexed, Indexing, write_manifests

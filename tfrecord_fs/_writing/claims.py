@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Iterator
 
-from tfrecord_fs._storage.journal import JOBS
+from tfrecord_fs._storage.naming.journal import JOBS
 from tfrecord_fs._storage.store import Store
 
 LEASE_SECONDS = 10.0  # A claim that is not renewed for so long belongs to a job that has died.

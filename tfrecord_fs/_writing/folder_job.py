@@ -11,7 +11,7 @@ from tfrecord_fs._arrow.encode import Findings
 from tfrecord_fs._arrow.hive import values_in
 from tfrecord_fs._compression.codecs import Codec, codec_for_writing
 from tfrecord_fs._index.locator import fingerprint
-from tfrecord_fs._storage.journal import JOURNAL, STAGE, AppendedName, Journal, is_journal
+from tfrecord_fs._storage.naming.journal import JOURNAL, STAGE, AppendedName, Journal, is_journal
 from tfrecord_fs._storage.store import File, Store
 from tfrecord_fs._writing import appending, claims
 from tfrecord_fs._writing.appending import Mode, partition_of

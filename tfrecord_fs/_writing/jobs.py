@@ -3,7 +3,7 @@
 import json
 
 from tfrecord_fs._index.locator import fingerprint
-from tfrecord_fs._storage.journal import JOBS, Journal
+from tfrecord_fs._storage.naming.journal import JOBS, Journal
 from tfrecord_fs._storage.store import Store
 
 VERSION = 1

@@ -20,7 +20,7 @@ from tfrecord_fs._errors import (
 from tfrecord_fs._framing.layout import HEADER_BYTES
 from tfrecord_fs._index.locator import FOLDER, fingerprint
 from tfrecord_fs._pipeline import Fragment, FragmentReader
-from tfrecord_fs._storage.journal import (
+from tfrecord_fs._storage.naming.journal import (
     JOURNAL,
     SCHEMA_PARTS,
     SCHEMA_SUMMARY,
@@ -28,9 +28,9 @@ from tfrecord_fs._storage.journal import (
     is_journal,
     journal_beside,
 )
-from tfrecord_fs._storage.patterns import Pattern
-from tfrecord_fs._storage.roles import is_hidden
-from tfrecord_fs._storage.shards import ShardName
+from tfrecord_fs._storage.naming.patterns import Pattern
+from tfrecord_fs._storage.naming.roles import is_hidden
+from tfrecord_fs._storage.naming.shards import ShardName
 from tfrecord_fs._storage.store import File, Store
 from tfrecord_fs._threads import map_all
 from tfrecord_fs._writing.recovery import REQUESTS_AT_ONCE, sidecar_names

@@ -13,8 +13,8 @@ from tfrecord_fs._index.container import BadIndexError
 from tfrecord_fs._index.finding import fresh_index, read_index
 from tfrecord_fs._index.format import Index
 from tfrecord_fs._index.locator import COLUMNS_SUFFIX, FOLDER, SUFFIX, IndexLocator
-from tfrecord_fs._storage.journal import JOURNAL, Journal, is_journal
-from tfrecord_fs._storage.patterns import Pattern
+from tfrecord_fs._storage.naming.journal import JOURNAL, Journal, is_journal
+from tfrecord_fs._storage.naming.patterns import Pattern
 from tfrecord_fs._storage.store import File, Store
 from tfrecord_fs._threads import map_all
 from tfrecord_fs._writing.indexing import Indexed, warn_of_unknown_columns, write_manifests

@@ -11,7 +11,7 @@ from tfrecord_fs._compression.compressors import check_level
 from tfrecord_fs._errors import NotSeekableError, TFRecordError, warn
 from tfrecord_fs._example.payloads import Payloads
 from tfrecord_fs._progress import Advance, no_progress
-from tfrecord_fs._storage.journal import Journal, finish_command
+from tfrecord_fs._storage.naming.journal import Journal, finish_command
 from tfrecord_fs._storage.store import File, missing
 from tfrecord_fs._writing.dealing import deal
 from tfrecord_fs._writing.indexing import (

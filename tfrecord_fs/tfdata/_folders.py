@@ -21,8 +21,8 @@ from tfrecord_fs._errors import (
     TFRecordError,
     TruncatedError,
 )
+from tfrecord_fs._storage.naming.unfinished import check_missing
 from tfrecord_fs._storage.store import File, Store, missing
-from tfrecord_fs._storage.unfinished import check_missing
 from tfrecord_fs._tensors.dtypes import by_number
 from tfrecord_fs._tensors.protos import parse
 from tfrecord_fs.tfdata._parts import Part

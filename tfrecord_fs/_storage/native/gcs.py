@@ -9,11 +9,11 @@ from urllib.parse import quote
 import aiohttp
 
 from tfrecord_fs._config import settings
-from tfrecord_fs._storage.buckets import BucketStore
-from tfrecord_fs._storage.gcs_client import GcsClient, gcs_file
-from tfrecord_fs._storage.gcs_upload import GcsUpload
-from tfrecord_fs._storage.remote import Answer
-from tfrecord_fs._storage.retries import TransientError
+from tfrecord_fs._storage.native.buckets import BucketStore
+from tfrecord_fs._storage.native.gcs_client import GcsClient, gcs_file
+from tfrecord_fs._storage.native.gcs_upload import GcsUpload
+from tfrecord_fs._storage.native.remote import Answer
+from tfrecord_fs._storage.native.retries import TransientError
 from tfrecord_fs._storage.store import File, Listing, Upload, changed, missing
 from tfrecord_fs._storage.versions import split_generation, split_version
 

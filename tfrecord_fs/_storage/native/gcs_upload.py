@@ -14,10 +14,10 @@ import yarl
 from tfrecord_fs._config import KIB, MIB
 from tfrecord_fs._framing.kernels import kernels
 from tfrecord_fs._framing.layout import Buffer
-from tfrecord_fs._storage.buckets import PartBuffer
-from tfrecord_fs._storage.gcs_client import GcsClient, gcs_file
-from tfrecord_fs._storage.remote import RemoteStore
-from tfrecord_fs._storage.retries import TransientError, retrying
+from tfrecord_fs._storage.native.buckets import PartBuffer
+from tfrecord_fs._storage.native.gcs_client import GcsClient, gcs_file
+from tfrecord_fs._storage.native.remote import RemoteStore
+from tfrecord_fs._storage.native.retries import TransientError, retrying
 from tfrecord_fs._storage.store import File, Upload
 from tfrecord_fs._threads import wait
 

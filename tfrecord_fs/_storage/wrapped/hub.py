@@ -13,9 +13,9 @@ from huggingface_hub import HfApi, get_hf_file_metadata, hf_hub_url
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined,unused-ignore]
 
 from tfrecord_fs._errors import StaleIndexError
-from tfrecord_fs._storage.generic import GenericStore
-from tfrecord_fs._storage.http import HttpStore
+from tfrecord_fs._storage.native.http import HttpStore
 from tfrecord_fs._storage.store import File, changed, redact
+from tfrecord_fs._storage.wrapped.generic import GenericStore
 
 _LOCATION_SECONDS = 600  # A signed location is used this long, unless it is refused sooner.
 

@@ -19,15 +19,15 @@ from gcsfs.retry import HttpError
 from google.auth.exceptions import GoogleAuthError
 from google.auth.transport.requests import Request
 
-from tfrecord_fs._storage.remote import Answer, get, timeout
-from tfrecord_fs._storage.retries import (
+from tfrecord_fs._storage.native.remote import Answer, get, timeout
+from tfrecord_fs._storage.native.retries import (
     TokenRefreshError,
     TransientError,
     denied,
     describe,
     status_error,
 )
-from tfrecord_fs._storage.sessions import session_options
+from tfrecord_fs._storage.native.sessions import session_options
 from tfrecord_fs._storage.store import File, Store
 
 Response = TypeVar("Response", Answer, aiohttp.ClientResponse)

@@ -9,8 +9,8 @@ import yarl
 from fsspec.implementations.http import HTTPFileSystem
 
 from tfrecord_fs._config import settings
-from tfrecord_fs._storage.remote import Answer, get
-from tfrecord_fs._storage.s3_client import S3Client
+from tfrecord_fs._storage.native.remote import Answer, get
+from tfrecord_fs._storage.native.s3_client import S3Client
 
 _BULK_REQUESTS = 4
 _MOST_URLS = 10_000

@@ -9,9 +9,9 @@ from typing import Any
 from fsspec.implementations.cached import WholeFileCacheFileSystem
 
 from tfrecord_fs._storage.fsspec_internals import cached_copy, register_copy
-from tfrecord_fs._storage.generic import GenericStore
 from tfrecord_fs._storage.local import temporary_name
 from tfrecord_fs._storage.store import File, changed
+from tfrecord_fs._storage.wrapped.generic import GenericStore
 
 
 def _copy_path(cache_fs: Any, path: str) -> str:

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from tfrecord_fs._errors import StaleIndexError
 from tfrecord_fs._framing.kernels import claimed_length
 from tfrecord_fs._framing.layout import HEADER_BYTES, OVERHEAD
-from tfrecord_fs._storage.patterns import Pattern
-from tfrecord_fs._storage.roles import (
+from tfrecord_fs._storage.naming.patterns import Pattern
+from tfrecord_fs._storage.naming.roles import (
     Role,
     file_role,
     folder_role,

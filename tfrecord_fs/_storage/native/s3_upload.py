@@ -11,10 +11,10 @@ from typing import Any
 from tfrecord_fs._config import GIB, MIB
 from tfrecord_fs._errors import StaleIndexError
 from tfrecord_fs._framing.layout import Buffer
-from tfrecord_fs._storage.buckets import PartBuffer
-from tfrecord_fs._storage.remote import RemoteStore, timeout
-from tfrecord_fs._storage.retries import retrying
-from tfrecord_fs._storage.s3_client import S3Client, s3_file
+from tfrecord_fs._storage.native.buckets import PartBuffer
+from tfrecord_fs._storage.native.remote import RemoteStore, timeout
+from tfrecord_fs._storage.native.retries import retrying
+from tfrecord_fs._storage.native.s3_client import S3Client, s3_file
 from tfrecord_fs._storage.store import File, Upload, changed
 from tfrecord_fs._threads import wait
 

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 
 from tfrecord_fs._errors import TFRecordError
-from tfrecord_fs._storage.journal import (
+from tfrecord_fs._storage.naming.journal import (
     JOURNAL,
     Journal,
     State,
@@ -18,8 +18,8 @@ from tfrecord_fs._storage.journal import (
     is_journal,
     journal_beside,
 )
-from tfrecord_fs._storage.patterns import Pattern
-from tfrecord_fs._storage.shards import SHARD_SET, is_of_stem, outside_whole_sets
+from tfrecord_fs._storage.naming.patterns import Pattern
+from tfrecord_fs._storage.naming.shards import SHARD_SET, is_of_stem, outside_whole_sets
 from tfrecord_fs._storage.store import File, Store
 
 

@@ -19,7 +19,6 @@ from tfrecord_fs._config import MIB
 from tfrecord_fs._errors import CorruptRecordError, TFRecordError
 from tfrecord_fs._framing.layout import Buffer
 from tfrecord_fs._storage.forking import keep_after_fork
-from tfrecord_fs._storage.listing_cache import forget_listings, fresh_listings
 from tfrecord_fs._storage.local import temporary_name
 from tfrecord_fs._storage.store import (
     File,
@@ -31,6 +30,7 @@ from tfrecord_fs._storage.store import (
     missing,
     redact,
 )
+from tfrecord_fs._storage.wrapped.listing_cache import forget_listings, fresh_listings
 
 _CONTENT_KEYS = ("ETag", "etag", "generation", "sha", "blob_id", "CRC")
 _TIME_KEYS = ("mtime", "last_modified", "LastModified", "created")

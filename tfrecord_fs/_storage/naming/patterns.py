@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from tfrecord_fs._storage.roles import (
+from tfrecord_fs._storage.naming.roles import (
     Role,
     file_role,
     folder_role,

@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 
 from botocore.exceptions import ClientError
 
-from tfrecord_fs._storage.buckets import BucketStore
-from tfrecord_fs._storage.remote import Answer
-from tfrecord_fs._storage.s3_client import (
+from tfrecord_fs._storage.native.buckets import BucketStore
+from tfrecord_fs._storage.native.remote import Answer
+from tfrecord_fs._storage.native.s3_client import (
     S3Client,
     s3_file,
     status_of,
     translating,
     with_current_keys,
 )
-from tfrecord_fs._storage.s3_presigned import PresignedRoute
-from tfrecord_fs._storage.s3_upload import S3Upload, copy_object
+from tfrecord_fs._storage.native.s3_presigned import PresignedRoute
+from tfrecord_fs._storage.native.s3_upload import S3Upload, copy_object
 from tfrecord_fs._storage.store import File, Listing, Upload, changed
 
 # How the names of directory buckets (S3 Express One Zone) and of their access points end.

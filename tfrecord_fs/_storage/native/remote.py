@@ -16,7 +16,7 @@ from fsspec.asyn import get_loop
 
 from tfrecord_fs._config import MIB, settings
 from tfrecord_fs._storage.forking import keep_after_fork
-from tfrecord_fs._storage.retries import TransientError, retrying, status_error
+from tfrecord_fs._storage.native.retries import TransientError, retrying, status_error
 from tfrecord_fs._storage.store import File, Store, cannot_connect, changed, unseekable
 from tfrecord_fs._threads import on_io_thread, wait
 

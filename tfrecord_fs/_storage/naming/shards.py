@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tfrecord_fs._errors import warn
-from tfrecord_fs._storage.roles import Role, file_role
-from tfrecord_fs._storage.selection import name_some
+from tfrecord_fs._storage.naming.roles import Role, file_role
+from tfrecord_fs._storage.naming.selection import name_some
 from tfrecord_fs._storage.store import File, Store, missing
 from tfrecord_fs._threads import map_all
 

@@ -3,9 +3,9 @@
 import collections
 from collections.abc import Callable, Iterable, Sequence
 
-from tfrecord_fs._storage.journal import SCHEMA_SUMMARY, AppendedName, Journal, is_journal
-from tfrecord_fs._storage.patterns import Pattern
-from tfrecord_fs._storage.selection import Selection, select
+from tfrecord_fs._storage.naming.journal import SCHEMA_SUMMARY, AppendedName, Journal, is_journal
+from tfrecord_fs._storage.naming.patterns import Pattern
+from tfrecord_fs._storage.naming.selection import Selection, select
 from tfrecord_fs._storage.store import File, Store
 
 _MOST_LISTINGS = 10

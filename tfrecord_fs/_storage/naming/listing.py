@@ -9,13 +9,19 @@ from dataclasses import replace
 from typing import IO, Any, TypeAlias
 
 from tfrecord_fs._errors import warn
-from tfrecord_fs._storage.appends import schema_test, select_committed
 from tfrecord_fs._storage.connect import LOCAL, Options, Url, connect
 from tfrecord_fs._storage.fileobject import FileObjectStore
-from tfrecord_fs._storage.patterns import Pattern
-from tfrecord_fs._storage.shards import SHARD_SET, find_set, is_of_stem, stat_set, warn_of_odd_sets
+from tfrecord_fs._storage.naming.appends import schema_test, select_committed
+from tfrecord_fs._storage.naming.patterns import Pattern
+from tfrecord_fs._storage.naming.shards import (
+    SHARD_SET,
+    find_set,
+    is_of_stem,
+    stat_set,
+    warn_of_odd_sets,
+)
+from tfrecord_fs._storage.naming.unfinished import check_missing, check_pattern, refuse_unfinished
 from tfrecord_fs._storage.store import File, Store, missing
-from tfrecord_fs._storage.unfinished import check_missing, check_pattern, refuse_unfinished
 from tfrecord_fs._threads import map_all
 
 Source: TypeAlias = Url | IO[bytes] | Iterable[Url | IO[bytes]]

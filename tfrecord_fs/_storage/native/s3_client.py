@@ -15,8 +15,8 @@ from botocore.config import Config
 from botocore.credentials import RefreshableCredentials
 
 from tfrecord_fs._config import MIB, settings
-from tfrecord_fs._storage.remote import md5_digest
-from tfrecord_fs._storage.retries import TransientError, denied, describe, status_error
+from tfrecord_fs._storage.native.remote import md5_digest
+from tfrecord_fs._storage.native.retries import TransientError, denied, describe, status_error
 from tfrecord_fs._storage.store import File, Store, cannot_connect, changed
 from tfrecord_fs._storage.versions import split_version_id
 

@@ -1,0 +1,1 @@
+"""Which files a name, glob or folder stands for, and whether a write to them is unfinished."""

@@ -1,0 +1,1 @@
+"""The stores that call the methods of any other fsspec filesystem."""
