@@ -136,7 +136,7 @@ def decode_in_bulk(function: Callable[[Any], Any], payloads: list[bytes]) -> lis
     A `functools.partial` that only sets `numpy` counts too. For other functions the result is None.
     """
     numpy = False
-    if type(function) is functools.partial and not function.args:
+    if isinstance(function, functools.partial) and not function.args:
         if function.keywords.keys() - {"numpy"}:
             return None
         function, numpy = function.func, function.keywords.get("numpy", False)

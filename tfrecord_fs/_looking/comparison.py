@@ -113,9 +113,8 @@ def _classify(matcher: Matcher, result: Difference, has_key: bool, listed: int) 
         leading = next(iter(numbers.values()))
         change.count += len(leading)
         for row in leading.argsort()[:listed]:
-            change.listed.append(
-                Listed(*(int(numbers[x][row]) if x in sides else None for x in "ab"))
-            )
+            a, b = (int(numbers[x][row]) if x in sides else None for x in "ab")
+            change.listed.append(Listed(a, b))
         change.listed.sort(key=lambda record: (record.a, record.b))
         del change.listed[listed:]
 
