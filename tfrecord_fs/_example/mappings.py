@@ -139,7 +139,7 @@ def decode_in_bulk(function: Callable[[Any], Any], payloads: list[bytes]) -> lis
     if isinstance(function, functools.partial) and not function.args:
         if function.keywords.keys() - {"numpy"}:
             return None
-        function, numpy = function.func, function.keywords.get("numpy", False)
+        numpy, function = function.keywords.get("numpy", False), function.func
     if function is not decode_example or not kernels:
         return None
     decode = kernels.decode_arrays if numpy else kernels.decode_mapping
