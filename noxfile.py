@@ -26,6 +26,7 @@ TFDS = ["tensorflow-datasets==4.9.10", "importlib-resources", "pillow", "pydub",
 TORCH = "torch==2.13.0"
 AZURITE = "azurite@3"
 OLDEST = ["fsspec", "s3fs", "gcsfs", "dask", "pyarrow", "pandas", "numpy"]
+OWN_SESSIONS = "azure or browser or ray or spark or tensorflow or tfds or training"  # markers
 SANITIZE = ["-g", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 HAS_KERNELS = "import tfrecord_fs._kernels._framing, tfrecord_fs._kernels._example"
 
@@ -75,7 +76,7 @@ def leave_the_source(session: nox.Session) -> None:
 def run_pytest(session: nox.Session, *arguments: str, workers: str = "auto") -> None:
     """Test the installed wheel. What follows `--` on nox's command line goes to pytest too."""
     leave_the_source(session)
-    session.run("pytest", "-n", workers, *arguments, *session.posargs)
+    session.run("pytest", "-n", workers, "--dist", "worksteal", *arguments, *session.posargs)
 
 
 def oldest_allowed(name: str) -> str:
@@ -126,8 +127,7 @@ def tests(session: nox.Session) -> None:
 def slow(session: nox.Session) -> None:
     """The tests with gigabyte inputs, long sweeps or long waits."""
     install(session)
-    others = "azure or browser or tensorflow or training or ray or spark"
-    run_pytest(session, "-m", f"slow and not ({others})")
+    run_pytest(session, "-m", f"slow and not ({OWN_SESSIONS})")
 
 
 @nox.session(tags=["ci"])
@@ -138,8 +138,8 @@ def oldest(session: nox.Session) -> None:
     names += ["index/test_storing.py", "test_filesystem.py"]
     paths = " ".join(f"tests/{name}" for name in names)
     # That fsspec's zip filesystem is no oracle: it lists a file as empty, and misses some in find.
-    selection = ["-k", "not those_of_a_zip_file", "-m", "(matrix or not slow) and not azure"]
-    run_pytest(session, "-o", f"testpaths={paths}", *selection)
+    markers = f"(matrix or not slow) and not ({OWN_SESSIONS})"
+    run_pytest(session, "-o", f"testpaths={paths}", "-k", "not those_of_a_zip_file", "-m", markers)
 
 
 @nox.session(tags=["ci"])

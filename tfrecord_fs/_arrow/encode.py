@@ -18,7 +18,7 @@ from tfrecord_fs._arrow.options import RECORD, SPECIAL_TYPES, UNNAMED_INDEX, Sch
 from tfrecord_fs._arrow.stored_schema import StoredSchema, categories_of
 from tfrecord_fs._config import KIB, MIB, settings
 from tfrecord_fs._errors import LimitError, SchemaError, TFRecordError, warn
-from tfrecord_fs._example.arrays import is_bytes, unwrap
+from tfrecord_fs._example.arrays import is_bytes, size_of, unwrap
 from tfrecord_fs._example.casting import CAST_ERRORS
 from tfrecord_fs._example.decoding import decode_payloads
 from tfrecord_fs._example.encoding import encode_columns, payload_array, payloads_of
@@ -240,16 +240,9 @@ def _slices(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """Cut the batches into slices of a suitable size for one thread to encode."""
     for batch in filter(len, batches):
         size = min(max(_SLICE_BYTES, batch.num_columns * _BYTES_PER_COLUMN), _LARGEST_SLICE)
-        step = min(max(len(batch) * size // (_size_of(batch) + 1), 1), INPUT_ROWS)
+        step = min(max(len(batch) * size // (size_of(batch) + 1), 1), INPUT_ROWS)
         for start in range(0, len(batch), step):
             yield batch.slice(start, step)
-
-
-def _size_of(batch: pa.RecordBatch) -> int:
-    try:
-        return batch.nbytes
-    except pa.ArrowTypeError:  # Some versions of Arrow cannot measure a slice of views.
-        return batch.get_total_buffer_size()
 
 
 def _encode(batch: pa.RecordBatch, plan: _Plan) -> tuple[Payloads, set[str], Findings]:

@@ -12,6 +12,7 @@ from tfrecord_fs._arrow.assembling import Assembly
 from tfrecord_fs._arrow.unifying import common_type, without_views
 from tfrecord_fs._config import MIB
 from tfrecord_fs._errors import SchemaError
+from tfrecord_fs._example.arrays import size_of
 
 _LARGEST_CATEGORIES = 4 * MIB  # A larger dictionary is data, and is rebuilt from the values read.
 
@@ -53,7 +54,7 @@ class StoredSchema:
         return type(self)(schema, self.markers | other.markers, categories, keys)
 
     def to_json(self) -> dict[str, Any]:
-        kept = {name: x for name, x in self.categories.items() if x.nbytes <= _LARGEST_CATEGORIES}
+        kept = {name: x for name, x in self.categories.items() if size_of(x) <= _LARGEST_CATEGORIES}
         return {
             "arrow": base64.b64encode(self.schema.serialize()).decode(),
             "markers": sorted(self.markers),
@@ -85,7 +86,7 @@ def joined_categories(first: pa.Array | None, second: pa.Array | None) -> pa.Arr
     """The first categories, and then those that only the second have."""
     if first is None or second is None or not len(first):
         return first if second is None else second
-    if first.nbytes > _LARGEST_CATEGORIES or first.equals(second):
+    if size_of(first) > _LARGEST_CATEGORIES or first.equals(second):
         return first
     common = pa.unify_schemas(
         [pa.schema([("", without_views(x.type))]) for x in (first, second)],

@@ -65,3 +65,11 @@ def unwrap(array: pa.Array) -> pa.Array:
 
         return unwrap(pc.run_end_decode(array))
     return array
+
+
+def size_of(values: pa.Array | pa.RecordBatch) -> int:
+    """The bytes that the values take in memory."""
+    try:
+        return values.nbytes
+    except pa.ArrowTypeError:  # Some versions of Arrow cannot measure a slice of views.
+        return values.get_total_buffer_size()

@@ -133,7 +133,7 @@ def _fixed_sizes(data_type: pa.DataType) -> list[int]:
 
 def _from_bytes(array: pa.Array, target: pa.DataType) -> pa.Array:
     if target in BINARY_TYPES or pa.types.is_fixed_size_binary(target):
-        return array.cast(target)
+        return _cast_bytes(array, target)
     is_float = pa.types.is_floating(target)
     is_written_out = is_float or pa.types.is_timestamp(target) or pa.types.is_date(target)
     if not (target in STRING_TYPES or pa.types.is_decimal(target) or is_written_out):
@@ -142,7 +142,17 @@ def _from_bytes(array: pa.Array, target: pa.DataType) -> pa.Array:
         text = array.cast(pa.string())
     except pa.ArrowInvalid:
         raise ValueError("it is not UTF-8") from None
-    return _parse_floats(text, target) if is_float else text.cast(target)
+    return _parse_floats(text, target) if is_float else _cast_bytes(text, target)
+
+
+def _cast_bytes(array: pa.Array, target: pa.DataType) -> pa.Array:
+    cast = array.cast(target)
+    # pyarrow 18 gives short views a null data buffer, and crashes when it exports that.
+    if target in (pa.string_view(), pa.binary_view()) and any(
+        x is None for x in cast.buffers()[2:]
+    ):
+        return pa.Array.from_buffers(target, len(cast), cast.buffers()[:2], offset=cast.offset)
+    return cast
 
 
 def _parse_floats(text: pa.Array, target: pa.DataType) -> pa.Array:
