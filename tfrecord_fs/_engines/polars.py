@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Unpack
 
 from tfrecord_fs._arrow.options import Filters, SchemaLike, Text
+from tfrecord_fs._arrow.unifying import schema_without_views
 from tfrecord_fs._engines.scan import EngineScan
 from tfrecord_fs._scan.query import Query
 from tfrecord_fs._sources.opening import Source, SourceOptions
@@ -99,7 +100,7 @@ def _frames(
 
     names = types.names() if columns is None else columns
     if predicate is not None and limit is None:
-        scan = scan.where(prefilter(predicate, scan.schema))
+        scan = scan.where(prefilter(predicate, schema_without_views(scan.schema)))
     yield pl.DataFrame(schema={name: types[name] for name in names})  # for a scan with no rows
     with contextlib.closing(scan.batches(names, limit)) as batches:
         for batch in batches:
