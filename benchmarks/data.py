@@ -4,6 +4,7 @@ import gzip
 import os
 import shutil
 import tempfile
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -49,7 +50,8 @@ def written(records: Callable[[], Iterable], suffix: str = "") -> Path:
     """The records as a file from our writer, named after the function, with no index."""
     path = FOLDER / f"{records.__name__}.tfrecord{suffix}"
     if not path.exists():
-        with tfr.RecordWriter(path) as writer:
+        with warnings.catch_warnings(), tfr.RecordWriter(path) as writer:
+            warnings.filterwarnings("ignore", ".*loses digits")  # float32 is what is wanted.
             writer.write_many(tfr.read_records(written(records)) if suffix else records())
     return path
 

@@ -228,3 +228,11 @@ def test_a_table_of_mostly_nulls_warns_before_it_is_built(local):
     with pytest.raises(UserWarning, match=r"mostly nulls.*columns="):
         tfr.read_table(url)
     assert tfr.read_table(url, columns=["f3"])["f3"].null_count == 29_999
+
+
+def test_the_views_of_a_dataset_share_one_sample(http):
+    dataset = tfr.open_dataset(http.put("a", framed(examples(range(9)))))
+    schema = dataset.schema
+    http.requests()
+    assert dataset[2:].schema == dataset.shuffle(0).schema == schema
+    assert not http.requests()

@@ -33,7 +33,7 @@ from tfrecord_fs._threads import flatten
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from tfrecord_fs._arrow.options import Filters, SchemaLike, Text
+    from tfrecord_fs._arrow.options import Filters, SchemaLike, TableOptions, Text
     from tfrecord_fs._display.record import Presenter
     from tfrecord_fs._scan.query import Query
 
@@ -62,7 +62,8 @@ class Dataset(Sequence[Any]):
         self._view = view
         self._records = view.records
         self._functions: tuple[Callable[[Any], Any], ...] = ()
-        self._queries: list[Query] = []  # shared by all views, so that they sample once
+        # All views share this list, so that they sample once.
+        self._queries: list[tuple[TableOptions, Query]] = []
 
     def __repr__(self) -> str:
         files = self._records.files
@@ -451,12 +452,12 @@ class Dataset(Sequence[Any]):
 
         source = self.__tfrecord_source__()
         options = TableOptions.of(*arguments, defaults=source.table_defaults)  # type: ignore[misc]
-        for query in self._queries:
-            if query.options == options:
+        for given, query in self._queries:
+            if given == options:
                 return query
         query = Query(replace(source, view=None), options)
         query.schema()
-        self._queries.append(query)
+        self._queries.append((options, query))
         return query
 
     def _apply_all(self, items: list[Any], are_payloads: bool) -> list[Any]:
