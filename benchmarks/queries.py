@@ -87,7 +87,8 @@ def _ours(case: Case, options: dict) -> pa.Table:
 
 
 def _parquet(case: Case, options: dict) -> pa.Table:
-    fs = fsspec.filesystem("s3", **options)
+    # With s3fs's own read-ahead, reading a small column would download the columns after it.
+    fs = fsspec.filesystem("s3", default_cache_type="none", **options)
     fs.invalidate_cache()  # Both sides list the files for each query.
     path = f"bench/parquet/{case.data_set}"
     return _answer(case, ds.dataset(path, filesystem=fs, partitioning="hive"))

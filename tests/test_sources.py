@@ -83,6 +83,7 @@ def tfds(local):
 
 
 @pytest.mark.parametrize("reader", READERS)
+@pytest.mark.sweep
 def test_a_view_is_a_source_that_keeps_its_order(reader, shards, tmp_path):
     dataset = tfr.open_dataset(shards)
     for name, view in VIEWS.items():
@@ -159,6 +160,7 @@ def test_a_dataset_brings_its_own_options(local):
 
 
 @pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+@pytest.mark.sweep
 def test_index_is_the_number_in_the_whole_data_set_on_every_route(view, shards, tmp_path):
     viewed, columns = view(tfr.open_dataset(shards)), ["id", "__index"]
     with ThreadPoolExecutor(2) as client:

@@ -17,6 +17,7 @@ def put_examples(folder, shards=3, count=200):
     return folder.url("in")
 
 
+@pytest.mark.sweep
 def test_workers_build_indexes_and_read_keys(client, bucket, monkeypatch):
     url = put_examples(bucket)
     monkeypatch.setattr(

@@ -30,6 +30,7 @@ def payloads(frame):
     return frame["__record"].compute().tolist()
 
 
+@pytest.mark.sweep
 def test_a_large_plain_file_is_split_with_no_preparation(client, bucket):
     data = framed(examples(4000))
     url = bucket.put("data", data)
@@ -56,6 +57,7 @@ def test_small_files_are_grouped_and_empty_ones_make_no_partition(local):
 
 
 @pytest.mark.parametrize("elsewhere", [False, True])
+@pytest.mark.sweep
 def test_a_compressed_file_is_split_once_it_has_an_index(client, s3, tmp_path, elsewhere):
     written = noise(300, 10_000)
     url = s3.put("data.gz", gzip.compress(framed(written), 1))
@@ -195,6 +197,7 @@ def test_settings_reach_the_workers_for_one_job_only(client, local):
     assert len(payloads(tfr.read_dask(url, columns=["__record"]))) == 5
 
 
+@pytest.mark.slow
 def test_planning_costs_a_listing_and_a_bounded_sample(s3):
     s3.fs.pipe({f"{s3.path}/{n:03d}": framed(examples(20)) for n in range(150)})
     frame = tfr.read_dask(s3.url(), blocksize=500, **s3.options)

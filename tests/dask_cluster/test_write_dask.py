@@ -63,6 +63,7 @@ def test_overwrite_is_needed_and_leaves_no_old_shard_or_index(writable):
 
 
 @pytest.mark.parametrize("compute", [True, False])
+@pytest.mark.sweep
 def test_a_job_can_replace_its_own_input(client, bucket, compute):
     where = {"build_index": True, **bucket.options}
     tfr.write_dask(numbers(), bucket.url(), **where)

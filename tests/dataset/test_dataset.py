@@ -151,6 +151,7 @@ def test_a_stream_only_codec_is_refused_with_the_command_that_converts_it(local)
     assert list(dataset) == RECORDS[:5]
 
 
+@pytest.mark.sweep
 def test_a_pickle_is_small_and_works(store, shards):
     dataset = opened(store, shards)
     dataset.take(range(0, 12_000, 100))

@@ -11,6 +11,7 @@ def shard(*examples):
     return framed(map(tfr.encode_example, examples))
 
 
+@pytest.mark.sweep
 def test_a_lookup_takes_four_requests_with_nothing_cached(bucket, cache, monkeypatch):
     for number in range(6):
         data = shard(*({"id": f"key-{n}", "n": n} for n in range(number, 12_000, 6)))

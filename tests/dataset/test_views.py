@@ -79,6 +79,7 @@ def test_a_shuffle_is_the_same_in_every_release():
     ]
 
 
+@pytest.mark.slow
 def test_every_order_is_about_as_likely_and_neighbours_part():
     orders = collections.Counter(
         tuple(map(Permutation(4, seed, 0).one, range(4))) for seed in range(2400)

@@ -34,6 +34,7 @@ def before_the_error(source):
 
 @pytest.mark.parametrize("payloads", [DISTINCT, LABELS], ids=["distinct", "labels"])
 @pytest.mark.parametrize("codec", ["gzip", "zlib", "bz2", "xz", "zstd", "lz4"])
+@pytest.mark.sweep
 def test_no_flipped_bit_gives_a_wrong_record_before_the_error(memory, codec, payloads):
     for damaged in flipped(memory, codec, payloads, 100):
         given, error = before_the_error(damaged)
@@ -41,6 +42,7 @@ def test_no_flipped_bit_gives_a_wrong_record_before_the_error(memory, codec, pay
 
 
 @pytest.mark.parametrize("codec", ["gzip", "bz2", "xz", "zstd", "lz4", "snappy"])
+@pytest.mark.sweep
 def test_no_flipped_bit_makes_recovery_repeat_a_record(memory, codec):
     for damaged in flipped(memory, codec, DISTINCT, 50):
         kept = list(tfr.read_records(damaged, on_error=[].append))

@@ -57,6 +57,7 @@ def test_reading_is_exact_while_one_request_in_ten_fails(remote):
 @pytest.mark.parametrize(
     "fault", ["503", "reset", "cut", "lost", pytest.param("stall", marks=pytest.mark.slow)]
 )
+@pytest.mark.sweep
 def test_writing_and_indexing_are_exact_while_every_third_request_fails(bucket, fault):
     bucket.proxy.fault = one_in(3, [fault])
     bucket.proxy.fault(None)
@@ -84,6 +85,7 @@ def test_a_whole_download_that_breaks_off_resumes(http):
 
 
 @pytest.mark.parametrize("fault", ["503", "reset", pytest.param("stall", marks=pytest.mark.slow)])
+@pytest.mark.sweep
 def test_retries_back_off_and_end(remote, fault):
     dataset = tfr.open_dataset(remote.put("a", framed([b"a"])), **remote.options)
     dataset[0]
@@ -170,6 +172,7 @@ def test_a_dropped_iterator_leaves_no_download_and_no_thread(remote, work):
         pytest.param("tfr.read_table(url, **options)", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_ctrl_c_stops_a_stalled_read_within_a_second(s3, work):
     for name in "abc":
         s3.put(name, framed([tfr.encode_example({"a": record}) for record in RECORDS[:20]]))

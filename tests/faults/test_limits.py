@@ -41,6 +41,7 @@ def outcome(work, url):
         "len(tfr.open_dataset(url))",
     ],
 )
+@pytest.mark.sweep
 def test_a_header_that_claims_two_to_the_sixty(local, work):
     assert outcome(work, local.put("a", framed([b"a"]) + header(2**60) + bytes(99))) == "LimitError"
 

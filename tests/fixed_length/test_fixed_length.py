@@ -74,6 +74,7 @@ def test_large_files_are_read_across_chunks_and_restart_points(local, codec, siz
     assert dataset.take(picks) == [expected[i] for i in picks]
 
 
+@pytest.mark.sweep
 def test_mixed_files_are_one_dataset_with_views_on_every_store(store):
     parts = [TEXT[i * 1004 :][:1004] for i in range(3)]
     urls = [
@@ -216,6 +217,7 @@ def test_skipping_goes_on_with_the_file_after_a_damaged_stream(local):
 @pytest.mark.parametrize(
     "start", sweep(["789c", "1f8b08", "081d", "085b", "0899", "08d7", "7801"], 2)
 )
+@pytest.mark.sweep
 def test_data_that_only_starts_like_a_stream_is_plain(memory, start):
     bodies = [*noise(200, 3073), *(bytes([value]) * 3073 for value in range(256))]
     for body in [*bodies, b"\x33" * 3073 * 60, *noise(5, 3073 * 60)]:

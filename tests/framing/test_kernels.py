@@ -55,6 +55,7 @@ def test_scan_and_find_equal_the_reference(file, limit, checks):
 
 @seeded
 @given(payloads, st.integers(0, 10_000))
+@pytest.mark.slow
 def test_framing_and_checking_equal_the_reference(payloads, at):
     data = framed(payloads)
     assert compiled.frame(payloads) == reference.frame(payloads) == data
@@ -80,6 +81,7 @@ def test_a_slice_outside_the_buffer_is_refused(kernels, function, start, end):
         getattr(kernels, function)(b"abcd", array("q", [start]), array("q", [end]))
 
 
+@pytest.mark.slow
 def test_without_the_kernels_the_reference_serves_with_a_warning(tmp_path):
     code = """
         import sys, warnings

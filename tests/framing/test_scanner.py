@@ -36,6 +36,7 @@ def test_any_chunking_gives_the_same_records(step):
 
 
 @pytest.mark.parametrize("step", [7, None])
+@pytest.mark.sweep
 def test_a_flipped_bit_costs_exactly_its_record(step):
     for at in range(len(DATA)):
         kept, (error,) = scan(flip(DATA, at, at % 8), step, size=len(DATA))
@@ -50,6 +51,7 @@ def test_a_flipped_bit_costs_exactly_its_record(step):
 
 
 @pytest.mark.parametrize("size_known", [True, False])
+@pytest.mark.sweep
 def test_a_cut_end_costs_only_the_last_record(size_known):
     for size in set(range(len(DATA))) - set(BOUNDS):
         kept, (error,) = scan(DATA[:size], 50, size=size if size_known else None)
@@ -138,6 +140,7 @@ def test_sound_lengths_are_enough_on_request(step):
     ],
     ids=["noise", "zeros", "headers", "overlapping frames"],
 )
+@pytest.mark.sweep
 def test_recovery_looks_at_each_byte_a_bounded_number_of_times(garbage, monkeypatch):
     from tfrecord_fs._framing.kernels import kernels
 

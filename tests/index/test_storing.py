@@ -35,6 +35,7 @@ def test_sidecars_and_a_manifest_are_stored_and_fresh_ones_kept(writable):
     assert len(tfr.open_dataset(writable.url(), **writable.options)) == 105
 
 
+@pytest.mark.sweep
 def test_indexes_can_be_kept_on_another_store(remote, memory, cache):
     remote.put("x/a", framed(RECORDS))
     remote.put("y/a", framed(RESHUFFLED))
@@ -118,6 +119,7 @@ def test_a_thousand_indexed_shards_open_with_one_listing_and_few_requests(s3, ca
     assert not cache.exists()
 
 
+@pytest.mark.sweep
 def test_a_manifest_serves_several_data_sets_and_is_checked_against_the_listing(bucket):
     for name in ("a0", "a1", "b0", "b1"):
         bucket.put(name, framed(RECORDS))
@@ -142,6 +144,7 @@ def test_an_index_is_not_trusted_after_a_reshuffle_of_the_same_size(writable):
 
 
 @pytest.mark.parametrize("compress", [bytes, lambda data: gzip.compress(data, 0)])
+@pytest.mark.sweep
 def test_an_open_dataset_refuses_an_overwritten_object(store, compress):
     dataset = tfr.open_dataset(store.put("a", compress(framed(RECORDS))), **store.options)
     assert dataset[45] == RECORDS[45]
@@ -184,6 +187,7 @@ def test_a_copy_is_adopted_after_a_spot_check(local, tmp_path, cache):
 
 
 @pytest.mark.parametrize("step", [23, pytest.param(3, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_any_damage_to_an_index_or_manifest_gives_right_records(memory, recwarn, cache, step):
     memory.put("a", gzip.compress(framed(RECORDS)))
     memory.put("b", framed(RESHUFFLED))

@@ -149,6 +149,7 @@ def decoded(monkeypatch):
     return counts
 
 
+@pytest.mark.slow
 def test_filters_reach_the_scan(images, decoded):
     lazy, frame = tfr.scan_polars(images), tfr.read_dask(images)
     database = database_of(records=tfr.scan_arrow(images))

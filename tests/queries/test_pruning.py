@@ -38,6 +38,7 @@ def term(rng, literals):
 @pytest.mark.parametrize(
     ("kind", "data_type", "values", "literals"), COLUMNS, ids=[str(x[1]) for x in COLUMNS]
 )
+@pytest.mark.sweep
 def test_a_verdict_holds_for_every_row(kind, data_type, values, literals, turns):
     rng, field, decided = random.Random(turns), pa.field("x", data_type), 0
     arrays = [

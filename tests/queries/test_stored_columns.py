@@ -122,6 +122,7 @@ def test_the_columns_of_a_replaced_shard_are_not_used(local):
 
 @pytest.mark.parametrize("whole_bytes", [0, 1 << 16], ids=["by ranges", "whole"])
 @pytest.mark.filterwarnings("ignore:.*(shard is read instead|building it again)")
+@pytest.mark.sweep
 def test_any_damage_to_the_stored_files_gives_the_right_rows(local, monkeypatch, whole_bytes):
     monkeypatch.setattr("tfrecord_fs._columns.parquet._READ_WHOLE_BYTES", whole_bytes)
     url, rng = put_images(local, shards=2, size=1), random.Random(0)

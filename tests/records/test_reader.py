@@ -204,6 +204,7 @@ def test_a_file_open_as_text_is_refused(local):
         tfr.read_records(text)
 
 
+@pytest.mark.slow
 def test_chained_urls_reach_into_archives_and_caches(s3, tmp_path):
     with zipfile.ZipFile(zipped := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("d/a", DATA)

@@ -53,6 +53,7 @@ def test_every_codec_reads_back(local, codec, payloads):
     assert list(tfr.read_records(local.url("a.gz"), compression=codec)) == payloads
 
 
+@pytest.mark.sweep
 def test_a_large_file_goes_up_in_parts(writable):
     with tfr.RecordWriter(writable.url("a"), **writable.options) as writer:
         writer.write_many(LARGE)
@@ -120,6 +121,7 @@ def test_writing_after_close_is_refused(local):
     assert (writer.records_written, local.get("a")) == (1, framed([b"x"]))
 
 
+@pytest.mark.sweep
 def test_a_dropped_writer_warns_and_publishes_nothing(writable):
     writer = tfr.RecordWriter(writable.url("a"), **writable.options)
     writer.write_many(LARGE)

@@ -129,6 +129,7 @@ def drain_on_threads(iterator):
 
 
 @pytest.mark.parametrize("reader", READERS)
+@pytest.mark.sweep
 def test_threads_that_share_an_iterator_get_each_record_once(http, reader):
     assert drain_on_threads(READERS[reader](http.put("a", DATA))) == expected(reader)
 

@@ -120,6 +120,7 @@ def test_without_a_version_no_index_is_kept_and_records_vouch_for_the_file(http,
         dataset[9]
 
 
+@pytest.mark.slow
 def test_bulk_reads_fall_back_where_signed_urls_are_forbidden(s3):
     payloads = noise(80, 70_000)
     options = {"storage_options": {**s3.storage_options, "skip_instance_cache": True}}

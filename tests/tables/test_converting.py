@@ -33,6 +33,7 @@ def from_lines(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["t.parquet", "t.jsonl", "t.jsonl.gz", "t.jsonl.zst"])
+@pytest.mark.sweep
 def test_there_and_back_between_stores(source, writable, name):
     there = tfr.convert(source, writable.url(name), target_storage_options=writable.storage_options)
     back = tfr.convert(there, source.with_name("back.gz"), shards=2, **writable.options)

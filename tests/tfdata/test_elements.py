@@ -120,6 +120,7 @@ def test_the_size_limit_applies_to_all_components_together(encode, decode):
 
 
 @both_forms
+@pytest.mark.sweep
 def test_mutated_elements_give_components_or_an_error_of_this_package(encode, decode):
     rng, outcomes = random.Random(0), set()
     sound = encode([SPARSE, RAGGED, [b"a", b"bc"], [True]])

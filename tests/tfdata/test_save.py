@@ -21,6 +21,7 @@ def nested(i):
 
 
 @pytest.mark.parametrize("compression", [None, "GZIP", "zlib", "snappy"])
+@pytest.mark.sweep
 def test_nested_elements_survive_on_every_store(writable, compression):
     elements = [nested(i) for i in range(30)]
     assert tfdata.save(iter(elements), writable.url(), compression, **writable.options) == 30
@@ -92,6 +93,7 @@ def test_wrong_arguments_are_refused(local):
         tfdata.save({"a": [1]}, local.url())
 
 
+@pytest.mark.sweep
 def test_a_failed_save_leaves_the_earlier_one(writable):
     def failing():
         yield from [np.zeros(1 << 20)] * 3
@@ -105,6 +107,7 @@ def test_a_failed_save_leaves_the_earlier_one(writable):
     assert list(tfdata.load(writable.url(), **writable.options)) == [1, 2]
 
 
+@pytest.mark.sweep
 def test_a_folder_can_be_saved_over_while_it_is_read(writable):
     url, options = writable.url(), writable.options
     tfdata.save([1, 2], url, **options)

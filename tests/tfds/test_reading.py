@@ -138,6 +138,7 @@ def test_records_are_read_the_same_without_the_kernels(local, monkeypatch):
     assert plain(list(tfr.open_tfds(url))) == expected
 
 
+@pytest.mark.sweep
 def test_it_is_a_dataset(store):
     pixels = np.random.default_rng(0).integers(0, 256, (40, 32, 32, 3), np.uint8)
     records = [{"id": n, "image": images.encode_image(x, "png")} for n, x in enumerate(pixels)]

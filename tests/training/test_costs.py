@@ -14,6 +14,7 @@ COUNT, SIZE = 24_000, 324
 STORED = COUNT * (SIZE + 16)
 
 
+@pytest.mark.slow
 def test_an_epoch_fetches_blocks_and_each_byte_once_over_all_ranks(http):
     url = http.put("a", framed(payloads(COUNT, SIZE)))
     dataset = tfr.open_dataset(url)
@@ -37,6 +38,7 @@ def test_resuming_reads_again_at_most_one_window(http):
 
 
 @pytest.mark.parametrize(("writer", "most"), [("ours", 1.15), ("another", 1.5)])
+@pytest.mark.sweep
 def test_gzip_is_cut_at_its_restart_points(http, tmp_path, writer, most):
     records = payloads(COUNT, SIZE)
     if writer == "ours":

@@ -35,6 +35,7 @@ VIEWS = {
 
 
 @pytest.mark.parametrize("codec", ["none", "gzip"])
+@pytest.mark.sweep
 def test_each_record_of_any_view_comes_once_over_all_ranks(local, codec):
     dataset = numbered(local, codec=codec)
     for name, view in VIEWS.items():

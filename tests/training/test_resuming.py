@@ -189,6 +189,7 @@ def test_an_iterator_that_failed_does_not_pass_for_a_finished_epoch(local):
         ({"stages": [[1, 1, 1, 0, 8000, 1]] * 201}, "more than 200 times"),
     ],
 )
+@pytest.mark.sweep
 def test_a_state_that_does_not_fit_is_refused(local, change, error):
     made = loader(numbered(local))
     with pytest.raises(ValueError, match=error):
