@@ -274,3 +274,10 @@ def test_features_of_the_wrong_form_are_refused(memory):
         tfr.write_tfds({"train": []}, memory.url(), features={"x": Image})
     with pytest.raises(TypeError, match="list of paths"):
         tfr.open_tfds(memory.url(), features={"steps": {"action"}})
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, lambda x: [x, x]])
+def test_masked_values_are_refused(tmp_path, wrap):
+    row = {"x": wrap(np.ma.array([1, 2], mask=[False, True]))}
+    with pytest.raises(tfr.SchemaError, match=r"'x'.*masked"):
+        tfr.write_tfds({"train": [row]}, tmp_path / "toy" / "1.0.0")

@@ -85,6 +85,7 @@ class ExampleEncoder:
             if getattr(connector, "optional", False):
                 return 0
             raise ValueError("the row has no value for it, and it is not optional")
+        _refuse_masked(value)
         rows, levels = [[value]], []
         for _ in leaf.lengths:
             rows = list(map(_as_sequence, itertools.chain.from_iterable(rows)))
@@ -143,6 +144,16 @@ class ExampleEncoder:
         if array.ndim == 0 and not -1 <= int(array) < (label.num_classes or 1 << 62):
             raise ValueError(f"{value} is not the number of one of {label.num_classes} classes")
         return array
+
+
+def _refuse_masked(value: Any) -> None:
+    """NumPy would drop the mask, and store the hidden values as if they were data."""
+    if isinstance(value, list | tuple):
+        for item in value:
+            if not isinstance(item, int | float | str | bytes):
+                _refuse_masked(item)
+    elif isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise ValueError("it has masked values, which TFDS cannot store; use .filled()")
 
 
 def _check_writable(all_leaves: list[Leaf]) -> None:

@@ -21,6 +21,8 @@ def snapshot(value: Any) -> tuple[Any, int]:
         return value, len(value)
     if isinstance(value, bytearray):
         return bytes(value), len(value)
+    if isinstance(value, np.ma.MaskedArray):  # The encoder has to see the mask.
+        return value.copy(), value.nbytes + _VALUE_BYTES
     if isinstance(value, Mapping):
         copies = {name: snapshot(x) for name, x in value.items()}
         return {name: x for name, (x, _) in copies.items()}, sum(n for _, n in copies.values())
