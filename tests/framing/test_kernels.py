@@ -36,6 +36,13 @@ def test_the_crc_is_right_at_every_length_and_alignment():
     assert compiled.crc32c(data[2000:], compiled.crc32c(data[:2000])) == compiled.crc32c(data)
 
 
+def test_the_hash_of_keys_is_blake2b_at_every_length_and_alignment():
+    (data,) = noise(1, 5000)
+    starts = array("q", (size % 9 for size in [*range(520), 4097]))
+    ends = array("q", (size % 9 + size for size in [*range(520), 4097]))
+    assert compiled.hash_slices(data, starts, ends) == reference.hash_slices(data, starts, ends)
+
+
 def test_the_crc_without_hardware_is_the_same():
     code = """
         from tfrecord_fs._framing.kernels import kernels

@@ -1,5 +1,6 @@
 """The framing kernels in Python: their specification, their oracle and their fallback."""
 
+import hashlib
 from array import array
 from collections.abc import Iterator
 from typing import Any
@@ -67,6 +68,12 @@ def first_bad_frame(data: Buffer, starts: Any, ends: Any, /) -> int:
 def slices(data: Buffer, starts: Any, ends: Any, /) -> list[bytes]:
     """Each slice as bytes. `starts` and `ends` are buffers of int64."""
     return list(_cut(data, starts, ends))
+
+
+def hash_slices(data: Buffer, starts: Any, ends: Any, /) -> bytes:
+    """Each slice's BLAKE2b digest of 8 bytes, read as a little-endian integer (uint64)."""
+    digests = (hashlib.blake2b(part, digest_size=8).digest() for part in _cut(data, starts, ends))
+    return array("Q", (int.from_bytes(digest, "little") for digest in digests)).tobytes()
 
 
 def frame_slices(data: Buffer, starts: Any, ends: Any, /) -> bytes:

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "blake2b.h"
 #include "crc32c.h"
 #include "frames.h"
 
@@ -147,6 +148,22 @@ static PyObject *slices(PyObject *self, PyObject *args) {
     return release(&s, list);
 }
 
+static PyObject *hash_slices(PyObject *self, PyObject *args) {
+    slices_t s;
+    if (!parse_slices(args, &s)) return NULL;
+    PyObject *hashes = PyBytes_FromStringAndSize(NULL, s.starts.len);
+    if (!hashes) return release(&s, NULL);
+    char *out = PyBytes_AsString(hashes);
+    Py_BEGIN_ALLOW_THREADS
+    for (Py_ssize_t i = 0; i < s.count; i++) {
+        int64_t start = item(&s.starts, i), size = item(&s.ends, i) - start;
+        uint64_t hash = tfr_blake2b64((uint8_t *)s.data.buf + start, (size_t)size);
+        memcpy(out + i * 8, &hash, 8);
+    }
+    Py_END_ALLOW_THREADS
+    return release(&s, hashes);
+}
+
 static PyObject *frame_slices(PyObject *self, PyObject *args) {
     slices_t s;
     if (!parse_slices(args, &s)) return NULL;
@@ -196,6 +213,7 @@ static PyMethodDef methods[] = {
     {"find", find, METH_VARARGS, NULL},
     {"first_bad_frame", first_bad_frame, METH_VARARGS, NULL},
     {"slices", slices, METH_VARARGS, NULL},
+    {"hash_slices", hash_slices, METH_VARARGS, NULL},
     {"frame_slices", frame_slices, METH_VARARGS, NULL},
     {"frame", frame, METH_O, NULL},
     {NULL, NULL, 0, NULL},
