@@ -48,4 +48,4 @@ static PyMethodDef methods[] = {
 
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_example", NULL, -1, methods};
 
-PyMODINIT_FUNC PyInit__example(void) { return PyModule_Create(&definition); }
+PyMODINIT_FUNC PyInit__example(void) { return create_module(&definition); }

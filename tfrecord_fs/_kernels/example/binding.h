@@ -6,6 +6,7 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
+#include "../free_threading.h"
 #include "cursor.h"
 
 /* Payloads in one buffer. Payload `i` is `data[starts[i]:ends[i]]`, and the offsets are int64s. */

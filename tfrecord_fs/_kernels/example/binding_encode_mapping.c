@@ -75,11 +75,13 @@ static bool put_feature(Output *out, PyObject *values) {
     size_t before = written(out);
     Kind kind = kind_of(values);
     if (PyList_CheckExact(values)) {
-        Py_ssize_t count = PyList_Size(values);
-        if (count) kind = kind_of(PyList_GetItem(values, 0));
-        while (count--) {
-            if (!put_value(out, kind, PyList_GetItem(values, count))) return false;
-        }
+        PyObject *list = stable_list(values);
+        if (!list) return false;
+        Py_ssize_t count = PyList_Size(list);
+        if (count) kind = kind_of(PyList_GetItem(list, 0));
+        while (count && put_value(out, kind, PyList_GetItem(list, count - 1))) count--;
+        Py_DECREF(list);
+        if (count) return false;
     } else if (!put_value(out, kind, values)) {
         return false;
     }
@@ -135,6 +137,7 @@ PyObject *example_encode_mapping(PyObject *module, PyObject *args) {
     Py_ssize_t max_features;
     if (!PyArg_ParseTuple(args, "On", &dict, &max_features)) return NULL;
     if (!PyDict_CheckExact(dict) || PyDict_Size(dict) > max_features) Py_RETURN_NONE;
+    if (!(dict = stable_dict(dict))) return NULL;
     PyObject *keys = PyDict_Keys(dict);
     Output out = {NULL, NULL, NULL, false, NULL};
     if (keys && put_example(&out, dict, keys)) {
@@ -144,6 +147,7 @@ PyObject *example_encode_mapping(PyObject *module, PyObject *args) {
         PyErr_Clear();
         payload = Py_NewRef(Py_None);
     }
+    Py_DECREF(dict);
     Py_XDECREF(keys);
     Py_XDECREF(out.rounded);
     PyMem_Free(out.base);

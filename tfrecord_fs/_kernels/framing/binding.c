@@ -4,7 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+<<<<<<< Updated upstream
 #include "blake2b.h"
+=======
+#include "../free_threading.h"
+>>>>>>> Stashed changes
 #include "crc32c.h"
 #include "frames.h"
 
@@ -186,8 +190,8 @@ static PyObject *frame_slices(PyObject *self, PyObject *args) {
     return release(&s, frames);
 }
 
-static PyObject *frame(PyObject *self, PyObject *payloads) {
-    /* The GIL is held throughout, so the list cannot change between the two passes. */
+/* The list must not change between the two passes. */
+static PyObject *frame_list(PyObject *payloads) {
     Py_ssize_t count = PyList_Size(payloads), total = 0;
     if (count < 0) return NULL;
     for (Py_ssize_t i = 0; i < count; i++) {
@@ -204,6 +208,13 @@ static PyObject *frame(PyObject *self, PyObject *payloads) {
         out = tfr_write_frame(out, (uint8_t *)PyBytes_AsString(payload),
                               (size_t)PyBytes_Size(payload));
     }
+    return frames;
+}
+
+static PyObject *frame(PyObject *self, PyObject *payloads) {
+    PyObject *list = stable_list(payloads);
+    PyObject *frames = list ? frame_list(list) : NULL;
+    Py_XDECREF(list);
     return frames;
 }
 
@@ -224,7 +235,7 @@ static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_framing", NULL,
 PyMODINIT_FUNC PyInit__framing(void) {
     const char *choice = getenv("TFRECORD_FS_KERNELS");
     const char *crc = tfr_crc32c_init(!choice || strcmp(choice, "portable") != 0);
-    PyObject *module = PyModule_Create(&definition);
+    PyObject *module = create_module(&definition);
     if (module && PyModule_AddStringConstant(module, "CRC", crc) < 0) Py_CLEAR(module);
     return module;
 }
