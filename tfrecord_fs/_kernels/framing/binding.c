@@ -4,11 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-<<<<<<< Updated upstream
-#include "blake2b.h"
-=======
 #include "../free_threading.h"
->>>>>>> Stashed changes
+#include "blake2b.h"
 #include "crc32c.h"
 #include "frames.h"
 
