@@ -68,7 +68,7 @@ class ColumnFacts:
     def in_index(cls, index: Index) -> Self | None:
         """The facts in an index. Those of an unknown format count as absent."""
         try:
-            return cls.from_json(json.loads(index.section(SECTION)[0]))
+            return cls.from_json(json.loads(next(index.section(SECTION), b"")))
         except MALFORMED:
             return None
 

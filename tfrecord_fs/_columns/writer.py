@@ -1,6 +1,5 @@
 """Builds a shard's stored columns from its payloads, as they pass by for some other purpose."""
 
-import contextlib
 import json
 import pickle
 import re
@@ -92,7 +91,8 @@ class ColumnWriter:
             size = parquet.tell()
             footer = _seal(parquet) if size else b""
             if size:
-                _upload(parquet, columns_path(index_path))
+                parquet.seek(0)
+                columns_path(index_path).put(iter(lambda: parquet.read(_SPOOL_MEMORY), b""))
         choice = sorted(self._choice.names), self._choice.all_small
         parquet_facts = size, len(footer), kernels.crc32c(footer)
         types = types_text(self._types)
@@ -224,14 +224,3 @@ def _seal(parquet: IO[bytes]) -> bytes:
 def _crc(file: IO[bytes], start: int, end: int) -> int:
     file.seek(start)
     return kernels.crc32c(file.read(end - start))
-
-
-def _upload(file: IO[bytes], target: IndexPath) -> None:
-    file.seek(0)
-    with contextlib.ExitStack() as on_failure:
-        upload = target.store.upload(target.path)
-        on_failure.callback(upload.abort)
-        while data := file.read(_SPOOL_MEMORY):
-            upload.write(data)
-        upload.commit()
-        on_failure.pop_all()

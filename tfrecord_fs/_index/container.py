@@ -2,16 +2,18 @@
 
 import bisect
 import hashlib
+import itertools
 import json
 import struct
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from zlib_ng import zlib_ng
 
 from tfrecord_fs._config import KIB, MIB
 from tfrecord_fs._errors import LimitError, TFRecordError
 from tfrecord_fs._framing.kernels import kernels
+from tfrecord_fs._storage.spool import Spool
 from tfrecord_fs._storage.store import File, Store
 
 T = TypeVar("T")
@@ -22,6 +24,7 @@ MAX_HEAD_BYTES = 64 * MIB
 MAX_PAGE_BYTES = 16 * MIB
 MAX_NUMBER = 1 << 56
 FIRST_READ_BYTES = 256 * KIB  # Most containers are smaller, and so take one request.
+_CHUNK_BYTES = MIB  # of consecutive pages, in one read or write
 
 _START = struct.Struct("<8sIIII")  # magic, format, JSON bytes, directory bytes, CRC of both
 _ENTRY = struct.Struct("<QIII")  # key, stored bytes, plain bytes, CRC
@@ -37,27 +40,68 @@ class Page(NamedTuple):
     plain_bytes: int
 
     @classmethod
-    def of(cls, key: int, plain: bytes, strategy: int = zlib_ng.Z_DEFAULT_STRATEGY) -> "Page":
-        deflater = zlib_ng.compressobj(strategy=strategy)
+    def of(
+        cls,
+        key: int,
+        plain: bytes,
+        strategy: int = zlib_ng.Z_DEFAULT_STRATEGY,
+        level: int = zlib_ng.Z_DEFAULT_COMPRESSION,
+    ) -> "Page":
+        deflater = zlib_ng.compressobj(level, strategy=strategy)
         return cls(key, deflater.compress(plain) + deflater.flush(), len(plain))
 
 
-def pack(kind: str, facts: Mapping[str, Any], sections: Mapping[str, Sequence[Page]]) -> bytes:
+class PageSpool:
+    """The pages of a section that may be too large for memory. It can be iterated many times."""
+
+    def __init__(self) -> None:
+        self._spool = Spool(_CHUNK_BYTES)
+        self._entries: list[tuple[int, int, int, int]] = []
+
+    def append(self, page: Page) -> None:
+        self._entries.append((page.key, *self._spool.append(page.stored), page.plain_bytes))
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __iter__(self) -> Iterator[Page]:
+        for key, start, end, plain_bytes in self._entries:
+            yield Page(key, self._spool.read(start, end), plain_bytes)
+
+
+Sections: TypeAlias = Mapping[str, Sequence[Page] | PageSpool]
+
+
+def pack(kind: str, facts: Mapping[str, Any], sections: Sections) -> bytes:
     """A container's bytes. Equal content gives equal bytes."""
-    pages = [page for section in sections.values() for page in section]
+    return b"".join(pack_in_chunks(kind, facts, sections))
+
+
+def pack_in_chunks(kind: str, facts: Mapping[str, Any], sections: Sections) -> Iterator[bytes]:
+    """Yield the bytes of `pack`, without holding all pages in memory."""
+
+    def pages() -> Iterator[Page]:
+        return itertools.chain.from_iterable(sections.values())
+
     head = {"kind": kind, "facts": facts, "sections": [[t, len(p)] for t, p in sections.items()]}
     build = hashlib.sha256(json.dumps(head).encode())
-    for page in pages:
+    for page in pages():
         build.update(page.stored)
     build_id = build.hexdigest()[:32]
     seed = kernels.crc32c(build_id.encode())
     text = json.dumps({**head, "build": build_id}, separators=(",", ":")).encode()
     directory = b"".join(
         _ENTRY.pack(key, len(stored), plain_bytes, kernels.crc32c(stored, seed))
-        for key, stored, plain_bytes in pages
+        for key, stored, plain_bytes in pages()
     )
     start = _START.pack(MAGIC, FORMAT, len(text), len(directory), kernels.crc32c(text + directory))
-    return b"".join([start, text, directory, *(page.stored for page in pages)])
+    chunk = bytearray(start + text + directory)
+    for page in pages():
+        if len(chunk) >= _CHUNK_BYTES:
+            yield bytes(chunk)
+            chunk.clear()
+        chunk += page.stored
+    yield bytes(chunk)
 
 
 class Container:
@@ -138,11 +182,23 @@ class Container:
         return bisect.bisect_right(self.keys(tag), key) - 1
 
     def page(self, tag: str, number: int) -> bytes:
-        return self._inflate(self._stored(tag, number), self._extents[tag][number][2])
+        start, end, plain_bytes, crc = self._extents[tag][number]
+        return self._inflate(self._verified(self._read(start, end), crc), plain_bytes)
 
-    def _stored(self, tag: str, number: int) -> bytes:
-        start, end, _, crc = self._extents[tag][number]
-        stored = self._read(start, end)
+    def pages(self, tag: str) -> Iterator[bytes]:
+        """Yield the plain pages of a section; none if there is no such section."""
+        return (self._inflate(page.stored, page.plain_bytes) for page in self._stored(tag))
+
+    def _stored(self, tag: str) -> Iterator[Page]:
+        """Yield the compressed pages of a section, of which one read fetches many."""
+        extents, chunk, origin = self._extents.get(tag, []), self._first, 0
+        for key, (start, end, plain_bytes, crc) in zip(self.keys(tag), extents, strict=True):
+            if end > origin + len(chunk):
+                stop = max(end, min(start + _CHUNK_BYTES, extents[-1][1]))
+                chunk, origin = self._read(start, stop), start
+            yield Page(key, self._verified(chunk[start - origin : end - origin], crc), plain_bytes)
+
+    def _verified(self, stored: bytes, crc: int) -> bytes:
         if kernels.crc32c(stored, self._seed) != crc:
             raise self.bad("a page is damaged, or belongs to another build")
         return stored
@@ -156,16 +212,18 @@ class Container:
             raise self.bad("a page is not of its stated size")
         return plain
 
+    def check(self) -> None:
+        """Read every page, so that damage to any of them is raised."""
+        for tag in self._keys:
+            for _ in self.pages(tag):
+                pass
+
     def sections(self) -> dict[str, list[Page]]:
         """Every page, checked and still compressed, so that `pack` gives the same bytes again."""
-        return {
-            tag: [Page(key, *self._checked(tag, number)) for number, key in enumerate(keys)]
-            for tag, keys in self._keys.items()
-        }
-
-    def _checked(self, tag: str, number: int) -> tuple[bytes, int]:
-        stored = self._stored(tag, number)
-        return stored, len(self._inflate(stored, self._extents[tag][number][2]))
+        sections = {tag: list(self._stored(tag)) for tag in self._keys}
+        for page in itertools.chain.from_iterable(sections.values()):
+            self._inflate(page.stored, page.plain_bytes)
+        return sections
 
     def _read(self, start: int, end: int) -> bytes:
         if end <= len(self._first) or self._read_more is None or start == end:

@@ -4,7 +4,7 @@ import bisect
 import functools
 import itertools
 import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import TypeAlias, cast
 
@@ -16,7 +16,7 @@ from tfrecord_fs._compression.codecs import SEEKABLE, Codec
 from tfrecord_fs._compression.inflate import WINDOW_BYTES, RestartPoint
 from tfrecord_fs._config import MIB
 from tfrecord_fs._framing.layout import OVERHEAD
-from tfrecord_fs._index.container import Container, Page, pack
+from tfrecord_fs._index.container import Container, Page, Sections, pack, pack_in_chunks
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._threads import map_all
 
@@ -153,23 +153,25 @@ class Index:
         new = Summary.of(file, old.codec, old.records, old.plain_size)
         return pack(KIND, self._container.facts | asdict(new), self._container.sections())
 
-    def section(self, tag: str) -> list[bytes]:
+    def section(self, tag: str) -> Iterator[bytes]:
         """The plain pages of a section that another module owns; none if it is absent."""
-        return [self._container.page(tag, n) for n in range(len(self._container.keys(tag)))]
+        return self._container.pages(tag)
 
     def check_sections(self) -> None:
         """Raise damage to any page, including those that `check_all` does not understand."""
-        self._container.sections()
+        self._container.check()
 
     def has_section(self, tag: str) -> bool:
         return bool(self._container.keys(tag))
 
-    def with_sections(
-        self, first: Mapping[str, list[Page]], last: Mapping[str, list[Page]]
-    ) -> bytes:
+    def with_sections(self, first: Sections, last: Sections) -> bytes:
         """This index with sections added or replaced. A first read gets those at the front."""
+        return b"".join(self.chunks_with_sections(first, last))
+
+    def chunks_with_sections(self, first: Sections, last: Sections) -> Iterator[bytes]:
+        """Yield the bytes of `with_sections`, without holding the new sections in memory."""
         own = {x: pages for x, pages in self._container.sections().items() if x not in first}
-        return pack(KIND, self._container.facts, {**first, **own, **last})
+        return pack_in_chunks(KIND, self._container.facts, {**first, **own, **last})
 
     def check_all(self) -> None:
         """Read every page, so that damage to any of them is raised."""

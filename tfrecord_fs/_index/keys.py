@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import itertools
-import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from tfrecord_fs._errors import LimitError, SchemaError, StaleIndexError, warn
 from tfrecord_fs._index.catalog import Catalog
-from tfrecord_fs._index.container import BadIndexError, Container, Page, pack
+from tfrecord_fs._index.container import BadIndexError, Container, Sections, pack, pack_in_chunks
 from tfrecord_fs._index.finding import files_at_once, fresh_index
 from tfrecord_fs._index.locator import IndexLocator, IndexPath, fingerprint, in_cache
 from tfrecord_fs._index.shard_keys import ShardKeys, encode_key, key_of, read_keys, stored_keys
@@ -23,8 +22,6 @@ from tfrecord_fs._threads import map_all
 T = TypeVar("T")
 
 _KIND = _SECTION = "keys"
-_PAGE_KEYS = 2048
-_KEPT_DUPLICATES = 2  # enough to name two records in the error
 
 
 class Entry(NamedTuple):
@@ -43,58 +40,48 @@ def _hash(key: bytes) -> int:
     return int.from_bytes(hashlib.blake2b(key, digest_size=8).digest(), "little")
 
 
-def _keys_by_file(catalog: Catalog, feature: str) -> list[ShardKeys]:
-    """The keys of each file: from its stored index if that has them, and else from its records."""
+def _identity(files: Sequence[File]) -> str:
+    return fingerprint([(file.size, file.digest or file.version) for file in files])
+
+
+def _each_key(catalog: Catalog, feature: str, receive: Callable[[int, ShardKeys], None]) -> None:
+    """Pass on each file's keys: from its index as far as it has them, and else from its records."""
     files, readers = catalog.files, files_at_once(catalog.files)
     total = sum(file.size or 0 for file in files)
     with progress_bar(catalog.progress, "reading keys", total) as advance:
         reader = FragmentReader(None, catalog.checksums, advance, readers)
 
-        def keys_of(file: File) -> ShardKeys:
-            keys = stored_keys(fresh_index(file, catalog.locator.sidecar(file)), feature)
-            if keys is None:
-                return read_keys(reader, Fragment(file, catalog.codec), feature)
-            advance(file.size or 0)
-            return keys
+        def read(number: int) -> None:
+            file, done = files[number], 0
+            if index := fresh_index(file, catalog.locator.sidecar(file)):
+                for keys in stored_keys(index, feature):
+                    receive(number, keys)
+                    done = keys.end
+            if index and done == index.summary.records:
+                advance(file.size or 0)
+                return
+            for keys in read_keys(reader, Fragment(file, catalog.codec), feature, done):
+                receive(number, keys)
 
-        return map_all(keys_of, files, readers)
+        map_all(read, range(len(files)), readers)
 
 
-def _identity(files: Sequence[File]) -> str:
-    return fingerprint([(file.size, file.digest or file.version) for file in files])
+def _merge(catalog: Catalog, feature: str) -> tuple[dict[str, object], Sections]:
+    """Return the facts and the sections of the key index of all files."""
+    from tfrecord_fs._index.key_sorting import KeySorter  # Looking up a stored key needs no Arrow.
 
-
-def _pack(files: Sequence[File], feature: str, keys: list[ShardKeys]) -> bytes:
-    rows = sorted(
-        (_hash(key), key, file, record)
-        for file, of_file in enumerate(keys)
-        for record, key in enumerate(of_file)
-        if key is not None
-    )
-    total, source = sum(map(len, keys)), files[0].store.label(files[0].root)
-    if total and not rows:
+    with contextlib.closing(KeySorter()) as sorter:
+        _each_key(catalog, feature, sorter.add)
+        pages = sorter.pages()
+    files, total, lacking = catalog.files, sorter.records, sorter.keyless
+    source = files[0].store.label(files[0].root)
+    if total and lacking == total:
         raise SchemaError(f"{source}: no record has a value for the key {feature!r}")
-    if lacking := total - len(rows):
+    if lacking:
         warn(f"{source}: {lacking:,} of {total:,} records have no {feature!r} to be looked up by")
-    pages, repeated = [], 0
-    page: list[tuple[int, bytes, int, int]] = []
-    for (hashed, _), group in itertools.groupby(rows, operator.itemgetter(0, 1)):
-        if len(page) >= _PAGE_KEYS and hashed != page[-1][0]:
-            pages.append(_page(page))
-            page = []
-        kept = list(itertools.islice(group, _KEPT_DUPLICATES))
-        repeated += len(kept) > 1
-        page += kept
-    if repeated:
+    if repeated := sorter.repeated:
         warn(f"{source}: {repeated:,} values of the key {feature!r} are in more than one record")
-    facts = {"feature": feature, "files": _identity(files), "keyless": lacking}
-    return pack(_KIND, facts, {_SECTION: [*pages, _page(page)] if page else []})
-
-
-def _page(rows: list[tuple[int, bytes, int, int]]) -> Page:
-    hashes, keys, files, records = zip(*rows, strict=True)
-    table = np.array([len(rows), *files, *records, *map(len, keys)], "<u8")
-    return Page.of(hashes[0], table.tobytes() + b"".join(keys))
+    return {"feature": feature, "files": _identity(files), "keyless": lacking}, {_SECTION: pages}
 
 
 def _stored_path(files: Sequence[File], locator: IndexLocator, feature: str) -> IndexPath | None:
@@ -117,7 +104,7 @@ def has_stored_keys(catalog: Catalog, feature: str) -> bool:
     files = catalog.files
     with contextlib.suppress(BadIndexError, LimitError):
         if container := _fresh(_stored_path(files, catalog.locator, feature), files, feature):
-            container.sections()
+            container.check()
             return True
     return False
 
@@ -126,7 +113,7 @@ def store_keys(catalog: Catalog, feature: str) -> None:
     """Merge the keys of the files into one key index, and store it beside the manifest."""
     keys_path = _stored_path(catalog.files, catalog.locator, feature)
     assert keys_path, "every file was indexed, so each has a version"
-    keys_path.put(_pack(catalog.files, feature, _keys_by_file(catalog, feature)))
+    keys_path.put(pack_in_chunks(_KIND, *_merge(catalog, feature)))
 
 
 class Keys:
@@ -161,12 +148,14 @@ class Keys:
         return in_cache(name) if all(file.version for file in files) else None
 
     def _build(self) -> Container:
-        catalog = self._catalog
-        keys = _keys_by_file(catalog, self.feature)
-        data = _pack(catalog.files, self.feature, keys)
-        if cache := self._cache():
-            cache.put_if_possible(data)
-        return Container(catalog.files[0].url, _KIND, data)
+        files, cache = self._catalog.files, self._cache()
+        content = _merge(self._catalog, self.feature)
+        if cache:
+            with contextlib.suppress(OSError):
+                cache.put(pack_in_chunks(_KIND, *content))
+                if container := _fresh(cache, files, self.feature):
+                    return container
+        return Container(files[0].url, _KIND, pack(_KIND, *content))
 
     def _entries(self, container: Container, page: int) -> Iterator[Entry]:
         plain = container.page(_SECTION, page)

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -59,7 +59,7 @@ class IndexPath(NamedTuple):
                 warn("index_url denies access, so its indexes are not used; check its credentials")
             return None
 
-    def put(self, data: bytes) -> None:
+    def put(self, data: bytes | Iterable[bytes]) -> None:
         self.store.put(self.path, data)
 
     def put_if_possible(self, data: bytes) -> None:

@@ -1,22 +1,35 @@
 """The keys of one shard. They are kept in its index, so that no shard is read for them twice."""
 
 import contextlib
-import itertools
 import operator
-from typing import SupportsIndex
+from collections.abc import Iterator
+from typing import NamedTuple, SupportsIndex
 
 import numpy as np
+import numpy.typing as npt
 
-from tfrecord_fs._errors import CorruptRecordError, LimitError, SchemaError
+from tfrecord_fs._errors import CorruptRecordError, LimitError, SchemaError, TFRecordError
+from tfrecord_fs._example.payloads import Payloads, RecordRef
 from tfrecord_fs._framing.block import RecordBlock
-from tfrecord_fs._index.container import BadIndexError, Page
+from tfrecord_fs._index.container import BadIndexError, Page, PageSpool
 from tfrecord_fs._index.format import Index
 from tfrecord_fs._pipeline import Fragment, FragmentReader
 
 MAX_KEY_BYTES = 4096
-_PAGE_KEYS = 2048  # Even the longest keys then fit a page.
+PAGE_KEYS = 2048  # Even the longest keys then fit a page.
+LEVEL = 2  # For keys, deflate's default level takes twice as long and saves about 4%.
 
-ShardKeys = list[bytes | None]  # each record's encoded key, or None where it has none
+
+class ShardKeys(NamedTuple):
+    """The encoded keys of consecutive records."""
+
+    first: int  # the number of the first record in its file
+    sizes: npt.NDArray[np.uint16]  # of each record's key, or 0 where it has none
+    data: bytes  # the keys, joined
+
+    @property
+    def end(self) -> int:
+        return self.first + len(self.sizes)
 
 
 def section_of(feature: str) -> str:
@@ -24,6 +37,7 @@ def section_of(feature: str) -> str:
 
 
 def encode_key(value: object) -> bytes | None:
+    """Return `b` and the bytes, `i` and the decimal integer, or None for any other value."""
     if isinstance(value, str):
         return b"b" + value.encode(errors="surrogateescape")
     if isinstance(value, bytes | bytearray | memoryview):
@@ -32,6 +46,7 @@ def encode_key(value: object) -> bytes | None:
 
 
 def key_of(payload: bytes, feature: str) -> bytes | None:
+    """Return a record's encoded key, or None if it has no value for the feature."""
     from tfrecord_fs._example.mappings import feature_values
 
     values = feature_values(payload, feature)
@@ -49,55 +64,101 @@ class KeyWriter:
 
     def __init__(self, feature: str) -> None:
         self._feature = feature
-        self._held: ShardKeys = []
-        self._pages: list[Page] = []
+        self._sizes, self._data = np.empty(0, "<u2"), b""  # less than a page
+        self._pages = PageSpool()
 
     def add(self, block: RecordBlock) -> None:
-        self._held += _keys_in(block, self._feature)
-        whole = len(self._held) - len(self._held) % _PAGE_KEYS
-        for start in range(0, whole, _PAGE_KEYS):
-            self._pack(self._held[start : start + _PAGE_KEYS])
-        del self._held[:whole]
+        keys = _keys_in(block, self._feature)
+        sizes, data, start = np.append(self._sizes, keys.sizes), self._data + keys.data, 0
+        while len(sizes) >= PAGE_KEYS:
+            end = start + int(sizes[:PAGE_KEYS].sum())
+            self._pack(sizes[:PAGE_KEYS], data[start:end])
+            sizes, start = sizes[PAGE_KEYS:], end
+        self._sizes, self._data = sizes, data[start:]
 
-    def finish(self) -> list[Page]:
+    def finish(self) -> PageSpool:
         """The section's pages. There is at least one, so that an empty shard has the section."""
-        self._pack(self._held)
+        self._pack(self._sizes, self._data)
         return self._pages
 
-    def _pack(self, keys: ShardKeys) -> None:
-        sizes = np.array([len(keys), *(len(key or b"") for key in keys)], "<u2")
-        plain = sizes.tobytes() + b"".join(filter(None, keys))
-        self._pages.append(Page.of(len(self._pages) * _PAGE_KEYS, plain))
+    def _pack(self, sizes: npt.NDArray[np.uint16], data: bytes) -> None:
+        plain = len(sizes).to_bytes(2, "little") + sizes.astype("<u2").tobytes() + data
+        self._pages.append(Page.of(len(self._pages) * PAGE_KEYS, plain, level=LEVEL))
 
 
 def _keys_in(block: RecordBlock, feature: str) -> ShardKeys:
-    keys: ShardKeys = []
+    return _keys_in_bulk(block, feature) or _keys_one_by_one(block, feature)
+
+
+def _keys_in_bulk(block: RecordBlock, feature: str) -> ShardKeys | None:
+    """Decode the feature as a column. Return None unless it is plainly a column of valid keys."""
+    import pyarrow as pa  # Looking up a stored key needs no Arrow.
+    import pyarrow.compute as pc
+
+    from tfrecord_fs._example.arrays import is_list, split_lists
+    from tfrecord_fs._example.decoding import decode_payloads
+
+    payloads = Payloads(block.data, block.starts, block.ends)
+    try:
+        values = decode_payloads([payloads], RecordRef, [feature]).arrays.get(feature)
+    except TFRecordError:
+        return None
+    sizes, rows = np.zeros(len(block), np.uint16), np.arange(len(block))
+    if values is not None and is_list(values.type):  # Some record has no value, or several.
+        bounds, values = split_lists(values)
+        if len(rows := np.flatnonzero(np.diff(bounds))) != len(values):
+            return None
+    if values is None or (values.null_count == len(values) and not is_list(values.type)):
+        return ShardKeys(block.first, sizes, b"")
+    if values.type not in (pa.int64(), pa.binary()):
+        return None
+    prefix, values = ("b", values) if values.type == pa.binary() else ("i", values.cast("string"))
+    keys = pc.binary_replace_slice(values, 0, 0, prefix)  # It gives nulls the length 0.
+    offsets = np.frombuffer(keys.buffers()[1], np.int32, len(keys) + 1)
+    if (lengths := np.diff(offsets)).max() > MAX_KEY_BYTES + 1:
+        return None
+    sizes[rows] = lengths
+    return ShardKeys(block.first, sizes, keys.buffers()[2][: offsets[-1]].to_pybytes())
+
+
+def _keys_one_by_one(block: RecordBlock, feature: str) -> ShardKeys:
+    """This accepts a mix of integers and strings, and names the record that has a bad key."""
+    keys: list[bytes] = []
     try:
         for payload in block.payloads():
-            keys.append(key_of(payload, feature))
+            keys.append(key_of(payload, feature) or b"")
     except CorruptRecordError as error:
         raise block.error_at(len(keys), str(error)) from None
     except (SchemaError, LimitError) as error:
         raise type(error)(f"{block.url}: record {block.first + len(keys):,}: {error}") from None
-    return keys
+    return ShardKeys(block.first, np.array(list(map(len, keys)), np.uint16), b"".join(keys))
 
 
-def read_keys(reader: FragmentReader, fragment: Fragment, feature: str) -> ShardKeys:
-    """The keys from the records themselves."""
-    return [key for block in reader.blocks([fragment]) for key in _keys_in(block, feature)]
+def read_keys(
+    reader: FragmentReader, fragment: Fragment, feature: str, start: int = 0
+) -> Iterator[ShardKeys]:
+    """Yield the keys from the records themselves, from the record with the number `start` on."""
+    for block in reader.blocks([fragment]):
+        if (skipped := max(start - block.first, 0)) < len(block):
+            yield _keys_in(block.cut(skipped, len(block)), feature)
 
 
-def stored_keys(index: Index | None, feature: str) -> ShardKeys | None:
-    """The keys in an index, or None if it has none or they are damaged."""
-    if index is None or not index.has_section(section_of(feature)):
-        return None
-    keys: ShardKeys = []
+def stored_keys(index: Index, feature: str) -> Iterator[ShardKeys]:
+    """Yield the keys in an index, page by page. They end early if a page is damaged."""
+    first = 0
     with contextlib.suppress(BadIndexError, ValueError):
         for page in index.section(section_of(feature)):
-            count = int.from_bytes(page[:2], "little")
-            sizes = np.frombuffer(page, "<u2", count, 2).tolist()
-            bounds = itertools.accumulate(sizes, initial=2 + 2 * count)
-            keys += (page[start:end] or None for start, end in itertools.pairwise(bounds))
-        if len(keys) == index.summary.records:
-            return keys
-    return None
+            sizes = np.frombuffer(page, "<u2", int.from_bytes(page[:2], "little"), 2)
+            keys = ShardKeys(first, sizes, page[2 + sizes.nbytes :])
+            is_sound = sizes.sum() == len(keys.data) and sizes.max(initial=0) <= MAX_KEY_BYTES + 1
+            if not is_sound or keys.end > index.summary.records:
+                return
+            yield keys
+            first = keys.end
+
+
+def has_keys(index: Index | None, feature: str) -> bool:
+    """Whether an index has the keys of all its records, undamaged."""
+    if index is None or not index.has_section(section_of(feature)):
+        return False
+    return sum(len(keys.sizes) for keys in stored_keys(index, feature)) == index.summary.records

@@ -13,7 +13,7 @@ from tfrecord_fs._index.fetching import spot_check
 from tfrecord_fs._index.finding import cache_path, read_index
 from tfrecord_fs._index.format import Index, Summary
 from tfrecord_fs._index.locator import IndexPath
-from tfrecord_fs._index.shard_keys import KeyWriter, section_of, stored_keys
+from tfrecord_fs._index.shard_keys import KeyWriter, has_keys, section_of
 from tfrecord_fs._pipeline import Fragment, FragmentReader
 from tfrecord_fs._progress import Advance, no_progress
 from tfrecord_fs._sources.fileset import ReadOptions
@@ -50,17 +50,15 @@ class Indexer:
         if index_path is None:
             raise _cannot_store(file)
         action, data, index = self._reusable(file, index_path)
-        key = self.key if self.key is None or stored_keys(index, self.key) is None else None
+        key = None if self.key is None or has_keys(index, self.key) else self.key
         columns = self._missing_columns(index, index_path)
         if index is None or key is not None or columns:
             reader = FragmentReader(None, self.options.checksums, advance, concurrent_readers)
-            action, data = "built", self._scan(file, index_path, reader, index, key, columns)
+            action, index = "built", self._scan(file, index_path, reader, index, key, columns)
         else:
             advance(file.size or 0)
-        if data is not None:
-            index_path.put(data)
-            index = Index.from_bytes(data, index_path.url)
-        assert index
+            if data is not None:
+                index_path.put(data)
         return Outcome(action, index_path.url, index.summary, self._facts(index))
 
     def _reusable(
@@ -105,8 +103,11 @@ class Indexer:
         index: Index | None,
         key: str | None,
         columns: "ColumnChoice | None",
-    ) -> bytes:
-        """Read the file for whatever is missing, and return its new index."""
+    ) -> Index:
+        """Read the file for whatever is missing, and store its new index.
+
+        The index that is returned lacks the new keys, which may be too many for memory.
+        """
         key_writer, column_writer = None if key is None else KeyWriter(key), None
         with contextlib.ExitStack() as exits:
             if columns:
@@ -126,18 +127,20 @@ class Indexer:
             if index is None:
                 limits = reader.advance, reader.concurrent_readers, reader.checksums
                 data = build(file, codec, *limits, on_block if has_extras else None)
-                if not has_extras:
-                    return data
             else:
                 data = index.adopted_by(file)
                 for block in reader.blocks([Fragment(file, codec)]):
                     on_block(block)
-            first = {}
+            index = Index.from_bytes(data, index_path.url)
             if column_writer:
-                facts = column_writer.finish(index_path)
-                first = replace(facts, verified=reader.checksums).section()
-        last = {section_of(key): key_writer.finish()} if key_writer and key is not None else {}
-        return Index.from_bytes(data, index_path.url).with_sections(first, last)
+                facts = replace(column_writer.finish(index_path), verified=reader.checksums)
+                data = index.with_sections(facts.section(), {})
+                index = Index.from_bytes(data, index_path.url)
+        if key_writer and key is not None:
+            index_path.put(index.chunks_with_sections({}, {section_of(key): key_writer.finish()}))
+        else:
+            index_path.put(data)
+        return index
 
 
 def _sound_index(index_path: IndexPath) -> Index | None:

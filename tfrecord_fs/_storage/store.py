@@ -3,7 +3,7 @@
 import abc
 import errno
 import re
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -132,21 +132,15 @@ class Store(abc.ABC):
 
     def move(self, file: File, path: str) -> None:
         """Give a file another name, under which it appears whole."""
-        upload = self.upload(path)
-        try:
-            for data in self.stream(file):
-                upload.write(data)
-            upload.commit()
-        except BaseException:
-            upload.abort()
-            raise
+        self.put(path, self.stream(file))
         self.remove(file.path)
 
-    def put(self, path: str, data: bytes) -> File:
-        """Write a whole object, atomically."""
+    def put(self, path: str, data: bytes | Iterable[bytes]) -> File:
+        """Write a whole object, atomically, from its bytes or from chunks of them."""
         upload = self.upload(path)
         try:
-            upload.write(data)
+            for chunk in [data] if isinstance(data, bytes) else data:
+                upload.write(chunk)
             return upload.commit()
         except BaseException:
             upload.abort()
