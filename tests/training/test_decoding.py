@@ -2,6 +2,7 @@
 
 import functools
 
+import numpy as np
 import pytest
 
 import tfrecord_fs as tfr
@@ -24,6 +25,37 @@ def test_decoding_a_batch_gives_what_decoding_each_record_gives(local, decode):
     expected = [repr(decode(record)) for record in records]
     assert list(map(repr, joined(tfr.Loader(dataset, shuffle=False)))) == expected
     assert joined(tfr.Loader(dataset.map(repr), shuffle=False)) == expected
+
+
+def varied_records(longest):
+    """Features that keep their length, and others whose length, kind or position varies."""
+    rng = np.random.default_rng(longest)
+    for n in range(300):
+        yield tfr.encode_example(
+            {
+                "a_sometimes": n if n % 7 == 6 else None,
+                "fixed": rng.normal(size=72).astype("f4"),
+                "id": n - 150 << 50,
+                "kind": 1 if n % 3 else 0.5,
+                "ragged": rng.integers(0, 1000, n % 4),
+                "tokens": rng.integers(0, 50_000, longest),
+                **{f"wide_{k}": n + k for k in range(70)},
+            }
+        )
+
+
+@pytest.mark.parametrize("longest", [256, 257, 3000])
+def test_the_arrays_of_a_batch_are_as_independent_as_those_of_single_records(local, longest):
+    records, decode = list(varied_records(longest)), DECODERS[1]
+    dataset = tfr.open_dataset(local.put("a", framed(records))).map(decode)
+    decoded = joined(tfr.Loader(dataset, shuffle=False))
+    for example, expected in zip(decoded, map(decode, records), strict=True):
+        assert list(example) == list(expected)
+        for array, own in zip(example.values(), expected.values(), strict=True):
+            assert (array.dtype, array.tolist()) == (own.dtype, own.tolist())
+            assert array.flags.carray
+            array.fill(-1)  # A later array would show this if they overlapped.
+            assert array.base is None or array.base.nbytes <= 16384
 
 
 def test_a_mapped_functions_error_is_never_skipped(local):

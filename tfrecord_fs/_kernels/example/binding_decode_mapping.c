@@ -6,6 +6,19 @@
 #include "grammar.h"
 
 #define REMEMBERED_NAMES 64
+/* Making an array costs several times as much as taking a row of one, so short arrays are rows of a
+ * slab. A row keeps its slab alive, which is why a slab is small and serves only one feature. */
+#define SLAB_BYTES 16384
+#define LONGEST_ROW_BYTES 2048
+
+/* A two-dimensional array whose rows are one feature's values in successive records. */
+typedef struct {
+    Cursor name;
+    Kind kind;
+    size_t row_values; /* 0 until a feature claims the slab */
+    size_t rows, used_rows;
+    Py_buffer array;
+} Slab;
 
 typedef struct {
     Py_ssize_t max_features;
@@ -16,6 +29,9 @@ typedef struct {
      * reusing the string objects saves decoding and hashing them again. */
     Cursor spellings[REMEMBERED_NAMES];
     PyObject *names[REMEMBERED_NAMES];
+    /* By position like the names, or NULL if every array is to own its memory. */
+    Slab *slabs;
+    size_t records_left; /* including the one that is being decoded */
 } Decoder;
 
 static void forget_names(Decoder *decoder) {
@@ -61,37 +77,83 @@ static PyObject *list_of_values(Kind kind, Cursor values) {
     return list;
 }
 
-static PyObject *array_of_values(const Decoder *decoder, Kind kind, Cursor values) {
+static size_t width_of(Kind kind) { return kind == KIND_INT64 ? sizeof(int64_t) : sizeof(float); }
+
+/* Makes an array of this shape, which holds `count` values, and acquires its buffer. The array is
+ * then `view->obj`. It takes over the reference to `shape`, which may be NULL after an error. */
+static bool make_array(const Decoder *decoder, Kind kind, PyObject *shape, size_t count,
+                       Py_buffer *view) {
+    if (!shape) return false;
+    PyObject *dtype = kind == KIND_INT64 ? decoder->int64 : decoder->float32;
+    PyObject *array = PyObject_CallFunctionObjArgs(decoder->empty, shape, dtype, NULL);
+    Py_DECREF(shape);
+    bool held = array && PyObject_GetBuffer(array, view, PyBUF_WRITABLE) == 0;
+    if (held && (view->obj != array || (size_t)view->len != count * width_of(kind) ||
+                 (uintptr_t)view->buf % width_of(kind))) {
+        PyBuffer_Release(view);
+        held = false;
+    }
+    Py_XDECREF(array);
+    return held;
+}
+
+static bool copy_values(Kind kind, Cursor values, void *target, size_t count) {
+    if (!count) return true;
+    return kind == KIND_INT64 ? cursor_varints(&values, target, count) == count
+                              : cursor_copy(&values, target, count * sizeof(float));
+}
+
+/* Whether the slab serves this feature, which it does if this is the first one to ask. */
+static bool claim_slab(Slab *slab, Cursor name, Kind kind, size_t count) {
+    if (!count || count * width_of(kind) > LONGEST_ROW_BYTES) return false;
+    if (!slab->row_values) *slab = (Slab){.name = name, .kind = kind, .row_values = count};
+    return slab->row_values == count && slab->kind == kind && cursor_equal(slab->name, name);
+}
+
+static PyObject *row_of_values(const Decoder *decoder, Slab *slab, Cursor values) {
+    size_t count = slab->row_values, row_bytes = count * width_of(slab->kind);
+    if (slab->used_rows == slab->rows) {
+        PyBuffer_Release(&slab->array);
+        slab->rows = slab->used_rows = 0;
+        size_t rows = Py_MIN(decoder->records_left, SLAB_BYTES / row_bytes);
+        PyObject *shape = Py_BuildValue("nn", (Py_ssize_t)rows, (Py_ssize_t)count);
+        if (!make_array(decoder, slab->kind, shape, rows * count, &slab->array)) return NULL;
+        slab->rows = rows;
+    }
+    size_t row = slab->used_rows++;
+    bool filled = copy_values(slab->kind, values, (char *)slab->array.buf + row * row_bytes, count);
+    return filled ? PySequence_GetItem(slab->array.obj, (Py_ssize_t)row) : NULL;
+}
+
+/* Returns a row of `slab` if that is not NULL and suits the feature, or else a new array. */
+static PyObject *array_of_values(const Decoder *decoder, Kind kind, Cursor values, Slab *slab,
+                                 Cursor name) {
     Tally tally;
     Py_buffer view;
     if (!count_values(kind, values, values.end, &tally)) return NULL;
-    PyObject *dtype = kind == KIND_INT64 ? decoder->int64 : decoder->float32;
-    size_t size = tally.values * (kind == KIND_INT64 ? sizeof(int64_t) : sizeof(float));
-    PyObject *array = PyObject_CallFunction(decoder->empty, "nO", (Py_ssize_t)tally.values, dtype);
-    if (!array || PyObject_GetBuffer(array, &view, PyBUF_WRITABLE) < 0) {
-        Py_XDECREF(array);
+    if (slab && claim_slab(slab, name, kind, tally.values)) {
+        return row_of_values(decoder, slab, values);
+    }
+    if (!make_array(decoder, kind, PyLong_FromSize_t(tally.values), tally.values, &view)) {
         return NULL;
     }
-    bool filled = (size_t)view.len == size && (uintptr_t)view.buf % sizeof(int64_t) == 0;
-    if (filled && size) {
-        filled = kind == KIND_INT64
-                     ? cursor_varints(&values, view.buf, tally.values) == tally.values
-                     : cursor_copy(&values, view.buf, size);
-    }
+    bool filled = copy_values(kind, values, view.buf, tally.values);
+    PyObject *array = filled ? Py_NewRef(view.obj) : NULL;
     PyBuffer_Release(&view);
-    if (!filled) Py_CLEAR(array);
     return array;
 }
 
-static PyObject *decode_values(const Decoder *decoder, Kind kind, Cursor values) {
-    bool is_array = decoder->empty && (kind == KIND_INT64 || kind == KIND_FLOAT);
-    return is_array ? array_of_values(decoder, kind, values) : list_of_values(kind, values);
+static bool makes_array(const Decoder *decoder, Kind kind) {
+    return decoder->empty && (kind == KIND_INT64 || kind == KIND_FLOAT);
 }
 
-static PyObject *decode_feature(const Decoder *decoder, Cursor feature) {
+static PyObject *decode_feature(Decoder *decoder, size_t position, Cursor name, Cursor feature) {
     Kind kind;
     Cursor values;
-    return open_feature(feature, &kind, &values) ? decode_values(decoder, kind, values) : NULL;
+    if (!open_feature(feature, &kind, &values)) return NULL;
+    if (!makes_array(decoder, kind)) return list_of_values(kind, values);
+    Slab *slab = decoder->slabs ? &decoder->slabs[position % REMEMBERED_NAMES] : NULL;
+    return array_of_values(decoder, kind, values, slab, name);
 }
 
 static PyObject *decode_feature_list(const Decoder *decoder, Cursor steps) {
@@ -99,8 +161,12 @@ static PyObject *decode_feature_list(const Decoder *decoder, Cursor steps) {
     while (list && !cursor_done(steps)) {
         Kind kind;
         Cursor values;
-        bool found = next_step(&steps, &kind, &values);
-        PyObject *step = found ? decode_values(decoder, kind, values) : NULL;
+        PyObject *step = NULL;
+        if (next_step(&steps, &kind, &values)) {
+            step = makes_array(decoder, kind)
+                       ? array_of_values(decoder, kind, values, NULL, (Cursor){0})
+                       : list_of_values(kind, values);
+        }
         if (!step || PyList_Append(list, step) < 0) Py_CLEAR(list);
         Py_XDECREF(step);
     }
@@ -115,7 +181,8 @@ static bool add_entries(Decoder *decoder, PyObject *dict, Cursor entries, bool a
         Py_ssize_t count = PyDict_Size(dict);
         PyObject *name = name_at(decoder, (size_t)count, spelling);
         if (!name || count >= decoder->max_features) return false;
-        PyObject *value = (are_lists ? decode_feature_list : decode_feature)(decoder, body);
+        PyObject *value = are_lists ? decode_feature_list(decoder, body)
+                                    : decode_feature(decoder, (size_t)count, spelling, body);
         bool added = value && PyDict_SetItem(dict, name, value) == 0;
         Py_XDECREF(value);
         /* If the dict did not grow, the name is repeated, which is irregular. */
@@ -172,13 +239,21 @@ PyObject *example_decode_mappings(PyObject *module, PyObject *args) {
     PyObject *tuple;
     Decoder decoder = {0};
     Payloads block;
-    if (!PyArg_ParseTuple(args, "O!n", &PyTuple_Type, &tuple, &decoder.max_features)) return NULL;
+    Slab slabs[REMEMBERED_NAMES] = {0};
+    if (!PyArg_ParseTuple(args, PyTuple_Size(args) > 2 ? "O!nOOO" : "O!n", &PyTuple_Type, &tuple,
+                          &decoder.max_features, &decoder.empty, &decoder.int64,
+                          &decoder.float32)) {
+        return NULL;
+    }
+    decoder.slabs = slabs;
     if (!example_payloads_acquire(tuple, &block)) return NULL;
     PyObject *list = PyList_New((Py_ssize_t)block.count);
     for (size_t i = 0; list && i < block.count; i++) {
+        decoder.records_left = block.count - i;
         PyObject *dict = decode_record(&decoder, payload_at(&block, i));
         if (!dict || PyList_SetItem(list, (Py_ssize_t)i, dict) < 0) Py_CLEAR(list);
     }
+    for (size_t i = 0; i < REMEMBERED_NAMES; i++) PyBuffer_Release(&slabs[i].array);
     forget_names(&decoder);
     example_payloads_release(&block);
     return list;
