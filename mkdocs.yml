@@ -1,35 +1,46 @@
 site_name: tfrecord-fs
 theme: readthedocs
 nav:
-  - index.md
-  - records.md
-  - cloud.md
-  - other-stores.md
-  - random-access.md
-  - tables.md
-  - queries.md
-  - etl.md
-  - dask.md
-  - training.md
-  - data-cache.md
-  - tfds.md
-  - command-line.md
-  - looking.md
-  - convert.md
-  - damage.md
-  - publishing.md
-  - parsing.md
-  - payloads.md
-  - filesystem.md
-  - fixed-length.md
-  - tf-data.md
-  - migrating.md
-  - guarantees.md
-  - performance.md
-  - api.md
-  - index-format.md
-  - architecture.md
-  - development.md
+  - Start:
+      - Overview: index.md
+      - migrating.md
+  - Read and write:
+      - records.md
+      - random-access.md
+      - tables.md
+  - Query and transform:
+      - queries.md
+      - convert.md
+      - dask.md
+      - etl.md
+  - Train:
+      - training.md
+      - tfds.md
+      - parsing.md
+      - data-cache.md
+  - Look and check:
+      - viewer.md
+      - command-line.md
+      - statistics.md
+      - damage.md
+  - Connect to storage:
+      - sources.md
+      - cloud.md
+      - other-stores.md
+      - publishing.md
+  - Use other formats:
+      - tf-data.md
+      - fixed-length.md
+      - filesystem.md
+  - Reference:
+      - api.md
+      - settings.md
+      - guarantees.md
+      - performance.md
+      - index-format.md
+  - Contribute:
+      - architecture.md
+      - development.md
 exclude_docs: "*.py"
 validation:
   anchors: warn

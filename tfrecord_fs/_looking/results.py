@@ -52,7 +52,7 @@ class Spread(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class FeatureStatistics:
-    """One feature. `docs/looking.md` defines each field, as a column of `describe`."""
+    """One feature. `docs/statistics.md` defines each field, as a column of `describe`."""
 
     feature: str
     type: str
