@@ -73,6 +73,12 @@ def test_training_goes_on_from_its_last_checkpoint(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_demo_reads_each_record_in_one_request():
-    requests = re.findall(r"^dataset\[\d+\].* (\d+) +[\d,]+$", run("demo.py"), re.MULTILINE)
-    assert requests == ["1"] * 5
+def test_the_demo_fetches_only_what_each_job_needs():
+    output = run("demo.py")
+    assert re.findall(r"(?m)^ +dataset\[\d+\].* (\d+) +[\d,]+$", output) == ["1"] * 5
+    output = output.replace(",", "")
+    stored = int(re.search(r"(\d+) bytes", output)[1])
+    fetched = {job: int(size) for job, size in re.findall(r"(?m)^(\w+) .* (\d+)$", output)}
+    assert fetched["query"] < stored / 5
+    assert fetched["train"] < stored * 1.1
+    assert fetched["look"] < stored / 8
