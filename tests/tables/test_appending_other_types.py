@@ -12,6 +12,7 @@ import pytest
 
 import tfrecord_fs as tfr
 from tfrecord_fs._writing import partitioning
+from tfrecord_fs._writing.table_writer import TableWriter
 
 DAY = dt.datetime(2026, 1, 2)
 REPLACING = {"partition_on": "key", "mode": "overwrite_partitions"}
@@ -162,3 +163,61 @@ def test_rows_keep_their_order_over_many_spills(local, monkeypatch):
     stream = pa.RecordBatchReader.from_batches(table.schema, table.to_batches(6))
     tfr.write_table(stream, local.url(), partition_on="key", shards=2)
     assert tfr.read_table(local.url())["id"] == table.sort_by("key")["id"]
+
+
+@pytest.mark.parametrize("store_schema", [False, True])
+@pytest.mark.parametrize("schema", [None, {"key": "int64"}])
+def test_a_missing_key_from_pandas_is_null_and_the_others_stay_integers(
+    local, store_schema, schema
+):
+    keys = [3, None, 20260301120000, -0.0]
+    frame = pd.DataFrame({"id": range(4), "key": keys})
+    tfr.write_table(frame, local.url(), schema=schema, store_schema=store_schema, **REPLACING)
+    folders = {name.partition("/")[0] for name in local.names() if name.startswith("key=")}
+    assert folders == {"key=3", "key=__HIVE_DEFAULT_PARTITION__", "key=20260301120000", "key=0"}
+    assert tfr.read_table(local.url()).sort_by("id")["key"].to_pylist() == keys
+
+
+@pytest.mark.parametrize(("store_schema", "found"), [(False, "None"), (True, "nan")])
+def test_only_a_stored_schema_tells_arrows_nan_key_from_null(local, store_schema, found):
+    table = pa.table({"id": [0, 1], "key": [float("nan"), None]})
+    tfr.write_table(table, local.url(), partition_on="key", store_schema=store_schema)
+    keys = tfr.read_table(local.url()).sort_by("id")["key"].to_pylist()
+    assert list(map(str, keys)) == [found, "None"]
+
+
+@pytest.mark.parametrize("schema", [{"a": pa.binary()}, pa.schema({"a": pa.large_binary()})])
+def test_a_schema_that_asks_for_bytes_leaves_the_stored_strings(local, schema):
+    append_all(local, {"a": ["x"]})
+    tfr.write_table({"a": [b"y"]}, local.url(), mode="append", schema=schema)
+    with pytest.raises(tfr.SchemaError, match="'a' cannot be written"):
+        tfr.write_table({"a": [b"\xff"]}, local.url(), mode="append", schema=schema)
+    assert tfr.read_table(local.url()).to_pydict() == {"a": ["x", "y"]}
+
+
+def test_a_job_that_began_before_the_strings_were_stored_cannot_make_them_bytes(local):
+    late = TableWriter.open(local.url(), mode="append", store_schema=True)
+    receipt = late.write([pa.table({"a": [{"b": b"y"}]})], 0)
+    before = append_all(local, {"a": [{"b": "x"}]})
+    with pytest.raises(tfr.SchemaError, match="'a/b' is text in the folder"):
+        late.commit([receipt])
+    assert tfr.read_table(local.url()) == before
+
+
+@pytest.mark.parametrize("compression", [None, "gzip", "xz", "zstd"])
+@pytest.mark.parametrize("mode", [None, "append"])
+@pytest.mark.parametrize("store_schema", [False, True])
+def test_an_empty_first_write_fixes_no_type(local, compression, mode, store_schema):
+    empty = pa.table({"a": pa.array([], "float64"), "b": pa.array([], "binary"), "c": []})
+    options = {"mode": mode, "compression": compression, "store_schema": store_schema}
+    tfr.write_table(empty, local.url(), job_id="first", **options)
+    rows = pa.table({"a": [1], "b": ["x"]})
+    assert append_all(local, rows, rows) == pa.concat_tables([rows, rows])
+    with pytest.raises(tfr.SchemaError, match="nothing was published"):
+        append_all(local, {"a": ["text"]})
+
+
+def test_one_empty_record_in_a_tiny_compressed_shard_is_a_row(local):
+    tfr.write_table({"a": [None]}, local.url(), mode="append", compression="zlib")
+    with pytest.raises(ValueError, match="has no stored schema"):
+        append_all(local, {"a": [1]})

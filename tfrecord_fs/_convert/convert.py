@@ -205,10 +205,10 @@ def _import(
 ) -> list[str]:
     if job:
         plan = plan_scan(query.source, job.task_bytes(query.source), may_cut=False)
-        common = importer.rows(query.source).schema
-        return job.run_table(plan, functools.partial(importer.on_worker, common), writer)
+        importer, rows = importer.open(query.source, writer)
+        return job.run_table(plan, functools.partial(importer.on_worker, rows.schema), writer)
     with spooled(query.source) as source:
-        rows = importer.rows(source)
+        _, rows = importer.open(source, writer)
         with progress_bar(source.options.progress, "converting", rows.total, "rows") as advance:
             return writer.write_all(rows, to.shards or 1, advance)
 

@@ -1,24 +1,28 @@
 """Reads Parquet or JSON Lines as rows to write, in this process or on a worker."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Self
 
 import pyarrow as pa
 
 from tfrecord_fs._arrow.encode import Rows, empty_batch
-from tfrecord_fs._arrow.flattening import plain_type
+from tfrecord_fs._arrow.flattening import leaf_type, plain_type
 from tfrecord_fs._arrow.options import SchemaLike, TableOptions, types_of
 from tfrecord_fs._convert.formats import Format
 from tfrecord_fs._convert.json_lines import read_json_lines
+from tfrecord_fs._convert.json_types import in_types, number_types
 from tfrecord_fs._convert.parquet import read_parquet
 from tfrecord_fs._example.arrays import is_bytes
 from tfrecord_fs._scan.planner import ScanPlan
 from tfrecord_fs._sources.fileset import FileSet
+from tfrecord_fs._writing.table_writer import TableWriter
 
 if TYPE_CHECKING:
     from tfrecord_fs._arrow.filters import Filter
+
+_JSON_NUMBERS = (pa.int64(), pa.float64())
 
 
 @dataclass(frozen=True)
@@ -30,8 +34,25 @@ class Importer:
     filter: "Filter | None"
     schema: SchemaLike
     is_exact: bool  # whether the target stores its schema
+    folder_types: Mapping[str, pa.DataType] = field(default_factory=dict)  # for JSON Lines
 
-    def rows(self, source: FileSet) -> Rows:
+    def open(self, source: FileSet, writer: TableWriter) -> tuple[Self, Rows]:
+        """The rows to write, and the importer that gives workers the same types."""
+        rows, given = self._matching(source), types_of(self.schema)
+        if self.reads != "jsonl" or isinstance(self.schema, pa.Schema):
+            return self, rows
+        if self.is_exact:
+            types = {
+                name: data_type
+                for name, data_type in writer.folder_types.items()
+                if not any(x == name or x.startswith(name + "/") for x in given)
+            }
+        else:
+            numbers = {x.name for x in rows.schema if leaf_type(x.type) in _JSON_NUMBERS}
+            types = number_types(rows.schema, writer.folder_kinds(numbers - given.keys()))
+        return replace(self, folder_types=types), in_types(rows, types, source.files[0].url)
+
+    def _matching(self, source: FileSet) -> Rows:
         """The matching rows. The filter sees the source's own types."""
         columns = self.options.columns
         if self.filter is None:
@@ -58,7 +79,10 @@ class Importer:
         """One worker's rows, and the types that are `common` to those of all workers."""
         files = [fragment.file for task in plan.tasks for fragment in task.fragments]
         schema = self.schema
-        rows = self.rows(FileSet(files, plan.tasks[0].options)) if files else Rows(common, [], 0)
+        rows = Rows(common, [], 0)
+        if files:
+            rows = self._matching(FileSet(files, plan.tasks[0].options))
+            rows = in_types(rows, self.folder_types, files[0].url)
         if not isinstance(schema, pa.Schema):
             types = {**types_of(common), **types_of(schema)}
             lacking = set(common.names).difference(rows.schema.names)

@@ -3,20 +3,25 @@
 import contextlib
 import functools
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal, TypeAlias
 
+from tfrecord_fs._arrow.assembling import Assembly
 from tfrecord_fs._arrow.encode import Findings, kind_name
+from tfrecord_fs._arrow.flattening import leaf_type
 from tfrecord_fs._arrow.hive import folder_values, is_int64, values_in
 from tfrecord_fs._arrow.schema_files import find_schemas
 from tfrecord_fs._arrow.stored_schema import StoredSchema, distinct
 from tfrecord_fs._columns.manifest import find_columns
 from tfrecord_fs._columns.writer import ColumnChoice
+from tfrecord_fs._compression.codecs import codec_for_writing
 from tfrecord_fs._errors import LimitError, SchemaError, TFRecordError, warn
+from tfrecord_fs._example.arrays import BINARY_TYPES, STRING_TYPES
 from tfrecord_fs._example.decoding import decode_payloads
 from tfrecord_fs._example.feature_types import FeatureType
 from tfrecord_fs._example.payloads import Payloads, RecordRef
+from tfrecord_fs._framing.scanner import RecordBlock
 from tfrecord_fs._index.container import BadIndexError
 from tfrecord_fs._index.finding import fresh_index
 from tfrecord_fs._index.format import KIND, Index
@@ -37,6 +42,7 @@ Mode: TypeAlias = Literal["append", "overwrite_partitions"]
 Partition: TypeAlias = tuple[tuple[str, str | None], ...]
 
 _MOST_PROBES = 64  # the most shards that one job enters in the manifests for other jobs
+_LARGEST_EMPTY_SHARD = 64  # bytes, in any codec
 _NUMBER = re.compile(r"(-?)0*(\d+)(?:\.0*|(\.\d*?[1-9])0*)?")
 _TIME = re.compile(r"(?:(\d{4}-\d\d-\d\d)[ T])?(\d\d:\d\d:\d\d)(?:\.(\d*?)0*)?(Z|[-+][\d:]+)?")
 
@@ -119,12 +125,16 @@ def check_fit(
     schemas += (StoredSchema.from_json(journal.schema) for journal in unfinished if journal.schema)
     try:
         if findings.schema:
-            functools.reduce(StoredSchema.merged, [*schemas, findings.schema])
+            if schemas:
+                folder = functools.reduce(StoredSchema.merged, schemas)
+                _check_text_stays(folder, folder.merged(findings.schema))
         elif schemas and findings.kinds:
             raise SchemaError("it has a stored schema, and they have none; pass store_schema=True")
         for journal in unfinished:
             _compare(findings.kinds, journal.kinds, "a concurrent job")
-        _compare_with_shards(findings.kinds, [x for x in shards if x not in described])
+        others = [file for file in shards if file not in described]
+        for name, kind, place in find_kinds(findings.kinds, others):
+            _compare(findings.kinds, {name: kind}, place)
     except SchemaError as error:
         raise SchemaError(
             f"{url}: the new rows do not fit the folder, so nothing was published: {error}. "
@@ -138,33 +148,68 @@ def _compare(new: Mapping[str, str], old: Mapping[str, str], place: str) -> None
             raise SchemaError(f"{name!r} is {old[name]} in {place} but {new[name]} in the new rows")
 
 
-def _compare_with_shards(kinds: Mapping[str, str], shards: Sequence[File]) -> None:
-    """Find each feature in the stored columns, or else in the first record that has it."""
-    unseen = dict(kinds)
+def _check_text_stays(old: StoredSchema, new: StoredSchema) -> None:
+    """The type that holds both strings and bytes would give the folder's strings as bytes."""
+    before, after = (
+        {
+            name: leaf_type(data_type)
+            for column in stored.schema
+            for name, data_type in Assembly.of(column.name, column.type).features.items()
+        }
+        for stored in (old, new)
+    )
+    for name in sorted(before.keys() & after.keys()):
+        if before[name] in STRING_TYPES and after[name] in BINARY_TYPES:
+            raise SchemaError(f"{name!r} is text in the folder but bytes in the new rows")
 
-    def see(types: Mapping[str, FeatureType], url: str) -> None:
-        found = {name: kind_name(x.kind, x.depth) for name, x in types.items() if x.kind}
-        _compare(unseen, found, url)
-        for name in found:
-            unseen.pop(name, None)
+
+def find_kinds(names: Collection[str], shards: Sequence[File]) -> Iterator[tuple[str, str, str]]:
+    """Each of these features that the shards have, with its kind and the URL that showed it.
+
+    A feature is found in the stored columns, or else in the first record that has it.
+    """
+    unseen = set(names)
+
+    def see(types: Mapping[str, FeatureType], url: str) -> Iterator[tuple[str, str, str]]:
+        for name in sorted(unseen.intersection(types)):
+            if (found := types[name]).kind:
+                unseen.remove(name)
+                yield name, kind_name(found.kind, found.depth), url
 
     stored = find_columns(shards, IndexLocator()) if unseen and shards else {}
     for file, facts in {facts.types: (file, facts) for file, facts in stored.items()}.values():
-        see(facts.feature_types(file.url), file.url)
+        yield from see(facts.feature_types(file.url), file.url)
     for file in newest_first(x for x in shards if x not in stored and x.size != 0):
         if not unseen:
             return
-        reader = FragmentReader(None, concurrent_readers=REQUESTS_AT_ONCE)
-        with contextlib.closing(reader.blocks([Fragment(file)])) as blocks:
+        with _blocks(file) as blocks:
             for block in blocks:
                 payloads = Payloads(block.data, block.starts, block.ends)
                 locate = functools.partial(_reference, block.first, file.url)
-                found = decode_payloads(
+                decoded = decode_payloads(
                     [payloads], locate, unseen, skip_errors=True, types_only=True
                 )
-                see(found.types, file.url)
+                yield from see(decoded.types, file.url)
                 if not unseen:
                     return
+
+
+def are_empty(shards: Collection[File]) -> bool:
+    """Whether no shard has a record. Only those as small as an empty compressed file are read."""
+
+    def is_empty(file: File) -> bool:
+        if file.size == 0 or codec_for_writing("infer", file.name) == "none":
+            return file.size == 0
+        with _blocks(file) as blocks:
+            return not any(len(block.starts) for block in blocks)
+
+    are_small = all(x.size is not None and x.size <= _LARGEST_EMPTY_SHARD for x in shards)
+    return are_small and all(map(is_empty, shards))
+
+
+def _blocks(file: File) -> contextlib.AbstractContextManager[Iterator[RecordBlock]]:
+    reader = FragmentReader(None, concurrent_readers=REQUESTS_AT_ONCE)
+    return contextlib.closing(reader.blocks([Fragment(file)]))
 
 
 def _reference(first: int, url: str, row: int) -> RecordRef:

@@ -9,6 +9,7 @@ from typing import Self
 
 from tfrecord_fs._arrow.encode import Findings
 from tfrecord_fs._arrow.hive import values_in
+from tfrecord_fs._arrow.schema_files import update_schemas
 from tfrecord_fs._compression.codecs import Codec, codec_for_writing
 from tfrecord_fs._index.locator import fingerprint
 from tfrecord_fs._storage.naming.journal import JOURNAL, STAGE, AppendedName, Journal, is_journal
@@ -113,7 +114,7 @@ class FolderJob(ShardSet):
             with contextlib.suppress(OSError):  # These are the stages of the job's other runs.
                 remove_all(store, root, files_below(store, root, self.stage_prefix))
         if self.indexing:
-            appending.refresh_catalog(self._visible_shards, shards, self.indexing)
+            appending.refresh_catalog(self.visible_shards, shards, self.indexing)
         return self.urls(journal.shards)
 
     def new_journal(
@@ -146,7 +147,13 @@ class FolderJob(ShardSet):
         if receipts:
             kept = [file for file in shards if file.name not in old]
             appending.check_partitioning(layout.url, shards, list(values_in(receipts[0].name)))
-            appending.check_fit(layout.url, findings, kept, unfinished)
+            has_no_rows = appending.are_empty(kept)
+            appending.check_fit(layout.url, findings, [] if has_no_rows else kept, unfinished)
+            if kept and has_no_rows:
+                # An empty table's types were a guess, so its shards take those of the first rows.
+                schema = findings.schema.to_json() if findings.schema else {}
+                sizes = {file.name: file.size or 0 for file in kept}
+                update_schemas(store, root, f"{self.job}-empty", schema, sizes)
             if not findings.schema:
                 appending.warn_of_keys_made_text(layout.url, kept, [x.name for x in receipts])
         names = itertools.chain((x.name for x in shards), *(x.shards for x in unfinished))
@@ -204,5 +211,5 @@ class FolderJob(ShardSet):
         changing = {name for journal in journals for name in (*journal.shards, *journal.old)}
         return [file for file in existing.shards if file.name not in changing], journals
 
-    def _visible_shards(self) -> list[File]:
+    def visible_shards(self) -> list[File]:
         return self.layout.existing().shards

@@ -31,8 +31,10 @@ class Partitioner:
     position of its last one.
     """
 
-    def __init__(self, keys: Sequence[str], types: Mapping[str, pa.DataType]) -> None:
-        self._keys, self._types = keys, types
+    def __init__(
+        self, keys: Sequence[str], types: Mapping[str, pa.DataType], is_exact: bool
+    ) -> None:
+        self._keys, self._types, self._is_exact = keys, types, is_exact
         self._numbers: dict[tuple[str | None, ...], int] = {}  # of each folder, by its values
         self._awaited = collections.deque[Offsets]()  # each row's folder number, by batch
         self._spool = tempfile.SpooledTemporaryFile(_SPOOL_MEMORY)  # noqa: SIM115
@@ -91,7 +93,7 @@ class Partitioner:
             yield payloads_of(pickle.load(self._spool))
 
     def _folder_numbers(self, batch: pa.RecordBatch) -> Offsets:
-        texts = [_key_texts(batch, key, self._types) for key in self._keys]
+        texts = [_key_texts(batch, key, self._types, self._is_exact) for key in self._keys]
         codes = np.zeros(len(batch), np.int64)
         for column in texts:
             encoded = column.dictionary_encode(null_encoding="encode")
@@ -106,7 +108,7 @@ def check_key(
     batch: pa.RecordBatch, key: str, types: Mapping[str, pa.DataType], is_exact: bool
 ) -> None:
     """Refuse a key that cannot name folders or, if its type is stored, be read back from them."""
-    _key_texts(batch, key, types)
+    _key_texts(batch, key, types, is_exact)
     data_type = plain_type(types.get(key, batch[key].type))
     if is_exact and (pa.types.is_time(data_type) or pa.types.is_duration(data_type)):
         raise SchemaError(
@@ -115,15 +117,36 @@ def check_key(
         )
 
 
-def _key_texts(batch: pa.RecordBatch, key: str, types: Mapping[str, pa.DataType]) -> pa.Array:
-    """A key's values as text, after a cast to its type in `types`."""
+def _key_texts(
+    batch: pa.RecordBatch, key: str, types: Mapping[str, pa.DataType], is_exact: bool
+) -> pa.Array:
+    """A key's values as text, after a cast to its type in `types`.
+
+    NaN is a missing value, unless a stored schema has to tell it from null, as pandas does not.
+    """
     if batch.schema.names.count(key) != 1:
         raise ValueError(f"partition_on names {key!r}, which is not one single column")
     try:
         column = unwrap(batch[key])
-        return column.cast(plain_type(types.get(key, column.type))).cast(pa.string())
+        target = plain_type(types.get(key, column.type))
+        is_float = pa.types.is_floating(target)
+        keeps_nan = is_exact and is_float and not batch.schema.pandas_metadata
+        if pa.types.is_floating(column.type) and not keeps_nan:
+            column = pa.array(column.to_numpy(zero_copy_only=False), from_pandas=True)
+        column = column.cast(target)
+        return _float_texts(column) if is_float else column.cast(pa.string())
     except CAST_ERRORS as error:
         raise SchemaError(f"column {key!r} cannot name folders: {error}") from None
+
+
+def _float_texts(floats: pa.Array) -> pa.Array:
+    """Whole numbers are spelled as integers, which is what pandas holds as floats beside NaN."""
+    import pyarrow.compute as pc
+
+    values = floats.to_numpy(zero_copy_only=False).astype(np.float64)
+    is_whole = (np.abs(values) < 2**53) & (values == np.trunc(values))
+    integers = pa.array(np.where(is_whole, values, 0).astype(np.int64))
+    return pc.if_else(is_whole, integers.cast(pa.string()), floats.cast(pa.string()))
 
 
 def _folder_name(key: str, value: str | None) -> str:

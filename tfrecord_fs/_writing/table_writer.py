@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import uuid
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, get_args
@@ -107,6 +107,8 @@ class TableWriter:
             return cls(job, schema, store_schema, keys)
         appending.check_partitioning(job.layout.url, old, keys)
         stored = distinct(find_schemas(old).values())
+        if appending.are_empty(old):
+            return cls(job, schema, store_schema or bool(stored), keys)
         if store_schema and not stored:
             raise ValueError(
                 f"{job.layout.url} has no stored schema, so the new shards cannot have one; "
@@ -121,6 +123,13 @@ class TableWriter:
     def restarted(self) -> Self:
         """The same write as a new job, which an earlier attempt's late tasks cannot reach."""
         return replace(self, shard_set=self.shard_set.restarted())
+
+    def folder_kinds(self, names: Collection[str]) -> dict[str, str]:
+        """The kinds that these features have in the folder, if the job adds to one."""
+        job = self.shard_set
+        if not (names and isinstance(job, FolderJob) and job.mode):
+            return {}
+        return {name: kind for name, kind, _ in appending.find_kinds(names, job.visible_shards())}
 
     def check(self, schema: pa.Schema) -> None:
         """Refuse what the columns' types alone rule out."""
@@ -226,7 +235,8 @@ class TableWriter:
             with contextlib.closing(encoded(groups)) as payloads:
                 yield "", total, payloads
             return
-        with contextlib.closing(Partitioner(self.keys, types_of(self.schema))) as partitioner:
+        partitioner = Partitioner(self.keys, types_of(self.schema), self.is_exact)
+        with contextlib.closing(partitioner):
             noted = (rows._replace(batches=partitioner.noting(rows.batches)) for rows in groups)
             with contextlib.closing(encoded(noted)) as payloads:
                 for some in payloads:
@@ -239,12 +249,16 @@ class TableWriter:
         return encode_rows(rows, self._cast_for(rows.schema), findings, self.keys)
 
     def _cast_for(self, schema: pa.Schema) -> SchemaLike:
-        """The caller's `schema`, and for other columns what the folder's types add to theirs."""
-        if isinstance(self.schema, pa.Schema):
-            return self.schema
-        own = {x.name: x.type for x in schema if x.name in self.folder_types}
-        types = {name: adapted(x, self.folder_types[name]) for name, x in own.items()}
-        return {name: x for name, x in types.items() if x != own[name]} | types_of(self.schema)
+        """The caller's `schema`, with what the folder's types add to it and to the columns'."""
+
+        def fitted(name: str, data_type: pa.DataType) -> pa.DataType:
+            stored = self.folder_types.get(name)
+            return data_type if stored is None else adapted(data_type, stored)
+
+        if isinstance(whole := self.schema, pa.Schema):
+            return pa.schema((x.with_type(fitted(x.name, x.type)) for x in whole), whole.metadata)
+        changed = {x.name: x.type for x in schema if fitted(x.name, x.type) != x.type}
+        return {name: fitted(name, x) for name, x in (changed | types_of(self.schema)).items()}
 
     def _merged_findings(self, tasks: Sequence[TaskReceipt]) -> Findings:
         merged, url = Findings(self.is_exact), self.shard_set.layout.url

@@ -1,0 +1,104 @@
+"""JSON Lines that are added to a folder take its types."""
+
+import datetime as dt
+import io
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+
+import pyarrow as pa
+import pytest
+
+import tfrecord_fs as tfr
+
+DAY = dt.datetime(2026, 1, 2)
+BOXES = pa.list_(pa.struct({"x": pa.float64(), "name": pa.string()}))
+
+
+def append(folder, line, **options):
+    tfr.convert(io.BytesIO(line.encode()), folder.url(), mode="append", **options)
+
+
+@pytest.mark.parametrize(
+    ("data_type", "text", "value"),
+    [
+        (pa.float64(), "3", 3.0),
+        (pa.float32(), "3", 3.0),
+        (pa.float32(), "0.1", 0.1),
+        (pa.float32(), "null", None),
+        (pa.int32(), "3", 3),
+        (pa.uint64(), "3", 3),
+        (pa.int64(), "3.0", 3),
+        (pa.list_(pa.float64()), "[3, null]", [3.0, None]),
+        (pa.list_(pa.float64()), "3", [3.0]),
+        (pa.list_(pa.float32(), 2), "[3, 4]", [3.0, 4.0]),
+        (pa.struct({"x": pa.float64(), "y": pa.bool_()}), '{"x": 3}', {"x": 3.0}),
+        (BOXES, '[{"x": 3, "name": "a"}]', [{"x": 3.0, "name": "a"}]),
+        (pa.timestamp("ms"), '"2026-01-02 00:00:00"', DAY),
+        (pa.date32(), '"2026-01-02"', DAY.date()),
+        (pa.decimal128(5, 2), '"2.50"', Decimal("2.5")),
+        (pa.decimal128(5, 2), "0.1", Decimal("0.1")),
+        (pa.binary(), '"a"', b"a"),
+        (pa.dictionary(pa.int32(), pa.string()), '"a"', "a"),
+    ],
+    ids=str,
+)
+def test_a_line_takes_the_stored_type(local, data_type, text, value):
+    first = pa.table({"id": [1], "a": pa.array([value], data_type)})
+    tfr.write_table(first, local.url(), mode="append", store_schema=True)
+    append(local, f'{{"id": 1, "a": {text}}}')
+    found = tfr.read_table(local.url())
+    assert (found.schema, found.to_pylist()) == (first.schema, first.to_pylist() * 2)
+
+
+@pytest.mark.parametrize(
+    ("data_type", "value", "text"),
+    [
+        (pa.int64(), 1, "3.5"),
+        (pa.int64(), 1, "9007199254740993.0"),
+        (pa.int8(), 1, "300"),
+        (pa.float64(), 1, "9007199254740993"),
+        (pa.float32(), 1, "0.123456789"),
+        (pa.float64(), 1, '"3"'),
+        (pa.float64(), 1, "true"),
+        (pa.float64(), 1, "[3]"),
+        (pa.timestamp("ms"), DAY, "3"),
+        (pa.timestamp("ms"), DAY, '"soon"'),
+        (pa.decimal128(5, 2), 1, "0.125"),
+        (pa.decimal128(30, 20), 1, "0.12345678901234567891"),
+    ],
+    ids=str,
+)
+def test_a_value_that_the_stored_type_would_change_is_refused(local, data_type, value, text):
+    first = pa.table({"a": pa.array([value], data_type)})
+    tfr.write_table(first, local.url(), mode="append", store_schema=True)
+    with pytest.raises(tfr.SchemaError, match="nothing was published") as error:
+        append(local, f'{{"a": {text}}}')
+    assert "'a'" in str(error.value)
+    assert tfr.read_table(local.url()) == first
+
+
+def test_a_type_in_schema_comes_before_the_stored_one(local):
+    tfr.write_table({"a": pa.array([1], "int8")}, local.url(), mode="append", store_schema=True)
+    append(local, '{"a": 300}', schema={"a": "int16"})
+    assert tfr.read_table(local.url())["a"].to_pylist() == [1, 300]
+
+
+def test_numbers_take_the_kinds_of_a_folder_without_a_schema(local):
+    first = {"f": [1.5], "i": [1], "l": [[0.5, 1.5]], "s": [{"x": 0.5}]}
+    tfr.write_table(first, local.url(), mode="append")
+    append(local, '{"f": 3, "i": 3.0, "l": [3], "s": {"x": 3}, "new": 3}')
+    found = tfr.read_table(local.url())[1:].to_pylist()
+    assert str(found) == "[{'f': 3.0, 'i': 3, 'l': [3.0], 'new': 3, 's/x': 3.0}]"
+    with pytest.raises(tfr.SchemaError, match="field 'i' does not fit the folder's int64"):
+        append(local, '{"i": 3.5}')
+
+
+@pytest.mark.parametrize("store_schema", [False, True])
+def test_workers_take_the_folders_types_too(local, tmp_path, store_schema):
+    tfr.write_table({"s": [{"x": 0.5}]}, local.url(), mode="append", store_schema=store_schema)
+    (tmp_path / "a.jsonl").write_text('{"s": {"x": 3}}')
+    (tmp_path / "b.jsonl").write_text('{"s": {"x": 4}}')
+    with ThreadPoolExecutor(2) as client:
+        tfr.convert(f"{tmp_path}/*.jsonl", local.url(), mode="append", shards=2, client=client)
+    found = tfr.read_table(local.url(), nested=True)["s"].to_pylist()
+    assert found == [{"x": 0.5}, {"x": 3.0}, {"x": 4.0}]
