@@ -2,7 +2,8 @@
 
 The sketches take a whole array at a time and merge it into what they hold. No library does both:
 Apache DataSketches takes one value for each call from Python, and the estimates of DuckDB and
-Polars cannot be merged. `docs/statistics.md` has the measurements.
+Polars cannot be merged. Arrow's `value_counts` and DuckDB's `approx_top_k` each take several times
+as long as all of `describe`.
 """
 
 from collections.abc import Sequence
