@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any, Self, SupportsIndex, overload
 
 import numpy as np
 
-from tfrecord_fs._dataset.errors import NotATableError, without_length
+from tfrecord_fs._dataset.errors import NotATableError
+from tfrecord_fs._dataset.mapping import Functions, apply, apply_all
+from tfrecord_fs._dataset.positions import length_of, number_at, numbers_at, selected_by
+from tfrecord_fs._dataset.tables import SampledQueries, batch_reader, strict_table
 from tfrecord_fs._errors import CorruptRecordError, SchemaError
-from tfrecord_fs._example.mappings import decode_in_bulk
 from tfrecord_fs._index.format import Int64s
 from tfrecord_fs._index.ranges import FEW_BYTES, FEW_REQUESTS
 from tfrecord_fs._scan.fetch import fetch_view
@@ -22,7 +24,6 @@ from tfrecord_fs._sources.views import (
     Evened,
     Selected,
     Shuffled,
-    Sliced,
     View,
     Whole,
     shows,
@@ -33,9 +34,8 @@ from tfrecord_fs._threads import flatten
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from tfrecord_fs._arrow.options import Filters, SchemaLike, TableOptions, Text
+    from tfrecord_fs._arrow.options import Filters, SchemaLike, Text
     from tfrecord_fs._display.record import Presenter
-    from tfrecord_fs._scan.query import Query
 
 # A loop of small takes would read the same gaps many times. A large one needs to save requests.
 _LARGEST_FRUGAL_TAKE = 4096
@@ -61,9 +61,8 @@ class Dataset(Sequence[Any]):
     def __init__(self, view: View) -> None:
         self._view = view
         self._records = view.records
-        self._functions: tuple[Callable[[Any], Any], ...] = ()
-        # All views share this list, so that they sample once.
-        self._queries: list[tuple[TableOptions, Query]] = []
+        self._functions: Functions = ()
+        self._queries = SampledQueries()  # All views share it, so that they sample once.
 
     def __repr__(self) -> str:
         files = self._records.files
@@ -79,12 +78,7 @@ class Dataset(Sequence[Any]):
         return notebook_html(repr(self), self._view, self._presenter)
 
     def __len__(self) -> int:
-        try:
-            return self._view.length()
-        except CorruptRecordError as error:
-            if self._records.on_damage is None:
-                raise
-            raise without_length(error) from None
+        return length_of(self._view)
 
     def __bool__(self) -> bool:
         return self._view.length(1) > 0
@@ -94,20 +88,14 @@ class Dataset(Sequence[Any]):
     @overload
     def __getitem__(self, item: slice | Iterable[SupportsIndex]) -> Self: ...
     def __getitem__(self, item: Any) -> Any:
-        if _is_selection(item):
-            return self._with(Selected(self._records, self._numbers(self._unmasked(item))))
-        if isinstance(item, slice):
-            bounds = (item.start, item.stop, item.step)
-            start, stop, step = (None if n is None else operator.index(n) for n in bounds)
-            if step == 0:
-                raise ValueError("slice step cannot be zero")
-            return self._with(Sliced(self._view, start, stop, step or 1))
-        number = self._number(item)
-        return self._apply(self._decode([self._records.get(number)], [number])[0])
+        if (view := selected_by(self._view, item)) is not None:
+            return self._with(view)
+        number = number_at(self._view, item)
+        return apply(self._functions, self._decode([self._records.get(number)], [number])[0])
 
     def __iter__(self) -> Iterator[Any]:
         items = self._decoded()
-        return (self._apply(item) for item in items) if self._functions else items
+        return (apply(self._functions, item) for item in items) if self._functions else items
 
     def __reversed__(self) -> Iterator[Any]:
         return iter(self[::-1])
@@ -131,7 +119,7 @@ class Dataset(Sequence[Any]):
             >>> tfr.open_dataset("letters").take([2, 0, -1])
             [b'c', b'a', b'c']
         """
-        numbers = self._numbers(indices)
+        numbers = numbers_at(self._view, indices)
         merging = FEW_BYTES if len(numbers) <= _LARGEST_FRUGAL_TAKE else FEW_REQUESTS
         return self._items(self._records.take_any(numbers, merging=merging), numbers)
 
@@ -154,7 +142,7 @@ class Dataset(Sequence[Any]):
             >>> tfr.open_dataset("train.tfrecord").schema
             label: int64
         """
-        return self._query().schema().schema
+        return self._queries.get(self.__tfrecord_source__()).schema().schema
 
     def take_table(
         self,
@@ -191,22 +179,15 @@ class Dataset(Sequence[Any]):
             >>> tfr.open_dataset("train.tfrecord").take_table([2, 0]).to_pydict()
             {'label': [2, 7]}
         """
-        import pyarrow as pa
-
-        resolved = self._query(columns, schema, text, lists).schema()
         source = self.__tfrecord_source__()
-        chosen = Selected(self._records, self._numbers(indices))
-        strict = replace(source, view=chosen, options=replace(source.options, on_damage=None))
-        batches = plan_scan(strict).with_schema(resolved).batches()
-        return pa.Table.from_batches(batches, resolved.schema)
+        query = self._queries.get(source, columns, schema, text, lists)
+        chosen = Selected(self._records, numbers_at(self._view, indices))
+        return strict_table(query, replace(source, view=chosen))
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """A new stream of the rows, through which DuckDB, Polars and pyarrow read a dataset."""
-        import pyarrow as pa
-
-        query = self._query().over(self.__tfrecord_source__())
-        reader = pa.RecordBatchReader.from_batches(query.schema().schema, query.batches())
-        return reader.__arrow_c_stream__(requested_schema)
+        source = self.__tfrecord_source__()
+        return batch_reader(self._queries.get(source), source).__arrow_c_stream__(requested_schema)
 
     def __tfrecord_source__(self) -> FileSet:
         """This dataset as the source of a reader."""
@@ -235,7 +216,7 @@ class Dataset(Sequence[Any]):
             >>> tfr.open_dataset("s3://bucket/letters").locate(1)
             Location(url='s3://bucket/letters', record=1, offset=17, size=17)
         """
-        return self._records.locate(self._number(index))
+        return self._records.locate(number_at(self._view, index))
 
     def lookup(self, value: bytes | str | int) -> Any:
         """Fetch a record by its key. The dataset must have been opened with `key`.
@@ -260,7 +241,8 @@ class Dataset(Sequence[Any]):
         is_whole = isinstance(self._view, Whole)
         if not (is_whole or shows(self._view, self._records.numbering.starts()[file] + record)):
             raise KeyError(value)
-        return self._apply(payload)  # Only `open_dataset` takes a key, and it decodes nothing.
+        # Only `open_dataset` takes a key, and it decodes nothing.
+        return apply(self._functions, payload)
 
     def lookup_many(self, values: Iterable[bytes | str | int]) -> list[Any]:
         """Fetch many records by their keys, with the requests running concurrently.
@@ -288,7 +270,7 @@ class Dataset(Sequence[Any]):
         for key, is_shown in zip(keys, shows_all(self._view, numbers), strict=True):
             if not is_shown:
                 raise KeyError(key)
-        return [self._apply(payload) for payload in payloads]
+        return [apply(self._functions, payload) for payload in payloads]
 
     def filter(self, filters: "Filters") -> Self:
         """Keep the records whose stored features match, whatever `map` makes of them.
@@ -400,12 +382,12 @@ class Dataset(Sequence[Any]):
     def _items(self, payloads: list[bytes], numbers: Sequence[int] | Int64s) -> list[Any]:
         """The items for payloads that were fetched in any way: decoded, and then mapped."""
         items = self._decode(payloads, numbers)
-        return self._apply_all(items, are_payloads=items is payloads)
+        return apply_all(self._functions, items, are_payloads=items is payloads)
 
     def _sound_items(self, payloads: list[bytes], numbers: Int64s) -> tuple[list[Any], Int64s]:
         """Like `_items`, without the records that `on_error` skips. Also gives the rows kept."""
         items, rows = self._decode_sound(payloads, numbers)
-        return self._apply_all(items, are_payloads=items is payloads), rows
+        return apply_all(self._functions, items, are_payloads=items is payloads), rows
 
     def _decode_sound(self, payloads: list[bytes], numbers: Int64s) -> tuple[list[Any], Int64s]:
         """Like `_sound_items`, before any `map`. Halving finds the records that do not decode."""
@@ -445,81 +427,6 @@ class Dataset(Sequence[Any]):
         fetched = fetch_view(self._view, self._records.on_damage)
         return flatten(payloads for _, payloads in fetched)
 
-    def _query(self, *arguments: Any) -> "Query":
-        """The query, with its types settled, for the arguments of `TableOptions.of`."""
-        from tfrecord_fs._arrow.options import TableOptions
-        from tfrecord_fs._scan.query import Query
-
-        source = self.__tfrecord_source__()
-        options = TableOptions.of(*arguments, defaults=source.table_defaults)  # type: ignore[misc]
-        for given, query in self._queries:
-            if given == options:
-                return query
-        query = Query(replace(source, view=None), options)
-        query.schema()
-        self._queries.append((options, query))
-        return query
-
-    def _apply_all(self, items: list[Any], are_payloads: bool) -> list[Any]:
-        done = 0
-        if self._functions and are_payloads:
-            decoded = decode_in_bulk(self._functions[0], items)
-            if decoded is not None:
-                items, done = decoded, 1
-        if done == len(self._functions):
-            return items
-        return [self._apply(item, done) for item in items]
-
-    def _apply(self, item: Any, done: int = 0) -> Any:
-        """Pass an item through the mapped functions, of which the first `done` have run."""
-        try:
-            for function in self._functions[done:]:
-                item = function(item)
-        except StopIteration as error:  # A caller's loop would take it for the end of the data.
-            raise RuntimeError("a function given to map() raised StopIteration") from error
-        return item
-
-    def _unmasked(self, selection: Any) -> Iterable[SupportsIndex]:
-        """The positions that a list of indices, or a mask of booleans, selects."""
-        listed = selection if hasattr(selection, "__array__") else list(selection)
-        if (mask := np.asarray(listed)).dtype != bool:
-            return listed
-        if mask.shape != (len(self),):
-            raise IndexError(f"a mask of shape {mask.shape} does not fit {len(self):,} records")
-        return np.flatnonzero(mask)
-
-    def _out_of_range(self, index: int) -> IndexError:
-        return IndexError(f"index {index:,} is out of range for {len(self):,} records")
-
-    def _number(self, index: SupportsIndex) -> int:
-        """The number in the whole data set of the record at an index of this view."""
-        try:
-            position = operator.index(index)
-        except TypeError:
-            kind = type(index).__name__
-            raise TypeError(f"an index is an integer, not {kind}; take() gets many") from None
-        wrapped = position + len(self) if position < 0 else position
-        if wrapped < 0 or self._view.length(wrapped + 1) <= wrapped:
-            raise self._out_of_range(position)
-        return self._view.resolve(wrapped)
-
-    def _numbers(self, indices: Iterable[SupportsIndex]) -> Int64s:
-        listed: Any = indices if hasattr(indices, "__array__") else list(indices)
-        positions = np.asarray(listed)
-        if positions.shape == (0,):
-            return np.zeros(0, np.int64)
-        if positions.ndim != 1 or positions.dtype.kind == "b":
-            raise TypeError("indices must be a flat sequence of integers, not a mask or a table")
-        if positions.dtype.kind not in "iu":
-            return np.array([self._number(index) for index in listed], np.int64)
-        lowest, highest = int(positions.min()), int(positions.max())
-        self._number(lowest)
-        self._number(highest)
-        positions = positions.astype(np.int64)
-        if lowest < 0:
-            positions[positions < 0] += len(self)
-        return self._view.resolve(positions)
-
 
 def is_whole(dataset: Dataset) -> bool:
     """Whether the dataset has all records of its files, in their stored order."""
@@ -551,10 +458,3 @@ def sound_items_of(
 ) -> tuple[list[Any], Int64s]:
     """Like `items_of`, without the records that `on_error` skips. Also gives the rows kept."""
     return dataset._sound_items(payloads, numbers)
-
-
-def _is_selection(item: object) -> bool:
-    """Whether an index stands for many items. NumPy's arrays have `__index__` whatever they are."""
-    if isinstance(item, list | range):
-        return True
-    return hasattr(item, "__array__") and np.ndim(item) > 0
