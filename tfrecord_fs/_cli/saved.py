@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tfrecord_fs._compression.codecs import HEAD_BYTES, Codec, detect
+from tfrecord_fs._sources.fileset import ReadOptions
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._threads import map_all
 from tfrecord_fs.tfdata._folders import METADATA, SPEC, find_saved
@@ -27,12 +27,8 @@ def describe_saved(files: Sequence[File]) -> dict[str, Any] | None:
         "format": _FORMATS[saved.layout],
         "files": len(data),
         "bytes": sum(file.size or 0 for file in data),
-        "compression": sorted(set(map_all(_codec, data, 32))),
+        "compression": sorted(set(map_all(ReadOptions().codec_of, data, 32))),
         "shards": len(saved.shards),
         "elements": saved.elements,
         "spec": str(saved.spec),
     }
-
-
-def _codec(file: File) -> Codec:
-    return detect(file.store.read(file, 0, min(file.size, HEAD_BYTES))) if file.size else "none"

@@ -2,7 +2,6 @@
 
 from collections.abc import Container, Sequence
 
-from tfrecord_fs._compression.codecs import HEAD_BYTES, Codec, detect
 from tfrecord_fs._errors import NotSeekableError
 from tfrecord_fs._index.finding import existing_index
 from tfrecord_fs._index.manifest import manifest_summaries
@@ -42,13 +41,9 @@ def cuttable_sizes(
 
 def _plain_size(file: File, options: ReadOptions, is_indexed: bool) -> int | None:
     try:
-        if not is_indexed and (options.codec or _codec_of(file)) == "none":
+        if not is_indexed and options.codec_of(file) == "none":
             return file.size
     except NotSeekableError:
         return None
     index = existing_index(file, options.locator)
     return index.summary.plain_size if index else None
-
-
-def _codec_of(file: File) -> Codec:
-    return detect(file.store.read(file, 0, min(HEAD_BYTES, file.size or 0)))

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
-from tfrecord_fs._compression.codecs import Codec
+from tfrecord_fs._compression.codecs import HEAD_BYTES, Codec, detect
 from tfrecord_fs._errors import OnDamage, TFRecordError
 from tfrecord_fs._index.locator import IndexLocator
 from tfrecord_fs._pipeline import Fragment
@@ -35,6 +35,12 @@ class ReadOptions:
     on_damage: OnDamage | None = None
     progress: bool | None = False
     most_ahead: int | None = None
+
+    def codec_of(self, file: File) -> Codec:
+        """A file's codec, for a caller that reads no records. It costs at most one small read."""
+        if self.codec or not file.size:
+            return self.codec or "none"
+        return detect(file.store.read(file, 0, min(file.size, HEAD_BYTES)))
 
     def tolerant(self) -> Self:
         """Options that skip damage without reporting it."""
