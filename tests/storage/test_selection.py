@@ -50,7 +50,18 @@ def test_a_leftover_is_left_out_with_a_warning(local, name):
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress, lzma.compress])
 @pytest.mark.parametrize(
-    "name", ["_b", ".b.Xy12Zw", "_old/b", "_tfrecords/b", "d/.old/e/b", "b.json", "a.txt"]
+    "name",
+    [
+        "_b",
+        ".b.Xy12Zw",
+        "_old/b",
+        ".cache/b",
+        ".cache/huggingface/hub/b",
+        "_tfrecords/b",
+        "d/.old/e/b",
+        "b.json",
+        "a.txt",
+    ],
 )
 def test_records_under_a_hidden_or_companion_name_give_a_warning(local, name, pack):
     fill(local, "a")
@@ -58,6 +69,16 @@ def test_records_under_a_hidden_or_companion_name_give_a_warning(local, name, pa
     with pytest.warns(UserWarning, match=f"seem to hold records.*{name}"):
         assert listed(local) == ["a"]
     assert listed(local, "a") == ["a"]
+
+
+def test_the_cache_folder_of_a_hub_download_warns_only_of_an_unfinished_one(local):
+    notes = ".cache/huggingface/download/"
+    fill(local, "a.tfrecord", ".cache/huggingface/.gitignore", notes + "a.tfrecord.lock")
+    local.put(notes + "a.tfrecord.metadata", b"0123456789abcdef\n" * 3)
+    assert listed(local) == ["a.tfrecord"]
+    fill(local, notes + "b.0123.incomplete")
+    with pytest.warns(UserWarning, match=r"unfinished.*b\.0123\.incomplete$"):
+        assert listed(local) == ["a.tfrecord"]
 
 
 def test_every_store_warns_of_what_it_leaves_out(store):

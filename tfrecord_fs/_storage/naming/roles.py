@@ -24,10 +24,12 @@ _BOOKKEEPING = re.compile(
     | \.DS_Store | \._.* | __MACOSX | Thumbs\.db | desktop\.ini       # desktops
     | \.Trash(es|-\d+)? | \.Spotlight-V100 | \.fseventsd | \.snapshots? | \.zfs
     | \.git(attributes|ignore|keep|modules)? | \.hg | \.svn | \.dvc(ignore)?
-    | \.cache | \.huggingface | \.ipynb_checkpoints | __pycache__ | \.venv
+    | \.huggingface | \.ipynb_checkpoints | __pycache__ | \.venv
     """,
     re.VERBOSE | re.DOTALL,
 )
+# The Hugging Face client keeps these for each file that it downloads, under that file's name.
+_DOWNLOAD_RECORD = re.compile(r"(.*/)?\.cache/huggingface/download/.*\.(metadata|lock)", re.DOTALL)
 _LEFTOVER = re.compile(
     r"""
       beam-temp-.* | \.?temp-beam-.*                                  # Beam
@@ -96,5 +98,7 @@ def file_role(name: str) -> Role:
 
 def path_role(path: str) -> Role:
     """The role of a relative path. That of a folder ends in "/"."""
+    if _DOWNLOAD_RECORD.fullmatch(path):
+        return Role.BOOKKEEPING
     *folders, name = path.split("/")
     return max([file_role(name), *map(folder_role, folders)])
