@@ -11,6 +11,9 @@ import pytest
 
 import tfrecord_fs as tfr
 from tests.support.samples import flip, framed
+from tfrecord_fs._index.finding import read_index
+from tfrecord_fs._index.locator import IndexLocator
+from tfrecord_fs._storage.naming.listing import resolve
 
 LABEL_3 = [("label", "=", 3)]
 
@@ -156,10 +159,31 @@ def test_deleted_columns_give_a_warning_and_are_built_again(local):
     assert [file.action for file in tfr.build_index(url, columns=True)] == ["kept", "built"]
 
 
+@pytest.mark.parametrize("key", [None, "id"])
+@pytest.mark.parametrize("columns", [None, ["id"]])
+def test_adopting_a_false_copy_keeps_none_of_the_old_values(local, columns, key):
+    def put(ids):
+        return local.put("a", framed(tfr.encode_example({"id": i}) for i in ids))
+
+    ids = list(range(100))
+    tfr.build_index(put(ids), key="id", columns=columns)
+    ids[1] = 127  # The record keeps its size, and the spot check does not fetch it.
+    url = put(ids)
+    (done,) = tfr.build_index(url, adopt=True, key=key)
+    assert done.action == ("built" if columns or key else "adopted")
+    assert tfr.read_table(url, filters=[("id", ">", 98)])["id"].to_pylist() == [127, 99]
+    assert tfr.decode_example(tfr.open_dataset(url, key="id").lookup(127)) == {"id": [127]}
+    if columns:
+        assert pq.read_table(local.url("_tfrindex/a.parquet.tfri"))["id"].to_pylist() == ids
+
+
 def test_stored_columns_of_format_1_are_used(tmp_path):
     folder = shutil.copytree(Path(__file__).parent / "columns_1", tmp_path / "copy")
-    done = tfr.build_index(folder, adopt=True, columns=True, key="name")
-    assert [file.action for file in done] == ["adopted", "adopted"]
+    for file in resolve(folder):  # A checkout gives the files new versions.
+        path = IndexLocator().sidecar(file)
+        path.put(read_index(path).adopted_by(file))
+    done = tfr.build_index(folder, columns=True, key="name")
+    assert [file.action for file in done] == ["kept", "kept"]
     table = tfr.read_table(folder, filters=[("score", ">", 1), ("name", "!=", "n3")], text=True)
     assert table.to_pydict() == {"name": ["n4", "n5"], "score": [2.0, 2.5], "tags": [[4], [5, 5]]}
     assert tfr.decode_example(tfr.open_dataset(folder, key="name").lookup("n1"))["tags"] == [1]

@@ -147,11 +147,12 @@ class Index:
     def from_bytes(cls, data: bytes, url: str) -> "Index":
         return cls(Container(url, KIND, data))
 
-    def adopted_by(self, file: File) -> bytes:
-        """This index, bound to another version of the same bytes."""
+    def adopted_by(self, file: File, keeps: Callable[[str], bool] = lambda tag: True) -> bytes:
+        """This index, bound to another version of the same bytes, with the sections it `keeps`."""
         old = self.summary
         new = Summary.of(file, old.codec, old.records, old.plain_size)
-        return pack(KIND, self._container.facts | asdict(new), self._container.sections())
+        sections = {tag: pages for tag, pages in self._container.sections().items() if keeps(tag)}
+        return pack(KIND, self._container.facts | asdict(new), sections)
 
     def section(self, tag: str) -> Iterator[bytes]:
         """The plain pages of a section that another module owns; none if it is absent."""

@@ -60,8 +60,8 @@ def build_index(
             True for every feature with small values. Columns stored earlier are kept.
         force: Build fresh indexes again too, with only the key and columns that are given now.
         adopt: Vouch that the files are exact copies of those that the indexes were built for.
-            After a spot check the indexes are bound to the copies. The check does not compare
-            values, so the stored columns of a file that is no copy would give wrong answers.
+            After a spot check the indexes are bound to the copies. Keys and stored columns are
+            never taken on trust: a file that has columns is read again, and so is any for `key`.
         split: Take `source` as a TensorFlow Datasets folder, and read this split of it.
         checksums: False trusts the lengths alone, for files written with wrong checksums.
         compression: The files' compression, if it is not to be told from their content.

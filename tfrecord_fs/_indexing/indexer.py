@@ -49,7 +49,12 @@ class Indexer:
         index_path = self.options.locator.sidecar(file)
         if index_path is None:
             raise _cannot_store(file)
-        action, data, index = self._reusable(file, index_path)
+        stored = None if self.force else _sound_index(index_path)
+        # A fetch checks the offset that it uses, but nothing would notice a wrong stored value.
+        is_to_adopt = self.adopt and stored and not stored.summary.describes(file)
+        if is_to_adopt and (facts := self._facts(stored)):
+            return self._anew(facts)(file, advance, concurrent_readers)
+        action, data, index = self._reusable(file, index_path, stored)
         key = None if self.key is None or has_keys(index, self.key) else self.key
         columns = self._missing_columns(index, index_path)
         if index is None or key is not None or columns:
@@ -61,13 +66,18 @@ class Indexer:
                 index_path.put(data)
         return Outcome(action, index_path.url, index.summary, self._facts(index))
 
+    def _anew(self, facts: "ColumnFacts") -> "Indexer":
+        """An indexer that reuses nothing, and also stores the columns that `facts` describe."""
+        from tfrecord_fs._columns.writer import ColumnChoice
+
+        return replace(self, force=True, columns=(self.columns or ColumnChoice()).including(facts))
+
     def _reusable(
-        self, file: File, index_path: IndexPath
+        self, file: File, index_path: IndexPath, stored: Index | None
     ) -> tuple[Action, bytes | None, Index | None]:
         """An index that needs no pass over the file, and its bytes if they are yet to be stored."""
         if self.force:
             return "built", None, None
-        stored = _sound_index(index_path)
         if stored and stored.summary.describes(file):
             # An index that may have been found under its former name is stored under the new one.
             return "kept", stored.adopted_by(file) if index_path.former else None, stored
@@ -166,12 +176,17 @@ def _cannot_store(file: File) -> Exception:
 
 
 def _adopt(file: File, index: Index, checksums: bool) -> bytes:
+    """Bind the index to the file after a spot check, without the values that it stores."""
     summary = index.summary
     why = f"it has {file.size:,} bytes, and the indexed file had {summary.size:,}"
     if summary.size == file.size:
         try:
             spot_check(file, index, checksums)
-            return index.adopted_by(file)
+            return index.adopted_by(file, _holds_no_values)
         except CorruptRecordError as error:
             why = f"record {error.record:,} is not where the index says"
     raise StaleIndexError(f"{file.url}: not a copy of the indexed file: {why}; index it anew")
+
+
+def _holds_no_values(section: str) -> bool:
+    return section != "columns" and not section.startswith(section_of(""))
