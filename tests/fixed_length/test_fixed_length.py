@@ -6,6 +6,7 @@ import io
 import os
 import pickle
 import random
+import shutil
 import sys
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -114,6 +115,33 @@ def test_restart_points_are_cached_and_serve_any_layout(s3):
     (request,) = s3.requests()
     assert request.bytes < 1 << 20
     assert s3.names() == ["data.gz"]
+
+
+def test_restart_points_under_index_url_serve_another_machine(s3, cache):
+    url = s3.put("data.gz", gzip.compress(TEXT, 1))
+    options = {"index_url": s3.url("points"), "compression": "gzip", **s3.options}
+    assert len(tfr.open_fixed_length(url, 1000, compression="gzip", **s3.options)) == 3000
+    assert len(tfr.open_fixed_length(url, 1000, **options)) == 3000
+    shutil.rmtree(cache)
+    s3.requests()
+    assert len(tfr.open_fixed_length(url, 500, **options)) == 6000
+    assert [x.path for x in s3.requests() if x.bytes and "/points/" not in x.path] == []
+    s3.put("data.gz", gzip.compress(TEXT[5000:], 1))
+    assert tfr.open_fixed_length(url, 1000, **options)[-1] == TEXT[-1000:]
+
+
+def test_an_index_url_that_cannot_be_written_gives_a_warning(local, http):
+    url = local.put("data.gz", gzip.compress(TEXT[:3000]))
+    with pytest.warns(UserWarning, match="not kept under index_url.*read-only"):
+        assert len(tfr.open_fixed_length(url, 1000, index_url=http.url("points"))) == 3
+
+
+def test_the_data_cache_serves_a_second_read(s3, tmp_path):
+    url, options = s3.put("data", TEXT), {"data_cache": tmp_path, **s3.options}
+    assert b"".join(tfr.open_fixed_length(url, 1000, **options)) == TEXT
+    s3.requests()
+    assert b"".join(tfr.open_fixed_length(url, 1000, **options)) == TEXT
+    assert sum(request.bytes for request in s3.requests()) == 0
 
 
 def test_restart_points_are_never_taken_for_a_tfrecord_index(local):

@@ -146,6 +146,14 @@ def test_a_count_that_differs_from_the_metadata_is_not_passed_over(local):
         assert list(tfdata.load(lay_out(local, [[1, 2]], count=1))) == [1, 2]
 
 
+def test_wrong_checksums_are_damage_unless_they_are_switched_off(local):
+    url = lay_out(local, [[1, 2]], count=2)
+    local.put(DATA, flip(local.get(DATA), -1))
+    with pytest.raises(tfr.CorruptRecordError):
+        list(tfdata.load(url))
+    assert list(tfdata.load(url, checksums=False)) == [1, 2]
+
+
 def test_a_file_that_ends_inside_an_element_is_truncated(local):
     loaded = tfdata.load(lay_out(local, [[1, 2, 3]], spec=None, dtypes=b"\x09\x09"))
     assert next(loaded) == (1, 2)

@@ -1,6 +1,7 @@
 """Opens files of fixed-length records as a dataset."""
 
 import itertools
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,7 +19,8 @@ from tfrecord_fs._fixed_length.restarts import RestartCatalog
 from tfrecord_fs._index.finding import files_at_once
 from tfrecord_fs._index.locator import IndexLocator
 from tfrecord_fs._sources.views import Whole
-from tfrecord_fs._storage.connect import Options
+from tfrecord_fs._storage.connect import Options, Url
+from tfrecord_fs._storage.data_cache import with_data_cache
 from tfrecord_fs._storage.naming.listing import Source, resolve
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._threads import map_all
@@ -96,8 +98,12 @@ def open_fixed_length(
     footer_bytes: int = 0,
     hop_bytes: int = 0,
     *,
+    data_cache: str | os.PathLike[str] | None = None,
+    data_cache_bytes: int | None = None,
+    index_url: Url | None = None,
     compression: str | None = "infer",
     storage_options: Options = None,
+    index_storage_options: Options = None,
     filesystem: Any = None,
     on_error: OnError = "raise",
     progress: bool | None = None,
@@ -105,7 +111,7 @@ def open_fixed_length(
     """Open files of fixed-length records, such as the CIFAR and MNIST binaries, as one dataset.
 
     An uncompressed file needs no index. The first call of `len` or random access reads a gzip or
-    zlib file once, to find restart points, which are kept in the local cache.
+    zlib file once, to find restart points, which are kept in the local cache or `index_url`.
 
     Args:
         source: A file, a folder, a glob, a shard set such as `name@N`, or a list of those.
@@ -115,9 +121,14 @@ def open_fixed_length(
         hop_bytes: The distance from the start of one record to the start of the next, as in
             TensorFlow. Records overlap if it is less than `record_bytes`, and have gaps if it is
             more. With a hop, leftover bytes are ignored. The default, 0, means back to back.
+        data_cache: A local folder in which to keep the bytes that are fetched, for later reads.
+        data_cache_bytes: The most that it may hold. The default is half of the disk's free space.
+        index_url: A folder on any store in which to keep the restart points, so that other
+            machines need not find them again.
         compression: The files' compression. By default it is detected from each file's first bytes,
             which are read at once.
         storage_options: Arguments for the fsspec filesystem.
+        index_storage_options: Arguments for the filesystem of `index_url`.
         filesystem: An fsspec or pyarrow filesystem to use instead of the one that `source` implies.
         on_error: What to do about leftover bytes, and about a damaged compressed stream during
             iteration: `"raise"`, `"skip"` with a warning, or a function that is called with each
@@ -146,11 +157,13 @@ def open_fixed_length(
     layout = Layout(record_bytes, header_bytes, footer_bytes, hop_bytes)
     given = parse_codec(compression)
     damage_handler(on_error)
-    files = resolve(source, storage_options, filesystem)
+    listed = resolve(source, storage_options, filesystem)
+    locator = IndexLocator.of(listed, index_url, index_storage_options, filesystem)
+    files = with_data_cache(listed, data_cache, data_cache_bytes)
 
     def codec_of(file: File) -> Codec | None:
         return "none" if file.size == 0 else given or sniff(file, layout)
 
     codecs = map_all(codec_of, files, 1 if given else files_at_once(files))
-    catalog = RestartCatalog(files, IndexLocator(), given, progress)
+    catalog = RestartCatalog(files, locator, given, progress)
     return FixedLengthDataset(Whole(FixedLengthRecords(catalog, layout, codecs, on_error)))

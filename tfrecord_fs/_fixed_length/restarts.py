@@ -5,11 +5,12 @@ import functools
 
 from tfrecord_fs._compression.codecs import HEAD_BYTES, by_magic
 from tfrecord_fs._compression.survey import Survey
-from tfrecord_fs._errors import CorruptRecordError, TruncatedError
+from tfrecord_fs._errors import CorruptRecordError, TruncatedError, warn
 from tfrecord_fs._framing.cursor import Break, Cursor
 from tfrecord_fs._index.builder import build_confirmed
 from tfrecord_fs._index.catalog import Catalog
-from tfrecord_fs._index.format import IndexWriter
+from tfrecord_fs._index.finding import fresh_index
+from tfrecord_fs._index.format import Index, IndexWriter
 from tfrecord_fs._index.locator import SUFFIX, IndexPath, fingerprint, in_cache
 from tfrecord_fs._progress import Advance
 from tfrecord_fs._storage.downloads import ByteRange, downloads
@@ -19,19 +20,35 @@ from tfrecord_fs._storage.store import File
 class RestartCatalog(Catalog):
     """Indexes that hold only a decompressed size and restart points, and so fit any layout.
 
-    They are kept only in the local cache, under names that differ from those of TFRecord indexes.
+    They are kept in the local cache and under `index_url`, with names that differ from those of
+    TFRecord indexes.
     """
 
-    def _cache_path(self, file: File) -> IndexPath:
-        return in_cache(fingerprint("restart points", self.codec, file.url) + SUFFIX)
+    def _name(self, file: File) -> str:
+        return fingerprint("restart points", self.codec, file.url) + SUFFIX
 
-    def _stored(self, file: File) -> None:
-        return None
+    def _cache_path(self, file: File) -> IndexPath:
+        # Points that were cached without `index_url` must not keep that folder from being filled.
+        shared = self._shared_path(file)
+        return in_cache(fingerprint(shared.url) + SUFFIX if shared else self._name(file))
+
+    def _shared_path(self, file: File) -> IndexPath | None:
+        folder = self.locator.folder
+        return folder.child(self._name(file)) if folder and file.version else None
+
+    def _stored(self, file: File) -> Index | None:
+        return fresh_index(file, self._shared_path(file))
 
     def _scan(self, file: File, advance: Advance, concurrent_readers: int) -> bytes:
         file.store.settle(file)
         scan = functools.partial(self._survey, file, advance, concurrent_readers)
-        return build_confirmed(file, scan)
+        data = build_confirmed(file, scan)
+        if path := self._shared_path(file):
+            try:
+                path.put(data)
+            except OSError as error:
+                warn(f"the restart points are not kept under index_url: {error}")
+        return data
 
     def _survey(
         self, file: File, advance: Advance, concurrent_readers: int

@@ -7,9 +7,8 @@ from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from tfrecord_fs._compression.codecs import Codec, parse_codec
+from tfrecord_fs._compression.codecs import parse_codec
 from tfrecord_fs._errors import (
-    OnDamage,
     OnError,
     TFRecordError,
     TruncatedError,
@@ -19,6 +18,7 @@ from tfrecord_fs._errors import (
 from tfrecord_fs._pipeline import FragmentReader
 from tfrecord_fs._progress import progress_bar
 from tfrecord_fs._scan.stream import recovering
+from tfrecord_fs._sources.fileset import ReadOptions
 from tfrecord_fs._storage.connect import Options, Url, connect
 from tfrecord_fs._tensors.dtypes import INT64
 from tfrecord_fs.tfdata._components import ComponentReader
@@ -35,6 +35,7 @@ def load(
     drop_index: bool = False,
     cycle_length: int | None = None,
     compression: str | None = "infer",
+    checksums: bool = True,
     storage_options: Options = None,
     filesystem: Any = None,
     on_error: OnError = "raise",
@@ -50,6 +51,7 @@ def load(
             TensorFlow's order, pass the number of CPUs of the machine that it runs on.
         compression: The compression of the data files. By default it is detected from the content
             of each.
+        checksums: False trusts the lengths alone, for files written with wrong checksums.
         storage_options: Arguments for the fsspec filesystem.
         filesystem: An fsspec or pyarrow filesystem to use instead of the one that `url` implies.
         on_error: What to do about damage: `"raise"`, `"skip"` with a warning, or a function that is
@@ -83,7 +85,8 @@ def load(
         raise ValueError(f"cycle_length must be at least 1, not {cycle_length}")
     saved = find_saved(*connect(url, storage_options, filesystem))
     slots = min(cycle_length or len(saved.shards), len(saved.shards)) or 1
-    elements = _flat_elements(saved, slots, codec, on_damage, progress)
+    options = ReadOptions(codec=codec, checksums=checksums, on_damage=on_damage, progress=progress)
+    elements = _flat_elements(saved, slots, options)
     if not drop_index:
         return _structured(elements, saved)
     if saved.layout != "snapshot" or saved.parts[0].dtype is not INT64:
@@ -115,11 +118,9 @@ def _no_index(saved: Saved, evidence: str) -> ValueError:
     return ValueError(f"{saved.url}: it has no running index to drop: {evidence}")
 
 
-def _flat_elements(
-    saved: Saved, slots: int, codec: Codec | None, on_damage: OnDamage | None, progress: bool | None
-) -> _FlatElements:
+def _flat_elements(saved: Saved, slots: int, options: ReadOptions) -> _FlatElements:
     """Yield flat tuples from `slots` shards at a time, and then check their number."""
-    count, damaged = 0, False
+    count, damaged, on_damage = 0, False, options.on_damage
 
     def handle_damage(error: TFRecordError) -> None:
         nonlocal damaged
@@ -129,11 +130,13 @@ def _flat_elements(
         on_damage(error)
 
     total = sum(file.size or 0 for files in saved.shards for file in files)
-    with progress_bar(progress, "reading", total or None) as advance:
-        fragment_reader = FragmentReader(advance=advance, concurrent_readers=slots)
+    with progress_bar(options.progress, "reading", total or None) as advance:
+        fragment_reader = FragmentReader(None, options.checksums, advance, slots)
         if on_damage:
             fragment_reader = replace(fragment_reader, on_damage=handle_damage, decode=recovering)
-        reader = ShardReader(list(map(ComponentReader, saved.parts)), codec, fragment_reader)
+        reader = ShardReader(
+            list(map(ComponentReader, saved.parts)), options.codec, fragment_reader
+        )
         shards = map(reader.read, saved.shards)
         with contextlib.closing(_interleave(shards, slots)) as elements:
             for element in elements:
