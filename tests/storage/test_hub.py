@@ -31,6 +31,14 @@ def test_the_token_goes_to_the_hub_alone(hub, dataset):
     assert hub.download_tokens == {None}
 
 
+def test_a_line_break_in_the_token_is_named_and_the_token_is_not_shown(hub):
+    hub.commit({"a": framed(RECORDS)})
+    options = {**hub.options["storage_options"], "token": "hunter2\n"}
+    with pytest.raises(ValueError, match="token or header has a line break") as raised:
+        tfr.open_dataset(f"{REPO}/a", storage_options=options)
+    assert "hunter2" not in str(raised.value)
+
+
 def test_an_expired_location_is_renewed(hub, dataset):
     hub.signature += 1
     assert [dataset[5], dataset[6]] == RECORDS[5:7]

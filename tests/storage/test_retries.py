@@ -87,3 +87,21 @@ def test_a_token_that_never_refreshes_ends_in_a_permission_error(gcs, pauses, mo
         with pytest.raises(PermissionError, match="the token service is down"):
             dataset[0]
     assert sum(pauses) == pytest.approx(20)
+
+
+@pytest.mark.parametrize("where", ["s3 key", "s3 token", "gcs token", "http header"])
+def test_a_line_break_in_a_credential_is_named_at_once_and_not_shown(request, pauses, where):
+    from google.oauth2.credentials import Credentials
+
+    folder, secret = request.getfixturevalue(where.split()[0]), "hunter2\n"
+    given = {
+        "s3 key": {"key": secret},
+        "s3 token": {"token": secret},
+        "gcs token": {"token": Credentials(secret)},
+        "http header": {"headers": {"Authorization": f"Bearer {secret}"}},
+    }[where]
+    url, options = folder.put("a", framed([b"a"])), {**(folder.storage_options or {}), **given}
+    with pytest.raises(ValueError, match=r"/a: a key, token or header has a line break") as raised:
+        list(tfr.read_records(url, storage_options=options))
+    assert "hunter2" not in str(raised.value)
+    assert not pauses

@@ -164,6 +164,20 @@ def missing(url: str, why: str = "no such file") -> FileNotFoundError:
     return error
 
 
+def is_refused_header(error: BaseException) -> bool:
+    """Whether aiohttp, httpx or requests would not send a header. They have no class for that."""
+    phrases = "header injection attack", "Illegal header value", "character(s) in header value"
+    return any(phrase in str(error) for phrase in phrases)
+
+
+def bad_credential(url: str) -> ValueError:
+    """The error for a credential that cannot be sent. It does not repeat the credential."""
+    return ValueError(
+        f"{url}: a key, token or header has a line break or another control character in it; "
+        "if it was read from a file, strip it"
+    )
+
+
 def cannot_connect(url: str, error: Exception) -> Exception:
     """Return the error for a filesystem that a damaged archive or a bad option keeps closed."""
     message = f"{url}: cannot open its store: {type(error).__name__}: {redact(str(error))}"

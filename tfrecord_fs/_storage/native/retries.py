@@ -11,7 +11,7 @@ from typing import TypeVar
 import aiohttp
 
 from tfrecord_fs._config import settings
-from tfrecord_fs._storage.store import missing, redact
+from tfrecord_fs._storage.store import bad_credential, is_refused_header, missing, redact
 
 T = TypeVar("T")
 
@@ -96,7 +96,13 @@ async def retrying(url: str, attempt: Callable[[], Awaitable[T]]) -> T:
         tries += 1
         try:
             return await attempt()
+        except ValueError as error:
+            if is_refused_header(error):
+                raise bad_credential(url) from None
+            raise
         except (TransientError, aiohttp.ClientError, TimeoutError, ConnectionError) as error:
+            if is_refused_header(error):  # botocore reports it as a failure of the network.
+                raise bad_credential(url) from None
             failure = _as_transient(url, error)
         if not isinstance(failure, TransientError):
             raise failure

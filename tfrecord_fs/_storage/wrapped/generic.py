@@ -25,8 +25,10 @@ from tfrecord_fs._storage.store import (
     Listing,
     Store,
     Upload,
+    bad_credential,
     changed,
     is_archive_damage,
+    is_refused_header,
     missing,
     redact,
 )
@@ -56,6 +58,8 @@ def _translated(error: Exception, url: str) -> Exception:
         return missing(url)
     if isinstance(error, NotImplementedError):
         return PermissionError(f"{url}: this store cannot do that")
+    if is_refused_header(error):
+        return bad_credential(url)
     if is_archive_damage(error):
         return CorruptRecordError(f"{url}: its archive is damaged ({error})", url)
     # An HTTP client's error carries the response. Some filesystems wrap it in one of their own.
