@@ -1,13 +1,15 @@
 """The loader's speed beside MosaicML Streaming, our own read in order, and the link.
 
-`STREAMING_PATH` names a folder that has Streaming and the NumPy that it needs installed. Running
-this module prints the figures that do not depend on the machine: shuffle quality, requests, bytes.
+`STREAMING_PATH` names a folder that has Streaming and the packages that it needs. `notes` measures
+what is not a time: the quality of the shuffle, requests, bytes and memory.
 """
 
 import functools
 import gzip
+import itertools
 import json
 import math
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -15,6 +17,7 @@ import tempfile
 import zlib
 from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +31,8 @@ from benchmarks.slow_store import BYTES_A_SECOND, LATENCY, served, slow_store
 FOLDER = data.FOLDER / "training"
 RECORDS, FLOATS, SHARDS, BATCH = 384_000, 72, 32, 256
 WORKERS, IMAGE_BATCH = 2, 64
+PEER_SECONDS = 900
+LINKED_RECORDS, MEMORY_BUFFER, MEMORY_BATCHES = 100_000, 32 << 20, 10_000
 KINDS = {"plain": "plain", "ours": "our gzip", "other": "another tool's gzip"}
 
 
@@ -61,10 +66,16 @@ def _open(kind: str, options: dict) -> tfr.Dataset:
 
 
 def _streaming(*arguments: object, **environment: str) -> str:
-    environment["PYTHONPATH"] = os.environ.get("STREAMING_PATH", "")
+    """Run the peer without the user's proxies, AWS settings or ranks."""
+    environment |= {
+        "PYTHONPATH": os.environ.get("STREAMING_PATH", ""),
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
     script = Path(__file__).with_name("streaming_peer.py")
     command = [sys.executable, "-P", script, *map(str, arguments)]
-    return subprocess.check_output(command, env=os.environ | environment, text=True)
+    return subprocess.check_output(command, env=environment, text=True, timeout=PEER_SECONDS)
 
 
 def rows() -> Iterator[Row]:
@@ -91,10 +102,11 @@ def _beside_streaming(options: dict) -> Row:
         return [ids, floats]
 
     keys = {"AWS_ACCESS_KEY_ID": options["key"], "AWS_SECRET_ACCESS_KEY": options["secret"]}
+    print("Streaming's epoch takes about a minute.", flush=True)
     output = _streaming("read", "s3://bench/mds", S3_ENDPOINT_URL=options["endpoint_url"], **keys)
     theirs, *totals = json.loads(output)
     check_equal(work, ours(), totals)
-    return Row(work, best(ours), "MosaicML Streaming, in its own format", theirs, 20)
+    return Row(work, best(ours), "MosaicML Streaming (its own format, one process)", theirs, 20)
 
 
 def _beside_reading_in_order(options: dict) -> Row:
@@ -143,7 +155,7 @@ def _clumping(batches: list[np.ndarray]) -> float:
 
 
 def _quality(kind: str, options: dict) -> str:
-    """A row of the table in docs/training.md. The buffer is an eighth of the plain data."""
+    """A row of the table of shuffle quality. The buffer is an eighth of the plain data."""
     buffer_bytes, stored = _write("plain") // 8, _write(kind)
 
     def epoch(number: int, collate_fn=_ids, **ranks: int) -> list:
@@ -164,11 +176,63 @@ def _quality(kind: str, options: dict) -> str:
     return f"| {' | '.join([KINDS[kind], f'{_clumping(batches):.1f}', *correlations, *costs])} |"
 
 
-if __name__ == "__main__":
-    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-    with tempfile.TemporaryDirectory() as cache, tfr.configure(cache_dir=cache):
-        for name in KINDS:
-            _write(name)
-        with slow_store(FOLDER) as store:
-            for name in KINDS:
-                print(_quality(name, store), flush=True)
+def _peak_bytes() -> int:
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) << 10
+
+
+def _growth_bytes(shards: list[Path]) -> int:
+    """How much a loader adds to the peak memory of a new process."""
+    make_loader, before = tfr.Loader, _peak_bytes()  # Naming the class imports it.
+    loader = make_loader(tfr.open_dataset(shards), BATCH, buffer_bytes=MEMORY_BUFFER)
+    deque(itertools.islice(loader, MEMORY_BATCHES), 0)
+    return _peak_bytes() - before
+
+
+def _memory(folder: Path) -> Iterator[str]:
+    """The rows of the table of memory. One shard and its index are linked under many names."""
+    first, *others = shards = [folder / f"part-{n:04}" for n in range(1000)]
+    rng = np.random.default_rng(6)
+    with tfr.RecordWriter(first) as writer:
+        writer.write_many(map(rng.bytes, rng.integers(300, 350, LINKED_RECORDS).tolist()))
+    for shard in others:
+        shard.hardlink_to(first)
+    tfr.build_index(first)  # This comes after the links, since each changes the file's version.
+    index = folder / "_tfrindex" / f"{first.name}.tfri"
+    for shard in others:
+        index.with_stem(shard.name).hardlink_to(index)
+    for count in 10, 100, 1000:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            growth = process.submit(_growth_bytes, shards[:count]).result()
+        sizes = (f"{size / 2**20:.0f} MiB" for size in (count * index.stat().st_size, growth))
+        yield f"| {count * LINKED_RECORDS:,} | {' | '.join(sizes)} |"
+
+
+def notes() -> Iterator[str]:
+    """The lines of Markdown that follow the suite's times."""
+    yield (
+        "The next table is for the same 384,000 records, with batches of 256 and a buffer of an "
+        "eighth of the data. D is the chi-square of a batch's counts by shard, divided by its "
+        "degrees of freedom: a uniform shuffle has 1, and no shuffle has nearly the batch size. "
+        "The correlations compare a record's position in the epoch with its position in its "
+        "shard, and in the next epoch. Bytes are relative to the stored size, and include indexes."
+    )
+    yield ""
+    yield (
+        "| files | D | correlation with the shard | with the next epoch | records a request "
+        "| bytes | bytes over 8 ranks |"
+    )
+    yield "| --- " * 7 + "|"
+    for kind in KINDS:
+        _write(kind)
+    with slow_store(FOLDER) as options:
+        yield from (_quality(kind, options) for kind in KINDS)
+    yield "| goal | 6; 20 in another tool's gzip | 0.2 | 0.2 | 200 | 1.15; 1.5 | 1.25; 1.5 |"
+    yield ""
+    yield (
+        f"Memory is the growth of the process's peak over up to {MEMORY_BATCHES:,} batches, with a "
+        f"buffer of {MEMORY_BUFFER >> 20} MiB, on local shards of {LINKED_RECORDS:,} records of "
+        "about 340 bytes. It includes the indexes and up to 256 MiB of their decoded pages."
+    )
+    yield from ("", "| records | indexes | memory |", "| ---: | ---: | ---: |")
+    with tempfile.TemporaryDirectory() as folder:
+        yield from _memory(Path(folder))
