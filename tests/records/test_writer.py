@@ -287,6 +287,16 @@ def test_threads_can_share_a_writer(local, make, eager_threads):
     assert writer.records_written == len(tfr.open_dataset(local.url())) == 8000
 
 
+@pytest.mark.parametrize("limit", [{"max_records": 600}, {"max_bytes": 600 * 20}])
+def test_threads_fill_each_shard_exactly_to_its_limit(local, limit, eager_threads):
+    lists = [[b"%d%03d" % (t, i % 1000) for i in range(1500)] for t in range(4)]
+    with tfr.ShardedWriter(local.url("{shard}"), **limit) as writer:
+        list(eager_threads.map(writer.write_many, [*lists[:2], *map(iter, lists[2:])]))
+    shards = [list(tfr.read_records(url)) for url in writer.urls]
+    assert list(map(len, shards)) == [600] * 10
+    assert sorted(itertools.chain(*shards)) == sorted(itertools.chain(*lists))
+
+
 @WRITERS
 def test_a_close_on_another_thread_loses_no_accepted_record(local, make, eager_threads):
     writer, accepted, busy = make(local), [], threading.Event()

@@ -27,6 +27,7 @@ def local_ray(cpus=2):
             "RAY_ENABLE_AUTO_CONNECT": "0",  # No later call may start Ray without all this.
             "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
             "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
+            "RAY_worker_niceness": "0",  # By default workers give way to every other process.
             "RAY_raylet_start_wait_time_s": "120",
         }
         with mock.patch.dict(os.environ, environment):

@@ -20,12 +20,14 @@ from tfrecord_fs._sources.opening import OpenedSource, Source, SourceOptions
 from tfrecord_fs._storage.connect import Options, Url, as_text, connect
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._tables.copy import copies_payloads, copy_plan, payloads_of, records_of
-from tfrecord_fs._tables.target import Target
 from tfrecord_fs._workers import Client
+from tfrecord_fs._writing.appending import Mode
 from tfrecord_fs._writing.indexing import IndexColumns
 from tfrecord_fs._writing.layouts import PartFiles, SingleFile
+from tfrecord_fs._writing.options import WriteOptions
 from tfrecord_fs._writing.shard_set import ShardSet
-from tfrecord_fs._writing.table_writer import Mode, TableWriter
+from tfrecord_fs._writing.table_writer import TableWriter
+from tfrecord_fs._writing.target import Target
 
 
 def convert(
@@ -134,22 +136,21 @@ def convert(
     writes = writes or ("jsonl" if pipe and reads == "tfrecord" else "tfrecord")
     if "tfrecord" not in (reads, writes):
         raise ValueError(f"one side must be TFRecord, but this is {reads} to {writes}")
-    to = Target(
-        url,
-        shards,
-        partition_on,
-        mode,
-        job_id,
-        store_schema,
-        overwrite,
-        build_index,
-        index_columns,
-        target_compression,
-        level,
-        target_storage_options,
+    options = WriteOptions(
+        partition_on=partition_on,
+        mode=mode,
+        job_id=job_id,
+        store_schema=store_schema,
+        overwrite=overwrite,
+        build_index=build_index,
+        index_columns=index_columns,
+        compression=target_compression,
+        level=level,
+        storage_options=target_storage_options,
     )
+    to = Target(url, shards, options)
     if (pipe or writes != "tfrecord") and (
-        to.is_folder or store_schema or build_index or index_columns
+        options.needs_folder or store_schema or build_index or index_columns
     ):
         raise ValueError(
             "partition_on, mode, job_id, store_schema and an index are for TFRecord files, and "
@@ -220,7 +221,7 @@ def _copy(
         if job is None:
             return copy_plan(query.plan(), writer.restarted(), to.shards or 1)
         plan = query.plan(job.task_bytes(query.source))
-        if to.is_folder:
+        if to.options.needs_folder:
             return job.run_table(plan, records_of, writer)
         return job.run(plan, payloads_of, writer.shard_set)
 
@@ -230,13 +231,14 @@ def _copy(
 def _export(
     query: Query, writes: Format, to: Target, pipe: PipeTarget | None, job: DistributedJob | None
 ) -> list[str]:
-    store, path = (pipe, pipe.path) if pipe else connect(to.url, to.storage_options)
-    exporter, shards = Exporter.of(writes, to.compression, to.level, path), to.shards
+    options = to.options
+    store, path = (pipe, pipe.path) if pipe else connect(to.url, options.storage_options)
+    exporter, shards = Exporter.of(writes, options.compression, options.level, path), to.shards
     layout = (
         PartFiles.in_folder(store, path, writes) if job or shards else SingleFile.at(store, path)
     )
     shard_set, old = ShardSet.open(
-        layout, exporter.codec, level=exporter.level, overwrite=to.overwrite
+        layout, exporter.codec, level=exporter.level, overwrite=options.overwrite
     )
     if job:
         _check_inputs_stay(query, old)

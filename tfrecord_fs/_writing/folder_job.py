@@ -10,15 +10,17 @@ from typing import Self
 from tfrecord_fs._arrow.encode import Findings
 from tfrecord_fs._arrow.hive import values_in
 from tfrecord_fs._arrow.schema_files import update_schemas
-from tfrecord_fs._compression.codecs import Codec, codec_for_writing
+from tfrecord_fs._compression.codecs import codec_for_writing
 from tfrecord_fs._index.locator import fingerprint
+from tfrecord_fs._storage.connect import Url, connect
 from tfrecord_fs._storage.naming.journal import JOURNAL, STAGE, AppendedName, Journal, is_journal
-from tfrecord_fs._storage.store import File, Store
+from tfrecord_fs._storage.store import File
 from tfrecord_fs._writing import appending, claims
 from tfrecord_fs._writing.appending import Mode, partition_of
 from tfrecord_fs._writing.indexing import Indexing
 from tfrecord_fs._writing.jobs import check_job_id, is_committed
 from tfrecord_fs._writing.layouts import ShardFolder
+from tfrecord_fs._writing.options import WriteOptions
 from tfrecord_fs._writing.recovery import files_below, finish, remove_all, sidecar_names
 from tfrecord_fs._writing.shard_set import Receipt, ShardSet, check_codec, naming_the_cure
 
@@ -35,26 +37,20 @@ class FolderJob(ShardSet):
     job_id: str | None = None
 
     @classmethod
-    def open_folder(
-        cls,
-        store: Store,
-        path: str,
-        codec: Codec | None,
-        indexing: Indexing | None,
-        *,
-        level: int | None,
-        overwrite: bool,
-        mode: Mode | None,
-        job_id: str | None,
-    ) -> tuple[Self, list[File] | None]:
+    def open_folder(cls, folder: Url, options: WriteOptions) -> tuple[Self, list[File] | None]:
         """Begin a job, and give the folder's shards, or None if the `job_id` is committed.
 
-        Without a `codec`, a job with a `mode` takes that of the folder's newest shard.
+        Unless a codec is named, a job with a `mode` takes that of the folder's newest shard.
         """
+        mode, job_id, level = options.mode, options.job_id, options.level
+        store, path = connect(folder, options.storage_options, options.filesystem)
+        chosen = codec_for_writing(options.compression, path.rstrip("/"))
+        indexing = Indexing.of(options.build_index, options.index_columns)
         check_job_id(job_id)
-        chosen = codec or codec_for_writing("infer", path.rstrip("/"))
         layout = ShardFolder.at(store, path, chosen)
-        job = cls(layout, chosen, level, indexing, overwrite, False, mode=mode, job_id=job_id)
+        job = cls(
+            layout, chosen, level, indexing, options.overwrite, False, mode=mode, job_id=job_id
+        )
         if job_id is not None:
             job._finish_unfinished(lambda journal: journal.job_id == job_id)
             if is_committed(store, layout.root, job_id):
@@ -62,7 +58,7 @@ class FolderJob(ShardSet):
         if mode is None:
             return job.begun()
         shards, _ = job._committed()
-        if shards and codec is None and chosen == "none":
+        if shards and options.compression == "infer" and chosen == "none":
             chosen = codec_for_writing("infer", appending.newest_first(shards)[0].name)
         indexing = appending.inherited_indexing(shards, indexing)
         layout = ShardFolder.at(store, path, chosen)

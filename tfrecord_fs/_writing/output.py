@@ -115,14 +115,17 @@ class Output:
         if size > min(4 * _HELD_BYTES, settings.max_record_bytes):
             return False
         with self._lock:
-            if self._finished:
-                raise self._refusal()
+            if not self._has_room(count, size + OVERHEAD * count):
+                return False
             self._held.extend(records)
             self.records += count
             self.plain_bytes += size + OVERHEAD * count
             if self.plain_bytes >= self._held_until:
                 self._flush()
         return True
+
+    def _has_room(self, records: int, plain_bytes: int) -> bool:
+        return not self._finished
 
     def write_slices(self, data: Buffer, starts: Any, ends: Any) -> None:
         """Write the payloads `data[starts[i]:ends[i]]`; the bounds are buffers of int64."""
@@ -185,6 +188,41 @@ class Output:
                 if self._indexer:
                     self._indexer.close()
                 _discard(self._upload, self._compressor, self.url)
+
+
+class LimitedOutput(Output):
+    """One shard of several. A payload for which it has no room goes to `on_full` instead.
+
+    It checks the limits itself, because a further call for each record costs as much as the lock.
+    `on_full` is a weak reference, so that a writer which is dropped is noticed at once.
+    """
+
+    max_records: int
+    max_bytes: int
+    on_full: Callable[[], Any]
+
+    def write(self, payload: bytes) -> None:
+        size = len(payload)
+        self._lock.acquire()  # A `with` block is slower.
+        try:
+            records, end = self.records, self.plain_bytes + size + OVERHEAD
+            if not (
+                self._finished or records >= self.max_records or (end > self.max_bytes and records)
+            ):
+                if size > settings.max_record_bytes:
+                    check_length(size, self.url, records)
+                self._held.append(payload)
+                self.records, self.plain_bytes = records + 1, end
+                if end >= self._held_until:
+                    self._flush()
+                return
+        finally:
+            self._lock.release()
+        self.on_full()(self, payload)
+
+    def _has_room(self, records: int, plain_bytes: int) -> bool:
+        has_slots = self.records + records <= self.max_records
+        return has_slots and self.plain_bytes + plain_bytes <= self.max_bytes and not self._finished
 
 
 def _discard(upload: Upload, stream: Compressor, url: str) -> None:

@@ -6,27 +6,26 @@ import uuid
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from typing import Any, Self, get_args
+from typing import Self, Unpack
 
 import pyarrow as pa
 
 from tfrecord_fs._arrow.encode import Findings, Rows, empty_batch, encode_rows, record_rows
 from tfrecord_fs._arrow.hive import is_int64, values_in
-from tfrecord_fs._arrow.options import SchemaLike, checked_names, types_of
+from tfrecord_fs._arrow.options import SchemaLike, types_of
 from tfrecord_fs._arrow.schema_files import find_schemas
 from tfrecord_fs._arrow.stored_schema import distinct
 from tfrecord_fs._arrow.unifying import adapted, common_type
-from tfrecord_fs._compression.codecs import codec_for_writing
 from tfrecord_fs._errors import SchemaError, holding_warnings, warn
 from tfrecord_fs._example.payloads import Payloads
 from tfrecord_fs._progress import Advance, no_progress
-from tfrecord_fs._storage.connect import Options, Url, connect
+from tfrecord_fs._storage.connect import Url
 from tfrecord_fs._workers import Tuning, warn_once_each
 from tfrecord_fs._writing import appending
 from tfrecord_fs._writing.appending import Mode
 from tfrecord_fs._writing.dealing import deal
 from tfrecord_fs._writing.folder_job import FolderJob
-from tfrecord_fs._writing.indexing import IndexColumns, Indexing
+from tfrecord_fs._writing.options import WriteOptions, WriterArguments
 from tfrecord_fs._writing.partitioning import Partitioner, check_key
 from tfrecord_fs._writing.shard_set import Receipt, ShardSet
 
@@ -62,45 +61,13 @@ class TableWriter:
 
     @classmethod
     def open(
-        cls,
-        folder: Url,
-        *,
-        schema: SchemaLike = None,
-        partition_on: str | Iterable[str] | None = None,
-        mode: Mode | None = None,
-        job_id: str | None = None,
-        overwrite: bool = False,
-        store_schema: bool = False,
-        build_index: bool = False,
-        index_columns: IndexColumns = None,
-        compression: str | None = "infer",
-        level: int | None = None,
-        storage_options: Options = None,
-        filesystem: Any = None,
+        cls, folder: Url, *, schema: SchemaLike = None, **writing: Unpack[WriterArguments]
     ) -> Self:
-        """Begin a write to a folder, from the options of `write_dask`. Nothing new is written."""
-        keys = () if partition_on is None else checked_names("partition_on", partition_on)
+        """Begin a write to a folder. Nothing new is written."""
+        options = WriteOptions.of(writing)
+        keys, mode, store_schema = options.checked_keys(), options.mode, options.store_schema
         types_of(schema)
-        if mode is not None and mode not in get_args(Mode):
-            raise ValueError(
-                f"mode is 'append' or 'overwrite_partitions', not {mode!r}; to replace the whole "
-                "folder, pass overwrite=True"
-            )
-        if mode and overwrite:
-            raise ValueError(f"overwrite=True replaces every shard, so it rules out mode={mode!r}")
-        if mode == "overwrite_partitions" and not keys:
-            raise ValueError("mode='overwrite_partitions' needs partition_on")
-        store, path = connect(folder, storage_options, filesystem)
-        job, old = FolderJob.open_folder(
-            store,
-            path,
-            None if compression == "infer" else codec_for_writing(compression, path),
-            Indexing.of(build_index, index_columns),
-            level=level,
-            overwrite=overwrite,
-            mode=mode,
-            job_id=job_id,
-        )
+        job, old = FolderJob.open_folder(folder, options)
         if old is None:
             return cls(job, schema, store_schema, keys, is_done=True)
         if not (mode and old):

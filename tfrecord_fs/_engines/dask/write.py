@@ -1,7 +1,7 @@
 """The public function that writes a Dask frame as a folder of shards."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Unpack
 
 import dask.dataframe as dd
 import pandas as pd
@@ -17,9 +17,9 @@ from tfrecord_fs._engines.dask.expressions import meta_of, pandas_sources
 from tfrecord_fs._engines.dask.sharding import Job
 from tfrecord_fs._errors import holding_warnings, warn
 from tfrecord_fs._progress import no_progress, progress_bar
-from tfrecord_fs._storage.connect import Options, Url
-from tfrecord_fs._writing.indexing import IndexColumns
-from tfrecord_fs._writing.table_writer import Mode, TableWriter, TaskReceipt
+from tfrecord_fs._storage.connect import Url
+from tfrecord_fs._writing.options import WriterArguments
+from tfrecord_fs._writing.table_writer import TableWriter, TaskReceipt
 
 
 def write_dask(
@@ -27,19 +27,9 @@ def write_dask(
     folder_url: Url,
     *,
     schema: SchemaLike = None,
-    partition_on: str | Iterable[str] | None = None,
-    mode: Mode | None = None,
-    job_id: str | None = None,
-    store_schema: bool = False,
-    overwrite: bool = False,
-    build_index: bool = False,
-    index_columns: IndexColumns = None,
     compute: bool = True,
-    compression: str | None = "infer",
-    level: int | None = None,
-    storage_options: Options = None,
-    filesystem: Any = None,
     progress: bool | None = None,
+    **writing: Unpack[WriterArguments],
 ) -> list[str] | Delayed:
     """Write a shard for each partition, and then `_SUCCESS`. Rows are written as in `write_table`.
 
@@ -50,23 +40,24 @@ def write_dask(
         data: A Dask frame or series. If its only column is `__record`, those payloads are written.
         folder_url: The folder.
         schema: Types to cast to first. Numbers and times have the frame's `dtypes` by default.
-        partition_on: Columns that become `key=value` folders, and are left out of the records.
-        mode: `"append"` adds to the folder's shards, and `"overwrite_partitions"` replaces those
-            of the partitions that the rows are in. Several such jobs may run at once.
-        job_id: A name for this write. If the folder has committed it before, nothing is written.
-        store_schema: Keep the Arrow schema beside the shards, so that table readers give back
-            exactly this table.
-        overwrite: Replace the folder's shards. They stay until all the new ones are written, so
-            they can be the job's input.
-        build_index: Store each shard's index, and a manifest.
-        index_columns: Features to keep as stored columns too, or True for every feature with
-            small values. It implies `build_index`.
         compute: False gives a `Delayed` that does the work.
-        compression: The codec. By default it is told from the suffix of the folder's name.
-        level: The compression level; 3 by default for gzip and zlib.
-        storage_options: Arguments for the fsspec filesystem.
-        filesystem: An fsspec or pyarrow filesystem to use instead.
         progress: Whether to show a bar. By default, on long work in a terminal or notebook.
+        **writing: The options that every writer of tables takes.
+
+            - partition_on: Columns that become `key=value` folders, and leave the records.
+            - mode: `"append"` adds to the folder's shards. `"overwrite_partitions"` replaces only
+              the partitions that get rows. Several such jobs may run at once.
+            - job_id: A name for this write. If the folder has committed it, nothing is written.
+            - store_schema: Keep the Arrow schema, so that readers give back exactly this table.
+            - overwrite: Replace all existing shards. They stay until the new ones are written, so
+              they can be the job's input.
+            - build_index: Store each shard's index beside it, and a manifest.
+            - index_columns: Features to keep as stored columns too, or True for every feature
+              with small values. It implies `build_index`.
+            - compression: The codec. By default it is told from the suffix of the target's name.
+            - level: The compression level; 3 by default for gzip and zlib.
+            - storage_options: Arguments for the fsspec filesystem.
+            - filesystem: An fsspec or pyarrow filesystem to use instead.
 
     Returns:
         The URLs of the new shards.
@@ -88,21 +79,7 @@ def write_dask(
     if not isinstance(data, dd.DataFrame):
         raise TypeError(f"data is a Dask frame, not {type(data).__name__}; see write_table")
     meta = meta_of(data)
-    writer = TableWriter.open(
-        folder_url,
-        schema=_one_schema(meta, schema),
-        partition_on=partition_on,
-        mode=mode,
-        job_id=job_id,
-        overwrite=overwrite,
-        store_schema=store_schema,
-        build_index=build_index,
-        index_columns=index_columns,
-        compression=compression,
-        level=level,
-        storage_options=storage_options,
-        filesystem=filesystem,
-    )
+    writer = TableWriter.open(folder_url, schema=_one_schema(meta, schema), **writing)
     if writer.is_done:
         return [] if compute else delayed(list)()
     with holding_warnings():  # The tasks give the same ones.

@@ -1,12 +1,12 @@
 """The public function that writes a Ray dataset as a folder of shards."""
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Unpack
 
 from tfrecord_fs._arrow.options import SchemaLike
 from tfrecord_fs._engines.ray import require_ray
-from tfrecord_fs._storage.connect import Options, Url
-from tfrecord_fs._writing.table_writer import Mode, TableWriter
+from tfrecord_fs._storage.connect import Url
+from tfrecord_fs._writing.options import WriterArguments
+from tfrecord_fs._writing.table_writer import TableWriter
 
 if TYPE_CHECKING:
     import ray.data
@@ -17,17 +17,7 @@ def write_ray(
     folder_url: Url,
     *,
     schema: SchemaLike = None,
-    partition_on: str | Iterable[str] | None = None,
-    mode: Mode | None = None,
-    job_id: str | None = None,
-    overwrite: bool = False,
-    store_schema: bool = False,
-    build_index: bool = False,
-    index_columns: bool | Iterable[str] | None = None,
-    compression: str | None = "infer",
-    level: int | None = None,
-    storage_options: Options = None,
-    filesystem: Any = None,
+    **writing: Unpack[WriterArguments],
 ) -> list[str]:
     """Execute a Ray dataset, and write a shard for each task. Rows are as in `write_table`.
 
@@ -38,19 +28,22 @@ def write_ray(
         dataset: The rows. If the only column is `__record`, those payloads are written.
         folder_url: The folder, which every worker must be able to reach.
         schema: Types to cast to first.
-        partition_on: Columns that become `key=value` folders, and are left out of the records.
-        mode: `"append"` adds to the folder's shards. `"overwrite_partitions"` replaces only the
-            partitions that get rows.
-        job_id: A name for this job. If the folder has committed it before, nothing is written.
-        overwrite: Replace all of the folder's shards. They stay until all the new ones are
-            written, so they can be the job's input.
-        store_schema: Keep the Arrow schema beside the shards, so that readers restore the types.
-        build_index: Store each shard's index, and a manifest.
-        index_columns: The features to keep as stored columns, as in `build_index`.
-        compression: The codec. By default it is told from the suffix of the folder's name.
-        level: The compression level; 3 by default for gzip and zlib.
-        storage_options: Arguments for the fsspec filesystem.
-        filesystem: An fsspec or pyarrow filesystem to use instead.
+        **writing: The options that every writer of tables takes.
+
+            - partition_on: Columns that become `key=value` folders, and leave the records.
+            - mode: `"append"` adds to the folder's shards. `"overwrite_partitions"` replaces only
+              the partitions that get rows. Several such jobs may run at once.
+            - job_id: A name for this write. If the folder has committed it, nothing is written.
+            - store_schema: Keep the Arrow schema, so that readers give back exactly this table.
+            - overwrite: Replace all existing shards. They stay until the new ones are written, so
+              they can be the job's input.
+            - build_index: Store each shard's index beside it, and a manifest.
+            - index_columns: Features to keep as stored columns too, or True for every feature
+              with small values. It implies `build_index`.
+            - compression: The codec. By default it is told from the suffix of the target's name.
+            - level: The compression level; 3 by default for gzip and zlib.
+            - storage_options: Arguments for the fsspec filesystem.
+            - filesystem: An fsspec or pyarrow filesystem to use instead.
 
     Returns:
         The URLs of the new shards.
@@ -75,21 +68,7 @@ def write_ray(
 
     if not isinstance(dataset, ray.data.Dataset):
         raise TypeError(f"dataset is a Ray dataset, not {type(dataset).__name__}; see write_table")
-    writer = TableWriter.open(
-        folder_url,
-        schema=schema,
-        partition_on=partition_on,
-        mode=mode,
-        job_id=job_id,
-        overwrite=overwrite,
-        store_schema=store_schema,
-        build_index=build_index,
-        index_columns=index_columns,
-        compression=compression,
-        level=level,
-        storage_options=storage_options,
-        filesystem=filesystem,
-    )
+    writer = TableWriter.open(folder_url, schema=schema, **writing)
     if writer.is_done:
         return []
     sink = TFRecordDatasink(writer, schema)

@@ -1,0 +1,154 @@
+"""The writer that starts a new shard whenever one is full."""
+
+import sys
+import weakref
+from typing import Any
+
+from tfrecord_fs._compression.codecs import codec_for_writing
+from tfrecord_fs._storage.connect import Options, Url, as_text, connect
+from tfrecord_fs._storage.store import redact
+from tfrecord_fs._writing.earlier_run import EarlierRun
+from tfrecord_fs._writing.indexing import (
+    IndexColumns,
+    Indexed,
+    Indexing,
+    warn_of_unknown_columns,
+    write_manifests,
+)
+from tfrecord_fs._writing.output import LimitedOutput, Output
+from tfrecord_fs._writing.writer import Writer
+
+
+class ShardedWriter(Writer):
+    """Writes shard after shard, and publishes each when it is full.
+
+    After an exception the finished shards stay and the unfinished one does not appear. While the
+    writer is replacing an earlier run's shards, and after it fails there, reading their folder or
+    a glob raises an error instead of giving a mix of the two runs.
+
+    Args:
+        pattern: A URL with a `{shard}` field, which counts from 0.
+        max_bytes: The most bytes of frames in a shard, before compression. A larger record gets
+            a shard to itself.
+        max_records: The most records in a shard.
+        compression: By default told from the suffix, as in `RecordWriter`.
+        level: The compression level; 3 by default for gzip and zlib.
+        build_index: Store each shard's index, and a manifest at the end.
+        index_columns: Features to keep as stored columns too, or True for every feature with
+            small values. It implies `build_index`.
+        storage_options: Arguments for the fsspec filesystem.
+        filesystem: An fsspec or pyarrow filesystem to use instead.
+
+    Attributes:
+        urls: The shards published so far.
+
+    Raises:
+        ValueError: The pattern has no `{shard}` field, or a limit is less than 1.
+
+    Example:
+        >>> with tfr.ShardedWriter("s3://bucket/part-{shard:02d}.gz", max_records=2) as writer:
+        ...     writer.write_many([b"a", b"b", b"c"])
+        >>> writer.urls
+        ['s3://bucket/part-00.gz', 's3://bucket/part-01.gz']
+    """
+
+    def __init__(
+        self,
+        pattern: Url,
+        *,
+        max_bytes: int | None = None,
+        max_records: int | None = None,
+        compression: str | None = "infer",
+        level: int | None = None,
+        build_index: bool = False,
+        index_columns: IndexColumns = None,
+        storage_options: Options = None,
+        filesystem: Any = None,
+    ) -> None:
+        super().__init__()
+        for name, limit in (("max_bytes", max_bytes), ("max_records", max_records)):
+            if limit is not None and not limit >= 1:
+                raise ValueError(f"{name} must be at least 1, not {limit!r}")
+        self._store, self._pattern = connect(pattern, storage_options, filesystem)
+        try:
+            numbered = self._pattern.format(shard=0) != self._pattern.format(shard=1)
+        except (KeyError, IndexError, ValueError):
+            numbered = False
+        if not numbered:
+            raise ValueError(f"{redact(as_text(pattern))} needs one field, like {{shard:05d}}")
+        self.urls: list[str] = []
+        self._max_bytes, self._max_records = max_bytes or sys.maxsize, max_records or sys.maxsize
+        indexing = Indexing.of(build_index, index_columns)
+        self._options = codec_for_writing(compression, self._pattern), level, indexing
+        self._published: list[Indexed | None] = []
+        self._earlier_records = self._earlier_bytes = 0
+        self._earlier_run = EarlierRun(self._store, self._pattern)
+        self._output = self._next_output()
+        self._write = self._output.write
+
+    @property
+    def records_written(self) -> int:
+        """The number of records so far, in all shards.
+
+        Returns:
+            The count, which includes records that are not yet published.
+
+        Example:
+            >>> with tfr.ShardedWriter("counted-{shard}") as writer:
+            ...     writer.write(b"abc")
+            >>> writer.records_written
+            1
+        """
+        return self._earlier_records + self._output.records
+
+    @property
+    def bytes_written(self) -> int:
+        """The size of the records' frames so far, before compression.
+
+        Returns:
+            The number of bytes: those of the payloads, and 16 for each record.
+
+        Example:
+            >>> with tfr.ShardedWriter("sized-{shard}") as writer:
+            ...     writer.write(b"abc")
+            >>> writer.bytes_written
+            19
+        """
+        return self._earlier_bytes + self._output.plain_bytes
+
+    def _next_output(self) -> LimitedOutput:
+        path = self._pattern.format(shard=len(self.urls))
+        output = LimitedOutput(self._store, path, *self._options)
+        output.max_records, output.max_bytes = self._max_records, self._max_bytes
+        output.on_full = weakref.WeakMethod(self._write_after)
+        return output
+
+    def _write_after(self, full: Output, payload: bytes) -> None:
+        """Write a payload to the shard after a full one, which another thread may have begun."""
+        with self._lock:
+            if full is not self._output:
+                self._write(payload)
+                return
+            self._commit()
+            totals = self.records_written, self.bytes_written
+            self._output = self._next_output()
+            self._earlier_records, self._earlier_bytes = totals
+            self._write = self._output.write
+            self._write(payload)
+
+    def _commit(self) -> None:
+        if not self.urls and self._output.is_open:
+            try:
+                self._earlier_run.begin_replacing()
+            except BaseException:
+                self._output.abort()
+                raise
+        file = self._output.commit()
+        self._published.append(self._output.indexed)
+        self.urls.append(self._store.url(file.path))
+
+    def _publish(self) -> None:
+        self._commit()
+        self._earlier_run.end_replacing(len(self.urls))
+        write_manifests(self._published)
+        warn_of_unknown_columns(self._published)
