@@ -1,5 +1,6 @@
 """Builds a shard's stored columns from its payloads, as they pass by for some other purpose."""
 
+import contextlib
 import json
 import pickle
 import re
@@ -25,6 +26,7 @@ from tfrecord_fs._example.feature_types import LIST, SCALAR, FeatureType, Kind, 
 from tfrecord_fs._example.payloads import Payloads, RecordRef
 from tfrecord_fs._framing.kernels import kernels
 from tfrecord_fs._index.locator import IndexPath
+from tfrecord_fs._storage.spool import Spool
 
 SMALL_VALUE_BYTES = 64  # the most that `columns=True` stores of a feature, on average for a record
 MOST_COLUMNS = 1000
@@ -67,8 +69,8 @@ class ColumnWriter:
         self._sizes: dict[str, int] = {}
         self._too_large: set[str] = set()
         self._listed: set[str] = set()  # features that need lists, if only to tell [] from null
-        self._spool = tempfile.SpooledTemporaryFile(_SPOOL_MEMORY)  # noqa: SIM115
-        self._spooled = self._group_bytes = 0
+        self._spool, self._group_bytes = Spool(_SPOOL_MEMORY), 0
+        self._spooled: list[tuple[int, int]] = []  # where each decoded input is in the spool
 
     def add(self, payloads: Payloads) -> None:
         for start in range(0, payloads.rows, INPUT_ROWS):
@@ -85,7 +87,7 @@ class ColumnWriter:
     def finish(self, index_path: IndexPath) -> ColumnFacts:
         """Store the Parquet file. The facts that are returned belong in the shard's index."""
         self._decode()
-        with self._spool, tempfile.SpooledTemporaryFile(_SPOOL_MEMORY) as parquet:
+        with contextlib.closing(self), tempfile.SpooledTemporaryFile(_SPOOL_MEMORY) as parquet:
             schema = self._schema()
             bounds = self._write(schema, parquet) if schema.names else {}
             size = parquet.tell()
@@ -121,8 +123,7 @@ class ColumnWriter:
                 "name those that queries use"
             )
         self._listed.update(name for name, array in kept.items() if is_list(array.type))
-        pickle.dump((decoded.rows, kept), self._spool)
-        self._spooled += 1
+        self._spooled.append(self._spool.append(pickle.dumps((decoded.rows, kept))))
 
     def _keeps(self, name: str, array: pa.Array) -> bool:
         if name not in self._choice.names and (
@@ -176,16 +177,15 @@ class ColumnWriter:
         return bounds_of(pa.chunked_array([conform(chunk, scalar) for chunk in column.chunks]))
 
     def _row_groups(self, schema: pa.Schema) -> Iterator[pa.Table]:
-        self._spool.seek(0)
         held: list[pa.RecordBatch] = []
-        for left in reversed(range(self._spooled)):
-            rows, arrays = pickle.load(self._spool)
+        for extent in self._spooled:
+            rows, arrays = pickle.loads(self._spool.read(*extent))
             columns = [conform(arrays.get(x.name, pa.nulls(rows)), x.type) for x in schema]
             held.append(pa.RecordBatch.from_arrays(columns, schema=schema))
             is_full = (
                 sum(map(len, held)) >= INPUT_ROWS or sum(x.nbytes for x in held) >= _GROUP_BYTES
             )
-            if is_full or not left:
+            if is_full or extent == self._spooled[-1]:
                 yield pa.Table.from_batches(held)
                 held = []
 

@@ -17,7 +17,7 @@ from tfrecord_fs._looking.changes import explain
 from tfrecord_fs._looking.differences import Change, Difference, Listed
 from tfrecord_fs._looking.fingerprints import BY_KEY, Totals, differing, fingerprint, same_sum
 from tfrecord_fs._looking.hashing import Hasher
-from tfrecord_fs._looking.matching import HELD_ENTRIES, NUMBER, Entries, Matcher, Spool
+from tfrecord_fs._looking.matching import HELD_ENTRIES, NUMBER, Entries, EntrySpool, Matcher
 from tfrecord_fs._scan.planner import plan_scan
 from tfrecord_fs._sources.fileset import FileSet
 from tfrecord_fs._threads import map_ahead
@@ -41,7 +41,7 @@ def compare(
     hasher = Hasher(lanes=2, seed=secrets.randbits(64))
     with contextlib.ExitStack() as stack:
         matcher = stack.enter_context(contextlib.closing(Matcher(3 if key is None else 5)))
-        orders = [stack.enter_context(contextlib.closing(Spool(2))) for _ in "ab"]
+        orders = [stack.enter_context(contextlib.closing(EntrySpool(2))) for _ in "ab"]
         totals = []
         for side, source in enumerate((a, b)):
             order = orders[side] if ordered else None
@@ -68,7 +68,7 @@ def _read(
     hasher: Hasher,
     key: str | None,
     collect: Callable[[Entries], None],
-    order: Spool | None,
+    order: EntrySpool | None,
 ) -> Totals:
     """Fingerprint the source's records on threads, and pass on their entries in order."""
     totals, workers = Totals(), streaming_workers()
@@ -86,7 +86,7 @@ def _read(
     return totals
 
 
-def _compare_order(a: Spool, b: Spool) -> tuple[int, int | None]:
+def _compare_order(a: EntrySpool, b: EntrySpool) -> tuple[int, int | None]:
     """At how many positions the fingerprints differ, and the first such position."""
     count, first, start = abs(a.count - b.count), None, 0
     for left, right in zip(a.slices(HELD_ENTRIES), b.slices(HELD_ENTRIES), strict=False):

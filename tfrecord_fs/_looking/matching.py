@@ -7,14 +7,14 @@ memory is spread again.
 
 import contextlib
 import itertools
-import tempfile
 from collections.abc import Iterator
-from typing import IO, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
 from tfrecord_fs._config import KIB
+from tfrecord_fs._storage.spool import Spool
 
 Entries: TypeAlias = npt.NDArray[np.uint64]
 
@@ -25,32 +25,26 @@ _SPOOLED_BYTES = 256 * KIB
 HELD_ENTRIES = 1 << 20
 
 
-class Spool:
+class EntrySpool:
     """Entries in the order they were added, in memory while they are few and then in a file."""
 
     def __init__(self, width: int) -> None:
         self.count, self._width = 0, width
-        self._file: IO[bytes] = tempfile.SpooledTemporaryFile(_SPOOLED_BYTES)  # noqa: SIM115
+        self._spool = Spool(_SPOOLED_BYTES)
 
     def add(self, entries: Entries) -> None:
-        try:
-            self._file.write(entries.tobytes())
-        except OSError as error:
-            raise OSError(
-                f"cannot write a temporary file in {tempfile.gettempdir()}: {error}; "
-                "set TMPDIR to a folder with more room"
-            ) from error
+        self._spool.append(entries.tobytes())
         self.count += len(entries)
 
     def slices(self, size: int) -> Iterator[Entries]:
         """The entries from the first on, so many at a time."""
-        self._file.seek(0)
-        for start in range(0, self.count, size):
-            data = self._file.read(8 * self._width * min(size, self.count - start))
+        step = 8 * self._width * size
+        for start in range(0, self._spool.size, step):
+            data = self._spool.read(start, start + step)
             yield np.frombuffer(data, np.uint64).reshape(-1, self._width)
 
     def close(self) -> None:
-        self._file.close()
+        self._spool.close()
 
 
 class Matches(NamedTuple):
@@ -67,7 +61,7 @@ class Matcher:
 
     def __init__(self, width: int, level: int = 0) -> None:
         self._width, self._level = width, level
-        self._partitions = [(Spool(width), Spool(width)) for _ in range(1 << _BITS)]
+        self._partitions = [(EntrySpool(width), EntrySpool(width)) for _ in range(1 << _BITS)]
         self._first_hash: Entries | None = None
         self._is_one_hash = True
 
