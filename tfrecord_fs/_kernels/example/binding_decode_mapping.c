@@ -6,6 +6,7 @@
 #include "grammar.h"
 
 #define REMEMBERED_NAMES 64
+#define PREFETCHED_BYTES 512
 /* Making an array costs several times as much as taking a row of one, so short arrays are rows of a
  * slab. A row keeps its slab alive, which is why a slab is small and serves only one feature. */
 #define SLAB_BYTES 16384
@@ -235,26 +236,57 @@ PyObject *example_decode_arrays(PyObject *module, PyObject *args) {
     return dict;
 }
 
-PyObject *example_decode_mappings(PyObject *module, PyObject *args) {
-    PyObject *tuple;
-    Decoder decoder = {0};
+static PyObject *decode_block(Decoder *decoder, PyObject *tuple) {
     Payloads block;
+    if (!example_payloads_acquire(tuple, &block)) return NULL;
+    PyObject *list = PyList_New((Py_ssize_t)block.count);
+    for (size_t i = 0; list && i < block.count; i++) {
+        decoder->records_left = block.count - i;
+        PyObject *dict = decode_record(decoder, payload_at(&block, i));
+        if (!dict || PyList_SetItem(list, (Py_ssize_t)i, dict) < 0) Py_CLEAR(list);
+    }
+    example_payloads_release(&block);
+    return list;
+}
+
+/* Shuffled records lie all over memory, which defeats the hardware prefetcher. */
+static void prefetch_record(PyObject *record) {
+    for (size_t ahead = 0; ahead < PREFETCHED_BYTES; ahead += 64) PREFETCH(record, ahead);
+}
+
+static PyObject *decode_list(Decoder *decoder, PyObject *given) {
+    /* The decoder remembers names that lie in earlier records, so a tuple keeps those alive. */
+    PyObject *records = PyList_AsTuple(given);
+    if (!records) return NULL;
+    Py_ssize_t count = PyTuple_Size(records), size;
+    PyObject *list = PyList_New(count);
+    for (Py_ssize_t i = 0; list && i < count; i++) {
+        char *data;
+        if (i + 2 < count) prefetch_record(PyTuple_GetItem(records, i + 2));
+        decoder->records_left = (size_t)(count - i);
+        bool is_bytes = PyBytes_AsStringAndSize(PyTuple_GetItem(records, i), &data, &size) == 0;
+        PyObject *dict = is_bytes ? decode_record(decoder, cursor_over(data, (size_t)size)) : NULL;
+        if (!dict || PyList_SetItem(list, i, dict) < 0) Py_CLEAR(list);
+    }
+    Py_DECREF(records);
+    return list;
+}
+
+PyObject *example_decode_mappings(PyObject *module, PyObject *args) {
+    PyObject *given;
     Slab slabs[REMEMBERED_NAMES] = {0};
-    if (!PyArg_ParseTuple(args, PyTuple_Size(args) > 2 ? "O!nOOO" : "O!n", &PyTuple_Type, &tuple,
+    Decoder decoder = {.slabs = slabs};
+    if (!PyArg_ParseTuple(args, PyTuple_Size(args) > 2 ? "OnOOO" : "On", &given,
                           &decoder.max_features, &decoder.empty, &decoder.int64,
                           &decoder.float32)) {
         return NULL;
     }
-    decoder.slabs = slabs;
-    if (!example_payloads_acquire(tuple, &block)) return NULL;
-    PyObject *list = PyList_New((Py_ssize_t)block.count);
-    for (size_t i = 0; list && i < block.count; i++) {
-        decoder.records_left = block.count - i;
-        PyObject *dict = decode_record(&decoder, payload_at(&block, i));
-        if (!dict || PyList_SetItem(list, (Py_ssize_t)i, dict) < 0) Py_CLEAR(list);
+    if (!PyList_Check(given) && !PyTuple_Check(given)) {
+        PyErr_SetString(PyExc_TypeError, "the payloads must be a block or a list of bytes");
+        return NULL;
     }
+    PyObject *list = (PyList_Check(given) ? decode_list : decode_block)(&decoder, given);
     for (size_t i = 0; i < REMEMBERED_NAMES; i++) PyBuffer_Release(&slabs[i].array);
     forget_names(&decoder);
-    example_payloads_release(&block);
     return list;
 }
