@@ -8,6 +8,7 @@ import warnings
 from array import array
 from pathlib import Path
 
+import fsspec
 import pytest
 
 import tfrecord_fs as tfr
@@ -161,3 +162,14 @@ def test_memory_does_not_grow_with_the_keys_and_pandas_is_not_imported(tmp_path)
         tfr.write_table({"id": np.random.default_rng(1).integers(2**62, size=count)}, path)
         peaks.append(peak_mib(code.format(path)))
     assert peaks[1] - peaks[0] < 30  # The added keys alone take 100 MB as sorted rows.
+
+
+def test_a_malformed_key_under_sound_checksums_is_read_again(local):
+    (url,) = tfr.write_table({"id": [7]}, local.url("a"))
+    tfr.build_index(url, key="id")
+    (name,) = [f"_tfrindex/{path.name}" for path in Path(local.path).rglob("*.tfrk")]
+    sound = Container(name, "keys", local.get(name))
+    page = Page.of(sound.keys("keys")[0], sound.page("keys", 0)[:-1] + b"x")
+    local.put(name, pack("keys", sound.facts, {"keys": [page]}))
+    with pytest.warns(UserWarning, match="reading the keys again"):
+        assert fsspec.filesystem("tfrecord", fo=url, key="id").ls("", detail=False) == ["7"]

@@ -11,6 +11,7 @@ import pytest
 
 import tfrecord_fs as tfr
 from tests.support.samples import flip, framed
+from tfrecord_fs._columns.facts import ColumnFacts
 from tfrecord_fs._index.finding import read_index
 from tfrecord_fs._index.locator import IndexLocator
 from tfrecord_fs._storage.naming.listing import resolve
@@ -187,3 +188,29 @@ def test_stored_columns_of_format_1_are_used(tmp_path):
     table = tfr.read_table(folder, filters=[("score", ">", 1), ("name", "!=", "n3")], text=True)
     assert table.to_pydict() == {"name": ["n4", "n5"], "score": [2.0, 2.5], "tags": [[4], [5, 5]]}
     assert tfr.decode_example(tfr.open_dataset(folder, key="name").lookup("n1"))["tags"] == [1]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"bounds": {"id": 1}},
+        {"bounds": {"id": [1, 2]}},
+        {"bounds": {"id": ["a", "b", False]}},
+        {"bounds": {"id": [0, 2**70, False]}},
+        {"bounds": {"id": [9, 0, False]}},
+        {"bounds": {"name": ["a", "\u0100", False]}},
+        {"asked": [1]},
+        {"stored": ["name", "id"]},
+        {"types": '{"id": [3, 0, false, Infinity]}'},
+    ],
+    ids=str,
+)
+@pytest.mark.filterwarnings("ignore:.*shard is read instead")
+def test_malformed_facts_with_sound_checksums_give_the_right_rows(local, monkeypatch, change):
+    (url,) = tfr.write_table({"id": [1, 2], "name": ["a", "b"]}, local.url("a"))
+    to_json = ColumnFacts.to_json
+    with monkeypatch.context() as patch:
+        patch.setattr(ColumnFacts, "to_json", lambda facts: to_json(facts) | change)
+        tfr.build_index(url, columns=True)
+    table = tfr.read_table(url, columns=["id"], filters=[("id", ">", 1), ("name", "!=", "x")])
+    assert table.to_pydict() == {"id": [2]}

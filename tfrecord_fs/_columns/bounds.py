@@ -34,6 +34,27 @@ def bounds_of(values: pa.Array | pa.ChunkedArray) -> Bounds | None:
     return Bounds(low, high, values.null_count > 0)
 
 
+def check_bounds(bounds: Any, kinds: Mapping[str, tuple[Kind, int, bool, int]]) -> None:
+    """Raise one of `facts.MALFORMED` unless stored JSON maps features to bounds of their kind."""
+    if type(bounds) is not dict:
+        raise ValueError("its bounds are malformed")
+    for name, (low, high, has_nulls) in bounds.items():
+        kind = kinds[name][0]
+        is_sound = low is high is None or (
+            _is_end(low, kind) and _is_end(high, kind) and low <= high
+        )
+        if not is_sound or type(has_nulls) is not bool:
+            raise ValueError(f"its bounds of {name!r} are malformed")
+
+
+def _is_end(value: object, kind: Kind) -> bool:
+    if type(value) is int:
+        return kind == Kind.INT64 and -(2**63) <= value < 2**63
+    if type(value) is str:
+        return kind == Kind.BYTES and max(value, default="") <= "\xff"
+    return type(value) is float and kind == Kind.FLOAT
+
+
 def union(parts: list[Bounds | None]) -> Bounds | None:
     """The bounds of several row groups together."""
     known = [part for part in parts if part]

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+from tfrecord_fs._columns.bounds import check_bounds
 from tfrecord_fs._example.feature_types import SEQUENCE, FeatureType, Kind
 from tfrecord_fs._example.payloads import RecordRef
 from tfrecord_fs._index.container import Page
@@ -14,7 +15,7 @@ from tfrecord_fs._index.locator import COLUMNS_SUFFIX, SUFFIX, IndexPath
 
 FORMAT = 1
 SECTION = "columns"
-MALFORMED = (ValueError, TypeError, KeyError, IndexError, RecursionError)
+MALFORMED = (ValueError, TypeError, KeyError, IndexError, OverflowError, RecursionError)
 _FIELD_TYPES = (int, str, list, bool, list, dict, int, int, int, bool, int)
 
 
@@ -60,8 +61,9 @@ class ColumnFacts:
         is_typed = tuple(map(type, values)) == _FIELD_TYPES
         if document["format"] != FORMAT or not is_typed or not 0 <= facts.footer_size <= facts.size:
             raise ValueError("unknown format")
-        if not facts.kinds.keys() >= {*facts.stored, *facts.bounds}:
+        if not facts.kinds.keys() >= {*facts.stored} or {*map(type, facts.asked)} - {str}:
             raise ValueError("unknown feature")
+        check_bounds(facts.bounds, facts.kinds)
         return facts
 
     @classmethod
@@ -101,7 +103,9 @@ def types_text(types: Mapping[str, FeatureType]) -> str:
 
 @functools.lru_cache(64)
 def _parse_types(text: str) -> dict[str, tuple[Kind, int, bool, int]]:
+    rows = dict(json.loads(text))
+    "".join(rows).encode()  # Arrow takes only names that are valid Unicode.
     return {
         name: (Kind(kind), range(SEQUENCE + 1)[depth], bool(is_text), int(record))
-        for name, (kind, depth, is_text, record) in dict(json.loads(text)).items()
+        for name, (kind, depth, is_text, record) in rows.items()
     }

@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tfrecord_fs._columns.bounds import check_bounds
 from tfrecord_fs._columns.facts import MALFORMED, ColumnFacts, columns_path
 from tfrecord_fs._config import KIB
 from tfrecord_fs._framing.kernels import kernels
@@ -54,6 +55,8 @@ class ColumnFile:
             if edges[-1] != facts.records or len(self.bounds) != metadata.num_row_groups:
                 raise ValueError("its rows do not add up")
             self.groups = list(itertools.starmap(range, itertools.pairwise(edges)))
+            for bounds in self.bounds:
+                check_bounds(bounds, facts.kinds)
 
     def read(self, group: int, names: Sequence[str]) -> dict[str, pa.Array]:
         """Some stored columns of one row group."""
@@ -68,7 +71,9 @@ class ColumnFile:
             source = _Chunks(chunks, self._facts.size)
             parquet = pq.ParquetFile(source, metadata=self._metadata, pre_buffer=False)
             table = parquet.reader.read_row_group(group, columns, use_threads=False)
-        return {name: table[name].combine_chunks() for name in names}
+            if len(table) != len(self.groups[group]):
+                raise ValueError("its rows do not add up")
+            return {name: table[name].combine_chunks() for name in names}
 
     def _fetch(self, ranges: list[tuple[int, int]]) -> list[bytes]:
         requests: list[list[tuple[int, int]]] = []

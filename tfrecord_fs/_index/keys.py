@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -22,6 +23,7 @@ from tfrecord_fs._threads import map_all
 T = TypeVar("T")
 
 _KIND = _SECTION = "keys"
+_INTEGER_KEY = re.compile(rb"i-?[0-9]{1,19}")
 
 
 class Entry(NamedTuple):
@@ -213,7 +215,10 @@ class Keys:
             pages = range(len(container.keys(_SECTION)))
             workers = 1 if container.is_in_memory else 16
             found = map_all(lambda page: self._entries(container, page), pages, workers)
-            return list(itertools.chain.from_iterable(found))
+            entries = list(itertools.chain.from_iterable(found))
+            if not all(x.key[:1] == b"b" or _INTEGER_KEY.fullmatch(x.key) for x in entries):
+                raise container.bad("a page of keys is malformed")
+            return entries
 
         return self._use(read)
 
