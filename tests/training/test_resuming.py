@@ -209,3 +209,10 @@ def test_a_state_of_version_1_goes_on_as_it_did(local):
     stored = json.loads(STORED.read_text())
     resumed = loader(stored_case(local), state=stored["state"], collate_fn=None)
     assert [payload[:8].hex() for payload in next(iter(resumed))] == stored["next_batch"]
+
+
+@pytest.mark.parametrize("change", [{"batches": -1}, {"batches": "1"}, {"arguments": 1.5}])
+def test_a_malformed_state_of_an_iterator_is_refused(local, change):
+    batches = iter(loader(numbered(local)))
+    with pytest.raises(ValueError, match="not an iterator's state"):
+        batches.load_state_dict(batches.state_dict() | change)

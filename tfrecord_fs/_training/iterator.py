@@ -63,11 +63,15 @@ class BatchIterator(Iterator[Any]):
         return {"start": start, "arguments": self._arguments(), "batches": self._done}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        epoch, stages = self._epochs.states.read(state["start"])
-        if list(state["arguments"]) != self._arguments():
+        match state:
+            case {"start": start, "arguments": [*arguments], "batches": int(done)} if done >= 0:
+                epoch, stages = self._epochs.states.read(start)
+            case _:
+                raise ValueError("this is not an iterator's state; pass what state_dict() returned")
+        if arguments != self._arguments():
             raise ValueError(
                 "a StatefulDataLoader resumes only with the same ranks, workers and loader "
                 "arguments; to change them, save the loader's own state_dict(batches=n)"
             )
         self.close()
-        self._start(epoch, stages, state["batches"])
+        self._start(epoch, stages, done)
