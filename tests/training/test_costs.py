@@ -82,7 +82,31 @@ def test_memory_stays_near_the_buffer_when_a_few_records_are_far_larger(local):
 
 
 @pytest.mark.slow
-def test_a_hundred_million_records_take_no_memory_for_each(tmp_path):
+def test_a_hundred_million_indexed_records_take_no_memory_for_each(tmp_path):
+    first, *others = (tmp_path / f"a-{n:04}" for n in range(1000))
+    first.write_bytes(framed(payloads(100, SIZE)) * 1000)
+    for shard in others:
+        shard.hardlink_to(first)
+    tfr.build_index(first)  # This comes after the links, since each changes the file's version.
+    index = tmp_path / "_tfrindex/a-0000.tfri"
+    for shard in others:
+        index.with_stem(shard.name).hardlink_to(index)
+    code = """
+        import itertools, sys, tfrecord_fs as tfr
+        dataset = tfr.open_dataset(sys.argv[1])
+        assert len(dataset) == 100_000_000
+        first = tfr.Loader(dataset, buffer_bytes=32 << 20, world_size=8)
+        second = tfr.Loader(dataset, buffer_bytes=32 << 20, rank=2, world_size=3)
+        second.load_state_dict(first.state_dict(batches=30_000))
+        assert sum(map(len, itertools.islice(second, 100))) == 25_600
+    """
+    # The pages of the indexes that these batches touch take about 80 MiB.
+    imported = peak_mib("import tfrecord_fs; tfrecord_fs.Loader")
+    assert peak_mib(code, tmp_path / "a-*") < imported + 200
+
+
+@pytest.mark.slow
+def test_a_hundred_million_fixed_length_records_take_no_memory_for_each(tmp_path):
     with (tmp_path / "a").open("wb") as sparse:
         sparse.truncate(100_000_000 * 340)
     code = """

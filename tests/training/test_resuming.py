@@ -13,7 +13,7 @@ from tests.training.data import ids, joined, loader, numbered, payloads
 from tfrecord_fs._sources import tfrecords
 from tfrecord_fs._training.iterator import BatchIterator
 
-STORED = Path(__file__).parent / "state_1.json"
+HERE = Path(__file__).parent
 
 
 def after(made, batches):
@@ -200,15 +200,23 @@ def stored_case(folder):
     """A loader whose order uses each mechanism: plain blocks, compressed ones and a mixture."""
     plain = numbered(folder, count=300)
     packed = tfr.open_dataset(
-        folder.put("b.gz", (STORED.parents[1] / "index/format_1/b.gz").read_bytes())
+        folder.put("b.gz", (HERE.parent / "index/format_1/b.gz").read_bytes())
     )
     return tfr.mix([plain, packed], [2, 1], length=400)
 
 
-def test_a_state_of_version_1_goes_on_as_it_did(local):
-    stored = json.loads(STORED.read_text())
+@pytest.mark.parametrize("name", ["state_1.json", "state_1_restarts.json"])
+def test_a_state_of_version_1_goes_on_as_it_did(local, name):
+    stored = json.loads((HERE / name).read_text())
     resumed = loader(stored_case(local), state=stored["state"], collate_fn=None)
+    assert resumed.state_dict().items() >= stored["state"].items()
     assert [payload[:8].hex() for payload in next(iter(resumed))] == stored["next_batch"]
+
+
+def test_a_stored_state_is_refused_if_its_restart_points_differ(local):
+    state = json.loads((HERE / "state_1_restarts.json").read_text())["state"]
+    with pytest.raises(ValueError, match="other restart points"):
+        loader(stored_case(local), state=state | {"restarts": state["restarts"][::-1]})
 
 
 @pytest.mark.parametrize("change", [{"batches": -1}, {"batches": "1"}, {"arguments": 1.5}])
