@@ -127,19 +127,20 @@ class WindowBuffer:
     def _plan(self, numbers: Int64s) -> Iterator[_Window]:
         """The window with its fetches. One of unusually large records is read in several parts."""
         order = np.argsort(numbers)
-        totals = np.cumsum(self._records.sizes(numbers[order]) + RECORD_OVERHEAD)
+        rising = numbers[order]
+        totals = np.cumsum(self._records.sizes(rising) + RECORD_OVERHEAD)
         parts = min(-(-int(totals[-1]) // (self._budget + _SLACK_BYTES)), len(numbers))
         if parts > 1:
-            del order, totals
+            del order, rising, totals
             for part in np.array_split(numbers, parts):
                 yield from self._plan(part)
             return
         aim = min(max(self._budget // 8, _SMALLEST_FETCH), _LARGEST_FETCH)
         fetches = collections.deque(
             (order[start:stop], int(totals[stop - 1] - (totals[start - 1] if start else 0)))
-            for start, stop in itertools.pairwise(_cuts(numbers[order], totals, aim))
+            for start, stop in itertools.pairwise(_cuts(rising, totals, aim))
         )
-        del order, totals
+        del order, rising, totals
         yield _Window(numbers, np.empty(len(numbers), object), fetches)
 
 
