@@ -89,3 +89,31 @@ def test_a_folder_column_alone_keeps_every_row(tmp_path):
     pq.write_table(pa.table({"n": range(5000)}), tmp_path / "d/day=1/a.parquet")
     urls = tfr.convert(tmp_path / "d", tmp_path / "out", columns=["day"])
     assert tfr.read_table(urls).to_pydict() == {"day": [1] * 5000}
+
+
+def test_a_footer_that_pyarrows_accessors_abort_on_is_refused(tmp_path):
+    pq.write_table(pa.table({"a": [[1], None]}), path := tmp_path / "in.parquet")
+    # The column becomes required, so its histogram of definition levels has an entry too many.
+    optional, required = (b"\x35" + code + b"\x18\x01a" for code in (b"\x02", b"\x00"))
+    assert path.read_bytes().count(optional) == 1
+    path.write_bytes(path.read_bytes().replace(optional, required))
+    with pytest.raises(tfr.CorruptRecordError, match=r"in\.parquet: not readable as Parquet"):
+        tfr.convert(path, tmp_path / "out.tfrecord")
+
+
+def test_a_page_header_with_a_negative_size_is_refused(tmp_path):
+    table = pa.table({"a": [b"x" * 50] * 5000})
+    pq.write_table(table, path := tmp_path / "in.parquet", compression="snappy")
+    data = bytearray(path.read_bytes())
+    assert data[4:8] == bytes([0x15, 4, 0x15, 2 * 54])  # a dictionary page of 54 bytes
+    data[7] = 1  # which is -1
+    path.write_bytes(data)
+    with pytest.raises(tfr.CorruptRecordError, match=r"in\.parquet: not readable as Parquet"):
+        tfr.convert(path, tmp_path / "out.tfrecord")
+
+
+def test_a_column_name_that_is_not_utf8_is_refused(tmp_path):
+    pq.write_table(pa.table({"data": [1]}), path := tmp_path / "in.parquet", store_schema=False)
+    path.write_bytes(path.read_bytes().replace(b"data", b"d\xe1ta"))
+    with pytest.raises(tfr.CorruptRecordError, match=r"in\.parquet: not readable as Parquet"):
+        tfr.convert(path, tmp_path / "out.tfrecord")

@@ -33,7 +33,7 @@ def test_a_missing_engine_gives_the_line_that_installs_it(call, extra, monkeypat
 def test_a_blocksize_is_bytes_or_a_size_with_a_unit():
     given = [None, 5, "5", "2kB", "1.5 MiB", "1g"]
     assert list(map(parse_blocksize, given)) == [None, 5, 5, 2000, 3 << 19, 10**9]
-    for wrong in (0, "0MB", "-1", "MiB", "3 parsecs", 1.5, True):
+    for wrong in (0, "0MB", "-1", "MiB", "3 parsecs", "9" * 400, 1.5, True):
         with pytest.raises(ValueError, match="blocksize"):
             parse_blocksize(wrong)
 
@@ -90,6 +90,8 @@ def test_sparks_options_become_arguments():
     ("options", "message"),
     [
         ({}, "give the files"),
+        ({"paths": '"hunter2"'}, "option paths: it is not a JSON list of strings"),
+        ({"path": "a", "columns": "[1]"}, "option columns: it is not a JSON list of strings"),
         ({"path": "a", "storage_options": "hunter2"}, "go to register_spark"),
         ({"path": "a", "checksums": "hunter2"}, "option checksums: it is neither"),
     ],

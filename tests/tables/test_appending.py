@@ -8,6 +8,10 @@ import pyarrow as pa
 import pytest
 
 import tfrecord_fs as tfr
+from tfrecord_fs._arrow.encode import Findings
+from tfrecord_fs._storage.connect import connect
+from tfrecord_fs._storage.naming.journal import JOURNAL, Journal
+from tfrecord_fs._writing.appending import check_fit
 from tfrecord_fs._writing.table_writer import TableWriter
 
 
@@ -164,3 +168,10 @@ def test_columns_that_cannot_be_stored_warn_and_cost_no_record(local):
         with pytest.warns(UserWarning, match=message):
             writer.close()
         assert len(tfr.open_dataset(local.url("t"))) == 1
+
+
+def test_a_journal_with_a_damaged_schema_is_named(local):
+    store, root = connect(local.url(), None, None)
+    journal = Journal(store, f"{root}/{JOURNAL}", "creating", "job", schema={"arrow": "x"})
+    with pytest.raises(tfr.TFRecordError, match=f"{JOURNAL}.*schema in its journal"):
+        check_fit(local.url(), Findings(), [], [journal])

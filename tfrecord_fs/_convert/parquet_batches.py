@@ -46,6 +46,10 @@ def read_row_group(
     group = parquet.metadata.row_group(number)
     if group.num_rows <= 0:
         return
+    # One row is read first. Arrow's reader raises an error for a chunk with damaged metadata,
+    # whereas `group.column` aborts the process.
+    reads = parquet.iter_batches(1, [number], names, use_threads=False)
+    reads = itertools.chain(list(itertools.islice(reads, 1)), reads)
     curves, is_bounded = _size_curves(file, _columns(file, parquet, group, names), group.num_rows)
     curves.append(([0, group.num_rows], [0, group.num_rows * extra_row_bytes]))
     rows = np.unique(np.concatenate([curve[0] for curve in curves])).astype(np.float64)
@@ -53,7 +57,6 @@ def read_row_group(
     for curve in curves:
         sizes += np.interp(rows, *curve)
 
-    reads = parquet.iter_batches(1, [number], names, use_threads=False)
     done = planned_end = 0
     held: list[pa.RecordBatch] = []
     held_bytes = 0

@@ -46,6 +46,8 @@ def pages(file: File, chunk: pq.ColumnChunkMetaData) -> Iterator[Page]:
                 details = header[5 + kind]
                 is_indexed = details[4 if kind == _DATA_V2 else 2] in _DICTIONARY_ENCODINGS
                 is_dictionary = kind == _DICTIONARY
+                if not (0 <= details[1] < 2**31 and 0 <= plain_size < 2**31):
+                    raise PageError
                 yield Page(is_dictionary, is_indexed, details[1], plain_size, start, start + size)
         except (KeyError, TypeError, RecursionError):
             raise PageError from None

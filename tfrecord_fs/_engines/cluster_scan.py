@@ -14,7 +14,7 @@ from tfrecord_fs._scan.task import ScanTask
 from tfrecord_fs._workers import Tuning
 
 BLOCKSIZE = "128MiB"
-_SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+_SIZE = re.compile(r"\s*(\d{1,20}(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
 
 def parse_blocksize(blocksize: int | str | None) -> int | None:

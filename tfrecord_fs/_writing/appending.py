@@ -122,7 +122,7 @@ def check_fit(
     """Refuse new rows that could not be read in one table with those that the folder keeps."""
     described = find_schemas(shards)
     schemas = distinct(described.values())
-    schemas += (StoredSchema.from_json(journal.schema) for journal in unfinished if journal.schema)
+    schemas += (_schema_of(journal) for journal in unfinished if journal.schema)
     try:
         if findings.schema:
             if schemas:
@@ -139,6 +139,16 @@ def check_fit(
         raise SchemaError(
             f"{url}: the new rows do not fit the folder, so nothing was published: {error}. "
             "Cast a column with schema={name: type}, or write to another folder"
+        ) from None
+
+
+def _schema_of(journal: Journal) -> StoredSchema:
+    try:
+        return StoredSchema.from_json(journal.schema)
+    except ValueError as error:
+        raise TFRecordError(
+            f"{journal.store.label(journal.path)}: a write is unfinished, and the schema in its "
+            f"journal cannot be used ({error})"
         ) from None
 
 

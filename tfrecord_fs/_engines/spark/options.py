@@ -11,9 +11,19 @@ def _flag(text: str) -> bool:
     return text.lower() == "true"
 
 
+def _json_names(text: str) -> list[str]:
+    try:
+        names = json.loads(text)
+    except RecursionError:
+        names = None
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise ValueError("it is not a JSON list of strings")
+    return names
+
+
 def _names(text: str) -> list[str]:
     """Names between commas, or a JSON list for names that hold commas or spaces at their ends."""
-    return json.loads(text) if text.startswith("[") else [x.strip() for x in text.split(",")]
+    return _json_names(text) if text.startswith("[") else [x.strip() for x in text.split(",")]
 
 
 def _flag_or_names(text: str) -> bool | list[str]:
@@ -34,7 +44,7 @@ def _overwrite_mode(text: str) -> str:
 
 _READING: dict[str, Callable[[str], Any]] = {
     "path": str,
-    "paths": json.loads,
+    "paths": _json_names,
     "blocksize": str,
     "columns": _names,
     "where": _where,
