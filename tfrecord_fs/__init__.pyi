@@ -54,9 +54,9 @@ from ._tfds.writing import write_tfds as write_tfds
 from ._training.combining import concat as concat
 from ._training.combining import mix as mix
 from ._training.loader import Loader as Loader
-from ._writing.writers import RecordWriter as RecordWriter
-from ._writing.writers import ShardedWriter as ShardedWriter
-from ._writing.writers import frame_record as frame_record
-from ._writing.writers import framed_size as framed_size
+from ._writing.record_writer import RecordWriter as RecordWriter
+from ._writing.records import frame_record as frame_record
+from ._writing.records import framed_size as framed_size
+from ._writing.sharded_writer import ShardedWriter as ShardedWriter
 
 __version__: str
