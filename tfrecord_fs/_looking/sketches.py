@@ -61,10 +61,11 @@ class Counts(NamedTuple):
 
     def total(self) -> float:
         """The sum of all values, with their repeats. That of integers is exact."""
-        if self.values.dtype != np.int64:
-            return self._sum(self.each, np.float64)
+        if self.values.dtype.kind == "f":
+            with np.errstate(over="ignore", invalid="ignore"):  # A sum of float64 can overflow.
+                return self._sum(self.each, np.float64)
         # Neither half of the bits can overflow an int64 in a sum of under 2**31 values.
-        high, low = self.each >> 32, self.each & 0xFFFFFFFF
+        high, low = (x.view(np.int64) for x in (self.each >> 32, self.each & 0xFFFFFFFF))
         return self._sum(high, np.int64) * 2**32 + self._sum(low, np.int64)
 
     def _sum(self, each: np.ndarray, dtype: type) -> float:
@@ -98,6 +99,7 @@ def _bounds(ordered: np.ndarray) -> Offsets:
 def _hashes(values: np.ndarray) -> np.ndarray:
     """A hash of each value, as wide as the value. Floats get the rounds of MurmurHash3."""
     if values.dtype != np.float32:
+        values = values + 0 if values.dtype == np.float64 else values  # as below
         return mix(values.view(np.uint64) + np.uint64(0x9E3779B97F4A7C15))
     hashes = (values + 0).view(np.uint32)  # Adding 0 turns -0.0 into 0.0, which has other bits.
     for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):

@@ -2,10 +2,11 @@
 
 import collections
 import contextlib
+import functools
 import itertools
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import CancelledError
 from dataclasses import replace
 from typing import NamedTuple, Unpack
@@ -21,6 +22,7 @@ from tfrecord_fs._example.feature_types import Kind
 from tfrecord_fs._example.limits import check_feature_count
 from tfrecord_fs._example.payloads import RecordRef
 from tfrecord_fs._looking.columns import Column, decode_any
+from tfrecord_fs._looking.exact_numbers import as_numbers, exact_types
 from tfrecord_fs._looking.results import Statistics
 from tfrecord_fs._looking.tallies import Reduced, Tally, feature_statistics, reduce_columns
 from tfrecord_fs._scan.query import Query
@@ -110,12 +112,14 @@ def compute_statistics(
     # With no column chosen, the query needs types only for the features in the filter.
     query = Query(counted, TableOptions.of([], None, False, False, source.table_defaults), filters)
 
+    reduce = functools.partial(_reduce, exact_types(source.files))
+
     def run() -> Statistics:
         totals, next_update = _Totals(), 0.0
         with contextlib.closing(query.plan().blocks(parallel=limit is None)) as blocks:
             cutter = InputCutter(blocks if cancel is None else _until(cancel, blocks))
             workers = streaming_workers()
-            results = map_ahead(_reduce, cutter.inputs(limit=limit), workers, workers + 1)
+            results = map_ahead(reduce, cutter.inputs(limit=limit), workers, workers + 1)
             with contextlib.closing(results):
                 for result in results:
                     if cancel and cancel.is_set():
@@ -157,9 +161,10 @@ class _Result(NamedTuple):
     last: RecordRef
 
 
-def _reduce(records: DecodeInput) -> _Result:
+def _reduce(exact: Mapping[str, pa.DataType], records: DecodeInput) -> _Result:
     groups: dict[tuple[str, Kind, bool], list[Column]] = collections.defaultdict(list)
-    for column in decode_any(records.payloads):
+    for encoded in decode_any(records.payloads):
+        column = as_numbers(encoded, exact)
         groups[column.name, column.kind, column.is_sequence].append(column)
     capacity = min(max(_ALL_COUNTED // (len(groups) + 1), _LEAST_COUNTED), _MOST_COUNTED)
     features = {key: reduce_columns(groups.pop(key), capacity) for key in list(groups)}

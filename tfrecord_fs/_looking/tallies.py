@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfrecord_fs._arrow.flattening import leaf_type
 from tfrecord_fs._example.arrays import Offsets, is_list, split_lists
 from tfrecord_fs._example.feature_types import LIST, SCALAR, SEQUENCE, Kind
 from tfrecord_fs._looking.columns import Column
@@ -20,7 +21,8 @@ from tfrecord_fs._looking.sketches import Counts, Frequencies, count_distinct
 
 _HASHER = Hasher(lanes=1, seed=0)
 _COMMON_VALUES, _LABEL_BYTES = 10, 100
-_FINITE_BOUNDS = np.array([np.finfo(np.float32).min, np.inf, np.nan], np.float32)
+_FINITE_BOUNDS = {x: np.array([np.finfo(x).min, np.inf, np.nan], x) for x in ("float32", "float64")}
+_EXACT_NAMES = {pa.float64(): "float64", pa.uint64(): "uint64"}
 _KIND_NAMES = ("null", "binary", "float32", "int64")
 
 
@@ -59,6 +61,7 @@ class Reduced:
         total: The sum of the finite numbers. For integers it is an exact int.
         labels: The start and the size of each of the commonest bytes.
         sizes: The sizes of the bytes.
+        exact_type: The name of the numbers' type, if a stored schema gave it.
     """
 
     present: int = 0
@@ -70,6 +73,7 @@ class Reduced:
     labels: pa.Array | None = None
     sizes: Counts | None = None
     content: collections.Counter[str] | None = None
+    exact_type: str | None = None
 
 
 def reduce_columns(columns: Sequence[Column], capacity: int) -> Reduced:
@@ -81,6 +85,7 @@ def reduce_columns(columns: Sequence[Column], capacity: int) -> Reduced:
     kind = columns[0].kind
     if not (kind or columns[0].is_sequence):
         return reduced
+    reduced.exact_type = _EXACT_NAMES.get(leaf_type(columns[0].cells.type))
     for column in columns:
         cells = column.cells
         reduced.present += 0 if column.is_repeat else len(cells)
@@ -102,14 +107,15 @@ def reduce_columns(columns: Sequence[Column], capacity: int) -> Reduced:
 
 
 def _reduce_numbers(numbers: pa.Array, capacity: int, reduced: Reduced) -> None:
-    if numbers.type == pa.int64():
+    if pa.types.is_integer(numbers.type):
         reduced.finite = Counts.of(numbers.to_numpy(), capacity)
     else:
-        ordered = np.frombuffer(numbers.buffers()[1], np.float32, len(numbers), 4 * numbers.offset)
+        dtype, data = reduced.exact_type or "float32", numbers.buffers()[1]
+        ordered = np.frombuffer(data, dtype, len(numbers), numbers.type.byte_width * numbers.offset)
         ordered = ordered if ordered.flags.writeable else ordered.copy()
         ordered.sort()
         if not (math.isfinite(ordered[0]) and math.isfinite(ordered[-1])):
-            start, stop, first_nan = ordered.searchsorted(_FINITE_BOUNDS).tolist()
+            start, stop, first_nan = ordered.searchsorted(_FINITE_BOUNDS[dtype]).tolist()
             reduced.not_finite = len(ordered) - first_nan, start, first_nan - stop
             ordered = ordered[start:stop]
         if not len(ordered):
@@ -140,6 +146,7 @@ class Tally:
 
     def __init__(self, kind: Kind, is_sequence: bool) -> None:
         self.kind, self.is_sequence = kind, is_sequence
+        self.exact_type: str | None = None
         self.present = self.values = self.nan = 0
         self.below = self.above = 0  # how many values are -inf, and how many +inf
         self.total: float = 0
@@ -149,6 +156,7 @@ class Tally:
         self.content: collections.Counter[str] = collections.Counter()
 
     def add(self, reduced: Reduced, capacity: int) -> None:
+        self.exact_type = self.exact_type or reduced.exact_type
         self.present += reduced.present
         self.values += reduced.values
         self.total += reduced.total
@@ -172,11 +180,12 @@ class Tally:
     @property
     def type(self) -> str:
         depth = SEQUENCE if self.is_sequence else LIST if self.lengths.high > 1 else SCALAR
-        return "list<" * depth + _KIND_NAMES[self.kind] + ">" * depth
+        return "list<" * depth + (self.exact_type or _KIND_NAMES[self.kind]) + ">" * depth
 
     @property
     def size(self) -> int:
-        return self.values * {Kind.INT64: 8, Kind.FLOAT: 4}.get(self.kind, 0) + self.sizes.total
+        width = 8 if self.exact_type else {Kind.INT64: 8, Kind.FLOAT: 4}.get(self.kind, 0)
+        return self.values * width + self.sizes.total
 
     def extremes(self) -> list[int | float]:
         """The smallest and the largest number are among these."""
