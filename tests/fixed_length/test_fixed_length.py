@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import hashlib
 import io
 import os
 import pickle
@@ -10,6 +11,7 @@ import shutil
 import sys
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -128,6 +130,17 @@ def test_restart_points_under_index_url_serve_another_machine(s3, cache):
     assert [x.path for x in s3.requests() if x.bytes and "/points/" not in x.path] == []
     s3.put("data.gz", gzip.compress(TEXT[5000:], 1))
     assert tfr.open_fixed_length(url, 1000, **options)[-1] == TEXT[-1000:]
+
+
+def test_stored_restart_points_of_format_1_are_used(s3, cache):
+    fixture = Path(__file__).parent / "points_1"
+    url = s3.put("data.gz", (fixture / "data.gz").read_bytes())
+    name = hashlib.sha256(f'["restart points","gzip","{url}"]'.encode()).hexdigest()[:32]
+    s3.put(f"points/{name}.tfri", (fixture / "points.tfri").read_bytes())
+    options = {"index_url": s3.url("points"), "compression": "gzip", **s3.options}
+    dataset = tfr.open_fixed_length(url, 250, **options)
+    assert (len(dataset), dataset[7999]) == (8000, bytes(range(250)))
+    assert not cache.exists()  # Nothing had to be built again.
 
 
 def test_an_index_url_that_cannot_be_written_gives_a_warning(local, http):
