@@ -1,8 +1,8 @@
 /* libFuzzer entry for the Example kernels: scan, fill, encode, and scan again.
  *
- * The input is records, each after a length of two bytes. Link with scan.c, fill.c and encode.c of
- * tfrecord_fs/_kernels/example. `example.seed` is three records with features in common, which
- * chance alone does not find. */
+ * The input is records, each after a length of two bytes. Link with the C files of
+ * tfrecord_fs/_kernels/example that are not bindings. `example.seed` is three records with features
+ * in common, which chance alone does not find. */
 #include <stdlib.h>
 
 #include "../tfrecord_fs/_kernels/example/decode.h"
@@ -52,11 +52,15 @@ static Source fill(const Column *column, size_t rows) {
     return source;
 }
 
+static void free_source(Source *source) {
+    for (int i = 0; i < BUFFER_COUNT; i++) free((void *)source->buffers[i]);
+}
+
 static Tally total_of(const Scan *scan) {
     Tally total = {0, 0};
     for (size_t i = 0; i < scan->slot_count; i++) {
         if (!scan->slots[i]) continue;
-        total.values += scan->slots[i]->total.values + scan->slots[i]->steps;
+        total.values += value_count(scan->slots[i]) + scan->slots[i]->steps;
         total.bytes += scan->slots[i]->total.bytes;
     }
     return total;
@@ -68,7 +72,7 @@ static void round_trip(const Scan *scan) {
     size_t count = 0, rows = scan->rows;
     uint64_t bound = example_base_bound(rows);
     for (size_t i = 0; i < scan->slot_count; i++) {
-        if (!scan->slots[i] || !scan->slots[i]->cell_count) continue;
+        if (!scan->slots[i] || !present_rows(scan->slots[i])) continue;
         sources[count] = fill(scan->slots[i], rows);
         require(example_bound(&sources[count++], rows, &bound));
     }
@@ -79,45 +83,74 @@ static void round_trip(const Scan *scan) {
     Scan again = example_scan_start(rows, NULL, 0, true, MAX_COLUMNS);
     for (size_t row = 0; row < rows; row++) {
         Cursor record = {out + offsets[row], out + offsets[row + 1]};
-        require(example_scan(&again, record, out + bound) == SCAN_OK);
+        char irregular;
+        require(example_scan(&again, &record, 1, out + bound, &irregular) == SCAN_OK);
     }
     Tally before = total_of(scan), after = total_of(&again);
     require(before.values == after.values && before.bytes == after.bytes);
     example_scan_free(&again);
     free(out);
-    for (size_t i = 0; i < count * BUFFER_COUNT; i++) {
-        free((void *)sources[i / BUFFER_COUNT].buffers[i % BUFFER_COUNT]);
+    while (count) free_source(&sources[--count]);
+}
+
+static const Column *column_named(const Scan *scan, Cursor name) {
+    for (size_t i = 0; i < scan->slot_count; i++) {
+        if (scan->slots[i] && cursor_equal(scan->slots[i]->name, name)) return scan->slots[i];
+    }
+    abort();
+}
+
+static void require_same_columns(const Scan *scan, const Scan *other) {
+    require(scan->column_count == other->column_count);
+    for (size_t i = 0; i < scan->slot_count; i++) {
+        if (!scan->slots[i]) continue;
+        Source a = fill(scan->slots[i], scan->rows);
+        Source b = fill(column_named(other, a.name), other->rows);
+        require(a.kind == b.kind && !memcmp(a.sizes, b.sizes, sizeof a.sizes));
+        for (int j = 0; j < BUFFER_COUNT; j++) {
+            require(!a.sizes[j] || !memcmp(a.buffers[j], b.buffers[j], a.sizes[j]));
+        }
+        free_source(&a), free_source(&b);
     }
 }
 
+/* The records are scanned twice. One scan has every fast path. The other takes them one at a time
+ * from blocks of their exact size, with no arena, and so uses no stencil, group or run. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    Cursor input = cursor_over(data, size), records[MAX_RECORDS];
     size_t rows = 0, slack = size % 3 ? STENCIL_SLACK : 0; /* the least that a stencil needs */
+    uint8_t *padded = memcpy(calloc(1, size + slack), data, size);
+    Cursor input = cursor_over(padded, size), records[MAX_RECORDS], copies[MAX_RECORDS];
     for (uint16_t length; rows < MAX_RECORDS && cursor_copy(&input, &length, sizeof length);) {
         if (length > cursor_left(input)) length = (uint16_t)cursor_left(input);
-        void *copy = calloc(1, length + slack);
+        void *copy = malloc(length);
+        records[rows] = cursor_over(input.at, length);
         cursor_copy(&input, copy, length);
-        records[rows++] = cursor_over(copy, length);
+        copies[rows++] = cursor_over(copy, length);
     }
     bool wants_all = size % 4 != 0, is_regular = true;
     void *arena = malloc(example_arena_bytes(size));
     Scan scan = example_scan_start(rows, arena, example_arena_bytes(size), wants_all, MAX_COLUMNS);
     if (!wants_all) require(example_scan_want(&scan, cursor_over("a", 1)) == SCAN_OK);
-    Scan plain = example_scan_start(rows, NULL, 0, wants_all, MAX_COLUMNS); /* with no stencils */
+    Scan plain = example_scan_start(rows, NULL, 0, wants_all, MAX_COLUMNS);
     if (!wants_all) require(example_scan_want(&plain, cursor_over("a", 1)) == SCAN_OK);
-    for (size_t row = 0; row < rows; row++) {
-        ScanStatus status = example_scan(&scan, records[row], records[row].end + slack);
-        require(status == example_scan(&plain, records[row], records[row].end));
-        is_regular &= status == SCAN_OK;
+    char irregular[MAX_RECORDS], expected;
+    for (size_t row = 0, count = 1; row < rows; row += count++) {
+        if (count > rows - row) count = rows - row;
+        const uint8_t *limit = padded + size + slack;
+        is_regular &= example_scan(&scan, records + row, count, limit, irregular + row) == SCAN_OK;
     }
-    if (is_regular) {
-        Tally total = total_of(&scan), expected = total_of(&plain);
-        require(total.values == expected.values && total.bytes == expected.bytes);
+    for (size_t row = 0; row < rows && scan.column_count < MAX_COLUMNS; row++) {
+        example_scan(&plain, copies + row, 1, copies[row].end, &expected);
+        require(irregular[row] == expected);
+    }
+    if (is_regular && plain.rows == rows) {
+        require_same_columns(&scan, &plain);
         round_trip(&scan);
     }
     example_scan_free(&plain);
     example_scan_free(&scan);
     free(arena);
-    while (rows) free((void *)records[--rows].at);
+    free(padded);
+    while (rows) free((void *)copies[--rows].at);
     return 0;
 }

@@ -18,11 +18,14 @@ static ScanStatus scan_blocks(Scan *scan, const Payloads *blocks, size_t block_c
     ScanStatus worst = SCAN_OK;
     for (const Payloads *block = blocks; block < blocks + block_count; block++) {
         const uint8_t *limit = (const uint8_t *)block->data.buf + block->data.len;
-        for (size_t i = 0; i < block->count; i++) {
-            ScanStatus status = example_scan(scan, payload_at(block, i), limit);
+        for (size_t i = 0; i < block->count;) {
+            Cursor records[GROUP_ROWS];
+            size_t count = 0;
+            while (count < GROUP_ROWS && i < block->count) records[count++] = payload_at(block, i++);
+            ScanStatus status = example_scan(scan, records, count, limit, irregular);
             if (status > SCAN_IRREGULAR) return status;
             if (status > worst) worst = status;
-            *irregular++ = status == SCAN_IRREGULAR;
+            irregular += count;
         }
     }
     return worst;
@@ -62,8 +65,8 @@ static PyObject *describe(const Output *output) {
     return Py_BuildValue("Niinnnn(OOOOOO)",
                          PyBytes_FromStringAndSize((const char *)column->name.at, name_size),
                          (int)column->kind, column->is_sequence ? 2 : column->has_several,
-                         (Py_ssize_t)column->defining_row, (Py_ssize_t)column->cell_count,
-                         (Py_ssize_t)column->steps, (Py_ssize_t)column->total.values, buffers[0],
+                         (Py_ssize_t)column->defining_row, (Py_ssize_t)present_rows(column),
+                         (Py_ssize_t)column->steps, (Py_ssize_t)value_count(column), buffers[0],
                          buffers[1], buffers[2], buffers[3], buffers[4], buffers[5]);
 }
 

@@ -1,4 +1,5 @@
-/* A bounds-checked cursor over protobuf bytes. Only this file and `stencil.h` read the input. */
+/* A bounds-checked cursor over protobuf bytes. Only this file, `stencil.h` and `varints.c` read the
+ * input. */
 #ifndef EXAMPLE_CURSOR_H
 #define EXAMPLE_CURSOR_H
 
@@ -70,6 +71,27 @@ INLINE uint64_t cursor_word(Cursor *cursor, const uint8_t *limit) {
     return word;
 }
 
+/* Consumes whole words, and returns how many of their bytes have the continuation bit. A half word
+ * in which all 4 have it sets the top bit of its first byte in `long_runs`. */
+INLINE size_t cursor_continued(Cursor *cursor, uint64_t *long_runs) {
+    size_t continued = 0;
+    for (size_t words; (words = cursor_left(*cursor) / 8);) {
+        if (words > 31) words = 31; /* so that the sum of the eight counters fits in a byte */
+        uint64_t counters = 0, runs = 0, bits;
+        for (size_t i = 0; i < words; i++) {
+            memcpy(&bits, cursor->at + 8 * i, 8);
+            bits &= CONTINUATION_BITS;
+            counters += bits >> 7;
+            bits &= bits >> 16;
+            runs |= bits & bits >> 8;
+        }
+        continued += (size_t)(counters * UINT64_C(0x0101010101010101) >> 56);
+        *long_runs |= runs;
+        cursor->at += 8 * words;
+    }
+    return continued;
+}
+
 INLINE bool cursor_varint_within(Cursor *cursor, unsigned max_bytes, uint64_t *value) {
     uint64_t sum = 0;
     for (unsigned shift = 0; shift < 7 * max_bytes && !cursor_done(*cursor); shift += 7) {
@@ -87,46 +109,20 @@ INLINE bool cursor_varint(Cursor *cursor, uint64_t *value) {
     return cursor_varint_within(cursor, MAX_VARINT_BYTES, value);
 }
 
-#if defined(__GNUC__)
-#define BLOCK_BYTES 64
+/* Decodes at most `room` varints, and returns how many it decoded. It stops before one of more than
+ * 4 bytes, and some way before the end. */
+size_t example_short_varints(Cursor *cursor, uint64_t *values, size_t room);
 
-/* Decodes varints 64 bytes at a time, until it meets one of more than 4 bytes, and returns how many
- * it decoded. A bit mask of the final bytes gives every varint's start, so the processor can decode
- * them independently of each other. */
-INLINE size_t cursor_short_varints(Cursor *cursor, uint64_t *values, size_t room) {
-    static const uint32_t keep[] = {0x7f, 0x7f7f, 0x7f7f7f, 0x7f7f7f7f};
-    size_t count = 0;
-    while (cursor_left(*cursor) >= BLOCK_BYTES + sizeof(uint32_t) && room - count >= BLOCK_BYTES) {
-        const uint8_t *block = cursor->at;
-        uint64_t more = 0, word;
-        for (unsigned i = 0; i < BLOCK_BYTES; i += 8) {
-            memcpy(&word, block + i, 8);
-            more |= (word & CONTINUATION_BITS) * UINT64_C(0x0002040810204081) >> 56 << i;
-        }
-        if (more & more >> 1 & more >> 2 & more >> 3) break;
-        size_t start = 0;
-        for (uint64_t lasts = ~more; lasts; lasts &= lasts - 1) {
-            size_t last = (size_t)__builtin_ctzll(lasts);
-            uint32_t value;
-            memcpy(&value, block + start, sizeof value);
-            value &= keep[last - start];
-            value -= value >> 1 & 0x3f803f80;
-            values[count++] = (value & 0x3fff) | value >> 16 << 14;
-            start = last + 1;
-        }
-        cursor->at += start;
-    }
-    return count;
-}
-#else
-#define cursor_short_varints(cursor, values, room) 0
-#endif
+#define MANY_VARINTS_BYTES 24 /* For fewer bytes, the set-up of a bulk loop does not pay. */
 
 /* Decodes at most `room` varints that are already validated, and returns how many it decoded. To
  * avoid branching on a varint's length, every byte stores the partial value, and a final byte also
  * advances the output position. */
 INLINE size_t cursor_varints(Cursor *cursor, uint64_t *values, size_t room) {
-    size_t count = cursor_short_varints(cursor, values, room);
+    size_t count = 0;
+    if (cursor_left(*cursor) >= MANY_VARINTS_BYTES) {
+        count = example_short_varints(cursor, values, room);
+    }
     uint64_t sum = 0, shift = 0;
     while (!cursor_done(*cursor) && count < room) {
         /* A value takes at least one byte, so reading this many bytes cannot overflow `values`. */

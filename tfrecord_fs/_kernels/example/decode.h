@@ -27,21 +27,31 @@ typedef struct Column {
     uint64_t name_head;       /* the name's first 8 bytes, for quick comparison */
     struct Column *successor; /* the column that came next last time, which is tried first */
     Stencil stencil;          /* set once the column is known to be a feature with a kind */
-    Cell *cells;              /* one for each row that is not null, in order */
+    size_t rows_seen;         /* the number of the last row that has this name, plus one */
+    /* The run is the first rows, for as long as each holds one number. Most columns are nothing
+     * else, so `numbers` has them as Arrow lays them out, and they need no cells. */
+    uint8_t *numbers;
+    size_t run;
+    Cell *cells; /* one for each row after the run that is not null, in order */
     size_t cell_count, cell_capacity;
-    size_t rows_seen; /* the number of the last row that has this name, plus one */
-    Tally total;
+    Tally total; /* of the cells */
     size_t steps;
     size_t defining_row; /* the row that determined the type, for error messages */
     Kind kind;
     bool wanted, is_sequence, has_empty, has_several, owns_cells;
 } Column;
 
+INLINE size_t present_rows(const Column *column) { return column->run + column->cell_count; }
+
+INLINE size_t value_count(const Column *column) { return column->run + column->total.values; }
+
+INLINE size_t width_of(Kind kind) { return kind == KIND_INT64 ? sizeof(int64_t) : sizeof(float); }
+
 typedef struct {
     Column **slots; /* an open-addressing hash table of the columns */
     size_t slot_count, column_count, max_columns;
     size_t rows, expected_rows;
-    Cell *arena; /* preallocated cells, which columns use until they run out */
+    Cell *arena; /* preallocated memory for cells and runs, which columns use until it runs out */
     size_t arena_left;
     bool wants_all;
     Column start; /* a dummy column whose successor is a record's first feature */
@@ -64,8 +74,13 @@ size_t example_arena_bytes(size_t bytes);
 Scan example_scan_start(size_t rows, void *arena, size_t arena_bytes, bool wants_all,
                         size_t max_columns);
 ScanStatus example_scan_want(Scan *scan, Cursor name);
-/* Scans one record. `limit` is the end of the buffer that contains it. */
-ScanStatus example_scan(Scan *scan, Cursor record, const uint8_t *limit);
+
+#define GROUP_ROWS 32
+
+/* Scans the next records, at most GROUP_ROWS, and sets `irregular[i]` to whether each one is.
+ * `limit` is the end of the buffer that contains them. */
+ScanStatus example_scan(Scan *scan, const Cursor *records, size_t count, const uint8_t *limit,
+                        char *irregular);
 void example_scan_free(Scan *scan);
 
 #define NO_BUFFER SIZE_MAX

@@ -15,7 +15,7 @@ static bool is_scalar(const Column *column) {
 }
 
 static Tally room_for(const Column *column, size_t rows) {
-    return (Tally){is_scalar(column) ? rows : column->total.values, column->total.bytes};
+    return (Tally){is_scalar(column) ? rows : value_count(column), column->total.bytes};
 }
 
 static size_t bitmap_bytes(size_t bits) { return (bits + 7) / 8; }
@@ -24,8 +24,8 @@ static size_t offsets_bytes(size_t count) { return (count + 1) * sizeof(int32_t)
 
 void example_buffer_sizes(const Column *column, size_t rows, size_t sizes[BUFFER_COUNT]) {
     for (int i = 0; i < BUFFER_COUNT; i++) sizes[i] = NO_BUFFER;
-    if (column->cell_count == 0) return;
-    if (column->cell_count < rows) sizes[ROW_VALIDITY] = bitmap_bytes(rows);
+    if (present_rows(column) == 0) return;
+    if (present_rows(column) < rows) sizes[ROW_VALIDITY] = bitmap_bytes(rows);
     if (!is_scalar(column)) sizes[ROW_OFFSETS] = offsets_bytes(rows);
     if (column->is_sequence) {
         sizes[STEP_VALIDITY] = bitmap_bytes(column->steps);
@@ -81,8 +81,6 @@ INLINE bool append(Values *out, Kind kind, Cursor values) {
     return kind == KIND_FLOAT ? append_floats(out, values) : append_bytes(out, values);
 }
 
-INLINE size_t width_of(Kind kind) { return kind == KIND_INT64 ? sizeof(int64_t) : sizeof(float); }
-
 INLINE bool append_cell(Values *out, Kind kind, const Cell *cell) {
     if (cell->size != HOLDS_NUMBER) return append(out, kind, body_of(*cell));
     if (out->used.values == out->room.values) return false;
@@ -93,7 +91,9 @@ INLINE bool append_cell(Values *out, Kind kind, const Cell *cell) {
 INLINE bool fill_numbers(const Column *column, Kind kind, size_t rows, Values *out) {
     uint8_t *data = out->data;
     const Cell *cell = column->cells, *end = cell + column->cell_count;
-    if (column->cell_count < rows) memset(data, 0, rows * width_of(kind));
+    if (present_rows(column) < rows) {
+        memset(data + column->run * width_of(kind), 0, (rows - column->run) * width_of(kind));
+    }
     for (; cell < end; cell++) {
         if (cell->size == HOLDS_NUMBER) {
             memcpy(data + cell->row * width_of(kind), &cell->number, width_of(kind));
@@ -125,6 +125,7 @@ static bool fill_bytes(const Column *column, size_t rows, Values *out) {
 
 static bool fill_lists(const Column *column, size_t rows, int32_t *offsets, Values *out) {
     size_t row = 0;
+    for (; row < column->run; row++) offsets[row] = (int32_t)row;
     for (size_t i = 0; i < column->cell_count; i++) {
         prefetch_after(column, i);
         while (row <= column->cells[i].row) offsets[row++] = (int32_t)out->used.values;
@@ -165,14 +166,16 @@ static bool fill_values(const Column *column, size_t rows, void *const buffers[]
 }
 
 bool example_fill(const Column *column, size_t rows, void *const buffers[BUFFER_COUNT]) {
-    if (column->cell_count == 0) return true;
-    if (column->cell_count < rows) {
+    if (present_rows(column) == 0) return true;
+    if (present_rows(column) < rows) {
         memset(buffers[ROW_VALIDITY], 0, bitmap_bytes(rows));
+        for (size_t row = 0; row < column->run; row++) set_bit(buffers[ROW_VALIDITY], row);
         for (size_t i = 0; i < column->cell_count; i++) {
             set_bit(buffers[ROW_VALIDITY], column->cells[i].row);
         }
     }
-    Values out = {buffers[DATA], buffers[BYTE_OFFSETS], {0, 0}, room_for(column, rows)};
+    Values out = {buffers[DATA], buffers[BYTE_OFFSETS], {column->run, 0}, room_for(column, rows)};
+    if (column->run) memcpy(out.data, column->numbers, column->run * width_of(column->kind));
     if (column->kind == KIND_BYTES) out.byte_offsets[0] = 0;
     return fill_values(column, rows, buffers, &out) && out.used.values == out.room.values;
 }

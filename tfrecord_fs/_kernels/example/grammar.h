@@ -74,17 +74,24 @@ INLINE bool count_varints_singly(Cursor packed, size_t *count) {
  * sets that bit in all 4 bytes of some half word, so only that pattern needs the slow check of each
  * varint. */
 INLINE bool count_varints(Cursor packed, const uint8_t *limit, size_t *count) {
-    size_t continued = 0;
     uint64_t long_runs = 0;
-    for (Cursor rest = packed; !cursor_done(rest);) {
-        uint64_t bits = cursor_word(&rest, limit) & CONTINUATION_BITS;
-        continued += (size_t)((bits >> 7) * UINT64_C(0x0101010101010101) >> 56);
-        bits &= bits >> 16;
-        long_runs |= bits & bits >> 8;
-    }
+    Cursor rest = packed;
+    size_t continued = cursor_continued(&rest, &long_runs);
+    uint64_t padded = cursor_word(&rest, limit);
+    rest = cursor_over(&padded, sizeof padded);
+    continued += cursor_continued(&rest, &long_runs);
     if (long_runs & UINT64_C(0x0000008000000080)) return count_varints_singly(packed, count);
     *count = cursor_left(packed) - continued;
     return cursor_done(packed) || cursor_peek(cursor_over(packed.end - 1, 1)) < 0x80;
+}
+
+/* If the values that `open_feature` found are exactly one number, sets `number` to it, or to the
+ * bits of a float. */
+INLINE bool only_number(Cursor values, Kind kind, uint64_t *number) {
+    *number = 0;
+    bool read = kind == KIND_INT64 ? cursor_varint(&values, number)
+                                   : kind == KIND_FLOAT && cursor_copy(&values, number, sizeof(float));
+    return read && cursor_done(values);
 }
 
 /* Validates and counts the values that `open_feature` found. `limit` is as in `cursor_word`. */

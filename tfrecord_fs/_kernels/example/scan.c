@@ -92,12 +92,16 @@ ScanStatus example_scan_want(Scan *scan, Cursor name) {
     return status;
 }
 
-static bool grow_cells(Scan *scan, Column *column) {
-    if (scan->rows > scan->expected_rows) return false;
-    size_t most = scan->expected_rows - scan->rows + 1;
-    if (!column->cells && most <= scan->arena_left) {
-        scan->arena_left -= most;
-        column->cells = scan->arena + scan->arena_left;
+/* Returns room for `count` cells, or NULL if the arena has too little left. */
+static void *from_arena(Scan *scan, size_t count) {
+    if (count > scan->arena_left) return NULL;
+    scan->arena_left -= count;
+    return scan->arena + scan->arena_left;
+}
+
+static bool grow_cells(Scan *scan, Column *column, uint32_t row) {
+    size_t most = scan->expected_rows - row;
+    if (!column->cells && (column->cells = from_arena(scan, most))) {
         column->cell_capacity = most;
         return true;
     }
@@ -111,12 +115,35 @@ static bool grow_cells(Scan *scan, Column *column) {
 }
 
 INLINE ScanStatus add_cell(Scan *scan, Column *column, Cell cell) {
-    if (column->cell_count == column->cell_capacity && !grow_cells(scan, column)) {
+    if (column->cell_count == column->cell_capacity && !grow_cells(scan, column, cell.row)) {
         return SCAN_NO_MEMORY;
     }
     PREFETCH(column->cells + column->cell_count, CELL_BYTES_AHEAD);
     column->cells[column->cell_count++] = cell;
     return SCAN_OK;
+}
+
+/* Whether the column's run would go on if this row held one number. */
+INLINE bool is_running(const Column *column, uint32_t row) {
+    return column->run == row && column->numbers;
+}
+
+INLINE void store_number(uint8_t *numbers, Kind kind, size_t i, uint64_t number) {
+    if (kind == KIND_INT64) memcpy(numbers + i * sizeof(int64_t), &number, sizeof(int64_t));
+    else memcpy(numbers + i * sizeof(float), &number, sizeof(float));
+}
+
+INLINE ScanStatus add_number(Scan *scan, Column *column, uint64_t number, uint32_t row) {
+    if (row == 0) {
+        size_t bytes = scan->expected_rows * width_of(column->kind);
+        column->numbers = from_arena(scan, bytes / sizeof(Cell) + 1);
+    }
+    if (is_running(column, row)) {
+        store_number(column->numbers, column->kind, column->run++, number);
+        return SCAN_OK;
+    }
+    column->total.values++;
+    return add_cell(scan, column, (Cell){.number = number, .size = HOLDS_NUMBER, .row = row});
 }
 
 INLINE Cell cell_over(Cursor body, uint32_t row) {
@@ -142,6 +169,17 @@ INLINE bool add_values(Column *column, Cursor values, const uint8_t *limit) {
     return true;
 }
 
+/* Adds a feature's values, which are of the column's kind. */
+INLINE ScanStatus add_row(Scan *scan, Column *column, Cursor values, const uint8_t *limit,
+                          uint32_t row) {
+    uint64_t number;
+    if (!column->has_several && only_number(values, column->kind, &number)) {
+        return add_number(scan, column, number, row);
+    }
+    if (!add_values(column, values, limit)) return SCAN_IRREGULAR;
+    return add_cell(scan, column, cell_over(values, row));
+}
+
 static ScanStatus add_feature(Scan *scan, Column *column, Cursor feature, const uint8_t *limit,
                               uint32_t row) {
     Kind kind;
@@ -149,8 +187,7 @@ static ScanStatus add_feature(Scan *scan, Column *column, Cursor feature, const 
     if (!open_feature(feature, &kind, &values)) return SCAN_IRREGULAR;
     if (kind == KIND_NONE) return SCAN_OK;
     if (column->is_sequence || !take_kind(column, kind, row)) return SCAN_IRREGULAR;
-    if (!add_values(column, values, limit)) return SCAN_IRREGULAR;
-    return add_cell(scan, column, cell_over(values, row));
+    return add_row(scan, column, values, limit, row);
 }
 
 static ScanStatus add_feature_list(Scan *scan, Column *column, Cursor steps, const uint8_t *limit,
@@ -188,12 +225,10 @@ INLINE ScanStatus add_content(Scan *scan, Column *column, Cursor content, const 
         column->total.bytes += cursor_left(content);
         return add_cell(scan, column, cell_over((Cursor){content.at - 2, content.end}, row));
     }
-    if (lone_number(content, column->kind, &number)) {
-        column->total.values++;
-        return add_cell(scan, column, (Cell){.number = number, .size = HOLDS_NUMBER, .row = row});
+    if (!column->has_several && lone_number(content, column->kind, &number)) {
+        return add_number(scan, column, number, row);
     }
-    if (!add_values(column, content, limit)) return SCAN_IRREGULAR;
-    return add_cell(scan, column, cell_over(content, row));
+    return add_row(scan, column, content, limit, row);
 }
 
 /* Scans one map entry of any form. `*successor` is the column that is expected next, and is set to
@@ -242,13 +277,104 @@ INLINE ScanStatus scan_entries(Scan *scan, Cursor entries, bool are_lists, bool 
     return SCAN_OK;
 }
 
-ScanStatus example_scan(Scan *scan, Cursor record, const uint8_t *limit) {
-    Cursor context, lists;
-    Column *last = &scan->start;
-    scan->rows++;
-    if (!open_record(record, &context, &lists)) return SCAN_IRREGULAR;
-    ScanStatus status = limit - context.end >= STENCIL_SLACK
-                            ? scan_entries(scan, context, false, true, limit, &last)
-                            : scan_entries(scan, context, false, false, limit, &last);
+/* Records that are scanned together. */
+typedef struct {
+    Cursor entries[GROUP_ROWS]; /* what is left of each record's features */
+    size_t count;
+    uint32_t first_row;
+    size_t bytes; /* how far ahead the next group probably lies */
+    const uint8_t *limit;
+} Group;
+
+/* Consumes an entry of each record, for as long as it is one short number of this column, which
+ * joins the column's run. Returns how many it consumed. */
+INLINE size_t take_run(Group *group, Column *column, Kind kind) {
+    /* Copies can stay in registers, since the stores below cannot change them. */
+    const Stencil stencil = column->stencil;
+    const size_t count = group->count, ahead = group->bytes;
+    uint8_t *numbers = column->numbers + column->run * width_of(kind);
+    size_t i = 0;
+    for (; i < count; i++) {
+        Cursor rest = group->entries[i], content;
+        uint64_t number;
+        PREFETCH(rest.at, ahead);
+        size_t size = kind == KIND_FLOAT ? sizeof(float) : content_size(rest, &stencil);
+        if (!take_sized(&rest, &stencil, &column->name, size, &content)) break;
+        if (!lone_number(content, kind, &number)) break;
+        store_number(numbers, kind, i, number);
+        group->entries[i].at = rest.at;
+    }
+    if (i) column->rows_seen = column->run += i;
+    return i;
+}
+
+/* Consumes an entry of each record, for as long as it matches this column's stencil. Sets `taken`
+ * to how many it consumed. */
+static ScanStatus take_column(Scan *scan, Group *group, Column *column, size_t *taken) {
+    size_t i = 0;
+    if (is_running(column, group->first_row)) {
+        /* Passing the kind as a constant lets the compiler specialize the loop for each. */
+        i = column->kind == KIND_FLOAT ? take_run(group, column, KIND_FLOAT)
+                                       : take_run(group, column, KIND_INT64);
+    }
+    ScanStatus status = SCAN_OK;
+    for (; i < group->count; i++) {
+        Cursor rest = group->entries[i], content;
+        PREFETCH(rest.at, group->bytes);
+        if (!take_by_stencil(&rest, &column->stencil, &column->name, &content)) break;
+        status = add_content(scan, column, content, group->limit, group->first_row + (uint32_t)i);
+        if (status != SCAN_OK) break;
+        group->entries[i].at = rest.at;
+    }
+    *taken = i;
+    return status;
+}
+
+/* Scans what is left of a record, whose last feature so far was of the column `last`. */
+static ScanStatus finish_record(Scan *scan, Cursor entries, Cursor lists, const uint8_t *limit,
+                                Column *last) {
+    ScanStatus status = limit - entries.end >= STENCIL_SLACK
+                            ? scan_entries(scan, entries, false, true, limit, &last)
+                            : scan_entries(scan, entries, false, false, limit, &last);
     return status == SCAN_OK ? scan_entries(scan, lists, true, false, limit, &last) : status;
+}
+
+/* Records mostly have the same features in the same order. While they do, they are scanned a column
+ * at a time, which takes half the instructions. Each record is then finished on its own. */
+ScanStatus example_scan(Scan *scan, const Cursor *records, size_t count, const uint8_t *limit,
+                        char *irregular) {
+    if (count > GROUP_ROWS || count > scan->expected_rows - scan->rows) return SCAN_NO_MEMORY;
+    Group group;
+    group.count = count, group.first_row = (uint32_t)scan->rows, group.limit = limit;
+    group.bytes = count ? (uintptr_t)records[count - 1].end - (uintptr_t)records[0].at : 0;
+    Cursor lists[GROUP_ROWS];
+    bool is_alike = count > 0;
+    for (size_t i = 0; i < count; i++) {
+        irregular[i] = !open_record(records[i], &group.entries[i], &lists[i]);
+        is_alike &= !irregular[i] && limit - records[i].end >= STENCIL_SLACK;
+    }
+
+    /* All records have consumed the columns up to `common`, and the first `taken` also `next`. */
+    Column *common = &scan->start, *next = NULL;
+    size_t taken = 0;
+    while (is_alike && (next = common->successor) && next->rows_seen <= group.first_row) {
+        ScanStatus status = take_column(scan, &group, next, &taken);
+        if (status > SCAN_IRREGULAR) return status;
+        if (taken < count) break;
+        common = next, taken = 0;
+    }
+
+    ScanStatus worst = SCAN_OK;
+    for (size_t i = 0; i < count; i++) {
+        scan->rows++;
+        ScanStatus status = irregular[i] ? SCAN_IRREGULAR : SCAN_OK;
+        if (status == SCAN_OK && !(cursor_done(group.entries[i]) && cursor_done(lists[i]))) {
+            Column *last = i < taken ? next : common;
+            status = finish_record(scan, group.entries[i], lists[i], limit, last);
+        }
+        if (status > SCAN_IRREGULAR) return status;
+        if (status > worst) worst = status;
+        irregular[i] = status == SCAN_IRREGULAR;
+    }
+    return worst;
 }

@@ -40,19 +40,19 @@ INLINE Stencil stencil_for(Cursor name, Kind kind) {
     return stencil;
 }
 
-/* If the next entry matches this name's stencil, consumes it and sets `content` to its last `s`
- * bytes. */
-INLINE bool take_by_stencil(Cursor *entries, const Stencil *stencil, const Cursor *name,
-                            Cursor *content) {
+/* If the next entry matches this name's stencil with this `s`, consumes it and sets `content` to
+ * its last `s` bytes. */
+INLINE bool take_sized(Cursor *entries, const Stencil *stencil, const Cursor *name, size_t s,
+                       Cursor *content) {
     const uint8_t *at = entries->at;
-    size_t size = (size_t)at[1] + 2, overhead = stencil->overhead, s = size - overhead;
-    if (s >= stencil->sizes || size > cursor_left(*entries)) return false;
+    size_t overhead = stencil->overhead, size = overhead + s;
+    if (s >= stencil->sizes || size > cursor_left(*entries) || at[1] != size - 2) return false;
     uint64_t front[2], back;
     memcpy(front, at, sizeof front);
     memcpy(&back, at + overhead - BACK_BYTES, sizeof back);
     back -= stencil->back + s * UINT64_C(0x010001000100);
-    if ((front[0] & stencil->front_mask[0]) != stencil->front[0] ||
-        (front[1] & stencil->front_mask[1]) != stencil->front[1] || back << 16) {
+    if (((front[0] & stencil->front_mask[0]) ^ stencil->front[0]) |
+        ((front[1] & stencil->front_mask[1]) ^ stencil->front[1]) | back << 16) {
         return false;
     }
     if (overhead > FRONT_BYTES + BACK_BYTES &&
@@ -62,6 +62,16 @@ INLINE bool take_by_stencil(Cursor *entries, const Stencil *stencil, const Curso
     *content = cursor_over(at + overhead, s);
     entries->at = at + size;
     return true;
+}
+
+/* The `s` that the next entry's second byte implies. */
+INLINE size_t content_size(Cursor entries, const Stencil *stencil) {
+    return (size_t)entries.at[1] + 2 - stencil->overhead;
+}
+
+INLINE bool take_by_stencil(Cursor *entries, const Stencil *stencil, const Cursor *name,
+                            Cursor *content) {
+    return take_sized(entries, stencil, name, content_size(*entries, stencil), content);
 }
 
 /* If a matched entry holds a single number of at most 8 encoded bytes, decodes it into `number` and
