@@ -148,7 +148,7 @@ class _SharedLists(Generic[T]):
     gives out the same iterator until that is used up.
     """
 
-    def __init__(self, lists: Generator[list[T], None, None]) -> None:
+    def __init__(self, lists: Generator[Iterable[T], None, None]) -> None:
         self._lists = lists
         self._current: Iterator[T] = iter(())
         self._lock = threading.RLock()
@@ -172,10 +172,11 @@ class _ClosableChain(itertools.chain[T]):
     close: Callable[[], None]
 
 
-def flatten(lists: Generator[list[T], None, None]) -> Iterator[T]:
+def flatten(lists: Generator[Iterable[T], None, None]) -> Iterator[T]:
     """Iterate over the items of the lists, without running any Python code for each item.
 
     Threads can share the iterator, and each item goes to one of them. It has a generator's `close`.
+    In place of a list there may be an iterator that threads can share, with an exact length hint.
     """
     items: Any = _ClosableChain.from_iterable(_SharedLists(lists))
     items.close = lists.close

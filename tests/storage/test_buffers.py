@@ -1,12 +1,25 @@
+import os
+
 from tfrecord_fs._storage.buffers import Buffers
 
 
 def test_a_buffer_is_lent_again_only_once_no_view_of_it_is_left():
     buffers = Buffers(10)
     view = buffers.lend()
-    first, part = view.obj, view[2:4]
+    view[:] = b"0123456789"
+    part = view[2:4]
     del view
-    assert buffers.lend().obj is not first
+    other = buffers.lend()
+    other[:] = bytes(10)
+    assert part == b"23"
     del part
-    assert buffers.lend().obj is first
-    assert len(buffers.lend()) == 10
+    assert buffers.lend() == b"0123456789"
+
+
+def test_a_forked_child_does_not_write_into_its_parents_buffer():
+    view = Buffers(10).lend()
+    if (child := os.fork()) == 0:
+        view[0] = 1
+        os._exit(0)
+    os.waitpid(child, 0)
+    assert view == bytes(10)

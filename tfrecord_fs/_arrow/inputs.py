@@ -74,8 +74,10 @@ class DecodeInput:
 class InputCutter:
     """Cuts a stream of blocks into inputs. Set `columns` as the table's width becomes known."""
 
-    def __init__(self, blocks: Iterable[ScanBlock], columns: int = 0) -> None:
-        self.columns = columns
+    def __init__(
+        self, blocks: Iterable[ScanBlock], columns: int = 0, size: int = INPUT_BYTES
+    ) -> None:
+        self.columns, self._size = columns, size
         self._blocks = iter(blocks)
         self._rest: ScanBlock | None = None
 
@@ -93,7 +95,7 @@ class InputCutter:
 
     def _take(self, rows: int) -> list[ScanBlock]:
         taken: list[ScanBlock] = []
-        room = min(max(INPUT_BYTES, self.columns * _BYTES_PER_COLUMN), _LARGEST_INPUT)
+        room = min(max(self._size, self.columns * _BYTES_PER_COLUMN), _LARGEST_INPUT)
         while rows and (block := self.peek()):
             _, starts, ends = block.payloads
             fitting = bisect.bisect_right(ends, starts[0] + room)

@@ -70,6 +70,11 @@ def slices(data: Buffer, starts: Any, ends: Any, /) -> list[bytes]:
     return list(_cut(data, starts, ends))
 
 
+def iter_slices(data: Buffer, starts: Any, ends: Any, /) -> Iterator[bytes]:
+    """Like `slices`, as an iterator that threads can share and that has a length hint."""
+    return iter(slices(data, starts, ends))
+
+
 def hash_slices(data: Buffer, starts: Any, ends: Any, /) -> bytes:
     """Each slice's BLAKE2b digest of 8 bytes, read as a little-endian integer (uint64)."""
     digests = (hashlib.blake2b(part, digest_size=8).digest() for part in _cut(data, starts, ends))

@@ -134,7 +134,8 @@ class FrameScanner:
         """Read a frame that the kernel stopped at: it spans chunks, or something is wrong."""
         cursor = self._cursor
         start = cursor.offset
-        header = bytes(cursor.peek(HEADER_BYTES)[:HEADER_BYTES])
+        header = cursor.read(HEADER_BYTES)
+        cursor.unread(header)  # A peek would copy both chunks that the header lies in.
         length = claimed_length(header)
         if length is None and not self._checksums and len(header) == HEADER_BYTES:
             unchecked = HEADER.unpack(header)[0]

@@ -18,6 +18,16 @@
 #define stable_dict(dict) Py_NewRef(dict)
 #endif
 
+/* Runs a statement while no other thread runs one for the same object. */
+#ifdef Py_GIL_DISABLED
+#define LOCKED(object, statement)      \
+    Py_BEGIN_CRITICAL_SECTION(object); \
+    statement;                         \
+    Py_END_CRITICAL_SECTION()
+#else
+#define LOCKED(object, statement) statement
+#endif
+
 /* Creates a module whose import does not turn the GIL on. */
 static inline PyObject *create_module(PyModuleDef *definition) {
     PyObject *module = PyModule_Create(definition);

@@ -1,8 +1,7 @@
 """A unit of reading that any thread, process or engine can run."""
 
 import contextlib
-import itertools
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -98,8 +97,8 @@ class ScanTask:
             blocks = self.started or stream_blocks(self.fragments, self.options, first, parallel)
         return self.pushdown.filtered(blocks, self.options) if self.pushdown else blocks
 
-    def payloads(self) -> Generator[list[bytes], None, None]:
-        """The matching payloads in order, a list at a time."""
+    def payloads(self) -> Generator[Iterable[bytes], None, None]:
+        """The matching payloads in order, some at a time, as `flatten` takes them."""
         if self.view is not None and self.pushdown is None:
             from tfrecord_fs._scan.fetch import fetch_view
 
@@ -107,7 +106,7 @@ class ScanTask:
                 yield from (payloads for _, payloads in fetched)
         else:
             with contextlib.closing(self.blocks()) as blocks:
-                yield from itertools.chain.from_iterable(map(ScanBlock.copies, blocks))
+                yield from map(ScanBlock.copies, blocks)
 
     def batches(self, parallel: bool = False) -> Generator["pa.RecordBatch", None, None]:
         """The matching records in the task's schema, decoded on threads ahead of the reader."""

@@ -14,8 +14,6 @@ from tfrecord_fs._storage.store import File
 if TYPE_CHECKING:  # Streaming starts faster without NumPy.
     from tfrecord_fs._index.format import Int64s
 
-_COPY_BYTES = 1 << 16
-
 
 @dataclass(frozen=True, slots=True)
 class Origins:
@@ -99,11 +97,9 @@ class ScanBlock:
             payloads = pack(kernels.slices(*payloads))
         return replace(self, payloads=payloads, origins=self.origins.take(rows))
 
-    def copies(self) -> Iterator[list[bytes]]:
-        """The payloads as `bytes`, a few at a time so that the allocator reuses their memory."""
-        step = len(self) * _COPY_BYTES // (self.payloads.span + 1) + 1
-        for start in range(0, len(self), step):
-            yield kernels.slices(*self.payloads.cut(start, start + step))
+    def copies(self) -> Iterator[bytes]:
+        """The payloads as `bytes`, each made when it is reached."""
+        return kernels.iter_slices(*self.payloads)
 
     def error_at(self, row: int, cause: str) -> CorruptRecordError:
         """The error for a record whose frame is sound and whose payload is not."""

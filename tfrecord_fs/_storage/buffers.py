@@ -5,31 +5,32 @@ blocks to the system. Dask starts its workers that way.
 """
 
 import collections
+import contextlib
+import ctypes
+import mmap
+import weakref
 
 _MOST_KEPT = 32
-# A large block starts 16 bytes into a page, and on AMD processors the kernel copies a file's pages
-# to such an address four times as slowly. This moves the start to the next cache line.
-_LEAD = 48
 
 
 class Buffers:
-    """Lends views of buffers of one size, to one thread."""
+    """Lends views of buffers of one size, to one thread. Any thread may drop the views."""
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self._lent = collections.deque[bytearray](maxlen=_MOST_KEPT)
+        self._free = collections.deque[mmap.mmap](maxlen=_MOST_KEPT)
 
     def lend(self) -> memoryview:
-        reusable = self._lent and not _is_viewed(self._lent[0])
-        buffer = self._lent.popleft() if reusable else bytearray(_LEAD + self.size)
-        self._lent.append(buffer)
-        return memoryview(buffer)[_LEAD:]
+        # The buffer that came back last is the likeliest to be in the processor's cache.
+        memory = self._free.pop() if self._free else _pages(self.size)
+        loan = (ctypes.c_ubyte * self.size).from_buffer(memory)  # Each view keeps this alive.
+        weakref.finalize(loan, self._free.append, memory)
+        return memoryview(loan).cast("B")
 
 
-def _is_viewed(buffer: bytearray) -> bool:
-    """Python refuses to resize a buffer for as long as any view of it is alive."""
-    try:
-        buffer.append(buffer.pop())
-    except BufferError:
-        return True
-    return False
+def _pages(size: int) -> mmap.mmap:
+    """Private memory, in huge pages where Linux has them: each costs one fault instead of 512."""
+    memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    with contextlib.suppress(AttributeError, OSError):
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return memory

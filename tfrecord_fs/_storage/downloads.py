@@ -17,7 +17,7 @@ from tfrecord_fs._storage.store import File
 from tfrecord_fs._threads import checkpoint
 
 _FIRST_CHUNK, _SMALLEST_CHUNK = 256 * KIB, 32 * KIB
-_LOCAL_CHUNK, _REMOTE_CHUNK = MIB, 4 * MIB
+_LOCAL_CHUNK, _REMOTE_CHUNK = 2 * MIB, 4 * MIB
 _STILL_IN_DOUBT = 8 * MIB  # A decompressor can be this far ahead of the record that fails.
 
 

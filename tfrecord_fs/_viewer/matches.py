@@ -2,7 +2,6 @@
 
 import contextlib
 import difflib
-import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -87,7 +86,7 @@ class Matches:
             with contextlib.closing(query.plan().blocks()) as blocks:
                 for block in blocks:
                     kept = block.cut(0, min(count - len(numbers), len(block)))
-                    payloads = itertools.chain.from_iterable(kept.copies())
+                    payloads = kept.copies()
                     for number, payload in zip(kept.origins.indices, payloads, strict=True):
                         numbers.append(int(number))
                         self._reader.remember(self._position(int(number)), payload)

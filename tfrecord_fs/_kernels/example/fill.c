@@ -90,11 +90,11 @@ INLINE bool append_cell(Values *out, Kind kind, const Cell *cell) {
 
 INLINE bool fill_numbers(const Column *column, Kind kind, size_t rows, Values *out) {
     uint8_t *data = out->data;
-    const Cell *cell = column->cells, *end = cell + column->cell_count;
     if (present_rows(column) < rows) {
         memset(data + column->run * width_of(kind), 0, (rows - column->run) * width_of(kind));
     }
-    for (; cell < end; cell++) {
+    for (size_t i = 0; i < column->cell_count; i++) {
+        const Cell *cell = &column->cells[i];
         if (cell->size == HOLDS_NUMBER) {
             memcpy(data + cell->row * width_of(kind), &cell->number, width_of(kind));
         } else {

@@ -9,6 +9,9 @@
 #include "crc32c.h"
 #include "frames.h"
 
+/* Work on fewer bytes keeps the GIL, since getting it back from another thread takes far longer. */
+#define BRIEF_BYTES 16384
+
 /* A buffer, and two int64 arrays with the start and the end of each payload in it. */
 typedef struct {
     Py_buffer data, starts, ends;
@@ -28,19 +31,22 @@ static PyObject *release(slices_t *slices, PyObject *result) {
     return result;
 }
 
+static int is_inside(const slices_t *s, Py_ssize_t i) {
+    int64_t start = item(&s->starts, i), end = item(&s->ends, i);
+    return 0 <= start && start <= end && end <= s->data.len;
+}
+
+static PyObject *outside(void) {
+    return PyErr_Format(PyExc_ValueError, "a slice lies outside its buffer");
+}
+
 /* Parses the arguments (data, starts, ends), and checks that each slice is inside the data. */
 static int parse_slices(PyObject *args, slices_t *s) {
     if (!PyArg_ParseTuple(args, "y*y*y*", &s->data, &s->starts, &s->ends)) return 0;
     s->count = s->starts.len / 8;
     int sound = s->starts.len == s->ends.len && s->starts.len % 8 == 0;
-    for (Py_ssize_t i = 0; sound && i < s->count; i++) {
-        int64_t start = item(&s->starts, i), end = item(&s->ends, i);
-        sound = 0 <= start && start <= end && end <= s->data.len;
-    }
-    if (!sound) {
-        PyErr_SetString(PyExc_ValueError, "a slice lies outside its buffer");
-        release(s, NULL);
-    }
+    for (Py_ssize_t i = 0; sound && i < s->count; i++) sound = is_inside(s, i);
+    if (!sound) release(s, outside());
     return sound;
 }
 
@@ -58,9 +64,9 @@ static PyObject *crc32c(PyObject *self, PyObject *args) {
     Py_buffer data;
     unsigned int crc = 0;
     if (!PyArg_ParseTuple(args, "y*|I", &data, &crc)) return NULL;
-    Py_BEGIN_ALLOW_THREADS
+    PyThreadState *thread = data.len > BRIEF_BYTES ? PyEval_SaveThread() : NULL;
     crc = tfr_crc32c(crc, data.buf, (size_t)data.len);
-    Py_END_ALLOW_THREADS
+    if (thread) PyEval_RestoreThread(thread);
     PyBuffer_Release(&data);
     return PyLong_FromUnsignedLong(crc);
 }
@@ -83,7 +89,7 @@ static PyObject *scan(PyObject *self, PyObject *args) {
     int64_t *starts = NULL, *ends = NULL;
     size_t count = 0, room = 0;
     int has_memory = 1;
-    Py_BEGIN_ALLOW_THREADS
+    PyThreadState *thread = data.len - start > BRIEF_BYTES ? PyEval_SaveThread() : NULL;
     for (size_t at = cursor.at; tfr_next_frame(&cursor, max_length, checks); at = cursor.at) {
         if (count == room) {
             room = room ? 2 * room : 1024;
@@ -92,7 +98,7 @@ static PyObject *scan(PyObject *self, PyObject *args) {
         starts[count] = (int64_t)(at + TFR_HEADER);
         ends[count++] = (int64_t)(cursor.at - TFR_FOOTER);
     }
-    Py_END_ALLOW_THREADS
+    if (thread) PyEval_RestoreThread(thread);
     Py_ssize_t bytes = (Py_ssize_t)(count * sizeof(int64_t));
     PyObject *result = !has_memory
                            ? PyErr_NoMemory()
@@ -134,20 +140,80 @@ static PyObject *first_bad_frame(PyObject *self, PyObject *args) {
     return release(&s, PyLong_FromSsize_t(i < s.count ? i : -1));
 }
 
+static PyObject *slice_as_bytes(const slices_t *s, Py_ssize_t i) {
+    Py_ssize_t start = (Py_ssize_t)item(&s->starts, i);
+    Py_ssize_t length = (Py_ssize_t)item(&s->ends, i) - start;
+    return length == s->data.len && PyBytes_CheckExact(s->data.obj)
+               ? Py_NewRef(s->data.obj)
+               : PyBytes_FromStringAndSize((char *)s->data.buf + start, length);
+}
+
 static PyObject *slices(PyObject *self, PyObject *args) {
     slices_t s;
     if (!parse_slices(args, &s)) return NULL;
     PyObject *list = PyList_New(s.count);
     for (Py_ssize_t i = 0; list && i < s.count; i++) {
-        Py_ssize_t start = (Py_ssize_t)item(&s.starts, i);
-        Py_ssize_t length = (Py_ssize_t)item(&s.ends, i) - start;
-        PyObject *payload = length == s.data.len && PyBytes_CheckExact(s.data.obj)
-                                ? Py_NewRef(s.data.obj)
-                                : PyBytes_FromStringAndSize((char *)s.data.buf + start, length);
+        PyObject *payload = slice_as_bytes(&s, i);
         if (!payload || PyList_SetItem(list, i, payload) < 0) Py_CLEAR(list);
     }
     return release(&s, list);
 }
+
+/* Makes each slice's bytes when it is asked for, so that the allocator reuses the last one's. */
+typedef struct {
+    PyObject_HEAD
+    slices_t slices; /* released with the last slice */
+    Py_ssize_t next;
+} iterator_t;
+
+static PyObject *iterator_type;
+
+static PyObject *next_slice(iterator_t *self) {
+    slices_t *s = &self->slices;
+    if (self->next == s->count) return NULL;
+    /* Python code has run since the bounds were checked, and may have changed them. */
+    if (!is_inside(s, self->next)) return outside();
+    PyObject *payload = slice_as_bytes(s, self->next);
+    return payload && ++self->next == s->count ? release(s, payload) : payload;
+}
+
+static PyObject *iterator_next(PyObject *self) {
+    PyObject *payload;
+    LOCKED(self, payload = next_slice((iterator_t *)self));
+    return payload;
+}
+
+static PyObject *iterator_length(PyObject *self, PyObject *unused) {
+    Py_ssize_t left;
+    LOCKED(self, left = ((iterator_t *)self)->slices.count - ((iterator_t *)self)->next);
+    return PyLong_FromSsize_t(left);
+}
+
+static void iterator_free(PyObject *self) {
+    release(&((iterator_t *)self)->slices, NULL);
+    PyObject_Free(self);
+    Py_DECREF(iterator_type);
+}
+
+static PyObject *iter_slices(PyObject *module, PyObject *args) {
+    iterator_t *self = (iterator_t *)PyType_GenericAlloc((PyTypeObject *)iterator_type, 0);
+    if (self && !parse_slices(args, &self->slices)) Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
+static PyMethodDef iterator_methods[] = {
+    {"__length_hint__", iterator_length, METH_NOARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyType_Slot iterator_slots[] = {
+    {Py_tp_iter, PyObject_SelfIter},   {Py_tp_iternext, iterator_next},
+    {Py_tp_methods, iterator_methods}, {Py_tp_dealloc, iterator_free},
+    {0, NULL},
+};
+
+static PyType_Spec iterator_spec = {"tfrecord_fs._kernels._framing.Slices", sizeof(iterator_t), 0,
+                                    Py_TPFLAGS_DISALLOW_INSTANTIATION, iterator_slots};
 
 static PyObject *hash_slices(PyObject *self, PyObject *args) {
     slices_t s;
@@ -221,6 +287,7 @@ static PyMethodDef methods[] = {
     {"find", find, METH_VARARGS, NULL},
     {"first_bad_frame", first_bad_frame, METH_VARARGS, NULL},
     {"slices", slices, METH_VARARGS, NULL},
+    {"iter_slices", iter_slices, METH_VARARGS, NULL},
     {"hash_slices", hash_slices, METH_VARARGS, NULL},
     {"frame_slices", frame_slices, METH_VARARGS, NULL},
     {"frame", frame, METH_O, NULL},
@@ -232,6 +299,7 @@ static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_framing", NULL,
 PyMODINIT_FUNC PyInit__framing(void) {
     const char *choice = getenv("TFRECORD_FS_KERNELS");
     const char *crc = tfr_crc32c_init(!choice || strcmp(choice, "portable") != 0);
+    if (!iterator_type && !(iterator_type = PyType_FromSpec(&iterator_spec))) return NULL;
     PyObject *module = create_module(&definition);
     if (module && PyModule_AddStringConstant(module, "CRC", crc) < 0) Py_CLEAR(module);
     return module;

@@ -83,15 +83,22 @@ TARGET static inline uint64_t three_lanes(uint64_t a, const uint8_t *data, size_
 }
 
 TARGET static uint32_t update_in_hardware(uint32_t state, const uint8_t *data, size_t size) {
-    uint64_t a = state;
+    if (size < 8) {
+        for (; size; data++, size--) state = STEP1(state, *data);
+        return state;
+    }
+    /* A loop over the odd bytes would be mispredicted once for each record. They go first instead,
+     * as one word that starts with zeros, which leave a state of zero unchanged. */
+    unsigned odd_bits = 8 * (size % 8);
+    uint64_t word = (tfr_load64(data) ^ state) << (63 - odd_bits) << 1;
+    uint64_t a = STEP8(0, word) ^ (uint64_t)state >> odd_bits;
+    data += size % 8, size -= size % 8;
     for (; size >= 3 * LONG_LANE; data += 3 * LONG_LANE, size -= 3 * LONG_LANE)
         a = three_lanes(a, data, LONG_LANE, over_long_lane);
     for (; size >= 3 * SHORT_LANE; data += 3 * SHORT_LANE, size -= 3 * SHORT_LANE)
         a = three_lanes(a, data, SHORT_LANE, over_short_lane);
-    for (; size >= 8; data += 8, size -= 8) a = STEP8(a, tfr_load64(data));
-    state = (uint32_t)a;
-    for (; size; data++, size--) state = STEP1(state, *data);
-    return state;
+    for (; size; data += 8, size -= 8) a = STEP8(a, tfr_load64(data));
+    return (uint32_t)a;
 }
 
 TARGET static void fill(carry_table over, size_t lane) {

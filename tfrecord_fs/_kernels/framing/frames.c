@@ -23,6 +23,19 @@ static int header_holds(const uint8_t *header) {
     return checksum(header, 8) == tfr_load32(header + 8);
 }
 
+/* Given a small frame that is about to be read, asks the processor for as many bytes a page further
+ * on, because its own prefetcher stops at the end of each page. The addresses need not be valid. */
+static void prefetch_after(const uint8_t *frame, size_t size) {
+#if defined(__GNUC__)
+    enum { LINE = 64, PAGE = 4096 };
+    for (size_t i = 0; i < size && i < PAGE; i += 4 * LINE) {
+        for (size_t line = 0; line < 4; line++) {
+            __builtin_prefetch((const void *)((uintptr_t)frame + PAGE + i + line * LINE));
+        }
+    }
+#endif
+}
+
 int tfr_next_frame(tfr_cursor *cursor, uint64_t max_length, int checks) {
     const uint8_t *frame = peek(cursor, TFR_HEADER);
     if (!frame || (checks & TFR_CHECK_HEADER && !header_holds(frame))) return 0;
@@ -30,9 +43,10 @@ int tfr_next_frame(tfr_cursor *cursor, uint64_t max_length, int checks) {
     if (length > max_length || length > cursor->size) return 0;
     if (!peek(cursor, (size_t)length + TFR_OVERHEAD)) return 0;
     const uint8_t *payload = frame + TFR_HEADER;
-    if (checks & TFR_CHECK_PAYLOAD &&
-        checksum(payload, (size_t)length) != tfr_load32(payload + length))
-        return 0;
+    if (checks & TFR_CHECK_PAYLOAD) {
+        prefetch_after(frame, (size_t)length + TFR_OVERHEAD);
+        if (checksum(payload, (size_t)length) != tfr_load32(payload + length)) return 0;
+    }
     cursor->at += (size_t)length + TFR_OVERHEAD;
     return 1;
 }
