@@ -73,6 +73,40 @@ def test_a_flipped_bit_among_like_records_gets_protobufs_verdict(name, values):
         )
 
 
+ODD_RECORDS = {
+    "missing": ex.example(a=[1], c=[b"x"]),
+    "empty": ex.example(a=[1], b=[], c=[b"x"]),
+    "several": ex.example(a=[1, 2], b=[0.5, 1.5], c=[b"x", b"y"]),
+    "long": ex.example(a=[-1], b=[0.5], c=[bytes(200)]),
+    "another order": ex.example(c=[b"x"], b=[0.5], a=[1]),
+    "another feature": ex.example(a=[1], ab=[2], b=[0.5], c=[b"x"]),
+    "another kind": ex.example(a=[1], b=[2], c=[b"x"]),
+    "twice": ex.example(a=[1], b=[0.5], c=[b"x"]) + ex.example(a=[9]),
+    "no features": b"",
+    "no Example": b"\xff",
+}
+
+
+@needs_kernels
+@pytest.mark.parametrize("odd", ODD_RECORDS)
+def test_one_odd_record_anywhere_among_like_ones_is_exact(odd):
+    """The kernels take like records 32 at a time, and keep a column's first numbers apart."""
+    like = [ex.example(a=[7**i % 2**56], b=[i / 4], c=[b"x" * (i % 20)]) for i in range(110)]
+    for row in (0, 1, 2, 3, 34, 35, 36, 50, 66, 67, 109, 110):
+        payloads = [*like[:row], ODD_RECORDS[odd], *like[row:]]
+        assert outcome(lambda p=payloads: decode(p).arrays) == outcome(
+            lambda p=payloads: reference.decode_with_protobuf(p, RecordRef, None)[1]
+        )
+
+
+@pytest.mark.parametrize("longest", [7, 14, 21, 28, 29, 63])
+def test_long_lists_of_integers_are_exact(backend, longest):
+    rng = random.Random(longest)
+    lists = [[rng.getrandbits(rng.randint(1, longest)) for _ in range(n)] for n in range(300)]
+    arrays = decode([ex.example(a=numbers) for numbers in lists[1:]]).arrays
+    assert arrays["a"].to_pylist() == lists[1:]
+
+
 @pytest.mark.parametrize("name_bytes", [1, 12, 13, 118, 119, 120, 130])
 def test_entries_on_both_sides_of_a_one_byte_length_are_exact(backend, name_bytes):
     name, values = "n" * name_bytes, [bytes([size]) * size for size in range(140)]

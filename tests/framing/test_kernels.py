@@ -1,3 +1,4 @@
+import operator
 import os
 from array import array
 
@@ -73,6 +74,9 @@ def test_framing_and_checking_equal_the_reference(payloads, at):
     )
     for kernels in (compiled, reference):
         assert kernels.slices(data, starts, ends) == payloads
+        assert list(kernels.iter_slices(data, starts, ends)) == payloads
+        backwards = array("q", reversed(range(len(payloads))))
+        assert kernels.pick(payloads, backwards) == payloads[::-1]
         assert kernels.frame_slices(data, starts, ends) == data
         assert kernels.first_bad_frame(data, *frames) == -1
         if data:
@@ -81,11 +85,33 @@ def test_framing_and_checking_equal_the_reference(payloads, at):
 
 
 @pytest.mark.parametrize("kernels", [compiled, reference])
-@pytest.mark.parametrize("function", ["slices", "frame_slices", "first_bad_frame"])
+@pytest.mark.parametrize("function", ["slices", "iter_slices", "frame_slices", "first_bad_frame"])
 @pytest.mark.parametrize(("start", "end"), [(-1, 2), (3, 2), (0, 5), (2**62, 2**62)])
 def test_a_slice_outside_the_buffer_is_refused(kernels, function, start, end):
     with pytest.raises(ValueError, match="outside"):
         getattr(kernels, function)(b"abcd", array("q", [start]), array("q", [end]))
+
+
+@pytest.mark.parametrize("kernels", [compiled, reference])
+def test_picking_past_the_end_is_refused(kernels):
+    with pytest.raises(IndexError):
+        kernels.pick([b"a"], array("q", [0, 1]))
+
+
+def test_slices_are_counted_down_and_the_last_one_frees_the_buffer():
+    data = bytearray(b"abcd")
+    slices = compiled.iter_slices(data, array("q", [0, 1]), array("q", [1, 4]))
+    assert [(operator.length_hint(slices), next(slices)) for _ in "12"] == [(2, b"a"), (1, b"bcd")]
+    data.clear()  # Python refuses this while the buffer is held.
+    assert (operator.length_hint(slices), list(slices)) == (0, [])
+
+
+def test_bounds_that_change_during_an_iteration_are_checked_again():
+    ends = array("q", [1])
+    slices = compiled.iter_slices(b"abcd", array("q", [0]), ends)
+    ends[0] = 5
+    with pytest.raises(ValueError, match="outside"):
+        next(slices)
 
 
 @pytest.mark.slow

@@ -75,6 +75,11 @@ def iter_slices(data: Buffer, starts: Any, ends: Any, /) -> Iterator[bytes]:
     return iter(slices(data, starts, ends))
 
 
+def pick(items: list[bytes], positions: Any, /) -> list[bytes]:
+    """The items at these positions, which are a buffer of int64 and not negative."""
+    return [items[i] for i in memoryview(positions).cast("B").cast("q")]
+
+
 def hash_slices(data: Buffer, starts: Any, ends: Any, /) -> bytes:
     """Each slice's BLAKE2b digest of 8 bytes, read as a little-endian integer (uint64)."""
     digests = (hashlib.blake2b(part, digest_size=8).digest() for part in _cut(data, starts, ends))

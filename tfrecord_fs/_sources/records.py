@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfrecord_fs._errors import OnDamage
+from tfrecord_fs._framing.kernels import kernels
 from tfrecord_fs._index.format import Int64s
 from tfrecord_fs._index.numbering import Numbering
 from tfrecord_fs._index.ranges import FEW_REQUESTS, Merging, Restarts
@@ -61,9 +62,8 @@ class Records(abc.ABC):
         if np.all(numbers[1:] > numbers[:-1]):
             return self.take(numbers, concurrent_readers, merging)
         distinct, inverse = np.unique(numbers, return_inverse=True)
-        records = self.take(distinct, concurrent_readers, merging)
-        # NumPy reorders faster than a list comprehension, whose cache misses do not overlap.
-        return np.fromiter(records, object, len(records))[inverse].tolist()
+        payloads = self.take(distinct, concurrent_readers, merging)
+        return kernels.pick(payloads, inverse.astype(np.int64, copy=False))
 
     def lookup(self, value: object) -> tuple[int, int, bytes]:
         """The file, the number in it and the payload of the record with this key."""

@@ -281,6 +281,28 @@ static PyObject *frame(PyObject *self, PyObject *payloads) {
     return frames;
 }
 
+/* The loads of the items do not wait for each other, so their cache misses overlap. */
+static PyObject *pick_from(PyObject *list, const Py_buffer *positions) {
+    Py_ssize_t count = positions->len / 8;
+    PyObject *picked = PyList_New(count);
+    for (Py_ssize_t i = 0; picked && i < count; i++) {
+        PyObject *found = PyList_GetItem(list, (Py_ssize_t)item(positions, i));
+        if (!found || PyList_SetItem(picked, i, Py_NewRef(found)) < 0) Py_CLEAR(picked);
+    }
+    return picked;
+}
+
+static PyObject *pick(PyObject *self, PyObject *args) {
+    PyObject *items;
+    Py_buffer positions;
+    if (!PyArg_ParseTuple(args, "O!y*", &PyList_Type, &items, &positions)) return NULL;
+    PyObject *list = stable_list(items);
+    PyObject *picked = list ? pick_from(list, &positions) : NULL;
+    Py_XDECREF(list);
+    PyBuffer_Release(&positions);
+    return picked;
+}
+
 static PyMethodDef methods[] = {
     {"crc32c", crc32c, METH_VARARGS, NULL},
     {"scan", scan, METH_VARARGS, NULL},
@@ -290,6 +312,7 @@ static PyMethodDef methods[] = {
     {"iter_slices", iter_slices, METH_VARARGS, NULL},
     {"hash_slices", hash_slices, METH_VARARGS, NULL},
     {"frame_slices", frame_slices, METH_VARARGS, NULL},
+    {"pick", pick, METH_VARARGS, NULL},
     {"frame", frame, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };
