@@ -1,0 +1,115 @@
+"""Targets for the other formats that are read: JSON Lines, Parquet, LZ4 and Snappy."""
+
+import gzip
+import io
+from types import SimpleNamespace
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from harness import target
+from inputs import file_of, write_records
+
+import tfrecord_fs as tfr
+from tfrecord_fs._compression import codecs, lz4
+from tfrecord_fs._convert import parquet_pages
+from tfrecord_fs._convert.json_lines import read_json_lines, write_json_lines
+from tfrecord_fs._convert.parquet import read_parquet, write_parquet
+from tfrecord_fs._framing.cursor import Break, Cursor
+
+ROWS = pa.table({"id": [1, None], "data": [b"\xff", b"text"], "boxes": [[[0.5], []], None]})
+
+
+def as_json_lines(batches):
+    write_json_lines(batches, (output := io.BytesIO()).write)
+    return output.getvalue()
+
+
+def json_lines_seeds():
+    nested = pa.table({"a": [{"b": [{"c": True}], "d": float("nan")}], "e": [[1, 2]]})
+    lines = as_json_lines(ROWS.to_batches())
+    return [
+        lines,
+        *lines.splitlines(),
+        as_json_lines(nested.to_batches()),
+        gzip.compress(lines, mtime=0),
+    ]
+
+
+@target(json_lines_seeds, 1200, tfr.TFRecordError, naming="fuzz://input")
+def json_lines(data):
+    """No row is lost, and writing the rows and reading them again changes nothing."""
+    file = file_of(data)
+    rows = read_json_lines([file], None, None, None, is_exact=len(data) % 2 == 1 and b"\\" in data)
+    batches = list(rows.batches)
+    assert sum(map(len, batches)) == rows.total
+    lines = as_json_lines(batches)
+    again = read_json_lines([file_of(lines)], None, None, None, is_exact=True)
+    assert as_json_lines(again.batches) == lines
+
+
+def as_parquet(codec):
+    write_parquet(ROWS.schema, ROWS.to_batches(), codec, None, (output := io.BytesIO()).write)
+    return output.getvalue()
+
+
+def page_seeds():
+    for codec in "none", "snappy":
+        data = as_parquet(codec)
+        chunk = pq.read_metadata(pa.BufferReader(data)).row_group(0).column(1)
+        yield (
+            codec[:1].encode() + data[chunk.dictionary_page_offset :][: chunk.total_compressed_size]
+        )
+
+
+@target(page_seeds, 3000, parquet_pages.PageError)
+def parquet_headers(data):
+    """The first byte chooses the codec, and the others are one column chunk."""
+    chunk = SimpleNamespace(
+        dictionary_page_offset=1,
+        data_page_offset=None,
+        total_compressed_size=len(data) - 1,
+        compression="SNAPPY" if data[:1] == b"s" else "UNCOMPRESSED",
+    )
+    file = file_of(data)
+    assert parquet_pages.longest_entry(file, chunk) >= 0
+    for page in parquet_pages.pages(file, chunk):
+        assert 1 < page.start <= page.end <= len(data)
+        assert min(page.values, page.plain_size) >= 0
+
+
+@target(lambda: [as_parquet("none")], 1200, tfr.TFRecordError, naming="fuzz://input")
+def parquet_file(data):
+    rows = read_parquet([file_of(data)], None)
+    assert rows.total in (sum(map(len, rows.batches)), 0)  # Some writers leave the total 0.
+
+
+def compressed(codec):
+    return write_records([b"abc" * 30, b"", b"d"], f"/codecs/{codec}", codec)
+
+
+def decompressed(data, codec, step):
+    """The output for input that arrives `step` bytes at a time, or None if that is damaged."""
+    cursor = Cursor([data[at : at + step] for at in range(0, len(data), step)])
+    chunks = list(codecs.decompress(cursor, codec))
+    return None if any(isinstance(chunk, Break) for chunk in chunks) else b"".join(chunks)
+
+
+def lz4_seeds():
+    unchecked = pa.compress(b"abc" * 30 + bytes(range(100)), "lz4", asbytes=True)
+    return [compressed("lz4"), lz4.compress(b"", None) + unchecked]
+
+
+@target(lz4_seeds, 1500, tfr.LimitError)
+def lz4_frames(data):
+    codecs.by_magic(data)
+    output = decompressed(data, "lz4", 1 << 20)
+    assert output == decompressed(data, "lz4", 7)
+    return False if output is None else None
+
+
+@target(lambda: [compressed("snappy")], 1500, tfr.LimitError)
+def snappy_frames(data):
+    codecs.detect(data)
+    output = decompressed(data, "snappy", 1 << 20)
+    assert output == decompressed(data, "snappy", 7)
+    return False if output is None else None
