@@ -162,3 +162,9 @@ def test_an_expression_is_taken_apart_exactly():
     joined = functools.reduce(operator.and_, terms[:3]) & functools.reduce(operator.and_, terms[3:])
     assert [a.equals(b) for a, b in zip(conjuncts(joined), terms, strict=True)] == [True] * 6
     assert column_names(joined) == ["a.b", "c", "f", "g", "h", "i", "é"]
+
+
+def test_a_list_of_mappings_is_refused_as_a_filter(local):
+    (url,) = tfr.write_table({"a": [1]}, local.url("a"))
+    with pytest.raises(ValueError, match="filters takes"):
+        tfr.read_table(url, filters=[{"a": 1}])

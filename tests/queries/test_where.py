@@ -75,6 +75,7 @@ def test_a_blob_literal_matches_bytes_that_are_not_text():
         ("image/Class = 1", "needs double quotes"),
         ("n in (select 1)", "not supported"),
         ("select 1", "not supported"),
+        ('"\udc91" = 1', "not UTF-8"),
         ("s like s", "must be a string"),
         ("s like 'a!' escape '!'", "cannot end with"),
         pytest.param(" or ".join(["n = 1"] * 1100), "at most 1,000", id="long"),

@@ -15,6 +15,7 @@ import tfrecord_fs as tfr
 from tests.support import examples as ex
 from tests.support.samples import framed
 from tfrecord_fs._arrow import inputs
+from tfrecord_fs._arrow.hive import values_in
 from tfrecord_fs._arrow.options import TableOptions
 from tfrecord_fs._scan import stream
 from tfrecord_fs._scan.query import Query
@@ -232,6 +233,13 @@ def test_an_indexed_gzip_file_is_inflated_in_parts(tmp_path, monkeypatch):
     assert len(stream._parts_to_inflate(source.whole_files(), source.options)) > 2
     with tfr.configure(threads=3):
         assert tfr.read_table(url) == table
+
+
+def test_folders_that_are_not_utf8_keep_different_values(read, file, tmp_path):
+    file(ex.example(a=[1]), name="set/k=%E8/part")
+    file(ex.example(a=[2]), name="set/k=%E9/part")
+    assert read(tmp_path / "set").to_pydict() == {"a": [1, 2], "k": [r"\xe8", r"\xe9"]}
+    assert values_in("k=\udce9/part") == {"k": r"\xe9"}  # as Linux lists a name in Latin-1
 
 
 def test_folders_are_columns(read, file, tmp_path):

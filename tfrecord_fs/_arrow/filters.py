@@ -48,7 +48,7 @@ def parse_filters(filters: Filters) -> pc.Expression | None:
     is_one_term = isinstance(filters[0], str)
     try:
         return pq.filters_to_expression([filters] if is_one_term else list(filters))
-    except (TypeError, ValueError, IndexError, OverflowError) as error:
+    except (TypeError, ValueError, LookupError, OverflowError) as error:
         raise ValueError(f"{_FORMS}, and {filters!r:.200} is none of these: {error}") from None
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from urllib.parse import unquote
+from urllib.parse import unquote_to_bytes
 
 import pyarrow as pa
 
@@ -21,10 +21,17 @@ def folder_values(file: File) -> dict[str, str | None]:
 def values_in(path: str) -> dict[str, str | None]:
     pairs = (folder.partition("=") for folder in path.split("/")[:-1])
     return {
-        unquote(key): None if value == NULL_VALUE else unquote(value)
+        _unescaped(key): None if value == NULL_VALUE else _unescaped(value)
         for key, equals, value in pairs
         if key and equals
     }
+
+
+def _unescaped(text: str) -> str:
+    """Bytes that are not UTF-8 become text like `\\xe9`, so that different folders stay apart."""
+    if text.isascii() and "%" not in text:
+        return text
+    return unquote_to_bytes(text.encode(errors="surrogateescape")).decode(errors="backslashreplace")
 
 
 def folder_types(

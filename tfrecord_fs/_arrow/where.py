@@ -55,6 +55,8 @@ def parse_where(text: str) -> pc.Expression:
         raise ValueError(message) from None
     except sqlglot.TokenError:
         raise ValueError(f"{text!r:.200} is not an SQL condition: check its quotes") from None
+    except UnicodeEncodeError:
+        raise ValueError(f"{text!r:.200} has a name or a text that is not UTF-8") from None
     except RecursionError:
         raise ValueError("the condition is nested too deeply") from None
 
