@@ -1,5 +1,6 @@
 """With `store_schema=True`, every table reader gives back the table that was written."""
 
+import base64
 import datetime as dt
 import json
 import random
@@ -208,6 +209,44 @@ def test_a_stored_folder_of_version_1_is_read_and_a_later_version_is_refused(loc
     local.put("_tfrschema.json", json.dumps(document | {"version": 2}).encode())
     with pytest.raises(tfr.TFRecordError, match=r"_tfrschema\.json.*upgrade"):
         tfr.read_table(local.url())
+
+
+def serialized(fields, pandas=None):
+    schema = pa.schema(fields, pandas and {"pandas": pandas})
+    return {"arrow": base64.b64encode(schema.serialize()).decode()}
+
+
+def stored_with(local, change):
+    tfr.write_table({"a": [1]}, local.url(), store_schema=True, mode="append")
+    document = json.loads(local.get("_tfrschema.json"))
+    document["schemas"][0] |= change
+    local.put("_tfrschema.json", json.dumps(document).encode())
+    return local.url()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"markers": [1]},
+        {"keys": "a"},
+        {"categories": {"a": serialized([])["arrow"]}},
+        serialized([("a", "int64")] * 2),
+        serialized([(b"\xff", "int64")]),
+        serialized([("a", "int64")], "{"),
+        serialized([("a", "int64")], '{"columns": 1}'),
+    ],
+)
+def test_a_malformed_stored_schema_is_refused_by_name(local, change):
+    with pytest.raises(tfr.TFRecordError, match=r"_tfrschema\.json.*cannot be used"):
+        tfr.read_pandas(stored_with(local, change))
+
+
+def test_pandas_metadata_that_does_not_fit_is_refused_with_a_way_out(local):
+    pandas = '{"index_columns": [], "columns": [{"field_name": "a"}]}'
+    url = stored_with(local, serialized([("a", "int64")], pandas))
+    with pytest.raises(tfr.SchemaError, match=r"pandas metadata.*dtype_backend"):
+        tfr.read_pandas(url)
+    assert tfr.read_pandas(url, dtype_backend="numpy_nullable")["a"].tolist() == [1]
 
 
 @pytest.mark.tensorflow

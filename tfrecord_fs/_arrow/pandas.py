@@ -34,7 +34,13 @@ def to_pandas(table: pa.Table, backend: DtypeBackend = None, stable: bool = Fals
     that all tables of one schema give the same dtypes.
     """
     if backend is None and not stable and table.schema.pandas_metadata:
-        frame = _original_frame(table)
+        try:
+            frame = _original_frame(table)
+        except (ValueError, TypeError, LookupError, AttributeError, AssertionError) as error:
+            raise SchemaError(
+                f"the stored schema's pandas metadata does not fit the columns ({error!r}); "
+                "pass dtype_backend='numpy_nullable' to read without it"
+            ) from error
     else:
         columns = {
             name: _to_series(column, backend, stable or column.null_count > 0)

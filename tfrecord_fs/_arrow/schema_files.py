@@ -11,8 +11,6 @@ import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import pyarrow as pa
-
 from tfrecord_fs._arrow.stored_schema import StoredSchema
 from tfrecord_fs._config import MIB
 from tfrecord_fs._errors import NotSeekableError, TFRecordError
@@ -24,7 +22,7 @@ from tfrecord_fs._threads import map_all
 VERSION = 1
 _FORMAT = "tfrecord-fs schema"
 _MAX_BYTES = 256 * MIB
-_MALFORMED = (ValueError, TypeError, KeyError, IndexError, RecursionError)
+_MALFORMED = (ValueError, TypeError, KeyError, IndexError, OverflowError, RecursionError)
 
 
 class _Part(NamedTuple):
@@ -55,7 +53,7 @@ def find_schemas(files: Sequence[File]) -> dict[File, StoredSchema]:
             found.update(
                 {file: parse(entries[key]) for file, key in keys.items() if key in entries}
             )
-        except (*_MALFORMED, OSError, pa.ArrowException) as error:
+        except ValueError as error:
             raise _unusable(store, folder + SCHEMA_SUMMARY, error) from None
 
     # The summary of a partitioned folder covers all its partitions, which saves their requests.

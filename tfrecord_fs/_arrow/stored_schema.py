@@ -15,6 +15,15 @@ from tfrecord_fs._errors import SchemaError
 from tfrecord_fs._example.arrays import size_of
 
 _LARGEST_CATEGORIES = 4 * MIB  # A larger dictionary is data, and is rebuilt from the values read.
+_DAMAGE = (
+    TypeError,
+    LookupError,
+    AttributeError,
+    RecursionError,
+    StopIteration,
+    OSError,
+    pa.ArrowException,
+)
 
 
 @dataclass(frozen=True)
@@ -64,9 +73,31 @@ class StoredSchema:
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> Self:
-        schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(document["arrow"])))
-        categories = {name: _array_of(text) for name, text in dict(document["categories"]).items()}
-        return cls(schema, frozenset(document["markers"]), categories, tuple(document["keys"]))
+        """Raises `ValueError` for anything but a sound document."""
+        try:
+            schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(document["arrow"])))
+            texts, markers, keys = (
+                dict(document["categories"]),
+                document["markers"],
+                document["keys"],
+            )
+            are_lists = type(markers) is type(keys) is list
+            if not are_lists or {*map(type, [*texts, *markers, *keys])} - {str}:
+                raise ValueError("its names are not lists of text")
+            _check_readable(schema)
+            categories = {name: _array_of(text) for name, text in texts.items()}
+        except _DAMAGE as error:
+            raise ValueError(f"{type(error).__name__}: {error}") from None
+        return cls(schema, frozenset(markers), categories, tuple(keys))
+
+
+def _check_readable(schema: pa.Schema) -> None:
+    """Arrow checks a schema's structure, but neither its names nor its metadata."""
+    if len(set(schema.names)) < len(schema):
+        raise ValueError("two columns have one name")
+    for data_type in schema.types:
+        str(data_type)  # This decodes the names inside it.
+    _metadata_for(schema, schema)
 
 
 def distinct(schemas: Iterable[StoredSchema]) -> list[StoredSchema]:
