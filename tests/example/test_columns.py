@@ -169,3 +169,16 @@ def test_skipped_records_are_listed(backend):
 def test_the_number_of_features_is_limited(backend):
     with tfr.configure(max_features=2), pytest.raises(tfr.LimitError, match="max_features"):
         decode([ex.example(**{name: [1]}) for name in "abc"])
+
+
+@needs_kernels
+def test_the_kernels_refuse_misaligned_offsets_and_what_is_no_tuple():
+    kernels, offsets = decoding.kernels, memoryview(bytes(17))[1:]
+    with pytest.raises(ValueError, match="do not fit"):
+        kernels.encode_columns(
+            ((b"a", 3, None, offsets, None, None, None, b""),), 1, pa.allocate_buffer
+        )
+    with pytest.raises(TypeError):
+        kernels.encode_columns((None,), 1, pa.allocate_buffer)
+    with pytest.raises(TypeError):
+        kernels.decode_columns((None,), None, 1, pa.allocate_buffer, True)

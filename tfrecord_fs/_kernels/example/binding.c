@@ -2,6 +2,7 @@
 #include "binding.h"
 
 bool example_payloads_acquire(PyObject *tuple, Payloads *block) {
+    if (!PyTuple_Check(tuple)) return PyErr_BadArgument();
     if (!PyArg_ParseTuple(tuple, "y*y*y*", &block->data, &block->starts, &block->ends)) {
         return false;
     }

@@ -165,6 +165,7 @@ PyObject *example_decode_columns(PyObject *module, PyObject *args) {
 static bool acquire_source(PyObject *tuple, Source *source, Py_buffer *views) {
     PyObject *name;
     int kind;
+    if (!PyTuple_Check(tuple)) return PyErr_BadArgument();
     if (!PyArg_ParseTuple(tuple, "Siz*z*z*z*z*z*", &name, &kind, &views[0], &views[1], &views[2],
                           &views[3], &views[4], &views[5])) {
         return false;

@@ -30,6 +30,7 @@ static bool holds(const Source *source, int buffer, size_t count, size_t width) 
 static bool descend(const Source *source, int level, Range *items) {
     const int64_t *offsets = source->buffers[level];
     if (!offsets) return true;
+    if ((uintptr_t)source->buffers[level] % sizeof *offsets) return false;
     if (!holds(source, level, items->end + 1, sizeof *offsets)) return false;
     bool ordered = offsets[items->start] >= 0 && (uint64_t)offsets[items->end] < SIZE_MAX / 2;
     for (size_t i = items->start; i < items->end; i++) ordered &= offsets[i] <= offsets[i + 1];
