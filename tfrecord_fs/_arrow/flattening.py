@@ -9,6 +9,7 @@ import pyarrow as pa
 from tfrecord_fs._example.arrays import (
     Flags,
     Offsets,
+    arrow_of,
     is_list,
     offsets_of,
     split_lists,
@@ -74,8 +75,8 @@ def flags_of(array: pa.Array) -> Flags:
 
 
 def lists_of(offsets: Offsets, values: pa.Array, valid: Flags | None) -> pa.Array:
-    mask = None if valid is None else pa.array(~valid)
-    return pa.LargeListArray.from_arrays(offsets, values, mask=mask)
+    mask = None if valid is None else arrow_of(~valid)
+    return pa.LargeListArray.from_arrays(arrow_of(offsets), values, mask=mask)
 
 
 def _flatten_struct(name: str, array: pa.StructArray, exact: bool) -> Features:
@@ -91,7 +92,7 @@ def _flatten_struct(name: str, array: pa.StructArray, exact: bool) -> Features:
         for _, values in features:
             is_empty = is_empty & ~flags_of(values)
         if is_empty.any():
-            features.append((name + EMPTY, pa.array(is_empty.astype(np.int64), mask=~is_empty)))
+            features.append((name + EMPTY, arrow_of(is_empty.astype(np.int64), is_empty)))
     return features
 
 
@@ -136,5 +137,5 @@ def _without_nulls(name: str, offsets: Offsets, values: pa.Array, valid: Flags |
     is_marked = valid if pa.types.is_null(values.type) else counts > 0
     return [
         (name, lists_of(offsets - null_offsets, values.drop_null(), valid)),
-        (name + NULLS, lists_of(null_offsets, pa.array(positions), is_marked)),
+        (name + NULLS, lists_of(null_offsets, arrow_of(positions), is_marked)),
     ]

@@ -26,6 +26,13 @@ def common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType | None:
 def adapted(new: pa.DataType, stored: pa.DataType, is_item: bool = False) -> pa.DataType:
     """The type to append a column in: text stays text, and untyped list items get a shape."""
     stored = plain_type(stored)
+    if (plain := plain_type(new)) != new:
+        if (changed := adapted(plain, stored, is_item)) == plain:
+            return new
+        if pa.types.is_map(new):
+            return pa.map_(*(field.type for field in changed.value_type))
+        is_categories = pa.types.is_dictionary(new)
+        return pa.dictionary(new.index_type, changed, new.ordered) if is_categories else changed
     if pa.types.is_null(new) and is_item and pa.types.is_nested(stored):
         return _without_wrappers(stored)
     if is_bytes(new) and new not in STRING_TYPES and stored in STRING_TYPES:

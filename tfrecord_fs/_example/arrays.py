@@ -1,6 +1,6 @@
 """Extracts offsets, validity and values from Arrow arrays of any list or wrapper type."""
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -34,19 +34,45 @@ def offsets_of(lengths: npt.ArrayLike) -> Offsets:
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)], dtype=np.int64)
 
 
+def numpy_of(array: pa.Array) -> npt.NDArray[Any]:
+    """An array of numbers or bools, with any value in place of a null.
+
+    pyarrow's own conversions import pandas, which takes longer than most writes.
+    """
+    data, start, count = array.buffers()[1] or b"", array.offset, len(array)
+    if pa.types.is_boolean(array.type):
+        bits = np.frombuffer(data, np.uint8)[start // 8 : (start + count + 7) // 8]
+        return np.unpackbits(bits, bitorder="little")[start % 8 :][:count].view(bool)
+    types, width = pa.types, array.type.byte_width
+    kind = "f" if types.is_floating(array.type) else "iu"[types.is_unsigned_integer(array.type)]
+    return np.frombuffer(data, f"{kind}{width}", count, start * width if count else 0)
+
+
+def arrow_of(values: npt.NDArray[Any], valid: Flags | None = None) -> pa.Array:
+    """The inverse of `numpy_of`. Items that are not `valid` are null."""
+
+    def buffer(items: npt.NDArray[Any]) -> pa.Buffer:
+        is_bits = items.dtype == bool
+        return pa.py_buffer(np.packbits(items, bitorder="little") if is_bits else items.ravel())
+
+    buffers = [None if valid is None else buffer(valid), buffer(values)]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
 def valid_flags(array: pa.Array) -> Flags | None:
     """A flag for each item that is True unless it is null, or None if there are no nulls."""
-    return array.is_valid().to_numpy(zero_copy_only=False) if array.null_count else None
+    return numpy_of(array.is_valid()) if array.null_count else None
 
 
 def split_lists(lists: pa.Array) -> tuple[Offsets, pa.Array]:
     """Split a list array into offsets from 0 and flat values. A null list has length 0."""
     if isinstance(lists, pa.ListArray | pa.LargeListArray) and len(lists) and not lists.null_count:
-        offsets = lists.offsets.to_numpy().astype(np.int64)
+        offsets = numpy_of(lists.offsets).astype(np.int64)
         return offsets - offsets[0], lists.flatten()
     import pyarrow.compute as pc
 
-    return offsets_of(pc.list_value_length(lists).fill_null(0).to_numpy()), lists.flatten()
+    lengths, valid = numpy_of(pc.list_value_length(lists)), valid_flags(lists)
+    return offsets_of(lengths if valid is None else lengths * valid), lists.flatten()
 
 
 def unwrap(array: pa.Array) -> pa.Array:

@@ -12,6 +12,7 @@ from tfrecord_fs._example.arrays import (
     Offsets,
     is_bytes,
     is_list,
+    numpy_of,
     split_lists,
     unwrap,
     valid_flags,
@@ -106,7 +107,7 @@ def _as_float32(array: pa.Array) -> tuple[pa.Array, bool]:
     if array.type == pa.float32():
         return array, False
     narrow = array.cast(pa.float32(), safe=False)
-    before, after = (x.to_numpy(zero_copy_only=False) for x in (array, narrow))
+    before, after = (numpy_of(x.drop_null() if x.null_count else x) for x in (array, narrow))
     overflows = np.isinf(after) & np.isfinite(before)
     if overflows.any():
         raise ValueError(f"{before[overflows][0]} is too large for a float32")

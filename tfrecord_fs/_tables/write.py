@@ -1,19 +1,17 @@
 """The public function that writes a table as Examples."""
 
-from collections.abc import Iterable
-from typing import Any
+from typing import Any, Unpack
 
 from tfrecord_fs._arrow.encode import rows_of
 from tfrecord_fs._arrow.options import SchemaLike
 from tfrecord_fs._progress import progress_bar
 from tfrecord_fs._scan.planner import plan_scan
 from tfrecord_fs._sources.opening import OpenedSource, open_source
-from tfrecord_fs._storage.connect import Options, Url
+from tfrecord_fs._storage.connect import Url
 from tfrecord_fs._tables.copy import copies_payloads, copy_plan
 from tfrecord_fs._tables.read import read_batches
-from tfrecord_fs._tables.target import Target
-from tfrecord_fs._writing.indexing import IndexColumns
-from tfrecord_fs._writing.table_writer import Mode
+from tfrecord_fs._writing.options import WriteOptions, WriterArguments
+from tfrecord_fs._writing.target import Target
 
 
 def write_table(
@@ -22,18 +20,8 @@ def write_table(
     *,
     schema: SchemaLike = None,
     shards: int | None = None,
-    partition_on: str | Iterable[str] | None = None,
-    mode: Mode | None = None,
-    job_id: str | None = None,
-    store_schema: bool = False,
-    overwrite: bool = False,
-    build_index: bool = False,
-    index_columns: IndexColumns = None,
-    compression: str | None = "infer",
-    level: int | None = None,
-    storage_options: Options = None,
-    filesystem: Any = None,
     progress: bool | None = None,
+    **writing: Unpack[WriterArguments],
 ) -> list[str]:
     """Write each row as an Example, to one file or a set of shards that appear together.
 
@@ -52,21 +40,22 @@ def write_table(
         schema: Types to cast to first: a whole `pyarrow.Schema`, or a mapping for some columns.
         shards: Write so many files of equal length, `url-00000-of-0000N`, keeping a compression
             suffix last. A stream of unknown length goes through a temporary file to be counted.
-        partition_on: Columns that become `key=value` folders, and are left out of the records.
-        mode: `"append"` adds to the folder's shards, and `"overwrite_partitions"` replaces those
-            of the partitions that the rows are in. Several such jobs may run at once.
-        job_id: A name for this write. If the folder has committed it before, nothing is written.
-        store_schema: Keep the Arrow schema beside the shards, so that table readers give back
-            exactly this table.
-        overwrite: Replace shards that exist under this name, whatever their number.
-        build_index: Store each file's index beside it.
-        index_columns: Features to keep as stored columns too, or True for every feature with
-            small values. It implies `build_index`.
-        compression: The codec. By default it is told from the suffix.
-        level: The compression level; 3 by default for gzip and zlib.
-        storage_options: Arguments for the fsspec filesystem.
-        filesystem: An fsspec or pyarrow filesystem to use instead.
         progress: Whether to show a bar. By default, on long work in a terminal or notebook.
+        **writing: The options that every writer of tables takes.
+
+            - partition_on: Columns that become `key=value` folders, and leave the records.
+            - mode: `"append"` adds to the folder's shards. `"overwrite_partitions"` replaces only
+              the partitions that get rows. Several such jobs may run at once.
+            - job_id: A name for this write. If the folder has committed it, nothing is written.
+            - store_schema: Keep the Arrow schema, so that readers give back exactly this table.
+            - overwrite: Replace the shards that exist under this name, whatever their number.
+            - build_index: Store each shard's index beside it, and a manifest.
+            - index_columns: Features to keep as stored columns too, or True for every feature
+              with small values. It implies `build_index`.
+            - compression: The codec. By default it is told from the suffix of the target's name.
+            - level: The compression level; 3 by default for gzip and zlib.
+            - storage_options: Arguments for the fsspec filesystem.
+            - filesystem: An fsspec or pyarrow filesystem to use instead.
 
     Returns:
         The URLs of the files written.
@@ -81,21 +70,7 @@ def write_table(
         >>> tfr.write_table({"label": [0, 1, 1]}, "s3://bucket/train.gz", shards=2)
         ['s3://bucket/train-00000-of-00002.gz', 's3://bucket/train-00001-of-00002.gz']
     """
-    writer, _ = Target(
-        url,
-        shards,
-        partition_on,
-        mode,
-        job_id,
-        store_schema,
-        overwrite,
-        build_index,
-        index_columns,
-        compression,
-        level,
-        storage_options,
-        filesystem,
-    ).open(schema)
+    writer, _ = Target(url, shards, WriteOptions.of(writing)).open(schema)
     if writer.is_done:
         return []
     if isinstance(data, OpenedSource):
