@@ -1,7 +1,6 @@
 """Examples as mappings from feature names to lists of Python values."""
 
 import functools
-import itertools
 import numbers
 from array import array
 from collections.abc import Callable, Mapping, Sequence
@@ -134,6 +133,7 @@ def decode_in_bulk(function: Callable[[Any], Any], payloads: list[bytes]) -> lis
     """Each payload's result, without a Python call for each, if `function` is `decode_example`.
 
     A `functools.partial` that only sets `numpy` counts too. For other functions the result is None.
+    Short arrays of one feature may be rows of a shared array.
     """
     numpy = False
     if isinstance(function, functools.partial) and not function.args:
@@ -142,9 +142,10 @@ def decode_in_bulk(function: Callable[[Any], Any], payloads: list[bytes]) -> lis
         numpy, function = function.keywords.get("numpy", False), function.func
     if function is not decode_example or not kernels:
         return None
-    decode = kernels.decode_arrays if numpy else kernels.decode_mapping
-    constants = settings.max_features, *(_array_makers() if numpy else ())
-    decoded = map(decode, payloads, *map(itertools.repeat, constants))
+    makers = _array_makers() if numpy else ()
+    decoded: list[Any] = kernels.decode_mappings(payloads, settings.max_features, *makers)
+    if None not in decoded:
+        return decoded
     return [
         decode_example(payload, numpy=numpy) if features is None else features
         for payload, features in zip(payloads, decoded, strict=True)

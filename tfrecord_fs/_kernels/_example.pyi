@@ -39,8 +39,17 @@ def decode_arrays(
 ) -> dict[str, Any] | None:
     """Like `decode_mapping`, with numbers in arrays that `empty(count, dtype)` makes."""
 
-def decode_mappings(payloads: _Payloads, max_features: int) -> list[dict[str, list[Any]] | None]:
-    """`decode_mapping` for each payload."""
+def decode_mappings(
+    payloads: _Payloads | list[bytes],
+    max_features: int,
+    empty: Callable[[Any, Any], Any] = ...,
+    int64: Any = ...,
+    float32: Any = ...,
+) -> list[dict[str, Any] | None]:
+    """`decode_mapping` for each payload or, with all five arguments, `decode_arrays`.
+
+    Short arrays of one feature are rows of a shared array, which `empty(shape, dtype)` makes.
+    """
 
 def encode_mapping(mapping: object, max_features: int) -> bytes | tuple[bytes, list[str]] | None:
     """The Example, or None unless this is a dict of scalars, flat lists and flat arrays.
