@@ -6,7 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import click
 
-from benchmarks.harness import count_traffic, run_suite
+from benchmarks.harness import count_traffic, measure_notes, run_suite
 from benchmarks.page import TITLES, TRAFFIC_TITLES, write_rows, write_traffic
 
 # No client may look for credentials or metadata off this machine.
@@ -21,7 +21,8 @@ def main(suites: tuple[str, ...]) -> None:
         # A process each, so that no suite inherits another's threads and memory.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             if suite in TITLES:
-                write_rows(suite, process.submit(run_suite, suite).result())
+                rows = process.submit(run_suite, suite).result()
+                write_rows(suite, rows, process.submit(measure_notes, suite).result())
             if suite in TRAFFIC_TITLES:
                 write_traffic(suite, process.submit(count_traffic, suite).result())
 

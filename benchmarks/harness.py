@@ -1,6 +1,7 @@
 """Timing a piece of work beside a peer and a limit.
 
-A suite is a module with a `rows()` generator of `Row`s, named in `page.TITLES`.
+A suite is a module with a `rows()` generator of `Row`s, named in `page.TITLES`. It may also
+have a `notes()` generator of Markdown lines, for figures that are not times.
 """
 
 import gc
@@ -76,6 +77,15 @@ def run_suite(suite: str) -> list[Row]:
         print(f"{row.work}: {times}; {row.ratio:.2f}x (goal {row.goal}){limit}", flush=True)
         rows.append(row)
     return rows
+
+
+def measure_notes(suite: str) -> list[str]:
+    """The lines of a suite's `notes()`, each printed as it is measured."""
+    lines = []
+    for line in getattr(importlib.import_module(f"benchmarks.{suite}"), "notes", list)():
+        print(line, flush=True)
+        lines.append(line)
+    return lines
 
 
 def count_traffic(suite: str) -> list[Any]:

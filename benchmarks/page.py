@@ -15,10 +15,11 @@ TITLES = {
     "stores": "The slow store",
     "minio": "MinIO",
     "tables": "Tables",
+    "keys": "Key indexes",
     "queries": "Queries",
     "pipelines": "Dask and training",
     "clusters": "Ray Data and Spark",
-    "training": "The loader",
+    "training": "Training",
     "tfds": "TensorFlow Datasets",
     "looking": "Statistics",
     "formats": "Other formats",
@@ -122,12 +123,11 @@ def _chart(page: str) -> None:
     figure.savefig(DOCS / "performance.svg", metadata={"Date": None, "Creator": None})
 
 
-def write_rows(suite: str, rows: list[Row]) -> None:
+def write_rows(suite: str, rows: list[Row], notes: list[str]) -> None:
     if rows:
         heading = "| work | ours | peer | ratio | goal | limit |"
-        write_section(
-            TITLES[suite], [_machine(), "", heading, "| --- " * 6 + "|", *map(_line, rows)]
-        )
+        lines = [_machine(), "", heading, "| --- " * 6 + "|", *map(_line, rows)]
+        write_section(TITLES[suite], [*lines, "", *notes] if notes else lines)
 
 
 def write_traffic(suite: str, traffic: list[Traffic]) -> None:

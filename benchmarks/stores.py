@@ -68,7 +68,7 @@ def _stream(url: str, options: dict, store: str, limit: Limit | None) -> Row:
     )
     ours = best(lambda: deque(tfr.read_records(url, storage_options=options), 0))
     theirs = best(lambda: deque(_record_loop(url, options), 0))
-    return Row(work, ours, "a record loop over `fsspec.open`", theirs, 6, limit)
+    return Row(work, ours, "a record loop over `fsspec.open`", theirs, 8, limit)
 
 
 def _take(url: str, options: dict, store: str, limit: Limit | None) -> Row:
@@ -85,7 +85,7 @@ def _take(url: str, options: dict, store: str, limit: Limit | None) -> Row:
 
     check_equal(work, dataset.take(order), theirs())
     return Row(
-        work, best(lambda: dataset.take(order)), "s3fs's `cat_ranges`", best(theirs), 5, limit
+        work, best(lambda: dataset.take(order)), "s3fs's `cat_ranges`", best(theirs), 8, limit
     )
 
 

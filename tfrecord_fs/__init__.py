@@ -1,4 +1,4 @@
-"""TFRecord files in any fsspec store as a list and as a table, without TensorFlow.
+"""Seek, query, train on and look at TFRecord files in any fsspec store, without TensorFlow.
 
 `__init__.pyi` lists the public names. Each is imported on first use, so that importing the
 package costs next to nothing.

@@ -21,7 +21,9 @@ static ScanStatus scan_blocks(Scan *scan, const Payloads *blocks, size_t block_c
         for (size_t i = 0; i < block->count;) {
             Cursor records[GROUP_ROWS];
             size_t count = 0;
-            while (count < GROUP_ROWS && i < block->count) records[count++] = payload_at(block, i++);
+            for (; count < GROUP_ROWS && i < block->count; i++) {
+                records[count++] = payload_at(block, i);
+            }
             ScanStatus status = example_scan(scan, records, count, limit, irregular);
             if (status > SCAN_IRREGULAR) return status;
             if (status > worst) worst = status;

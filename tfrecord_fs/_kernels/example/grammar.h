@@ -89,9 +89,8 @@ INLINE bool count_varints(Cursor packed, const uint8_t *limit, size_t *count) {
  * bits of a float. */
 INLINE bool only_number(Cursor values, Kind kind, uint64_t *number) {
     *number = 0;
-    bool read = kind == KIND_INT64 ? cursor_varint(&values, number)
-                                   : kind == KIND_FLOAT && cursor_copy(&values, number, sizeof(float));
-    return read && cursor_done(values);
+    if (kind == KIND_INT64) return cursor_varint(&values, number) && cursor_done(values);
+    return kind == KIND_FLOAT && cursor_copy(&values, number, sizeof(float)) && cursor_done(values);
 }
 
 /* Validates and counts the values that `open_feature` found. `limit` is as in `cursor_word`. */

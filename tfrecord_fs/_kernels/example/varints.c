@@ -43,7 +43,8 @@ static size_t decode_by_blocks(Cursor *cursor, uint64_t *values, size_t room) {
 #define LANES 8
 
 /* `set_bits[mask]` lists the positions of the mask's set bits, one in each byte. */
-#define BIT(m, i) ((uint64_t)((m) >> (i) & 1) * (i) << 8 * __builtin_popcount((m) & ((1 << (i)) - 1)))
+#define RANK(m, i) __builtin_popcount((m) & ((1 << i) - 1))
+#define BIT(m, i) ((uint64_t)((m) >> i & 1) * i << 8 * RANK(m, i))
 #define BITS(m) (BIT(m, 1) | BIT(m, 2) | BIT(m, 3) | BIT(m, 4) | BIT(m, 5) | BIT(m, 6) | BIT(m, 7))
 #define BITS_4(m) BITS(m), BITS(m + 1), BITS(m + 2), BITS(m + 3)
 #define BITS_16(m) BITS_4(m), BITS_4(m + 4), BITS_4(m + 8), BITS_4(m + 12)
