@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -117,3 +118,23 @@ def test_a_column_name_that_is_not_utf8_is_refused(tmp_path):
     path.write_bytes(path.read_bytes().replace(b"data", b"d\xe1ta"))
     with pytest.raises(tfr.CorruptRecordError, match=r"in\.parquet: not readable as Parquet"):
         tfr.convert(path, tmp_path / "out.tfrecord")
+
+
+def test_a_named_range_index_becomes_a_feature(tmp_path):
+    frame = pd.DataFrame({"a": range(5)}, pd.RangeIndex(50, 0, -10, name="id"))
+    frame.to_parquet(tmp_path / "a.parquet", row_group_size=2)
+    pq.write_table(pq.read_table(tmp_path / "a.parquet")[:2], tmp_path / "cut.parquet")
+    tfr.convert(tmp_path / "a.parquet", tmp_path / "whole")
+    assert tfr.read_table(tmp_path / "whole").to_pydict() == frame.reset_index().to_dict("list")
+    tfr.convert(tmp_path / "cut.parquet", tmp_path / "part")  # Its metadata is for other rows.
+    assert tfr.read_table(tmp_path / "part").to_pydict() == {"a": [0, 1]}
+
+
+def test_only_columns_of_large_values_go_without_statistics(tmp_path):
+    rows = {"a": [[bytes(2 << 20)] * 2] * 2, "b": [[b"x", b"y"]] * 2, "id": [1, 2]}
+    tfr.write_table(rows, tmp_path / "in")
+    tfr.convert(tmp_path / "in", tmp_path / "out.parquet")
+    group = pq.read_metadata(tmp_path / "out.parquet").row_group(0)
+    found = [(group.column(n).is_stats_set, group.column(n).has_dictionary_page) for n in range(3)]
+    assert found == [(False, False), (True, True), (True, True)]
+    assert pq.read_table(tmp_path / "out.parquet").to_pydict() == rows

@@ -13,7 +13,7 @@ from tfrecord_fs._arrow.options import SchemaLike
 from tfrecord_fs._compression.codecs import Codec, codec_for_writing
 from tfrecord_fs._convert.formats import Format
 from tfrecord_fs._convert.json_lines import write_json_lines
-from tfrecord_fs._convert.parquet import parquet_codec, write_parquet
+from tfrecord_fs._convert.parquet_writing import parquet_codec, write_parquet
 from tfrecord_fs._scan.planner import ScanPlan
 from tfrecord_fs._scan.query import Query
 from tfrecord_fs._writing.shard_set import Content, ShardSet

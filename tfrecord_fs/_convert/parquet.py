@@ -1,27 +1,24 @@
-"""Parquet files on any store, read and written a few MiB at a time."""
+"""Reads Parquet files on any store, a few MiB at a time."""
 
 import contextlib
 import io
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tfrecord_fs._arrow.encode import Rows
 from tfrecord_fs._arrow.hive import folder_types, folder_values
-from tfrecord_fs._arrow.unifying import schema_without_views
 from tfrecord_fs._config import KIB, MIB
 from tfrecord_fs._convert.parquet_batches import read_row_group
 from tfrecord_fs._errors import CorruptRecordError, SchemaError
 from tfrecord_fs._example.casting import CAST_ERRORS
-from tfrecord_fs._framing.layout import Buffer
 from tfrecord_fs._storage.store import File, unseekable
 from tfrecord_fs._threads import map_all
 
 MAGIC = b"PAR1"
-_ROW_GROUP_BYTES, _BUFFERS_BYTES = 32 * MIB, 32 * MIB
+_BUFFERS_BYTES = 32 * MIB
 _FOOTERS_AT_ONCE = 16
-_CODECS = ("snappy", "gzip", "zstd", "brotli", "lz4", "none")
 
 
 class _Ranges(io.RawIOBase):
@@ -49,20 +46,6 @@ class _Ranges(io.RawIOBase):
         return self._file.store.read(self._file, start, end) if start < end else b""
 
 
-class _Sink(io.RawIOBase):
-    """A function that takes bytes, as the writable file that Arrow asks for."""
-
-    def __init__(self, emit: Callable[[bytes], object]) -> None:
-        self._emit = emit
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, data: Buffer) -> int:  # type: ignore[override]
-        self._emit(bytes(data))
-        return len(data)
-
-
 @contextlib.contextmanager
 def _opened(file: File, buffer_size: int = 0) -> Iterator[pq.ParquetFile]:
     try:
@@ -87,7 +70,8 @@ def read_parquet(
 
     def footer(file: File) -> tuple[pa.Schema, int]:
         with _opened(file) as parquet:
-            return parquet.schema_arrow.remove_metadata(), parquet.metadata.num_rows
+            ranges = [pa.field(name, pa.int64()) for name in _range_indexes(parquet)]
+            return pa.schema([*ranges, *parquet.schema_arrow]), parquet.metadata.num_rows
 
     schemas, counts = zip(*map_all(footer, files, _FOOTERS_AT_ONCE), strict=True)
     schema = schemas[0]
@@ -107,6 +91,20 @@ def read_parquet(
     return Rows(schema, (batch for file in files for batch in _batches(file, schema)), sum(counts))
 
 
+def _range_indexes(parquet: pq.ParquetFile) -> dict[str, range]:
+    """A named `RangeIndex`, which pandas keeps in the file's metadata and not as a column."""
+    schema, ranges = parquet.schema_arrow, {}
+    # pandas too ignores metadata that it cannot use, or that is for another number of rows.
+    with contextlib.suppress(ValueError, TypeError, KeyError, OverflowError):
+        for level in schema.pandas_metadata["index_columns"]:
+            if isinstance(level, dict) and level["name"] is not None:
+                values = range(level["start"], level["stop"], level["step"])
+                is_int64 = all(-(2**63) <= x < 2**63 for x in (*values[:1], *values[-1:]))
+                if is_int64 and len(values) == parquet.metadata.num_rows:
+                    ranges[str(level["name"])] = values
+    return {x: y for x, y in ranges.items() if x not in schema.names}
+
+
 def _batches(file: File, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     buffer_size = min(max(_BUFFERS_BYTES // (len(schema) + 1), 16 * KIB), 4 * MIB)
     folders = folder_values(file)
@@ -115,14 +113,19 @@ def _batches(file: File, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         names = [name for name in schema.names if name in stored]
         absent = [name for name in schema.names if name not in stored]
         extra_row_bytes = 64 + sum(8 + len(folders.get(name) or "") for name in absent)
+        ranges, done = _range_indexes(parquet), 0
+
+        def column(batch: pa.RecordBatch, field: pa.Field) -> pa.Array:
+            if field.name in stored:
+                return batch[field.name]
+            if field.name in ranges:
+                return pa.array(ranges[field.name][done : done + len(batch)], pa.int64())
+            return pa.repeat(pa.scalar(folders.get(field.name)).cast(field.type), len(batch))
+
         for number in range(parquet.num_row_groups):
             for batch in read_row_group(file, parquet, number, names, extra_row_bytes):
-                arrays = [
-                    batch[field.name]
-                    if field.name in stored
-                    else pa.repeat(pa.scalar(folders.get(field.name)).cast(field.type), len(batch))
-                    for field in schema
-                ]
+                arrays = [column(batch, field) for field in schema]
+                done += len(batch)
                 yield _in_schema(file, arrays, schema)
 
 
@@ -136,55 +139,3 @@ def _in_schema(file: File, arrays: list[pa.Array], schema: pa.Schema) -> pa.Reco
                 f"the files together: {error}"
             ) from None
     return pa.RecordBatch.from_arrays(arrays, schema=schema)
-
-
-def parquet_codec(compression: str | None, level: int | None) -> str:
-    """The codec for a `target_compression` argument, checked together with its level."""
-    codec = "snappy" if compression == "infer" else str(compression).lower()
-    if codec not in _CODECS:
-        raise ValueError(f"Parquet's codecs are {', '.join(_CODECS)}, not {compression!r}")
-    if level is not None:
-        if codec in ("none", "snappy"):
-            raise ValueError(f"Parquet's codec {codec!r} has no levels")
-        low, high = (
-            f(codec)
-            for f in (pa.Codec.minimum_compression_level, pa.Codec.maximum_compression_level)
-        )
-        if not low <= level <= high:
-            raise ValueError(f"the level of {codec} is from {low} to {high}, not {level}")
-    return codec
-
-
-def _open_writer(
-    sink: pa.NativeFile, schema: pa.Schema, codec: str, level: int | None
-) -> pq.ParquetWriter:
-    try:
-        return pq.ParquetWriter(sink, schema, compression=codec, compression_level=level)
-    except pa.ArrowNotImplementedError as error:
-        raise SchemaError(f"Parquet has no place for one of the types: {error}") from None
-
-
-def write_parquet(
-    schema: pa.Schema,
-    batches: Iterable[pa.RecordBatch],
-    codec: str,
-    level: int | None,
-    emit: Callable[[bytes], object],
-) -> None:
-    """Pass the bytes of one Parquet file to `emit`, holding one row group at a time."""
-    # Arrow cannot write a dictionary of views, which is what a Polars categorical is.
-    if (plain := schema_without_views(schema)) != schema:
-        schema, batches = plain, (batch.cast(plain) for batch in batches)
-    sink = pa.BufferedOutputStream(pa.PythonFile(_Sink(emit), "w"), MIB)
-    with sink, _open_writer(sink, schema, codec, level) as writer:
-        held, size = [], 0
-        for batch in batches:
-            if len(batch) and not batch.num_columns:
-                raise SchemaError("the records have no features, and Parquet would drop such rows")
-            held.append(batch)
-            size += batch.get_total_buffer_size()
-            if size >= _ROW_GROUP_BYTES:
-                writer.write_table(pa.Table.from_batches(held))
-                held, size = [], 0
-        if held:
-            writer.write_table(pa.Table.from_batches(held))

@@ -21,7 +21,7 @@ from tfrecord_fs._example.arrays import BINARY_TYPES, STRING_TYPES
 from tfrecord_fs._example.decoding import decode_payloads
 from tfrecord_fs._example.feature_types import FeatureType
 from tfrecord_fs._example.payloads import Payloads, RecordRef
-from tfrecord_fs._framing.scanner import RecordBlock
+from tfrecord_fs._framing.block import RecordBlock
 from tfrecord_fs._index.container import BadIndexError
 from tfrecord_fs._index.finding import fresh_index
 from tfrecord_fs._index.format import KIND, Index

@@ -2,7 +2,6 @@
 
 import contextlib
 import pickle
-import tempfile
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from tfrecord_fs._config import MIB
 from tfrecord_fs._example.payloads import Payloads
 from tfrecord_fs._progress import Advance
+from tfrecord_fs._storage.spool import Spool
 
 _SPOOL_MEMORY = 64 * MIB
 
@@ -50,14 +50,13 @@ class _Source:
 @contextlib.contextmanager
 def _spooled(payloads: Iterable[Payloads]) -> Iterator[tuple[Iterator[Payloads], int]]:
     """The payloads again and their number, by way of memory or else a temporary file."""
-    with tempfile.SpooledTemporaryFile(_SPOOL_MEMORY) as spool:
-        count = total = 0
+    with contextlib.closing(Spool(_SPOOL_MEMORY)) as spool:
+        extents, total = [], 0
         for some in payloads:
             if some.rows:
-                pickle.dump(_detached(some), spool)
-                count, total = count + 1, total + some.rows
-        spool.seek(0)
-        parts = (pickle.load(spool) for _ in range(count))
+                extents.append(spool.append(pickle.dumps(_detached(some))))
+                total += some.rows
+        parts = (pickle.loads(spool.read(*extent)) for extent in extents)
         yield (Payloads(data, memoryview(a), memoryview(b)) for data, a, b in parts), total
 
 

@@ -3,7 +3,6 @@
 import collections
 import pickle
 import struct
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from urllib.parse import quote
 
@@ -18,9 +17,10 @@ from tfrecord_fs._example.arrays import Offsets, unwrap
 from tfrecord_fs._example.casting import CAST_ERRORS
 from tfrecord_fs._example.encoding import payload_array, payloads_of
 from tfrecord_fs._example.payloads import Payloads
+from tfrecord_fs._storage.spool import Spool
 
 _HELD_BYTES = _SPOOL_MEMORY = 16 * MIB
-_LINK = struct.Struct("<q")
+_LINK = struct.Struct("<qq")
 
 
 class Partitioner:
@@ -37,10 +37,10 @@ class Partitioner:
         self._keys, self._types, self._is_exact = keys, types, is_exact
         self._numbers: dict[tuple[str | None, ...], int] = {}  # of each folder, by its values
         self._awaited = collections.deque[Offsets]()  # each row's folder number, by batch
-        self._spool = tempfile.SpooledTemporaryFile(_SPOOL_MEMORY)  # noqa: SIM115
+        self._spool = Spool(_SPOOL_MEMORY)
         self._held: list[tuple[Offsets, pa.Array]] = []  # folder numbers and payloads, unsorted
         self._held_bytes = 0
-        self._last_runs: dict[int, int] = {}
+        self._last_runs: dict[int, tuple[int, int]] = {}
         self._rows = collections.Counter[int]()
 
     def close(self) -> None:
@@ -66,7 +66,7 @@ class Partitioner:
         self._spill()
         for values, number in self._numbers.items():
             name = "".join(map(_folder_name, self._keys, values))
-            yield name, self._rows[number], self._load(self._last_runs[number])
+            yield name, self._rows[number], self._load(*self._last_runs[number])
 
     def _spill(self) -> None:
         """Sort the held payloads by folder, and write one run for each."""
@@ -76,21 +76,19 @@ class Partitioner:
         array = pa.concat_arrays([array for _, array in self._held])
         self._held, self._held_bytes, order = [], 0, np.argsort(numbers, kind="stable")
         for rows in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
-            number, position = int(numbers[rows[0]]), self._spool.tell()
-            self._spool.write(_LINK.pack(self._last_runs.get(number, -1)))
-            pickle.dump(array.take(rows), self._spool)
-            self._last_runs[number] = position
+            number = int(numbers[rows[0]])
+            start, _ = self._spool.append(_LINK.pack(*self._last_runs.get(number, (0, 0))))
+            _, end = self._spool.append(pickle.dumps(array.take(rows)))
+            self._last_runs[number] = start, end
             self._rows[number] += len(rows)
 
-    def _load(self, position: int) -> Iterator[Payloads]:
-        starts = []
-        while position >= 0:
-            self._spool.seek(position)
-            starts.append(position + _LINK.size)
-            (position,) = _LINK.unpack(self._spool.read(_LINK.size))
-        for start in reversed(starts):
-            self._spool.seek(start)
-            yield payloads_of(pickle.load(self._spool))
+    def _load(self, start: int, end: int) -> Iterator[Payloads]:
+        extents = []
+        while end:
+            extents.append((start + _LINK.size, end))
+            start, end = _LINK.unpack(self._spool.read(start, start + _LINK.size))
+        for extent in reversed(extents):
+            yield payloads_of(pickle.loads(self._spool.read(*extent)))
 
     def _folder_numbers(self, batch: pa.RecordBatch) -> Offsets:
         texts = [_key_texts(batch, key, self._types, self._is_exact) for key in self._keys]

@@ -1,6 +1,7 @@
 """The writer that starts a new shard whenever one is full."""
 
 import sys
+import threading
 import weakref
 from typing import Any
 
@@ -51,6 +52,8 @@ class ShardedWriter(Writer):
         >>> writer.urls
         ['s3://bucket/part-00.gz', 's3://bucket/part-01.gz']
     """
+
+    _lock: "threading.RLock"
 
     def __init__(
         self,
