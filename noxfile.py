@@ -230,7 +230,9 @@ def arm(session: nox.Session) -> None:
     env = {"PYTHONHOME": str(home), "PYTHONPATH": str(packages)}
     leave_the_source(session)
     session.run(emulated, "tests/framing/traced.py", env=env, external=True)
-    session.run(emulated, "-m", "pytest", *KERNEL_TESTS, *session.posargs, env=env, external=True)
+    # pytest would rewrite the source of every plugin that it finds, which is slow here too.
+    pytest = ["-m", "pytest", "--disable-plugin-autoload", "-p", "pytest_timeout"]
+    session.run(emulated, *pytest, *KERNEL_TESTS, *session.posargs, env=env, external=True)
 
 
 @nox.session(tags=["all-cores"])
