@@ -34,6 +34,16 @@ def term(rng, literals):
     return rng.choice([column.isin(values), column.is_null(), column.is_null(nan_is_null=True)])
 
 
+def rows_kept(tables, expression):
+    """How many rows of each numbered table pass. A table that Arrow refuses is left out."""
+    try:
+        kept = pa.concat_tables(tables.values()).filter(expression)["number"].to_pylist()
+    except pa.ArrowException:  # Arrow refuses to compare these types or values.
+        alone = [rows_kept({n: x}, expression) for n, x in tables.items() if len(tables) > 1]
+        return {number: count for counts in alone for number, count in counts.items()}
+    return {number: kept.count(number) for number in tables}
+
+
 @pytest.mark.parametrize("turns", [60, pytest.param(1500, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("kind", "data_type", "values", "literals"), COLUMNS, ids=[str(x[1]) for x in COLUMNS]
@@ -47,17 +57,18 @@ def test_a_verdict_holds_for_every_row(kind, data_type, values, literals, turns)
     bounds = [{"x": found} if (found := bounds_of(array)) else {} for array in arrays]
     guarantees = [guarantee_of(field, kind, known) for known in bounds]
     schema = ResolvedSchema(TableOptions(("x",)), pa.schema([field]), {}, frozenset())
+    tables = [
+        pa.table({"x": array.cast(data_type), "number": [number] * len(array)})
+        for number, array in enumerate(arrays)
+    ]
     for _ in range(turns):
         a, b = term(rng, literals), term(rng, literals)
         expression = rng.choice([a, ~a, a & b, a | b, ~(a & b), ~a | b])
         verdicts = TypedFilter(Filter.of(expression), schema, "").verdicts(guarantees)
-        for array, verdict in zip(arrays, verdicts, strict=True):
-            if verdict is None:
-                continue
-            try:
-                kept = len(pa.table({"x": array.cast(data_type)}).filter(expression))
-            except pa.ArrowException:  # Arrow refuses to compare these types or values.
-                continue
+        assert len(verdicts) == len(tables)
+        judged = {n: tables[n] for n, verdict in enumerate(verdicts) if verdict is not None}
+        for number, kept in rows_kept(judged, expression).items():
+            array, verdict = arrays[number], verdicts[number]
             decided += 1
             assert kept == (len(array) if verdict else 0), (str(expression), array.to_pylist())
     assert decided > turns
