@@ -138,3 +138,13 @@ def test_only_columns_of_large_values_go_without_statistics(tmp_path):
     found = [(group.column(n).is_stats_set, group.column(n).has_dictionary_page) for n in range(3)]
     assert found == [(False, False), (True, True), (True, True)]
     assert pq.read_table(tmp_path / "out.parquet").to_pydict() == rows
+
+
+def test_a_column_that_ends_early_is_refused_and_drops_no_rows_in_silence(tmp_path):
+    pq.write_table(pa.table({"a": [1, 2, 3]}), path := tmp_path / "in.parquet")
+    # In the footer, the column's name is followed by its codec and then its number of values.
+    three, none = (b"\x01a\x15\x02\x16" + count for count in (b"\x06", b"\x00"))
+    assert path.read_bytes().count(three) == 1
+    path.write_bytes(path.read_bytes().replace(three, none))
+    with pytest.raises(tfr.CorruptRecordError, match=r"in\.parquet.*0 rows.*footer says 3"):
+        tfr.convert(path, tmp_path / "out.tfrecord")

@@ -113,7 +113,7 @@ def _batches(file: File, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         names = [name for name in schema.names if name in stored]
         absent = [name for name in schema.names if name not in stored]
         extra_row_bytes = 64 + sum(8 + len(folders.get(name) or "") for name in absent)
-        ranges, done = _range_indexes(parquet), 0
+        ranges, done, listed = _range_indexes(parquet), 0, 0
 
         def column(batch: pa.RecordBatch, field: pa.Field) -> pa.Array:
             if field.name in stored:
@@ -123,10 +123,17 @@ def _batches(file: File, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
             return pa.repeat(pa.scalar(folders.get(field.name)).cast(field.type), len(batch))
 
         for number in range(parquet.num_row_groups):
+            listed += parquet.metadata.row_group(number).num_rows
             for batch in read_row_group(file, parquet, number, names, extra_row_bytes):
+                if ranges and done + len(batch) > parquet.metadata.num_rows:
+                    raise pa.ArrowInvalid("it has more rows than its footer says")
                 arrays = [column(batch, field) for field in schema]
                 done += len(batch)
                 yield _in_schema(file, arrays, schema)
+        # Arrow's batches just end with the shortest column. Some writers leave the file's total 0.
+        for expected in listed, parquet.metadata.num_rows or listed:
+            if done != expected:
+                raise pa.ArrowInvalid(f"it gave {done:,} rows, and its footer says {expected:,}")
 
 
 def _in_schema(file: File, arrays: list[pa.Array], schema: pa.Schema) -> pa.RecordBatch:
