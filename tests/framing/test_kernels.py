@@ -125,3 +125,8 @@ def test_without_the_kernels_the_reference_serves_with_a_warning(tmp_path):
         print(tfr.open_dataset(sys.argv[1])[1], "without its C kernels" in str(caught[0].message))
     """
     assert python(code, tmp_path / "a.gz") == "b'b' True"
+
+
+def test_the_c_kernel_frames_only_a_list():
+    with pytest.raises(TypeError, match="must be a list"):
+        compiled.frame((b"a",))

@@ -275,6 +275,7 @@ static PyObject *frame_list(PyObject *payloads) {
 }
 
 static PyObject *frame(PyObject *self, PyObject *payloads) {
+    if (!PyList_Check(payloads)) return PyErr_Format(PyExc_TypeError, "payloads must be a list");
     PyObject *list = stable_list(payloads);
     PyObject *frames = list ? frame_list(list) : NULL;
     Py_XDECREF(list);
