@@ -1,5 +1,6 @@
 import operator
 import os
+import random
 from array import array
 
 import google_crc32c
@@ -90,6 +91,13 @@ def test_framing_and_checking_equal_the_reference(payloads, at):
 def test_a_slice_outside_the_buffer_is_refused(kernels, function, start, end):
     with pytest.raises(ValueError, match="outside"):
         getattr(kernels, function)(b"abcd", array("q", [start]), array("q", [end]))
+
+
+def test_hundreds_of_large_slices_among_small_ones_are_exact():
+    data = random.Random(0).randbytes(30_000)
+    starts = array("q", range(900))
+    ends = array("q", (start + (20_000 if start % 2 else 9) for start in starts))
+    assert compiled.slices(data, starts, ends) == reference.slices(data, starts, ends)
 
 
 @pytest.mark.parametrize("kernels", [compiled, reference])

@@ -11,6 +11,7 @@
 
 /* Work on fewer bytes keeps the GIL, since getting it back from another thread takes far longer. */
 #define BRIEF_BYTES 16384
+#define MOST_LATE_COPIES 256
 
 /* A buffer, and two int64 arrays with the start and the end of each payload in it. */
 typedef struct {
@@ -148,13 +149,34 @@ static PyObject *slice_as_bytes(const slices_t *s, Py_ssize_t i) {
                : PyBytes_FromStringAndSize((char *)s->data.buf + start, length);
 }
 
+typedef struct {
+    char *target, *source;
+    size_t size;
+} copy_t;
+
+/* Large slices are copied last and without the GIL, so that downloads go on in the meantime. */
 static PyObject *slices(PyObject *self, PyObject *args) {
     slices_t s;
     if (!parse_slices(args, &s)) return NULL;
+    copy_t copies[MOST_LATE_COPIES];
+    size_t late = 0;
     PyObject *list = PyList_New(s.count);
     for (Py_ssize_t i = 0; list && i < s.count; i++) {
-        PyObject *payload = slice_as_bytes(&s, i);
-        if (!payload || PyList_SetItem(list, i, payload) < 0) Py_CLEAR(list);
+        int64_t start = item(&s.starts, i), size = item(&s.ends, i) - start;
+        int is_late = size > BRIEF_BYTES && size < s.data.len && late < MOST_LATE_COPIES;
+        PyObject *payload = is_late ? PyBytes_FromStringAndSize(NULL, (Py_ssize_t)size)
+                                    : slice_as_bytes(&s, i);
+        if (!payload || PyList_SetItem(list, i, payload) < 0) {
+            Py_CLEAR(list);
+        } else if (is_late) {
+            char *source = (char *)s.data.buf + start;
+            copies[late++] = (copy_t){PyBytes_AsString(payload), source, (size_t)size};
+        }
+    }
+    if (list && late) {
+        Py_BEGIN_ALLOW_THREADS
+        for (copy_t *c = copies; c < copies + late; c++) memcpy(c->target, c->source, c->size);
+        Py_END_ALLOW_THREADS
     }
     return release(&s, list);
 }
