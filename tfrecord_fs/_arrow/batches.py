@@ -135,7 +135,7 @@ def _decode_all(
     workers = min(settings.threads, _MOST_WORKERS)
     while limit != 0:
         results, skipped = (
-            map_ahead(decode, cutter.inputs(max_rows, limit), workers, workers + 2),
+            map_ahead(decode, cutter.inputs(max_rows, limit), workers, workers + 1),
             0,
         )
         with contextlib.closing(results):

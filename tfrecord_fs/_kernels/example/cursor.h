@@ -25,6 +25,7 @@
 #define PREFETCH(at, ahead) ((void)0)
 #endif
 
+#define BYTES_AHEAD 2048 /* how far a sequential pass prefetches */
 #define MAX_VARINT_BYTES 10
 #define MAX_LENGTH_BYTES 5
 #define CONTINUATION_BITS UINT64_C(0x8080808080808080)
@@ -77,6 +78,7 @@ INLINE size_t cursor_continued(Cursor *cursor, uint64_t *long_runs) {
     size_t continued = 0;
     for (size_t words; (words = cursor_left(*cursor) / 8);) {
         if (words > 31) words = 31; /* so that the sum of the eight counters fits in a byte */
+        for (size_t i = 0; i < words; i += 8) PREFETCH(cursor->at + 8 * i, BYTES_AHEAD);
         uint64_t counters = 0, runs = 0, bits;
         for (size_t i = 0; i < words; i++) {
             memcpy(&bits, cursor->at + 8 * i, 8);

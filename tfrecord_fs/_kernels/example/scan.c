@@ -7,7 +7,6 @@
 #define FIRST_CELL_CAPACITY 4
 #define MAX_ARENA_CELLS ((size_t)1 << 19)
 #define LEAST_FEATURE_BYTES 12
-#define RECORD_BYTES_AHEAD 2048
 #define CELL_BYTES_AHEAD 256
 
 size_t example_arena_bytes(size_t bytes) {
@@ -258,7 +257,7 @@ INLINE ScanStatus scan_entries(Scan *scan, Cursor entries, bool are_lists, bool 
     uint32_t row = (uint32_t)scan->rows - 1;
     Column *previous = *last;
     while (!cursor_done(entries)) {
-        PREFETCH(entries.at, RECORD_BYTES_AHEAD);
+        PREFETCH(entries.at, BYTES_AHEAD);
         Column *column = previous->successor;
         Cursor content;
         ScanStatus status;

@@ -80,6 +80,8 @@ __attribute__((target("avx2,popcnt"))) static size_t decode_by_vectors(Cursor *c
         lanes = _mm256_permutevar8x32_epi32(lanes, order);
 
         __m256i *target = (__m256i *)(values + count);
+        PREFETCH(rest.at, BYTES_AHEAD);
+        PREFETCH(target, BYTES_AHEAD);
         _mm256_storeu_si256(target, _mm256_cvtepu32_epi64(_mm256_castsi256_si128(lanes)));
         _mm256_storeu_si256(target + 1, _mm256_cvtepu32_epi64(_mm256_extracti128_si256(lanes, 1)));
         count += (size_t)__builtin_popcount(starts);
