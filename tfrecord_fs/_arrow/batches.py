@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 import pyarrow as pa
 
@@ -18,10 +19,13 @@ from tfrecord_fs._sources.blocks import ScanBlock
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._threads import map_ahead
 
+T = TypeVar("T")
+
 # Each worker holds an input and its result, so their number bounds the memory.
 _MOST_WORKERS, _MOST_STREAMING_WORKERS = 32, 6
 _TEXT_CHECK_ROWS = 4096  # Checking for text fills columns, which in a wide table are large.
 _LARGEST_BATCH_BYTES, _LARGEST_POOLED_BYTES = 64 * MIB, 32 * MIB
+_HUGE_RECORD_BYTES = 32 * MIB
 _WIDE_RECORD_BYTES = 8 * KIB  # A smaller record has too few features to need larger inputs.
 
 
@@ -71,13 +75,34 @@ def decode_batches(
     """The records in a schema that is already settled, decoded ahead of the reader."""
     decode = functools.partial(decode_batch, schema, skip_errors=on_damage is not None)
     inputs = InputCutter(blocks, len(schema.schema)).inputs(schema.input_rows)
-    workers = streaming_workers()
-    results = map_ahead(decode, inputs, workers, workers + 1)
+    results = _decoded_ahead(decode, inputs)
     with contextlib.closing(blocks), contextlib.closing(results):
         for batch, errors in results:
             _report_all(errors, on_damage)
             if len(batch):
                 yield batch
+            del batch  # A huge one must be freed before the next is read.
+
+
+def _decoded_ahead(
+    decode: Callable[[DecodeInput], T], inputs: Iterator[DecodeInput]
+) -> Generator[T, None, None]:
+    """Each input's result. Nothing is read ahead of a huge record."""
+    workers, huge = streaming_workers(), list[DecodeInput]()
+
+    def until_huge() -> Iterator[DecodeInput]:
+        for records in inputs:
+            if len(records.origins) == 1 and records.payloads[0].span > _HUGE_RECORD_BYTES:
+                huge.append(records)
+                return
+            yield records
+
+    while True:
+        yield from map_ahead(decode, until_huge(), workers, workers + 1)
+        if not huge:
+            return
+        yield decode(huge.pop())
+        pa.default_memory_pool().release_unused()
 
 
 def rebatch(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
