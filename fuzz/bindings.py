@@ -6,6 +6,8 @@ Random arguments would fail the first check, so the input edits those of a sound
 import contextlib
 import operator
 import sys
+from collections.abc import Iterator
+from inspect import isbuiltin
 
 import atheris
 import numpy as np
@@ -32,7 +34,7 @@ ODD_ARGUMENTS = [
     lambda size, *dtype: allocate(size, *dtype).tobytes(),  # not writable
     lambda *arguments: None,
 ]
-REFUSALS = TypeError, ValueError, OverflowError, BufferError, MemoryError
+REFUSALS = TypeError, ValueError, IndexError, OverflowError, BufferError, MemoryError
 
 
 def sound_calls():
@@ -53,6 +55,8 @@ def sound_calls():
         (_framing.find, frames, 1),
         (_framing.first_bad_frame, frames, starts[:2], ends[:2] + 16),
         (_framing.slices, *payloads),
+        (_framing.iter_slices, *payloads),
+        (_framing.pick, records, np.array([2, 0, 0])),
         (_framing.hash_slices, *payloads),
         (_framing.frame_slices, *payloads),
         (_framing.frame, records),
@@ -71,7 +75,9 @@ CALLS = [(function, tuple(arguments)) for function, *arguments in sound_calls()]
 
 
 def seeds():
-    functions = {x for module in (_framing, _example) for x in vars(module).values() if callable(x)}
+    functions = {
+        x for module in (_framing, _example) for x in vars(module).values() if isbuiltin(x)
+    }
     assert not (left := functions - dict(CALLS).keys()), f"add {left} to sound_calls"
     return [bytes([number]) + bytes(16) for number in range(len(CALLS))]
 
@@ -105,13 +111,18 @@ def buffers_in(value):
     return [value] if isinstance(value, np.ndarray | bytearray) else []
 
 
+def call(function, arguments):
+    result = function(*arguments)
+    return list(result) if isinstance(result, Iterator) else result
+
+
 def check_result(function, arguments, result):
     """Compare with the Python reference, or with protobuf."""
     if function.__self__ is _framing:
         plain = [x.tobytes() if isinstance(x, np.ndarray) and x.ndim else x for x in arguments]
         is_cut = any(not 0 <= x < 2**31 for x in plain if isinstance(x, int))  # to fit a C type
         if not is_cut and not any(isinstance(x, np.ndarray) for x in plain):
-            assert result == getattr(reference, function.__name__)(*plain)
+            assert result == call(getattr(reference, function.__name__), plain)
     elif function is _example.decode_mappings and all(map(operator.is_, arguments[2:], ARRAYS)):
         given = arguments[0]
         records = given if isinstance(given, list) else _framing.slices(*given)
@@ -132,9 +143,9 @@ def bindings(data):
     if not isinstance(arguments, tuple):
         return False
     buffers = buffers_in(arguments)
-    references = list(map(sys.getrefcount, buffers))
-    results = []
+    references, results = list(map(sys.getrefcount, buffers)), []
     with contextlib.suppress(*REFUSALS):
-        results.append(function(*arguments))
+        results.append(call(function, arguments))
+    verdict = check_result(function, arguments, results.pop()) if results else False
     assert references == list(map(sys.getrefcount, buffers))
-    return check_result(function, arguments, *results) if results else False
+    return verdict

@@ -1,6 +1,7 @@
 """Turns fuzzed bytes into what parsers take: text, JSON values, and files in a dictionary."""
 
 import json
+from datetime import UTC, datetime
 
 import fsspec
 
@@ -93,3 +94,9 @@ def write_records(records, path, codec=None):
         for record in records:
             writer.write(record)
     return MEMORY.cat_file(path)
+
+
+def fix_versions(folder):
+    """Give files the same time in each run, since indexes store it as their version."""
+    for path in MEMORY.find(folder):
+        MEMORY.store[path].created = MEMORY.store[path].modified = datetime(2024, 1, 31, tzinfo=UTC)

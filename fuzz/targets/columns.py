@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from harness import target
-from inputs import MEMORY, DictStore, dumped, json_of
+from inputs import MEMORY, DictStore, dumped, fix_versions, json_of
 
 import tfrecord_fs as tfr
 from tfrecord_fs._columns import writer
@@ -39,6 +39,7 @@ def written():
     writer.INPUT_ROWS = 2
     for number in range(2):
         tfr.write_table(ROWS.slice(4 * number, 4), f"memory://columns/{number}.tfrecord")
+    fix_versions("/columns")
     tfr.build_index("memory://columns", columns=True)
     rows = json.loads(Container("", "columns", MEMORY.cat_file(MANIFEST)).page("files", 0))
     facts = ColumnFacts.from_json(rows["0.tfrecord"][3])

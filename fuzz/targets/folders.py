@@ -6,12 +6,13 @@ import functools
 import json
 import tempfile
 from dataclasses import replace
+from decimal import Decimal
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
 from harness import target
-from inputs import MEMORY, DictStore
+from inputs import MEMORY, DictStore, dumped
 
 import tfrecord_fs as tfr
 from tfrecord_fs._arrow import pandas  # noqa: F401 - so that its coverage counts
@@ -125,6 +126,39 @@ def schema_reading(data):
     tfr.read_table("memory://schemas").validate(full=True)
     tfr.read_pandas("memory://schemas")
     return None
+
+
+EXACT_ROWS = pa.table(
+    {
+        "fare": [0.1, None],
+        "price": [Decimal("1.10"), None],
+        "steps": [[[0.1], [], None], [[None, 2.0]]],
+        "path": [[{"x": 1, "tags": ["a"]}, None, {}], []],
+        "counts": pa.array([[("a", 1)], [("b", None)]], pa.map_(pa.string(), pa.int8())),
+        "grid": pa.array([[1, 2], None], pa.list_(pa.int8(), 2)),
+    }
+)
+
+
+@functools.cache
+def exact_folder():
+    """The URL of a shard with a stored schema, that schema's document, and the records."""
+    (url,) = tfr.write_table(EXACT_ROWS, "memory://exact/", store_schema=True, mode="append")
+    summary = json.loads(MEMORY.cat_file("/exact/" + SCHEMA_SUMMARY))
+    return url, summary, list(tfr.read_records(url))
+
+
+@target(lambda: exact_folder()[2], 200, tfr.TFRecordError, naming="memory://")
+def schema_record(data):
+    """Under a stored schema, a record's features say where its lists, nulls and structs are."""
+    url, summary, _ = exact_folder()
+    MEMORY.pipe_file(url, frame := tfr.frame_record(data))
+    for part in summary["parts"].values():  # A schema holds only for shards of the stored size.
+        part["shards"] = dict.fromkeys(part["shards"], len(frame))
+    MEMORY.pipe_file("/exact/" + SCHEMA_SUMMARY, *dumped(summary))
+    table = tfr.read_table(url)
+    table.validate(full=True)
+    assert len(table) == 1 and table.schema == EXACT_ROWS.schema
 
 
 @functools.cache

@@ -7,13 +7,14 @@ from types import SimpleNamespace
 import pyarrow as pa
 import pyarrow.parquet as pq
 from harness import target
-from inputs import file_of, write_records
+from inputs import dumped, file_of, write_records
 
 import tfrecord_fs as tfr
 from tfrecord_fs._compression import codecs, lz4
 from tfrecord_fs._convert import parquet_pages
 from tfrecord_fs._convert.json_lines import read_json_lines, write_json_lines
-from tfrecord_fs._convert.parquet import read_parquet, write_parquet
+from tfrecord_fs._convert.parquet import read_parquet
+from tfrecord_fs._convert.parquet_writing import write_parquet
 from tfrecord_fs._framing.cursor import Break, Cursor
 
 ROWS = pa.table({"id": [1, None], "data": [b"\xff", b"text"], "boxes": [[[0.5], []], None]})
@@ -81,6 +82,19 @@ def parquet_headers(data):
 def parquet_file(data):
     rows = read_parquet([file_of(data)], None)
     assert rows.total in (sum(map(len, rows.batches)), 0)  # Some writers leave the total 0.
+
+
+def pandas_seeds():
+    index = {"kind": "range", "name": "row", "start": 4, "stop": 0, "step": -2}
+    return dumped({"index_columns": [index, "id"], "columns": []})
+
+
+@target(pandas_seeds, 200, tfr.TFRecordError, naming="fuzz://input")
+def parquet_index(data):
+    """pandas keeps a RangeIndex only in the file's metadata, from which it becomes a column."""
+    pq.write_table(ROWS.replace_schema_metadata({"pandas": data}), output := io.BytesIO())
+    rows = read_parquet([file_of(output.getvalue())], None)
+    assert pa.Table.from_batches(rows.batches).select(ROWS.column_names) == ROWS
 
 
 def compressed(codec):

@@ -1,15 +1,18 @@
 """Targets for showing records. The viewer's routes are called directly, and no socket is opened."""
 
+import contextlib
 import functools
 import json
+import re
 
 import imagecodecs
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from aiohttp import web
 from aiohttp.test_utils import make_mocked_request
 from harness import target
-from inputs import dumped, json_of
+from inputs import dumped, json_of, write_records
 
 import tfrecord_fs as tfr
 from targets.tfds import ROOT, image_seeds, payload, sound_seeds, written
@@ -17,13 +20,16 @@ from tfrecord_fs._display import layouts
 from tfrecord_fs._display.media import media_file
 from tfrecord_fs._display.record import stored_record
 from tfrecord_fs._display.wire import wire_lines
+from tfrecord_fs._looking.comparison import compare
 from tfrecord_fs._looking.content import HEAD_BYTES, PREFIXES, SIGNATURES, content_of
 from tfrecord_fs._looking.image_headers import read_header
+from tfrecord_fs._looking.statistics import compute_statistics
 from tfrecord_fs._sources.opening import open_source
 from tfrecord_fs._viewer import server
 from tfrecord_fs._viewer.detail import one_step, whole_record
 from tfrecord_fs._viewer.downloads import ServerLinks, saved_file
 from tfrecord_fs._viewer.episodes import step_count, with_steps
+from tfrecord_fs._viewer.guards import refuse_strangers
 from tfrecord_fs._viewer.session import Session
 
 
@@ -87,6 +93,16 @@ def record_display(data):
     return False if record.problem else None
 
 
+@target(record_seeds, 40, tfr.TFRecordError, naming="memory://")
+def statistics(data):
+    """Beside a sound record, any payload can be described and compared, in strict JSON."""
+    write_records([payload(), data], "/looking/a")
+    write_records([payload(), payload()], "/looking/b")
+    a, b = open_source("memory://looking/a"), open_source("memory://looking/b")
+    json.dumps(compute_statistics(a, None, None).to_json(), allow_nan=False)
+    json.dumps(compare(a, b).to_json(), allow_nan=False)
+
+
 @functools.cache
 def routes():
     written()
@@ -125,3 +141,15 @@ def viewer_request(data):
     if isinstance(answer, dict):
         json.dumps(answer, allow_nan=False)
     return None
+
+
+@target(lambda: [b"localhost", b"127.0.0.1:8080", b"[::1]:80"], 2000, web.HTTPForbidden)
+def viewer_host(data):
+    """Only a request to a loopback name reaches the handler."""
+
+    async def handler(request):
+        assert re.fullmatch(r"(localhost|127\.0\.0\.1|\[::1])(:\d+)?", host.lower())
+
+    host = data.decode(errors="replace")
+    with contextlib.suppress(StopIteration):  # Nothing waits, so one step ends the coroutine.
+        refuse_strangers(BLANK_REQUEST.clone(headers={"Host": host}), handler).send(None)
