@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,6 +17,7 @@ import tfrecord_fs as tfr
 from benchmarks import data
 from benchmarks.harness import Limit, Row, best, check_equal, in_turns
 from tfrecord_fs._compression.compressors import DEFAULT_LEVEL, SPAN_BYTES
+from tfrecord_fs._example.payloads import pack
 from tfrecord_fs._framing.kernels import kernels
 from tfrecord_fs._storage.buffers import Buffers
 
@@ -46,6 +47,13 @@ def _read_and_sum(path: Path) -> None:
             kernels.crc32c(buffer)
 
 
+def _bare_records(path: Path, records: list[bytes], consume: Callable) -> Limit:
+    """Reading and summing the file, and making the records' `bytes` from memory, on one core."""
+    payloads = pack(records)
+    making = best(lambda: consume(kernels.iter_slices(*payloads)))
+    return Limit("`read`, CRC-32C and making `bytes`", best(lambda: _read_and_sum(path)) + making)
+
+
 def bare_inflate(stored: bytes) -> None:
     inflater = zlib_ng.decompressobj(31)
     for at in range(0, len(stored), 1 << 17):
@@ -71,7 +79,7 @@ def _stream(tf, records: list[bytes], path: Path, compression: str, goal: float)
         stored = path.read_bytes()
         limit = Limit("bare inflate", best(lambda: bare_inflate(stored)))
     else:
-        limit = Limit("`read` and CRC-32C", best(lambda: _read_and_sum(path)))
+        limit = _bare_records(path, records, drain)
     return Row(work, ours, peer, theirs, goal, limit)
 
 
@@ -123,7 +131,7 @@ def _take(records: list[bytes], path: Path, folder: Path) -> Row:
     ours, array_record = in_turns(lambda: dataset.take(order), lambda: reader.read(order))
     peers = [(array_record, "ArrayRecord"), (_tfr_reader(path, folder, order), "tfr-reader")]
     (theirs, peer), (slower, other) = sorted(peers)
-    limit = Limit("`read` and CRC-32C of the file", best(lambda: _read_and_sum(path)))
+    limit = _bare_records(path, expected, list)
     peer = f"{peer} ({other}: {slower:.2f} s)"
     return Row(work, ours, peer, theirs, 3, limit)
 

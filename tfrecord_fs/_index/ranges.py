@@ -20,7 +20,7 @@ from tfrecord_fs._storage.store import File
 
 # A gap is read through where that is cheaper than another request.
 _LOCAL_GAP, _REMOTE_GAP = 16 * KIB, 64 * KIB
-_LOCAL_READ, _REMOTE_READ = MIB, 4 * MIB
+_LOCAL_READ, _REMOTE_READ = 2 * MIB, 4 * MIB
 _HEAVY_PART = 64 * KIB
 _STORED_READ, _PLAIN_READ = MIB, 8 * MIB
 # A request that ends within a record makes the next one fetch a span again, so it may be longer.
