@@ -6,6 +6,7 @@ import gzip
 import os
 import re
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -13,10 +14,13 @@ import pyarrow as pa
 import pytest
 
 import tfrecord_fs as tfr
+from tests.support import worker_memory
 from tests.support.samples import flip, framed
 
 
 class Ray:
+    worker_command = "ray::IDLE"
+
     def __init__(self, request):
         self.logs = request.getfixturevalue("ray_logs")
         self.read, self.write = tfr.read_ray, tfr.write_ray
@@ -42,6 +46,8 @@ class Ray:
 
 
 class Spark:
+    worker_command = "pyspark.daemon"
+
     def __init__(self, request):
         self.spark = request.getfixturevalue("spark")
         self.logs = Path(self.spark.conf.get("spark.eventLog.dir"))
@@ -181,6 +187,24 @@ def test_a_killed_worker_leaves_each_record_once(engine, s3, tmp_path, work):
         found = ids(s3.url("out"), **s3.options)
     assert (tmp_path / "died").exists()
     assert found == [n for n in range(4000) if n != 3900]
+
+
+@pytest.mark.parametrize("work", ["reading", "writing"])
+def test_a_workers_warning_is_issued_by_the_driver(engine, local, work):
+    url = local.put("skipped", damaged_at(3, 2))
+    frame = engine.read(url, on_error="skip")
+    run = engine.table if work == "reading" else lambda x: engine.write(x, local.url("out"))
+    with pytest.warns(UserWarning, match=r"skipped.*record 2"):
+        run(frame)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_workers_memory_does_not_grow_with_the_file(engine, tmp_path):
+    def copy(source, target):
+        engine.write(engine.read(source, blocksize=worker_memory.BLOCKSIZE), target)
+
+    small, large = worker_memory.peaks_of_copying(copy, tmp_path, engine.worker_command)
+    assert large < small + 3 * worker_memory.SMALL_MIB
 
 
 def test_the_daily_job_appends_replaces_and_repeats_safely(engine, s3):

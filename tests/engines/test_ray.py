@@ -2,6 +2,7 @@
 
 import os
 import signal
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -75,8 +76,11 @@ def test_a_writer_that_is_killed_inside_its_shard_leaves_each_row_once(ray, loca
     assert sorted(tfr.read_table(local.url())["id"].to_pylist()) == list(range(100))
 
 
-def test_skipped_damage_is_in_the_output_that_ray_forwards(ray, ray_logs, local):
+def test_a_workers_warning_that_is_an_error_is_printed_and_stops_no_later_one(ray, local, capsys):
     url = local.put("skipped", flip(framed([tfr.encode_example({"x": 1})] * 3), -1))
-    assert tfr.read_ray(url, on_error="skip").count() == 2
-    output = "".join(path.read_text() for path in ray_logs.glob("worker-*.err"))
-    assert f"UserWarning: {url}" in output
+    dataset = tfr.read_ray(url, on_error="skip")
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        assert len(dataset.take_all()) == 2
+    assert f"UserWarning: {url}" in capsys.readouterr().err
+    with pytest.warns(UserWarning, match="record 2"):
+        assert len(tfr.read_ray(url, on_error="skip").take_all()) == 2

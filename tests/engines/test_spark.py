@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import tfrecord_fs as tfr
-from tests.support.samples import flip, framed
+from tests.support.processes import python
 
 pytestmark = pytest.mark.spark
 
@@ -81,8 +81,10 @@ def test_a_failed_save_leaves_nothing(spark, local):
     assert not local.names()
 
 
-def test_an_executors_warning_of_skipped_damage_is_issued_by_the_driver(spark, local):
-    url = local.put("skipped", flip(framed([tfr.encode_example({"x": 1})] * 3), -1))
-    frame = tfr.read_spark(spark, url, on_error="skip")
-    with pytest.warns(UserWarning, match=r"skipped.*record 2"):
-        assert frame.count() == 2
+def test_a_speculative_task_leaves_each_row_once(tmp_path):
+    """A process has one session, and this one needs executors, so it runs in its own."""
+    code = "from tests.engines.speculation import run; import sys; run(sys.argv[1])"
+    python(code, tmp_path, cwd=Path(__file__).parents[2])
+    for job in ("function", "format"):
+        assert sorted(x.name for x in tmp_path.glob(f"{job}-*")) == [f"{job}-0", f"{job}-1"]
+        assert sorted(tfr.read_table(tmp_path / job)["id"].to_pylist()) == list(range(100))

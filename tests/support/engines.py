@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -85,3 +86,24 @@ def local_spark(settings=None, cpus=2):
             session.stop()
             java.stdin.close()  # The Java process ends when its input does.
             java.wait(60)
+
+
+@contextlib.contextmanager
+def spark_on_two_hosts(settings):
+    """Spark with an executor on each of two loopback addresses, which speculation needs."""
+    import pyspark
+
+    master = {"spark.master": "local-cluster[0,1,1024]", "spark.locality.wait": "0"}
+    with local_spark(master | settings) as session, contextlib.ExitStack() as exits:
+        context, scratch = session.sparkContext, session.conf.get("spark.local.dir")
+        driver = f"spark://CoarseGrainedScheduler@127.0.0.1:{session.conf.get('spark.driver.port')}"
+        for number in (1, 2):
+            command = [
+                Path(pyspark.__file__).parent / "bin/spark-class",
+                "org.apache.spark.executor.CoarseGrainedExecutorBackend",
+                *("--driver-url", driver, "--app-id", context.applicationId, "--cores", "1"),
+                *("--executor-id", str(number), "--hostname", f"127.0.0.{number}"),
+            ]
+            executor = exits.enter_context(subprocess.Popen(command, cwd=scratch))
+            exits.callback(executor.terminate)
+        yield session

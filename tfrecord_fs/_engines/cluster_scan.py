@@ -2,12 +2,14 @@
 
 import contextlib
 import re
-from collections.abc import Generator
+import sys
+from collections.abc import Generator, Iterable
 
 import pyarrow as pa
 
 from tfrecord_fs._arguments import check_count
 from tfrecord_fs._config import configure
+from tfrecord_fs._errors import warn
 from tfrecord_fs._scan.planner import ScanPlan
 from tfrecord_fs._scan.query import Query
 from tfrecord_fs._scan.task import ScanTask
@@ -46,3 +48,12 @@ def task_batches(task: ScanTask, tuning: Tuning) -> Generator[pa.RecordBatch, No
     """
     with configure(**tuning.changes), contextlib.closing(task.batches()) as batches:
         yield from batches
+
+
+def issue_relayed(messages: Iterable[str]) -> None:
+    """Issue workers' warnings on a background thread, where raising would stop all later ones."""
+    for message in messages:
+        try:
+            warn(message)
+        except UserWarning:
+            print(f"UserWarning: {message}", file=sys.stderr)

@@ -3,8 +3,11 @@
 These are plain classes, because Dask takes dataclasses and tuples apart and logs their fields.
 """
 
-from collections.abc import Sequence
+import contextlib
+import sys
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from types import ModuleType
 
 import pandas as pd
 import pyarrow as pa
@@ -13,6 +16,7 @@ import pyarrow.compute as pc
 from tfrecord_fs._arrow.options import INDEX
 from tfrecord_fs._arrow.pandas import DtypeBackend, to_pandas
 from tfrecord_fs._arrow.schema import ResolvedSchema
+from tfrecord_fs._errors import holding_warnings
 from tfrecord_fs._pipeline import Fragment
 from tfrecord_fs._scan.planner import ScanPlan, count_quietly
 from tfrecord_fs._scan.query import Query
@@ -77,25 +81,54 @@ class FramePlan:
         return Partition(task, self._tuning)
 
 
+@contextlib.contextmanager
+def _warning_the_client() -> Iterator[None]:
+    """On a cluster's worker, have the clients issue the block's warnings too."""
+    distributed = sys.modules.get("distributed")
+    if distributed is None or not _is_worker(distributed):
+        yield
+        return
+    messages: list[str] = []
+    try:
+        with holding_warnings() as messages:
+            yield
+    finally:
+        for message in messages:
+            distributed.warn(message)
+
+
+def _is_worker(distributed: ModuleType) -> bool:
+    try:
+        distributed.get_worker()
+    except ValueError:
+        return False
+    return True
+
+
 class Partition:
     """One scan task under the caller's settings. `parts` is what `cut` gave for its file."""
 
     def __init__(self, task: ScanTask, tuning: Tuning) -> None:
         self._task, self._tuning = task, tuning
 
+    @contextlib.contextmanager
+    def _running(self) -> Iterator[None]:
+        with self._tuning.applied(), _warning_the_client():
+            yield
+
     def cut(self) -> list[Fragment]:
-        with self._tuning.applied():
+        with self._running():
             return self._task.cut()
 
     def count(self, parts: Sequence[Fragment] | None) -> int:
-        with self._tuning.applied():
+        with self._running():
             return count_quietly(self._task.resolved(parts))
 
     def read(
         self, format: FrameFormat, parts: Sequence[Fragment] | None, first_index: int | None
     ) -> pd.DataFrame:
         task = replace(self._task.resolved(parts, first_index), schema=format.schema)
-        with self._tuning.applied():
+        with self._running():
             # Only decoding finds the records that `on_error` skips.
             if not format.columns and task.options.on_damage is None:
                 return format.frame().reindex(pd.RangeIndex(task.count()))
@@ -115,7 +148,7 @@ class Partition:
         fragments = list(task.fragments)
         while fragments and task.pushdown.verdicts.get(fragments[-1].file) is False:
             fragments.pop()  # No later row needs these to be counted.
-        with self._tuning.applied():
+        with self._running():
             batches = list(replace(task, fragments=fragments, schema=schema).batches())
         frame = format.frame([batch.select(format.schema.schema.names) for batch in batches])
         numbers = pa.Table.from_batches(batches, schema.schema)[INDEX]

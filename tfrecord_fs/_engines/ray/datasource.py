@@ -6,7 +6,7 @@ These are plain classes, so that nothing in Ray's plans or logs shows a store's 
 import concurrent.futures
 import contextlib
 import copy
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import pyarrow as pa
@@ -17,6 +17,7 @@ from ray.data.block import BlockMetadata
 from tfrecord_fs._arrow.expressions import column_names
 from tfrecord_fs._engines.cluster_scan import plan_for_workers, task_batches
 from tfrecord_fs._engines.ray.blocks import repeatable_blocks
+from tfrecord_fs._engines.ray.relay import open_relay, relaying
 from tfrecord_fs._scan.query import Query
 from tfrecord_fs._scan.task import ScanTask
 from tfrecord_fs._workers import Tuning, map_on
@@ -29,6 +30,7 @@ class TFRecordDatasource(Datasource):
         super().__init__()
         self._query, self._task_bytes, self._tuning = query, task_bytes, Tuning.current()
         self._plan = plan_for_workers(query, task_bytes)
+        self._relay = open_relay()
         self._projection_map: dict[str, str] | None = None
         self._cuts: dict[object, Any] = {}  # The copies share it, so that a file is cut once.
 
@@ -75,7 +77,7 @@ class TFRecordDatasource(Datasource):
         schema = pa.schema(map(self._query.schema().schema.field, columns))
         return [
             ReadTask(
-                _read_function(task, columns, self._tuning),
+                _read_function(task, columns, self._tuning, self._relay),
                 BlockMetadata(
                     num_rows=None,
                     size_bytes=task.size or None,
@@ -109,13 +111,17 @@ class TFRecordDatasource(Datasource):
 
 
 def _read_function(
-    task: ScanTask, columns: Sequence[str], tuning: Tuning
+    task: ScanTask, columns: Sequence[str], tuning: Tuning, relay: str
 ) -> Callable[[], Iterator[pa.Table]]:
-    def read_tfrecords() -> Iterator[pa.Table]:
+    def blocks() -> Generator[pa.Table, None, None]:
         ready = task.resolved(task.cut()) if task.part else task
         assert task.schema is not None
         with contextlib.closing(task_batches(ready, tuning)) as batches:
             yield from repeatable_blocks(batches, columns, task.schema.options.categories)
+
+    def read_tfrecords() -> Iterator[pa.Table]:
+        with contextlib.closing(blocks()) as tables:
+            yield from relaying(tables, relay)
 
     return read_tfrecords
 

@@ -29,7 +29,8 @@ def read_ray(
 
     This lists the files and infers the types from a sample. A later `select_columns` or
     `filter(expr=...)` is applied at the source, like `columns` and `filters`. What `configure` has
-    changed by now holds on the workers too. `on_error` acts there, and Ray prints their warnings.
+    changed by now holds on the workers too. `on_error` acts there, and their warnings are issued
+    in this process.
 
     Args:
         source: The files, as in `list_files`, or a `Dataset` that has no `map`.

@@ -2,7 +2,6 @@
 
 import contextlib
 import pickle
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -11,7 +10,8 @@ from pyspark import cloudpickle
 from pyspark.accumulators import AccumulatorParam
 from pyspark.sql import DataFrame, SparkSession
 
-from tfrecord_fs._errors import holding_warnings, warn
+from tfrecord_fs._engines.cluster_scan import issue_relayed
+from tfrecord_fs._errors import holding_warnings
 from tfrecord_fs._workers import Tuning, warn_once_each
 
 T = TypeVar("T")
@@ -88,9 +88,5 @@ class _Issuing(_Gathering):
         return _Gathering, ()
 
     def addInPlace(self, value1: list[str], value2: list[str]) -> list[str]:
-        for message in value2:
-            try:
-                warn(message)
-            except UserWarning:  # Raising on PySpark's own thread would break every accumulator.
-                print(f"UserWarning: {message}", file=sys.stderr)
+        issue_relayed(value2)
         return []
