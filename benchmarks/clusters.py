@@ -5,9 +5,10 @@ The engines run one after the other, with two workers on loopback. Ray's reader 
 
 import tempfile
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -17,6 +18,8 @@ from benchmarks.harness import Limit, Row, best, check_equal, in_turns
 from tests.support.engines import local_ray, local_spark
 
 COPIES = 8  # With fewer, an engine's time to start a job hides the reading.
+WORKERS = 2
+SAMPLE_ROWS = 20_000  # Ray's reader would take minutes for the whole table.
 WORK = f"every column of {COPIES} files of the table"
 
 
@@ -34,18 +37,22 @@ def _copies(folder: Path) -> tuple[str, str]:
     return str(plain), str(parquet)
 
 
+def _digest(tables: Iterable[pa.Table]) -> tuple[int, int]:
+    """The number of rows and a sum of their hashes, neither of which depends on the order."""
+    hashes = pl.concat(pl.DataFrame(table).hash_rows() for table in tables)
+    return len(hashes), int(hashes.to_numpy().sum())
+
+
 def _ray_rows(plain: str, parquet: str, limit: Limit) -> Iterator[Row]:
     import ray.data
 
-    def table_of(dataset: ray.data.Dataset) -> pa.Table:
-        dataset.context.execution_options.preserve_order = True
-        table = pa.concat_tables(ray.get(dataset.to_arrow_refs()), promote_options="permissive")
-        return table.select(expected.column_names).cast(expected.schema)
+    def digest(dataset: ray.data.Dataset, schema: pa.Schema) -> tuple[int, int]:
+        blocks = filter(len, map(ray.get, dataset.to_arrow_refs()))
+        return _digest(block.select(schema.names).cast(schema) for block in blocks)
 
-    one = f"{plain}/0.tfrecord"
-    expected = tfr.read_table(plain)
-    check_equal(WORK, table_of(tfr.read_ray(plain)), expected)
-    check_equal(WORK, table_of(ray.data.read_parquet(parquet)), expected)
+    one, schema = f"{plain}/0.tfrecord", tfr.infer_schema(plain)
+    expected = digest(ray.data.read_parquet(parquet), schema)
+    check_equal(WORK, digest(tfr.read_ray(plain), schema), expected)
     ours, theirs = in_turns(
         lambda: tfr.read_ray(plain).materialize(),
         lambda: ray.data.read_parquet(parquet).materialize(),
@@ -54,20 +61,27 @@ def _ray_rows(plain: str, parquet: str, limit: Limit) -> Iterator[Row]:
 
     # Ray's reader gives a list of one value as a scalar, and then cannot join the rows' tables,
     # unless it has a schema. So this pair reads the table without its list.
-    expected = tfr.read_table(one).drop_columns("ids")
-    scalars = Path(plain).with_name("scalars.tfrecord")
-    tfr.write_table(expected, scalars)
-    work, results = "read_ray, one file of the table without its list", []
-    theirs = best(lambda: results.append(ray.data.read_tfrecords(str(scalars)).materialize()), 1)
-    check_equal(work, table_of(results.pop()), expected)
-    check_equal(work, table_of(tfr.read_ray(scalars)), expected)
-    ours = best(lambda: tfr.read_ray(scalars).materialize())
+    sample = tfr.read_table(one, limit=SAMPLE_ROWS).drop_columns("ids")
+    folder = Path(plain).parent
+
+    def shards(name: str, table: pa.Table) -> list[str]:
+        return tfr.write_table(table, folder / name, shards=WORKERS)
+
+    def their_read(files: list[str]) -> ray.data.Dataset:
+        return ray.data.read_tfrecords(files, override_num_blocks=WORKERS).materialize()
+
+    their_read(shards("first", sample[:100]))  # The workers import TensorFlow before the timing.
+    files, results = shards("sample", sample), []
+    work = f"read_ray, {SAMPLE_ROWS:,} rows of the table without its list"
+    theirs = best(lambda: results.append(their_read(files)), 1)
+    for dataset in (results.pop(), tfr.read_ray(files)):
+        check_equal(work, digest(dataset, sample.schema), _digest([sample]))
+    ours = best(lambda: tfr.read_ray(files).materialize())
     yield Row(work, ours, "`ray.data.read_tfrecords`", theirs, 20)
 
 
 def _spark_row(spark, plain: str, parquet: str, limit: Limit) -> Row:
     def digest(frame) -> tuple:
-        """The number of rows and a sum of their hashes, neither of which depends on the order."""
         return tuple(frame.selectExpr("count(*)", "sum(hash(*))").first())
 
     def drain(frame) -> None:
@@ -84,7 +98,7 @@ def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory(dir=data.written(data.table).parent) as folder:
         plain, parquet = _copies(Path(folder))
         limit = Limit("decoding alone, on threads", best(lambda: deque(tfr.read_batches(plain), 0)))
-        with local_ray():
+        with local_ray(WORKERS):
             yield from _ray_rows(plain, parquet, limit)
-        with local_spark() as spark:
+        with local_spark(cpus=WORKERS) as spark:
             yield _spark_row(spark, plain, parquet, limit)

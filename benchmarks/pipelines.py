@@ -98,19 +98,29 @@ def _reductions() -> Iterator[Row]:
         Client(cluster),
     ):
 
+        def indexed() -> dict:
+            return _reduce(tfr.read_dask(plain, dtype_backend="pyarrow"))
+
         def ours() -> dict:
             shutil.rmtree(Path(folder, "cache"), ignore_errors=True)
-            return _reduce(tfr.read_dask(plain))
+            return indexed()  # This leaves the index in the cache.
 
         def from_parquet() -> dict:
             return _reduce(dd.read_parquet(parquet, dtype_backend="pyarrow", blocksize="64MiB"))
 
         expected = ours()
         check_equal(work, expected, from_parquet())
-        seconds, parquet_seconds = in_turns(ours, from_parquet)
+        check_equal(work, expected, indexed())
+        seconds, indexed_seconds, parquet_seconds = in_turns(ours, indexed, from_parquet)
     decoding = best(lambda: deque(tfr.read_batches(plain), 0))
-    limit = Limit("decoding alone, on threads", decoding)
-    yield Row(work, seconds, "`dd.read_parquet` on the same rows", parquet_seconds, 0.3, limit)
+    limit, peer = (
+        Limit("decoding alone, on threads", decoding),
+        "`dd.read_parquet` on the same rows",
+    )
+    yield Row(work, seconds, peer, parquet_seconds, 0.6, limit)
+    yield Row(
+        work.replace("no index", "an index"), indexed_seconds, peer, parquet_seconds, 0.6, limit
+    )
     check_equal(work, expected, _reduce_with_tf(plain, 8192))
     theirs = min(best(lambda n=n: _reduce_with_tf(plain, n), 1) for n in (1024, 8192))
     yield Row(work, seconds, "tuned tf.data", theirs, 3, limit)
