@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import tfrecord_fs as tfr
+from tests.support.processes import python
 from tfrecord_fs._writing import partitioning
 from tfrecord_fs._writing.table_writer import TableWriter
 
@@ -221,3 +222,16 @@ def test_one_empty_record_in_a_tiny_compressed_shard_is_a_row(local):
     tfr.write_table({"a": [None]}, local.url(), mode="append", compression="zlib")
     with pytest.raises(ValueError, match="has no stored schema"):
         append_all(local, {"a": [1]})
+
+
+def test_partitioning_an_arrow_table_does_not_import_pandas(tmp_path):
+    table = pa.table({"id": [1, 2, 3], "a": [0.5, None, 2.0], "b": ["x", "y", None]})
+    with pa.ipc.new_file(tmp_path / "table", table.schema) as writer:
+        writer.write_table(table)
+    code = """
+        import sys, pyarrow as pa, tfrecord_fs as tfr
+        tfr.write_table(pa.ipc.open_file("table").read_all(), "out", partition_on=["a", "b"])
+        print("pandas" in sys.modules)
+    """
+    assert python(code, cwd=tmp_path) == "False"
+    assert tfr.read_table(tmp_path / "out").sort_by("id")["a"].to_pylist() == ["0.5", None, "2"]

@@ -9,11 +9,11 @@ from urllib.parse import quote
 import numpy as np
 import pyarrow as pa
 
-from tfrecord_fs._arrow.flattening import plain_type
+from tfrecord_fs._arrow.flattening import flags_of, plain_type
 from tfrecord_fs._arrow.hive import NULL_VALUE
 from tfrecord_fs._config import MIB
 from tfrecord_fs._errors import SchemaError
-from tfrecord_fs._example.arrays import Offsets, unwrap
+from tfrecord_fs._example.arrays import Offsets, arrow_of, numpy_of, unwrap
 from tfrecord_fs._example.casting import CAST_ERRORS
 from tfrecord_fs._example.encoding import payload_array, payloads_of
 from tfrecord_fs._example.payloads import Payloads
@@ -78,7 +78,7 @@ class Partitioner:
         for rows in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
             number = int(numbers[rows[0]])
             start, _ = self._spool.append(_LINK.pack(*self._last_runs.get(number, (0, 0))))
-            _, end = self._spool.append(pickle.dumps(array.take(rows)))
+            _, end = self._spool.append(pickle.dumps(array.take(arrow_of(rows))))
             self._last_runs[number] = start, end
             self._rows[number] += len(rows)
 
@@ -95,9 +95,9 @@ class Partitioner:
         codes = np.zeros(len(batch), np.int64)
         for column in texts:
             encoded = column.dictionary_encode(null_encoding="encode")
-            combined = codes * len(encoded.dictionary) + encoded.indices.to_numpy()
-            codes = pa.array(combined).dictionary_encode().indices.to_numpy().astype(np.int64)
-        first_rows = np.unique(codes, return_index=True)[1]
+            combined = codes * len(encoded.dictionary) + numpy_of(encoded.indices)
+            codes = numpy_of(arrow_of(combined).dictionary_encode().indices).astype(np.int64)
+        first_rows = arrow_of(np.unique(codes, return_index=True)[1])
         values = zip(*(column.take(first_rows).to_pylist() for column in texts), strict=True)
         return np.array([self._numbers.setdefault(x, len(self._numbers)) for x in values])[codes]
 
@@ -130,7 +130,7 @@ def _key_texts(
         is_float = pa.types.is_floating(target)
         keeps_nan = is_exact and is_float and not batch.schema.pandas_metadata
         if pa.types.is_floating(column.type) and not keeps_nan:
-            column = pa.array(column.to_numpy(zero_copy_only=False), from_pandas=True)
+            column = arrow_of(numpy_of(column), flags_of(column) & ~np.isnan(numpy_of(column)))
         column = column.cast(target)
         return _float_texts(column) if is_float else column.cast(pa.string())
     except CAST_ERRORS as error:
@@ -141,10 +141,10 @@ def _float_texts(floats: pa.Array) -> pa.Array:
     """Whole numbers are spelled as integers, which is what pandas holds as floats beside NaN."""
     import pyarrow.compute as pc
 
-    values = floats.to_numpy(zero_copy_only=False).astype(np.float64)
-    is_whole = (np.abs(values) < 2**53) & (values == np.trunc(values))
-    integers = pa.array(np.where(is_whole, values, 0).astype(np.int64))
-    return pc.if_else(is_whole, integers.cast(pa.string()), floats.cast(pa.string()))
+    values = numpy_of(floats).astype(np.float64)
+    is_whole = (np.abs(values) < 2**53) & (values == np.trunc(values)) & flags_of(floats)
+    integers = arrow_of(np.where(is_whole, values, 0).astype(np.int64))
+    return pc.if_else(arrow_of(is_whole), integers.cast(pa.string()), floats.cast(pa.string()))
 
 
 def _folder_name(key: str, value: str | None) -> str:
