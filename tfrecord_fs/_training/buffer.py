@@ -52,10 +52,14 @@ class WindowBuffer:
         self._records, self._budget, self._merging = records, budget, merging
         self._plans = itertools.chain.from_iterable(map(self._plan, windows))
         self._pool = Pool(_FETCHES_AT_ONCE)
+        # Planning fills the cache of index pages. glibc has a heap for each thread, so on changing
+        # threads the room of an evicted page would not be reused, and memory would creep up.
+        self._planner = Pool(1)
         self._current = _Window(np.zeros(0, np.int64), np.zeros(0, object), collections.deque())
         self._next: Future[_Window | None] | None = None
 
     def close(self) -> None:
+        self._planner.close()
         self._pool.close()
 
     def take(self, count: int) -> tuple[list[bytes], Int64s]:
@@ -87,7 +91,7 @@ class WindowBuffer:
         self._current = window
         while window.unstarted:
             self._start(window)
-        self._next = self._pool.submit(next, self._plans, None)
+        self._next = self._planner.submit(next, self._plans, None)
         for fetch in window.fetches:
             for error in wait(fetch):
                 assert self._records.on_damage
