@@ -1,5 +1,6 @@
 """What depends on the interpreter or the processor. `nox -s arm free_threaded` runs this too."""
 
+import itertools
 import platform
 import random
 import sys
@@ -84,6 +85,15 @@ def test_threads_write_tables_and_read_one_dataset_at_once(tmp_path, suffix):
         assert dataset.take(numbers) == [ex.example(id=[n], name=[b"%d" % n]) for n in numbers]
 
     at_once(read)
+
+
+def test_threads_that_share_an_iterator_of_many_small_records_get_each_once(tmp_path):
+    payloads = [b"%06d" % n for n in range(200_000)]
+    with tfr.RecordWriter(tmp_path / "a") as writer:
+        writer.write_many(payloads)
+    records = tfr.read_records(tmp_path / "a")
+    shares = at_once(lambda _: list(records))
+    assert sorted(itertools.chain(*shares)) == payloads
 
 
 def test_a_list_that_changes_during_a_call_gives_whole_records():

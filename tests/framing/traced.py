@@ -13,10 +13,9 @@ import google_crc32c
 
 from tfrecord_fs._kernels import _framing
 
-# Long enough for both sizes of lane, and then for single words and single bytes.
-DATA = "bytes(range(251)) * 9"
+DATA = bytes(range(251)) * 9  # long enough for both sizes of lane, and for single words
 # The module is loaded without its package, whose imports would make the log huge.
-PROGRAM = f"import _framing; print(_framing.CRC, _framing.crc32c({DATA}))"
+PROGRAM = f"from _framing import *; print(CRC, crc32c({DATA[5:]}, crc32c({DATA[:5]})))"
 
 
 def traced(kernels):
@@ -34,8 +33,8 @@ def traced(kernels):
 
 
 def main():
-    crc = google_crc32c.value(eval(DATA))
-    # Filling the tables uses only crc32cx, so crc32cb shows that the data took this path.
+    crc = google_crc32c.value(DATA)
+    # Filling the tables uses only crc32cx, so crc32cb shows that the first bytes took this path.
     cases = {"": (f"ARMv8 {crc}", {"crc32cb", "crc32cx"}), "portable": (f"software {crc}", set())}
     for kernels, expected in cases.items():
         found = traced(kernels)
