@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -30,6 +31,7 @@ from tfrecord_fs._writing.layouts import ShardFolder
 from tfrecord_fs._writing.shard_set import ShardSet
 
 OLD, NEW = [0, 1, 2, 3, 4, 5], [10, 11, 12, 13, 14, 15]
+READS = ("GET", "HEAD")
 FIXTURE = Path(__file__).parent / "journal_1"
 pytestmark = [
     pytest.mark.filterwarnings("ignore:.*(index could not be stored|could not be removed)"),
@@ -102,16 +104,33 @@ def clear(folder):
         folder.remove(name)
 
 
-def sweep(folder, case, interrupted, cli):
-    """Interrupt the job at each step in turn, and then the command, and read after each."""
+def changes_in(requests):
+    """What these requests did to a store, in a form that leaves out each job's random tokens."""
+    changes = (f"{x.method} {x.target}" for x in requests if x.method not in READS)
+    return tuple(sorted(re.sub(r"[0-9a-f]{8,}", "", change) for change in changes))
+
+
+def sweep(folder, case, interrupted, cli, explored=None):
+    """Interrupt the job at each step in turn, and then the command, and read after each.
+
+    Many steps leave a bucket in the same state, and requests are slow. So a state is explored in
+    full once, and only read when it recurs. `explored` carries the outcomes between sweeps.
+    """
     if case.old:
         case.old(folder, OLD)
     new_urls, seen = case.new(folder, NEW), set()
+    explored = {} if explored is None else explored
     for nth in itertools.count():
         clear(folder)
         old_urls = case.old(folder, OLD) if case.old else []
         old = OLD if case.old else []
         was_interrupted = interrupted(folder, nth, lambda: case.new(folder, NEW))
+        state = changes_in(folder.requests()) if folder.proxy else nth
+        if was_interrupted and state in explored:
+            result = read(folder, folder.url())
+            assert result in (old, NEW) or isinstance(result, tuple)
+            seen.add(explored[state])
+            continue
 
         def commands(old=old, old_urls=old_urls):
             results = [read(folder, folder.url(source)) for source in case.sources]
@@ -136,7 +155,8 @@ def sweep(folder, case, interrupted, cli):
             result == NEW if (found and case.old) or not was_interrupted else result in (old, NEW)
         )
         assert not result or tfr.verify(folder.url(), **folder.options).ok
-        seen.add("command" if found else "new" if result == NEW else "old")
+        explored[state] = "command" if found else "new" if result == NEW else "old"
+        seen.add(explored[state])
         if not was_interrupted:
             break
     assert seen == {"old", "new", "command"}
@@ -144,18 +164,23 @@ def sweep(folder, case, interrupted, cli):
 
 @contextlib.contextmanager
 def at_each_step(folder, act):
-    """Call `act` before each change to the disk, or each request. True from it fails the step."""
+    """Call `act(is_change)` before each change to the disk, or each request.
+
+    True from it fails the step. Afterwards, a proxy's log has the requests that were let through.
+    """
     if folder.proxy:
-        folder.proxy.fault = lambda request: "403" if act() else None
+        passed = []
+        folder.proxy.fault = lambda x: "403" if act(x.method not in READS) else passed.append(x)
         try:
             yield
         finally:
             folder.proxy.reset()
+            folder.proxy.log = passed
         return
 
     def step(function):
         def call(*arguments, **options):
-            if act():
+            if act(True):
                 raise PermissionError(13, "Permission denied", arguments[0])
             return function(*arguments, **options)
 
@@ -170,17 +195,17 @@ def at_each_step(folder, act):
 def failing(folder, nth, job):
     """Run a job with every step from the Nth on failing, as when credentials expire."""
     steps = itertools.count()
-    with at_each_step(folder, lambda: next(steps) >= nth), contextlib.suppress(OSError):
+    with at_each_step(folder, lambda _: next(steps) >= nth), contextlib.suppress(OSError):
         job()
     return next(steps) > nth
 
 
 def killed(folder, nth, job):
-    """Run a job in a child process that dies at its Nth step."""
+    """Run a job in a child process that dies at its Nth change. Reads between leave no trace."""
     steps, child, forked = itertools.count(), [], threading.Event()
 
-    def act():
-        if next(steps) < nth:
+    def act(is_change):
+        if not is_change or next(steps) < nth:
             return False
         if not folder.proxy:
             os._exit(9)
@@ -221,10 +246,11 @@ def test_a_write_to_a_disk_may_be_killed_at_any_step(local, case, cli):
 
 @pytest.mark.slow
 @pytest.mark.timeout(1200)
-@pytest.mark.parametrize("interrupted", [failing, killed])
 @pytest.mark.parametrize("case", ["first", "same names", "dask"])
-def test_a_write_to_a_bucket_may_fail_or_be_killed_at_any_request(bucket, case, interrupted, cli):
-    sweep(bucket, CASES[case], interrupted, cli)
+def test_a_write_to_a_bucket_may_fail_or_be_killed_at_any_request(bucket, case, cli):
+    explored = {}
+    for interrupted in (killed, failing):
+        sweep(bucket, CASES[case], interrupted, cli, explored)
 
 
 @contextlib.contextmanager
@@ -455,7 +481,7 @@ def test_a_job_that_stops_at_any_step_adds_its_rows_once(local, short_lease, mod
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*append that has not finished")
 def test_an_append_to_a_bucket_may_be_killed(s3, short_lease):
-    sweep_additions(s3, "append", killed, 7, store_schema=True)
+    sweep_additions(s3, "append", killed, 2, store_schema=True)
 
 
 def test_an_unfinished_append_blocks_neither_readers_nor_other_appends(local, cli):
