@@ -104,6 +104,8 @@ def test_hundreds_of_large_slices_among_small_ones_are_exact():
 def test_picking_past_the_end_is_refused(kernels):
     with pytest.raises(IndexError):
         kernels.pick([b"a"], array("q", [0, 1]))
+    with pytest.raises((TypeError, ValueError)):
+        kernels.pick([b"a"], bytes(12))  # one position and half of another
 
 
 def test_slices_are_counted_down_and_the_last_one_frees_the_buffer():

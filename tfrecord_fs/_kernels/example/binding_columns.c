@@ -106,7 +106,7 @@ static PyObject *decode_blocks(const Payloads *blocks, size_t block_count, PyObj
         return PyErr_Format(PyExc_ValueError, "too many records for 32-bit offsets");
     }
     Py_ssize_t name_count = names == Py_None ? 0 : PyTuple_Size(names);
-    PyObject *flags = name_count < 0 ? NULL : PyBytes_FromStringAndSize(NULL, (Py_ssize_t)rows);
+    PyObject *flags = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)rows);
     if (!flags) return NULL;
 
     Py_buffer arena;
@@ -147,6 +147,9 @@ PyObject *example_decode_columns(PyObject *module, PyObject *args) {
     if (!PyArg_ParseTuple(args, "O!OnOp", &PyTuple_Type, &tuples, &names, &max_columns, &allocate,
                           &fills)) {
         return NULL;
+    }
+    if (names != Py_None && !PyTuple_Check(names)) {
+        return PyErr_Format(PyExc_TypeError, "the names must be a tuple or None");
     }
     size_t count = (size_t)PyTuple_Size(tuples), held = 0;
     Payloads *blocks = PyMem_Calloc(count, sizeof *blocks);

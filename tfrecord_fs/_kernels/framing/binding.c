@@ -306,6 +306,7 @@ static PyObject *frame(PyObject *self, PyObject *payloads) {
 
 /* The loads of the items do not wait for each other, so their cache misses overlap. */
 static PyObject *pick_from(PyObject *list, const Py_buffer *positions) {
+    if (positions->len % 8) return PyErr_Format(PyExc_ValueError, "the positions are not int64");
     Py_ssize_t count = positions->len / 8;
     PyObject *picked = PyList_New(count);
     for (Py_ssize_t i = 0; picked && i < count; i++) {
