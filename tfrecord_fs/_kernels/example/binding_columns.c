@@ -184,8 +184,7 @@ static bool acquire_source(PyObject *tuple, Source *source, Py_buffer *views) {
     return true;
 }
 
-static PyObject *encode_sources(const Source *sources, size_t count, size_t rows,
-                                PyObject *allocate) {
+static PyObject *encode_sources(Source *sources, size_t count, size_t rows, PyObject *allocate) {
     uint64_t bound = example_base_bound(rows);
     bool sound = rows < INT32_MAX;
     Py_BEGIN_ALLOW_THREADS

@@ -1,4 +1,4 @@
-/* A fast path that recognizes the most common kind of map entry with a few word comparisons.
+/* A fast path that recognizes or writes the most common kind of map entry as a few whole words.
  *
  * An entry under 128 bytes whose Feature has one field (packed numbers, or one bytes value) is
  *
@@ -40,6 +40,11 @@ INLINE Stencil stencil_for(Cursor name, Kind kind) {
     return stencil;
 }
 
+/* The 6 bytes after the name, for this `s`. */
+INLINE uint64_t back_of(const Stencil *stencil, size_t s) {
+    return stencil->back + s * UINT64_C(0x010001000100);
+}
+
 /* If the next entry matches this name's stencil with this `s`, consumes it and sets `content` to
  * its last `s` bytes. */
 INLINE bool take_sized(Cursor *entries, const Stencil *stencil, const Cursor *name, size_t s,
@@ -50,7 +55,7 @@ INLINE bool take_sized(Cursor *entries, const Stencil *stencil, const Cursor *na
     uint64_t front[2], back;
     memcpy(front, at, sizeof front);
     memcpy(&back, at + overhead - BACK_BYTES, sizeof back);
-    back -= stencil->back + s * UINT64_C(0x010001000100);
+    back -= back_of(stencil, s);
     if (((front[0] & stencil->front_mask[0]) ^ stencil->front[0]) |
         ((front[1] & stencil->front_mask[1]) ^ stencil->front[1]) | back << 16) {
         return false;
