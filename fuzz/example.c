@@ -61,7 +61,7 @@ static Tally total_of(const Scan *scan) {
     for (size_t i = 0; i < scan->slot_count; i++) {
         if (!scan->slots[i]) continue;
         total.values += value_count(scan->slots[i]) + scan->slots[i]->steps;
-        total.bytes += scan->slots[i]->total.bytes;
+        total.bytes += byte_count(scan->slots[i]);
     }
     return total;
 }

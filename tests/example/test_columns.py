@@ -114,6 +114,32 @@ def test_entries_on_both_sides_of_a_one_byte_length_are_exact(backend, name_byte
     assert decode(payloads).arrays[name].to_pylist() == values
 
 
+@pytest.mark.parametrize("longest", [0, 16, 17, 31, 40])
+def test_short_bytes_are_exact_whether_or_not_they_outgrow_their_room(backend, longest):
+    """The kernels keep 16 bytes a row for a column's first values, and lay out the rest later."""
+    rng = random.Random(longest)
+    values = [b"", *(rng.randbytes(rng.randint(0, longest)) for _ in range(300))]
+    arrays = decode([ex.example(a=[value], b=[1]) for value in values]).arrays
+    assert arrays["a"].to_pylist() == values
+
+
+@needs_kernels
+@pytest.mark.parametrize("name_bytes", [0, 1, 27, 28, 29, 119])
+def test_entries_of_every_short_size_encode_as_the_reference_does(name_bytes):
+    edges = [sign * (2**bits + step) for bits in range(63) for step in (-1, 0) for sign in (1, -1)]
+    sizes = range(len(edges))
+    for array in (
+        pa.array(edges),
+        pa.array([[1] * size for size in sizes]),
+        pa.array([[0.5] * size for size in sizes], pa.list_(pa.float32())),
+        pa.array([b"x" * size for size in sizes]),
+        pa.array([[b"x"] * size for size in sizes]),
+    ):
+        columns = {"n" * name_bytes: store(array)}
+        encoded = [bytes(payload) for payload in unpack([encode_columns(columns, len(array))])]
+        assert encoded == reference.encode_rows(columns, len(array))
+
+
 @needs_kernels
 @pytest.mark.parametrize("seed", sweep(range(10), 3))
 def test_damaged_records_get_protobufs_verdict(seed):

@@ -10,19 +10,21 @@ import ctypes
 import mmap
 import weakref
 
-_MOST_KEPT = 32
+_MOST_KEPT = 16
 
 
 class Buffers:
-    """Lends views of buffers of one size, to one thread. Any thread may drop the views."""
+    """Lends views of buffers of one size. Any thread may borrow or drop them."""
 
     def __init__(self, size: int) -> None:
         self.size = size
         self._free = collections.deque[mmap.mmap](maxlen=_MOST_KEPT)
 
     def lend(self) -> memoryview:
-        # The buffer that came back last is the likeliest to be in the processor's cache.
-        memory = self._free.pop() if self._free else _pages(self.size)
+        try:
+            memory = self._free.pop()  # The last to come back is the likeliest to be in the cache.
+        except IndexError:
+            memory = _pages(self.size)
         loan = (ctypes.c_ubyte * self.size).from_buffer(memory)  # Each view keeps this alive.
         weakref.finalize(loan, self._free.append, memory)
         return memoryview(loan).cast("B")

@@ -19,6 +19,7 @@ from tfrecord_fs._threads import checkpoint
 _FIRST_CHUNK, _SMALLEST_CHUNK = 256 * KIB, 32 * KIB
 _LOCAL_CHUNK, _REMOTE_CHUNK = 2 * MIB, 4 * MIB
 _STILL_IN_DOUBT = 8 * MIB  # A decompressor can be this far ahead of the record that fails.
+_buffers = Buffers(_LOCAL_CHUNK)  # Readers share them, so that a short read finds warm ones.
 
 
 class ByteRange(NamedTuple):
@@ -58,17 +59,12 @@ class Download:
     """Iterates over the chunks of one byte range."""
 
     def __init__(
-        self,
-        byte_range: ByteRange,
-        number: int,
-        fetcher: Fetcher[_Request],
-        buffers: Buffers,
-        advance: Advance,
+        self, byte_range: ByteRange, number: int, fetcher: Fetcher[_Request], advance: Advance
     ) -> None:
         # The end offset. It is None once the bytes come as one stream, which a store may inflate.
         self.end = byte_range.file.size if byte_range.end is None else byte_range.end
         self._range, self._number = byte_range, number
-        self._fetcher, self._buffers, self._advance = fetcher, buffers, advance
+        self._fetcher, self._advance = fetcher, advance
         self._receipts: collections.deque[tuple[_Request, int]] = collections.deque()
         self._iterator = self._read()
 
@@ -88,11 +84,11 @@ class Download:
 
     def _take(self, chunk: _Request) -> Buffer:
         file, start, end, _ = chunk
-        if not (file.store.on_disk and end - start == self._buffers.size):
+        if not (file.store.on_disk and end - start == _buffers.size):
             return self._fetcher.take()
         checkpoint()
         self._fetcher.drop()
-        return file.store.read_into(file, start, self._buffers.lend())
+        return file.store.read_into(file, start, _buffers.lend())
 
     def _read(self) -> Generator[Buffer, None, None]:
         file, position, end = self._range
@@ -139,7 +135,6 @@ def downloads(
     most_ahead: int | None = None,
 ) -> Generator[Download, None, None]:
     """Yield a download for each byte range. Taking the next one cancels the rest of the last."""
-    buffers = Buffers(_LOCAL_CHUNK)
     with Fetcher(
         _chunks(byte_ranges, concurrent_readers),
         concurrent_readers,
@@ -147,8 +142,6 @@ def downloads(
         most_ahead=most_ahead,
     ) as fetcher:
         for number, byte_range in enumerate(byte_ranges):
-            with contextlib.closing(
-                Download(byte_range, number, fetcher, buffers, advance)
-            ) as download:
+            with contextlib.closing(Download(byte_range, number, fetcher, advance)) as download:
                 yield download
                 download.drop_rest()

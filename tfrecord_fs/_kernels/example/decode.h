@@ -28,10 +28,11 @@ typedef struct Column {
     struct Column *successor; /* the column that came next last time, which is tried first */
     Stencil stencil;          /* set once the column is known to be a feature with a kind */
     size_t rows_seen;         /* the number of the last row that has this name, plus one */
-    /* The run is the first rows, for as long as each holds one number. Most columns are nothing
-     * else, so `numbers` has them as Arrow lays them out, and they need no cells. */
-    uint8_t *numbers;
-    size_t run;
+    /* The run is the first rows, for as long as each holds one number or one short bytes value.
+     * Most columns are nothing else, so `numbers` has them as Arrow lays them out, and they need no
+     * cells. Bytes values are in `text`, and their numbers are the int32 offsets of their ends. */
+    uint8_t *numbers, *text;
+    size_t run, text_used, text_room;
     Cell *cells; /* one for each row after the run that is not null, in order */
     size_t cell_count, cell_capacity;
     Tally total; /* of the cells */
@@ -44,6 +45,8 @@ typedef struct Column {
 INLINE size_t present_rows(const Column *column) { return column->run + column->cell_count; }
 
 INLINE size_t value_count(const Column *column) { return column->run + column->total.values; }
+
+INLINE size_t byte_count(const Column *column) { return column->text_used + column->total.bytes; }
 
 INLINE size_t width_of(Kind kind) { return kind == KIND_INT64 ? sizeof(int64_t) : sizeof(float); }
 

@@ -15,7 +15,7 @@ static bool is_scalar(const Column *column) {
 }
 
 static Tally room_for(const Column *column, size_t rows) {
-    return (Tally){is_scalar(column) ? rows : value_count(column), column->total.bytes};
+    return (Tally){is_scalar(column) ? rows : value_count(column), byte_count(column)};
 }
 
 static size_t bitmap_bytes(size_t bits) { return (bits + 7) / 8; }
@@ -165,6 +165,15 @@ static bool fill_values(const Column *column, size_t rows, void *const buffers[]
     return fill_bytes(column, rows, out);
 }
 
+static void fill_run(const Column *column, Values *out) {
+    bool is_text = column->kind == KIND_BYTES;
+    void *numbers = is_text ? (void *)(out->byte_offsets + 1) : out->data;
+    if (is_text) out->byte_offsets[0] = 0;
+    if (column->run) memcpy(numbers, column->numbers, column->run * width_of(column->kind));
+    if (column->text_used) memcpy(out->data, column->text, column->text_used);
+    out->used = (Tally){column->run, column->text_used};
+}
+
 bool example_fill(const Column *column, size_t rows, void *const buffers[BUFFER_COUNT]) {
     if (present_rows(column) == 0) return true;
     if (present_rows(column) < rows) {
@@ -174,8 +183,7 @@ bool example_fill(const Column *column, size_t rows, void *const buffers[BUFFER_
             set_bit(buffers[ROW_VALIDITY], column->cells[i].row);
         }
     }
-    Values out = {buffers[DATA], buffers[BYTE_OFFSETS], {column->run, 0}, room_for(column, rows)};
-    if (column->run) memcpy(out.data, column->numbers, column->run * width_of(column->kind));
-    if (column->kind == KIND_BYTES) out.byte_offsets[0] = 0;
+    Values out = {buffers[DATA], buffers[BYTE_OFFSETS], {0, 0}, room_for(column, rows)};
+    fill_run(column, &out);
     return fill_values(column, rows, buffers, &out) && out.used.values == out.room.values;
 }

@@ -8,6 +8,7 @@
 #define MAX_ARENA_CELLS ((size_t)1 << 19)
 #define LEAST_FEATURE_BYTES 12
 #define CELL_BYTES_AHEAD 256
+#define SHORT_TEXT STENCIL_SLACK /* A run has room for values of this size, on average. */
 
 size_t example_arena_bytes(size_t bytes) {
     size_t cells = bytes / LEAST_FEATURE_BYTES;
@@ -122,7 +123,7 @@ INLINE ScanStatus add_cell(Scan *scan, Column *column, Cell cell) {
     return SCAN_OK;
 }
 
-/* Whether the column's run would go on if this row held one number. */
+/* Whether the column's run would go on if this row held one value that fits. */
 INLINE bool is_running(const Column *column, uint32_t row) {
     return column->run == row && column->numbers;
 }
@@ -132,11 +133,25 @@ INLINE void store_number(uint8_t *numbers, Kind kind, size_t i, uint64_t number)
     else memcpy(numbers + i * sizeof(float), &number, sizeof(float));
 }
 
+static void start_run(Scan *scan, Column *column) {
+    size_t bytes = scan->expected_rows * width_of(column->kind);
+    size_t room = column->kind == KIND_BYTES ? scan->expected_rows * SHORT_TEXT : 0;
+    column->numbers = from_arena(scan, (bytes + room) / sizeof(Cell) + 1);
+    if (column->numbers) column->text = column->numbers + bytes, column->text_room = room;
+}
+
+/* Adds a bytes value to the column's run, if it fits there. */
+INLINE bool add_text(Scan *scan, Column *column, Cursor value, uint32_t row) {
+    size_t size = cursor_left(value);
+    if (row == 0 && size <= SHORT_TEXT) start_run(scan, column);
+    if (!is_running(column, row) || size > column->text_room - column->text_used) return false;
+    cursor_copy(&value, column->text + column->text_used, size);
+    store_number(column->numbers, KIND_BYTES, column->run++, column->text_used += size);
+    return true;
+}
+
 INLINE ScanStatus add_number(Scan *scan, Column *column, uint64_t number, uint32_t row) {
-    if (row == 0) {
-        size_t bytes = scan->expected_rows * width_of(column->kind);
-        column->numbers = from_arena(scan, bytes / sizeof(Cell) + 1);
-    }
+    if (row == 0) start_run(scan, column);
     if (is_running(column, row)) {
         store_number(column->numbers, column->kind, column->run++, number);
         return SCAN_OK;
@@ -174,6 +189,11 @@ INLINE ScanStatus add_row(Scan *scan, Column *column, Cursor values, const uint8
     uint64_t number;
     if (!column->has_several && only_number(values, column->kind, &number)) {
         return add_number(scan, column, number, row);
+    }
+    Cursor value;
+    if (column->kind == KIND_BYTES && cursor_last_field(values, TAG(1), &value) &&
+        add_text(scan, column, value, row)) {
+        return SCAN_OK;
     }
     if (!add_values(column, values, limit)) return SCAN_IRREGULAR;
     return add_cell(scan, column, cell_over(values, row));
@@ -220,6 +240,7 @@ INLINE ScanStatus add_content(Scan *scan, Column *column, Cursor content, const 
     uint64_t number;
     if (!enter_row(column, row)) return SCAN_IRREGULAR;
     if (column->kind == KIND_BYTES) {
+        if (add_text(scan, column, content, row)) return SCAN_OK;
         column->total.values++;
         column->total.bytes += cursor_left(content);
         return add_cell(scan, column, cell_over((Cursor){content.at - 2, content.end}, row));
@@ -307,14 +328,37 @@ INLINE size_t take_run(Group *group, Column *column, Kind kind) {
     return i;
 }
 
+/* Like `take_run`, for short bytes values. Each is copied as SHORT_TEXT bytes, which the slack
+ * after the records allows. */
+static size_t take_text_run(Group *group, Column *column) {
+    const Stencil stencil = column->stencil;
+    const size_t count = group->count, ahead = group->bytes;
+    uint8_t *ends = column->numbers + column->run * width_of(KIND_BYTES), *text = column->text;
+    size_t i = 0, used = column->text_used;
+    if (count * SHORT_TEXT > column->text_room - used) return 0;
+    for (; i < count; i++) {
+        Cursor rest = group->entries[i], content;
+        PREFETCH(rest.at, ahead);
+        size_t size = content_size(rest, &stencil);
+        if (size > SHORT_TEXT || !take_sized(&rest, &stencil, &column->name, size, &content)) break;
+        memcpy(text + used, content.at, SHORT_TEXT);
+        store_number(ends, KIND_BYTES, i, used += size);
+        group->entries[i].at = rest.at;
+    }
+    if (i) column->rows_seen = column->run += i;
+    column->text_used = used;
+    return i;
+}
+
 /* Consumes an entry of each record, for as long as it matches this column's stencil. Sets `taken`
  * to how many it consumed. */
 static ScanStatus take_column(Scan *scan, Group *group, Column *column, size_t *taken) {
     size_t i = 0;
     if (is_running(column, group->first_row)) {
         /* Passing the kind as a constant lets the compiler specialize the loop for each. */
-        i = column->kind == KIND_FLOAT ? take_run(group, column, KIND_FLOAT)
-                                       : take_run(group, column, KIND_INT64);
+        i = column->kind == KIND_FLOAT   ? take_run(group, column, KIND_FLOAT)
+            : column->kind == KIND_INT64 ? take_run(group, column, KIND_INT64)
+                                         : take_text_run(group, column);
     }
     ScanStatus status = SCAN_OK;
     for (; i < group->count; i++) {
