@@ -94,7 +94,8 @@ def test_the_pages_are_those_that_the_format_specifies(tmp_path, monkeypatch, ki
     keys = sorted(filter(None, map(encoded, values)))
     assert f" {5001 - len(keys):,} of 5,001 records have no 'id'" in said
     repeated = len({a for a, b in itertools.pairwise(keys) if a == b})
-    assert (f" {repeated:,} values of the key" in said) == bool(repeated)
+    noun = "value" if repeated == 1 else "values"
+    assert (f" {repeated:,} {noun} of the key" in said) == bool(repeated)
 
 
 def test_keys_with_equal_hashes_share_a_page_and_are_not_taken_for_repeats(tmp_path, monkeypatch):
@@ -107,7 +108,7 @@ def test_keys_with_equal_hashes_share_a_page_and_are_not_taken_for_repeats(tmp_p
     monkeypatch.setattr(kernels, "hash_slices", hash_slices)
     monkeypatch.setattr(key_sorting, "RUN_BYTES", 20_000)
     write(tmp_path, shards := [range(3000), [5, 5, *range(3000, 5000)]])
-    assert ": 1 values of the key" in build(tmp_path)
+    assert ": 1 value of the key 'id' is in more than one record" in build(tmp_path)
     assert stored_pages(tmp_path) == specified_pages(shards, weak)
 
 
@@ -129,6 +130,15 @@ def test_a_bad_key_among_good_ones_is_named(tmp_path, bad):
     write(tmp_path, [[b"a" if isinstance(bad, bytes) else 1, None, [], bad, 2]])
     with pytest.raises((tfr.SchemaError, tfr.LimitError), match=r"0\.tfrecord: record 3: "):
         build(tmp_path)
+
+
+@pytest.mark.parametrize("call", [tfr.build_index, tfr.open_dataset])
+@pytest.mark.parametrize("key", [["id"], b"id", True])
+def test_a_key_that_is_no_name_is_refused_at_once(tmp_path, call, key):
+    write(tmp_path, [range(3)])
+    with pytest.raises(TypeError, match="key must be the name of one feature"):
+        call(tmp_path, key=key)
+    assert not (tmp_path / "_tfrindex").exists()
 
 
 def test_ordinary_keys_are_not_decoded_one_by_one(tmp_path, monkeypatch):

@@ -32,6 +32,12 @@ class Entry(NamedTuple):
     record: int
 
 
+def check_key_name(key: object) -> None:
+    """Refuse a `key` argument that is neither None nor one feature's name."""
+    if key is not None and not isinstance(key, str):
+        raise TypeError(f"key must be the name of one feature, as a str, not {key!r}")
+
+
 def _checked_key(value: object) -> bytes:
     if (key := encode_key(value)) is None:
         raise TypeError(f"a key is an integer, a string or bytes, not {type(value).__name__}")
@@ -82,7 +88,9 @@ def _merge(catalog: Catalog, feature: str) -> tuple[dict[str, object], Sections]
     if lacking:
         warn(f"{source}: {lacking:,} of {total:,} records have no {feature!r} to be looked up by")
     if repeated := sorter.repeated:
-        warn(f"{source}: {repeated:,} values of the key {feature!r} are in more than one record")
+        values, are = ("value", "is") if repeated == 1 else ("values", "are")
+        how_many = f"{repeated:,} {values} of the key {feature!r}"
+        warn(f"{source}: {how_many} {are} in more than one record")
     return {"feature": feature, "files": _identity(files), "keyless": lacking}, {_SECTION: pages}
 
 
@@ -122,6 +130,7 @@ class Keys:
     """Opens the stored keys when first asked, or else builds them in the local cache."""
 
     def __init__(self, catalog: Catalog, feature: str) -> None:
+        check_key_name(feature)
         self.feature = feature
         self._catalog = catalog
         self._container: Container | None = None

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfrecord_fs._errors import SchemaError
 from tfrecord_fs._index.finding import files_at_once
-from tfrecord_fs._index.keys import has_stored_keys, store_keys
+from tfrecord_fs._index.keys import check_key_name, has_stored_keys, store_keys
 from tfrecord_fs._index.locator import IndexLocator
 from tfrecord_fs._index.manifest import update_manifests
 from tfrecord_fs._indexing.indexer import Action, Indexer
@@ -85,6 +85,7 @@ def build_index(
         >>> [(file.records, file.action) for file in tfr.build_index("train@2")]
         [(500, 'built'), (500, 'built')]
     """
+    check_key_name(key)
     opened = open_source(
         source,
         split=split,
