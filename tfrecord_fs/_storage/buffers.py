@@ -26,7 +26,8 @@ class Buffers:
         except IndexError:
             memory = _pages(self.size)
         loan = (ctypes.c_ubyte * self.size).from_buffer(memory)  # Each view keeps this alive.
-        weakref.finalize(loan, self._free.append, memory)
+        give_back = weakref.finalize(loan, self._free.append, memory)
+        give_back.atexit = False  # At exit, it would give back a buffer that is still in use.
         return memoryview(loan).cast("B")
 
 
