@@ -235,3 +235,27 @@ def test_partitioning_an_arrow_table_does_not_import_pandas(tmp_path):
     """
     assert python(code, cwd=tmp_path) == "False"
     assert tfr.read_table(tmp_path / "out").sort_by("id")["a"].to_pylist() == ["0.5", None, "2"]
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        pa.array([0, -(3 * 10**9)], pa.timestamp("s", "Europe/Paris")),  # 9 min 21 s from UTC
+        pa.array([0, 10**12], pa.timestamp("s")),
+        pa.array([None, 3_000_000], pa.date32()).dictionary_encode(),
+        pa.RunEndEncodedArray.from_arrays([2], ["a"]),
+    ],
+    ids=["offset", "timestamp", "date", "runs"],
+)
+def test_a_key_that_would_not_come_back_from_its_folder_is_refused(local, key):
+    table = pa.table({"id": [1, 2], "k": key})
+    with pytest.raises(tfr.SchemaError, match=r"column 'k' .* cannot be read back"):
+        tfr.write_table(table, local.url(), partition_on="k", store_schema=True)
+    assert not local.names()
+
+
+@pytest.mark.parametrize("zone", [None, "UTC"])
+def test_a_key_of_old_times_comes_back_in_utc(local, zone):
+    table = pa.table({"id": [1, 2], "k": pa.array([None, -(3 * 10**9)], pa.timestamp("s", zone))})
+    tfr.write_table(table, local.url(), partition_on="k", store_schema=True)
+    assert tfr.read_table(local.url()).sort_by("id") == table

@@ -107,8 +107,10 @@ def check_key(
 ) -> None:
     """Refuse a key that cannot name folders or, if its type is stored, be read back from them."""
     _key_texts(batch, key, types, is_exact)
-    data_type = plain_type(types.get(key, batch[key].type))
-    if is_exact and (pa.types.is_time(data_type) or pa.types.is_duration(data_type)):
+    data_type = types.get(key, batch[key].type)
+    plain = plain_type(data_type)
+    is_time = pa.types.is_time(plain) or pa.types.is_duration(plain)
+    if is_exact and (is_time or pa.types.is_run_end_encoded(data_type)):
         raise SchemaError(
             f"column {key!r} is {data_type}, which cannot be read back from a folder's name; "
             "cast it to a string or an integer"
@@ -132,9 +134,28 @@ def _key_texts(
         if pa.types.is_floating(column.type) and not keeps_nan:
             column = arrow_of(numpy_of(column), flags_of(column) & ~np.isnan(numpy_of(column)))
         column = column.cast(target)
+        if is_exact and (pa.types.is_date(target) or pa.types.is_timestamp(target)):
+            _check_times_come_back(key, column.unique())
         return _float_texts(column) if is_float else column.cast(pa.string())
     except CAST_ERRORS as error:
         raise SchemaError(f"column {key!r} cannot name folders: {error}") from None
+
+
+def _check_times_come_back(key: str, times: pa.Array) -> None:
+    """Arrow parses only years of four digits, and prints a zone's offset without its seconds."""
+
+    def come_back(some: pa.Array) -> bool:
+        try:
+            return bool(some.cast(pa.string()).cast(some.type).equals(some))
+        except CAST_ERRORS:
+            return False
+
+    if not come_back(times):
+        first = next(x for x in (times[n : n + 1] for n in range(len(times))) if not come_back(x))
+        raise SchemaError(
+            f"column {key!r} has {first.cast(pa.string())[0]}, which cannot be read back exactly "
+            "from a folder's name; cast it to UTC, or to an integer"
+        )
 
 
 def _float_texts(floats: pa.Array) -> pa.Array:
