@@ -8,6 +8,7 @@ import pytest
 
 import tfrecord_fs as tfr
 from tests.support.processes import python
+from tests.support.samples import flip, framed
 
 pytestmark = pytest.mark.spark
 
@@ -88,3 +89,16 @@ def test_a_speculative_task_leaves_each_row_once(tmp_path):
     for job in ("function", "format"):
         assert sorted(x.name for x in tmp_path.glob(f"{job}-*")) == [f"{job}-0", f"{job}-1"]
         assert sorted(tfr.read_table(tmp_path / job)["id"].to_pylist()) == list(range(100))
+
+
+def test_damage_that_a_task_skips_before_spark_stops_it_is_logged(local):
+    """The executors' log is the standard error of the process that starts Spark."""
+    url = local.put("skipped", flip(framed([tfr.encode_example({"x": 1})] * 3), 14))
+    code = """
+        import os, sys, tfrecord_fs as tfr
+        from tests.support.engines import local_spark
+        os.dup2(1, 2)
+        with local_spark() as spark:
+            assert len(tfr.read_spark(spark, sys.argv[1], on_error="skip").take(1)) == 1
+    """
+    assert f"UserWarning: {url}: record 0" in python(code, url, cwd=Path(__file__).parents[2])

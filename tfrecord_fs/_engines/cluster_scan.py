@@ -3,17 +3,20 @@
 import contextlib
 import re
 import sys
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import TypeVar
 
 import pyarrow as pa
 
 from tfrecord_fs._arguments import check_count
 from tfrecord_fs._config import configure
-from tfrecord_fs._errors import warn
+from tfrecord_fs._errors import holding_warnings, warn
 from tfrecord_fs._scan.planner import ScanPlan
 from tfrecord_fs._scan.query import Query
 from tfrecord_fs._scan.task import ScanTask
 from tfrecord_fs._workers import Tuning
+
+T = TypeVar("T")
 
 BLOCKSIZE = "128MiB"
 _SIZE = re.compile(r"\s*(\d{1,20}(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
@@ -48,6 +51,21 @@ def task_batches(task: ScanTask, tuning: Tuning) -> Generator[pa.RecordBatch, No
     """
     with configure(**tuning.changes), contextlib.closing(task.batches()) as batches:
         yield from batches
+
+
+def sending_warnings(items: Iterator[T], send: Callable[[list[str]], None]) -> Iterator[T]:
+    """The items. Each comes after the warnings that it caused have been given to `send`."""
+    while True:
+        messages: list[str] = []
+        try:
+            with holding_warnings() as messages:  # The consumer's warnings are not held.
+                item = next(items)
+        except StopIteration:
+            return
+        finally:
+            if messages:
+                send(messages)
+        yield item
 
 
 def issue_relayed(messages: Iterable[str]) -> None:

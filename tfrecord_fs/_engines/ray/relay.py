@@ -12,8 +12,7 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from tfrecord_fs._engines.cluster_scan import issue_relayed
-from tfrecord_fs._errors import holding_warnings
+from tfrecord_fs._engines.cluster_scan import issue_relayed, sending_warnings
 from tfrecord_fs._workers import warn_once_each
 
 T = TypeVar("T")
@@ -30,17 +29,7 @@ def open_relay() -> str:
 
 def relaying(items: Iterator[T], relay: str) -> Iterator[T]:
     """The items. Each comes after the driver has issued the warnings that it caused."""
-    while True:
-        messages: list[str] = []
-        try:
-            with holding_warnings() as messages:  # The consumer's warnings are not held.
-                item = next(items)
-        except StopIteration:
-            return
-        finally:
-            if messages:
-                _send(messages, relay)
-        yield item
+    return sending_warnings(items, functools.partial(_send, relay=relay))
 
 
 def _send(messages: list[str], relay: str) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import pickle
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -10,7 +11,7 @@ from pyspark import cloudpickle
 from pyspark.accumulators import AccumulatorParam
 from pyspark.sql import DataFrame, SparkSession
 
-from tfrecord_fs._engines.cluster_scan import issue_relayed
+from tfrecord_fs._engines.cluster_scan import issue_relayed, sending_warnings
 from tfrecord_fs._errors import holding_warnings
 from tfrecord_fs._workers import Tuning, warn_once_each
 
@@ -69,6 +70,21 @@ class WarningRelay:
         with holding_warnings() as messages:
             yield
         self._messages.add(messages)
+
+    def relayed(self, items: Iterator[T]) -> Iterator[T]:
+        """A task's items. Each comes after the warnings that it caused are in the executor's log.
+
+        Spark drops the accumulators of a task that it stops early, as it does for `limit`.
+        """
+        if (accumulator := self._messages) is None:
+            return items
+
+        def send(messages: list[str]) -> None:
+            for message in messages:
+                print(f"UserWarning: {message}", file=sys.stderr, flush=True)
+            accumulator.add(messages)
+
+        return sending_warnings(items, send)
 
 
 class _Gathering(AccumulatorParam[list[str]]):

@@ -31,7 +31,8 @@ def read_spark(
     This lists the files, infers the types from a sample, and has the executors find where to cut
     large files. Spark tells a Python source nothing reliable about a later `select` or `where`, so
     give `columns` and `filters` here to read less. What `configure` has changed by now holds on
-    the executors too. `on_error` acts there, and their warnings are issued in this process.
+    the executors too. `on_error` acts there, and their warnings are issued in this process,
+    or only logged there if Spark stops the task early, as for `limit`.
 
     Args:
         spark: The session. Its executors need this package installed.

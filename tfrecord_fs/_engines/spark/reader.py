@@ -44,11 +44,8 @@ class PlanReader(DataSourceReader):
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
         task = replace(pickle.loads(partition.value), schema=self._resolved)
         schema = arrow_schema(self.schema)
-        with (
-            self._relay.relaying(),
-            contextlib.closing(task_batches(task, self._tuning)) as batches,
-        ):
-            for batch in batches:
+        with contextlib.closing(task_batches(task, self._tuning)) as batches:
+            for batch in self._relay.relayed(batches):
                 yield fitted(batch, schema, self._url)
 
 
