@@ -120,3 +120,11 @@ def test_sql_explains_a_date_that_python_cannot_hold_and_a_source_without_column
     (tmp_path / "empty").write_bytes(b"")
     result = cli("sql", "select count(*) from records", tmp_path / "empty")
     assert (result.exit_code, "at least one column" in result.stderr) == (2, True)
+
+
+def test_repeated_options_add_up(cli, tmp_path):
+    tfr.write_table({"a": [1, 2, 3], "b": [4, 5, 6], "c": [7, 8, 9], "d": [0] * 3}, tmp_path / "in")
+    flags = ["--where", "a > 1", "--where", "a < 3", "--columns", "a,b,c"]
+    flags += ["--partition-on", "a", "--partition-on", "b"]
+    assert "/a=2/b=5/" in cli("convert", tmp_path / "in", tmp_path / "out", *flags).stdout
+    assert tfr.read_table(tmp_path / "out").to_pylist() == [{"a": 2, "b": 5, "c": 8}]

@@ -14,10 +14,6 @@ from tfrecord_fs._cli.tables import table_options
 _FORMATS = click.Choice(["tfrecord", "parquet", "jsonl"])
 
 
-def _index_columns(_: object, __: object, names: str | None) -> list[str] | bool | None:
-    return True if names == "*" else options.column_names(_, __, names)
-
-
 @click.command()
 @options.sources
 @click.argument("target")
@@ -26,12 +22,7 @@ def _index_columns(_: object, __: object, names: str | None) -> list[str] | bool
 @table_options
 @click.option("--shards", type=click.IntRange(1), help="Write so many files of equal length.")
 @click.option("--nested", is_flag=True, help="Give features named a/b as structs or objects.")
-@click.option(
-    "--partition-on",
-    metavar="A,B",
-    callback=options.column_names,
-    help="Columns that name key=value folders.",
-)
+@options.names_option("--partition-on", "Columns that name key=value folders.")
 @click.option(
     "--mode",
     type=click.Choice(["append", "overwrite_partitions"]),
@@ -41,11 +32,9 @@ def _index_columns(_: object, __: object, names: str | None) -> list[str] | bool
 @click.option("--store-schema", is_flag=True, help="Keep the exact types beside the shards.")
 @click.option("--overwrite", is_flag=True, help="Replace the shards that exist under this name.")
 @click.option("--index", "build_index", is_flag=True, help="Store an index for each file written.")
-@click.option(
+@options.names_option(
     "--index-columns",
-    metavar="A,B",
-    callback=_index_columns,
-    help="Store these features as columns too, or with '*' all that have small values.",
+    "Store these features as columns too, or with '*' all that have small values.",
 )
 @click.option(
     "--target-compression",
@@ -66,6 +55,8 @@ def convert(source: list[Any], target: str, **arguments: Any) -> None:
     """
     from tfrecord_fs._convert.pipes import HEAD_BYTES, starts_as_json
 
+    if arguments["index_columns"] == ["*"]:
+        arguments["index_columns"] = True
     peek = getattr(source[0], "peek", None)
     if arguments["source_format"] is None and peek and starts_as_json(peek(HEAD_BYTES)):
         arguments["source_format"] = "jsonl"

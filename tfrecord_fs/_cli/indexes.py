@@ -20,12 +20,7 @@ _WORTH_COUNTING = 256_000_000
 @click.command()
 @options.sources
 @click.option("--key", metavar="FEATURE", help="Also store this feature's values, for look-ups.")
-@click.option(
-    "--columns",
-    metavar="A,B",
-    callback=options.column_names,
-    help="Also store these features as columns, for filters and counts.",
-)
+@options.names_option("--columns", "Also store these features as columns, for filters and counts.")
 @click.option("--all-columns", is_flag=True, help="Store every feature that has small values.")
 @click.option("--force", is_flag=True, help="Build fresh indexes again too.")
 @click.option("--adopt", is_flag=True, help="Vouch that the files are copies of the indexed ones.")

@@ -1,7 +1,9 @@
 """The arguments and options that commands share."""
 
 import contextlib
+import functools
 import json
+import operator
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -114,30 +116,39 @@ def _client(context: click.Context, _: object, address: str | None) -> Any:
     return context.with_resource(Client(address, set_as_default=False))
 
 
-def _where(_: object, __: object, text: str | None) -> Any:
-    if text is None:
+def _where(_: object, __: object, texts: tuple[str, ...]) -> Any:
+    if not texts:
         return None
     from tfrecord_fs._arrow.where import parse_where
 
     try:
-        return parse_where(text)
+        return functools.reduce(operator.and_, map(parse_where, texts))
     except ValueError as error:
         raise click.BadParameter(str(error)) from None
 
 
-def column_names(_: object, __: object, names: str | None) -> list[str] | None:
-    return None if names is None else names.split(",")
+def names_option(flag: str, help: str) -> Callable[[F], F]:
+    """An option that takes a list of names, whether it is repeated or has commas."""
+
+    def names(_: object, __: object, lists: tuple[str, ...]) -> list[str] | None:
+        return ",".join(lists).split(",") if lists else None
+
+    return click.option(flag, metavar="A,B", multiple=True, callback=names, help=help)
 
 
 where = click.option(
     "--where",
     "filters",
     metavar="CONDITION",
+    multiple=True,
     callback=_where,
     help='Only the records that match this SQL condition, such as "label = 3 and ts > 5".',
 )
 columns = click.option(
-    "--columns", metavar="A,B", callback=column_names, help="Only these columns."
+    "--columns",
+    metavar="A,B",
+    callback=lambda _, __, names: None if names is None else names.split(","),
+    help="Only these columns.",
 )
 scheduler = click.option(
     "--scheduler",
