@@ -18,6 +18,7 @@ from tfrecord_fs._convert.parquet_writing import write_parquet
 from tfrecord_fs._framing.cursor import Break, Cursor
 
 ROWS = pa.table({"id": [1, None], "data": [b"\xff", b"text"], "boxes": [[[0.5], []], None]})
+SHAPE = {"a": ({"b": ({}, False)}, False), "e": ({}, True)}  # a folder's structs, and a map
 
 
 def as_json_lines(batches):
@@ -40,11 +41,12 @@ def json_lines_seeds():
 def json_lines(data):
     """No row is lost, and writing the rows and reading them again changes nothing."""
     file = file_of(data)
-    rows = read_json_lines([file], None, None, None, is_exact=len(data) % 2 == 1 and b"\\" in data)
+    is_exact = len(data) % 2 == 1 and b"\\" in data
+    rows = read_json_lines([file], None, None, None, is_exact, SHAPE if is_exact else {})
     batches = list(rows.batches)
     assert sum(map(len, batches)) == rows.total
     lines = as_json_lines(batches)
-    again = read_json_lines([file_of(lines)], None, None, None, is_exact=True)
+    again = read_json_lines([file_of(lines)], None, None, None, True, {})
     assert as_json_lines(again.batches) == lines
 
 

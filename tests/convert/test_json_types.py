@@ -102,3 +102,65 @@ def test_workers_take_the_folders_types_too(local, tmp_path, store_schema):
         tfr.convert(f"{tmp_path}/*.jsonl", local.url(), mode="append", shards=2, client=client)
     found = tfr.read_table(local.url(), nested=True)["s"].to_pylist()
     assert found == [{"x": 0.5}, {"x": 3.0}, {"x": 4.0}]
+
+
+POINT = pa.struct({"n": pa.string(), "f": pa.float64()})
+COUNTS = pa.map_(pa.string(), pa.int64())
+
+
+@pytest.mark.parametrize(
+    ("data_type", "values"),
+    [
+        (POINT, [{"n": None, "f": None}, None, {"n": "a", "f": None}]),
+        (POINT, [{"n": None, "f": None}]),
+        (POINT, [None]),
+        (pa.struct({"p": POINT}), [{"p": None}, {"p": {"n": None, "f": None}}, None]),
+        (pa.list_(POINT), [[{"n": "a", "f": 0.1}, {"n": None, "f": None}, None], [], None]),
+        (pa.list_(POINT), [[], None]),
+        (COUNTS, [[("a", 1), ("b", None)], [], None]),
+        (COUNTS, [[], None]),
+        (pa.map_(pa.int64(), POINT), [[(1, {"n": None, "f": None}), (2, {"n": "a", "f": 1.5})]]),
+        (pa.struct({"m": COUNTS}), [{"m": [("a", 1)]}, {"m": None}]),
+        (pa.struct({"m": COUNTS, "l": pa.list_(POINT)}), [{"m": [], "l": None}, None]),
+        (pa.struct({"p": POINT, "l": pa.list_(POINT)}), [{"p": None, "l": []}]),
+    ],
+)
+def test_exported_structs_and_maps_are_appended_unchanged(local, tmp_path, data_type, values):
+    table = pa.table({"id": range(len(values)), "x": pa.array(values, data_type)})
+    tfr.write_table(table, local.url("set"), mode="append", store_schema=True)
+    tfr.convert(local.url("set"), local.url("lines.jsonl"))
+    tfr.convert(local.url("lines.jsonl"), local.url("set"), mode="append")
+    assert tfr.read_table(local.url("set")) == pa.concat_tables([table, table])
+
+
+@pytest.mark.parametrize(
+    ("first", "text", "expected"),
+    [
+        (pa.array([[("a", 1)]], COUNTS), '{"b": 2, "c/d": 3}', [("b", 2), ("c/d", 3)]),
+        (pa.array([[("a", 1)]], COUNTS), '[{"key": "b", "value": 2}]', [("b", 2)]),
+        (pa.array([[("a", 1)]], COUNTS), "{}", []),
+        ([{"n": "a"}], "{}", {"n": None}),
+        ([{"n": "a"}], '{"n": "b", "z": 1}', {"n": "b", "z": 1}),
+        ([{"n": "a"}], '{"z": {"y": 0.1}}', {"n": None, "z": {"y": 0.1}}),
+        ([[{"n": "a"}]], '[{"n": "b", "z": 1}]', [{"n": "b", "z": 1}]),
+    ],
+)
+@pytest.mark.parametrize("columns", [None, ["x"]])
+def test_an_object_joins_the_stored_column(local, first, text, expected, columns):
+    tfr.write_table({"x": first}, local.url(), mode="append", store_schema=True)
+    append(local, f'{{"x": {text}}}', columns=columns)
+    assert tfr.read_table(local.url()).to_pylist()[1] == {"x": expected}
+
+
+def test_a_plain_value_does_not_join_a_stored_struct(local):
+    tfr.write_table({"x": [{"n": "a"}]}, local.url(), mode="append", store_schema=True)
+    with pytest.raises(tfr.SchemaError, match="line 1: field 'x' holds a plain value"):
+        append(local, '{"x": 3}')
+
+
+def test_an_integer_is_never_rounded_in_silence_beside_floats(local):
+    lines = '{"x": 9007199254740993}\n{"x": 0.5}'
+    with pytest.raises(tfr.SchemaError, match=r"line 1: field 'x': 9007199254740993 loses.*line 2"):
+        append(local, lines, store_schema=True)
+    with pytest.warns(UserWarning, match="9007199254740993 loses digits"):
+        append(local, lines)

@@ -12,6 +12,7 @@ from tfrecord_fs._arrow.flattening import leaf_type, plain_type
 from tfrecord_fs._arrow.options import SchemaLike, TableOptions, types_of
 from tfrecord_fs._convert.formats import Format
 from tfrecord_fs._convert.json_lines import read_json_lines
+from tfrecord_fs._convert.json_structs import shape_of, with_new_fields
 from tfrecord_fs._convert.json_types import in_types, number_types
 from tfrecord_fs._convert.parquet import read_parquet
 from tfrecord_fs._example.arrays import is_bytes
@@ -38,16 +39,20 @@ class Importer:
 
     def open(self, source: FileSet, writer: TableWriter) -> tuple[Self, Rows]:
         """The rows to write, and the importer that gives workers the same types."""
-        rows, given = self._matching(source), types_of(self.schema)
         if self.reads != "jsonl" or isinstance(self.schema, pa.Schema):
-            return self, rows
+            return self, self._matching(source)
+        given = types_of(self.schema)
         if self.is_exact:
             types = {
                 name: data_type
                 for name, data_type in writer.folder_types.items()
                 if not any(x == name or x.startswith(name + "/") for x in given)
             }
+            rows = replace(self, folder_types=types)._matching(source)
+            own = {x.name: x.type for x in rows.schema}
+            types |= {name: with_new_fields(name, types[name], own) for name in shape_of(types)}
         else:
+            rows = self._matching(source)
             numbers = {x.name for x in rows.schema if leaf_type(x.type) in _JSON_NUMBERS}
             types = number_types(rows.schema, writer.folder_kinds(numbers - given.keys()))
         return replace(self, folder_types=types), in_types(rows, types, source.files[0].url)
@@ -72,7 +77,8 @@ class Importer:
             texts = [name for name, x in types_of(self.schema).items() if is_bytes(plain_type(x))]
             return read_parquet(source.files, columns, texts)
         codec, on_damage = source.options.codec, source.options.on_damage
-        return read_json_lines(source.files, columns, codec, on_damage, self.is_exact)
+        shape = shape_of(self.folder_types)
+        return read_json_lines(source.files, columns, codec, on_damage, self.is_exact, shape)
 
     @contextlib.contextmanager
     def on_worker(self, common: pa.Schema, plan: ScanPlan) -> Iterator[tuple[Rows, SchemaLike]]:

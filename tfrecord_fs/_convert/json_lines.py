@@ -10,9 +10,11 @@ from typing import Any
 import pyarrow as pa
 
 from tfrecord_fs._arrow.encode import Rows
+from tfrecord_fs._arrow.flattening import EMPTY
 from tfrecord_fs._arrow.hive import folder_values
 from tfrecord_fs._compression.codecs import HEAD_BYTES, Codec, by_magic, decompress
 from tfrecord_fs._config import MIB, settings
+from tfrecord_fs._convert.json_structs import Shape, marked
 from tfrecord_fs._errors import CorruptRecordError, LimitError, OnDamage, SchemaError, warn
 from tfrecord_fs._example.feature_types import SEQUENCE, nest
 from tfrecord_fs._example.json_form import from_json_value, to_json, to_json_value
@@ -81,27 +83,31 @@ def read_json_lines(
     columns: Sequence[str] | None,
     codec: Codec | None,
     on_damage: OnDamage | None,
-    is_exact: bool = False,
+    is_exact: bool,
+    shape: Shape,
 ) -> Rows:
     """The files' objects. They are read twice: first for the types, so that `1` and `1.5` agree.
 
-    With `is_exact` the types will be stored, so strings and bools keep theirs.
+    With `is_exact` the types will be stored, so strings and bools keep theirs. `shape` has the
+    structs and maps of the folder that the rows will join.
     """
     fields: dict[str, _Field] = {}
     total = 0
-    for location, _, row in _objects(files, columns, codec, on_damage):
+    for location, _, row in _objects(files, columns, codec, on_damage, shape):
         total += 1
         for name, value in row.items():
             if name not in fields:
                 fields[name] = _Field(name, is_exact)
                 check_feature_count(len(fields))
             fields[name].see(value, location)
+    for field in fields.values():
+        field.check_rounding()
     # An empty list, or a null, may stand where other lines have objects.
     members = {x: inner for x, inner in members_of(fields).items() if not fields[x].has_values}
     for name in members:
         del fields[name]
     for name in columns or ():
-        if total and not any(_is_chosen(field, [name]) for field in fields):
+        if total and not any(_is_chosen(other, [name]) for other in fields):
             raise SchemaError(f"{files[0].url}: no line has the field {name!r}")
     keys = {key: file for file in files for key in folder_values(file) if key not in fields}
     if total and columns is None and keys:
@@ -113,7 +119,8 @@ def read_json_lines(
 
     def batches() -> Iterator[pa.RecordBatch]:
         rows, size = [], 0
-        for _, length, row in _objects(files, columns, codec, on_damage and (lambda error: None)):
+        quietly = on_damage and (lambda error: None)
+        for _, length, row in _objects(files, columns, codec, quietly, shape):
             spread_empty_lists(row, members)
             rows.append({name: fields[name].shape(x) for name, x in row.items() if name in fields})
             size += length
@@ -138,6 +145,7 @@ class _Field:
         self._kind_location = ""
         self._depth = 0
         self._value_depths: set[int] = set()
+        self._long_integer: tuple[int, str] | None = None  # one that no float64 equals, and where
 
     @property
     def has_values(self) -> bool:
@@ -172,6 +180,8 @@ class _Field:
         kind = self._kind_of(value)
         if kind is int and not -(2**63) <= value < 2**63:
             raise self._error(location, f"{value} does not fit in an int64")
+        if kind is int and float(value) != value:
+            self._long_integer = self._long_integer or (value, location)
         if kind is self._kind:
             return
         family: tuple[type, ...] = _TEXTS if kind in _TEXTS else _NUMBERS
@@ -180,6 +190,15 @@ class _Field:
             raise self._error(location, f"it is {here}, but {there} in {self._kind_location}")
         if self._kind is None or family.index(kind) > family.index(self._kind):
             self._kind, self._kind_location = kind, location
+
+    def check_rounding(self) -> None:
+        """Refuse an integer that the field's floats would change. In float32, only warn of it."""
+        if self._kind is float and self._long_integer:
+            value, location = self._long_integer
+            cause = f"{value} loses digits as a float, which the field is in {self._kind_location}"
+            if self._is_exact:
+                raise self._error(location, cause)
+            warn(str(self._error(location, cause)))
 
     def _kind_of(self, value: Any) -> type:
         if not self._is_exact:
@@ -210,6 +229,7 @@ def _objects(
     columns: Sequence[str] | None,
     codec: Codec | None,
     on_damage: OnDamage | None,
+    shape: Shape,
 ) -> Iterator[tuple[str, int, dict[str, Any]]]:
     """The location, the size and the features of each line that is not blank."""
     for file in files:
@@ -230,8 +250,8 @@ def _objects(
                 document = {x: value for x, value in document.items() if _may_hold(x, columns)}
             try:
                 row = from_json_value(document)
-                if b"{" in line[line.index(b"{") + 1 :]:
-                    row = flatten_mapping(row)
+                if shape or b"{" in line[line.index(b"{") + 1 :]:
+                    row = flatten_mapping(marked(row, shape))
                 if columns is not None:
                     row = {name: value for name, value in row.items() if _is_chosen(name, columns)}
             except (ValueError, SchemaError, RecursionError) as cause:
@@ -240,6 +260,7 @@ def _objects(
 
 
 def _is_chosen(feature: str, columns: Sequence[str]) -> bool:
+    feature = feature.removesuffix(EMPTY)
     return any(feature == name or feature.startswith(name + "/") for name in columns)
 
 

@@ -1,13 +1,13 @@
 """Gives JSON Lines, which have no types of their own, those of the folder that they join."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrecord_fs._arrow.assembling import Assembly
 from tfrecord_fs._arrow.encode import Rows
-from tfrecord_fs._arrow.flattening import leaf_type
+from tfrecord_fs._arrow.flattening import EMPTY, has_struct, leaf_type
 from tfrecord_fs._errors import SchemaError
 from tfrecord_fs._example.arrays import is_bytes, is_list
 from tfrecord_fs._example.casting import CAST_ERRORS, Misfit, conform
@@ -34,12 +34,18 @@ def in_types(rows: Rows, types: Mapping[str, pa.DataType], url: str) -> Rows:
     """
     own = {field.name: field.type for field in rows.schema}
     columns: dict[str, Assembly] = {}
+    used: set[str] = set()
     for name, data_type in types.items():
         assembly = Assembly.of(name, _with_room(data_type))
         given = own.keys() & assembly.features.keys()
-        if given and all(_spells(own[x], assembly.features[x]) for x in given):
-            columns[name] = assembly
-    used = {feature for assembly in columns.values() for feature in assembly.features}
+        markers = _markers(name, data_type, own.keys())
+        used |= markers.keys()
+        if (given or markers) and all(_spells(own[x], assembly.features[x]) for x in given):
+            columns[name] = Assembly(assembly.type, {**assembly.features, **markers})
+            used |= given
+            # Where no line has an object, the markers alone tell nulls from empty lists.
+            structs = own.keys() & {marker.removesuffix(EMPTY) for marker in markers}
+            used |= {x for x in structs if pa.types.is_null(leaf_type(own[x]))}
     kept = [field for field in rows.schema if field.name not in used]
     schema = pa.schema([*kept, *((name, x.type) for name, x in columns.items())])
 
@@ -63,6 +69,14 @@ def in_types(rows: Rows, types: Mapping[str, pa.DataType], url: str) -> Rows:
         return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
     return Rows(schema, map(typed, rows.batches), rows.total) if columns else rows
+
+
+def _markers(name: str, data_type: pa.DataType, own: Set[str]) -> dict[str, pa.DataType]:
+    """The types of the fields that `json_structs.marked` has added beside a column's structs."""
+    if not has_struct(data_type):
+        return {}
+    features = Assembly.of(name, data_type, own).features
+    return {x: kind for x, kind in features.items() if x.endswith(EMPTY) and x in own}
 
 
 def _with_room(data_type: pa.DataType) -> pa.DataType:

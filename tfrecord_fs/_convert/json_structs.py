@@ -1,0 +1,85 @@
+"""Fits JSON objects to the structs and maps of a stored schema, where flattening alone cannot."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from tfrecord_fs._arrow.assembling import nested_fields
+from tfrecord_fs._arrow.flattening import EMPTY, SEPARATOR, has_struct, plain_type
+from tfrecord_fs._example.arrays import is_list
+
+# For each field that holds structs: their own `Shape`, and whether they are a map's entries.
+Shape = Mapping[str, tuple["Shape", bool]]
+
+
+def shape_of(types: Mapping[str, pa.DataType]) -> Shape:
+    return {
+        name: (shape_of({x.name: x.type for x in _struct_in(kind)}), pa.types.is_map(kind))
+        for name, kind in types.items()
+        if has_struct(kind)
+    }
+
+
+def _struct_in(data_type: pa.DataType) -> pa.StructType:
+    plain = plain_type(data_type)
+    return _struct_in(plain.value_type) if is_list(plain) else plain
+
+
+def marked(document: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
+    """The object with its maps as lists of entries, and an `#empty` field beside each struct.
+
+    That field is 1 where there is a struct, which tells a struct of nulls from a null.
+    """
+    fields = dict(document)
+    for name in shape.keys() & document.keys():
+        if name + EMPTY in document:
+            raise ValueError(f"the name {name + EMPTY!r} is reserved in this folder; rename it")
+        inner, is_map = shape[name]
+        value = _entries(document[name]) if is_map else document[name]
+        fields[name], fields[name + EMPTY] = _for_objects(value, inner), _presence(name, value)
+    return fields
+
+
+def _entries(value: Any) -> Any:
+    """A map may be spelled as an object, as `[key, value]` pairs, or as its entries."""
+    if isinstance(value, dict):
+        value = [[key.encode(), item] for key, item in value.items()]
+    if isinstance(value, list) and all(isinstance(x, list) and len(x) == 2 for x in value):
+        return [{"key": key, "value": item} for key, item in value]
+    return value
+
+
+def _for_objects(value: Any, shape: Shape) -> Any:
+    if isinstance(value, list):
+        return [_for_objects(item, shape) for item in value]
+    return marked(value, shape) if isinstance(value, dict) else value
+
+
+def _presence(name: str, value: Any) -> Any:
+    if isinstance(value, list):
+        return [_presence(name, item) for item in value]
+    if not isinstance(value, dict | None):
+        raise ValueError(f"field {name!r} holds a plain value, where the folder has objects")
+    return None if value is None else 1
+
+
+def with_new_fields(
+    name: str, data_type: pa.DataType, own: Mapping[str, pa.DataType]
+) -> pa.DataType:
+    """The type, with a field added to its structs for each flat feature that they lack."""
+    below = name + SEPARATOR
+    inside = {x: kind for x, kind in own.items() if x.startswith(below) and not x.endswith(EMPTY)}
+    if pa.types.is_struct(data_type):
+        old = [x.with_type(with_new_fields(below + x.name, x.type, inside)) for x in data_type]
+        known = tuple(below + x.name + SEPARATOR for x in data_type)
+        new = [x for x in inside if not (x + SEPARATOR).startswith(known)]
+        return pa.struct([*old, *nested_fields([(x[len(below) :], inside[x]) for x in new])])
+    items = {x: kind.value_type for x, kind in inside.items() if is_list(kind)}
+    if items and pa.types.is_map(data_type):
+        values = with_new_fields(below + "value", data_type.item_type, items)
+        return data_type if values == data_type.item_type else pa.map_(data_type.key_type, values)
+    if items and is_list(data_type):
+        item = with_new_fields(name, data_type.value_type, items)
+        return data_type if item == data_type.value_type else pa.list_(item)
+    return data_type
