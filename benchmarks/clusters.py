@@ -20,6 +20,7 @@ from tests.support.engines import local_ray, local_spark
 COPIES = 8  # With fewer, an engine's time to start a job hides the reading.
 WORKERS = 2
 SAMPLE_ROWS = 20_000  # Ray's reader would take minutes for the whole table.
+SPARK_SECONDS = 60  # Java keeps compiling both readers for several runs.
 WORK = f"every column of {COPIES} files of the table"
 
 
@@ -89,7 +90,9 @@ def _spark_row(spark, plain: str, parquet: str, limit: Limit) -> Row:
 
     check_equal(WORK, digest(tfr.read_spark(spark, plain)), digest(spark.read.parquet(parquet)))
     ours, theirs = in_turns(
-        lambda: drain(tfr.read_spark(spark, plain)), lambda: drain(spark.read.parquet(parquet))
+        lambda: drain(tfr.read_spark(spark, plain)),
+        lambda: drain(spark.read.parquet(parquet)),
+        seconds=SPARK_SECONDS,
     )
     return Row(f"read_spark, {WORK}", ours, "`spark.read.parquet`", theirs, 0.5, limit)
 

@@ -54,10 +54,12 @@ def best(work: Callable[[], Any], runs: int = RUNS, output: Path | None = None) 
     return min(times)
 
 
-def in_turns(*works: Callable[[], Any], output: Path | None = None) -> list[float]:
+def in_turns(
+    *works: Callable[[], Any], output: Path | None = None, seconds: float = TURNS_SECONDS
+) -> list[float]:
     """The best time of each. They take turns, as a shared machine's speed drifts for seconds."""
     rounds, start = [], time.perf_counter()
-    while len(rounds) < RUNS or time.perf_counter() - start < TURNS_SECONDS:
+    while len(rounds) < RUNS or time.perf_counter() - start < seconds:
         rounds.append([best(work, 1, output) for work in works])
     return [min(times) for times in zip(*rounds, strict=True)]
 

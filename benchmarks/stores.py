@@ -17,7 +17,7 @@ from benchmarks import data
 from benchmarks.harness import Limit, Row, best, check_equal
 from benchmarks.slow_store import BYTES_A_SECOND, LATENCY, slow_store
 
-CONNECTIONS, STREAM_RANGES = 128, 16
+CONNECTIONS, STREAM_RANGES = 128, 32
 
 
 def rows() -> Iterator[Row]:
@@ -36,7 +36,7 @@ def store_rows(options: dict, store: str, paced: bool) -> Iterator[Row]:
         seconds = math.ceil(requests / at_once) * (LATENCY + size / requests / BYTES_A_SECOND)
         return Limit(f"the link, {at_once} requests at once", LATENCY + seconds) if paced else None
 
-    chunks = math.ceil(size / 2**22)
+    chunks = math.ceil(size / 2**21)
     yield _stream(images, options, store, link(chunks, size, STREAM_RANGES))
     yield _take(images, options, store, link(1000, size / 3, CONNECTIONS))
     work = f"index 330 MB of 110 KB records in {store}"

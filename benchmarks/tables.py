@@ -113,10 +113,11 @@ def write_with_tf(table: pa.Table, path: Path) -> None:
 
 def write_row(work: str, table: pa.Table, folder: Path, suffix: str, goal: float) -> Row:
     ours, theirs = folder / f"ours{suffix}", folder / f"theirs{suffix}"
-    seconds = best(lambda: write_with_tf(table, theirs), 1)
+    write_with_tf(table, theirs)
     tfr.write_table(table, ours)
     check_equal(work, tfr.read_table(ours), tfr.read_table(theirs))
-    writing = best(lambda: tfr.write_table(table, ours), output=ours)
+    works = [lambda: tfr.write_table(table, ours), lambda: write_with_tf(table, theirs)]
+    writing, seconds = in_turns(*works, output=ours)
     return Row(work, writing, TF_WRITER, seconds, goal, write_limit(ours, bool(suffix)))
 
 

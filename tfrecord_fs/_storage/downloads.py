@@ -16,10 +16,10 @@ from tfrecord_fs._storage.forking import in_one_process
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._threads import checkpoint
 
-_FIRST_CHUNK, _SMALLEST_CHUNK = 256 * KIB, 32 * KIB
-_LOCAL_CHUNK, _REMOTE_CHUNK = 2 * MIB, 4 * MIB
+# Larger chunks would mean fewer connections within the read-ahead, and so a slower stream.
+_FIRST_CHUNK, _SMALLEST_CHUNK, _LARGEST_CHUNK = 256 * KIB, 32 * KIB, 2 * MIB
 _STILL_IN_DOUBT = 8 * MIB  # A decompressor can be this far ahead of the record that fails.
-_buffers = Buffers(_LOCAL_CHUNK)  # Readers share them, so that a short read finds warm ones.
+_buffers = Buffers(_LARGEST_CHUNK)  # Readers share them, so that a short read finds warm ones.
 
 
 class ByteRange(NamedTuple):
@@ -47,9 +47,8 @@ def _chunks(byte_ranges: Sequence[ByteRange], concurrent_readers: int) -> Iterat
         if _by_ranges(byte_range):
             file, start, end = byte_range
             end = file.size or 0 if end is None else end
-            largest = _REMOTE_CHUNK if file.store.concurrent else _LOCAL_CHUNK
             while start < end:
-                size = min(max(planned, _FIRST_CHUNK), largest, allowed, end - start)
+                size = min(max(planned, _FIRST_CHUNK), _LARGEST_CHUNK, allowed, end - start)
                 yield _Request(file, start, start + size, number)
                 start += size
                 planned += size
