@@ -116,7 +116,7 @@ def write_row(work: str, table: pa.Table, folder: Path, suffix: str, goal: float
     write_with_tf(table, theirs)
     tfr.write_table(table, ours)
     check_equal(work, tfr.read_table(ours), tfr.read_table(theirs))
-    works = [lambda: tfr.write_table(table, ours), lambda: write_with_tf(table, theirs)]
+    works = [lambda: tfr.write_table(table, ours), lambda: write_with_tf(table, ours)]
     writing, seconds = in_turns(*works, output=ours)
     return Row(work, writing, TF_WRITER, seconds, goal, write_limit(ours, bool(suffix)))
 

@@ -12,7 +12,7 @@ from tfrecord_fs._arrow.flattening import leaf_type, plain_type
 from tfrecord_fs._arrow.options import SchemaLike, TableOptions, types_of
 from tfrecord_fs._convert.formats import Format
 from tfrecord_fs._convert.json_lines import read_json_lines
-from tfrecord_fs._convert.json_structs import shape_of, with_new_fields
+from tfrecord_fs._convert.json_structs import Shape, shape_of, with_new_fields
 from tfrecord_fs._convert.json_types import in_types, number_types
 from tfrecord_fs._convert.parquet import read_parquet
 from tfrecord_fs._example.arrays import is_bytes
@@ -40,7 +40,7 @@ class Importer:
     def open(self, source: FileSet, writer: TableWriter) -> tuple[Self, Rows]:
         """The rows to write, and the importer that gives workers the same types."""
         if self.reads != "jsonl" or isinstance(self.schema, pa.Schema):
-            return self, self._matching(source)
+            return self, self._matching(source, {})
         given = types_of(self.schema)
         if self.is_exact:
             types = {
@@ -48,22 +48,22 @@ class Importer:
                 for name, data_type in writer.folder_types.items()
                 if not any(x == name or x.startswith(name + "/") for x in given)
             }
-            rows = replace(self, folder_types=types)._matching(source)
+            rows = self._matching(source, shape := shape_of(types))
             own = {x.name: x.type for x in rows.schema}
-            types |= {name: with_new_fields(name, types[name], own) for name in shape_of(types)}
+            types |= {name: with_new_fields(name, types[name], own) for name in shape}
         else:
-            rows = self._matching(source)
+            rows = self._matching(source, {})
             numbers = {x.name for x in rows.schema if leaf_type(x.type) in _JSON_NUMBERS}
             types = number_types(rows.schema, writer.folder_kinds(numbers - given.keys()))
         return replace(self, folder_types=types), in_types(rows, types, source.files[0].url)
 
-    def _matching(self, source: FileSet) -> Rows:
+    def _matching(self, source: FileSet, shape: Shape) -> Rows:
         """The matching rows. The filter sees the source's own types."""
         columns = self.options.columns
         if self.filter is None:
-            return self._read(source, columns)
+            return self._read(source, columns, shape)
         read = columns and self.options.choosing([*columns, *self.filter.names]).columns
-        schema, batches, _ = self._read(source, read)
+        schema, batches, _ = self._read(source, read, shape)
         matches, url = self.filter.fitted(schema).matching_rows, source.files[0].url
         matches(empty_batch(schema), url)
         names = [
@@ -72,12 +72,11 @@ class Importer:
         kept = (batch.select(names).take(matches(batch, url)) for batch in batches)
         return Rows(pa.schema(map(schema.field, names)), kept, None)
 
-    def _read(self, source: FileSet, columns: Sequence[str] | None) -> Rows:
+    def _read(self, source: FileSet, columns: Sequence[str] | None, shape: Shape) -> Rows:
         if self.reads == "parquet":
             texts = [name for name, x in types_of(self.schema).items() if is_bytes(plain_type(x))]
             return read_parquet(source.files, columns, texts)
         codec, on_damage = source.options.codec, source.options.on_damage
-        shape = shape_of(self.folder_types)
         return read_json_lines(source.files, columns, codec, on_damage, self.is_exact, shape)
 
     @contextlib.contextmanager
@@ -87,7 +86,9 @@ class Importer:
         schema = self.schema
         rows = Rows(common, [], 0)
         if files:
-            rows = self._matching(FileSet(files, plan.tasks[0].options))
+            rows = self._matching(
+                FileSet(files, plan.tasks[0].options), shape_of(self.folder_types)
+            )
             rows = in_types(rows, self.folder_types, files[0].url)
         if not isinstance(schema, pa.Schema):
             types = {**types_of(common), **types_of(schema)}
