@@ -18,7 +18,7 @@ from tfrecord_fs._convert.parquet_writing import write_parquet
 from tfrecord_fs._framing.cursor import Break, Cursor
 
 ROWS = pa.table({"id": [1, None], "data": [b"\xff", b"text"], "boxes": [[[0.5], []], None]})
-SHAPE = {"a": ({"b": ({}, False)}, False), "e": ({}, True)}  # a folder's structs, and a map
+SHAPE = {"a": ({"b": ({}, None)}, None), "e": ({}, 0)}  # a folder's structs, and a map
 
 
 def as_json_lines(batches):

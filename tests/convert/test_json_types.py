@@ -117,6 +117,8 @@ COUNTS = pa.map_(pa.string(), pa.int64())
         (pa.struct({"p": POINT}), [{"p": None}, {"p": {"n": None, "f": None}}, None]),
         (pa.list_(POINT), [[{"n": "a", "f": 0.1}, {"n": None, "f": None}, None], [], None]),
         (pa.list_(POINT), [[], None]),
+        (pa.list_(POINT), [[{"n": None, "f": None}], [None], [{"n": "a", "f": None}]]),
+        (pa.list_(COUNTS), [[[("a", 1)], [("b", 2), ("c", 3)]], []]),
         (COUNTS, [[("a", 1), ("b", None)], [], None]),
         (COUNTS, [[], None]),
         (pa.map_(pa.int64(), POINT), [[(1, {"n": None, "f": None}), (2, {"n": "a", "f": 1.5})]]),
@@ -139,6 +141,7 @@ def test_exported_structs_and_maps_are_appended_unchanged(local, tmp_path, data_
         (pa.array([[("a", 1)]], COUNTS), '{"b": 2, "c/d": 3}', [("b", 2), ("c/d", 3)]),
         (pa.array([[("a", 1)]], COUNTS), '[{"key": "b", "value": 2}]', [("b", 2)]),
         (pa.array([[("a", 1)]], COUNTS), "{}", []),
+        (pa.array([[]], pa.map_(pa.string(), pa.string())), '{"base64": "a"}', [("base64", "a")]),
         ([{"n": "a"}], "{}", {"n": None}),
         ([{"n": "a"}], '{"n": "b", "z": 1}', {"n": "b", "z": 1}),
         ([{"n": "a"}], '{"z": {"y": 0.1}}', {"n": None, "z": {"y": 0.1}}),
@@ -152,10 +155,50 @@ def test_an_object_joins_the_stored_column(local, first, text, expected, columns
     assert tfr.read_table(local.url()).to_pylist()[1] == {"x": expected}
 
 
-def test_a_plain_value_does_not_join_a_stored_struct(local):
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        ('{"x": 3}', "line 1: field 'x' holds a plain value"),
+        ('{"x": {"n": 3}}', "field 'x' does not fit .* 'x/n' is int64, not string"),
+        ('{"x": {"c": 1}}\n{"x": {"c": {"d": 2}}}', "field 'x' does not fit .* also be a struct"),
+    ],
+)
+def test_what_does_not_fit_a_stored_struct_is_named(local, lines, cause):
     tfr.write_table({"x": [{"n": "a"}]}, local.url(), mode="append", store_schema=True)
-    with pytest.raises(tfr.SchemaError, match="line 1: field 'x' holds a plain value"):
-        append(local, '{"x": 3}')
+    with pytest.raises(tfr.SchemaError, match=cause):
+        append(local, lines)
+
+
+def test_schema_may_give_a_struct_its_new_fields(local):
+    tfr.write_table({"x": [{"n": "a"}]}, local.url(), mode="append", store_schema=True)
+    wider = pa.struct({"n": pa.string(), "boxes": BOXES})
+    append(local, '{"x": {"boxes": [{"x": 1}], "other": 2}}', schema={"x": wider})
+    row = tfr.read_table(local.url()).to_pylist()[1]
+    assert row == {"x": {"n": None, "boxes": [{"x": 1.0, "name": None}]}, "x/other": 2}
+
+
+def test_choosing_one_field_keeps_a_lists_items(local):
+    table = {"x": pa.array([[]], pa.list_(POINT))}
+    tfr.write_table(table, local.url(), mode="append", store_schema=True)
+    append(local, '{"x": [{"n": "a"}, {"f": 1}]}\n{"x": []}', columns=["x/n"])
+    items = [{"n": "a", "f": None}, {"n": None, "f": None}]
+    assert tfr.read_table(local.url())["x"].to_pylist() == [[], items, []]
+
+
+def test_workers_add_the_same_fields_to_a_struct(local, tmp_path):
+    tfr.write_table({"s": [{"a": 0}]}, local.url(), mode="append", store_schema=True)
+    (tmp_path / "a.jsonl").write_text('{"s": {"c": [{"x": 1}, {"x": 2}]}}')
+    (tmp_path / "b.jsonl").write_text('{"s": {"a": 1}}')
+    with ThreadPoolExecutor(2) as client:
+        tfr.convert(f"{tmp_path}/*.jsonl", local.url(), mode="append", shards=2, client=client)
+    found = tfr.read_table(local.url())["s"].to_pylist()
+    assert found[1:] == [{"a": None, "c": {"x": [1, 2]}}, {"a": 1, "c": None}]
+
+
+@pytest.mark.parametrize("empty", ["null", "[]"])
+def test_an_empty_parent_does_not_erase_a_flat_field(local, empty):
+    append(local, f'{{"s": {empty}, "s/a": [5, 6]}}')
+    assert tfr.read_table(local.url()).to_pylist() == [{"s/a": [5, 6]}]
 
 
 def test_an_integer_is_never_rounded_in_silence_beside_floats(local):

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Self
 import pyarrow as pa
 
 from tfrecord_fs._arrow.encode import Rows, empty_batch
-from tfrecord_fs._arrow.flattening import leaf_type, plain_type
+from tfrecord_fs._arrow.flattening import has_struct, leaf_type, plain_type
 from tfrecord_fs._arrow.options import SchemaLike, TableOptions, types_of
 from tfrecord_fs._convert.formats import Format
 from tfrecord_fs._convert.json_lines import read_json_lines
-from tfrecord_fs._convert.json_structs import Shape, shape_of, with_new_fields
-from tfrecord_fs._convert.json_types import in_types, number_types
+from tfrecord_fs._convert.json_structs import Shape, shape_of
+from tfrecord_fs._convert.json_types import in_types, number_types, widened
 from tfrecord_fs._convert.parquet import read_parquet
 from tfrecord_fs._example.arrays import is_bytes
 from tfrecord_fs._scan.planner import ScanPlan
@@ -36,26 +36,27 @@ class Importer:
     schema: SchemaLike
     is_exact: bool  # whether the target stores its schema
     folder_types: Mapping[str, pa.DataType] = field(default_factory=dict)  # for JSON Lines
+    shape: Shape = field(default_factory=dict)  # of the structs that JSON objects become
 
     def open(self, source: FileSet, writer: TableWriter) -> tuple[Self, Rows]:
         """The rows to write, and the importer that gives workers the same types."""
         if self.reads != "jsonl" or isinstance(self.schema, pa.Schema):
             return self, self._matching(source, {})
-        given = types_of(self.schema)
+        given, url, shape = types_of(self.schema), source.files[0].url, self.shape
         if self.is_exact:
             types = {
                 name: data_type
                 for name, data_type in writer.folder_types.items()
                 if not any(x == name or x.startswith(name + "/") for x in given)
             }
-            rows = self._matching(source, shape := shape_of(types))
-            own = {x.name: x.type for x in rows.schema}
-            types |= {name: with_new_fields(name, types[name], own) for name in shape}
+            structs = {name: x for name, x in given.items() if has_struct(x)}
+            rows = self._matching(source, shape := shape_of(types | structs))
+            types = widened(types, rows.schema, url) | structs
         else:
             rows = self._matching(source, {})
             numbers = {x.name for x in rows.schema if leaf_type(x.type) in _JSON_NUMBERS}
             types = number_types(rows.schema, writer.folder_kinds(numbers - given.keys()))
-        return replace(self, folder_types=types), in_types(rows, types, source.files[0].url)
+        return replace(self, folder_types=types, shape=shape), in_types(rows, types, url)
 
     def _matching(self, source: FileSet, shape: Shape) -> Rows:
         """The matching rows. The filter sees the source's own types."""
@@ -86,9 +87,7 @@ class Importer:
         schema = self.schema
         rows = Rows(common, [], 0)
         if files:
-            rows = self._matching(
-                FileSet(files, plan.tasks[0].options), shape_of(self.folder_types)
-            )
+            rows = self._matching(FileSet(files, plan.tasks[0].options), self.shape)
             rows = in_types(rows, self.folder_types, files[0].url)
         if not isinstance(schema, pa.Schema):
             types = {**types_of(common), **types_of(schema)}

@@ -107,7 +107,7 @@ def read_json_lines(
     for name in members:
         del fields[name]
     for name in columns or ():
-        if total and not any(_is_chosen(other, [name]) for other in fields):
+        if total and not any(_is_chosen(x.removesuffix(EMPTY), [name]) for x in fields):
             raise SchemaError(f"{files[0].url}: no line has the field {name!r}")
     keys = {key: file for file in files for key in folder_values(file) if key not in fields}
     if total and columns is None and keys:
@@ -249,19 +249,24 @@ def _objects(
             if columns is not None:
                 document = {x: value for x, value in document.items() if _may_hold(x, columns)}
             try:
-                row = from_json_value(document)
+                row = from_json_value(marked(document, shape) if shape else document)
                 if shape or b"{" in line[line.index(b"{") + 1 :]:
-                    row = flatten_mapping(marked(row, shape))
+                    row = flatten_mapping(row)
                 if columns is not None:
-                    row = {name: value for name, value in row.items() if _is_chosen(name, columns)}
+                    row = {name: value for name, value in row.items() if _is_kept(name, columns)}
             except (ValueError, SchemaError, RecursionError) as cause:
                 raise SchemaError(f"{location}: {cause}") from None
             yield location, len(line), row
 
 
 def _is_chosen(feature: str, columns: Sequence[str]) -> bool:
-    feature = feature.removesuffix(EMPTY)
     return any(feature == name or feature.startswith(name + "/") for name in columns)
+
+
+def _is_kept(feature: str, columns: Sequence[str]) -> bool:
+    """A struct's marker stays if any of its fields does."""
+    is_marker = feature.endswith(EMPTY) and _may_hold(feature.removesuffix(EMPTY), columns)
+    return is_marker or _is_chosen(feature, columns)
 
 
 def _may_hold(key: str, columns: Sequence[str]) -> bool:

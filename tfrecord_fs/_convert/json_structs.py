@@ -9,13 +9,14 @@ from tfrecord_fs._arrow.assembling import nested_fields
 from tfrecord_fs._arrow.flattening import EMPTY, SEPARATOR, has_struct, plain_type
 from tfrecord_fs._example.arrays import is_list
 
-# For each field that holds structs: their own `Shape`, and whether they are a map's entries.
-Shape = Mapping[str, tuple["Shape", bool]]
+# For each field that holds structs: their own `Shape` and, if they are the entries of maps, how
+# many lists are around each map.
+Shape = Mapping[str, tuple["Shape", int | None]]
 
 
 def shape_of(types: Mapping[str, pa.DataType]) -> Shape:
     return {
-        name: (shape_of({x.name: x.type for x in _struct_in(kind)}), pa.types.is_map(kind))
+        name: (shape_of({x.name: x.type for x in _struct_in(kind)}), _map_depth(kind))
         for name, kind in types.items()
         if has_struct(kind)
     }
@@ -24,6 +25,12 @@ def shape_of(types: Mapping[str, pa.DataType]) -> Shape:
 def _struct_in(data_type: pa.DataType) -> pa.StructType:
     plain = plain_type(data_type)
     return _struct_in(plain.value_type) if is_list(plain) else plain
+
+
+def _map_depth(data_type: pa.DataType, depth: int = 0) -> int | None:
+    if pa.types.is_map(data_type):
+        return depth
+    return _map_depth(data_type.value_type, depth + 1) if is_list(data_type) else None
 
 
 def marked(document: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
@@ -35,16 +42,24 @@ def marked(document: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
     for name in shape.keys() & document.keys():
         if name + EMPTY in document:
             raise ValueError(f"the name {name + EMPTY!r} is reserved in this folder; rename it")
-        inner, is_map = shape[name]
-        value = _entries(document[name]) if is_map else document[name]
+        inner, map_depth = shape[name]
+        value = document[name] if map_depth is None else _entries(document[name], map_depth)
         fields[name], fields[name + EMPTY] = _for_objects(value, inner), _presence(name, value)
+        if isinstance(value, list) and all(map(_is_blank, fields[name])):
+            fields[name] = None  # Such a list has no flat form, and the marker says it all.
     return fields
 
 
-def _entries(value: Any) -> Any:
+def _is_blank(item: Any) -> bool:
+    return item is None or (isinstance(item, dict) and all(x is None for x in item.values()))
+
+
+def _entries(value: Any, depth: int) -> Any:
     """A map may be spelled as an object, as `[key, value]` pairs, or as its entries."""
+    if depth and isinstance(value, list):
+        return [_entries(item, depth - 1) for item in value]
     if isinstance(value, dict):
-        value = [[key.encode(), item] for key, item in value.items()]
+        value = list(map(list, value.items()))
     if isinstance(value, list) and all(isinstance(x, list) and len(x) == 2 for x in value):
         return [{"key": key, "value": item} for key, item in value]
     return value
@@ -67,7 +82,11 @@ def _presence(name: str, value: Any) -> Any:
 def with_new_fields(
     name: str, data_type: pa.DataType, own: Mapping[str, pa.DataType]
 ) -> pa.DataType:
-    """The type, with a field added to its structs for each flat feature that they lack."""
+    """The type, with a field added to its structs for each flat feature that they lack.
+
+    Raises:
+        ValueError: A new field is a plain value on one line and an object on another.
+    """
     below = name + SEPARATOR
     inside = {x: kind for x, kind in own.items() if x.startswith(below) and not x.endswith(EMPTY)}
     if pa.types.is_struct(data_type):

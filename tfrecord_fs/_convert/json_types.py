@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from tfrecord_fs._arrow.assembling import Assembly
 from tfrecord_fs._arrow.encode import Rows
 from tfrecord_fs._arrow.flattening import EMPTY, has_struct, leaf_type
+from tfrecord_fs._convert.json_structs import shape_of, with_new_fields
 from tfrecord_fs._errors import SchemaError
 from tfrecord_fs._example.arrays import is_bytes, is_list
 from tfrecord_fs._example.casting import CAST_ERRORS, Misfit, conform
@@ -39,10 +40,13 @@ def in_types(rows: Rows, types: Mapping[str, pa.DataType], url: str) -> Rows:
         assembly = Assembly.of(name, _with_room(data_type))
         given = own.keys() & assembly.features.keys()
         markers = _markers(name, data_type, own.keys())
-        used |= markers.keys()
-        if (given or markers) and all(_spells(own[x], assembly.features[x]) for x in given):
+        misfits = sorted(x for x in given if not _spells(own[x], assembly.features[x]))
+        if misfits and has_struct(data_type):
+            x = misfits[0]
+            raise _misfit(url, name, data_type, f"{x!r} is {own[x]}, not {assembly.features[x]}")
+        if (given or markers) and not misfits:
             columns[name] = Assembly(assembly.type, {**assembly.features, **markers})
-            used |= given
+            used |= given | markers.keys()
             # Where no line has an object, the markers alone tell nulls from empty lists.
             structs = own.keys() & {marker.removesuffix(EMPTY) for marker in markers}
             used |= {x for x in structs if pa.types.is_null(leaf_type(own[x]))}
@@ -58,17 +62,33 @@ def in_types(rows: Rows, types: Mapping[str, pa.DataType], url: str) -> Rows:
             }
             return assembly.column(name, features, len(batch))
         except (Misfit, *CAST_ERRORS) as error:
-            raise SchemaError(
-                f"{url}: field {name!r} does not fit the folder's {types[name]}, so nothing was "
-                f"published: {error}. Give it another type with schema={{{name!r}: type}}, or "
-                "write to another folder"
-            ) from None
+            raise _misfit(url, name, types[name], error) from None
 
     def typed(batch: pa.RecordBatch) -> pa.RecordBatch:
         arrays = [*(batch[x.name] for x in kept), *(column(batch, name) for name in columns)]
         return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
     return Rows(schema, map(typed, rows.batches), rows.total) if columns else rows
+
+
+def _misfit(url: str, name: str, data_type: pa.DataType, cause: object) -> SchemaError:
+    return SchemaError(
+        f"{url}: field {name!r} does not fit the folder's {data_type}, so nothing was published: "
+        f"{cause}. Give it another type with schema={{{name!r}: type}}, or write to another folder"
+    )
+
+
+def widened(
+    types: Mapping[str, pa.DataType], schema: pa.Schema, url: str
+) -> dict[str, pa.DataType]:
+    """The types, with those flat fields of `schema` added that their structs lack."""
+    own, wider = {field.name: field.type for field in schema}, dict(types)
+    for name in shape_of(types):
+        try:
+            wider[name] = with_new_fields(name, types[name], own)
+        except ValueError as error:
+            raise _misfit(url, name, types[name], error) from None
+    return wider
 
 
 def _markers(name: str, data_type: pa.DataType, own: Set[str]) -> dict[str, pa.DataType]:

@@ -27,7 +27,9 @@ def spread_empty_lists(row: dict[str, Any], members: Mapping[str, Collection[str
     """Replace an empty list of mappings with an empty list for each of its `members`' features."""
     for name in members.keys() & row.keys():
         if row[name] is None or (isinstance(row[name], list) and not row[name]):
-            row.update(dict.fromkeys(members[name], row.pop(name)))
+            empty = row.pop(name)
+            for member in members[name]:
+                row.setdefault(member, empty)  # The row may also give `name/member` by itself.
 
 
 def members_of(names: Collection[str]) -> dict[str, list[str]]:
