@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -106,6 +107,14 @@ class Output:
         self.plain_bytes += size + OVERHEAD
         if self.plain_bytes >= self._held_until:
             self._flush()
+
+    if not getattr(sys, "_is_gil_enabled", lambda: True)():
+        # `write` saves a lock because the GIL makes its additions atomic. Without one, it cannot.
+        _write_unlocked = write
+
+        def write(self, payload: bytes) -> None:
+            with self._lock:
+                self._write_unlocked(payload)
 
     def try_write_all(self, records: Sequence[Any]) -> bool:
         """Write the records in one step if they are all bytes and small, and say whether so."""
