@@ -309,7 +309,7 @@ def spark(session: nox.Session) -> None:
 @nox.session(python=PYTHONS[0], requires=["python({python})"], tags=["one-core"])
 def fuzz(session: nox.Session) -> None:
     """A short, seeded run of every fuzzer. `-- --seconds 600` is a long one. Needs clang."""
-    install(session, "atheris", extra="all")
+    install(session, "atheris", "ml_dtypes", extra="all")
     session.run("python", "fuzz", *session.posargs)
 
 
