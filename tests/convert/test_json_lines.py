@@ -44,3 +44,10 @@ def test_a_compressed_file_that_ends_early_is_an_error(tmp_path):
     (tmp_path / "in.jsonl.gz").write_bytes(gzip.compress(LINES.encode())[:-6])
     with pytest.raises(tfr.CorruptRecordError, match=r"in\.jsonl\.gz"):
         tfr.convert(tmp_path / "in.jsonl.gz", tmp_path / "out")
+
+
+@pytest.mark.parametrize("line", [r'{"\ud800": 1}', r'{"a": {"\udc00": 1}}', r'{"a": "\ud800"}'])
+def test_half_a_surrogate_pair_is_refused_with_its_line(tmp_path, line):
+    (tmp_path / "in.jsonl").write_text("{}\n" + line)
+    with pytest.raises(tfr.SchemaError, match=r"in\.jsonl: line 2"):
+        tfr.convert(tmp_path / "in.jsonl", tmp_path / "out.tfrecord")

@@ -36,6 +36,7 @@ _ARROW_TYPES: dict[type | None, pa.DataType] = {
 }
 _NUMBERS, _TEXTS = (bool, int, float), (str, bytes)  # Each kind can hold those before it.
 _START_BYTES = 4096
+_SURROGATE = re.compile("[\ud800-\udfff]")  # A JSON escape can spell one, but UTF-8 cannot.
 # How files that are often taken for JSON Lines start, and what to tell the user.
 _OTHER_LAYOUTS = {
     re.compile(rb"\s*\[\s*(\{|\n)"): (
@@ -97,6 +98,8 @@ def read_json_lines(
         total += 1
         for name, value in row.items():
             if name not in fields:
+                if _SURROGATE.search(name):
+                    raise SchemaError(f"{location}: the field name {name!r} is not valid Unicode")
                 fields[name] = _Field(name, is_exact)
                 check_feature_count(len(fields))
             fields[name].see(value, location)

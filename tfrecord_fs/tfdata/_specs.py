@@ -12,6 +12,7 @@ from tfrecord_fs.tfdata._structure import Spec, is_named
 
 _SPARSE, _RAGGED, _REGISTERED = 1, 3, 12  # values of TypeSpecProto.type_spec_class
 _NONE_NAME = "tf.NoneTensorSpec"
+_MOST_DIMENSIONS = 254  # TensorFlow's limit
 
 
 def decode_spec(payload: bytes) -> Spec:
@@ -64,7 +65,9 @@ def _read_type_spec(message: Any) -> Part | None:
     splits = by_number(state[3].tensor_dtype_value)
     if splits.name not in ("int32", "int64"):
         raise CorruptRecordError(f"the spec's {name} has row splits of {splits.name}")
-    return Part("ragged", dtype, shape, state[2].int64_value, splits)
+    if not 0 <= (ragged_rank := state[2].int64_value) <= _MOST_DIMENSIONS:
+        raise CorruptRecordError(f"the spec's {name} has a ragged rank of {ragged_rank}")
+    return Part("ragged", dtype, shape, ragged_rank, splits)
 
 
 def _read_shape(message: Any) -> tuple[int, ...] | None:
