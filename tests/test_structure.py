@@ -22,7 +22,7 @@ ADAPTERS = {
     "tfrecord_fs._engines.dask.expressions": ["dask"],
 }
 # Python documents these, despite the underscore.
-STANDARD = {"_asdict", "_fields", "_make", "_replace", "_getframe", "_exit"}
+STANDARD = {"_asdict", "_fields", "_make", "_replace", "_getframe", "_exit", "_is_gil_enabled"}
 
 
 @pytest.fixture(scope="module")
