@@ -33,7 +33,8 @@ _INTRODUCTION = """\
 
 `nox -s benchmarks` writes this page, and `nox -s benchmarks -- SUITE` one section of it. Each \
 section is from one run, on the machine that it names. Times move between runs on a shared \
-machine, by up to a factor of two, so compare only within a row.
+machine, by up to a factor of two, so compare only within a row. The two sides of a row do not \
+move alike, so a ratio near its goal can fall on either side of it.
 
 ![How many times as fast as its peer each piece of work is](performance.svg)
 
@@ -41,11 +42,15 @@ machine, by up to a factor of two, so compare only within a row.
 
 Both sides' results are checked equal before they are timed. A time is the best of about three \
 runs (one or two of the slowest peers), with the files in the page cache. Where the peer \
-is quick and the work is all CPU (records on a disk, `read_table` beside `tf.data`, Dask beside \
-Parquet), the two take turns for 15 seconds, so that both meet the machine at its best. \
+is quick or the work is all CPU (records on a disk, tables beside TensorFlow, the engines beside \
+Parquet), the two take turns for at least 15 seconds, so that both meet the machine at its best. \
+Spark gets a minute, as its JIT compiler needs that long.
+
 Peers are set up as \
 their own docs advise: `tf.data` gets batches, a parallel map, prefetching and the better of two \
-batch sizes, and ArrayRecord gets uncompressed groups of one. Writers make a new file, and none \
+batch sizes, and ArrayRecord gets uncompressed groups of one. Streaming gets the better of one \
+core and all cores, and filelock 3.18, with which it is faster than with 4. \
+Writers make a new file, and none \
 waits for the disk. Our gzip is level {level} and TensorFlow's level 6. A limit is what the \
 work's unavoidable part takes alone. A ratio in bold is short of its goal.
 
@@ -63,6 +68,28 @@ work's unavoidable part takes alone. A ratio in bold is short of its goal.
 The slow store is an S3 on loopback that waits 30 ms before each answer and sends 90 MB/s on \
 each connection. MinIO is on loopback with no delay, and must be on the `PATH`. Both take their \
 CPU time from the same cores as the client.
+
+## Where the time goes
+
+These are the rows that miss their goals in some or all runs. Shares are from sampling profiles of \
+the same work.
+
+| work | what holds it back |
+| --- | --- |
+| stream small records | Reading, checking and making one `bytes` object a record take about 80% \
+of the time, and Python makes objects on one core. |
+| local `take` | The operating system takes 65%, to copy from the page cache and to supply pages \
+for the new `bytes`. |
+| `read_table` | Parsing takes 34% of the CPU time, the operating system's copy 26%, Python 15%, \
+CRC-32C 9% and filling the columns 7%. One gzip file is bound by inflate. |
+| `write_table` | The peer's time moves more than ours. As gzip, deflate alone takes most of \
+our time. Level 2 is a quarter faster, but its files are a tenth larger. |
+| `head` | Starting Python and importing s3fs take nearly all of the time. |
+| Dask with no index | The file is read twice, once to index it and once to decode it. |
+| Spark | About two thirds of the CPU time is in the JVM, which turns a Python source's Arrow \
+batches into rows. |
+| `describe` | It decodes as `read_table` does, and then summarises every value. Embeddings are \
+the quickest to decode, so their ratio is the lowest. |
 """
 
 

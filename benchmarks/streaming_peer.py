@@ -2,7 +2,8 @@
 
 Streaming needs an older NumPy and filelock. Usage: `write FOLDER` converts the suite's rows to its
 format, and `read URL` prints the seconds that one shuffled epoch takes, the sum of its ids and the
-number of its floats. The process can connect only to `S3_ENDPOINT_URL`.
+number of its floats. `read-on-one-core URL` does the same on one core, which needs Linux. The
+process can connect only to `S3_ENDPOINT_URL`.
 """
 
 import importlib
@@ -59,8 +60,14 @@ def read(url: str) -> None:
         print(json.dumps([time.perf_counter() - start, ids, floats]))
 
 
+def read_on_one_core(url: str) -> None:
+    """Its threads pass the GIL around for each sample, which can cost more between cores."""
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    read(url)
+
+
 if __name__ == "__main__":
     # Streaming takes a file lock for each sample, which costs five times as much in filelock 4.
     if filelock.__version__ != "3.18.0":
         sys.exit("for a fair time, Streaming needs filelock==3.18.0 in the folder STREAMING_PATH")
-    {"write": write, "read": read}[sys.argv[1]](sys.argv[2])
+    {"write": write, "read": read, "read-on-one-core": read_on_one_core}[sys.argv[1]](sys.argv[2])

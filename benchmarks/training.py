@@ -102,11 +102,14 @@ def _beside_streaming(options: dict) -> Row:
         return [ids, floats]
 
     keys = {"AWS_ACCESS_KEY_ID": options["key"], "AWS_SECRET_ACCESS_KEY": options["secret"]}
-    print("Streaming's epoch takes about a minute.", flush=True)
-    output = _streaming("read", "s3://bench/mds", S3_ENDPOINT_URL=options["endpoint_url"], **keys)
-    theirs, *totals = json.loads(output)
-    check_equal(work, ours(), totals)
-    return Row(work, best(ours), "MosaicML Streaming (its own format, one process)", theirs, 20)
+    keys["S3_ENDPOINT_URL"] = options["endpoint_url"]
+    print("Streaming's epochs take some minutes.", flush=True)
+    times = []
+    for mode in ["read", "read-on-one-core"] if sys.platform == "linux" else ["read"]:
+        seconds, *totals = json.loads(_streaming(mode, "s3://bench/mds", **keys))
+        check_equal(work, ours(), totals)
+        times.append(seconds)
+    return Row(work, best(ours), "MosaicML Streaming (its own format, one process)", min(times), 20)
 
 
 def _beside_reading_in_order(options: dict) -> Row:
