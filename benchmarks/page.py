@@ -85,7 +85,8 @@ CRC-32C 9% and filling the columns 7%. One gzip file is bound by inflate. |
 | `write_table` | The peer's time moves more than ours. As gzip, deflate alone takes most of \
 our time. Level 2 is a quarter faster, but its files are a tenth larger. |
 | `head` | Starting Python and importing s3fs take nearly all of the time. |
-| Dask with no index | The file is read twice, once to index it and once to decode it. |
+| Dask with no index | One task indexes the file before the others can decode it, as only a \
+frame's length says where the next one starts. |
 | Spark | About two thirds of the CPU time is in the JVM, which turns a Python source's Arrow \
 batches into rows. |
 | `describe` | It decodes as `read_table` does, and then summarises every value. Embeddings are \
