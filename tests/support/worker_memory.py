@@ -1,7 +1,9 @@
-"""The peak memory of an engine's worker processes, read from /proc. Linux only."""
+"""The peak private memory of an engine's worker processes, read from /proc. Linux only."""
 
 import contextlib
 import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import tfrecord_fs as tfr
@@ -9,8 +11,8 @@ import tfrecord_fs as tfr
 SMALL_MIB, BLOCKSIZE = 32, "16MiB"
 
 
-def _descendants(command_part):
-    """The /proc folders of this process's descendants that have this in their command."""
+def _descendants():
+    """The /proc folders of this process's descendants."""
     parents = {}
     for folder in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
@@ -18,22 +20,37 @@ def _descendants(command_part):
     family = {str(os.getpid())}
     while children := {pid for pid, parent in parents.items() if parent in family} - family:
         family |= children
-    for folder in (Path("/proc", pid) for pid in family - {str(os.getpid())}):
-        with contextlib.suppress(OSError):
-            if command_part.encode() in (folder / "cmdline").read_bytes():
-                yield folder
+    return [Path("/proc", pid) for pid in family - {str(os.getpid())}]
+
+
+def _sample_peaks(done):
+    """Each descendant's most private memory in MiB, until `done` is set.
+
+    Linux's own peak also counts each page of Ray's shared object store that a worker has touched.
+    """
+    peaks = {}
+    while not done.wait(0.02):
+        for folder in _descendants():
+            with contextlib.suppress(OSError, IndexError):
+                kib = int((folder / "status").read_text().split("RssAnon:")[1].split()[0])
+                peaks[folder] = max(peaks.get(folder, 0), kib / 1024)
+    return peaks
+
+
+def _runs(folder, command_part):
+    with contextlib.suppress(OSError):
+        return command_part.encode() in (folder / "cmdline").read_bytes()
 
 
 def _peak_mib(work, command_part):
-    for folder in _descendants(command_part):
-        with contextlib.suppress(OSError):
-            (folder / "clear_refs").write_text("5")  # This resets the peak.
-    work()
-    peaks = []
-    for folder in _descendants(command_part):
-        with contextlib.suppress(OSError, IndexError):
-            peaks.append(int((folder / "status").read_text().split("VmHWM:")[1].split()[0]) / 1024)
-    return max(peaks)
+    done = threading.Event()
+    with ThreadPoolExecutor(1) as sampler:
+        peaks = sampler.submit(_sample_peaks, done)
+        try:
+            work()
+        finally:
+            done.set()
+    return max(peak for folder, peak in peaks.result().items() if _runs(folder, command_part))
 
 
 def peaks_of_copying(copy, folder, command_part):
