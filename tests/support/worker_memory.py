@@ -1,45 +1,35 @@
-"""The peak private memory of an engine's worker processes, read from /proc. Linux only."""
+"""The peak private memory of an engine's worker processes. Linux only."""
 
 import contextlib
-import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+
+import psutil
 
 import tfrecord_fs as tfr
 
 SMALL_MIB, BLOCKSIZE = 32, "16MiB"
 
 
-def _descendants():
-    """The /proc folders of this process's descendants."""
-    parents = {}
-    for folder in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            parents[folder.name] = (folder / "stat").read_text().rpartition(")")[2].split()[1]
-    family = {str(os.getpid())}
-    while children := {pid for pid, parent in parents.items() if parent in family} - family:
-        family |= children
-    return [Path("/proc", pid) for pid in family - {str(os.getpid())}]
-
-
 def _sample_peaks(done):
-    """Each descendant's most private memory in MiB, until `done` is set.
+    """Each descendant's peak private memory in MiB, until `done` is set.
 
     Linux's own peak also counts each page of Ray's shared object store that a worker has touched.
     """
     peaks = {}
     while not done.wait(0.02):
-        for folder in _descendants():
-            with contextlib.suppress(OSError, IndexError):
-                kib = int((folder / "status").read_text().split("RssAnon:")[1].split()[0])
-                peaks[folder] = max(peaks.get(folder, 0), kib / 1024)
+        for process in psutil.Process().children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                memory = process.memory_info()
+                peaks[process] = max(peaks.get(process, 0), (memory.rss - memory.shared) / 2**20)
     return peaks
 
 
-def _runs(folder, command_part):
-    with contextlib.suppress(OSError):
-        return command_part.encode() in (folder / "cmdline").read_bytes()
+def _runs(process, command_part):
+    try:
+        return command_part in " ".join(process.cmdline())
+    except psutil.NoSuchProcess:
+        return False
 
 
 def _peak_mib(work, command_part):
@@ -50,7 +40,7 @@ def _peak_mib(work, command_part):
             work()
         finally:
             done.set()
-    return max(peak for folder, peak in peaks.result().items() if _runs(folder, command_part))
+    return max(peak for process, peak in peaks.result().items() if _runs(process, command_part))
 
 
 def peaks_of_copying(copy, folder, command_part):
