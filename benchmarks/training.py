@@ -104,10 +104,10 @@ def _beside_streaming(options: dict) -> Row:
     keys = {"AWS_ACCESS_KEY_ID": options["key"], "AWS_SECRET_ACCESS_KEY": options["secret"]}
     keys["S3_ENDPOINT_URL"] = options["endpoint_url"]
     print("Streaming's epochs take some minutes.", flush=True)
-    times = []
+    expected, times = ours(), []
     for mode in ["read", "read-on-one-core"] if sys.platform == "linux" else ["read"]:
         seconds, *totals = json.loads(_streaming(mode, "s3://bench/mds", **keys))
-        check_equal(work, ours(), totals)
+        check_equal(work, expected, totals)
         times.append(seconds)
     return Row(work, best(ours), "MosaicML Streaming (its own format, one process)", min(times), 20)
 
