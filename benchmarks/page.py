@@ -41,18 +41,17 @@ move alike, so a ratio near its goal can fall on either side of it.
 ## Method
 
 Both sides' results are checked equal before they are timed. A time is the best of about three \
-runs (one or two of the slowest peers), with the files in the page cache. Where the peer \
-is quick or the work is all CPU (records on a disk, tables beside TensorFlow, the engines beside \
-Parquet), the two take turns for at least 15 seconds, so that both meet the machine at its best. \
-Spark gets a minute, as its JIT compiler needs that long.
+runs (one or two of the slowest peers), with the files in the page cache. In most rows that are \
+bound by the CPU, such as records on a disk, tables beside TensorFlow and the engines beside \
+Parquet, the two take turns for at least 15 seconds instead, so that both meet the machine at its \
+best. Spark gets a minute, as its JIT compiler needs that long.
 
-Peers are set up as \
-their own docs advise: `tf.data` gets batches, a parallel map, prefetching and the better of two \
-batch sizes, and ArrayRecord gets uncompressed groups of one. Streaming gets the better of one \
-core and all cores, and filelock 3.18, with which it is faster than with 4. \
-Writers make a new file, and none \
-waits for the disk. Our gzip is level {level} and TensorFlow's level 6. A limit is what the \
-work's unavoidable part takes alone. A ratio in bold is short of its goal.
+Peers are set up as their own docs advise: `tf.data` gets batches, a parallel map, prefetching \
+and the better of two batch sizes, and ArrayRecord gets uncompressed groups of one. Streaming \
+gets the better of one core and all cores, and filelock 3.18, with which it is faster than with \
+4. Writers make a new file, and none waits for the disk. Our gzip is level {level} and \
+TensorFlow's level 6. A limit is what the work's unavoidable part takes alone. A ratio in bold is \
+short of its goal.
 
 | data | records |
 | --- | --- |
@@ -65,14 +64,14 @@ work's unavoidable part takes alone. A ratio in bold is short of its goal.
 | the loader's records | 384,000 Examples of an integer and 72 floats, in 32 shards |
 | queries | 10,000 images in 8 shards, and 500,000 rows like the table's in 10 |
 
-The slow store is an S3 on loopback that waits 30 ms before each answer and sends 90 MB/s on \
-each connection. MinIO is on loopback with no delay, and must be on the `PATH`. Both take their \
-CPU time from the same cores as the client.
+The slow store is an S3 on loopback that waits 30 ms before each answer and sends 90 MB/s on each \
+connection. MinIO is on loopback with no delay, and must be on the `PATH`. Both take their CPU \
+time from the same cores as the client.
 
 ## Where the time goes
 
-These are the rows that miss their goals in some or all runs. Shares are from sampling profiles of \
-the same work.
+These are the rows that miss their goals in some or all runs. Shares are from the limits below \
+and from sampling profiles of the same work.
 
 | work | what holds it back |
 | --- | --- |
@@ -82,9 +81,9 @@ of the time, and Python makes objects on one core. |
 for the new `bytes`. |
 | `read_table` | Parsing takes 34% of the CPU time, the operating system's copy 26%, Python 15%, \
 CRC-32C 9% and filling the columns 7%. One gzip file is bound by inflate. |
-| `write_table` | The peer's time moves more than ours. As gzip, deflate alone takes most of \
-our time. Level 2 is a quarter faster, but its files are a tenth larger. |
-| `head` | Starting Python and importing s3fs take nearly all of the time. |
+| `write_table` | The peer's time moves more than ours. As gzip, deflate alone takes most of our \
+time. Level 2 is a quarter faster, but its files are a tenth larger. |
+| `head` | Starting Python and importing s3fs take most of the time. |
 | Dask with no index | One task indexes the file before the others can decode it, as only a \
 frame's length says where the next one starts. |
 | Spark | About two thirds of the CPU time is in the JVM, which turns a Python source's Arrow \
