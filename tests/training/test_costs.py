@@ -1,12 +1,12 @@
 """The requests, bytes and memory that training costs."""
 
 import gzip
+import itertools
 import tracemalloc
 
 import pytest
 
 import tfrecord_fs as tfr
-from tests.support.processes import peak_mib
 from tests.support.samples import framed
 from tests.training.data import joined, loader, payloads, traffic
 
@@ -81,6 +81,26 @@ def test_memory_stays_near_the_buffer_when_a_few_records_are_far_larger(local):
     assert peak < 30e6  # The large records take 60 MB.
 
 
+def _peak_mib_when_resumed(open_dataset):
+    """What Python and NumPy hold at most, over 300 batches after a change of ranks.
+
+    The size of the process would also count the freed memory that each thread's heap keeps. That
+    differs by tens of MiB between runs, which is as much as the buffer.
+    """
+
+    def batches():
+        dataset = open_dataset()
+        assert len(dataset) == 100_000_000
+        first = tfr.Loader(dataset, buffer_bytes=32 << 20, world_size=8)
+        second = tfr.Loader(dataset, buffer_bytes=32 << 20, rank=2, world_size=3)
+        second.load_state_dict(first.state_dict(batches=30_000))
+        yield from itertools.islice(second, 300)
+
+    count, peak = _peak_bytes(batches())
+    assert count == 300 * 256
+    return peak / 2**20
+
+
 @pytest.mark.slow
 def test_a_hundred_million_indexed_records_take_no_memory_for_each(tmp_path):
     first, *others = (tmp_path / f"a-{n:04}" for n in range(1000))
@@ -91,30 +111,15 @@ def test_a_hundred_million_indexed_records_take_no_memory_for_each(tmp_path):
     index = tmp_path / "_tfrindex/a-0000.tfri"
     for shard in others:
         index.with_stem(shard.name).hardlink_to(index)
-    code = """
-        import itertools, sys, tfrecord_fs as tfr
-        dataset = tfr.open_dataset(sys.argv[1])
-        assert len(dataset) == 100_000_000
-        first = tfr.Loader(dataset, buffer_bytes=32 << 20, world_size=8)
-        second = tfr.Loader(dataset, buffer_bytes=32 << 20, rank=2, world_size=3)
-        second.load_state_dict(first.state_dict(batches=30_000))
-        assert sum(map(len, itertools.islice(second, 100))) == 25_600
-    """
-    # The pages of the indexes that these batches touch take about 80 MiB.
-    imported = peak_mib("import tfrecord_fs; tfrecord_fs.Loader")
-    assert peak_mib(code, tmp_path / "a-*") < imported + 200
+    peak = _peak_mib_when_resumed(lambda: tfr.open_dataset(tmp_path / "a-*"))
+    assert peak < 128  # The parts of the indexes that these batches touch take about 75 MiB.
 
 
 @pytest.mark.slow
 def test_a_hundred_million_fixed_length_records_take_no_memory_for_each(tmp_path):
     with (tmp_path / "a").open("wb") as sparse:
         sparse.truncate(100_000_000 * 340)
-    code = """
-        import itertools, sys, tfrecord_fs as tfr
-        dataset = tfr.open_fixed_length(sys.argv[1], 340, compression="none")
-        first = tfr.Loader(dataset, buffer_bytes=32 << 20, world_size=8)
-        second = tfr.Loader(dataset, buffer_bytes=32 << 20, rank=2, world_size=3)
-        second.load_state_dict(first.state_dict(batches=30_000))
-        assert sum(map(len, itertools.islice(second, 1000))) == 256_000
-    """
-    assert peak_mib(code, tmp_path / "a") < peak_mib("import tfrecord_fs; tfrecord_fs.Loader") + 80
+    peak = _peak_mib_when_resumed(
+        lambda: tfr.open_fixed_length(tmp_path / "a", 340, compression="none")
+    )
+    assert peak < 48  # One byte for each record would add 95 MiB.
