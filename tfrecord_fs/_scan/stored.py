@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from tfrecord_fs._arrow.batches import streaming_workers
 from tfrecord_fs._arrow.decode import fit_stored
 from tfrecord_fs._arrow.filters import TypedFilter
 from tfrecord_fs._arrow.options import RECORD
@@ -91,7 +92,7 @@ class StoredReader:
         ahead = min(max(settings.read_ahead_bytes // (group_bytes + 1), 2), _GROUPS_AHEAD)
         opened = map_ahead(self._groups, parts, _FILES_AHEAD if is_remote else 1, _FILES_AHEAD)
         groups = (group for groups in opened for group in groups)
-        results = map_ahead(self._read, groups, ahead if is_remote else settings.threads, ahead)
+        results = map_ahead(self._read, groups, ahead if is_remote else streaming_workers(), ahead)
         warned = False
         with contextlib.closing(opened), contextlib.closing(results):
             for matches, fault in results:
