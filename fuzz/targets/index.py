@@ -42,8 +42,12 @@ def samples():
     return [sample("plain", b"".join(FRAMES)), sample("gzip", b"".join(map(gzip.compress, FRAMES)))]
 
 
+def pages_of(sound):
+    return {tag: list(pages) for tag, pages in sound.sections().items()}
+
+
 def edited(sound, fuzz):
-    facts, sections = dict(sound.facts), sound.sections()
+    facts, sections = dict(sound.facts), pages_of(sound)
     for _ in range(fuzz.ConsumeIntInRange(0, 3)):
         pages = fuzz.PickValueInList(list(sections.values()))
         number = fuzz.ConsumeIntInRange(0, len(pages) - 1)
@@ -108,7 +112,7 @@ def first_page(suffix, kind, tag):
 def replace_page(suffix, kind, tag, data):
     """Store a file of the keyed shards with these bytes as the one page of a section."""
     path, sound = stored(suffix, kind)
-    sections = sound.sections()
+    sections = pages_of(sound)
     sections[tag] = [container.Page.of(sections[tag][0].key, data)]
     MEMORY.pipe_file(path, packed := container.pack(kind, sound.facts, sections))
     return packed

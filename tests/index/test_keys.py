@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import random
 import struct
+import tracemalloc
 import warnings
 from array import array
 from pathlib import Path
@@ -13,7 +14,7 @@ import pytest
 
 import tfrecord_fs as tfr
 from tests.support.processes import peak_mib
-from tests.support.samples import framed
+from tests.support.samples import framed, noise
 from tfrecord_fs._framing.kernels import kernels
 from tfrecord_fs._index import key_sorting, shard_keys
 from tfrecord_fs._index.container import Container, Page, pack
@@ -118,7 +119,7 @@ def test_the_records_give_the_keys_that_follow_a_malformed_page(tmp_path, cache,
     build(tmp_path)
     next(tmp_path.glob("_tfrindex/*.tfrk")).unlink()
     index = opened(path := tmp_path / "_tfrindex/0.tfrecord.tfri", "index")
-    sections = index.sections()
+    sections = {tag: list(pages) for tag, pages in index.sections().items()}
     sections["keys:id"][1] = Page.of(2048, page)
     path.write_bytes(pack("index", index.facts, sections))
     dataset = tfr.open_dataset(tmp_path / "0.tfrecord", key="id")
@@ -172,6 +173,21 @@ def test_memory_does_not_grow_with_the_keys_and_pandas_is_not_imported(tmp_path)
         tfr.write_table({"id": np.random.default_rng(1).integers(2**62, size=count)}, path)
         peaks.append(peak_mib(code.format(path)))
     assert peaks[1] - peaks[0] < 30  # The added keys alone take 100 MB as sorted rows.
+
+
+@pytest.mark.slow
+def test_the_keys_that_an_index_has_are_not_held_while_another_is_added(tmp_path):
+    path = tmp_path / "a"
+    tfr.write_table({"id": noise(40_000, 1200), "n": range(40_000)}, path)
+    tfr.build_index(path, key="id", columns=["n"])
+    assert (tmp_path / "_tfrindex/a.tfri").stat().st_size > 40e6
+    tracemalloc.start()
+    try:
+        tfr.build_index(path, key="n")
+        assert tracemalloc.get_traced_memory()[1] < 30e6
+    finally:
+        tracemalloc.stop()
+    assert tfr.build_index(path, key="id", columns=["n"])[0].action == "kept"
 
 
 def test_a_malformed_key_under_sound_checksums_is_read_again(local):

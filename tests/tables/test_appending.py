@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 import tfrecord_fs as tfr
+from tests.support.samples import flip
 from tfrecord_fs._arrow.encode import Findings
 from tfrecord_fs._storage.connect import connect
 from tfrecord_fs._storage.naming.journal import JOURNAL, Journal
@@ -106,6 +107,16 @@ def test_an_append_keeps_indexes_columns_and_keys_fresh_and_reads_no_shard(s3):
     built = tfr.build_index(s3.url(), columns=["id"], key="id", **s3.options)
     assert ({x.action for x in built}, s3.names()) == ({"kept"}, names)
     assert len([x for x in names if x.endswith(".tfrk")]) == 1
+
+
+def test_an_append_indexes_its_keys_though_a_page_of_an_earlier_index_is_damaged(local):
+    write(local, [1, 2], [1, 1])
+    tfr.build_index(local.url(), key="id")
+    (old,) = [name for name in local.names() if name.endswith(".tfri")]
+    local.put(old, flip(local.get(old), -1))
+    write(local, [3], [3])
+    (new,) = [name for name in local.names() if name.endswith(".tfri") and name != old]
+    assert b"keys:id" in local.get(new)
 
 
 def test_only_the_attempt_whose_receipt_is_committed_is_published(local):

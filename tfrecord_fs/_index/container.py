@@ -173,6 +173,11 @@ class Container:
             self.limit(f"its {name!r}", value, MAX_NUMBER)
         return value
 
+    @property
+    def tags(self) -> list[str]:
+        """The names of the sections, in their stored order."""
+        return list(self._keys)
+
     def keys(self, tag: str) -> list[int]:
         """The key of each page of a section; none if there is no such section."""
         return self._keys.get(tag, [])
@@ -218,11 +223,13 @@ class Container:
             for _ in self.pages(tag):
                 pass
 
-    def sections(self) -> dict[str, list[Page]]:
-        """Every page, checked and still compressed, so that `pack` gives the same bytes again."""
-        sections = {tag: list(self._stored(tag)) for tag in self._keys}
-        for page in itertools.chain.from_iterable(sections.values()):
-            self._inflate(page.stored, page.plain_bytes)
+    def sections(self, keeps: Callable[[str], bool] = lambda tag: True) -> dict[str, PageSpool]:
+        """The pages, checked and still compressed, so that `pack` gives the same bytes again."""
+        sections = {tag: PageSpool() for tag in filter(keeps, self._keys)}
+        for tag, pages in sections.items():
+            for page in self._stored(tag):
+                self._inflate(page.stored, page.plain_bytes)
+                pages.append(page)
         return sections
 
     def _read(self, start: int, end: int) -> bytes:

@@ -149,10 +149,22 @@ class Index:
 
     def adopted_by(self, file: File, keeps: Callable[[str], bool] = lambda tag: True) -> bytes:
         """This index, bound to another version of the same bytes, with the sections it `keeps`."""
-        old = self.summary
-        new = Summary.of(file, old.codec, old.records, old.plain_size)
-        sections = {tag: pages for tag, pages in self._container.sections().items() if keeps(tag)}
-        return pack(KIND, self._container.facts | asdict(new), sections)
+        return pack(KIND, self._facts_for(file), self._container.sections(keeps))
+
+    def with_sections(self, file: File, first: Sections, last: Sections) -> Iterator[bytes]:
+        """Like `adopted_by`, in chunks, with sections added or replaced.
+
+        A first read gets those at the front. No section is held in memory, as keys may be many.
+        """
+        kept = self._container.sections(lambda tag: tag not in first and tag not in last)
+        return pack_in_chunks(KIND, self._facts_for(file), {**first, **kept, **last})
+
+    def summary_for(self, file: File) -> Summary:
+        """The summary, bound to another version of the same bytes."""
+        return Summary.of(file, self.summary.codec, self.summary.records, self.summary.plain_size)
+
+    def _facts_for(self, file: File) -> dict[str, object]:
+        return self._container.facts | asdict(self.summary_for(file))
 
     def section(self, tag: str) -> Iterator[bytes]:
         """The plain pages of a section that another module owns; none if it is absent."""
@@ -164,15 +176,6 @@ class Index:
 
     def has_section(self, tag: str) -> bool:
         return bool(self._container.keys(tag))
-
-    def with_sections(self, first: Sections, last: Sections) -> bytes:
-        """This index with sections added or replaced. A first read gets those at the front."""
-        return b"".join(self.chunks_with_sections(first, last))
-
-    def chunks_with_sections(self, first: Sections, last: Sections) -> Iterator[bytes]:
-        """Yield the bytes of `with_sections`, without holding the new sections in memory."""
-        own = {x: pages for x, pages in self._container.sections().items() if x not in first}
-        return pack_in_chunks(KIND, self._container.facts, {**first, **own, **last})
 
     def check_all(self) -> None:
         """Read every page, so that damage to any of them is raised."""

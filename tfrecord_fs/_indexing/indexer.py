@@ -8,7 +8,7 @@ from tfrecord_fs._errors import CorruptRecordError, LimitError, NotSeekableError
 from tfrecord_fs._example.payloads import Payloads
 from tfrecord_fs._framing.block import RecordBlock
 from tfrecord_fs._index.builder import build
-from tfrecord_fs._index.container import BadIndexError
+from tfrecord_fs._index.container import BadIndexError, Sections
 from tfrecord_fs._index.fetching import spot_check
 from tfrecord_fs._index.finding import cache_path, read_index
 from tfrecord_fs._index.format import Index, Summary
@@ -59,11 +59,10 @@ class Indexer:
         columns = self._missing_columns(index, index_path)
         if index is None or key is not None or columns:
             reader = FragmentReader(None, self.options.checksums, advance, concurrent_readers)
-            action, index = "built", self._scan(file, index_path, reader, index, key, columns)
-        else:
-            advance(file.size or 0)
-            if data is not None:
-                index_path.put(data)
+            return self._scan(file, index_path, reader, index, key, columns)
+        advance(file.size or 0)
+        if data is not None:
+            index_path.put(data)
         return Outcome(action, index_path.url, index.summary, self._facts(index))
 
     def _anew(self, facts: "ColumnFacts") -> "Indexer":
@@ -113,12 +112,10 @@ class Indexer:
         index: Index | None,
         key: str | None,
         columns: "ColumnChoice | None",
-    ) -> Index:
-        """Read the file for whatever is missing, and store its new index.
-
-        The index that is returned lacks the new keys, which may be too many for memory.
-        """
+    ) -> Outcome:
+        """Read the file for whatever is missing, and store its new index."""
         key_writer, column_writer = None if key is None else KeyWriter(key), None
+        facts = self._facts(index)
         with contextlib.ExitStack() as exits:
             if columns:
                 from tfrecord_fs._columns.writer import ColumnWriter
@@ -137,20 +134,17 @@ class Indexer:
             if index is None:
                 limits = reader.advance, reader.concurrent_readers, reader.checksums
                 data = build(file, codec, *limits, on_block if has_extras else None)
+                index = Index.from_bytes(data, index_path.url)
             else:
-                data = index.adopted_by(file)
                 for block in reader.blocks([Fragment(file, codec)]):
                     on_block(block)
-            index = Index.from_bytes(data, index_path.url)
+            first: Sections = {}
             if column_writer:
                 facts = replace(column_writer.finish(index_path), verified=reader.checksums)
-                data = index.with_sections(facts.section(), {})
-                index = Index.from_bytes(data, index_path.url)
-        if key_writer and key is not None:
-            index_path.put(index.chunks_with_sections({}, {section_of(key): key_writer.finish()}))
-        else:
-            index_path.put(data)
-        return index
+                first = facts.section()
+        last = {section_of(key): key_writer.finish()} if key_writer and key is not None else {}
+        index_path.put(index.with_sections(file, first, last))
+        return Outcome("built", index_path.url, index.summary_for(file), facts)
 
 
 def _sound_index(index_path: IndexPath) -> Index | None:

@@ -109,7 +109,7 @@ def inherited_indexing(shards: Sequence[File], asked: Indexing | None) -> Indexi
             if not (container := sidecar and sidecar.open(KIND)):
                 continue
             asked, prefix = asked or Indexing(), section_of("")
-            keys = {tag[len(prefix) :] for tag in container.sections() if tag.startswith(prefix)}
+            keys = {tag[len(prefix) :] for tag in container.tags if tag.startswith(prefix)}
             asked = replace(asked, keys=asked.keys | keys)
             if facts := Indexed.of(file, Index(container)).columns:
                 asked = replace(asked, columns=(asked.columns or ColumnChoice()).including(facts))

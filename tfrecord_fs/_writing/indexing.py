@@ -95,20 +95,19 @@ class ShardIndexer:
         if (index_path := IndexLocator().sidecar(file)) is None:
             warn(f"{self._url}: no index was stored, as its store gives no version to bind it to")
             return None
-        data, columns = self._index.finish(file, codec, thin(list(points))), {}
+        data, facts = self._index.finish(file, codec, thin(list(points))), None
+        index = Index.from_bytes(data, index_path.url)
         try:
             try:
-                columns = self._columns.finish(index_path).section() if self._columns else {}
+                facts = self._columns.finish(index_path) if self._columns else None
             except TFRecordError as error:
                 self._give_up_extras(error)
             keys = {section_of(key): writer.finish() for key, writer in self._keys.items()}
-            if columns or keys:
-                data = Index.from_bytes(data, index_path.url).with_sections(columns, keys)
-            index_path.put(data)
+            index_path.put(index.with_sections(file, facts.section() if facts else {}, keys))
         except OSError as error:  # Raising would say that the old file is still there.
             warn(f"{self._url} was written, but its index could not be stored ({error})")
             return None
-        return Indexed.of(file, Index.from_bytes(data, index_path.url))
+        return Indexed(file, index.summary, facts)
 
     def close(self) -> None:
         if self._columns:
