@@ -206,6 +206,15 @@ def test_shards_roll_by_records_and_by_bytes(writable):
     assert (writer.records_written, writer.bytes_written) == (10, len(framed(payloads)))
 
 
+def test_a_refused_record_leaves_no_empty_shard(writable):
+    with tfr.ShardedWriter(writable.url("{shard}"), max_records=1, **writable.options) as writer:
+        writer.write(b"a")
+        with tfr.configure(max_record_bytes=5), pytest.raises(tfr.LimitError):
+            writer.write(bytes(6))
+    assert (writable.names(), writer.urls) == (["0"], [writable.url("0")])
+    assert writer.records_written == 1
+
+
 def test_a_failed_rolling_writer_keeps_only_whole_shards(local):
     with pytest.raises(OSError), tfr.ShardedWriter(local.url("{shard}"), max_records=2) as writer:
         writer.write_many(RECORDS[:5])

@@ -229,6 +229,13 @@ class LimitedOutput(Output):
             self._lock.release()
         self.on_full()(self, payload)
 
+    def abort_if_empty(self) -> bool:
+        """Give up an open shard that has no record, and return whether it was one."""
+        with self._lock:
+            if is_empty := self.is_open and not self.records:
+                self.abort()
+            return is_empty
+
     def _has_room(self, records: int, plain_bytes: int) -> bool:
         has_slots = self.records + records <= self.max_records
         return has_slots and self.plain_bytes + plain_bytes <= self.max_bytes and not self._finished

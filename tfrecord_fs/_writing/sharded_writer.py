@@ -151,7 +151,9 @@ class ShardedWriter(Writer):
         self.urls.append(self._store.url(file.path))
 
     def _publish(self) -> None:
-        self._commit()
+        # A later shard is empty only if the record that began it was refused.
+        if not (self.urls and self._output.abort_if_empty()):
+            self._commit()
         self._earlier_run.end_replacing(len(self.urls))
         write_manifests(self._published)
         warn_of_unknown_columns(self._published)
