@@ -2,10 +2,13 @@
 
 from pathlib import Path
 
+import numpy as np
+import pytest
+
 import tfrecord_fs as tfr
 from tests.support.samples import framed
 from tfrecord_fs._index.container import Container, Page, pack
-from tfrecord_fs._index.format import Summary
+from tfrecord_fs._index.format import PAGE_RECORDS, Index, IndexWriter, Summary
 from tfrecord_fs._storage.connect import LOCAL
 from tfrecord_fs._storage.store import File
 
@@ -38,6 +41,23 @@ def test_what_a_later_release_adds_is_ignored_and_kept(local):
     new = Container(url, "index", local.get("_tfrindex/a.tfri"))
     assert (new.facts["later"], new.page("later", 0)) == (1, b"a section")
     assert tfr.open_dataset(url)[1] == b"two"
+
+
+@pytest.mark.parametrize("page_bytes", [2**32 - 1, 2**32, 2**32 + 1])
+def test_offsets_are_exact_in_pages_of_about_4_gib(page_bytes):
+    sizes = np.full(PAGE_RECORDS, 100)
+    sizes[-1] += page_bytes - sizes.sum()
+    sizes = np.tile(sizes, 3)
+    bounds = np.append(0, sizes.cumsum())
+    writer = IndexWriter()
+    writer.add(sizes - 16)
+    index = Index.from_bytes(writer.finish(File(LOCAL, "a", 3 * page_bytes, "1"), "none"), "a")
+    assert np.array_equal(index.frames(np.arange(len(sizes))), [bounds[:-1], bounds[1:]])
+    for number in (0, PAGE_RECORDS - 1, PAGE_RECORDS, len(sizes) - 1):
+        start, end = bounds[number : number + 2].tolist()
+        assert index.frame(number) == (start, end)
+        assert index.first_frame_from(start) == (number, start)
+        assert index.first_frame_from(end - 1) == (number + 1, end)
 
 
 def test_an_empty_digest_matches_nothing():

@@ -6,7 +6,7 @@ import itertools
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
-from typing import TypeAlias, cast
+from typing import NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,7 @@ from tfrecord_fs._index.container import Container, Page, Sections, pack, pack_i
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._threads import map_all
 
+T = TypeVar("T")
 Int64s: TypeAlias = NDArray[np.int64]
 
 KIND = "index"
@@ -28,7 +29,7 @@ _LENGTHS, _RESTARTS, _CHECKSUMS = "lengths", "restarts", "checksums"
 _PAGE_POINTS, _PAGE_WINDOW_BYTES = 1024, MIB
 _POINT = struct.Struct("<QQQII")  # offset, bit, size of the window, CRCs before and through
 _MOST_EXPANSION = 1032  # of deflate
-_DECODED_PAGES = 2048  # kept in memory by one process: 256 MiB of offsets at most
+_DECODED_PAGES = 2048  # kept in memory by one process: 128 MiB of offsets, at 4 bytes each
 
 
 @dataclass(frozen=True, slots=True)
@@ -186,13 +187,15 @@ class Index:
 
     def frames(self, numbers: Int64s) -> tuple[Int64s, Int64s]:
         """Where the frames of these records, in rising order, start and end."""
-        parts = self._by_page(numbers, _bounds)
-        starts = np.concatenate([bounds[at] for bounds, at in parts])
-        return starts, np.concatenate([bounds[at + 1] for bounds, at in parts])
+        parts = self._by_page(numbers, _cached_bounds)
+        starts = np.concatenate([bounds.at(at) for bounds, at in parts])
+        return starts, np.concatenate([bounds.at(at + 1) for bounds, at in parts])
 
     def frame(self, number: int) -> tuple[int, int]:
         page, at = divmod(number, PAGE_RECORDS)
-        return tuple(_bounds(self, page)[at : at + 2].tolist())
+        origin, offsets = _cached_bounds(self, page)
+        start, end = offsets[at : at + 2].tolist()
+        return origin + start, origin + end
 
     def checksums(self, numbers: Int64s) -> Int64s | None:
         """The CRCs of these records' payloads, if the index has them."""
@@ -201,8 +204,8 @@ class Index:
         return np.concatenate([crcs[at] for crcs, at in self._by_page(numbers, _checksums)])
 
     def _by_page(
-        self, numbers: Int64s, load: Callable[["Index", int], Int64s]
-    ) -> list[tuple[Int64s, Int64s]]:
+        self, numbers: Int64s, load: Callable[["Index", int], T]
+    ) -> list[tuple[T, Int64s]]:
         first, last = int(numbers[0]) // PAGE_RECORDS, int(numbers[-1]) // PAGE_RECORDS
         if first == last:
             return [(load(self, first), numbers - first * PAGE_RECORDS)]
@@ -214,16 +217,16 @@ class Index:
     def all_bounds(self) -> Iterator[Int64s]:
         """Page by page, each frame's start and then the last one's end. No page is cached."""
         pages = range(len(self._container.keys(_LENGTHS)))
-        return (_bounds.__wrapped__(self, page) for page in pages)
+        return (_bounds(self, page) for page in pages)
 
     def first_frame_from(self, offset: int) -> tuple[int, int]:
         """The number and start of the first frame at or after an offset, or else the totals."""
         if offset >= self.summary.plain_size:
             return self.summary.records, self.summary.plain_size
         page = self._container.find(_LENGTHS, offset)
-        bounds = _bounds(self, page)
-        at = int(np.searchsorted(bounds, offset))
-        return page * PAGE_RECORDS + at, int(bounds[at])
+        origin, offsets = _cached_bounds(self, page)
+        at = int(np.searchsorted(offsets, offset - origin))
+        return page * PAGE_RECORDS + at, origin + int(offsets[at])
 
     def points(self) -> list[RestartPoint]:
         pages = range(len(self._container.keys(_RESTARTS)))
@@ -258,13 +261,29 @@ def _offset(point: RestartPoint) -> int:
     return point.offset
 
 
-@functools.lru_cache(_DECODED_PAGES)
 def _bounds(index: Index, page: int) -> Int64s:
     start, end = [*index._container.keys(_LENGTHS)[page : page + 2], index.summary.plain_size][:2]
     bounds = np.cumsum(np.concatenate([[start], index._numbers(_LENGTHS, page) + OVERHEAD]))
     if bounds[-1] != end:
         raise index._container.bad("its records do not add up to its size")
     return bounds
+
+
+class _Bounds(NamedTuple):
+    """A page's bounds, counted from the first so that they fit a narrow type."""
+
+    origin: int
+    offsets: NDArray[np.integer]
+
+    def at(self, positions: Int64s) -> Int64s:
+        return np.add(self.offsets[positions], self.origin, dtype=np.int64)
+
+
+@functools.lru_cache(_DECODED_PAGES)
+def _cached_bounds(index: Index, page: int) -> _Bounds:
+    bounds = _bounds(index, page)
+    offsets = bounds - bounds[0]
+    return _Bounds(int(bounds[0]), offsets.astype(np.uint32) if offsets[-1] < 2**32 else offsets)
 
 
 def _checksums(index: Index, page: int) -> Int64s:
