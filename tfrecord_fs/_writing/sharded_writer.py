@@ -54,6 +54,7 @@ class ShardedWriter(Writer):
     """
 
     _lock: "threading.RLock"
+    _output: LimitedOutput
 
     def __init__(
         self,
