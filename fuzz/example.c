@@ -128,8 +128,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         copies[rows++] = cursor_over(copy, length);
     }
     bool wants_all = size % 4 != 0, is_regular = true;
-    void *arena = malloc(example_arena_bytes(size));
-    Scan scan = example_scan_start(rows, arena, example_arena_bytes(size), wants_all, MAX_COLUMNS);
+    size_t arena_bytes = example_arena_bytes(size, rows);
+    void *arena = malloc(arena_bytes);
+    Scan scan = example_scan_start(rows, arena, arena_bytes, wants_all, MAX_COLUMNS);
     if (!wants_all) require(example_scan_want(&scan, cursor_over("a", 1)) == SCAN_OK);
     Scan plain = example_scan_start(rows, NULL, 0, wants_all, MAX_COLUMNS);
     if (!wants_all) require(example_scan_want(&plain, cursor_over("a", 1)) == SCAN_OK);

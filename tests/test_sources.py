@@ -224,6 +224,15 @@ def test_a_wide_table_has_as_few_chunks_as_a_narrow_one(local, monkeypatch):
     assert tfr.read_table(local.put("a", framed([payload] * 200)))["f7"].num_chunks == 1
 
 
+def test_a_wide_table_keeps_its_values_in_an_input_of_twice_the_usual_size(local):
+    table = {f"f{i:04}": range(i, i + 440) for i in range(2400)}
+    tfr.write_table(table, local.url("a"))
+    assert len(local.get("a")) > 16 << 20
+    found = tfr.read_table(local.url("a"))
+    assert found["f0007"].num_chunks == 1
+    assert found.to_pydict() == {name: list(values) for name, values in table.items()}
+
+
 def test_a_table_of_mostly_nulls_warns_before_it_is_built(local):
     url = local.put("a", framed(tfr.encode_example({f"f{i}": 1}) for i in range(30_000)))
     # The suite turns the warning into an error, so the 7 GB are never allocated.

@@ -8,7 +8,7 @@ from typing import TypeVar
 import pyarrow as pa
 
 from tfrecord_fs._arrow.decode import DecodedColumns, decode_batch, decode_columns, fit_to_schema
-from tfrecord_fs._arrow.inputs import INPUT_BYTES, INPUT_ROWS, DecodeInput, InputCutter
+from tfrecord_fs._arrow.inputs import INPUT_ROWS, DecodeInput, InputCutter
 from tfrecord_fs._arrow.options import TableOptions
 from tfrecord_fs._arrow.schema import ResolvedSchema, SeenTypes, resolve_schema
 from tfrecord_fs._arrow.sparsity import SparsityWatch
@@ -153,7 +153,7 @@ def _decode_all(
         return decode_columns(options, records, skip_errors, allocate=watch.allocate)
 
     # A whole table is held anyway, so it can have larger inputs, which cost less Python.
-    cutter = InputCutter(blocks, size=INPUT_BYTES if watch is None else 2 * INPUT_BYTES)
+    cutter = InputCutter(blocks, scale=1 if watch is None else 2)
     if limit != 0:
         cutter.columns = _width_of_first_record(options, cutter.peek())
     max_rows = _TEXT_CHECK_ROWS if watch is None and options.all_text else INPUT_ROWS

@@ -72,12 +72,13 @@ class DecodeInput:
 
 
 class InputCutter:
-    """Cuts a stream of blocks into inputs. Set `columns` as the table's width becomes known."""
+    """Cuts a stream of blocks into inputs, of `scale` times the usual bytes.
 
-    def __init__(
-        self, blocks: Iterable[ScanBlock], columns: int = 0, size: int = INPUT_BYTES
-    ) -> None:
-        self.columns, self._size = columns, size
+    Set `columns` as the table's width becomes known.
+    """
+
+    def __init__(self, blocks: Iterable[ScanBlock], columns: int = 0, scale: int = 1) -> None:
+        self.columns, self._scale = columns, scale
         self._blocks = iter(blocks)
         self._rest: ScanBlock | None = None
 
@@ -95,7 +96,7 @@ class InputCutter:
 
     def _take(self, rows: int) -> list[ScanBlock]:
         taken: list[ScanBlock] = []
-        room = min(max(self._size, self.columns * _BYTES_PER_COLUMN), _LARGEST_INPUT)
+        room = min(self._scale * max(INPUT_BYTES, self.columns * _BYTES_PER_COLUMN), _LARGEST_INPUT)
         while rows and (block := self.peek()):
             _, starts, ends = block.payloads
             fitting = bisect.bisect_right(ends, starts[0] + room)

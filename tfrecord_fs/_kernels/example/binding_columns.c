@@ -110,7 +110,7 @@ static PyObject *decode_blocks(const Payloads *blocks, size_t block_count, PyObj
     if (!flags) return NULL;
 
     Py_buffer arena;
-    size_t arena_bytes = example_arena_bytes((size_t)bytes);
+    size_t arena_bytes = example_arena_bytes((size_t)bytes, rows);
     if (!example_allocate(allocate, arena_bytes, &arena)) {
         Py_DECREF(flags);
         return NULL;

@@ -69,9 +69,9 @@ typedef enum {
     SCAN_NO_MEMORY,
 } ScanStatus;
 
-/* The arena size to use for records that total `bytes`. The caller should allocate it from a pool
- * that reuses memory, because fresh pages cost a page fault for every 256 cells. */
-size_t example_arena_bytes(size_t bytes);
+/* The arena size to use for `rows` records that total `bytes`. The caller should allocate it from
+ * a pool that reuses memory, because fresh pages cost a page fault for every 256 cells. */
+size_t example_arena_bytes(size_t bytes, size_t rows);
 
 /* Starts a scan of at most `rows` records. */
 Scan example_scan_start(size_t rows, void *arena, size_t arena_bytes, bool wants_all,

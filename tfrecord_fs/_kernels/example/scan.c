@@ -5,14 +5,16 @@
 
 #define FIRST_SLOT_COUNT 256
 #define FIRST_CELL_CAPACITY 4
-#define MAX_ARENA_CELLS ((size_t)1 << 19)
+#define USUAL_ARENA_CELLS ((size_t)1 << 19)
 #define LEAST_FEATURE_BYTES 12
 #define CELL_BYTES_AHEAD 256
 #define SHORT_TEXT STENCIL_SLACK /* A run has room for values of this size, on average. */
 
-size_t example_arena_bytes(size_t bytes) {
+size_t example_arena_bytes(size_t bytes, size_t rows) {
     size_t cells = bytes / LEAST_FEATURE_BYTES;
-    return (cells < MAX_ARENA_CELLS ? cells : MAX_ARENA_CELLS) * sizeof(Cell);
+    /* A wide table comes in large inputs, whose runs must fit too. A number takes half a cell. */
+    size_t most = rows > 1 && cells / 2 > USUAL_ARENA_CELLS ? cells / 2 : USUAL_ARENA_CELLS;
+    return (cells < most ? cells : most) * sizeof(Cell);
 }
 
 Scan example_scan_start(size_t rows, void *arena, size_t arena_bytes, bool wants_all,
