@@ -14,6 +14,8 @@ import pytest
 import tfrecord_fs as tfr
 from tests.support.processes import python
 from tests.support.samples import framed, noise, records
+from tfrecord_fs._index import container
+from tfrecord_fs._index.shard_keys import KeyWriter
 
 OLD = [b"old"]
 LARGE = noise(18, 1_000_000)  # more than one part or chunk of an upload
@@ -155,6 +157,28 @@ def test_a_killed_writer_leaves_the_old_object(request, kind):
         assert job.stdout.readline()
         job.kill()
     assert list(tfr.read_records(folder.url(), **folder.options)) == OLD
+
+
+@pytest.mark.parametrize("other", [{"key": "a"}, {"key": "b"}, {"columns": ["b"]}], ids=str)
+def test_an_index_that_is_replaced_while_a_key_is_added_gets_both_additions(
+    local, monkeypatch, other
+):
+    monkeypatch.setattr(container, "FIRST_READ_BYTES", 2000)  # The index is now read in parts.
+    (url,) = tfr.write_table(dict.fromkeys(["id", "a", "b"], range(5000)), local.url("x"))
+    tfr.build_index(url, key="id")
+    finish = KeyWriter.finish
+
+    def let_another_job_finish_first(writer):
+        monkeypatch.setattr(KeyWriter, "finish", finish)
+        tfr.build_index(url, **other)
+        return finish(writer)
+
+    monkeypatch.setattr(KeyWriter, "finish", let_another_job_finish_first)
+    tfr.build_index(url, key="a")
+    index = container.Container(url, "index", local.get("_tfrindex/x.tfri"))
+    added = f"keys:{other['key']}" if "key" in other else "columns"
+    assert set(index.tags) == {"lengths", "keys:id", "keys:a", added}
+    assert tfr.open_dataset(url, key="a").lookup(4999) == tfr.open_dataset(url)[4999]
 
 
 @pytest.mark.slow

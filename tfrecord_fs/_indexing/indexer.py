@@ -25,6 +25,8 @@ if TYPE_CHECKING:  # An index without columns needs no Arrow.
 
 Action: TypeAlias = Literal["built", "kept", "adopted"]
 
+_MOST_TRIES = 8
+
 
 class Outcome(NamedTuple):
     action: Action
@@ -46,6 +48,14 @@ class Indexer:
     def __call__(
         self, file: File, advance: Advance = no_progress, concurrent_readers: int = 1
     ) -> Outcome:
+        # A large index is read in parts, so another process may replace it meanwhile. Starting
+        # again also keeps what that process has added.
+        for _ in range(_MOST_TRIES - 1):
+            with contextlib.suppress(BadIndexError):
+                return self._index(file, advance, concurrent_readers)
+        return self._index(file, advance, concurrent_readers)
+
+    def _index(self, file: File, advance: Advance, concurrent_readers: int) -> Outcome:
         index_path = self.options.locator.sidecar(file)
         if index_path is None:
             raise _cannot_store(file)
