@@ -27,6 +27,13 @@ def append(folder, line, **options):
         (pa.float32(), "null", None),
         (pa.int32(), "3", 3),
         (pa.uint64(), "3", 3),
+        (pa.uint64(), str(2**64 - 1), 2**64 - 1),
+        (pa.list_(pa.uint64()), f"[1, {2**63}]", [1, 2**63]),
+        (pa.map_(pa.int32(), pa.int64()), '{"-1": 2, "0": 3}', [(-1, 2), (0, 3)]),
+        (pa.map_(pa.string(), pa.int64()), '{"1": 2}', [("1", 2)]),
+        (pa.struct({"base64": pa.string()}), '{"base64": "YQ=="}', {"base64": "YQ=="}),
+        (pa.list_(pa.struct({"float": pa.string()})), '[{"float": "NaN"}]', [{"float": "NaN"}]),
+        (pa.struct({"b": pa.binary()}), '{"b": {"base64": "/w=="}}', {"b": b"\xff"}),
         (pa.int64(), "3.0", 3),
         (pa.list_(pa.float64()), "[3, null]", [3.0, None]),
         (pa.list_(pa.float64()), "3", [3.0]),
@@ -207,3 +214,48 @@ def test_an_integer_is_never_rounded_in_silence_beside_floats(local):
         append(local, lines, store_schema=True)
     with pytest.warns(UserWarning, match="9007199254740993 loses digits"):
         append(local, lines)
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        (f'{{"a": -1}}\n{{"a": {2**63}}}', "line 2: field 'a': no type of integer holds both -1"),
+        (f'{{"a": {2**63}}}\n{{"a": -1}}', "line 2: field 'a': no type of integer holds both -1"),
+        (f'{{"a": {2**64}}}', "line 1: field 'a': 18446744073709551616 does not fit"),
+        (f'{{"a": {2**63}}}', "field 'a' does not fit the folder's int64"),
+        ('{"m": {"01": 2}}', "field 'm' does not fit the folder's map"),
+    ],
+)
+def test_an_integer_that_would_change_is_refused(local, lines, cause):
+    first = pa.table({"a": [1], "m": pa.array([[(1, 2)]], pa.map_(pa.int64(), pa.int64()))})
+    tfr.write_table(first, local.url(), mode="append", store_schema=True)
+    with pytest.raises(tfr.SchemaError, match=cause):
+        append(local, lines)
+    assert tfr.read_table(local.url()) == first
+
+
+@pytest.mark.parametrize(
+    ("columns", "stored", "flat"),
+    [
+        (["id", "x"], {"n": 6, "m": 7}, {"x/n": 6, "x/m": 7}),
+        (["id", "x/m"], {"n": None, "m": 7}, {"x/m": 7}),
+        (["id"], None, {}),
+    ],
+)
+def test_a_filter_on_a_nested_field_leaves_the_choice_of_columns_alone(
+    local, tmp_path, columns, stored, flat
+):
+    lines = '{"id": 1, "x": {"n": 6, "m": 7}}\n{"id": 2, "x": {"n": 5, "m": 7}}'
+    options = {"columns": columns, "filters": [("x/n", "=", 6)]}
+    first = {"id": [0], "x": [{"n": 1, "m": 2}]}
+    tfr.write_table(first, local.url(), mode="append", store_schema=True)
+    append(local, lines, **options)
+    assert tfr.read_table(local.url()).to_pylist()[1:] == [{"id": 1, "x": stored}]
+    tfr.convert(io.BytesIO(lines.encode()), tmp_path / "new", **options)
+    assert tfr.read_table(tmp_path / "new").to_pylist() == [{"id": 1, **flat}]
+
+
+def test_schema_cannot_name_one_field_of_a_stored_struct(local):
+    tfr.write_table({"x": [{"n": 1}]}, local.url(), mode="append", store_schema=True)
+    with pytest.raises(tfr.SchemaError, match="give that column's whole type"):
+        append(local, '{"x": {"n": 6}}', schema={"x/n": pa.int64()})

@@ -1,7 +1,7 @@
 """Reads Parquet or JSON Lines as rows to write, in this process or on a worker."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Self
 
@@ -11,10 +11,11 @@ from tfrecord_fs._arrow.encode import Rows, empty_batch
 from tfrecord_fs._arrow.flattening import has_struct, leaf_type, plain_type
 from tfrecord_fs._arrow.options import SchemaLike, TableOptions, types_of
 from tfrecord_fs._convert.formats import Format
-from tfrecord_fs._convert.json_lines import read_json_lines
+from tfrecord_fs._convert.json_lines import is_kept, read_json_lines
 from tfrecord_fs._convert.json_structs import Shape, shape_of
 from tfrecord_fs._convert.json_types import in_types, number_types, widened
 from tfrecord_fs._convert.parquet import read_parquet
+from tfrecord_fs._errors import SchemaError
 from tfrecord_fs._example.arrays import is_bytes
 from tfrecord_fs._scan.planner import ScanPlan
 from tfrecord_fs._sources.fileset import FileSet
@@ -44,6 +45,7 @@ class Importer:
             return self, self._matching(source, {})
         given, url, shape = types_of(self.schema), source.files[0].url, self.shape
         if self.is_exact:
+            _refuse_fields_of_structs(given, writer.folder_types, url)
             types = {
                 name: data_type
                 for name, data_type in writer.folder_types.items()
@@ -67,11 +69,13 @@ class Importer:
         schema, batches, _ = self._read(source, read, shape)
         matches, url = self.filter.fitted(schema).matching_rows, source.files[0].url
         matches(empty_batch(schema), url)
-        names = [
-            x for x in schema.names if not columns or x in columns or x not in self.filter.names
-        ]
+        names = [x for x in schema.names if not columns or self._is_chosen(x, columns)]
         kept = (batch.select(names).take(matches(batch, url)) for batch in batches)
         return Rows(pa.schema(map(schema.field, names)), kept, None)
+
+    def _is_chosen(self, name: str, columns: Sequence[str]) -> bool:
+        """JSON objects have been flattened by now, while Parquet's structs are whole columns."""
+        return is_kept(name, columns) if self.reads == "jsonl" else name in columns
 
     def _read(self, source: FileSet, columns: Sequence[str] | None, shape: Shape) -> Rows:
         if self.reads == "parquet":
@@ -94,3 +98,15 @@ class Importer:
             lacking = set(common.names).difference(rows.schema.names)
             schema = {name: types[name] for name in types.keys() - lacking}
         yield rows, schema
+
+
+def _refuse_fields_of_structs(
+    given: Iterable[str], folder_types: Mapping[str, pa.DataType], url: str
+) -> None:
+    for column in shape_of(folder_types):
+        for name in given:
+            if name.startswith(column + "/"):
+                raise SchemaError(
+                    f"{url}: schema names {name!r}, which is a field of the folder's column "
+                    f"{column!r}; give that column's whole type, with schema={{{column!r}: type}}"
+                )

@@ -148,6 +148,7 @@ class _Field:
         self._kind_location = ""
         self._depth = 0
         self._value_depths: set[int] = set()
+        self._lowest = self._highest = 0  # of the integers
         self._long_integer: tuple[int, str] | None = None  # one that no float64 equals, and where
 
     @property
@@ -156,7 +157,8 @@ class _Field:
 
     @property
     def arrow_type(self) -> pa.DataType:
-        return nest(_ARROW_TYPES[self._kind], self._depth)
+        is_unsigned = self._kind is int and self._highest >= 2**63
+        return nest(pa.uint64() if is_unsigned else _ARROW_TYPES[self._kind], self._depth)
 
     def see(self, value: Any, location: str, depth: int = 0) -> None:
         """Widen the type to hold a value that is inside `depth` lists, or raise `SchemaError`."""
@@ -181,8 +183,8 @@ class _Field:
 
     def _see_kind(self, value: Any, location: str) -> None:
         kind = self._kind_of(value)
-        if kind is int and not -(2**63) <= value < 2**63:
-            raise self._error(location, f"{value} does not fit in an int64")
+        if kind is int and not self._lowest <= value <= self._highest:
+            self._widen_range(value, location)
         if kind is int and float(value) != value:
             self._long_integer = self._long_integer or (value, location)
         if kind is self._kind:
@@ -193,6 +195,18 @@ class _Field:
             raise self._error(location, f"it is {here}, but {there} in {self._kind_location}")
         if self._kind is None or family.index(kind) > family.index(self._kind):
             self._kind, self._kind_location = kind, location
+
+    def _widen_range(self, value: int, location: str) -> None:
+        """Only a stored schema can tell a uint64 from the int64 that holds its bits."""
+        low, high = self._lowest, self._highest = (
+            min(self._lowest, value),
+            max(self._highest, value),
+        )
+        if (low >= -(2**63) and high < 2**63) or (self._is_exact and low >= 0 and high < 2**64):
+            return
+        if self._is_exact and -(2**63) <= value < 2**64:
+            raise self._error(location, f"no type of integer holds both {low} and {high}")
+        raise self._error(location, f"{value} does not fit in an int64")
 
     def check_rounding(self) -> None:
         """Refuse an integer that the field's floats would change. In float32, only warn of it."""
@@ -256,7 +270,7 @@ def _objects(
                 if shape or b"{" in line[line.index(b"{") + 1 :]:
                     row = flatten_mapping(row)
                 if columns is not None:
-                    row = {name: value for name, value in row.items() if _is_kept(name, columns)}
+                    row = {name: value for name, value in row.items() if is_kept(name, columns)}
             except (ValueError, SchemaError, RecursionError) as cause:
                 raise SchemaError(f"{location}: {cause}") from None
             yield location, len(line), row
@@ -266,8 +280,8 @@ def _is_chosen(feature: str, columns: Sequence[str]) -> bool:
     return any(feature == name or feature.startswith(name + "/") for name in columns)
 
 
-def _is_kept(feature: str, columns: Sequence[str]) -> bool:
-    """A struct's marker stays if any of its fields does."""
+def is_kept(feature: str, columns: Sequence[str]) -> bool:
+    """Whether `columns` choose a feature. A struct's marker stays if any of its fields does."""
     is_marker = feature.endswith(EMPTY) and _may_hold(feature.removesuffix(EMPTY), columns)
     return is_marker or _is_chosen(feature, columns)
 

@@ -1,22 +1,33 @@
 """Fits JSON objects to the structs and maps of a stored schema, where flattening alone cannot."""
 
+import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from tfrecord_fs._arrow.assembling import nested_fields
 from tfrecord_fs._arrow.flattening import EMPTY, SEPARATOR, has_struct, plain_type
 from tfrecord_fs._example.arrays import is_list
+from tfrecord_fs._example.json_form import from_json_value
 
-# For each field that holds structs: their own `Shape` and, if they are the entries of maps, how
-# many lists are around each map.
-Shape = Mapping[str, tuple["Shape", int | None]]
+_INTEGER = re.compile("0|-?[1-9][0-9]{0,19}")
+
+
+class Maps(NamedTuple):
+    """How a field holds maps."""
+
+    depth: int  # how many lists are around each map
+    has_integer_keys: bool
+
+
+# For each field that holds structs: their own `Shape`, and `Maps` if they are the entries of maps.
+Shape = Mapping[str, tuple["Shape", Maps | None]]
 
 
 def shape_of(types: Mapping[str, pa.DataType]) -> Shape:
     return {
-        name: (shape_of({x.name: x.type for x in _struct_in(kind)}), _map_depth(kind))
+        name: (shape_of({x.name: x.type for x in _struct_in(kind)}), _maps_in(kind))
         for name, kind in types.items()
         if has_struct(kind)
     }
@@ -27,10 +38,10 @@ def _struct_in(data_type: pa.DataType) -> pa.StructType:
     return _struct_in(plain.value_type) if is_list(plain) else plain
 
 
-def _map_depth(data_type: pa.DataType, depth: int = 0) -> int | None:
+def _maps_in(data_type: pa.DataType, depth: int = 0) -> Maps | None:
     if pa.types.is_map(data_type):
-        return depth
-    return _map_depth(data_type.value_type, depth + 1) if is_list(data_type) else None
+        return Maps(depth, pa.types.is_integer(data_type.key_type))
+    return _maps_in(data_type.value_type, depth + 1) if is_list(data_type) else None
 
 
 def marked(document: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
@@ -42,8 +53,8 @@ def marked(document: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
     for name in shape.keys() & document.keys():
         if name + EMPTY in document:
             raise ValueError(f"the name {name + EMPTY!r} is reserved in this folder; rename it")
-        inner, map_depth = shape[name]
-        value = document[name] if map_depth is None else _entries(document[name], map_depth)
+        inner, maps = shape[name]
+        value = document[name] if maps is None else _entries(document[name], *maps)
         fields[name], fields[name + EMPTY] = _for_objects(value, inner), _presence(name, value)
         if isinstance(value, list) and all(map(_is_blank, fields[name])):
             fields[name] = None  # Such a list has no flat form, and the marker says it all.
@@ -54,12 +65,15 @@ def _is_blank(item: Any) -> bool:
     return item is None or (isinstance(item, dict) and all(x is None for x in item.values()))
 
 
-def _entries(value: Any, depth: int) -> Any:
+def _entries(value: Any, depth: int, has_integer_keys: bool) -> Any:
     """A map may be spelled as an object, as `[key, value]` pairs, or as its entries."""
     if depth and isinstance(value, list):
-        return [_entries(item, depth - 1) for item in value]
-    if isinstance(value, dict):
-        value = list(map(list, value.items()))
+        return [_entries(item, depth - 1, has_integer_keys) for item in value]
+    if isinstance(value, dict):  # JSON spells every key of an object as text.
+        value = [
+            [int(key) if has_integer_keys and _INTEGER.fullmatch(key) else key, item]
+            for key, item in value.items()
+        ]
     if isinstance(value, list) and all(isinstance(x, list) and len(x) == 2 for x in value):
         return [{"key": key, "value": item} for key, item in value]
     return value
@@ -68,7 +82,11 @@ def _entries(value: Any, depth: int) -> Any:
 def _for_objects(value: Any, shape: Shape) -> Any:
     if isinstance(value, list):
         return [_for_objects(item, shape) for item in value]
-    return marked(value, shape) if isinstance(value, dict) else value
+    if not isinstance(value, dict):
+        return value
+    fields = marked(value, shape)
+    # Once its text is bytes, a struct such as `{"base64": "..."}` is not taken for a plain value.
+    return from_json_value(fields) if len(fields) == 1 else fields
 
 
 def _presence(name: str, value: Any) -> Any:
