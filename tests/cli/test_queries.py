@@ -128,3 +128,19 @@ def test_repeated_options_add_up(cli, tmp_path):
     flags += ["--partition-on", "a", "--partition-on", "b"]
     assert "/a=2/b=5/" in cli("convert", tmp_path / "in", tmp_path / "out", *flags).stdout
     assert tfr.read_table(tmp_path / "out").to_pylist() == [{"a": 2, "b": 5, "c": 8}]
+
+
+@pytest.mark.parametrize("flags", [[], ["--force"]])
+def test_index_stores_every_key_that_is_given(cli, tmp_path, flags):
+    (url,) = tfr.write_table({"a": [1, 2], "b": [3, 4]}, tmp_path / "in")
+    tfr.build_index(url, key="a")
+    assert cli("index", url, "--key", "a", "--key", "b", *flags).stdout.endswith(": 1 built\n")
+    assert [tfr.build_index(url, key=key)[0].action for key in "ab"] == ["kept", "kept"]
+
+
+def test_repeats_that_cannot_add_up_are_refused(cli, tmp_path):
+    (url,) = tfr.write_table({"a": [1, 2], "b": [3, 4]}, tmp_path / "in")
+    result = cli("diff", url, url, "--key", "a", "--key", "b")
+    assert (result.exit_code, "by one feature" in result.stderr) == (2, True)
+    result = cli("convert", url, tmp_path / "out", "--index-columns", "*", "--index-columns", "a")
+    assert (result.exit_code, "either '*' or names" in result.stderr) == (2, True)

@@ -87,9 +87,12 @@ def from_text(text):
 
 
 def _implied_by(fact):
-    """A default can be added, and a keyword-only or positional-only parameter can become both."""
+    """A default can be added, and a keyword-only or positional-only parameter can become both.
+
+    An option can become repeatable.
+    """
     head, equals, default = fact.partition("=")
-    heads = [head]
+    heads = [head, head.removeprefix("repeatable ")]
     if head.startswith("parameter "):
         _, position, name = head.split()
         heads += [f"positional {position}", f"keyword {name}"]

@@ -34,6 +34,8 @@ def test_the_interface_of_a_release_is_kept(recorded, tmp_path):
         (["keyword a=..."], ["keyword a=None"], False),
         (["keyword a=None"], ["keyword a=..."], False),
         (["positional 0"], ["parameter 0 a"], False),
+        (["option --key"], ["repeatable option --key"], False),
+        (["repeatable option -o"], ["option -o"], True),
         (["parameter 0 a"], ["parameter 0 b"], True),
         (["parameter 0 a"], ["keyword a"], True),
         (["parameter 0 a=1"], ["parameter 0 b=1", "parameter 1 a=1"], True),

@@ -55,7 +55,9 @@ def convert(source: list[Any], target: str, **arguments: Any) -> None:
     """
     from tfrecord_fs._convert.pipes import HEAD_BYTES, starts_as_json
 
-    if arguments["index_columns"] == ["*"]:
+    if "*" in (names := arguments["index_columns"] or ()):
+        if set(names) != {"*"}:
+            raise click.UsageError("give --index-columns either '*' or names")
         arguments["index_columns"] = True
     peek = getattr(source[0], "peek", None)
     if arguments["source_format"] is None and peek and starts_as_json(peek(HEAD_BYTES)):

@@ -19,7 +19,13 @@ _WORTH_COUNTING = 256_000_000
 
 @click.command()
 @options.sources
-@click.option("--key", metavar="FEATURE", help="Also store this feature's values, for look-ups.")
+@click.option(
+    "--key",
+    "keys",
+    metavar="FEATURE",
+    multiple=True,
+    help="Also store this feature's values, for look-ups.",
+)
 @options.names_option("--columns", "Also store these features as columns, for filters and counts.")
 @click.option("--all-columns", is_flag=True, help="Store every feature that has small values.")
 @click.option("--force", is_flag=True, help="Build fresh indexes again too.")
@@ -28,21 +34,29 @@ _WORTH_COUNTING = 256_000_000
 @options.source_options
 @options.index_options
 @options.scheduler
-def index(source: list[Any], dali: str | None, all_columns: bool, **building: Any) -> None:
+def index(
+    source: list[Any], keys: tuple[str, ...], dali: str | None, all_columns: bool, **building: Any
+) -> None:
     """Store an index for each file, so that any record is one request away."""
     if all_columns:
         if building["columns"] is not None:
             raise click.UsageError("give either --columns or --all-columns")
         building["columns"] = True
     if dali is not None:
-        others = [building.pop(name) for name in ("key", "columns", "force", "adopt", "client")]
-        if any(others):
+        others = [building.pop(name) for name in ("columns", "force", "adopt", "client")]
+        if keys or any(others):
             raise click.UsageError(
                 "--dali does not go with --key, --force, --adopt or --scheduler, or with columns"
             )
         print("\n".join(map(printable, tfr.export_dali_index(source, dali, **building))))
         return
-    files = tfr.build_index(source, **building)
+    files = tfr.build_index(source, key=keys[0] if keys else None, **building)
+    building["force"] = False  # Building by force again would drop the earlier keys.
+    for key in keys[1:]:
+        again = tfr.build_index(source, key=key, **building)
+        files = [
+            old if new.action == "kept" else new for old, new in zip(files, again, strict=True)
+        ]
     actions = collections.Counter(file.action for file in files)
     done = ", ".join(f"{number:,} {action}" for action, number in actions.items())
     print(f"{sum(file.records for file in files):,} records in {_files(len(files))}: {done}")

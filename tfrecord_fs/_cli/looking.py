@@ -51,10 +51,22 @@ def stats(
         _print_lines(statistics_lines(statistics, width, bars))
 
 
+def _one_key(_: object, __: object, keys: tuple[str, ...]) -> str | None:
+    if len(keys) > 1:
+        raise click.BadParameter("records are paired by one feature, so give it once")
+    return keys[0] if keys else None
+
+
 @click.command()
 @click.argument("a")
 @click.argument("b")
-@click.option("--key", metavar="FEATURE", help="Pair records by this feature, to show changes.")
+@click.option(
+    "--key",
+    metavar="FEATURE",
+    multiple=True,
+    callback=_one_key,
+    help="Pair records by this feature, to show changes.",
+)
 @click.option("--ordered", is_flag=True, help="Count another order as a difference.")
 @click.option(
     "--list",
