@@ -259,3 +259,9 @@ def test_schema_cannot_name_one_field_of_a_stored_struct(local):
     tfr.write_table({"x": [{"n": 1}]}, local.url(), mode="append", store_schema=True)
     with pytest.raises(tfr.SchemaError, match="give that column's whole type"):
         append(local, '{"x": {"n": 6}}', schema={"x/n": pa.int64()})
+
+
+def test_a_field_of_floats_may_have_negative_and_huge_integers(local):
+    tfr.write_table({"a": [1.0]}, local.url(), mode="append", store_schema=True)
+    append(local, f'{{"a": -1}}\n{{"a": {10**19}}}\n{{"a": 0.5}}')
+    assert tfr.read_table(local.url())["a"].to_pylist() == [1, -1, 1e19, 0.5]

@@ -168,3 +168,12 @@ def test_a_list_of_mappings_is_refused_as_a_filter(local):
     (url,) = tfr.write_table({"a": [1]}, local.url("a"))
     with pytest.raises(ValueError, match="filters takes"):
         tfr.read_table(url, filters=[{"a": 1}])
+
+
+def test_a_large_uint64_is_compared_with_a_typed_value(local):
+    ids = pa.array([1, 2**63 + 1], pa.uint64())
+    tfr.write_table({"id": ids}, local.url(), mode="append", store_schema=True)
+    with pytest.raises(ValueError, match=r"pa.scalar\(value, pa.uint64"):
+        tfr.read_table(local.url(), filters=[("id", "=", 2**63 + 1)])
+    for term in [("id", "=", ids[1]), ("id", ">", ids[0]), ("id", "in", ids[1:])]:
+        assert tfr.read_table(local.url(), filters=[term])["id"].to_pylist() == [2**63 + 1]

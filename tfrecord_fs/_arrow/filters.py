@@ -48,7 +48,12 @@ def parse_filters(filters: Filters) -> pc.Expression | None:
     is_one_term = isinstance(filters[0], str)
     try:
         return pq.filters_to_expression([filters] if is_one_term else list(filters))
-    except (TypeError, ValueError, LookupError, OverflowError) as error:
+    except OverflowError:
+        raise ValueError(
+            f"the filter {filters!r:.200} has an integer that is no int64; give it as "
+            "pa.scalar(value, pa.uint64()), or several as pa.array(values, pa.uint64())"
+        ) from None
+    except (TypeError, ValueError, LookupError) as error:
         raise ValueError(f"{_FORMS}, and {filters!r:.200} is none of these: {error}") from None
 
 

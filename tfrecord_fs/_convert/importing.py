@@ -107,6 +107,6 @@ def _refuse_fields_of_structs(
         for name in given:
             if name.startswith(column + "/"):
                 raise SchemaError(
-                    f"{url}: schema names {name!r}, which is a field of the folder's column "
+                    f"{url}: schema names {name!r}, which lies inside the folder's column "
                     f"{column!r}; give that column's whole type, with schema={{{column!r}: type}}"
                 )

@@ -104,6 +104,7 @@ def read_json_lines(
                 check_feature_count(len(fields))
             fields[name].see(value, location)
     for field in fields.values():
+        field.check_range()
         field.check_rounding()
     # An empty list, or a null, may stand where other lines have objects.
     members = {x: inner for x, inner in members_of(fields).items() if not fields[x].has_values}
@@ -149,6 +150,7 @@ class _Field:
         self._depth = 0
         self._value_depths: set[int] = set()
         self._lowest = self._highest = 0  # of the integers
+        self._range_location = ""  # of the last line that changed either
         self._long_integer: tuple[int, str] | None = None  # one that no float64 equals, and where
 
     @property
@@ -198,15 +200,16 @@ class _Field:
 
     def _widen_range(self, value: int, location: str) -> None:
         """Only a stored schema can tell a uint64 from the int64 that holds its bits."""
-        low, high = self._lowest, self._highest = (
-            min(self._lowest, value),
-            max(self._highest, value),
-        )
-        if (low >= -(2**63) and high < 2**63) or (self._is_exact and low >= 0 and high < 2**64):
-            return
-        if self._is_exact and -(2**63) <= value < 2**64:
-            raise self._error(location, f"no type of integer holds both {low} and {high}")
-        raise self._error(location, f"{value} does not fit in an int64")
+        if not -(2**63) <= value < (2**64 if self._is_exact else 2**63):
+            types = "an int64 or a uint64" if self._is_exact else "an int64"
+            raise self._error(location, f"{value} does not fit in {types}")
+        self._lowest, self._highest = min(self._lowest, value), max(self._highest, value)
+        self._range_location = location
+
+    def check_range(self) -> None:
+        if self._kind is int and self._lowest < 0 and self._highest >= 2**63:
+            cause = f"no type of integer holds both {self._lowest} and {self._highest}"
+            raise self._error(self._range_location, cause)
 
     def check_rounding(self) -> None:
         """Refuse an integer that the field's floats would change. In float32, only warn of it."""
