@@ -130,12 +130,14 @@ def test_repeated_options_add_up(cli, tmp_path):
     assert tfr.read_table(tmp_path / "out").to_pylist() == [{"a": 2, "b": 5, "c": 8}]
 
 
-@pytest.mark.parametrize("flags", [[], ["--force"]])
-def test_index_stores_every_key_that_is_given(cli, tmp_path, flags):
+def test_index_stores_every_key_that_is_given(cli, tmp_path):
     (url,) = tfr.write_table({"a": [1, 2], "b": [3, 4]}, tmp_path / "in")
-    tfr.build_index(url, key="a")
-    assert cli("index", url, "--key", "a", "--key", "b", *flags).stdout.endswith(": 1 built\n")
-    assert [tfr.build_index(url, key=key)[0].action for key in "ab"] == ["kept", "kept"]
+    for flags, action in [([], "built"), ([], "kept"), (["--force"], "built")]:
+        result = cli("index", url, "--key", "a", "--key", "b", *flags)
+        assert result.stdout.endswith(f": 1 {action}\n")
+        index = (tmp_path / "_tfrindex/in.tfri").read_bytes()
+        assert (b"keys:a" in index, b"keys:b" in index) == (True, True)
+        assert len(list(tmp_path.glob("_tfrindex/*.tfrk"))) == 2
 
 
 def test_repeats_that_cannot_add_up_are_refused(cli, tmp_path):

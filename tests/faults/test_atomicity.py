@@ -160,9 +160,7 @@ def test_a_killed_writer_leaves_the_old_object(request, kind):
 
 
 @pytest.mark.parametrize("other", [{"key": "a"}, {"key": "b"}, {"columns": ["b"]}], ids=str)
-def test_an_index_that_is_replaced_while_a_key_is_added_gets_both_additions(
-    local, monkeypatch, other
-):
+def test_a_job_starts_again_if_the_large_index_that_it_reads_is_replaced(local, monkeypatch, other):
     monkeypatch.setattr(container, "FIRST_READ_BYTES", 2000)  # The index is now read in parts.
     (url,) = tfr.write_table(dict.fromkeys(["id", "a", "b"], range(5000)), local.url("x"))
     tfr.build_index(url, key="id")

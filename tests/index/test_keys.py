@@ -199,3 +199,12 @@ def test_a_malformed_key_under_sound_checksums_is_read_again(local):
     local.put(name, pack("keys", sound.facts, {"keys": [page]}))
     with pytest.warns(UserWarning, match="reading the keys again"):
         assert fsspec.filesystem("tfrecord", fo=url, key="id").ls("", detail=False) == ["7"]
+
+
+@pytest.mark.parametrize("other", [{"key": "n"}, {"columns": ["n"]}], ids=str)
+def test_asking_for_a_key_again_restores_it_to_an_index_that_was_replaced(tmp_path, other):
+    (url,) = tfr.write_table({"id": [1, 2], "n": [3, 4]}, tmp_path / "a")
+    tfr.build_index(url, key="id")
+    tfr.build_index(url, force=True, **other)
+    assert [tfr.build_index(url, key="id")[0].action for _ in range(2)] == ["built", "kept"]
+    assert "keys:id" in opened(tmp_path / "_tfrindex/a.tfri", "index").tags

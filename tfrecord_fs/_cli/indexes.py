@@ -24,7 +24,7 @@ _WORTH_COUNTING = 256_000_000
     "keys",
     metavar="FEATURE",
     multiple=True,
-    help="Also store this feature's values, for look-ups.",
+    help="Also store this feature's values, for look-ups. Repeat it for several keys.",
 )
 @options.names_option("--columns", "Also store these features as columns, for filters and counts.")
 @click.option("--all-columns", is_flag=True, help="Store every feature that has small values.")

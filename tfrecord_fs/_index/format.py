@@ -175,6 +175,10 @@ class Index:
         """Raise damage to any page, including those that `check_all` does not understand."""
         self._container.check()
 
+    @property
+    def tags(self) -> list[str]:
+        return self._container.tags
+
     def has_section(self, tag: str) -> bool:
         return bool(self._container.keys(tag))
 

@@ -103,9 +103,8 @@ def build_index(
 
         choice = ColumnChoice.of(columns)
     catalog = catalog_of(opened.with_options(replace(options, progress=False)))
-    if key is not None and not force and has_stored_keys(catalog, key):
-        key = None
-    indexer, readers = Indexer(options, force, adopt, key, choice), files_at_once(files)
+    is_merged = key is not None and not force and has_stored_keys(catalog, key)
+    indexer, readers = Indexer(options, force, adopt, key, choice, is_merged), files_at_once(files)
     if client is None:
         with progress_bar(progress, "indexing", opened.stored_bytes) as advance:
             outcomes = map_all(lambda file: indexer(file, advance, readers), files, readers)
@@ -113,7 +112,7 @@ def build_index(
         outcomes = map_on(client, indexer, files, progress, "indexing")
     update_manifests(options.locator, zip(files, (x.summary for x in outcomes), strict=True))
     _finish_columns(opened, [x.columns for x in outcomes], choice.names if choice else ())
-    if key is not None:
+    if key is not None and not is_merged:
         store_keys(catalog, key)
     return [
         IndexedFile(file.url, outcome.index_url, outcome.summary.records, outcome.action)
