@@ -83,6 +83,9 @@ for the new `bytes`. |
 CRC-32C 9% and filling the columns 7%. One gzip file is bound by inflate. |
 | `write_table` | The peer's time moves more than ours. As gzip, deflate alone takes most of our \
 time. Level 2 is a quarter faster, but its files are a tenth larger. |
+| stream from the slow store | Our CPU time equals the wall time. Copying from the socket and \
+joining the pieces take a third of it. CRC-32C takes a quarter, as it checks each frame and also \
+notes each response, so that a garbled one can be told from damage. |
 | `head` | Starting Python and importing s3fs take most of the time. |
 | Dask with no index | One task indexes the file before the others can decode it, as only a \
 frame's length says where the next one starts. |
