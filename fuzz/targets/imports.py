@@ -13,12 +13,18 @@ import tfrecord_fs as tfr
 from tfrecord_fs._compression import codecs, lz4
 from tfrecord_fs._convert import parquet_pages
 from tfrecord_fs._convert.json_lines import read_json_lines, write_json_lines
+from tfrecord_fs._convert.json_structs import shape_of
 from tfrecord_fs._convert.parquet import read_parquet
 from tfrecord_fs._convert.parquet_writing import write_parquet
 from tfrecord_fs._framing.cursor import Break, Cursor
 
 ROWS = pa.table({"id": [1, None], "data": [b"\xff", b"text"], "boxes": [[[0.5], []], None]})
-SHAPE = {"a": ({"b": ({}, None)}, None), "e": ({}, 0)}  # a folder's structs, and a map
+FOLDER_TYPES = {
+    "a": pa.struct({"b": pa.list_(pa.struct({"c": pa.bool_()})), "d": pa.float64()}),
+    "e": pa.map_(pa.string(), pa.int64()),
+    "f": pa.list_(pa.map_(pa.int32(), pa.uint64())),
+    "g": pa.struct({"base64": pa.string()}),
+}
 
 
 def as_json_lines(batches):
@@ -37,17 +43,33 @@ def json_lines_seeds():
     ]
 
 
-@target(json_lines_seeds, 1200, tfr.TFRecordError, naming="fuzz://input")
-def json_lines(data):
+def check_json_lines(data, is_exact, shape):
     """No row is lost, and writing the rows and reading them again changes nothing."""
-    file = file_of(data)
-    is_exact = len(data) % 2 == 1 and b"\\" in data
-    rows = read_json_lines([file], None, None, None, is_exact, SHAPE if is_exact else {})
+    rows = read_json_lines([file_of(data)], None, None, None, is_exact, shape)
     batches = list(rows.batches)
     assert sum(map(len, batches)) == rows.total
     lines = as_json_lines(batches)
     again = read_json_lines([file_of(lines)], None, None, None, True, {})
     assert as_json_lines(again.batches) == lines
+
+
+@target(json_lines_seeds, 1200, tfr.TFRecordError, naming="fuzz://input")
+def json_lines(data):
+    check_json_lines(data, False, {})
+
+
+def json_append_seeds():
+    return dumped(
+        {"a": {"b": [{"c": True}, None], "d": 0.5}, "id": 2**64 - 1},
+        {"e": {"x": 1}, "f": [{"-1": 2**63}, {}]},
+        {"e": [["x", 1]], "g": {"base64": "YQ=="}},
+    )
+
+
+@target(json_append_seeds, 1200, tfr.TFRecordError, naming="fuzz://input")
+def json_append(data):
+    """JSON Lines for a folder whose stored schema has structs and maps."""
+    check_json_lines(data, True, shape_of(FOLDER_TYPES))
 
 
 def as_parquet(codec):
