@@ -1,8 +1,10 @@
 """The codecs that only stream: what their formats allow is read, and the rest is reported."""
 
+import gc
 import io
 import lzma
 import sys
+import tracemalloc
 
 import pyarrow as pa
 import pytest
@@ -53,6 +55,22 @@ def test_lz4_that_is_cut_anywhere_or_damaged_is_an_error():
             read(whole[:size])
     with pytest.raises(tfr.CorruptRecordError, match="lz4 data is damaged"):
         read(flip(whole, 5, 4))
+
+
+def test_damaged_lz4_leaves_no_memory_behind():
+    def held_after(reads):
+        for _ in range(reads):
+            with pytest.raises(tfr.TruncatedError):
+                read(arrow_lz4(DATA[:100])[:-6])
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    tracemalloc.start()
+    try:
+        before = held_after(5)
+        assert held_after(200) - before < 200 * 4096
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_store_that_fails_under_lz4_is_no_damage():

@@ -48,7 +48,8 @@ def steps(cursor: Cursor) -> Iterator[bytes | Break]:
     source, complaint = _Input(cursor), None
     with pa.CompressedInputStream(pa.PythonFile(source, "r"), "lz4") as stream:
         try:
-            while output := stream.read(_STEP_OUT):
+            # `read` would leak its buffer when it fails.
+            while output := stream.read_buffer(_STEP_OUT).to_pybytes():
                 yield output
         except OSError as error:
             complaint = str(error)
