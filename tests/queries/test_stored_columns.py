@@ -4,6 +4,7 @@ import gzip
 import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -11,6 +12,7 @@ import pytest
 
 import tfrecord_fs as tfr
 from tests.support.samples import flip, framed
+from tfrecord_fs._columns import manifest
 from tfrecord_fs._columns.facts import ColumnFacts
 from tfrecord_fs._index.finding import read_index
 from tfrecord_fs._index.locator import IndexLocator
@@ -200,6 +202,10 @@ def test_stored_columns_of_format_1_are_used(tmp_path):
         {"bounds": {"id": [9, 0, False]}},
         {"bounds": {"name": ["a", "\u0100", False]}},
         {"asked": [1]},
+        {"records": -1},
+        {"records": 0},
+        {"records": 2**63},
+        {"size": 0, "footer_size": 0},
         {"stored": ["name", "id"]},
         {"types": '{"id": [3, 0, false, Infinity]}'},
     ],
@@ -214,3 +220,12 @@ def test_malformed_facts_with_sound_checksums_give_the_right_rows(local, monkeyp
         tfr.build_index(url, columns=True)
     table = tfr.read_table(url, columns=["id"], filters=[("id", ">", 1), ("name", "!=", "x")])
     assert table.to_pydict() == {"id": [2]}
+
+
+@pytest.mark.parametrize("records", [-1, 2**40, 2**63])
+def test_a_manifest_with_an_impossible_count_gives_the_right_rows(local, monkeypatch, records):
+    tfr.write_table({"id": range(4)}, local.url("a"), shards=2)
+    row = manifest._row
+    monkeypatch.setattr(manifest, "_row", lambda file, x: row(file, replace(x, records=records)))
+    tfr.build_index(local.url(), columns=True)
+    assert tfr.read_table(local.url(), filters=[("id", ">", 0)])["id"].to_pylist() == [1, 2, 3]

@@ -63,16 +63,19 @@ class ColumnFacts:
             raise ValueError("unknown format")
         if not facts.kinds.keys() >= {*facts.stored} or {*map(type, facts.asked)} - {str}:
             raise ValueError("unknown feature")
+        if facts.stored and not facts.footer_size:
+            raise ValueError("no Parquet file")
         check_bounds(facts.bounds, facts.kinds)
         return facts
 
     @classmethod
     def in_index(cls, index: Index) -> Self | None:
-        """The facts in an index. Those of an unknown format count as absent."""
+        """The facts in an index. Those that are malformed or contradict it count as absent."""
         try:
-            return cls.from_json(json.loads(next(index.section(SECTION), b"")))
+            facts = cls.from_json(json.loads(next(index.section(SECTION), b"")))
         except MALFORMED:
             return None
+        return facts if facts.records == index.summary.records else None
 
     def to_json(self) -> dict[str, Any]:
         return {"format": FORMAT, **{name: getattr(self, name) for name in self.__slots__}}

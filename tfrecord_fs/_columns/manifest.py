@@ -8,9 +8,10 @@ from typing import Any
 from tfrecord_fs._columns.facts import MALFORMED, SECTION, ColumnFacts
 from tfrecord_fs._config import KIB, MIB
 from tfrecord_fs._errors import LimitError
+from tfrecord_fs._framing.layout import OVERHEAD
 from tfrecord_fs._index.container import BadIndexError, Page
 from tfrecord_fs._index.finding import files_at_once
-from tfrecord_fs._index.format import KIND, Index, Summary
+from tfrecord_fs._index.format import KIND, MOST_EXPANSION, Index, Summary
 from tfrecord_fs._index.locator import IndexLocator
 from tfrecord_fs._index.manifest import Manifest
 from tfrecord_fs._storage.store import File
@@ -31,9 +32,11 @@ def find_columns(files: Sequence[File], locator: IndexLocator) -> dict[File, Col
     for file, row in zip(files, _MANIFEST.rows_of(files, locator), strict=True):
         if row:
             with contextlib.suppress(*MALFORMED):
-                size, version, digest, facts = row[:4]
+                size, version, digest, document = row[:4]
                 if Summary(size, version, digest, "none", 0, 0).describes(file):
-                    found[file] = ColumnFacts.from_json(facts)
+                    facts = ColumnFacts.from_json(document)
+                    if 0 <= facts.records * OVERHEAD <= size * MOST_EXPANSION:
+                        found[file] = facts
     rest = [file for file in files if file not in found and locator.home(file)]
     if rest and (first := _probe(rest[0], locator)):
         others = map_all(lambda file: _probe(file, locator), rest[1:], 4 * files_at_once(rest))
