@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import tfrecord_fs as tfr
+from tfrecord_fs._arrow.stored_schema import StoredSchema
 
 FIXTURE = Path(__file__).parent / "schema_1"
 POINT = pa.struct([("x", pa.float64()), ("tags", pa.list_(pa.string()))])
@@ -232,6 +233,8 @@ def stored_with(local, change):
         {"categories": {"a": serialized([])["arrow"]}},
         serialized([("a", "int64")] * 2),
         serialized([(b"\xff", "int64")]),
+        serialized([("a", pa.list_(pa.struct([(b"\xff", "int64")])))]),
+        serialized([("a/b", "int64"), ("a", pa.struct([("b", "int64")]))]),
         serialized([("a", "int64")], "{"),
         serialized([("a", "int64")], '{"columns": 1}'),
     ],
@@ -241,10 +244,30 @@ def test_a_malformed_stored_schema_is_refused_by_name(local, change):
         tfr.read_pandas(stored_with(local, change))
 
 
+@pytest.mark.parametrize("store_schema", [False, True])
+def test_a_partition_key_named_like_a_nested_field_is_refused(local, store_schema):
+    table = pa.table({"a/b": [1], "a": [{"b": 2}]})
+    with pytest.raises(tfr.SchemaError, match="both be the feature 'a/b'"):
+        tfr.write_table(table, local.url(), partition_on="a/b", store_schema=store_schema)
+    assert not local.names()
+
+
+def test_stored_categories_of_two_types_are_refused_by_name(local):
+    for value in "a", "b":
+        column = pa.array([value]).dictionary_encode()
+        tfr.write_table({"kind": column}, local.url(), store_schema=True, mode="append")
+    document = json.loads(local.get("_tfrschema.json"))
+    numbers = StoredSchema(pa.schema([]), categories={"kind": pa.array([1])})
+    document["schemas"][1]["categories"] = numbers.to_json()["categories"]
+    local.put("_tfrschema.json", json.dumps(document).encode())
+    with pytest.raises(tfr.SchemaError, match=r"part-.*categories.*(string and int64|int64 and)"):
+        tfr.read_table(local.url())
+
+
 def test_pandas_metadata_that_does_not_fit_is_refused_with_a_way_out(local):
     pandas = '{"index_columns": [], "columns": [{"field_name": "a"}]}'
     url = stored_with(local, serialized([("a", "int64")], pandas))
-    with pytest.raises(tfr.SchemaError, match=r"pandas metadata.*dtype_backend"):
+    with pytest.raises(tfr.SchemaError, match=r"part-.*pandas metadata.*dtype_backend"):
         tfr.read_pandas(url)
     assert tfr.read_pandas(url, dtype_backend="numpy_nullable")["a"].tolist() == [1]
 

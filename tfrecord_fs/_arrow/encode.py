@@ -253,7 +253,7 @@ def _encode(batch: pa.RecordBatch, plan: _Plan) -> tuple[Payloads, set[str], Fin
             found.text_keys.update([column.name] * is_bytes(plain_type(column.type)))
             continue
         for name, stored in _features(column, array, plan.is_exact):
-            if columns.setdefault(name, stored) is not stored:
+            if name in plan.keys or columns.setdefault(name, stored) is not stored:
                 raise SchemaError(f"two columns or fields would both be the feature {name!r}")
     if record := columns.get(RECORD):
         if record.kind != Kind.BYTES or record.levels or record.values.null_count:

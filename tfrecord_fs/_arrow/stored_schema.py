@@ -22,6 +22,7 @@ _DAMAGE = (
     RecursionError,
     StopIteration,
     OSError,
+    SchemaError,
     pa.ArrowException,
 )
 
@@ -95,8 +96,7 @@ def _check_readable(schema: pa.Schema) -> None:
     """Arrow checks a schema's structure, but neither its names nor its metadata."""
     if len(set(schema.names)) < len(schema):
         raise ValueError("two columns have one name")
-    for data_type in schema.types:
-        str(data_type)  # This decodes the names inside it.
+    _check_features_differ(schema)  # This also decodes the names of nested fields.
     _metadata_for(schema, schema)
 
 
@@ -119,11 +119,12 @@ def joined_categories(first: pa.Array | None, second: pa.Array | None) -> pa.Arr
         return first if second is None else second
     if size_of(first) > _LARGEST_CATEGORIES or first.equals(second):
         return first
-    common = pa.unify_schemas(
-        [pa.schema([("", without_views(x.type))]) for x in (first, second)],
-        promote_options="permissive",
-    ).types[0]
-    return pa.concat_arrays([first.cast(common), second.cast(common)]).unique()
+    schemas = [pa.schema([("", without_views(x.type))]) for x in (first, second)]
+    try:
+        common = pa.unify_schemas(schemas, promote_options="permissive").types[0]
+        return pa.concat_arrays([first.cast(common), second.cast(common)]).unique()
+    except pa.ArrowException:
+        raise SchemaError(f"a column has categories of {first.type} and {second.type}") from None
 
 
 def with_categories(array: pa.DictionaryArray, categories: pa.Array) -> pa.DictionaryArray:

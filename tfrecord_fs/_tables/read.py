@@ -8,6 +8,7 @@ import pyarrow as pa
 from tfrecord_fs._arguments import check_count
 from tfrecord_fs._arrow.batches import rebatch
 from tfrecord_fs._arrow.options import Filters, SchemaLike, Text
+from tfrecord_fs._errors import SchemaError
 from tfrecord_fs._scan.query import Query
 from tfrecord_fs._sources.opening import Source, SourceOptions
 
@@ -136,8 +137,12 @@ def read_pandas(
 
     check_backend(dtype_backend)
     check_count("limit", limit, 0)
-    table = Query.open(source, reading, columns, schema, text, lists, filters, nested).table(limit)
-    return to_pandas(table, dtype_backend)
+    query = Query.open(source, reading, columns, schema, text, lists, filters, nested)
+    table = query.table(limit)
+    try:
+        return to_pandas(table, dtype_backend)
+    except SchemaError as error:
+        raise SchemaError(f"{query.source.files[0].url}: {error}") from error.__cause__
 
 
 def read_batches(
