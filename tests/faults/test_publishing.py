@@ -317,6 +317,7 @@ def test_nothing_is_deleted_when_a_staged_shard_is_gone(unfinished, cli):
         ({"old": {"../other": ""}}, "not in its folder"),
         ({"stage": ""}, "its stage"),
         ({"shards": None}, "wrong type"),
+        ({"shards": {"a": 1, "b": 1}, "sources": {"b": "a"}}, "one staged file"),
     ],
 )
 def test_a_journal_that_cannot_be_trusted_is_refused(unfinished, cli, change, message):

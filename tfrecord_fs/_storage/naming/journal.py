@@ -184,6 +184,8 @@ def _checked_fields(document: dict[str, Any]) -> dict[str, Any]:
     names = *fields["shards"], *fields["old"], *fields["pointers"], *fields["sources"].values()
     for name in (*names, fields["job"], fields["success"] or "_"):
         _checked_name(name)
+    if len({fields["sources"].get(x, x) for x in fields["shards"]}) < len(fields["shards"]):
+        raise ValueError("two of its shards come from one staged file")
     return fields
 
 
