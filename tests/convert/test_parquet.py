@@ -130,6 +130,14 @@ def test_a_named_range_index_becomes_a_feature(tmp_path):
     assert tfr.read_table(tmp_path / "part").to_pydict() == {"a": [0, 1]}
 
 
+def test_a_range_index_whose_name_is_not_unicode_is_refused(tmp_path):
+    index = r'{"kind": "range", "name": "\ud800", "start": 0, "stop": 1, "step": 1}'
+    table = pa.table({"a": [1]}, metadata={"pandas": f'{{"index_columns": [{index}]}}'})
+    pq.write_table(table, tmp_path / "a.parquet")
+    with pytest.raises(tfr.CorruptRecordError, match=r"a\.parquet: .*surrogates"):
+        tfr.convert(tmp_path / "a.parquet", tmp_path / "out")
+
+
 def test_only_columns_of_large_values_go_without_statistics(tmp_path):
     rows = {"a": [[bytes(2 << 20)] * 2] * 2, "b": [[b"x", b"y"]] * 2, "id": [1, 2]}
     tfr.write_table(rows, tmp_path / "in")

@@ -51,7 +51,7 @@ def _opened(file: File, buffer_size: int = 0) -> Iterator[pq.ParquetFile]:
     try:
         with pq.ParquetFile(_Ranges(file), buffer_size=buffer_size, pre_buffer=False) as parquet:
             yield parquet
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, UnicodeDecodeError, OSError) as error:
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, UnicodeError, OSError) as error:
         # Arrow reports some damage as a bare OSError; a store's own failures are more specific.
         if isinstance(error, OSError) and (type(error) is not OSError or error.errno):
             raise
