@@ -31,3 +31,10 @@ def test_an_unusual_encoding_gives_arrays_and_a_malformed_one_is_refused():
     assert tfr.decode_example(first + second, numpy=True)["a"].dtype == np.float32
     with pytest.raises(tfr.CorruptRecordError):
         tfr.decode_example(first[:-1], numpy=True)
+
+
+def test_the_kernel_refuses_offsets_that_end_in_part_of_a_number():
+    kernels = pytest.importorskip("tfrecord_fs._kernels._example")
+    assert kernels.decode_mappings((b"", bytes(8), bytes(8)), 9) == [{}]
+    with pytest.raises(ValueError, match="outside its buffer"):
+        kernels.decode_mappings((b"", bytes(12), bytes(12)), 9)

@@ -7,7 +7,7 @@ bool example_payloads_acquire(PyObject *tuple, Payloads *block) {
         return false;
     }
     block->count = (size_t)block->starts.len / sizeof(int64_t);
-    bool sound = block->starts.len == block->ends.len;
+    bool sound = block->starts.len == block->ends.len && block->starts.len % sizeof(int64_t) == 0;
     for (size_t i = 0; sound && i < block->count; i++) {
         int64_t start = offset_at(&block->starts, i), end = offset_at(&block->ends, i);
         sound = 0 <= start && start <= end && end <= block->data.len;
