@@ -70,6 +70,7 @@ def read_parquet(
 
     def footer(file: File) -> tuple[pa.Schema, int]:
         with _opened(file) as parquet:
+            _check_footer(parquet)
             ranges = [pa.field(name, pa.int64()) for name in _range_indexes(parquet)]
             return pa.schema([*ranges, *parquet.schema_arrow]), parquet.metadata.num_rows
 
@@ -89,6 +90,16 @@ def read_parquet(
     names = columns or list(types)
     schema = pa.schema([(name, types[name]) for name in names])
     return Rows(schema, (batch for file in files for batch in _batches(file, schema)), sum(counts))
+
+
+def _check_footer(parquet: pq.ParquetFile) -> None:
+    """A footer has no checksum, and Arrow does not compare its schema with its row groups."""
+    metadata = parquet.metadata
+    for number in range(metadata.num_row_groups):
+        if (held := metadata.row_group(number).num_columns) != metadata.num_columns:
+            raise pa.ArrowInvalid(
+                f"its schema has {metadata.num_columns:,} columns, and a row group has {held:,}"
+            )
 
 
 def _range_indexes(parquet: pq.ParquetFile) -> dict[str, range]:
