@@ -182,6 +182,18 @@ def test_a_sound_file_is_decoded_unless_that_is_turned_off(local):
     assert tfr.open_tfds(url, decode_audio=False)[0]["speech"] == file.getvalue()
 
 
+def test_float_samples_are_clipped_and_nan_is_refused(local):
+    audio = current("audio_feature.Audio", "audio", shape=shape(-1), dtype="int64", lazyDecode=True)
+    records = []
+    for samples in [0.5, 1e300, -np.inf], [0.5, np.nan]:
+        soundfile.write(file := io.BytesIO(), samples, 8000, "DOUBLE", format="WAV")
+        records.append({"speech": file.getvalue()})
+    dataset = tfr.open_tfds(put(local, named(speech=audio), records))
+    assert dataset[0]["speech"].tolist() == [2**30, 2**31 - 1, -(2**31)]
+    with pytest.raises(tfr.SchemaError, match=r"record 1: feature 'speech'.*NaN"):
+        dataset[1]
+
+
 def test_a_missing_image_library_gives_the_line_that_installs_it(local, monkeypatch):
     png = images.encode_image(np.zeros((1, 1, 1), np.uint8), "png")
     dataset = tfr.open_tfds(put(local, named(x=image(1, 1, 1)), [{"x": png}]))

@@ -35,7 +35,9 @@ def decode_sound(data: bytes, audio: Audio, budget: Budget) -> NDArray[Any]:
     if subtype in _NARROW:
         samples = (samples >> 8) + (128 if audio.dtype == np.uint8 else 0)
     elif subtype in _FLOAT:
-        samples = np.clip(np.rint(samples * 2**31), -(2**31), 2**31 - 1).astype(np.int32)
+        if np.isnan(samples).any():
+            raise ValueError("a sample of the sound is NaN, which no integer stands for")
+        samples = np.rint(np.clip(samples, -1, 1 - 2**-31) * 2**31).astype(np.int32)
     if channels == 1 < samples.shape[1]:
         samples = samples.sum(axis=1, keepdims=True, dtype=np.int64) // samples.shape[1]
     elif samples.shape[1] == 1:
