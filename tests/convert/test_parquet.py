@@ -5,6 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import tfrecord_fs as tfr
+from tests.support.samples import without_first_type
 from tfrecord_fs._convert import parquet_batches
 from tfrecord_fs._convert.parquet import read_parquet
 from tfrecord_fs._storage.naming.listing import resolve
@@ -105,12 +106,7 @@ def test_a_footer_that_pyarrows_accessors_abort_on_is_refused(tmp_path):
 @pytest.mark.parametrize("columns", [None, ["b"]])
 def test_a_footer_whose_schema_has_lost_a_column_is_refused(tmp_path, columns):
     pq.write_table(pa.table({"a": [1], "b": [2]}), path := tmp_path / "in.parquet")
-    # The first column loses its type, which makes it a struct without fields.
-    typed, untyped = (x + b"\x02\x18\x01a" for x in (b"\x15\x04\x25", b"\x25\x04\x15"))
-    # Arrow would notice by the optional list of column orders, so that becomes an unknown field.
-    orders, unknown = (x + b"\x2c\x1c\0\0\x1c\0\0" for x in (b"\x19", b"\xf9"))
-    assert path.read_bytes().count(typed) == path.read_bytes().count(orders) == 1
-    path.write_bytes(path.read_bytes().replace(typed, untyped).replace(orders, unknown))
+    path.write_bytes(without_first_type(path.read_bytes()))
     with pytest.raises(tfr.CorruptRecordError, match=r"in\.parquet: .*a row group has 2"):
         tfr.convert(path, tmp_path / "out.tfrecord", columns=columns)
 

@@ -1,6 +1,7 @@
 """Stored columns: what they cost to build, what they save, and that they never mislead."""
 
 import gzip
+import io
 import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -11,8 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import tfrecord_fs as tfr
-from tests.support.samples import flip, framed
-from tfrecord_fs._columns import manifest
+from tests.support.samples import flip, framed, without_first_type
+from tfrecord_fs._columns import manifest, writer
 from tfrecord_fs._columns.facts import ColumnFacts
 from tfrecord_fs._index.finding import read_index
 from tfrecord_fs._index.locator import IndexLocator
@@ -229,3 +230,19 @@ def test_a_manifest_with_an_impossible_count_gives_the_right_rows(local, monkeyp
     monkeypatch.setattr(manifest, "_row", lambda file, x: row(file, replace(x, records=records)))
     tfr.build_index(local.url(), columns=True)
     assert tfr.read_table(local.url(), filters=[("id", ">", 0)])["id"].to_pylist() == [1, 2, 3]
+
+
+def test_a_sealed_footer_whose_schema_lacks_a_column_gives_the_right_rows(local, monkeypatch):
+    (url,) = tfr.write_table({"a": [1, 2], "b": [3, 4]}, local.url("x"))
+    seal = writer._seal
+
+    def damaged(parquet):
+        footer = without_first_type(seal(parquet))
+        parquet.seek(-len(footer), io.SEEK_END)
+        parquet.write(footer)
+        return footer
+
+    monkeypatch.setattr(writer, "_seal", damaged)
+    tfr.build_index(url, columns=True)
+    with pytest.warns(UserWarning, match="shard is read instead"):
+        assert tfr.read_table(url, filters=[("b", "=", 4)]).to_pylist() == [{"a": 2, "b": 4}]

@@ -41,3 +41,12 @@ def noise(count, size, seed=0):
 
 def flip(data, at, bit=0):
     return data[:at] + bytes([data[at] ^ 1 << bit]) + data[at:][1:]
+
+
+def without_first_type(parquet):
+    """Parquet of two int64 columns, whose footer now calls the first, `a`, an empty struct."""
+    typed, untyped = (x + b"\x02\x18\x01a" for x in (b"\x15\x04\x25", b"\x25\x04\x15"))
+    # Arrow would notice by the optional list of column orders, so that becomes an unknown field.
+    orders, unknown = (x + b"\x2c\x1c\0\0\x1c\0\0" for x in (b"\x19", b"\xf9"))
+    assert parquet.count(typed) == parquet.count(orders) == 1
+    return parquet.replace(typed, untyped).replace(orders, unknown)

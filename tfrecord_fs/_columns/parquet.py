@@ -48,6 +48,8 @@ class ColumnFile:
             if kernels.crc32c(footer) != facts.footer_crc:
                 raise ValueError("its footer is damaged, or belongs to another build")
             self._metadata = metadata = pq.read_metadata(pa.BufferReader(footer))
+            if metadata.num_columns != len(facts.stored):
+                raise ValueError("it has other columns than its index says")
             self.bounds: list[dict[str, Any]] = json.loads(metadata.metadata[BOUNDS_KEY])
             self._crcs = metadata.metadata[CRCS_KEY]
             rows = (metadata.row_group(n).num_rows for n in range(metadata.num_row_groups))
