@@ -8,10 +8,9 @@ from typing import Any
 from tfrecord_fs._columns.facts import MALFORMED, SECTION, ColumnFacts
 from tfrecord_fs._config import KIB, MIB
 from tfrecord_fs._errors import LimitError
-from tfrecord_fs._framing.layout import OVERHEAD
 from tfrecord_fs._index.container import BadIndexError, Page
 from tfrecord_fs._index.finding import files_at_once
-from tfrecord_fs._index.format import KIND, MOST_EXPANSION, Index, Summary
+from tfrecord_fs._index.format import KIND, Index, Summary, most_records
 from tfrecord_fs._index.locator import IndexLocator
 from tfrecord_fs._index.manifest import Manifest
 from tfrecord_fs._storage.store import File
@@ -30,13 +29,8 @@ def find_columns(files: Sequence[File], locator: IndexLocator) -> dict[File, Col
     """
     found: dict[File, ColumnFacts] = {}
     for file, row in zip(files, _MANIFEST.rows_of(files, locator), strict=True):
-        if row:
-            with contextlib.suppress(*MALFORMED):
-                size, version, digest, document = row[:4]
-                if Summary(size, version, digest, "none", 0, 0).describes(file):
-                    facts = ColumnFacts.from_json(document)
-                    if 0 <= facts.records * OVERHEAD <= size * MOST_EXPANSION:
-                        found[file] = facts
+        if row and (facts := _facts_in(row, file)):
+            found[file] = facts
     rest = [file for file in files if file not in found and locator.home(file)]
     if rest and (first := _probe(rest[0], locator)):
         others = map_all(lambda file: _probe(file, locator), rest[1:], 4 * files_at_once(rest))
@@ -57,6 +51,16 @@ def _row(file: File, facts: ColumnFacts) -> Any:
     """A file's row as it would be read back, so that an unchanged row compares equal."""
     row = [file.size or 0, file.version or "", file.digest or "", facts.to_json()]
     return json.loads(json.dumps(row))
+
+
+def _facts_in(row: Any, file: File) -> ColumnFacts | None:
+    """The facts in a manifest's row, if they are sound and describe this version of the file."""
+    with contextlib.suppress(*MALFORMED):
+        size, version, digest, document = row[:4]
+        if Summary(size, version, digest, "none", 0, 0).describes(file):
+            facts = ColumnFacts.from_json(document)
+            return facts if 0 <= facts.records <= most_records(size) else None
+    return None
 
 
 def _probe(file: File, locator: IndexLocator) -> tuple[Summary, ColumnFacts] | None:

@@ -28,7 +28,7 @@ PAGE_RECORDS = 16384
 _LENGTHS, _RESTARTS, _CHECKSUMS = "lengths", "restarts", "checksums"
 _PAGE_POINTS, _PAGE_WINDOW_BYTES = 1024, MIB
 _POINT = struct.Struct("<QQQII")  # offset, bit, size of the window, CRCs before and through
-MOST_EXPANSION = 1032  # of deflate
+_MOST_EXPANSION = 1032  # of deflate
 _DECODED_PAGES = 2048  # kept in memory by one process: 128 MiB of offsets, at 4 bytes each
 
 
@@ -51,6 +51,11 @@ class Summary:
     def describes(self, file: File) -> bool:
         pairs = (self.version, file.version), (self.digest, file.digest)
         return self.size == file.size and any(ours and ours == its for ours, its in pairs)
+
+
+def most_records(size: int) -> int:
+    """The most records that an indexed file of this stored size can hold."""
+    return size * _MOST_EXPANSION // OVERHEAD
 
 
 def _planes(values: Int64s) -> bytes:
@@ -126,7 +131,7 @@ class Index:
             fact("records", int),
             fact("plain_size", int),
         )
-        container.limit("its plain size", summary.plain_size, summary.size * MOST_EXPANSION)
+        container.limit("its plain size", summary.plain_size, summary.size * _MOST_EXPANSION)
         container.limit("its number of records", summary.records, summary.plain_size // OVERHEAD)
         plain = summary.codec == "none"
         pages = container.keys(_LENGTHS)
