@@ -71,7 +71,7 @@ def column_facts(data):
     facts.feature_types("url")
     sorted(writer.ColumnChoice(frozenset("x")).including(facts).names)
     use_bounds(facts, facts.bounds)
-    return read_columns(written().parquet, facts) if facts.stored else None
+    return read_columns(written().parquet, facts) if facts.size else None
 
 
 @target(lambda: dumped(written().rows), 60, tfr.TFRecordError, naming="memory://")

@@ -246,3 +246,11 @@ def test_a_sealed_footer_whose_schema_lacks_a_column_gives_the_right_rows(local,
     tfr.build_index(url, columns=True)
     with pytest.warns(UserWarning, match="shard is read instead"):
         assert tfr.read_table(url, filters=[("b", "=", 4)]).to_pylist() == [{"a": 2, "b": 4}]
+
+
+@pytest.mark.parametrize(("stored", "size"), [(["id"], 0), ([], 2**31)])
+def test_facts_of_a_parquet_file_without_a_footer_are_malformed(stored, size):
+    facts = ColumnFacts(1, '{"id": [3, 0, false, 0]}', [], True, [], {}, 0, 0, 0)
+    assert ColumnFacts.from_json(facts.to_json()) == facts
+    with pytest.raises(ValueError, match="no Parquet file"):
+        ColumnFacts.from_json(replace(facts, stored=stored, size=size).to_json())

@@ -63,7 +63,7 @@ class ColumnFacts:
             raise ValueError("unknown format")
         if not facts.kinds.keys() >= {*facts.stored} or {*map(type, facts.asked)} - {str}:
             raise ValueError("unknown feature")
-        if facts.stored and not facts.footer_size:
+        if (facts.stored or facts.size) and not facts.footer_size:
             raise ValueError("no Parquet file")
         check_bounds(facts.bounds, facts.kinds)
         return facts
