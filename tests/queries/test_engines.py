@@ -1,5 +1,6 @@
 """Each engine gives over a scan what it gives over the whole table, and reads no more."""
 
+import contextlib
 import pickle
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -44,11 +45,18 @@ def case(request, tmp_path_factory):
     return request.param, folder, tfr.read_table(folder)
 
 
-def database_of(**tables):
-    database = duckdb.connect()
-    for name, table in tables.items():
-        database.register(name, table)
-    return database
+@pytest.fixture
+def database_of():
+    """Opens DuckDB on some tables. A database left open would crash a later test's forked child."""
+    with contextlib.ExitStack() as exits:
+
+        def connect(**tables):
+            database = exits.enter_context(duckdb.connect())
+            for name, table in tables.items():
+                database.register(name, table)
+            return database
+
+        yield connect
 
 
 @sweep
@@ -65,7 +73,7 @@ def test_pyarrow_keeps_the_rows_of_the_whole_table(case, turns):
 
 @sweep
 @pytest.mark.sweep
-def test_duckdb_and_where_keep_the_rows_of_a_native_table(case, turns):
+def test_duckdb_and_where_keep_the_rows_of_a_native_table(database_of, case, turns):
     seed, source, whole = case
     rng = random.Random(f"{seed}{turns}")
     with database_of(records=tfr.scan_arrow(source), whole=whole) as database:
@@ -150,7 +158,7 @@ def decoded(monkeypatch):
 
 
 @pytest.mark.slow
-def test_filters_reach_the_scan(images, decoded):
+def test_filters_reach_the_scan(database_of, images, decoded):
     lazy, frame = tfr.scan_polars(images), tfr.read_dask(images)
     database = database_of(records=tfr.scan_arrow(images))
     runs = [
@@ -168,7 +176,7 @@ def test_filters_reach_the_scan(images, decoded):
 
 
 @pytest.mark.slow
-def test_counting_reads_no_shard(s3):
+def test_counting_reads_no_shard(database_of, s3):
     url = s3.url("set")
     rows = {"image": [bytes(500)] * 300, "label": [0, 1, 2] * 100}
     tfr.write_table(rows, f"{url}/part", shards=2, **s3.options)
@@ -186,7 +194,7 @@ def test_counting_reads_no_shard(s3):
     assert not [x for x in s3.requests() if x.method == "GET" and not (x.is_index or x.is_listing)]
 
 
-def test_a_scan_is_read_again_concurrently_and_in_a_self_join(images):
+def test_a_scan_is_read_again_concurrently_and_in_a_self_join(database_of, images):
     records, frame = (pickle.loads(pickle.dumps(tfr.scan_arrow(images))), tfr.scan_polars(images))
     query = "select count(a.image = b.image) from records a join records b using (label)"
     assert database_of(records=records).sql(query).fetchall() == [(1600,)]
@@ -213,7 +221,7 @@ def test_the_options_of_read_table_come_before_what_is_pushed(images):
         tfr.scan_polars(images, filters=[("lable", "=", 1)])
 
 
-def test_damage_fails_a_query_or_is_skipped_in_counts_too(tmp_path):
+def test_damage_fails_a_query_or_is_skipped_in_counts_too(database_of, tmp_path):
     payloads = [tfr.encode_example({"id": i}) for i in range(10)]
     (tmp_path / "odd").write_bytes(framed([*payloads, b"\xff"]))
     skipping = {"on_error": lambda error: None}
@@ -275,7 +283,9 @@ def test_no_member_crashes_the_interpreter_and_neither_does_exit_during_a_scan(i
     assert python(code, images).split() == refused.split()
 
 
-def test_a_query_of_every_column_does_not_lose_a_feature_that_the_sample_missed(tmp_path):
+def test_a_query_of_every_column_does_not_lose_a_feature_that_the_sample_missed(
+    database_of, tmp_path
+):
     source = set_with_a_late_feature(tmp_path / "set")
     records, frame = tfr.scan_arrow(source), tfr.scan_polars(source)
     database = database_of(records=records)

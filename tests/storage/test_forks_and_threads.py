@@ -42,6 +42,7 @@ def expected(reader):
 
 
 def in_child(function):
+    gc.collect()  # An earlier test's garbage, such as a DuckDB database, can crash a child.
     process = multiprocessing.get_context("fork").Process(target=function)
     process.start()
     process.join(60)
@@ -65,7 +66,7 @@ def cross_forks(holder, wanted):
 
     def drop():
         holder.clear()
-        gc.collect(1)
+        gc.collect()
 
     in_child(read_on)
     in_child(drop)
