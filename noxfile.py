@@ -32,9 +32,13 @@ TORCH = "torch==2.13.0"
 AZURITE = "azurite@3"
 OLDEST = ["fsspec", "s3fs", "gcsfs", "dask", "pyarrow", "pandas", "numpy"]
 OWN_SESSIONS = "azure or browser or ray or spark or tensorflow or tfds or training"  # markers
-HAS_KERNELS = "import tfrecord_fs._kernels._framing, tfrecord_fs._kernels._example"
+HAS_KERNELS = "import tfrecord_fs._formats.kernels._framing, tfrecord_fs._formats.kernels._example"
 DEMO_NEEDS = ["aiobotocore", "s3fs", "moto[s3]", "flask", "flask-cors"]
-KERNEL_TESTS = ["tests/test_platforms.py", "tests/framing/test_kernels.py", "tests/example"]
+KERNEL_TESTS = [
+    "tests/test_platforms.py",
+    "tests/formats/framing/test_kernels.py",
+    "tests/formats/example",
+]
 KERNEL_TESTS_NEED = ["hypothesis", "pytest", "pytest-timeout", "pytest-xdist"]
 
 # uv compiles no bytecode, so Python has to keep what it compiles on first import.
@@ -167,7 +171,7 @@ def package(session: nox.Session) -> None:
         session.run("python", "-c", HAS_KERNELS)
         session.run("tfrecord-fs", "--version")
         session.run("python", ROOT / "examples" / "demo.py")
-        session.run("python", ROOT / "tests" / "viewer" / "installed.py")
+        session.run("python", ROOT / "tests" / "cli" / "viewer" / "installed.py")
 
 
 @nox.session(python=PYTHONS, requires=["python({python})"])
@@ -189,7 +193,7 @@ def free_threaded(session: nox.Session) -> None:
     built = wheel(session, FREE_THREADED, python=f"{session.bin}/python")
     session.install("--reinstall-package=tfrecord-fs", built, *DEMO_NEEDS, *KERNEL_TESTS_NEED)
     threads = ["tests/storage/test_forks_and_threads.py"]
-    threads += ["tests/records/test_writer.py::test_threads_can_share_a_writer"]
+    threads += ["tests/writing/test_record_writer.py::test_threads_can_share_a_writer"]
     run_pytest(session, *KERNEL_TESTS, *threads, workers="0")
     session.run("python", "examples/demo.py")
 
@@ -229,7 +233,7 @@ def arm(session: nox.Session) -> None:
     emulated.chmod(0o755)
     env = {"PYTHONHOME": str(home), "PYTHONPATH": str(packages)}
     leave_the_source(session)
-    session.run(emulated, "tests/framing/traced.py", env=env, external=True)
+    session.run(emulated, "tests/formats/framing/traced.py", env=env, external=True)
     # pytest would rewrite the source of every plugin that it finds, which is slow here too.
     pytest = ["-m", "pytest", "--disable-plugin-autoload", "-p", "pytest_timeout"]
     session.run(emulated, *pytest, *KERNEL_TESTS, *session.posargs, env=env, external=True)
@@ -246,8 +250,9 @@ def slow(session: nox.Session) -> None:
 def oldest(session: nox.Session) -> None:
     """The storage, table and Dask tests on the oldest supported versions of those libraries."""
     install(session, *map(oldest_allowed, OLDEST))
-    names = ["storage", "records", "dataset", "tables", "dask_cluster"]
-    names += ["index/test_storing.py", "test_filesystem.py"]
+    names = ["storage", "writing", "operations/records", "operations/tables", "datasets/dataset"]
+    names += ["operations/convert/test_converting.py", "query/test_stored_schema.py"]
+    names += ["shards/index/test_storing.py", "engines/dask", "engines/test_filesystem.py"]
     paths = " ".join(f"tests/{name}" for name in names)
     # That fsspec's zip filesystem is no oracle: it lists a file as empty, and misses some in find.
     markers = f"(matrix or not slow) and not ({OWN_SESSIONS})"

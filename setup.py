@@ -6,7 +6,7 @@ from pathlib import Path
 
 from setuptools import Extension, setup
 
-KERNELS = Path("tfrecord_fs/_kernels")
+KERNELS = Path("tfrecord_fs/_formats/kernels")
 # Free-threaded Python has no stable ABI, so a wheel for it serves that one version.
 STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")
 
@@ -14,7 +14,7 @@ STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")
 def kernel(name: str) -> Extension:
     """The extension `_<name>`, built from the C files in the folder of that name."""
     return Extension(
-        f"tfrecord_fs._kernels._{name}",
+        f"tfrecord_fs._formats.kernels._{name}",
         sources=sorted(path.as_posix() for path in (KERNELS / name).glob("*.c")),
         depends=sorted(path.as_posix() for path in KERNELS.rglob("*.h")),
         define_macros=[("Py_LIMITED_API", "0x030B0000")] if STABLE_ABI else [],

@@ -169,7 +169,7 @@ def write_traffic(suite: str, traffic: list[Traffic]) -> None:
 
 def write_section(title: str, lines: list[str]) -> None:
     """Replace one section of the page, and keep the others as they are."""
-    from tfrecord_fs._compression.compressors import DEFAULT_LEVEL
+    from tfrecord_fs._formats.compression.compressors import DEFAULT_LEVEL
 
     path = DOCS / "performance.md"
     found = re.findall(r"(?ms)^## (.*?)\n\n(.*?)\n*(?=^## |\Z)", path.read_text())

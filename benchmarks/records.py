@@ -16,9 +16,9 @@ from zlib_ng import zlib_ng
 import tfrecord_fs as tfr
 from benchmarks import data
 from benchmarks.harness import Limit, Row, best, check_equal, in_turns
-from tfrecord_fs._compression.compressors import DEFAULT_LEVEL, SPAN_BYTES
-from tfrecord_fs._example.payloads import pack
-from tfrecord_fs._framing.kernels import kernels
+from tfrecord_fs._formats.compression.compressors import DEFAULT_LEVEL, SPAN_BYTES
+from tfrecord_fs._formats.example.payloads import pack
+from tfrecord_fs._formats.framing.kernels import kernels
 from tfrecord_fs._storage.buffers import Buffers
 
 

@@ -14,9 +14,9 @@ import numpy as np
 from harness import target
 from mutation import ODD_VALUES, spliced
 
-from tfrecord_fs._example import messages
-from tfrecord_fs._framing import reference
-from tfrecord_fs._kernels import _example, _framing
+from tfrecord_fs._formats.example import messages
+from tfrecord_fs._formats.framing import reference
+from tfrecord_fs._formats.kernels import _example, _framing
 
 
 def allocate(shape, dtype=np.uint8):

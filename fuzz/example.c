@@ -1,12 +1,12 @@
 /* libFuzzer entry for the Example kernels: scan, fill, encode, and scan again.
  *
  * The input is records, each after a length of two bytes. Link with the C files of
- * tfrecord_fs/_kernels/example that are not bindings. `example.seed` is three records with features
+ * tfrecord_fs/_formats/kernels/example that are not bindings. `example.seed` is three records with features
  * in common, which chance alone does not find. */
 #include <stdlib.h>
 
-#include "../tfrecord_fs/_kernels/example/decode.h"
-#include "../tfrecord_fs/_kernels/example/encode.h"
+#include "../tfrecord_fs/_formats/kernels/example/decode.h"
+#include "../tfrecord_fs/_formats/kernels/example/encode.h"
 
 #define MAX_RECORDS 64
 #define MAX_COLUMNS 300

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../tfrecord_fs/_kernels/framing/crc32c.h"
-#include "../tfrecord_fs/_kernels/framing/frames.h"
+#include "../tfrecord_fs/_formats/kernels/framing/crc32c.h"
+#include "../tfrecord_fs/_formats/kernels/framing/frames.h"
 
 static void require(int condition) {
     if (!condition) abort();

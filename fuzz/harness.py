@@ -30,7 +30,13 @@ _MOST_BYTES = 2 << 30
 _LEAST_ACCEPTED = 0.01  # A target that accepts a smaller share tests little but its first check.
 _RUNS, _ACCEPTED, _FAULTS = range(3)
 # Instrumenting is slow, and these modules only move bytes that others parse.
-_WITHOUT_COVERAGE = ["_pipeline", "_threads", "_workers", "_storage.native", "_storage.wrapped"]
+_WITHOUT_COVERAGE = [
+    "_shards.stream",
+    "_base.threads",
+    "_base.workers",
+    "_storage.native",
+    "_storage.wrapped",
+]
 
 
 @dataclass(frozen=True)

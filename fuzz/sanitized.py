@@ -12,7 +12,7 @@ import atheris
 from harness import libfuzzer_flags, report
 
 _FOLDER = Path(__file__).parent
-_KERNELS = _FOLDER.parent / "tfrecord_fs" / "_kernels"
+_KERNELS = _FOLDER.parent / "tfrecord_fs" / "_formats" / "kernels"
 _CLANG = ["clang", "-g", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 
@@ -62,7 +62,7 @@ class Bindings:
 
 def use_kernels(folder):
     """Make the package import its kernels from this folder alone."""
-    from tfrecord_fs import _kernels
+    from tfrecord_fs._formats import kernels as _kernels
 
     _kernels.__path__ = [folder]
 

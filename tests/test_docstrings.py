@@ -14,8 +14,8 @@ import griffe
 import pytest
 
 import tfrecord_fs as tfr
-from tfrecord_fs._config import settings
-from tfrecord_fs._filesystem import TFRecordFileSystem
+from tfrecord_fs._base.config import settings
+from tfrecord_fs._engines.filesystem import TFRecordFileSystem
 
 # An example may name only these, so that it never contacts anything but the test servers.
 TEST_URL = re.compile(r"(s3|gs)://bucket|(file|memory|tfrecord|zip)://.*")

@@ -15,7 +15,7 @@ import tfrecord_fs as tfr
 from tests.support import examples as ex
 from tests.support.processes import python
 from tests.support.samples import framed
-from tfrecord_fs._kernels import _example, _framing
+from tfrecord_fs._formats.kernels import _example, _framing
 
 THREADS = 4
 CRC_INSTRUCTIONS = {"x86_64": "SSE 4.2", "amd64": "SSE 4.2", "aarch64": "ARMv8", "arm64": "ARMv8"}

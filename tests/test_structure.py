@@ -67,7 +67,7 @@ def private_imports(tree, modules):
     for name in imports(tree):
         parts = name.split(".")
         if parts[0] == "tfrecord_fs":
-            is_module = name in modules or parts[-2:-1] == ["_kernels"]  # The kernels are C.
+            is_module = name in modules or parts[-2:-1] == ["kernels"]  # The kernels are C.
             parts = [] if is_module else parts[-1:]
         if any(map(is_private, parts)):
             yield name
@@ -137,7 +137,7 @@ def test_each_form_of_import_can_close_a_cycle(source):
 @pytest.mark.parametrize(
     ("module", "source"),
     [
-        ("tfrecord_fs.a", "from tfrecord_fs._errors import _held"),
+        ("tfrecord_fs.a", "from tfrecord_fs._base.errors import _held"),
         ("tfrecord_fs.a", "from dask.dataframe.dask_expr._expr import Expr"),
         ("tfrecord_fs.a", "dataset._view"),
         ("tfrecord_fs.a", "getattr(dataset, '_view')"),

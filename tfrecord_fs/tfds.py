@@ -1,6 +1,6 @@
 """The connectors that describe the features of a TensorFlow Datasets folder."""
 
-from tfrecord_fs._tfds.containers import (
+from tfrecord_fs._formats.connectors.containers import (
     Dataset,
     FeaturesDict,
     Sequence,
@@ -8,7 +8,15 @@ from tfrecord_fs._tfds.containers import (
     TranslationVariableLanguages,
     Video,
 )
-from tfrecord_fs._tfds.leaves import Audio, BBox, ClassLabel, Image, LabeledImage, Tensor, Text
+from tfrecord_fs._formats.connectors.leaves import (
+    Audio,
+    BBox,
+    ClassLabel,
+    Image,
+    LabeledImage,
+    Tensor,
+    Text,
+)
 
 __all__ = [
     "Audio",

@@ -12,17 +12,17 @@ from harness import target
 from inputs import DictStore, dumped, json_of, text_of, write_records
 
 import tfrecord_fs as tfr
-from tfrecord_fs._arrow import hive
-from tfrecord_fs._arrow.filters import Filter, parse_filters
-from tfrecord_fs._arrow.where import parse_where
+from tfrecord_fs._datasets.loader import loader  # noqa: F401 - so that its coverage counts
 from tfrecord_fs._engines.cluster_scan import parse_blocksize
 from tfrecord_fs._engines.spark import options
+from tfrecord_fs._query.filters.filters import Filter, parse_filters
+from tfrecord_fs._query.filters.where import parse_where
+from tfrecord_fs._query.schemas import hive
 from tfrecord_fs._storage.naming import shards
 from tfrecord_fs._storage.naming.appends import select_committed
 from tfrecord_fs._storage.naming.journal import JOURNAL, AppendedName, journal_beside
 from tfrecord_fs._storage.naming.patterns import Pattern
 from tfrecord_fs._storage.naming.roles import file_role
-from tfrecord_fs._training import loader  # noqa: F401 - so that its coverage counts
 from tfrecord_fs._writing.appending import partition_of
 
 logging.getLogger("sqlglot").setLevel(logging.ERROR)

@@ -12,15 +12,15 @@ from harness import target
 from inputs import MEMORY, DictStore, dumped, fix_versions, json_of
 
 import tfrecord_fs as tfr
-from tfrecord_fs._columns import writer
-from tfrecord_fs._columns.bounds import guarantee_of
-from tfrecord_fs._columns.facts import MALFORMED, ColumnFacts
-from tfrecord_fs._columns.manifest import NAME
-from tfrecord_fs._columns.parquet import BOUNDS_KEY, ColumnFile
-from tfrecord_fs._framing.kernels import kernels
-from tfrecord_fs._index.container import BadIndexError, Container, Page, pack
-from tfrecord_fs._index.locator import IndexPath
-from tfrecord_fs._scan import query  # noqa: F401 - so that its coverage counts
+from tfrecord_fs._formats.framing.kernels import kernels
+from tfrecord_fs._query.planner import query  # noqa: F401 - so that its coverage counts
+from tfrecord_fs._query.stored_columns import writer
+from tfrecord_fs._query.stored_columns.bounds import guarantee_of
+from tfrecord_fs._query.stored_columns.facts import MALFORMED, ColumnFacts
+from tfrecord_fs._query.stored_columns.manifest import NAME
+from tfrecord_fs._query.stored_columns.parquet import BOUNDS_KEY, ColumnFile
+from tfrecord_fs._shards.index.container import BadIndexError, Container, Page, pack
+from tfrecord_fs._shards.index.locator import IndexPath
 
 ROWS = pa.table(
     {

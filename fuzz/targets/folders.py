@@ -15,11 +15,11 @@ from harness import target
 from inputs import MEMORY, DictStore, dumped
 
 import tfrecord_fs as tfr
-from tfrecord_fs._arrow import pandas  # noqa: F401 - so that its coverage counts
-from tfrecord_fs._arrow.options import TableOptions
-from tfrecord_fs._arrow.schema_files import find_schemas, update_schemas
-from tfrecord_fs._arrow.stored_options import with_stored_schema
-from tfrecord_fs._arrow.stored_schema import StoredSchema
+from tfrecord_fs._query.arrow import pandas  # noqa: F401 - so that its coverage counts
+from tfrecord_fs._query.schemas.options import TableOptions
+from tfrecord_fs._query.schemas.schema_files import find_schemas, update_schemas
+from tfrecord_fs._query.schemas.stored_options import with_stored_schema
+from tfrecord_fs._query.schemas.stored_schema import StoredSchema
 from tfrecord_fs._storage.chunk_folder import ChunkFolder
 from tfrecord_fs._storage.naming.journal import JOURNAL, SCHEMA_SUMMARY, Journal
 from tfrecord_fs._writing.appending import Findings, check_fit

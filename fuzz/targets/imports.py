@@ -10,13 +10,13 @@ from harness import target
 from inputs import dumped, file_of, write_records
 
 import tfrecord_fs as tfr
-from tfrecord_fs._compression import codecs, lz4
-from tfrecord_fs._convert import parquet_pages
-from tfrecord_fs._convert.json_lines import read_json_lines, write_json_lines
-from tfrecord_fs._convert.json_structs import shape_of
-from tfrecord_fs._convert.parquet import read_parquet
-from tfrecord_fs._convert.parquet_writing import write_parquet
-from tfrecord_fs._framing.cursor import Break, Cursor
+from tfrecord_fs._formats.compression import codecs, lz4
+from tfrecord_fs._formats.framing.cursor import Break, Cursor
+from tfrecord_fs._operations.convert import parquet_pages
+from tfrecord_fs._operations.convert.json_lines import read_json_lines, write_json_lines
+from tfrecord_fs._operations.convert.json_structs import shape_of
+from tfrecord_fs._operations.convert.parquet import read_parquet
+from tfrecord_fs._operations.convert.parquet_writing import write_parquet
 
 ROWS = pa.table({"id": [1, None], "data": [b"\xff", b"text"], "boxes": [[[0.5], []], None]})
 FOLDER_TYPES = {

@@ -14,14 +14,14 @@ from inputs import MEMORY, fix_versions, write_records
 from mutation import spliced
 
 import tfrecord_fs as tfr
-from tfrecord_fs._config import settings
-from tfrecord_fs._filesystem import TFRecordFileSystem
-from tfrecord_fs._framing.kernels import kernels
-from tfrecord_fs._index import container, format, manifest, shard_keys
-from tfrecord_fs._index.builder import build
-from tfrecord_fs._index.fetching import RecordFetch, fetch, fetch_one
-from tfrecord_fs._index.fragments import cut_fragment
-from tfrecord_fs._pipeline import Fragment, FragmentReader
+from tfrecord_fs._base.config import settings
+from tfrecord_fs._engines.filesystem import TFRecordFileSystem
+from tfrecord_fs._formats.framing.kernels import kernels
+from tfrecord_fs._shards.index import container, format, manifest, shard_keys
+from tfrecord_fs._shards.index.builder import build
+from tfrecord_fs._shards.index.fetching import RecordFetch, fetch, fetch_one
+from tfrecord_fs._shards.index.fragments import cut_fragment
+from tfrecord_fs._shards.stream import Fragment, FragmentReader
 from tfrecord_fs._storage.naming.listing import resolve
 
 RECORDS = [np.random.default_rng(i).bytes(i * 250) for i in range(30)]

@@ -11,8 +11,8 @@ from inputs import MEMORY, write_records
 from mutation import spliced
 
 import tfrecord_fs as tfr
-from tfrecord_fs._config import settings
-from tfrecord_fs._fixed_length import dataset  # noqa: F401 - so that its coverage counts
+from tfrecord_fs._base.config import settings
+from tfrecord_fs._datasets.fixed_length import dataset  # noqa: F401 - so that its coverage counts
 
 CODECS = [None, "gzip", "zlib", "zstd", "lz4", "snappy", "bz2", "xz"]
 RECORDS = [bytes([n]) * (n * n) for n in range(12)]

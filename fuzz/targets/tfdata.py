@@ -11,10 +11,10 @@ from inputs import MEMORY, DictStore
 
 import tfrecord_fs as tfr
 from tfrecord_fs import tfdata
-from tfrecord_fs._tensors import parser_config  # noqa: F401 - so that its coverage counts
-from tfrecord_fs.tfdata._folders import METADATA, SPEC, find_saved
-from tfrecord_fs.tfdata._protos import DistributedSnapshotMetadata, SnapshotMetadataRecord
-from tfrecord_fs.tfdata._specs import decode_spec, encode_spec
+from tfrecord_fs._datasets.tfdata.folders import METADATA, SPEC, find_saved
+from tfrecord_fs._datasets.tfdata.protos import DistributedSnapshotMetadata, SnapshotMetadataRecord
+from tfrecord_fs._datasets.tfdata.specs import decode_spec, encode_spec
+from tfrecord_fs._formats.tensors import parser_config  # noqa: F401 - so that its coverage counts
 
 DENSE = [
     np.arange(6, dtype=np.int16).reshape(2, 3),

@@ -13,24 +13,24 @@ from inputs import DictStore, text_of
 
 import tfrecord_fs as tfr
 from tfrecord_fs import tfds
-from tfrecord_fs._example.json_form import from_json_value, to_json_value
-from tfrecord_fs._example.payloads import pack
-from tfrecord_fs._looking.image_headers import read_header
-from tfrecord_fs._sources.fileset import ReadOptions
-from tfrecord_fs._sources.tfds import open_split
-from tfrecord_fs._sources.tfds_folder import INFO_FILE, TfdsFolder
-from tfrecord_fs._tfds.budget import Budget
-from tfrecord_fs._tfds.decoding import ExampleDecoder
-from tfrecord_fs._tfds.describing import describe_features
-from tfrecord_fs._tfds.labels import label_files
-from tfrecord_fs._tfds.layout import leaves
-from tfrecord_fs._tfds.leaves import Stored
-from tfrecord_fs._tfds.opening import chosen_features
-from tfrecord_fs._tfds.parsing import FEATURES_FILE, parse_features
-from tfrecord_fs._tfds.presenting import tfds_presenter
-from tfrecord_fs._tfds.stored import split_batch, split_record
-from tfrecord_fs._viewer.detail import whole_record
-from tfrecord_fs._viewer.downloads import ServerLinks
+from tfrecord_fs._cli.viewer.detail import whole_record
+from tfrecord_fs._cli.viewer.downloads import ServerLinks
+from tfrecord_fs._datasets.tfds.labels import label_files
+from tfrecord_fs._datasets.tfds.opening import chosen_features
+from tfrecord_fs._datasets.tfds.parsing import FEATURES_FILE, parse_features
+from tfrecord_fs._datasets.tfds.presenting import tfds_presenter
+from tfrecord_fs._formats.connectors.budget import Budget
+from tfrecord_fs._formats.connectors.decoding import ExampleDecoder
+from tfrecord_fs._formats.connectors.describing import describe_features
+from tfrecord_fs._formats.connectors.layout import leaves
+from tfrecord_fs._formats.connectors.leaves import Stored
+from tfrecord_fs._formats.connectors.stored import split_batch, split_record
+from tfrecord_fs._formats.example.json_form import from_json_value, to_json_value
+from tfrecord_fs._formats.example.payloads import pack
+from tfrecord_fs._formats.media.image_headers import read_header
+from tfrecord_fs._shards.sources.fileset import ReadOptions
+from tfrecord_fs._shards.sources.tfds import open_split
+from tfrecord_fs._shards.sources.tfds_folder import INFO_FILE, TfdsFolder
 
 ROOT = "pets/1.0.0/"
 PIXELS = np.arange(2 * 3 * 3, dtype=np.uint8).reshape(2, 3, 3)

@@ -16,21 +16,21 @@ from inputs import dumped, json_of, write_records
 
 import tfrecord_fs as tfr
 from targets.tfds import ROOT, image_seeds, payload, sound_seeds, written
-from tfrecord_fs._display import layouts
-from tfrecord_fs._display.media import media_file
-from tfrecord_fs._display.record import stored_record
-from tfrecord_fs._display.wire import wire_lines
-from tfrecord_fs._looking.comparison import compare
-from tfrecord_fs._looking.content import HEAD_BYTES, PREFIXES, SIGNATURES, content_of
-from tfrecord_fs._looking.image_headers import read_header
-from tfrecord_fs._looking.statistics import compute_statistics
-from tfrecord_fs._sources.opening import open_source
-from tfrecord_fs._viewer import server
-from tfrecord_fs._viewer.detail import one_step, whole_record
-from tfrecord_fs._viewer.downloads import ServerLinks, saved_file
-from tfrecord_fs._viewer.episodes import step_count, with_steps
-from tfrecord_fs._viewer.guards import refuse_strangers
-from tfrecord_fs._viewer.session import Session
+from tfrecord_fs._cli.viewer import server
+from tfrecord_fs._cli.viewer.detail import one_step, whole_record
+from tfrecord_fs._cli.viewer.downloads import ServerLinks, saved_file
+from tfrecord_fs._cli.viewer.episodes import step_count, with_steps
+from tfrecord_fs._cli.viewer.guards import refuse_strangers
+from tfrecord_fs._cli.viewer.session import Session
+from tfrecord_fs._datasets.html import layouts
+from tfrecord_fs._datasets.html.media import media_file
+from tfrecord_fs._datasets.html.record import stored_record
+from tfrecord_fs._datasets.html.wire import wire_lines
+from tfrecord_fs._formats.media.content import HEAD_BYTES, PREFIXES, SIGNATURES, content_of
+from tfrecord_fs._formats.media.image_headers import read_header
+from tfrecord_fs._operations.diff.comparison import compare
+from tfrecord_fs._operations.statistics.statistics import compute_statistics
+from tfrecord_fs._shards.sources.opening import open_source
 
 
 @target(image_seeds, 6000, ValueError)

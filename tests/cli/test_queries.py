@@ -8,7 +8,7 @@ import tfrecord_fs as tfr
 from tests.support.processes import python
 from tests.support.queries import set_with_a_late_feature
 from tests.support.samples import flip
-from tfrecord_fs._index.locator import COLUMNS_SUFFIX
+from tfrecord_fs._shards.index.locator import COLUMNS_SUFFIX
 
 
 def lines(result):

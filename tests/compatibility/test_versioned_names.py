@@ -6,7 +6,7 @@ import pytest
 
 import tfrecord_fs as tfr
 from tests.support.samples import framed
-from tfrecord_fs._index.locator import fingerprint
+from tfrecord_fs._shards.index.locator import fingerprint
 
 RECORDS = [tfr.encode_example({"id": number}) for number in range(30)]
 

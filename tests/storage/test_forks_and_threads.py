@@ -11,7 +11,7 @@ import pytest
 
 import tfrecord_fs as tfr
 from tests.support.samples import framed
-from tfrecord_fs._threads import flatten
+from tfrecord_fs._base.threads import flatten
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 COUNT = 600

@@ -9,7 +9,7 @@ import pytest
 
 import tfrecord_fs as tfr
 from tests.support.samples import framed, noise
-from tfrecord_fs._index.locator import IndexLocator
+from tfrecord_fs._shards.index.locator import IndexLocator
 from tfrecord_fs._storage.connect import connect
 from tfrecord_fs._storage.naming.listing import resolve
 from tfrecord_fs._storage.native import s3_upload

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 import tfrecord_fs as tfr
 from tests.support.samples import framed
-from tfrecord_fs._scan.sample import spread_over
+from tfrecord_fs._query.planner.sample import spread_over
 
 VALUES = {
     "small": [0, 1, 2, 3],

@@ -53,7 +53,7 @@ def convert(source: list[Any], target: str, **arguments: Any) -> None:
 
     A SOURCE of - is the standard input, and a TARGET of - the standard output.
     """
-    from tfrecord_fs._convert.pipes import HEAD_BYTES, starts_as_json
+    from tfrecord_fs._operations.convert.pipes import HEAD_BYTES, starts_as_json
 
     if "*" in (names := arguments["index_columns"] or ()):
         if set(names) != {"*"}:

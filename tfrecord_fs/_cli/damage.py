@@ -10,7 +10,7 @@ from tfrecord_fs._cli import options
 from tfrecord_fs._cli.render import printable
 
 if TYPE_CHECKING:
-    from tfrecord_fs._records.damage import DamageReport
+    from tfrecord_fs._operations.records.damage import DamageReport
 
 
 def _as_json(report: "DamageReport") -> str:

@@ -11,7 +11,7 @@ from tfrecord_fs._cli import options
 from tfrecord_fs._cli.render import features_of, human_size, printable
 
 if TYPE_CHECKING:
-    from tfrecord_fs._sources.fileset import ReadOptions
+    from tfrecord_fs._shards.sources.fileset import ReadOptions
     from tfrecord_fs._storage.store import File
 
 _WORTH_COUNTING = 256_000_000
@@ -114,11 +114,11 @@ def _record_lines(facts: dict[str, Any]) -> dict[str, str]:
 
 
 def _describe(source: list[Any], **reading: Any) -> dict[str, Any]:
+    from tfrecord_fs._base.threads import map_all
     from tfrecord_fs._cli.saved import describe_saved
-    from tfrecord_fs._index.finding import files_at_once, known_summaries
-    from tfrecord_fs._looking.names import FeatureNames, feature_names
-    from tfrecord_fs._sources.opening import open_source
-    from tfrecord_fs._threads import map_all
+    from tfrecord_fs._operations.statistics.names import FeatureNames, feature_names
+    from tfrecord_fs._shards.index.finding import files_at_once, known_summaries
+    from tfrecord_fs._shards.sources.opening import open_source
 
     opened = open_source(source, **reading)
     files, locator = opened.files, opened.options.locator
@@ -162,7 +162,7 @@ def _describe(source: list[Any], **reading: Any) -> dict[str, Any]:
 
 def _look(file: "File", reading: "ReadOptions", counting: bool) -> tuple[str, int, Any]:
     """A file's codec, its number of records if `counting`, and its first record if it has one."""
-    from tfrecord_fs._pipeline import Fragment, FragmentReader
+    from tfrecord_fs._shards.stream import Fragment, FragmentReader
 
     records, first = 0, None
     with FragmentReader(checksums=reading.checksums).open(Fragment(file, reading.codec)) as opened:

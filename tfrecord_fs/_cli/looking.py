@@ -39,8 +39,8 @@ def stats(
     source: list[Any], as_json: bool, filters: Any, limit: int | None, **reading: Any
 ) -> None:
     """Print each feature's type, presence, range, histogram and commonest values."""
-    from tfrecord_fs._looking.statistics import compute_statistics
-    from tfrecord_fs._sources.opening import open_source
+    from tfrecord_fs._operations.statistics.statistics import compute_statistics
+    from tfrecord_fs._shards.sources.opening import open_source
 
     statistics = compute_statistics(open_source(source, **reading), filters, limit)
     if as_json:
@@ -96,8 +96,8 @@ def diff(
     Sharding, compression, the order of records, and the order and encoding of a record's features
     make no difference. The options apply to both sources, unless B is given its own.
     """
-    from tfrecord_fs._looking.comparison import compare
-    from tfrecord_fs._sources.opening import open_source
+    from tfrecord_fs._operations.diff.comparison import compare
+    from tfrecord_fs._shards.sources.opening import open_source
 
     if a == b == "-":
         raise click.UsageError("only one of A and B can be the standard input")

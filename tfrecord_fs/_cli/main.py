@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 import tfrecord_fs
+from tfrecord_fs._base.errors import NotSeekableError, StaleIndexError, TFRecordError
 from tfrecord_fs._cli import (
     convert,
     damage,
@@ -20,7 +21,6 @@ from tfrecord_fs._cli import (
     view,
 )
 from tfrecord_fs._cli.render import printable
-from tfrecord_fs._errors import NotSeekableError, StaleIndexError, TFRecordError
 
 DAMAGED, WRONG_USE, STORAGE_FAILURE = 1, 2, 3
 # The first that fits decides.
@@ -69,7 +69,7 @@ class _Commands(click.Group):
 
 def _show_version(context: click.Context, _: click.Parameter, asked: bool) -> None:
     if asked:
-        from tfrecord_fs._framing.kernels import kernels
+        from tfrecord_fs._formats.framing.kernels import kernels
 
         kind = "Python kernels" if kernels.CRC == "Python" else f"C kernels, {kernels.CRC} CRC-32C"
         click.echo(f"tfrecord-fs {tfrecord_fs.__version__} ({kind})")

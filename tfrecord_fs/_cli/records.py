@@ -14,7 +14,7 @@ from tfrecord_fs._cli.rows import print_features
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from tfrecord_fs._scan.query import Query
+    from tfrecord_fs._query.planner.query import Query
 
 _raw = click.option("--raw", is_flag=True, help="Write the payloads' bytes, with nothing between.")
 
@@ -27,8 +27,8 @@ _raw = click.option("--raw", is_flag=True, help="Write the payloads' bytes, with
 @options.on_error
 def count(source: list[Any], filters: Any, **reading: Any) -> None:
     """Print the number of records. Files without an index are read."""
-    from tfrecord_fs._scan.planner import plan_scan
-    from tfrecord_fs._sources.opening import open_source
+    from tfrecord_fs._query.planner.planner import plan_scan
+    from tfrecord_fs._shards.sources.opening import open_source
 
     if filters is None:
         print(plan_scan(open_source(source, **reading)).count())
@@ -67,7 +67,7 @@ def head(
 
 
 def _query(source: list[Any], filters: Any, reading: Any, columns: Sequence[str] = ()) -> "Query":
-    from tfrecord_fs._scan.query import Query  # It imports Arrow, which is slow.
+    from tfrecord_fs._query.planner.query import Query  # It imports Arrow, which is slow.
 
     return Query.open(source, reading, columns=columns, filters=filters)
 

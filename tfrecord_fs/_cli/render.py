@@ -5,10 +5,10 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from tfrecord_fs._errors import CorruptRecordError
-from tfrecord_fs._looking.abbreviation import abbreviate
-from tfrecord_fs._looking.abbreviation import human_size as human_size
-from tfrecord_fs._looking.content import TEXTUAL, content_of
+from tfrecord_fs._base.errors import CorruptRecordError
+from tfrecord_fs._formats.media.content import TEXTUAL, content_of
+from tfrecord_fs._operations.diff.abbreviation import abbreviate
+from tfrecord_fs._operations.diff.abbreviation import human_size as human_size
 
 _LONGEST_LIST, _MOST_RAW_BYTES, _NAMES_IN_ERROR = 64, 1000, 20
 
@@ -24,7 +24,7 @@ def printable(text: str) -> str:
 
 def features_of(payload: bytes) -> dict[str, Any] | None:
     """Decode an Example or a SequenceExample. Return None for any other payload."""
-    from tfrecord_fs._example.mappings import decode_example
+    from tfrecord_fs._formats.example.mappings import decode_example
 
     try:
         return decode_example(payload)
@@ -92,13 +92,13 @@ def _chosen_values(label: str, payload: bytes, name: str, item: int | None, raw:
 
 def terminal_json(value: Any) -> str:
     """A value as JSON for a terminal, where text need not be ASCII."""
-    from tfrecord_fs._example.json_form import to_json
+    from tfrecord_fs._formats.example.json_form import to_json
 
     return printable(json.dumps(to_json(value), ensure_ascii=False))
 
 
 def _print_json(features: dict[str, Any]) -> None:
-    from tfrecord_fs._example.json_form import to_json_value
+    from tfrecord_fs._formats.example.json_form import to_json_value
 
     if terminal := sys.stdout.isatty():
         features = {name: brief(value) for name, value in features.items()}

@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from tfrecord_fs._cli.render import brief, printable
-from tfrecord_fs._example.json_form import to_json
+from tfrecord_fs._formats.example.json_form import to_json
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tfrecord_fs._sources.fileset import ReadOptions
+from tfrecord_fs._base.threads import map_all
+from tfrecord_fs._datasets.tfdata.folders import METADATA, SPEC, find_saved
+from tfrecord_fs._shards.sources.fileset import ReadOptions
 from tfrecord_fs._storage.store import File
-from tfrecord_fs._threads import map_all
-from tfrecord_fs.tfdata._folders import METADATA, SPEC, find_saved
 
 _FORMATS = {
     "save": "saved tf.data data set",

@@ -40,7 +40,7 @@ def sql(query: str, source: list[Any], form: str | None, **reading: Any) -> None
     except ImportError as error:
         raise ImportError("`sql` needs DuckDB: pip install 'tfrecord-fs[sql]'") from error
 
-    from tfrecord_fs._arrow.schema import SampleError  # It imports Arrow, which is slow.
+    from tfrecord_fs._query.arrow.schema import SampleError  # It imports Arrow, which is slow.
 
     records = tfr.scan_arrow(source, **reading)
     with duckdb.connect(config=_SETTINGS) as database:

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from tfrecord_fs._cli.render import human_size, printable, terminal_json
-from tfrecord_fs._looking.abbreviation import abbreviate
-from tfrecord_fs._looking.content import TEXTUAL, content_of
+from tfrecord_fs._formats.media.content import TEXTUAL, content_of
+from tfrecord_fs._operations.diff.abbreviation import abbreviate
 
 if TYPE_CHECKING:
-    from tfrecord_fs._looking.differences import Difference, Listed
-    from tfrecord_fs._looking.results import Common, FeatureStatistics, Statistics
+    from tfrecord_fs._operations.diff.differences import Difference, Listed
+    from tfrecord_fs._operations.statistics.results import Common, FeatureStatistics, Statistics
 
 BARS, ASCII_BARS = " ▁▂▃▄▅▆▇█", " .:-=+*%#"
 _HEADINGS = ["feature", "type", "present", "distinct", "min", "mean", "max", "size", "histogram"]

@@ -28,8 +28,8 @@ def view(source: list[Any], port: int, no_browser: bool, where: str | None, **re
     """
     import webbrowser
 
-    from tfrecord_fs._sources.opening import open_source
-    from tfrecord_fs._viewer.session import Session
+    from tfrecord_fs._cli.viewer.session import Session
+    from tfrecord_fs._shards.sources.opening import open_source
 
     with (
         _listen(port) as listener,
@@ -42,8 +42,8 @@ def view(source: list[Any], port: int, no_browser: bool, where: str | None, **re
         if not no_browser:  # Opening waits for some browsers to end.
             threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
         # aiohttp loads while the browser starts. An early request waits at the listening socket.
-        from tfrecord_fs._viewer.guards import secrets_of
-        from tfrecord_fs._viewer.server import make_app, serve
+        from tfrecord_fs._cli.viewer.guards import secrets_of
+        from tfrecord_fs._cli.viewer.server import make_app, serve
 
         serve(make_app(session, where, secrets_of(reading)), listener)
 

@@ -11,13 +11,13 @@ import pyarrow.compute as pc
 import pyarrow.dataset as ds
 import pyarrow.fs
 
-from tfrecord_fs._arguments import check_count
-from tfrecord_fs._arrow.encode import empty_batch
-from tfrecord_fs._arrow.expressions import column_names
-from tfrecord_fs._arrow.options import Filters, SchemaLike, Text
+from tfrecord_fs._base.arguments import check_count
 from tfrecord_fs._engines.scan import Batches, EngineScan
-from tfrecord_fs._scan.query import Query
-from tfrecord_fs._sources.opening import Source, SourceOptions
+from tfrecord_fs._query.arrow.encode import empty_batch
+from tfrecord_fs._query.filters.expressions import column_names
+from tfrecord_fs._query.planner.query import Query
+from tfrecord_fs._query.schemas.options import Filters, SchemaLike, Text
+from tfrecord_fs._shards.sources.opening import Source, SourceOptions
 
 _Columns = Sequence[str] | Mapping[str, pc.Expression] | None
 _NOT_NATIVE = (

@@ -8,13 +8,13 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from tfrecord_fs._arguments import check_count
-from tfrecord_fs._config import configure
-from tfrecord_fs._errors import holding_warnings, warn
-from tfrecord_fs._scan.planner import ScanPlan
-from tfrecord_fs._scan.query import Query
-from tfrecord_fs._scan.task import ScanTask
-from tfrecord_fs._workers import Tuning
+from tfrecord_fs._base.arguments import check_count
+from tfrecord_fs._base.config import configure
+from tfrecord_fs._base.errors import holding_warnings, warn
+from tfrecord_fs._base.workers import Tuning
+from tfrecord_fs._query.planner.planner import ScanPlan
+from tfrecord_fs._query.planner.query import Query
+from tfrecord_fs._query.planner.task import ScanTask
 
 T = TypeVar("T")
 

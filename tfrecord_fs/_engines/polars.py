@@ -5,11 +5,11 @@ import functools
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Unpack
 
-from tfrecord_fs._arrow.options import Filters, SchemaLike, Text
-from tfrecord_fs._arrow.unifying import schema_without_views
 from tfrecord_fs._engines.scan import EngineScan
-from tfrecord_fs._scan.query import Query
-from tfrecord_fs._sources.opening import Source, SourceOptions
+from tfrecord_fs._query.planner.query import Query
+from tfrecord_fs._query.schemas.options import Filters, SchemaLike, Text
+from tfrecord_fs._query.schemas.unifying import schema_without_views
+from tfrecord_fs._shards.sources.opening import Source, SourceOptions
 
 if TYPE_CHECKING:
     import polars as pl

@@ -11,7 +11,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrecord_fs._arrow.filters import all_of
+from tfrecord_fs._query.filters.filters import all_of
 
 _Compare = Callable[[Any, Any], Any]
 # Each comparison, and the same with its operands swapped.

@@ -9,10 +9,10 @@ from typing import Self
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrecord_fs._arguments import check_count
-from tfrecord_fs._arrow.filters import Filter, all_of
-from tfrecord_fs._errors import SchemaError
-from tfrecord_fs._scan.query import Query
+from tfrecord_fs._base.arguments import check_count
+from tfrecord_fs._base.errors import SchemaError
+from tfrecord_fs._query.filters.filters import Filter, all_of
+from tfrecord_fs._query.planner.query import Query
 
 Batches = Generator[pa.RecordBatch, None, None]
 

@@ -13,9 +13,9 @@ import struct
 import threading
 from collections.abc import Iterator
 
-from tfrecord_fs._config import MIB
-from tfrecord_fs._errors import warn
-from tfrecord_fs._framing.kernels import kernels
+from tfrecord_fs._base.config import MIB
+from tfrecord_fs._base.errors import warn
+from tfrecord_fs._formats.framing.kernels import kernels
 
 _FORMAT_FOLDER, _LEDGER = "v1", "ledger"
 _KEY, _NUMBER = re.compile(r"[0-9a-f]{32}"), re.compile(r"[0-9]+")

@@ -7,9 +7,9 @@ import os
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
 
-from tfrecord_fs._arguments import check_count
-from tfrecord_fs._config import KIB
-from tfrecord_fs._errors import warn
+from tfrecord_fs._base.arguments import check_count
+from tfrecord_fs._base.config import KIB
+from tfrecord_fs._base.errors import warn
 from tfrecord_fs._storage.chunk_folder import ChunkFolder
 from tfrecord_fs._storage.local import local_path
 from tfrecord_fs._storage.store import File, Listing, Store, Upload

@@ -5,16 +5,16 @@ import contextlib
 from collections.abc import Generator, Iterator, Sequence
 from typing import NamedTuple
 
-from tfrecord_fs._config import KIB, MIB, settings
-from tfrecord_fs._errors import NotSeekableError
-from tfrecord_fs._framing.kernels import kernels
-from tfrecord_fs._framing.layout import Buffer
-from tfrecord_fs._progress import Advance, no_progress
+from tfrecord_fs._base.config import KIB, MIB, settings
+from tfrecord_fs._base.errors import NotSeekableError
+from tfrecord_fs._base.progress import Advance, no_progress
+from tfrecord_fs._base.threads import checkpoint
+from tfrecord_fs._formats.framing.kernels import kernels
+from tfrecord_fs._formats.framing.layout import Buffer
 from tfrecord_fs._storage.buffers import Buffers
 from tfrecord_fs._storage.fetcher import Fetcher
 from tfrecord_fs._storage.forking import in_one_process
 from tfrecord_fs._storage.store import File
-from tfrecord_fs._threads import checkpoint
 
 # Larger chunks would mean fewer connections within the read-ahead, and so a slower stream.
 _FIRST_CHUNK, _SMALLEST_CHUNK, _LARGEST_CHUNK = 256 * KIB, 32 * KIB, 2 * MIB

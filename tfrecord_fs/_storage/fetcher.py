@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from concurrent.futures import Future
 from typing import Generic, Protocol, Self, TypeVar
 
-from tfrecord_fs._config import settings
+from tfrecord_fs._base.config import settings
+from tfrecord_fs._base.threads import Pool, abandon, checkpoint, wait
 from tfrecord_fs._storage.store import File
-from tfrecord_fs._threads import Pool, abandon, checkpoint, wait
 
 
 class Range(Protocol):

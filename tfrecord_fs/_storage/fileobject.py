@@ -6,9 +6,9 @@ import threading
 from collections.abc import Generator
 from typing import IO, Any
 
-from tfrecord_fs._config import MIB
+from tfrecord_fs._base.config import MIB
+from tfrecord_fs._base.threads import Owner
 from tfrecord_fs._storage.store import File, Listing, Store, Upload, changed
-from tfrecord_fs._threads import Owner
 
 
 class FileObjectStore(Store):

@@ -4,7 +4,7 @@ import os
 import weakref
 from collections.abc import Generator
 
-from tfrecord_fs._threads import Owner, abandon
+from tfrecord_fs._base.threads import Owner, abandon
 
 _clients: weakref.WeakKeyDictionary[object, list[object]] = weakref.WeakKeyDictionary()
 

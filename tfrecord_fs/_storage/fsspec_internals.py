@@ -1,7 +1,7 @@
 """The only calls to private members of fsspec, so that a change in fsspec is mended in one place.
 
 The name of fsspec's event loop thread is the exception. A lower layer needs it too, so
-`tfrecord_fs._threads.on_io_thread` holds it.
+`tfrecord_fs._base.threads.on_io_thread` holds it.
 """
 
 from typing import Any

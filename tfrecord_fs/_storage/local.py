@@ -9,8 +9,8 @@ import time
 import uuid
 from collections.abc import Generator, Iterator, Sequence
 
-from tfrecord_fs._config import MIB, settings
-from tfrecord_fs._framing.layout import Buffer
+from tfrecord_fs._base.config import MIB, settings
+from tfrecord_fs._formats.framing.layout import Buffer
 from tfrecord_fs._storage.mounts import is_bucket_mount
 from tfrecord_fs._storage.store import File, Listing, Store, Upload, changed
 

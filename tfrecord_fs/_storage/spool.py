@@ -4,7 +4,7 @@ import os
 import tempfile
 import weakref
 
-from tfrecord_fs._framing.layout import Buffer
+from tfrecord_fs._formats.framing.layout import Buffer
 
 
 class Spool:

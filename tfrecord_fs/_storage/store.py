@@ -7,8 +7,8 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from tfrecord_fs._errors import CorruptRecordError, NotSeekableError, StaleIndexError
-from tfrecord_fs._framing.layout import Buffer
+from tfrecord_fs._base.errors import CorruptRecordError, NotSeekableError, StaleIndexError
+from tfrecord_fs._formats.framing.layout import Buffer
 
 
 @dataclass(frozen=True, slots=True)

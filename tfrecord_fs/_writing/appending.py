@@ -7,34 +7,34 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import replace
 from typing import Literal, TypeAlias
 
-from tfrecord_fs._arrow.assembling import Assembly
-from tfrecord_fs._arrow.encode import Findings, kind_name
-from tfrecord_fs._arrow.flattening import leaf_type
-from tfrecord_fs._arrow.hive import folder_values, is_int64, values_in
-from tfrecord_fs._arrow.schema_files import find_schemas
-from tfrecord_fs._arrow.stored_schema import StoredSchema, distinct
-from tfrecord_fs._columns.manifest import find_columns
-from tfrecord_fs._columns.writer import ColumnChoice
-from tfrecord_fs._compression.codecs import codec_for_writing
-from tfrecord_fs._errors import LimitError, SchemaError, TFRecordError, warn
-from tfrecord_fs._example.arrays import BINARY_TYPES, STRING_TYPES
-from tfrecord_fs._example.decoding import decode_payloads
-from tfrecord_fs._example.feature_types import FeatureType
-from tfrecord_fs._example.payloads import Payloads, RecordRef
-from tfrecord_fs._framing.block import RecordBlock
-from tfrecord_fs._index.container import BadIndexError
-from tfrecord_fs._index.finding import fresh_index
-from tfrecord_fs._index.format import KIND, Index
-from tfrecord_fs._index.keys import store_keys
-from tfrecord_fs._index.locator import FOLDER, IndexLocator, fingerprint
-from tfrecord_fs._index.manifest import manifest_summaries
-from tfrecord_fs._index.shard_keys import section_of
-from tfrecord_fs._pipeline import Fragment, FragmentReader
-from tfrecord_fs._sources.fileset import FileSet
-from tfrecord_fs._sources.tfrecords import catalog_of
+from tfrecord_fs._base.errors import LimitError, SchemaError, TFRecordError, warn
+from tfrecord_fs._base.threads import map_all
+from tfrecord_fs._formats.compression.codecs import codec_for_writing
+from tfrecord_fs._formats.example.arrays import BINARY_TYPES, STRING_TYPES
+from tfrecord_fs._formats.example.decoding import decode_payloads
+from tfrecord_fs._formats.example.feature_types import FeatureType
+from tfrecord_fs._formats.example.payloads import Payloads, RecordRef
+from tfrecord_fs._formats.framing.block import RecordBlock
+from tfrecord_fs._query.arrow.encode import Findings, kind_name
+from tfrecord_fs._query.schemas.assembling import Assembly
+from tfrecord_fs._query.schemas.flattening import leaf_type
+from tfrecord_fs._query.schemas.hive import folder_values, is_int64, values_in
+from tfrecord_fs._query.schemas.schema_files import find_schemas
+from tfrecord_fs._query.schemas.stored_schema import StoredSchema, distinct
+from tfrecord_fs._query.stored_columns.manifest import find_columns
+from tfrecord_fs._query.stored_columns.writer import ColumnChoice
+from tfrecord_fs._shards.index.container import BadIndexError
+from tfrecord_fs._shards.index.finding import fresh_index
+from tfrecord_fs._shards.index.format import KIND, Index
+from tfrecord_fs._shards.index.keys import store_keys
+from tfrecord_fs._shards.index.locator import FOLDER, IndexLocator, fingerprint
+from tfrecord_fs._shards.index.manifest import manifest_summaries
+from tfrecord_fs._shards.index.shard_keys import section_of
+from tfrecord_fs._shards.sources.fileset import FileSet
+from tfrecord_fs._shards.sources.tfrecords import catalog_of
+from tfrecord_fs._shards.stream import Fragment, FragmentReader
 from tfrecord_fs._storage.naming.journal import AppendedName, Journal
 from tfrecord_fs._storage.store import File
-from tfrecord_fs._threads import map_all
 from tfrecord_fs._writing.indexing import Indexed, Indexing, write_manifests
 from tfrecord_fs._writing.recovery import REQUESTS_AT_ONCE
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tfrecord_fs._config import MIB
-from tfrecord_fs._example.payloads import Payloads
-from tfrecord_fs._progress import Advance
+from tfrecord_fs._base.config import MIB
+from tfrecord_fs._base.progress import Advance
+from tfrecord_fs._formats.example.payloads import Payloads
 from tfrecord_fs._storage.spool import Spool
 
 _SPOOL_MEMORY = 64 * MIB

@@ -5,7 +5,7 @@ import itertools
 import string
 import uuid
 
-from tfrecord_fs._errors import warn
+from tfrecord_fs._base.errors import warn
 from tfrecord_fs._storage.naming.journal import JOURNAL, Journal, is_journal
 from tfrecord_fs._storage.store import File, Store
 

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from tfrecord_fs._arrow.encode import Findings
-from tfrecord_fs._arrow.hive import values_in
-from tfrecord_fs._arrow.schema_files import update_schemas
-from tfrecord_fs._compression.codecs import codec_for_writing
-from tfrecord_fs._index.locator import fingerprint
+from tfrecord_fs._formats.compression.codecs import codec_for_writing
+from tfrecord_fs._query.arrow.encode import Findings
+from tfrecord_fs._query.schemas.hive import values_in
+from tfrecord_fs._query.schemas.schema_files import update_schemas
+from tfrecord_fs._shards.index.locator import fingerprint
 from tfrecord_fs._storage.connect import Url, connect
 from tfrecord_fs._storage.naming.journal import JOURNAL, STAGE, AppendedName, Journal, is_journal
 from tfrecord_fs._storage.store import File

@@ -4,20 +4,20 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Self
 
-from tfrecord_fs._compression.codecs import Codec
-from tfrecord_fs._errors import TFRecordError, warn
-from tfrecord_fs._example.payloads import Payloads
-from tfrecord_fs._framing.block import RecordBlock
-from tfrecord_fs._framing.kernels import kernels
-from tfrecord_fs._framing.layout import ANY_LENGTH, CHECK_NONE
+from tfrecord_fs._base.errors import TFRecordError, warn
+from tfrecord_fs._formats.compression.codecs import Codec
+from tfrecord_fs._formats.example.payloads import Payloads
+from tfrecord_fs._formats.framing.block import RecordBlock
+from tfrecord_fs._formats.framing.kernels import kernels
+from tfrecord_fs._formats.framing.layout import ANY_LENGTH, CHECK_NONE
 from tfrecord_fs._storage.store import File
 
 # A plain write needs neither NumPy nor Arrow, so what does is imported where it is used.
 if TYPE_CHECKING:
-    from tfrecord_fs._columns.facts import ColumnFacts
-    from tfrecord_fs._columns.writer import ColumnChoice, ColumnWriter
-    from tfrecord_fs._compression.inflate import RestartPoint
-    from tfrecord_fs._index.format import Index, Summary
+    from tfrecord_fs._formats.compression.inflate import RestartPoint
+    from tfrecord_fs._query.stored_columns.facts import ColumnFacts
+    from tfrecord_fs._query.stored_columns.writer import ColumnChoice, ColumnWriter
+    from tfrecord_fs._shards.index.format import Index, Summary
 
 IndexColumns = bool | Iterable[str] | None
 
@@ -34,7 +34,7 @@ class Indexing:
         """From a writer's arguments. None if no index is to be stored."""
         if index_columns is None or index_columns is False:
             return cls() if build_index else None
-        from tfrecord_fs._columns.writer import ColumnChoice
+        from tfrecord_fs._query.stored_columns.writer import ColumnChoice
 
         return cls(ColumnChoice.of(index_columns))
 
@@ -50,7 +50,7 @@ class Indexed(NamedTuple):
     def of(cls, file: File, index: "Index") -> Self:
         if not index.has_section("columns"):
             return cls(file, index.summary, None)
-        from tfrecord_fs._columns.facts import ColumnFacts
+        from tfrecord_fs._query.stored_columns.facts import ColumnFacts
 
         return cls(file, index.summary, ColumnFacts.in_index(index))
 
@@ -59,14 +59,14 @@ class ShardIndexer:
     """Takes a shard's frames in order. Records that rule out columns or keys cost only those."""
 
     def __init__(self, url: str, indexing: Indexing) -> None:
-        from tfrecord_fs._index.format import IndexWriter
-        from tfrecord_fs._index.shard_keys import KeyWriter
+        from tfrecord_fs._shards.index.format import IndexWriter
+        from tfrecord_fs._shards.index.shard_keys import KeyWriter
 
         self._url, self._index = url, IndexWriter()
         self._keys = {key: KeyWriter(key) for key in sorted(indexing.keys)}
         self._columns: ColumnWriter | None = None
         if indexing.columns:
-            from tfrecord_fs._columns import writer
+            from tfrecord_fs._query.stored_columns import writer
 
             self._columns = writer.ColumnWriter(url, indexing.columns)
 
@@ -87,10 +87,10 @@ class ShardIndexer:
 
     def store(self, file: File, codec: Codec, points: Sequence["RestartPoint"]) -> Indexed | None:
         """Store the published file's index. It is a cache, so a failure only warns."""
-        from tfrecord_fs._compression.survey import thin
-        from tfrecord_fs._index.format import Index
-        from tfrecord_fs._index.locator import IndexLocator
-        from tfrecord_fs._index.shard_keys import section_of
+        from tfrecord_fs._formats.compression.survey import thin
+        from tfrecord_fs._shards.index.format import Index
+        from tfrecord_fs._shards.index.locator import IndexLocator
+        from tfrecord_fs._shards.index.shard_keys import section_of
 
         if (index_path := IndexLocator().sidecar(file)) is None:
             warn(f"{self._url}: no index was stored, as its store gives no version to bind it to")
@@ -123,12 +123,12 @@ def write_manifests(shards: Iterable[Indexed | None]) -> None:
     """Enter the indexed files of a whole job in their folder's manifests."""
     if not (indexed := list(filter(None, shards))):
         return
-    from tfrecord_fs._index.locator import IndexLocator
-    from tfrecord_fs._index.manifest import update_manifests
+    from tfrecord_fs._shards.index.locator import IndexLocator
+    from tfrecord_fs._shards.index.manifest import update_manifests
 
     update_manifests(IndexLocator(), [(x.file, x.summary) for x in indexed])
     if stored := [(x.file, x.columns) for x in indexed if x.columns]:
-        from tfrecord_fs._columns.manifest import update_column_manifests
+        from tfrecord_fs._query.stored_columns.manifest import update_column_manifests
 
         update_column_manifests(IndexLocator(), stored)
 
@@ -137,7 +137,7 @@ def warn_of_unknown_columns(shards: Iterable[Indexed | None]) -> None:
     """Warn if `index_columns` named a feature that none of a job's records has."""
     if not (stored := [(x.file, x.columns) for x in shards if x and x.columns]):
         return
-    from tfrecord_fs._arrow.hive import folder_values
+    from tfrecord_fs._query.schemas.hive import folder_values
 
     known = {name for file, facts in stored for name in (*facts.kinds, *folder_values(file))}
     if known and (unknown := sorted(set(stored[0][1].asked) - known)):

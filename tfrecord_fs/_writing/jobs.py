@@ -2,7 +2,7 @@
 
 import json
 
-from tfrecord_fs._index.locator import fingerprint
+from tfrecord_fs._shards.index.locator import fingerprint
 from tfrecord_fs._storage.naming.journal import JOBS, Journal
 from tfrecord_fs._storage.store import Store
 

@@ -8,18 +8,19 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
-from tfrecord_fs._arguments import check_count
-from tfrecord_fs._compression.codecs import SUFFIXES, Codec, split_suffix
-from tfrecord_fs._errors import (
+from tfrecord_fs._base.arguments import check_count
+from tfrecord_fs._base.errors import (
     CorruptRecordError,
     LimitError,
     OnDamage,
     TFRecordError,
     TruncatedError,
 )
-from tfrecord_fs._framing.layout import HEADER_BYTES
-from tfrecord_fs._index.locator import FOLDER, fingerprint
-from tfrecord_fs._pipeline import Fragment, FragmentReader
+from tfrecord_fs._base.threads import map_all
+from tfrecord_fs._formats.compression.codecs import SUFFIXES, Codec, split_suffix
+from tfrecord_fs._formats.framing.layout import HEADER_BYTES
+from tfrecord_fs._shards.index.locator import FOLDER, fingerprint
+from tfrecord_fs._shards.stream import Fragment, FragmentReader
 from tfrecord_fs._storage.naming.journal import (
     JOURNAL,
     SCHEMA_PARTS,
@@ -32,7 +33,6 @@ from tfrecord_fs._storage.naming.patterns import Pattern
 from tfrecord_fs._storage.naming.roles import is_hidden
 from tfrecord_fs._storage.naming.shards import ShardName
 from tfrecord_fs._storage.store import File, Store
-from tfrecord_fs._threads import map_all
 from tfrecord_fs._writing.recovery import REQUESTS_AT_ONCE, sidecar_names
 
 _TFRECORD_NAME = re.compile(r".*\.tfrecords?")

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from typing import Any, Self, TypedDict, get_args
 
-from tfrecord_fs._arrow.options import checked_names
+from tfrecord_fs._query.schemas.options import checked_names
 from tfrecord_fs._storage.connect import Options
 from tfrecord_fs._writing.appending import Mode
 from tfrecord_fs._writing.indexing import IndexColumns

@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from tfrecord_fs._compression.codecs import SEEKABLE, Codec
-from tfrecord_fs._compression.compressors import Compressor, check_level, compressor
-from tfrecord_fs._config import MIB, settings
-from tfrecord_fs._errors import NotSeekableError, warn
-from tfrecord_fs._framing.kernels import kernels
-from tfrecord_fs._framing.layout import OVERHEAD, Buffer
-from tfrecord_fs._framing.scanner import check_length
+from tfrecord_fs._base.config import MIB, settings
+from tfrecord_fs._base.errors import NotSeekableError, warn
+from tfrecord_fs._formats.compression.codecs import SEEKABLE, Codec
+from tfrecord_fs._formats.compression.compressors import Compressor, check_level, compressor
+from tfrecord_fs._formats.framing.kernels import kernels
+from tfrecord_fs._formats.framing.layout import OVERHEAD, Buffer
+from tfrecord_fs._formats.framing.scanner import check_length
 from tfrecord_fs._storage.store import File, Store, Upload
 from tfrecord_fs._writing.indexing import Indexed, Indexing, ShardIndexer
 

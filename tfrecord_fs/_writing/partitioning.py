@@ -9,14 +9,14 @@ from urllib.parse import quote
 import numpy as np
 import pyarrow as pa
 
-from tfrecord_fs._arrow.flattening import flags_of, plain_type
-from tfrecord_fs._arrow.hive import NULL_VALUE
-from tfrecord_fs._config import MIB
-from tfrecord_fs._errors import SchemaError
-from tfrecord_fs._example.arrays import Offsets, arrow_of, numpy_of, unwrap
-from tfrecord_fs._example.casting import CAST_ERRORS
-from tfrecord_fs._example.encoding import payload_array, payloads_of
-from tfrecord_fs._example.payloads import Payloads
+from tfrecord_fs._base.config import MIB
+from tfrecord_fs._base.errors import SchemaError
+from tfrecord_fs._formats.example.arrays import Offsets, arrow_of, numpy_of, unwrap
+from tfrecord_fs._formats.example.casting import CAST_ERRORS
+from tfrecord_fs._formats.example.encoding import payload_array, payloads_of
+from tfrecord_fs._formats.example.payloads import Payloads
+from tfrecord_fs._query.schemas.flattening import flags_of, plain_type
+from tfrecord_fs._query.schemas.hive import NULL_VALUE
 from tfrecord_fs._storage.spool import Spool
 
 _HELD_BYTES = _SPOOL_MEMORY = 16 * MIB

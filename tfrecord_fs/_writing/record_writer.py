@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tfrecord_fs._compression.codecs import codec_for_writing
+from tfrecord_fs._formats.compression.codecs import codec_for_writing
 from tfrecord_fs._storage.connect import Options, Url, connect
 from tfrecord_fs._storage.store import redact
 from tfrecord_fs._writing.indexing import (

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from types import ModuleType
 from typing import Any, Protocol, TypeAlias
 
-from tfrecord_fs._framing.kernels import kernels
-from tfrecord_fs._framing.layout import OVERHEAD, Buffer
+from tfrecord_fs._formats.framing.kernels import kernels
+from tfrecord_fs._formats.framing.layout import OVERHEAD, Buffer
 
 
 class _Message(Protocol):
@@ -20,7 +20,7 @@ Record: TypeAlias = Buffer | _Message | Mapping[str, Any]
 @functools.cache
 def _mappings() -> ModuleType:
     """The Example encoder, imported on first use. An import for each record would be slow."""
-    from tfrecord_fs._example import mappings
+    from tfrecord_fs._formats.example import mappings
 
     return mappings
 

@@ -8,15 +8,15 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from tfrecord_fs._errors import TFRecordError, warn
-from tfrecord_fs._index.container import BadIndexError
-from tfrecord_fs._index.finding import fresh_index, read_index
-from tfrecord_fs._index.format import Index
-from tfrecord_fs._index.locator import COLUMNS_SUFFIX, FOLDER, SUFFIX, IndexLocator
+from tfrecord_fs._base.errors import TFRecordError, warn
+from tfrecord_fs._base.threads import map_all
+from tfrecord_fs._shards.index.container import BadIndexError
+from tfrecord_fs._shards.index.finding import fresh_index, read_index
+from tfrecord_fs._shards.index.format import Index
+from tfrecord_fs._shards.index.locator import COLUMNS_SUFFIX, FOLDER, SUFFIX, IndexLocator
 from tfrecord_fs._storage.naming.journal import JOURNAL, Journal, is_journal
 from tfrecord_fs._storage.naming.patterns import Pattern
 from tfrecord_fs._storage.store import File, Store
-from tfrecord_fs._threads import map_all
 from tfrecord_fs._writing.indexing import Indexed, warn_of_unknown_columns, write_manifests
 from tfrecord_fs._writing.jobs import record_job
 
@@ -101,7 +101,7 @@ def publish_staged(journal: Journal, staged: dict[str, File]) -> None:
 
 def store_schemas(journal: Journal) -> None:
     """Store the new shards' schema, and withdraw those of the files that they replace."""
-    from tfrecord_fs._arrow.schema_files import update_schemas
+    from tfrecord_fs._query.schemas.schema_files import update_schemas
 
     removed = [name for name in journal.old if Pattern("").matches(name)]
     update_schemas(

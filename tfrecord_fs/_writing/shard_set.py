@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
 
-from tfrecord_fs._compression.codecs import SEEKABLE, Codec
-from tfrecord_fs._compression.compressors import check_level
-from tfrecord_fs._errors import NotSeekableError, TFRecordError, warn
-from tfrecord_fs._example.payloads import Payloads
-from tfrecord_fs._progress import Advance, no_progress
+from tfrecord_fs._base.errors import NotSeekableError, TFRecordError, warn
+from tfrecord_fs._base.progress import Advance, no_progress
+from tfrecord_fs._formats.compression.codecs import SEEKABLE, Codec
+from tfrecord_fs._formats.compression.compressors import check_level
+from tfrecord_fs._formats.example.payloads import Payloads
 from tfrecord_fs._storage.naming.journal import Journal, finish_command
 from tfrecord_fs._storage.store import File, missing
 from tfrecord_fs._writing.dealing import deal
@@ -33,7 +33,7 @@ from tfrecord_fs._writing.recovery import (
 )
 
 if TYPE_CHECKING:  # Copying payloads needs no Arrow.
-    from tfrecord_fs._arrow.encode import Findings
+    from tfrecord_fs._query.arrow.encode import Findings
 
 # The payloads of a shard, or a function that gives its argument the bytes of another kind of file.
 Content: TypeAlias = Iterable[Payloads] | Callable[[ByteSink], object]

@@ -5,7 +5,7 @@ import threading
 import weakref
 from typing import Any
 
-from tfrecord_fs._compression.codecs import codec_for_writing
+from tfrecord_fs._formats.compression.codecs import codec_for_writing
 from tfrecord_fs._storage.connect import Options, Url, as_text, connect
 from tfrecord_fs._storage.store import redact
 from tfrecord_fs._writing.earlier_run import EarlierRun

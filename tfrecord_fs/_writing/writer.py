@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Self
 
-from tfrecord_fs._errors import LimitError, SchemaError, warn
+from tfrecord_fs._base.errors import LimitError, SchemaError, warn
 from tfrecord_fs._writing.output import Output
 from tfrecord_fs._writing.records import Record, encode_noting_loss, payload_of
 

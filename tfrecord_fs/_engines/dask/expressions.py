@@ -25,12 +25,12 @@ from dask.dataframe.utils import clear_known_categories
 from dask.task_spec import List, Task, TaskRef
 from dask.typing import Key
 
-from tfrecord_fs._arrow.filters import all_of
-from tfrecord_fs._arrow.options import INDEX
 from tfrecord_fs._engines.dask.comparisons import PandasColumn, UntranslatableError
 from tfrecord_fs._engines.dask.tasks import FrameFormat, FramePlan
-from tfrecord_fs._scan.planner import first_indices
-from tfrecord_fs._scan.routes import Pushdown
+from tfrecord_fs._query.filters.filters import all_of
+from tfrecord_fs._query.planner.planner import first_indices
+from tfrecord_fs._query.planner.routes import Pushdown
+from tfrecord_fs._query.schemas.options import INDEX
 
 _COMPARISONS: dict[type, Any] = {
     nodes.EQ: operator.eq,

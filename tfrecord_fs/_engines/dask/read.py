@@ -9,19 +9,19 @@ import dask.dataframe as dd
 from dask.tokenize import tokenize
 from dask.utils import parse_bytes
 
-from tfrecord_fs._arguments import check_count
-from tfrecord_fs._arrow.options import Filters, SchemaLike, Text
-from tfrecord_fs._arrow.pandas import DtypeBackend, check_backend
-from tfrecord_fs._arrow.schema import ResolvedSchema
+from tfrecord_fs._base.arguments import check_count
+from tfrecord_fs._base.workers import Tuning
 from tfrecord_fs._engines.dask.expressions import frame_of
 from tfrecord_fs._engines.dask.list_dtypes import teach_workers
 from tfrecord_fs._engines.dask.tasks import FramePlan
-from tfrecord_fs._index.locator import fingerprint
-from tfrecord_fs._scan.planner import ScanPlan
-from tfrecord_fs._scan.query import Query
-from tfrecord_fs._sources.fileset import FileSet
-from tfrecord_fs._sources.opening import Source, SourceOptions
-from tfrecord_fs._workers import Tuning
+from tfrecord_fs._query.arrow.pandas import DtypeBackend, check_backend
+from tfrecord_fs._query.arrow.schema import ResolvedSchema
+from tfrecord_fs._query.planner.planner import ScanPlan
+from tfrecord_fs._query.planner.query import Query
+from tfrecord_fs._query.schemas.options import Filters, SchemaLike, Text
+from tfrecord_fs._shards.index.locator import fingerprint
+from tfrecord_fs._shards.sources.fileset import FileSet
+from tfrecord_fs._shards.sources.opening import Source, SourceOptions
 
 
 def read_dask(

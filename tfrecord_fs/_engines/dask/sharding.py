@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from tfrecord_fs._arrow.options import types_of
-from tfrecord_fs._arrow.pandas import from_pandas
-from tfrecord_fs._errors import SchemaError, holding_warnings
+from tfrecord_fs._base.errors import SchemaError, holding_warnings
+from tfrecord_fs._query.arrow.pandas import from_pandas
+from tfrecord_fs._query.schemas.options import types_of
 from tfrecord_fs._writing.table_writer import TableWriter, TaskReceipt
 
 

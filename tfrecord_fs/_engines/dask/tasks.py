@@ -13,16 +13,16 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrecord_fs._arrow.options import INDEX
-from tfrecord_fs._arrow.pandas import DtypeBackend, to_pandas
-from tfrecord_fs._arrow.schema import ResolvedSchema
-from tfrecord_fs._errors import holding_warnings
-from tfrecord_fs._pipeline import Fragment
-from tfrecord_fs._scan.planner import ScanPlan, count_quietly
-from tfrecord_fs._scan.query import Query
-from tfrecord_fs._scan.routes import Pushdown
-from tfrecord_fs._scan.task import ScanTask
-from tfrecord_fs._workers import Tuning
+from tfrecord_fs._base.errors import holding_warnings
+from tfrecord_fs._base.workers import Tuning
+from tfrecord_fs._query.arrow.pandas import DtypeBackend, to_pandas
+from tfrecord_fs._query.arrow.schema import ResolvedSchema
+from tfrecord_fs._query.planner.planner import ScanPlan, count_quietly
+from tfrecord_fs._query.planner.query import Query
+from tfrecord_fs._query.planner.routes import Pushdown
+from tfrecord_fs._query.planner.task import ScanTask
+from tfrecord_fs._query.schemas.options import INDEX
+from tfrecord_fs._shards.stream import Fragment
 
 
 class FrameFormat:

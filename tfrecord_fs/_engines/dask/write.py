@@ -11,12 +11,12 @@ from dask.base import get_scheduler
 from dask.callbacks import Callback
 from dask.delayed import Delayed, delayed
 
-from tfrecord_fs._arrow.options import SchemaLike, types_of
-from tfrecord_fs._arrow.pandas import from_pandas
+from tfrecord_fs._base.errors import holding_warnings, warn
+from tfrecord_fs._base.progress import no_progress, progress_bar
 from tfrecord_fs._engines.dask.expressions import meta_of, pandas_sources
 from tfrecord_fs._engines.dask.sharding import Job
-from tfrecord_fs._errors import holding_warnings, warn
-from tfrecord_fs._progress import no_progress, progress_bar
+from tfrecord_fs._query.arrow.pandas import from_pandas
+from tfrecord_fs._query.schemas.options import SchemaLike, types_of
 from tfrecord_fs._storage.connect import Url
 from tfrecord_fs._writing.options import WriterArguments
 from tfrecord_fs._writing.table_writer import TableWriter, TaskReceipt

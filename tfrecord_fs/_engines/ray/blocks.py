@@ -9,7 +9,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
-from tfrecord_fs._config import MIB
+from tfrecord_fs._base.config import MIB
 
 _BLOCK_BYTES, _MOST_ROWS, _GROWTH = 8 * MIB, 1 << 15, 32
 # A table without columns forgets its length. Ray's own readers add this column, which Ray hides.

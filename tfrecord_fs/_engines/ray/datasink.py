@@ -6,9 +6,9 @@ from typing import Any
 import pyarrow as pa
 from ray.data import Datasink
 
-from tfrecord_fs._arrow.options import SchemaLike, types_of
-from tfrecord_fs._arrow.pandas import from_pandas
-from tfrecord_fs._errors import SchemaError
+from tfrecord_fs._base.errors import SchemaError
+from tfrecord_fs._query.arrow.pandas import from_pandas
+from tfrecord_fs._query.schemas.options import SchemaLike, types_of
 from tfrecord_fs._writing.table_writer import TableWriter, TaskReceipt
 
 _PICKLED = "ray.data.arrow_pickled_object"

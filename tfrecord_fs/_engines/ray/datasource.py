@@ -14,13 +14,13 @@ import ray
 from ray.data import Datasource, ReadTask
 from ray.data.block import BlockMetadata
 
-from tfrecord_fs._arrow.expressions import column_names
+from tfrecord_fs._base.workers import Tuning, map_on
 from tfrecord_fs._engines.cluster_scan import plan_for_workers, task_batches
 from tfrecord_fs._engines.ray.blocks import repeatable_blocks
 from tfrecord_fs._engines.ray.relay import open_relay, relaying
-from tfrecord_fs._scan.query import Query
-from tfrecord_fs._scan.task import ScanTask
-from tfrecord_fs._workers import Tuning, map_on
+from tfrecord_fs._query.filters.expressions import column_names
+from tfrecord_fs._query.planner.query import Query
+from tfrecord_fs._query.planner.task import ScanTask
 
 
 class TFRecordDatasource(Datasource):

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Unpack
 
-from tfrecord_fs._arrow.options import Filters, SchemaLike, Text
 from tfrecord_fs._engines.cluster_scan import BLOCKSIZE, parse_blocksize
 from tfrecord_fs._engines.ray import require_ray
-from tfrecord_fs._scan.query import Query
-from tfrecord_fs._sources.opening import Source, SourceOptions
+from tfrecord_fs._query.planner.query import Query
+from tfrecord_fs._query.schemas.options import Filters, SchemaLike, Text
+from tfrecord_fs._shards.sources.opening import Source, SourceOptions
 
 if TYPE_CHECKING:
     import ray.data

@@ -12,8 +12,8 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from tfrecord_fs._base.workers import warn_once_each
 from tfrecord_fs._engines.cluster_scan import issue_relayed, sending_warnings
-from tfrecord_fs._workers import warn_once_each
 
 T = TypeVar("T")
 

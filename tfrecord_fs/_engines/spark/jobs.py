@@ -11,9 +11,9 @@ from pyspark import cloudpickle
 from pyspark.accumulators import AccumulatorParam
 from pyspark.sql import DataFrame, SparkSession
 
+from tfrecord_fs._base.errors import holding_warnings
+from tfrecord_fs._base.workers import Tuning, warn_once_each
 from tfrecord_fs._engines.cluster_scan import issue_relayed, sending_warnings
-from tfrecord_fs._errors import holding_warnings
-from tfrecord_fs._workers import Tuning, warn_once_each
 
 T = TypeVar("T")
 R = TypeVar("R")

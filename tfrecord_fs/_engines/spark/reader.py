@@ -17,11 +17,11 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.datasource import DataSource, DataSourceReader, InputPartition
 from pyspark.sql.types import StructType
 
+from tfrecord_fs._base.workers import Tuning
 from tfrecord_fs._engines.cluster_scan import task_batches
 from tfrecord_fs._engines.spark.jobs import WarningRelay
 from tfrecord_fs._engines.spark.types import arrow_schema, fitted
-from tfrecord_fs._scan.planner import ScanPlan
-from tfrecord_fs._workers import Tuning
+from tfrecord_fs._query.planner.planner import ScanPlan
 
 
 class PlanReader(DataSourceReader):

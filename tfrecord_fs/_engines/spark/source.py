@@ -6,16 +6,16 @@ from typing import Any
 from pyspark.sql.datasource import DataSource
 from pyspark.sql.types import StructType
 
-from tfrecord_fs._config import configure, settings
+from tfrecord_fs._base.config import configure, settings
+from tfrecord_fs._base.threads import map_all
+from tfrecord_fs._base.workers import Tuning
 from tfrecord_fs._engines.cluster_scan import BLOCKSIZE, parse_blocksize, plan_for_workers
 from tfrecord_fs._engines.spark.jobs import WarningRelay
 from tfrecord_fs._engines.spark.options import reading_arguments, writing_arguments
 from tfrecord_fs._engines.spark.reader import PlanReader
 from tfrecord_fs._engines.spark.types import arrow_schema, spark_schema
 from tfrecord_fs._engines.spark.writer import FormatWriter
-from tfrecord_fs._scan.query import Query
-from tfrecord_fs._threads import map_all
-from tfrecord_fs._workers import Tuning
+from tfrecord_fs._query.planner.query import Query
 from tfrecord_fs._writing.table_writer import TableWriter
 
 _TABLE_OPTIONS = ("columns", "text", "lists", "nested", "filters")

@@ -5,7 +5,7 @@ from pyspark.errors import PySparkTypeError
 from pyspark.sql.pandas.types import from_arrow_type, to_arrow_schema
 from pyspark.sql.types import StructField, StructType
 
-from tfrecord_fs._errors import SchemaError
+from tfrecord_fs._base.errors import SchemaError
 
 _WIDER = {
     pa.uint8(): pa.int16(),

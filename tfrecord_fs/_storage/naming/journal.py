@@ -10,8 +10,8 @@ import shlex
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Self, TypeAlias, get_args
 
-from tfrecord_fs._config import MIB
-from tfrecord_fs._errors import TFRecordError
+from tfrecord_fs._base.config import MIB
+from tfrecord_fs._base.errors import TFRecordError
 from tfrecord_fs._storage.store import File, Store
 
 # The name is not hidden, so that the listing which finds the shards also finds their journal.

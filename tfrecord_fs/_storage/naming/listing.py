@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import IO, Any, TypeAlias
 
-from tfrecord_fs._errors import warn
+from tfrecord_fs._base.errors import warn
+from tfrecord_fs._base.threads import map_all
 from tfrecord_fs._storage.connect import LOCAL, Options, Url, connect
 from tfrecord_fs._storage.fileobject import FileObjectStore
 from tfrecord_fs._storage.naming.appends import schema_test, select_committed
@@ -22,7 +23,6 @@ from tfrecord_fs._storage.naming.shards import (
 )
 from tfrecord_fs._storage.naming.unfinished import check_missing, check_pattern, refuse_unfinished
 from tfrecord_fs._storage.store import File, Store, missing
-from tfrecord_fs._threads import map_all
 
 Source: TypeAlias = Url | IO[bytes] | Iterable[Url | IO[bytes]]
 

@@ -11,9 +11,10 @@ import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from tfrecord_fs._errors import StaleIndexError
-from tfrecord_fs._framing.kernels import claimed_length
-from tfrecord_fs._framing.layout import HEADER_BYTES, OVERHEAD
+from tfrecord_fs._base.errors import StaleIndexError
+from tfrecord_fs._base.threads import map_all
+from tfrecord_fs._formats.framing.kernels import claimed_length
+from tfrecord_fs._formats.framing.layout import HEADER_BYTES, OVERHEAD
 from tfrecord_fs._storage.naming.patterns import Pattern
 from tfrecord_fs._storage.naming.roles import (
     Role,
@@ -24,7 +25,6 @@ from tfrecord_fs._storage.naming.roles import (
     path_role,
 )
 from tfrecord_fs._storage.store import File, Store
-from tfrecord_fs._threads import map_all
 
 _HEAD_BYTES = 4096
 _PROBES_PER_FOLDER = 64  # A hidden folder with more files than this is reported unread.

@@ -6,11 +6,11 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from tfrecord_fs._errors import warn
+from tfrecord_fs._base.errors import warn
+from tfrecord_fs._base.threads import map_all
 from tfrecord_fs._storage.naming.roles import Role, file_role
 from tfrecord_fs._storage.naming.selection import name_some
 from tfrecord_fs._storage.store import File, Store, missing
-from tfrecord_fs._threads import map_all
 
 _SHARD = re.compile(r"(.*)-(\d+)-of-(\d+)([^/\d][^/]*|)", re.DOTALL)
 SHARD_SET = re.compile(r"(.*[^/])@(\d+|\*)(\.[^/@]*|)", re.DOTALL)

@@ -9,7 +9,7 @@ import contextlib
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-from tfrecord_fs._errors import TFRecordError
+from tfrecord_fs._base.errors import TFRecordError
 from tfrecord_fs._storage.naming.journal import (
     JOURNAL,
     Journal,

@@ -3,8 +3,8 @@
 import abc
 from collections.abc import Callable
 
-from tfrecord_fs._framing.cursor import Cursor
-from tfrecord_fs._framing.layout import Buffer
+from tfrecord_fs._formats.framing.cursor import Cursor
+from tfrecord_fs._formats.framing.layout import Buffer
 from tfrecord_fs._storage.native.remote import RemoteStore
 from tfrecord_fs._storage.store import File, Listing, missing
 

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import aiohttp
 
-from tfrecord_fs._config import settings
+from tfrecord_fs._base.config import settings
 from tfrecord_fs._storage.native.buckets import BucketStore
 from tfrecord_fs._storage.native.gcs_client import GcsClient, gcs_file
 from tfrecord_fs._storage.native.gcs_upload import GcsUpload

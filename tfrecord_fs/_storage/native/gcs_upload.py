@@ -11,15 +11,15 @@ from typing import Any
 
 import yarl
 
-from tfrecord_fs._config import KIB, MIB
-from tfrecord_fs._framing.kernels import kernels
-from tfrecord_fs._framing.layout import Buffer
+from tfrecord_fs._base.config import KIB, MIB
+from tfrecord_fs._base.threads import wait
+from tfrecord_fs._formats.framing.kernels import kernels
+from tfrecord_fs._formats.framing.layout import Buffer
 from tfrecord_fs._storage.native.buckets import PartBuffer
 from tfrecord_fs._storage.native.gcs_client import GcsClient, gcs_file
 from tfrecord_fs._storage.native.remote import RemoteStore
 from tfrecord_fs._storage.native.retries import TransientError, retrying
 from tfrecord_fs._storage.store import File, Upload
-from tfrecord_fs._threads import wait
 
 _CHUNK_BYTES, _CHUNK_UNIT = 16 * MIB, 256 * KIB
 _INCOMPLETE, _CANCELLED = 308, 499

@@ -8,12 +8,12 @@ from typing import Any
 
 import yarl
 
+from tfrecord_fs._base.threads import map_all
 from tfrecord_fs._storage.fsspec_internals import list_links
 from tfrecord_fs._storage.native.remote import Answer, RemoteStore, content_range, get, md5_digest
 from tfrecord_fs._storage.native.retries import http_date, status_error
 from tfrecord_fs._storage.native.sessions import sendable, session_options
 from tfrecord_fs._storage.store import File, Listing, Upload, changed
-from tfrecord_fs._threads import map_all
 
 
 def _validator(answer: Answer) -> str | None:

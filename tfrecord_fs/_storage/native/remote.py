@@ -14,11 +14,11 @@ from typing import Any, TypeVar
 import aiohttp
 from fsspec.asyn import get_loop
 
-from tfrecord_fs._config import MIB, settings
+from tfrecord_fs._base.config import MIB, settings
+from tfrecord_fs._base.threads import on_io_thread, wait
 from tfrecord_fs._storage.forking import keep_after_fork
 from tfrecord_fs._storage.native.retries import TransientError, retrying, status_error
 from tfrecord_fs._storage.store import File, Store, cannot_connect, changed, unseekable
-from tfrecord_fs._threads import on_io_thread, wait
 
 T = TypeVar("T")
 

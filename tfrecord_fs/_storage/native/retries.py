@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import aiohttp
 
-from tfrecord_fs._config import settings
+from tfrecord_fs._base.config import settings
 from tfrecord_fs._storage.store import bad_credential, is_refused_header, missing, redact
 
 T = TypeVar("T")

@@ -14,7 +14,7 @@ from botocore import exceptions
 from botocore.config import Config
 from botocore.credentials import RefreshableCredentials
 
-from tfrecord_fs._config import MIB, settings
+from tfrecord_fs._base.config import MIB, settings
 from tfrecord_fs._storage.native.remote import md5_digest
 from tfrecord_fs._storage.native.retries import TransientError, denied, describe, status_error
 from tfrecord_fs._storage.store import File, Store, cannot_connect, changed

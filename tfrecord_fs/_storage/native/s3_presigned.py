@@ -8,7 +8,7 @@ import aiohttp
 import yarl
 from fsspec.implementations.http import HTTPFileSystem
 
-from tfrecord_fs._config import settings
+from tfrecord_fs._base.config import settings
 from tfrecord_fs._storage.native.remote import Answer, get
 from tfrecord_fs._storage.native.s3_client import S3Client
 

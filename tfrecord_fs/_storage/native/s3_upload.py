@@ -8,15 +8,15 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from tfrecord_fs._config import GIB, MIB
-from tfrecord_fs._errors import StaleIndexError
-from tfrecord_fs._framing.layout import Buffer
+from tfrecord_fs._base.config import GIB, MIB
+from tfrecord_fs._base.errors import StaleIndexError
+from tfrecord_fs._base.threads import wait
+from tfrecord_fs._formats.framing.layout import Buffer
 from tfrecord_fs._storage.native.buckets import PartBuffer
 from tfrecord_fs._storage.native.remote import RemoteStore, timeout
 from tfrecord_fs._storage.native.retries import retrying
 from tfrecord_fs._storage.native.s3_client import S3Client, s3_file
 from tfrecord_fs._storage.store import File, Upload, changed
-from tfrecord_fs._threads import wait
 
 _PART_BYTES = 8 * MIB
 _PARTS_IN_FLIGHT = 4

@@ -15,9 +15,9 @@ from fsspec.caching import BaseCache
 from fsspec.implementations.memory import MemoryFileSystem
 from fsspec.spec import AbstractBufferedFile
 
-from tfrecord_fs._config import MIB
-from tfrecord_fs._errors import CorruptRecordError, TFRecordError
-from tfrecord_fs._framing.layout import Buffer
+from tfrecord_fs._base.config import MIB
+from tfrecord_fs._base.errors import CorruptRecordError, TFRecordError
+from tfrecord_fs._formats.framing.layout import Buffer
 from tfrecord_fs._storage.forking import keep_after_fork
 from tfrecord_fs._storage.local import temporary_name
 from tfrecord_fs._storage.store import (

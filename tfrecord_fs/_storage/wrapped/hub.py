@@ -12,7 +12,7 @@ from fsspec.implementations.http import HTTPFileSystem
 from huggingface_hub import HfApi, get_hf_file_metadata, hf_hub_url
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined,unused-ignore]
 
-from tfrecord_fs._errors import StaleIndexError
+from tfrecord_fs._base.errors import StaleIndexError
 from tfrecord_fs._storage.native.http import HttpStore
 from tfrecord_fs._storage.store import File, changed, redact
 from tfrecord_fs._storage.wrapped.generic import GenericStore

@@ -4,10 +4,10 @@ import contextlib
 from dataclasses import replace
 from typing import Any
 
+from tfrecord_fs._base.threads import map_all
 from tfrecord_fs._storage.native.remote import md5_digest
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._storage.wrapped.generic import GenericStore
-from tfrecord_fs._threads import map_all
 
 _REQUESTS_AT_ONCE = 32
 

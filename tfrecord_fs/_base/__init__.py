@@ -1,0 +1,1 @@
+"""What every package needs: errors, settings, checks of arguments, threads and workers."""

@@ -1,0 +1,109 @@
+"""Finds the records that match one filter: the first ones at once, and all in the background."""
+
+import contextlib
+import difflib
+from collections.abc import Callable
+
+import numpy as np
+
+from tfrecord_fs._base.errors import SchemaError
+from tfrecord_fs._cli.viewer.jobs import Job
+from tfrecord_fs._cli.viewer.reader import STREAMED_PAGES, Reader
+from tfrecord_fs._query.planner.query import Query
+from tfrecord_fs._query.schemas.options import INDEX, TableOptions
+from tfrecord_fs._shards.index.format import Int64s
+from tfrecord_fs._shards.sources.fileset import FileSet
+
+
+class Matches:
+    """The matches of an SQL condition. A condition that cannot be parsed is a `ValueError`.
+
+    Args:
+        known_features: Gives the names that the statistics have met so far, or None if a filter
+            should search the source for any name.
+
+    Attributes:
+        all: Finds the number in the whole data set of every match, which takes 8 bytes each.
+    """
+
+    def __init__(
+        self, reader: Reader, where: str, known_features: Callable[[], set[str] | None]
+    ) -> None:
+        from tfrecord_fs._query.filters.where import parse_where  # It needs an extra.
+
+        self._reader, self._filter = reader, parse_where(where)
+        self._known_features = known_features
+        self._first: list[int] = []  # the numbers of the matches that a stream has found so far
+        self._has_no_more = False
+        self.all = Job(self._find_all)
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether a page has been found, so that a scan for all matches no longer delays one."""
+        return bool(self._first) or self._has_no_more or self.all.is_done
+
+    def positions(self, start: int, stop: int) -> list[int]:
+        """The positions in the source of some of the matches."""
+        is_near = stop <= STREAMED_PAGES * self._reader.page_size + 1
+        if self.all.is_done or not is_near:
+            numbers = self.all.result()[start:stop].tolist()
+        else:
+            if len(self._first) < stop and not self._has_no_more:
+                first = self._reader.scan(lambda source: self._stream(source, stop))
+                self._first, self._has_no_more = first, len(first) < stop
+            numbers = self._first[start:stop]
+        return list(map(self._position, numbers))
+
+    def _position(self, number: int) -> int:
+        position = self._reader.view.position_of(number)
+        assert position is not None
+        return position
+
+    def _query(self, source: FileSet) -> Query:
+        """The query. A name that neither its sample nor the statistics have is refused at once.
+
+        The query itself would first look for that feature in every record.
+        """
+        options = TableOptions.of(defaults=source.table_defaults).choosing([INDEX])
+        query, known = Query(source, options, self._filter), self._known_features()
+        if known is None or query.filter is None:
+            return query
+        if unknown := [name for name in query.filter.names if name not in known]:
+            try:
+                query.plan()
+            except SchemaError as error:
+                for name in unknown:
+                    if f"no feature {name!r}" in str(error):
+                        raise _unknown_feature(name, known) from None
+        return query
+
+    def _stream(self, source: FileSet, count: int) -> list[int]:
+        """The first matches. The reader keeps their payloads, and so needs no index for them."""
+        query = self._query(source)
+
+        def run() -> list[int]:
+            numbers: list[int] = []
+            with contextlib.closing(query.plan().blocks()) as blocks:
+                for block in blocks:
+                    kept = block.cut(0, min(count - len(numbers), len(block)))
+                    payloads = kept.copies()
+                    for number, payload in zip(kept.origins.indices, payloads, strict=True):
+                        numbers.append(int(number))
+                        self._reader.remember(self._position(int(number)), payload)
+                    if len(numbers) == count:
+                        break
+            return numbers
+
+        return query.retrying(run)
+
+    def _find_all(self) -> Int64s:
+        if self._has_no_more:
+            return np.array(self._first, np.int64)
+        table = self._reader.scan(lambda source: self._query(source).table())
+        return np.asarray(table[INDEX], np.int64)
+
+
+def _unknown_feature(name: str, known: set[str]) -> ValueError:
+    similar = difflib.get_close_matches(name, known, 1)
+    hint = f"Did you mean {similar[0]!r}?" if similar else "A text needs 'single quotes'."
+    return ValueError(f"No record read so far has a feature {name!r}. {hint}")

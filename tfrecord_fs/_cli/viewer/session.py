@@ -1,0 +1,180 @@
+"""Answers the page's questions about one source. Its methods block, and threads share it."""
+
+import collections
+import functools
+import os
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from tfrecord_fs._base.errors import NotSeekableError
+from tfrecord_fs._base.threads import map_all
+from tfrecord_fs._cli.viewer.charts import Json
+from tfrecord_fs._cli.viewer.description import find_presenter
+from tfrecord_fs._cli.viewer.detail import one_step, whole_record
+from tfrecord_fs._cli.viewer.downloads import ServerLinks
+from tfrecord_fs._cli.viewer.episodes import step_count, with_steps
+from tfrecord_fs._cli.viewer.jobs import Job
+from tfrecord_fs._cli.viewer.reader import Payload, Reader
+from tfrecord_fs._cli.viewer.summary import Summary
+from tfrecord_fs._datasets.html import layouts
+from tfrecord_fs._datasets.html.markup import Element, element
+from tfrecord_fs._datasets.html.record import Presenter, Record, describe_error
+from tfrecord_fs._datasets.html.text import counted
+from tfrecord_fs._operations.diff.abbreviation import human_size
+from tfrecord_fs._shards.sources.fileset import FileSet
+
+if TYPE_CHECKING:
+    from tfrecord_fs._cli.viewer.matches import Matches
+
+_KEPT_FILTERS, _KEPT_RECORDS = 4, 4
+
+
+class Session:
+    """Everything that the viewer learns of a source while it runs.
+
+    Args:
+        split: The split expression that the source was opened with, for the title.
+    """
+
+    def __init__(self, source: FileSet, split: str | None = None) -> None:
+        if not source.is_repeatable:
+            raise ValueError("a pipe can be read only once, so it cannot be viewed; save it first")
+        self._reader, self._split = Reader(source), split
+        self._summary = Summary(self._reader)
+        self._links = ServerLinks()
+        self._filters: collections.OrderedDict[str, Matches] = collections.OrderedDict()
+        self._lock = threading.Lock()
+        # An episode is decoded once for all of its steps and pictures.
+        self._present = functools.lru_cache(_KEPT_RECORDS)(self._decode)
+        self._opening = Job(self._open)
+        self._opening.start()  # The first page is read while the browser starts.
+
+    def close(self) -> None:
+        """Stop all background work."""
+        jobs: list[Job[Any]] = [self._opening, self._reader.counting, self._summary.job]
+        with self._lock:
+            jobs += [matches.all for matches in self._filters.values()]
+        for job in jobs:
+            job.close()
+
+    def page(self, where: str, start: int, layout: str) -> Json:
+        """The records from the `start`th match on, as a gallery if they have pictures."""
+        matches = self._matches(where)
+        self._opening.result()
+        size, is_renumbered = self._reader.page_size, self._reader.is_renumbered
+        stop = start + size + 1  # One more record tells whether there is a next page.
+        positions = matches.positions(start, stop) if matches else list(range(start, stop))
+        found = self._reader.read(positions)
+        positions = [position for position in positions if position in found]
+        preceding = matches.positions(start - 1, start) if matches and start else [start - 1]
+        records = [self._decode(position, found[position]) for position in positions[:size]]
+        cover = layouts.cover_feature(records)
+        if is_gallery := cover is not None and layout != "table":
+            content = layouts.gallery(records, cover or "", self._links, _link)
+        else:
+            content = layouts.table(records, self._links, _link)
+        return {
+            "positions": positions[:size],
+            "size": size,
+            "renumbered": is_renumbered,
+            "preceding": preceding[0] if start and preceding else None,
+            "following": positions[size] if len(positions) > size else None,
+            "layout": "gallery" if is_gallery else "table",
+            "pictures": cover is not None,
+            "features": layouts.feature_names(records),
+            "content": content if records else None,
+            "notices": layouts.notices(records),
+        }
+
+    def detail(self, position: int) -> Json:
+        """One record whole, apart from its steps."""
+        record = self.record(position)
+        return {"content": whole_record(record, self._links), "steps": step_count(record)}
+
+    def step(self, position: int, step: int) -> Json:
+        record = self.record(position)
+        if step >= (steps := step_count(record)):
+            raise LookupError(f"Record {position:,} has {counted(steps, 'step')}.")
+        return {"content": one_step(record, step, self._links)}
+
+    def record(self, position: int) -> Record:
+        return self._present(position, self.payload(position))
+
+    def payload(self, position: int) -> Payload:
+        self._opening.result()
+        if (payload := self._reader.read([position]).get(position)) is None:
+            total = counted(self._reader.counting.result(), "record")
+            raise LookupError(f"There is no record {position:,}: the source has {total}.")
+        return payload
+
+    def status(self, where: str, retry: bool) -> Json:
+        """The source's name, and how far counting is. This waits for nothing."""
+        reader, files = self._reader, self._reader.source.files
+        name = os.path.commonprefix([files[0].url, files[-1].url]) + "…" * (len(files) > 1)
+        if self._split is not None:
+            name = files[0].store.label(files[0].root).rstrip("/")
+        facts = [counted(len(files), "file"), human_size(reader.source.stored_bytes)]
+        status: Json = {"name": name, "split": self._split, "facts": facts, "notices": []}
+        if not self._opening.is_done:
+            return status
+        with self._lock:
+            matches = self._filters.get(where.strip())
+        try:
+            status["total"] = reader.counting.poll(retry)
+            if matches and matches.has_begun and (found := matches.all.poll(retry)) is not None:
+                status["matches"] = len(found)
+        except Exception as error:
+            status["error"] = describe_error(error)
+        status["renumbered"] = reader.is_renumbered
+        status["fraction"] = None if reader.obstacle else reader.indexed_fraction()
+        status["notices"] = [*self._opening.result()[1], *self._damage_notices()]
+        return status
+
+    def statistics(self, retry: bool, wants_all: bool) -> Json:
+        report = self._summary.report(self._opening.result()[0].hints, retry, wants_all)
+        return report | {"renumbered": self._reader.is_renumbered}
+
+    def _open(self) -> tuple[Presenter, list[str]]:
+        """Read the first page and the description side by side."""
+        reader = self._reader
+        steps: list[Callable[[], Any]] = [reader.open, lambda: find_presenter(reader.source)]
+        return map_all(lambda step: step(), steps, len(steps))[1]
+
+    def _decode(self, position: int, payload: Payload) -> Record:
+        if not isinstance(payload, bytes):
+            return Record(position, {}, problem=f"This record is damaged. {payload}")
+        presenter = self._opening.result()[0]
+        return with_steps(presenter.record(position, payload, self._reader.view.resolve(position)))
+
+    def _matches(self, where: str) -> "Matches | None":
+        """The matches of a filter. Those of the last few are kept, and the scans of others stop."""
+        if not (where := where.strip()):
+            return None
+        from tfrecord_fs._cli.viewer.matches import Matches  # Arrow would delay the first page.
+
+        with self._lock:
+            matches = self._filters.pop(where, None) or Matches(
+                self._reader, where, self._summary.feature_names
+            )
+            self._filters[where] = matches
+            dropped = len(self._filters) > _KEPT_FILTERS and self._filters.popitem(last=False)
+        if dropped:
+            dropped[1].all.close()
+        return matches
+
+    def _damage_notices(self) -> list[str]:
+        obstacle = self._reader.obstacle
+        found = [f"Could not be read: {message}" for message in list(self._reader.damage.values())]
+        if self._reader.is_renumbered:
+            found.append(
+                "The damaged bytes are skipped, so the numbers here count the readable records. "
+                "`tfrecord-fs verify` lists all damage, and `tfrecord-fs repair` saves the rest."
+            )
+        elif isinstance(obstacle, NotSeekableError):
+            found.append(f"Each page is read from the start of the source. {obstacle}")
+        return found
+
+
+def _link(position: int) -> Element:
+    return element("a.open", f"{position:,}", href=f"?record={position}", data_record=position)

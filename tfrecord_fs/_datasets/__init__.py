@@ -1,0 +1,1 @@
+"""Records as lists of items, and batches of them for training."""

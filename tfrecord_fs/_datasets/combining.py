@@ -1,0 +1,198 @@
+"""`concat` and `mix`, which make one dataset of several."""
+
+import contextlib
+import math
+import numbers as abstract_numbers
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tfrecord_fs._base.arguments import check_count
+from tfrecord_fs._datasets.dataset.dataset import (
+    Dataset,
+    items_of,
+    sound_items_of,
+    source_of,
+    view_of,
+)
+from tfrecord_fs._query.planner.fetch import fetch_view
+from tfrecord_fs._shards.index.format import Int64s
+from tfrecord_fs._shards.index.locator import IndexLocator
+from tfrecord_fs._shards.sources.fileset import FileSet, ReadOptions
+from tfrecord_fs._shards.sources.interleaving import MOST_POSITIONS, Interleaving
+from tfrecord_fs._shards.sources.joined import (
+    Combined,
+    Concatenated,
+    JoinedRecords,
+    Mixed,
+    rows_by_label,
+)
+from tfrecord_fs._shards.sources.views import View
+
+_DECODED_AT_ONCE = 32  # Items can be far larger than their payloads.
+
+
+class CombinedDataset(Dataset):
+    """A dataset whose items are made by the datasets that they come from."""
+
+    def __init__(self, view: Combined, sources: Sequence[Dataset]) -> None:
+        super().__init__(view)
+        assert isinstance(view.records, JoinedRecords)
+        self._sources, self._joined = sources, view.records
+
+    def __tfrecord_source__(self) -> FileSet:
+        for source in self._sources:
+            source.__tfrecord_source__()  # It raises if the source is mapped.
+        return super().__tfrecord_source__()
+
+    def _stored_records(self) -> FileSet:
+        sets = [source_of(source) for source in self._sources]
+        # The view reads each source with its own options. These serve whatever reads whole files.
+        options = ReadOptions(
+            locator=_shared([x.options.locator for x in sets], IndexLocator()),
+            codec=_shared([x.options.codec for x in sets], None),
+            checksums=any(x.options.checksums for x in sets),
+            on_damage=self._joined.on_damage,
+            progress=sets[0].options.progress,
+        )
+        joined = FileSet(self._joined.files, options, view=view_of(self))
+        return replace(joined, table_defaults=_shared([x.table_defaults for x in sets], {}))
+
+    def _decode(self, payloads: list[bytes], numbers: Sequence[int] | Int64s) -> list[Any]:
+        items = np.empty(len(payloads), object)
+        for source, rows, own, own_numbers in self._by_source(payloads, np.asarray(numbers)):
+            items[rows] = np.fromiter(items_of(source, own, own_numbers), object, len(rows))
+        return items.tolist()
+
+    def _decode_sound(self, payloads: list[bytes], numbers: Int64s) -> tuple[list[Any], Int64s]:
+        items, is_sound = np.empty(len(payloads), object), np.zeros(len(payloads), bool)
+        for source, rows, own, own_numbers in self._by_source(payloads, numbers):
+            made, kept = sound_items_of(source, own, own_numbers)
+            items[rows[kept]], is_sound[rows[kept]] = np.fromiter(made, object, len(kept)), True
+        return items[is_sound].tolist(), np.flatnonzero(is_sound)
+
+    def _by_source(
+        self, payloads: list[bytes], numbers: Int64s
+    ) -> Iterator[tuple[Dataset, Int64s, list[bytes], Int64s]]:
+        """Each source with its rows, their payloads, and their numbers in that source."""
+        for source, rows in rows_by_label(self._joined.source_of(numbers)):
+            own = [payloads[row] for row in rows.tolist()]
+            yield self._sources[source], rows, own, numbers[rows] - self._joined.offsets[source]
+
+    def _decoded(self) -> Iterator[Any]:
+        with contextlib.closing(fetch_view(view_of(self), self._joined.on_damage)) as fetched:
+            for numbers, payloads in fetched:
+                for start in range(0, len(payloads), _DECODED_AT_ONCE):
+                    rows = slice(start, start + _DECODED_AT_ONCE)
+                    yield from self._decode_sound(payloads[rows], numbers[rows])[0]
+
+
+def _shared(values: list[Any], otherwise: Any) -> Any:
+    return values[0] if all(value == values[0] for value in values) else otherwise
+
+
+def _listed(name: str, datasets: Iterable[Dataset]) -> list[Dataset]:
+    if isinstance(datasets, Dataset):
+        raise TypeError(f"{name} takes a list of datasets, not one dataset")
+    listed = list(datasets)
+    if not listed:
+        raise ValueError(f"{name} needs at least one dataset")
+    for item in listed:
+        if not isinstance(item, Dataset):
+            kind = type(item).__name__
+            raise TypeError(f"{name} takes datasets, not {kind}; open each with open_dataset")
+    return listed
+
+
+def _join(datasets: list[Dataset]) -> tuple[JoinedRecords, tuple[View, ...], tuple[int, ...]]:
+    """The fields that every `Combined` view starts with."""
+    views = tuple(map(view_of, datasets))
+    records = JoinedRecords([view.records for view in views])
+    return records, views, tuple(records.offsets[:-1].tolist())
+
+
+def concat(datasets: Iterable[Dataset]) -> Dataset:
+    """Join datasets end to end. Their files are counted at once, and nothing is copied.
+
+    Args:
+        datasets: Any datasets or views, from any stores. Each keeps its own options and `map`.
+
+    Returns:
+        A dataset of all their items. If none has a `map`, it is also a source for every reader.
+
+    Raises:
+        TypeError: An item of `datasets` is not a `Dataset`.
+        ValueError: `datasets` is empty.
+
+    Example:
+        >>> with tfr.RecordWriter("letters") as writer:
+        ...     writer.write_many([b"a", b"b", b"c"])
+        >>> letters = tfr.open_dataset("letters")
+        >>> list(tfr.concat([letters[1:], letters.map(bytes.upper)]))
+        [b'b', b'c', b'A', b'B', b'C']
+    """
+    sources = _listed("concat", datasets)
+    return CombinedDataset(Concatenated(*_join(sources)), sources)
+
+
+def mix(
+    datasets: Iterable[Dataset],
+    weights: Iterable[float] | None = None,
+    *,
+    seed: int = 0,
+    length: int | None = None,
+) -> Dataset:
+    """Interleave datasets in given proportions, which hold in any few neighbouring items.
+
+    Each source's items come in their own order. A source that is not used up gives its first
+    items, so `shuffle` it first to get a random part.
+
+    Args:
+        datasets: Any datasets or views, from any stores. Each keeps its own options and `map`.
+        weights: The proportion of each source, in any scale. By default they are equal.
+        seed: Chooses which source comes at which position.
+        length: The number of items. A source that runs out then starts again. By default the
+            mixture ends before any source would repeat.
+
+    Returns:
+        A dataset. If no source has a `map`, it is also a source for every reader.
+
+    Raises:
+        TypeError: An item of `datasets` is not a `Dataset`.
+        ValueError: The weights do not fit the datasets, or a source with a weight is empty.
+
+    Example:
+        >>> with tfr.RecordWriter("letters") as writer:
+        ...     writer.write_many([b"a"] * 6 + [b"b"] * 6)
+        >>> letters = tfr.open_dataset("letters")
+        >>> b"".join(sorted(tfr.mix([letters[:6], letters[6:]], weights=[3, 1], length=8)))
+        b'aaaaaabb'
+    """
+    sources = _listed("mix", datasets)
+    check_count("length", length, 0)
+    if length is not None and length > MOST_POSITIONS:
+        raise ValueError(f"length must be at most 2**48, not {length:,}")
+    interleaving = Interleaving(_proportions(weights, len(sources)))
+    lengths = list(map(len, sources))
+    for source, weight, own in zip(sources, interleaving.weights, lengths, strict=True):
+        if weight and not own:
+            raise ValueError(f"{source!r} is empty; leave it out, or give it the weight 0")
+    size = interleaving.longest(lengths) if length is None else operator.index(length)
+    view = Mixed(*_join(sources), interleaving, operator.index(seed), size)
+    return CombinedDataset(view, sources)
+
+
+def _proportions(weights: Iterable[float] | None, count: int) -> tuple[float, ...]:
+    """The weights, checked, and scaled so that the largest is 1."""
+    listed = [1.0] * count if weights is None else list(weights)
+    if len(listed) != count:
+        raise ValueError(f"there are {len(listed):,} weights for {count:,} datasets")
+    for weight in listed:
+        if not (isinstance(weight, abstract_numbers.Real) and 0 <= float(weight) < math.inf):
+            raise ValueError(f"a weight must be a finite number of at least 0, not {weight!r}")
+    if not (largest := float(max(listed))):
+        raise ValueError("at least one weight must be above 0")
+    return tuple(float(weight) / largest for weight in listed)

@@ -1,0 +1,460 @@
+"""A data set as a list."""
+
+import copy
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self, SupportsIndex, overload
+
+import numpy as np
+
+from tfrecord_fs._base.errors import CorruptRecordError, SchemaError
+from tfrecord_fs._base.threads import flatten
+from tfrecord_fs._datasets.dataset.errors import NotATableError
+from tfrecord_fs._datasets.dataset.mapping import Functions, apply, apply_all
+from tfrecord_fs._datasets.dataset.positions import length_of, number_at, numbers_at, selected_by
+from tfrecord_fs._datasets.dataset.tables import SampledQueries, batch_reader, strict_table
+from tfrecord_fs._query.planner.fetch import fetch_view
+from tfrecord_fs._query.planner.planner import plan_scan
+from tfrecord_fs._shards.index.format import Int64s
+from tfrecord_fs._shards.index.ranges import FEW_BYTES, FEW_REQUESTS
+from tfrecord_fs._shards.sources.fileset import FileSet
+from tfrecord_fs._shards.sources.records import Location
+from tfrecord_fs._shards.sources.tfrecords import TFRecords
+from tfrecord_fs._shards.sources.views import (
+    Evened,
+    Selected,
+    Shuffled,
+    View,
+    Whole,
+    shows,
+    shows_all,
+)
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from tfrecord_fs._datasets.html.record import Presenter
+    from tfrecord_fs._query.schemas.options import Filters, SchemaLike, Text
+
+# A loop of small takes would read the same gaps many times. A large one needs to save requests.
+_LARGEST_FRUGAL_TAKE = 4096
+
+
+class Dataset(Sequence[Any]):
+    """The records of many files as one read-only sequence of `bytes`. `open_dataset` gives one.
+
+    A slice, a list of indices, a mask, `filter`, `map`, `shuffle` and `shard` each give a view,
+    which is a dataset again. A dataset can be pickled, shared by threads and used after `fork`.
+    Without `map` it is a source for every reader, which then keeps its order.
+
+    Args:
+        view: The records to show. Use `open_dataset` instead of calling this class.
+
+    Example:
+        >>> _ = tfr.write_table({"label": [7, 0, 2]}, "train.tfrecord")
+        >>> dataset = tfr.open_dataset("train.tfrecord")
+        >>> list(dataset[1:].map(tfr.decode_example))
+        [{'label': [0]}, {'label': [2]}]
+    """
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._records = view.records
+        self._functions: Functions = ()
+        self._queries = SampledQueries()  # All views share it, so that they sample once.
+
+    def __repr__(self) -> str:
+        files = self._records.files
+        more = f" and {len(files) - 1:,} more" if len(files) > 1 else ""
+        names = (getattr(f, "__name__", type(f).__name__) for f in self._functions)
+        maps = "".join(f".map({name})" for name in names)
+        return f"<{type(self).__name__} of {files[0].url}{more}>{self._view}{maps}"
+
+    def _repr_html_(self) -> str:
+        """A notebook shows the first records with their pictures. This builds no index."""
+        from tfrecord_fs._datasets.html.notebook import notebook_html
+
+        return notebook_html(repr(self), self._view, self._presenter)
+
+    def __len__(self) -> int:
+        return length_of(self._view)
+
+    def __bool__(self) -> bool:
+        return self._view.length(1) > 0
+
+    @overload
+    def __getitem__(self, item: SupportsIndex) -> Any: ...
+    @overload
+    def __getitem__(self, item: slice | Iterable[SupportsIndex]) -> Self: ...
+    def __getitem__(self, item: Any) -> Any:
+        if (view := selected_by(self._view, item)) is not None:
+            return self._with(view)
+        number = number_at(self._view, item)
+        return apply(self._functions, self._decode([self._records.get(number)], [number])[0])
+
+    def __iter__(self) -> Iterator[Any]:
+        items = self._decoded()
+        return (apply(self._functions, item) for item in items) if self._functions else items
+
+    def __reversed__(self) -> Iterator[Any]:
+        return iter(self[::-1])
+
+    def take(self, indices: Iterable[SupportsIndex]) -> list[Any]:
+        """Fetch many items at once. The requests run concurrently, and neighbours share one.
+
+        Args:
+            indices: Positions in this dataset. They may repeat or be negative.
+
+        Returns:
+            The items, in the order of `indices`.
+
+        Raises:
+            IndexError: An index is out of range.
+            CorruptRecordError: One of the records is damaged, whatever `on_error` says.
+
+        Example:
+            >>> with tfr.RecordWriter("letters") as writer:
+            ...     writer.write_many([b"a", b"b", b"c"])
+            >>> tfr.open_dataset("letters").take([2, 0, -1])
+            [b'c', b'a', b'c']
+        """
+        numbers = numbers_at(self._view, indices)
+        merging = FEW_BYTES if len(numbers) <= _LARGEST_FRUGAL_TAKE else FEW_REQUESTS
+        return self._items(self._records.take_any(numbers, merging=merging), numbers)
+
+    def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[Any]:
+        """PyTorch's `DataLoader` gets a whole batch through this."""
+        return self.take(indices)
+
+    @property
+    def schema(self) -> "pa.Schema":
+        """The records' columns, inferred once from a sample across the files.
+
+        Returns:
+            The schema of `take_table` and of the Arrow stream, the same for every view.
+
+        Raises:
+            TypeError: The dataset has a `map`, or does not hold Examples.
+
+        Example:
+            >>> _ = tfr.write_table({"label": [7]}, "train.tfrecord")
+            >>> tfr.open_dataset("train.tfrecord").schema
+            label: int64
+        """
+        return self._queries.get(self.__tfrecord_source__()).schema().schema
+
+    def take_table(
+        self,
+        indices: Iterable[SupportsIndex],
+        *,
+        columns: Iterable[str] | None = None,
+        schema: "SchemaLike" = None,
+        text: "Text" = False,
+        lists: bool = False,
+    ) -> "pa.Table":
+        """Fetch some Examples as a table, whose types are the same whichever they are.
+
+        In a view too, `__index` is a row's number in the whole data set.
+
+        Args:
+            indices: Positions in this dataset. They may repeat or be negative.
+            columns: Which columns, in this order; by default all, in name order. Other features are
+                not decoded. `__index` is a row's number, `__filename` its file and `__record` its
+                payload.
+            schema: A whole `pyarrow.Schema`, which also chooses the columns, or a mapping from some
+                names to their types.
+            text: The byte features to give as strings, or True for all that hold only UTF-8.
+            lists: Keep every feature a list, so that shapes do not depend on the rows read.
+
+        Returns:
+            A table with a row for each index.
+
+        Raises:
+            IndexError: An index is out of range.
+            SchemaError: A record does not fit the sampled types, or the types asked for.
+
+        Example:
+            >>> _ = tfr.write_table({"label": [7, 0, 2]}, "train.tfrecord")
+            >>> tfr.open_dataset("train.tfrecord").take_table([2, 0]).to_pydict()
+            {'label': [2, 7]}
+        """
+        source = self.__tfrecord_source__()
+        query = self._queries.get(source, columns, schema, text, lists)
+        chosen = Selected(self._records, numbers_at(self._view, indices))
+        return strict_table(query, replace(source, view=chosen))
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """A new stream of the rows, through which DuckDB, Polars and pyarrow read a dataset."""
+        source = self.__tfrecord_source__()
+        return batch_reader(self._queries.get(source), source).__arrow_c_stream__(requested_schema)
+
+    def __tfrecord_source__(self) -> FileSet:
+        """This dataset as the source of a reader."""
+        if self._functions:
+            raise NotATableError(
+                "a mapped dataset is no table and no source; use the dataset from before map()"
+            )
+        return self._stored_records()
+
+    def locate(self, index: SupportsIndex) -> Location:
+        """Find where a record is stored.
+
+        Args:
+            index: A position in this dataset.
+
+        Returns:
+            The `url` of the record's file, its `record` number there, and the `offset` and `size`
+            of its frame in the decompressed bytes.
+
+        Raises:
+            IndexError: The index is out of range.
+
+        Example:
+            >>> with tfr.RecordWriter("s3://bucket/letters") as writer:
+            ...     writer.write_many([b"a", b"b"])
+            >>> tfr.open_dataset("s3://bucket/letters").locate(1)
+            Location(url='s3://bucket/letters', record=1, offset=17, size=17)
+        """
+        return self._records.locate(number_at(self._view, index))
+
+    def lookup(self, value: bytes | str | int) -> Any:
+        """Fetch a record by its key. The dataset must have been opened with `key`.
+
+        Args:
+            value: The key feature's value. A `str` matches its UTF-8 bytes.
+
+        Returns:
+            The one item that has this key.
+
+        Raises:
+            KeyError: No record, or none in this view, has it.
+            SchemaError: More than one record has it.
+
+        Example:
+            >>> _ = tfr.write_table({"id": ["a", "b"], "label": [7, 0]}, "train.tfrecord")
+            >>> dataset = tfr.open_dataset("train.tfrecord", key="id")
+            >>> tfr.decode_example(dataset.lookup("b"))["label"]
+            [0]
+        """
+        file, record, payload = self._records.lookup(value)
+        is_whole = isinstance(self._view, Whole)
+        if not (is_whole or shows(self._view, self._records.numbering.starts()[file] + record)):
+            raise KeyError(value)
+        # Only `open_dataset` takes a key, and it decodes nothing.
+        return apply(self._functions, payload)
+
+    def lookup_many(self, values: Iterable[bytes | str | int]) -> list[Any]:
+        """Fetch many records by their keys, with the requests running concurrently.
+
+        Args:
+            values: Values of the key feature, which the dataset was opened with.
+
+        Returns:
+            The item for each value, in the same order.
+
+        Raises:
+            KeyError: No record, or none in this view, has one of the values.
+            SchemaError: More than one record has one of them.
+
+        Example:
+            >>> _ = tfr.write_table({"id": [10, 20, 30]}, "train.tfrecord")
+            >>> dataset = tfr.open_dataset("train.tfrecord", key="id").map(tfr.decode_example)
+            >>> dataset.lookup_many([30, 10])
+            [{'id': [30]}, {'id': [10]}]
+        """
+        if isinstance(values, bytes | str):
+            raise TypeError("lookup_many takes an iterable of keys; lookup takes one")
+        keys = list(values)
+        numbers, payloads = self._records.lookup_many(keys)
+        for key, is_shown in zip(keys, shows_all(self._view, numbers), strict=True):
+            if not is_shown:
+                raise KeyError(key)
+        return [apply(self._functions, payload) for payload in payloads]
+
+    def filter(self, filters: "Filters") -> Self:
+        """Keep the records whose stored features match, whatever `map` makes of them.
+
+        The matches are found at once: from stored columns if there are any, else by a scan.
+
+        Args:
+            filters: Which rows to keep: `(name, operator, value)` tuples as in
+                `pandas.read_parquet`, or a `pyarrow.compute.Expression`.
+
+        Returns:
+            A view of the matching items, in their order here. It holds 8 bytes for each.
+
+        Raises:
+            TypeError: `filters` is a function.
+            SchemaError: The filter names an unknown feature, or does not fit a feature's type.
+
+        Example:
+            >>> _ = tfr.write_table({"label": [3, 0, 3]}, "train.tfrecord")
+            >>> len(tfr.open_dataset("train.tfrecord").filter([("label", "=", 3)]))
+            2
+        """
+        from tfrecord_fs._datasets.dataset.filtering import matching_numbers
+
+        numbers = matching_numbers(self._stored_records(), self._view, filters)
+        return self._with(Selected(self._records, numbers))
+
+    def map(self, function: Callable[[Any], Any]) -> Self:
+        """Transform each item lazily, on the thread that asks for it.
+
+        Args:
+            function: Takes one item and returns the new one.
+
+        Returns:
+            A view of the same length and order.
+
+        Raises:
+            TypeError: `function` is not callable.
+
+        Example:
+            >>> _ = tfr.write_table({"label": [7]}, "train.tfrecord")
+            >>> tfr.open_dataset("train.tfrecord").map(tfr.decode_example)[0]
+            {'label': [7]}
+        """
+        if not callable(function):
+            raise TypeError(f"map takes a function, not {type(function).__name__}")
+        mapped = copy.copy(self)
+        mapped._functions = (*self._functions, function)
+        return mapped
+
+    def shuffle(self, seed: int, epoch: int = 0) -> Self:
+        """Reorder the items at random, without storing the order.
+
+        Args:
+            seed: Chooses the order, together with `epoch` and the length.
+            epoch: Gives another order for the same seed.
+
+        Returns:
+            A view whose order is the same in every process and every release.
+
+        Raises:
+            TypeError: `seed` or `epoch` is not an integer.
+
+        Example:
+            >>> with tfr.RecordWriter("digits") as writer:
+            ...     writer.write_many(b"%d" % n for n in range(10))
+            >>> b"".join(tfr.open_dataset("digits").shuffle(seed=0))
+            b'8451293706'
+        """
+        return self._with(Shuffled(self._view, operator.index(seed), operator.index(epoch)))
+
+    def shard(self, index: int, count: int, drop_last: bool = False) -> Self:
+        """Take one rank's share of the items.
+
+        Args:
+            index: Which share, from 0.
+            count: How many shares there are.
+            drop_last: Leave out the last few items, so that all shares have the same length.
+
+        Returns:
+            The view `[index::count]`.
+
+        Raises:
+            ValueError: `index` is not below `count`.
+
+        Example:
+            >>> with tfr.RecordWriter("digits") as writer:
+            ...     writer.write_many(b"%d" % n for n in range(5))
+            >>> list(tfr.open_dataset("digits").shard(0, 2, drop_last=True))
+            [b'0', b'2']
+        """
+        index, count = operator.index(index), operator.index(count)
+        if not 0 <= index < count:
+            raise ValueError(f"a shard needs 0 <= index < count, not index {index} of {count}")
+        return (self._with(Evened(self._view, count)) if drop_last else self)[index::count]
+
+    def _with(self, view: View) -> Self:
+        viewed = copy.copy(self)
+        viewed._view = view
+        return viewed
+
+    def _stored_records(self) -> FileSet:
+        """The view's records as a source, before any `map`."""
+        if not isinstance(self._records, TFRecords):
+            raise NotATableError("only a dataset of TFRecords is a table or a source; use to_numpy")
+        view = None if isinstance(self._view, Whole) else self._view
+        return replace(self._records.source, view=view)
+
+    def _items(self, payloads: list[bytes], numbers: Sequence[int] | Int64s) -> list[Any]:
+        """The items for payloads that were fetched in any way: decoded, and then mapped."""
+        items = self._decode(payloads, numbers)
+        return apply_all(self._functions, items, are_payloads=items is payloads)
+
+    def _sound_items(self, payloads: list[bytes], numbers: Int64s) -> tuple[list[Any], Int64s]:
+        """Like `_items`, without the records that `on_error` skips. Also gives the rows kept."""
+        items, rows = self._decode_sound(payloads, numbers)
+        return apply_all(self._functions, items, are_payloads=items is payloads), rows
+
+    def _decode_sound(self, payloads: list[bytes], numbers: Int64s) -> tuple[list[Any], Int64s]:
+        """Like `_sound_items`, before any `map`. Halving finds the records that do not decode."""
+        try:
+            return self._decode(payloads, numbers), np.arange(len(payloads))
+        except (CorruptRecordError, SchemaError) as error:
+            if self._records.on_damage is None:
+                raise
+            if len(payloads) == 1:
+                self._records.on_damage(error)
+                return [], np.arange(0)
+        half = len(payloads) // 2
+        first, first_rows = self._decode_sound(payloads[:half], numbers[:half])
+        second, second_rows = self._decode_sound(payloads[half:], numbers[half:])
+        return first + second, np.append(first_rows, half + second_rows)
+
+    def _decode(self, payloads: list[bytes], numbers: Sequence[int] | Int64s) -> list[Any]:
+        """One item for each payload, before any `map`. A subclass overrides this to decode.
+
+        `numbers` has each record's number in the whole data set, so that errors can name it.
+        """
+        return payloads
+
+    def _presenter(self) -> "Presenter":
+        """How a notebook shows the items. A subclass may know more about them."""
+        from tfrecord_fs._datasets.html.record import Presenter
+
+        return Presenter(lambda payload, number: self._items([payload], [number])[0])
+
+    def _decoded(self) -> Iterator[Any]:
+        """The view's items before any `map`. A subclass decodes them ahead of the reader."""
+        return self._payloads()
+
+    def _payloads(self) -> Iterator[bytes]:
+        if isinstance(self._records, TFRecords):
+            return plan_scan(self._stored_records()).payloads()
+        fetched = fetch_view(self._view, self._records.on_damage)
+        return flatten(payloads for _, payloads in fetched)
+
+
+def is_whole(dataset: Dataset) -> bool:
+    """Whether the dataset has all records of its files, in their stored order."""
+    return isinstance(dataset._view, Whole)
+
+
+def is_mapped(dataset: Dataset) -> bool:
+    """Whether the dataset passes its records through a function given to `map`."""
+    return bool(dataset._functions)
+
+
+def view_of(dataset: Dataset) -> View:
+    """Which records the dataset shows, and in what order."""
+    return dataset._view
+
+
+def source_of(dataset: Dataset) -> FileSet:
+    """The dataset's stored records as a source, even if it has a `map`."""
+    return dataset._stored_records()
+
+
+def items_of(dataset: Dataset, payloads: list[bytes], numbers: Int64s) -> list[Any]:
+    """The dataset's items for the records of these numbers, which the caller has fetched."""
+    return dataset._items(payloads, numbers)
+
+
+def sound_items_of(
+    dataset: Dataset, payloads: list[bytes], numbers: Int64s
+) -> tuple[list[Any], Int64s]:
+    """Like `items_of`, without the records that `on_error` skips. Also gives the rows kept."""
+    return dataset._sound_items(payloads, numbers)

@@ -1,0 +1,222 @@
+"""Presents the values of one feature: pictures with boxes, players, class names, numbers, text."""
+
+import itertools
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from tfrecord_fs._datasets.html.boxes import Box, boxes_of
+from tfrecord_fs._datasets.html.markup import Content, Element, element
+from tfrecord_fs._datasets.html.media import ASSUMED_RATE, MOST_PIXELS, Image, image_of, sound_type
+from tfrecord_fs._datasets.html.record import PAYLOAD, Pixels, Record, Samples, Values, is_nested
+from tfrecord_fs._datasets.html.text import (
+    as_text,
+    class_name,
+    counted,
+    hex_dump,
+    scalar_text,
+    shortened,
+)
+from tfrecord_fs._datasets.html.wire import wire_lines
+from tfrecord_fs._formats.media.content import content_of
+from tfrecord_fs._operations.diff.abbreviation import human_size
+
+_COLOURS = 8  # records.css has a class for each
+_MOST_BOXES = 500
+_SMALLEST_LABELLED = 120  # Labels would hide a smaller picture.
+
+
+class Address(NamedTuple):
+    """One value: its record, its feature, and its index at each depth of the feature's lists."""
+
+    position: int
+    feature: str
+    indices: tuple[int, ...]
+
+
+class Links(Protocol):
+    """Says where a browser finds things. None means that it cannot have them."""
+
+    def media(self, address: Address, value: Any, edge: int | None) -> str | None: ...
+    def download(self, address: Address) -> str | None: ...
+
+
+@dataclass(frozen=True)
+class Room:
+    """How much of a feature is shown.
+
+    Attributes:
+        edge: The longer side of a picture, in CSS pixels.
+        values: How many numbers or texts.
+        media: How many pictures or sounds.
+        characters: How much text, for all the values together.
+        is_full: Whether pictures are the stored files, and unknown bytes are spelled out.
+    """
+
+    edge: int
+    values: int
+    media: int
+    characters: int
+    is_full: bool = False
+
+
+def leaves(values: Values, indices: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Any]]:
+    """Each value inside nested lists and arrays, with its indices."""
+    if not is_nested(values):
+        yield indices, values
+    elif len(values) and getattr(values, "size", 1):
+        for index, value in enumerate(values):
+            yield from leaves(value, (*indices, index))
+
+
+def first_leaf(values: Values) -> Any:
+    return next(leaves(values), ((), None))[1]
+
+
+def extent(values: Values) -> str:
+    """The shape of an array, or the length of a list."""
+    if isinstance(values, np.ndarray) and values.ndim > 1:
+        return " \N{MULTIPLICATION SIGN} ".join(f"{size:,}" for size in values.shape)
+    return counted(len(values), "list" if len(values) and is_nested(values[0]) else "value")
+
+
+def show_feature(
+    record: Record, name: str, room: Room, links: Links, step: int | None = None
+) -> Element:
+    """A feature's values, or those of one step, abbreviated to fit the room."""
+    values, indices = record.features[name], ()
+    if step is not None:
+        values, indices = values[step], (step,)  # type: ignore[assignment]
+    first = first_leaf(values)
+    if first is None:
+        return element("span.dim", "empty")
+    is_media = image_of(first) or sound_type(first)
+    is_binary = isinstance(first, bytes) and as_text(first) is None
+    limit = room.media if is_media or is_binary else room.values
+    shown = list(itertools.islice(leaves(values, indices), limit + 1))
+    is_cut, shown = len(shown) > limit, shown[:limit]
+    length = max(room.characters // len(shown), 24)
+    parts: list[Content] = []
+    for n, (at, value) in enumerate(shown):
+        if n and (is_media or is_binary or record.hints.class_names.get(name)):
+            parts.append(" ")
+        elif n:
+            starts_row = at[:-1] != shown[n - 1][0][:-1]
+            parts.append(
+                element("span.dim", (";\n" if room.is_full else "; ") if starts_row else ", ")
+            )
+        address = Address(record.position, name, at)
+        parts.append(_show_value(record, address, value, room, length, links))
+    if is_cut:
+        note = f"… {extent(values)}"
+        if is_media:
+            note = counted(sum(1 for _ in leaves(values)), "image" if image_of(first) else "sound")
+        whole = Address(record.position, name, ())
+        parts += [" ", element("span.more", note), _download(whole, room, links, "all as JSON")]
+    kind = "media" if is_media else "text" if isinstance(first, bytes | str) else "numbers"
+    return element(f"span.{kind}", parts)
+
+
+def _show_value(
+    record: Record, address: Address, value: Any, room: Room, length: int, links: Links
+) -> Content:
+    if image := image_of(value):
+        return _picture(record, address, value, image, room, links)
+    if sound_type(value):
+        return _player(address, value, room, links)
+    if name := class_name(value, record.hints.class_names.get(address.feature, ())):
+        number = element("span.dim", f" {value}")
+        return element(f"span.label.c{_colour(int(value))}", shortened(name, length), number)
+    if not isinstance(value, bytes | str):
+        return scalar_text(value, 40)
+    text = as_text(value)
+    if text is None:
+        assert isinstance(value, bytes)
+        return _binary(address, value, room, links)
+    if len(text) <= length:
+        return text or element("span.dim", '""')
+    rest = element("span.more", counted(len(text), "character"))
+    return [shortened(text, length), " ", rest, _download(address, room, links, "download")]
+
+
+def _picture(
+    record: Record, address: Address, value: Any, image: Image, room: Room, links: Links
+) -> Element:
+    facts = f"{image.width:,} \N{MULTIPLICATION SIGN} {image.height:,} "
+    facts += "pixels" if isinstance(value, Pixels) else f"{image.format.upper()}, "
+    facts += "" if isinstance(value, Pixels) else human_size(len(value))
+    is_safe = image.width * image.height <= MOST_PIXELS
+    url = links.media(address, value, None if room.is_full else room.edge) if is_safe else None
+    download = _download(address, room, links, "download")
+    if url is None:
+        return element("span.blob", facts, None if is_safe else ", too large to show", download)
+    longer = max(image.width, image.height)
+    scale = min(room.edge / longer, 8)
+    width, height = (max(round(scale * side), 1) for side in (image.width, image.height))
+    tag = "img.coarse" if scale >= 2 else "img"
+    alt = f"{address.feature}: {facts}"
+    picture = element(tag, src=url, alt=alt, title=alt, width=width, height=height, loading="lazy")
+    boxes = boxes_of(record, address.feature, image.width, image.height)
+    drawn = [_box(box, room.edge >= _SMALLEST_LABELLED) for box in boxes[:_MOST_BOXES]]
+    frame = element("span.picture", picture, element("svg.boxes", drawn) if drawn else None)
+    if len(boxes) > _MOST_BOXES:
+        facts += f", with the first {_MOST_BOXES} of {len(boxes):,} boxes"
+    elif not room.is_full:
+        return frame
+    return element("span.figure", frame, element("span.dim", facts, download))
+
+
+def _box(box: Box, is_labelled: bool) -> Element:
+    left, right = sorted((box.left, box.right))
+    top, bottom = sorted((box.top, box.bottom))
+    corner = {"x": f"{left:.2%}", "y": f"{top:.2%}"}
+    return element(
+        f"g.c{_colour(box.key)}",
+        element("rect", **corner, width=f"{right - left:.2%}", height=f"{bottom - top:.2%}"),
+        element("text", box.label, **corner, dx=4, dy=13) if is_labelled and box.label else None,
+    )
+
+
+def _colour(key: int | str) -> int:
+    """The same class has the same colour in every record."""
+    return (key if isinstance(key, int) else zlib.crc32(key.encode())) * 3 % _COLOURS
+
+
+def _player(address: Address, value: Any, room: Room, links: Links) -> Element:
+    if not isinstance(value, Samples):
+        facts = f"{content_of(value).name}, {human_size(len(value))}"
+    elif value.rate:
+        facts = f"{len(value.array) / value.rate:.1f} s at {value.rate:,} Hz"
+    else:
+        facts = f"{counted(len(value.array), 'sample')}, played at {ASSUMED_RATE:,} Hz"
+    url = links.media(address, value, None)
+    player = url and element("audio", src=url, controls="", preload="none", aria_label=facts)
+    download = _download(address, room, links, "download")
+    return element("span.figure", player, element("span.dim", facts, download))
+
+
+def _binary(address: Address, data: bytes, room: Room, links: Links) -> Content:
+    """Bytes of no known format. A payload that is not an Example is often another message."""
+    lines = wire_lines(data, room.values) if address.feature == PAYLOAD else None
+    facts = f"{'protobuf' if lines else _format_name(data)}, {human_size(len(data))}"
+    blob = element("span.blob", facts, _download(address, room, links, "download"))
+    if room.is_full:
+        dump = hex_dump(data[:256]) + "\n…" * (len(data) > 256)
+        return [blob, element("pre", "\n".join(lines) if lines else dump)]
+    start = " ".join(line.strip() for line in lines) if lines else scalar_text(data, 23)
+    return [blob, " ", element("code", shortened(start, room.characters))]
+
+
+def _format_name(data: bytes) -> str:
+    content = content_of(data)
+    if content.family == "image" and content.name not in ("TIFF", "AVIF"):
+        return f"damaged {content.name}"  # Its header could not be read.
+    return "binary" if content.family == "text" else content.name
+
+
+def _download(address: Address, room: Room, links: Links, text: str) -> Content:
+    url = links.download(address) if room.is_full else None
+    return url and [" ", element("a", text, href=url, download="")]

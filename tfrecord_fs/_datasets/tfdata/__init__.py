@@ -1,0 +1,1 @@
+"""Reads and writes the folders that `tf.data.Dataset.save` writes."""

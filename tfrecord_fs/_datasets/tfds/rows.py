@@ -1,0 +1,198 @@
+"""Turns the rows of each split into payloads, under connectors that are given or inferred."""
+
+import contextlib
+import copy
+import itertools
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from typing import Any
+
+from tfrecord_fs._base.config import MIB, settings
+from tfrecord_fs._base.errors import LimitError, SchemaError, warn
+from tfrecord_fs._base.threads import map_ahead
+from tfrecord_fs._datasets.dataset.dataset import Dataset
+from tfrecord_fs._datasets.tfds.labels import class_labels
+from tfrecord_fs._datasets.tfds.parsing import is_description, parse_features
+from tfrecord_fs._datasets.tfds.tables import arrow_rows, pandas_rows
+from tfrecord_fs._formats.connectors.containers import as_connector
+from tfrecord_fs._formats.connectors.encoding import Draft, ExampleEncoder
+from tfrecord_fs._formats.connectors.inference import infer_features, reads_the_same, snapshot
+from tfrecord_fs._formats.connectors.layout import leaves
+from tfrecord_fs._formats.connectors.leaves import Connector
+
+_SAMPLE_ROWS, _SAMPLE_BYTES = 1000, 32 * MIB
+_JOB_ROWS, _JOB_BYTES = 256, MIB
+_MOST_WORKERS = 8
+
+
+class RowEncoder:
+    """Encodes all splits of one data set. `url` names it in errors."""
+
+    def __init__(self, url: str, features: Any, splits: Iterable[Any]) -> None:
+        self._url = url
+        self._sample: list[Any] = []  # Set only if the features are inferred.
+        self._rounded: set[str] = set()
+        self._encoder: ExampleEncoder | None = None
+        opened = [rows.features for rows in splits if _undecoded(rows) is not None]
+        if features is None and opened and not any(x.obstacle for x in leaves(opened[0])):
+            _check_same_classes(url, opened)
+            features = opened[0]
+        if features is not None:
+            self._encoder = ExampleEncoder(_given(features), texts_may_be_missing=bool(opened))
+
+    @property
+    def features(self) -> Connector:
+        """The description of every row so far."""
+        if self._encoder is None:
+            raise ValueError(f"{self._url}: there is no row to infer features from; pass features=")
+        return self._encoder.features
+
+    def payloads(self, split: str, rows: Any) -> Generator[bytes, None, None]:
+        """The rows' Examples in order. Images and zlib tensors are compressed on threads."""
+
+        def finish(job: list[tuple[int, Draft]]) -> list[bytes]:
+            payloads = []
+            for number, draft in job:
+                with self._naming(split, number):
+                    payloads.append(draft.payload())
+            return payloads
+
+        workers = min(settings.threads, _MOST_WORKERS)
+        jobs = self._jobs(split, self._iterate(split, rows))
+        with contextlib.closing(map_ahead(finish, jobs, workers, workers + 1)) as results:
+            yield from itertools.chain.from_iterable(results)
+
+    def _iterate(self, split: str, rows: Any) -> Iterator[Any]:
+        try:
+            if hasattr(rows, "iloc") and hasattr(rows, "columns"):
+                return pandas_rows(rows)
+            # A `Dataset` streams its stored features, which are not the items that it iterates.
+            if hasattr(rows, "__arrow_c_stream__") and not isinstance(rows, Dataset):
+                return arrow_rows(rows)
+        except SchemaError as error:
+            raise SchemaError(f"{self._url}: split {split!r}: {error}") from None
+        if isinstance(rows, str | bytes | Mapping) or not isinstance(rows, Iterable):
+            raise TypeError(f"split {split!r} is a {type(rows).__name__}, not an iterable of dicts")
+        undecoded = _undecoded(rows)
+        # Files are copied as they are, if the features that they were written for are kept.
+        if (
+            undecoded is not None
+            and self._encoder
+            and _same_files(undecoded.features, self.features)
+        ):
+            return iter(undecoded)
+        return iter(rows)
+
+    def _jobs(self, split: str, rows: Iterator[Any]) -> Iterator[list[tuple[int, Draft]]]:
+        if self._encoder is None:
+            rows = itertools.chain(self._infer(split, rows), rows)
+        job, size = [], 0
+        for number, row in enumerate(rows):
+            with self._naming(split, number):
+                job.append((number, draft := self._draft(row)))
+            size += draft.size
+            if len(job) >= _JOB_ROWS or size >= _JOB_BYTES:
+                yield job
+                job, size = [], 0
+        if job:
+            yield job
+
+    def _infer(self, split: str, rows: Iterator[Any]) -> list[Any]:
+        """Infer the features from the first rows, and give those rows back."""
+        total = 0
+        for number, row in enumerate(itertools.islice(rows, _SAMPLE_ROWS)):
+            with self._naming(split, number):
+                _check_is_dict(row)
+            kept, size = snapshot(row)
+            self._sample.append(kept)
+            if (total := total + size) >= _SAMPLE_BYTES:
+                break
+        if self._sample:
+            try:
+                self._encoder = ExampleEncoder(infer_features(self._sample), exact=True)
+            except (SchemaError, ValueError) as error:
+                raise SchemaError(f"{self._url}: split {split!r}: {error}") from None
+        return list(self._sample)
+
+    def _draft(self, row: Any) -> Draft:
+        assert self._encoder
+        if row is None:
+            _check_is_dict(row)
+        if self._sample:
+            row = snapshot(row)[0]  # A generator in the row may have to be read twice.
+        try:
+            draft = self._encoder.draft(row)
+        except SchemaError as error:
+            if not self._sample:
+                raise
+            _check_is_dict(row)
+            self._widen(row, error)
+            draft = self._encoder.draft(row)
+        for path in self._encoder.rounded - self._rounded:
+            self._rounded.add(path)
+            warn(
+                f"{self._url}: feature {path!r} is float64, but is stored as float32, which rounds "
+                "it; a Tensor with encoding='bytes' is exact"
+            )
+        return draft
+
+    def _widen(self, row: Any, misfit: SchemaError) -> None:
+        """Let the inferred features hold this row too, if the rows so far still read the same."""
+        with contextlib.suppress(SchemaError, ValueError):
+            wider = infer_features([*self._sample, row])
+            if wider != self.features and reads_the_same(self.features, wider):
+                self._encoder = ExampleEncoder(wider, exact=True)
+                self._sample.append(row)
+                return
+        raise SchemaError(
+            f"{misfit}; the features were inferred from the first rows, so pass features="
+        )
+
+    @contextlib.contextmanager
+    def _naming(self, split: str, number: int) -> Iterator[None]:
+        try:
+            yield
+        except (SchemaError, LimitError) as error:
+            raise type(error)(f"{self._url}: row {number:,} of {split!r}: {error}") from None
+
+
+def _check_is_dict(row: object) -> None:
+    if not isinstance(row, Mapping):
+        raise SchemaError(f"it is a {type(row).__name__}, not a dict")
+
+
+def _undecoded(rows: Any) -> Any:
+    """The rows with their files left encoded, if they come straight from `open_tfds`."""
+    return rows.__tfds_rows__() if hasattr(type(rows), "__tfds_rows__") else None
+
+
+def _check_same_classes(url: str, roots: list[Connector]) -> None:
+    """Labels are copied as numbers, so those must mean the same in every split."""
+    known: dict[tuple[str, ...], list[str]] = {}
+    for keys, label in itertools.chain.from_iterable(map(class_labels, roots)):
+        if (names := label.given_names) and known.setdefault(keys, names) != names:
+            raise SchemaError(
+                f"{url}: feature {'/'.join(keys)!r}: the splits name its classes differently; "
+                "map their labels to one numbering, and pass features="
+            )
+
+
+def _same_files(source: Connector, target: Connector) -> bool:
+    files = [[leaf for leaf in leaves(root) if leaf.is_file] for root in (source, target)]
+    return files[0] == files[1]
+
+
+def _given(features: Any) -> Connector:
+    """A private copy of the `features` argument, in any of its forms, as a connector."""
+    if is_description(features):
+        return parse_features(features)
+    if isinstance(features, Connector | Mapping):
+        return copy.deepcopy(as_connector(features))
+    if not hasattr(features, "to_json"):
+        raise TypeError(f"features is a dict of connectors, not a {type(features).__name__}")
+    root = parse_features(features.to_json())  # One of TFDS's own, whose JSON has no class names.
+    for keys, label in class_labels(root):
+        theirs = features
+        for key in keys:
+            theirs = theirs[key]
+        label.given_names = list(theirs.names) if label.num_classes else None
+    return root

@@ -1,7 +1,0 @@
-"""The compiled Example kernels. `kernels` is None when the protobuf fallback must be used."""
-
-from typing import Any
-
-from tfrecord_fs import _kernels
-
-kernels: Any = _kernels.load("example")

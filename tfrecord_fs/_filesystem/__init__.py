@@ -1,5 +1,0 @@
-"""The `tfrecord` filesystem. The entry point in pyproject.toml names this package."""
-
-from tfrecord_fs._filesystem.filesystem import TFRecordFileSystem
-
-__all__ = ["TFRecordFileSystem"]

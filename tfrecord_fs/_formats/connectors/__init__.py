@@ -1,0 +1,1 @@
+"""The connectors of TensorFlow Datasets, which say how arrays, pictures and labels are stored."""

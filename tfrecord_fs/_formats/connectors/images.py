@@ -1,0 +1,168 @@
+"""Converts between image files and arrays, with the channel and depth rules of TensorFlow."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfrecord_fs._base.threads import checkpoint, map_all
+from tfrecord_fs._formats.connectors.budget import Budget
+from tfrecord_fs._formats.connectors.leaves import Image, fits
+from tfrecord_fs._formats.media.image_headers import PNG_HEADER_BYTES, ImageHeader, read_header
+
+_JPEG_QUALITY = 95  # TensorFlow's default.
+_BYTES_A_THREAD = 1 << 18  # Fewer pixels than this are not worth starting a thread for.
+_GREY_WEIGHTS = np.array([9797, 19234, 3737], np.uint32)  # libpng's weights, out of 2**15.
+
+
+@functools.cache
+def codec(name: str) -> Any:
+    """The function of this name in imagecodecs, which loads each codec on first use."""
+    try:
+        import imagecodecs
+    except ImportError as error:
+        raise ImportError("images need imagecodecs: pip install 'tfrecord-fs[tfds]'") from error
+    return getattr(imagecodecs, name)
+
+
+class _Plan(NamedTuple):
+    """What a file decodes to, and the bytes that decoding it takes."""
+
+    header: ImageHeader
+    shape: tuple[int, ...]
+    size: int
+
+
+class ImageDecoder:
+    """Decodes the files of one image feature. A file that does not fit is a `ValueError`."""
+
+    def __init__(self, image: Image) -> None:
+        self._shape, self._dtype = image.shape, image.dtype
+        # The four bytes of each float are stored as the channels of an RGBA image.
+        self._is_float = image.dtype.kind == "f"
+        self._channels = 4 if self._is_float else image.shape[-1]
+        self._sample_bytes = 1 if self._is_float else image.dtype.itemsize
+        # The last PNG header and its plan. Checking a tiny image takes as long as decoding it.
+        self._last_png: tuple[bytes, _Plan] | None = None
+
+    def one(self, data: bytes, budget: Budget) -> NDArray[Any]:
+        plan = self.plan(data)
+        budget.spend(plan.size)
+        return self._decode(data, plan)
+
+    def many(self, files: list[bytes], budget: Budget) -> NDArray[Any] | list[NDArray[Any]]:
+        """One array if all images have the same shape, or else a list of arrays."""
+        plans = list(map(self.plan, files))
+        budget.spend(size := sum(plan.size for plan in plans))
+        shapes = {plan.shape for plan in plans}
+        images: Any = [None] * len(files)
+        if len(shapes) == 1:
+            images = np.empty((len(files), *shapes.pop()), self._dtype)
+        workers = max(min(budget.workers, size // _BYTES_A_THREAD), 1)
+
+        def fill(first: int) -> None:
+            for number in range(first, len(files), workers):
+                checkpoint()
+                images[number] = self._decode(files[number], plans[number])
+
+        map_all(fill, range(workers), workers)
+        return images
+
+    def plan(self, data: bytes) -> _Plan:
+        """Check a file's header against the description, without decoding the file."""
+        if (last := self._last_png) and data.startswith(last[0]):
+            return last[1]
+        header = read_header(data)
+        natural = 3 if header.format == "jpeg" and header.channels == 4 else header.channels
+        shape: tuple[int, ...] = (header.height, header.width, self._shape[-1] or natural)
+        if len(self._shape) == 4 or header.frames != 1:
+            shape = (header.frames, *shape)
+        if not fits(shape, self._shape):
+            raise ValueError(f"the image has the shape {shape}, not {self._shape}")
+        is_rgba_png = (header.format, header.channels, header.sample_bytes) == ("png", 4, 1)
+        if self._is_float and not is_rgba_png:
+            raise ValueError("a float32 image is stored as an 8-bit RGBA PNG, and this is not one")
+        pixel = max(header.channels * header.sample_bytes, shape[-1] * self._dtype.itemsize)
+        plan = _Plan(header, shape, header.frames * header.height * header.width * pixel)
+        if header.format == "png" and not header.has_palette:
+            self._last_png = data[:PNG_HEADER_BYTES], plan
+        return plan
+
+    def _decode(self, data: bytes, plan: _Plan) -> NDArray[Any]:
+        header, shape, size = plan
+        channels = self._channels or shape[-1]
+        try:
+            if header.format == "jpeg":
+                pixels = _decode_jpeg(data, header, channels)
+            else:
+                pixels = codec(header.format + "_decode")(data)
+        except (RuntimeError, ValueError) as error:
+            raise ValueError(f"the {header.format.upper()} image is damaged ({error})") from None
+        if pixels.nbytes == size and pixels.dtype is self._dtype and header.channels == channels:
+            return pixels.reshape(shape)
+        pixels = pixels.reshape((*shape[:-1], -1))
+        if pixels.itemsize < self._sample_bytes:
+            pixels = _with_channels(pixels, channels) * np.uint16(
+                257 if header.format == "png" else 256
+            )
+        elif pixels.shape[-1] != channels:
+            pixels = _with_channels(pixels, channels)
+        if pixels.itemsize > self._sample_bytes:
+            pixels = (pixels >> 8).astype(np.uint8)
+        return pixels.view("<f4") if self._is_float else pixels
+
+
+def _decode_jpeg(data: bytes, header: ImageHeader, channels: int) -> NDArray[Any]:
+    if header.channels != 4:
+        is_grey = channels < 3 or header.channels == 1
+        return codec("jpeg8_decode")(data, outcolorspace="GRAYSCALE" if is_grey else "RGB")
+    inks = codec("jpeg8_decode")(data, outcolorspace="CMYK").astype(np.uint16)
+    light = inks if header.is_inverted else 255 - inks
+    return (light[..., :3] * light[..., 3:] // 255).astype(np.uint8)
+
+
+def _with_channels(pixels: NDArray[Any], channels: int) -> NDArray[Any]:
+    """Convert among grey, grey with alpha, RGB and RGBA, which have 1 to 4 channels."""
+    found = pixels.shape[-1]
+    colours = pixels[..., : 3 if found > 2 else 1]
+    if found > 2 >= channels:
+        rounding = 1 << 14 if pixels.itemsize == 2 else 0
+        colours = (colours @ _GREY_WEIGHTS + rounding >> 15)[..., None]
+    result = np.empty((*pixels.shape[:-1], channels), pixels.dtype)
+    result[..., : 3 if channels > 2 else 1] = colours
+    if channels % 2 == 0:
+        result[..., -1] = pixels[..., -1] if found % 2 == 0 else np.iinfo(pixels.dtype).max
+    return result
+
+
+def is_picture(value: object) -> bool:
+    """Whether a value is one of Pillow's images."""
+    return hasattr(value, "getbands")
+
+
+def picture_pixels(picture: Any, channels: int | None = None) -> NDArray[Any]:
+    """A Pillow image as grey or RGB pixels, widened to `channels` if that loses nothing."""
+    if picture.mode == "P" and channels == 1:  # A mask's palette indices are its classes.
+        return np.atleast_3d(picture)
+    if picture.mode == "1":
+        picture = picture.convert("L")
+    elif picture.mode not in ("L", "LA", "RGB", "RGBA", "F") and picture.mode[0] != "I":
+        has_alpha = picture.mode[-1] in "Aa" or "transparency" in picture.info
+        picture = picture.convert("RGBA" if has_alpha else "RGB")
+    pixels = np.atleast_3d(picture)
+    found = pixels.shape[2]
+    if channels and found < channels and (found, channels) != (2, 3) and pixels.dtype.kind == "u":
+        return _with_channels(pixels, channels)
+    return pixels
+
+
+def encode_image(pixels: NDArray[Any], encoding_format: str | None) -> bytes:
+    """Encode a contiguous array of height, width and channels."""
+    if pixels.dtype.kind == "f":
+        pixels = pixels.astype("<f4", copy=False).view(np.uint8)
+    if pixels.shape[-1] == 1:
+        pixels = pixels[..., 0]
+    if encoding_format == "jpeg":
+        return bytes(codec("jpeg8_encode")(pixels, level=_JPEG_QUALITY))
+    return bytes(codec("png_encode")(pixels))

@@ -1,0 +1,90 @@
+"""What the records have shown of a feature's type, and the Arrow type that follows from it."""
+
+import enum
+from collections.abc import Container, Mapping
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from tfrecord_fs._base.errors import SchemaError
+from tfrecord_fs._formats.example.limits import check_feature_count
+from tfrecord_fs._formats.example.payloads import RecordRef
+
+
+class Kind(enum.IntEnum):
+    """The list that a `Feature` holds, by its field number."""
+
+    NONE = 0
+    BYTES = 1
+    FLOAT = 2
+    INT64 = 3
+
+    @property
+    def field(self) -> str:
+        return f"{self.name.lower()}_list"
+
+    @property
+    def arrow_type(self) -> pa.DataType:
+        return _ARROW_TYPES[self]
+
+
+_ARROW_TYPES = (pa.null(), pa.binary(), pa.float32(), pa.int64())
+
+# How many lists are around a value: none, the feature's, or that and the feature list.
+SCALAR, LIST, SEQUENCE = range(3)
+
+
+class FeatureType(NamedTuple):
+    """The type of one feature, as far as the records seen so far show it."""
+
+    kind: Kind
+    depth: int
+    place: RecordRef  # a record that shows the kind
+    is_text: bool = False  # whether every value was checked, and is UTF-8
+
+    def __str__(self) -> str:
+        if self.depth == SEQUENCE:
+            return f"a feature list of {self.kind.field}" if self.kind else "a feature list"
+        return f"{'an' if self.kind == Kind.INT64 else 'a'} {self.kind.field}"
+
+
+def nest(value_type: pa.DataType, depth: int) -> pa.DataType:
+    """The type inside `depth` lists."""
+    return nest(pa.list_(value_type), depth - 1) if depth else value_type
+
+
+def merge(
+    name: str, old: FeatureType, new: FeatureType, overridden: Container[str] = ()
+) -> FeatureType:
+    """The type that holds the values of both.
+
+    Integers and floats have no common type, unless the name is in `overridden`: the user has
+    then given a type, which each value is checked against. The result is then of kind `FLOAT`.
+    """
+    if (old.kind, old.depth, old.is_text) == (new.kind, new.depth, new.is_text):
+        return old
+    if not new.kind and new.depth != SEQUENCE:
+        return old
+    if not old.kind and old.depth != SEQUENCE:
+        return new
+    are_numbers = {old.kind, new.kind} == {Kind.INT64, Kind.FLOAT}
+    if are_numbers and name in overridden and (old.depth == SEQUENCE) == (new.depth == SEQUENCE):
+        return (old if old.kind == Kind.FLOAT else new)._replace(depth=max(old.depth, new.depth))
+    two_kinds = old.kind and new.kind and old.kind != new.kind
+    if two_kinds or (old.depth == SEQUENCE) != (new.depth == SEQUENCE):
+        raise SchemaError(
+            f"feature {name!r} is {old} in {old.place} but {new} in {new.place}; "
+            "leave it out with columns=[...], or read such records with read_examples"
+        )
+    if not (old.kind and new.kind):
+        return old if old.kind else new
+    return old._replace(depth=max(old.depth, new.depth), is_text=old.is_text and new.is_text)
+
+
+def merge_into(
+    known: dict[str, FeatureType], found: Mapping[str, FeatureType], overridden: Container[str] = ()
+) -> None:
+    """Widen the `known` types, in place, to hold those `found`. `overridden` is as in `merge`."""
+    for name, new in found.items():
+        known[name] = merge(name, known[name], new, overridden) if name in known else new
+    check_feature_count(len(known))

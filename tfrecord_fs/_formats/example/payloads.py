@@ -1,0 +1,54 @@
+"""Payloads that lie in a few buffers, and where in their files they came from."""
+
+import itertools
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+from tfrecord_fs._formats.framing.layout import Buffer
+
+
+class Payloads(NamedTuple):
+    """Payload `i` is `data[starts[i]:ends[i]]`. The offsets are int64s, and ascend."""
+
+    data: Buffer
+    starts: memoryview
+    ends: memoryview
+
+    @property
+    def rows(self) -> int:
+        return len(self.starts)
+
+    @property
+    def span(self) -> int:
+        """The bytes from the start of the first payload to the end of the last."""
+        return self.ends[-1] - self.starts[0] if self.rows else 0
+
+    def cut(self, start: int, stop: int | None = None) -> "Payloads":
+        return Payloads(self.data, self.starts[start:stop], self.ends[start:stop])
+
+
+class RecordRef(NamedTuple):
+    """A record, as an error names it."""
+
+    record: int
+    url: str | None = None
+    offset: int | None = None
+
+    def __str__(self) -> str:
+        return f"record {self.record}" + (f" of {self.url}" if self.url else "")
+
+
+Locate: TypeAlias = Callable[[int], RecordRef]
+
+
+def pack(payloads: Sequence[Buffer]) -> Payloads:
+    offsets = memoryview(array("q", itertools.accumulate(map(len, payloads), initial=0)))
+    return Payloads(b"".join(payloads), offsets[:-1], offsets[1:])
+
+
+def unpack(parts: Iterable[Payloads]) -> Iterator[memoryview]:
+    for part in parts:
+        data = memoryview(part.data)
+        for start, end in zip(part.starts, part.ends, strict=True):
+            yield data[start:end]

@@ -1,0 +1,1 @@
+"""Recognises pictures, sounds and text from their bytes."""

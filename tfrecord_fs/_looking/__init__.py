@@ -1,1 +1,0 @@
-"""Shows what is in a source: statistics of its features, and how it differs from another."""

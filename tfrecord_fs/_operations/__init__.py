@@ -1,0 +1,1 @@
+"""The public functions that read, write, index, convert, summarise and compare."""

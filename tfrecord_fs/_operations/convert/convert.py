@@ -1,0 +1,256 @@
+"""Converts between TFRecord, Parquet and JSON Lines, from any store to any other."""
+
+import functools
+import os
+from collections.abc import Iterable
+from typing import IO, Unpack, cast
+
+from tfrecord_fs._base.arguments import check_count
+from tfrecord_fs._base.progress import progress_bar
+from tfrecord_fs._base.workers import Client
+from tfrecord_fs._formats.compression.codecs import codec_for_writing
+from tfrecord_fs._operations.convert.distributed import DistributedJob
+from tfrecord_fs._operations.convert.exporting import Exporter, table_of
+from tfrecord_fs._operations.convert.formats import (
+    Format,
+    checked_format,
+    format_of_files,
+    format_of_name,
+)
+from tfrecord_fs._operations.convert.importing import Importer
+from tfrecord_fs._operations.convert.pipes import PipeTarget, spooled
+from tfrecord_fs._operations.tables.copy import copies_payloads, copy_plan, payloads_of, records_of
+from tfrecord_fs._query.planner.planner import ScanPlan, plan_scan
+from tfrecord_fs._query.planner.query import Query
+from tfrecord_fs._query.schemas.options import Filters, SchemaLike, Text, types_of
+from tfrecord_fs._shards.sources.opening import OpenedSource, Source, SourceOptions
+from tfrecord_fs._storage.connect import Options, Url, as_text, connect
+from tfrecord_fs._storage.store import File
+from tfrecord_fs._writing.appending import Mode
+from tfrecord_fs._writing.indexing import IndexColumns
+from tfrecord_fs._writing.layouts import PartFiles, SingleFile
+from tfrecord_fs._writing.options import WriteOptions
+from tfrecord_fs._writing.shard_set import ShardSet
+from tfrecord_fs._writing.table_writer import TableWriter
+from tfrecord_fs._writing.target import Target
+
+
+def convert(
+    source: Source,
+    target: Url | IO[bytes],
+    *,
+    source_format: Format | None = None,
+    target_format: Format | None = None,
+    columns: Iterable[str] | None = None,
+    filters: Filters = None,
+    schema: SchemaLike = None,
+    text: Text = False,
+    lists: bool = False,
+    nested: bool = False,
+    shards: int | None = None,
+    partition_on: str | Iterable[str] | None = None,
+    mode: Mode | None = None,
+    job_id: str | None = None,
+    store_schema: bool = False,
+    overwrite: bool = False,
+    build_index: bool = False,
+    index_columns: IndexColumns = None,
+    target_compression: str | None = "infer",
+    level: int | None = None,
+    target_storage_options: Options = None,
+    client: Client | None = None,
+    **reading: Unpack[SourceOptions],
+) -> list[str]:
+    """Convert TFRecord to TFRecord, Parquet or JSON Lines, or back, in bounded memory.
+
+    From TFRecord to TFRecord the payloads are copied unchanged, whatever they are, unless
+    `columns`, `schema`, `partition_on` or `store_schema` is given.
+
+    Args:
+        source: The files, as in `list_files`, or a `Dataset` that has no `map`.
+        target: The file to write, or the name that its shards share, or an open binary file. With
+            `partition_on`, `mode` or `job_id` it is a folder, as in `write_dask`.
+        source_format: `"tfrecord"`, `"parquet"` or `"jsonl"`. By default detected from the suffix,
+            and otherwise from the content.
+        target_format: The same, for the target. An open file gets JSON Lines from TFRecord.
+        columns: Which columns, in this order; by default all, in name order. Other features are not
+            decoded. `__index` is a row's number, `__filename` its file and `__record` its payload.
+        filters: Which rows to keep: `(name, operator, value)` tuples as in `pandas.read_parquet`,
+            or a `pyarrow.compute.Expression`.
+        schema: A whole `pyarrow.Schema`, which also chooses the columns, or a mapping from some
+            names to their types.
+        text: The byte features to give as strings, or True for all that hold only UTF-8.
+        lists: Keep every feature a list, so that shapes do not depend on the rows read.
+        nested: Give features named `a/b` as the field `b` of a struct `a`.
+        shards: Write so many files of equal length, `target-00000-of-0000N`. A Parquet or JSON
+            Lines target is then a folder of them.
+        partition_on: Columns that become `key=value` folders, and are left out of the records.
+        mode: `"append"` adds to the folder's shards, and `"overwrite_partitions"` replaces those
+            of the partitions that the rows are in. Several such jobs may run at once.
+        job_id: A name for this write. If the folder has committed it before, nothing is written.
+        store_schema: Keep the Arrow schema beside the shards, so that table readers give back
+            exactly the source's table.
+        overwrite: Replace shards that exist under this name, whatever their number.
+        build_index: Store each new file's index beside it.
+        index_columns: Features to keep as stored columns too, or True for every feature with
+            small values. It implies `build_index`.
+        target_compression: By default detected from the target's suffix. For Parquet it is the
+            codec inside the file: snappy by default, gzip, zstd, brotli, lz4 or None.
+        level: The compression level; 3 by default for gzip and zlib.
+        target_storage_options: Arguments for the target's fsspec filesystem.
+        client: A Dask `Client` or a `concurrent.futures.Executor`, whose workers each write a
+            shard. The shards are then of about equal size, by default 128 MiB of the source, and
+            a Parquet or JSON Lines target is a folder of them.
+        **reading: The options that every reader takes.
+
+            - split: Take `source` as a TensorFlow Datasets folder, and read this split of it.
+            - index_url: The folder that `build_index` was given, if any.
+            - compression: By default detected from each file's content, whatever its name says.
+            - checksums: False trusts the lengths alone, for files written with wrong checksums.
+            - storage_options: Arguments for the fsspec filesystem.
+            - index_storage_options: Arguments for the filesystem of `index_url`.
+            - filesystem: An fsspec or pyarrow filesystem to use instead.
+            - on_error: At damage, `"raise"`, `"skip"` with a warning, or call a function and go on.
+            - progress: Whether to show a bar. By default, on long work in a terminal or notebook.
+
+    Returns:
+        The URLs of the files written.
+
+    Raises:
+        FileExistsError: There are shards under this name, and `overwrite` is false.
+        SchemaError: A column does not fit the target's format, or the type asked for.
+        CorruptRecordError: The source is damaged.
+
+    Example:
+        >>> _ = tfr.write_table({"title": ["a", "b"]}, "train.tfrecord")
+        >>> tfr.convert("train.tfrecord", "s3://bucket/train.parquet", text=True)
+        ['s3://bucket/train.parquet']
+    """
+    check_count("shards", shards, 1)
+    query = Query.open(source, reading, columns, schema, text, lists, filters, nested)
+    reads = checked_format(source_format)
+    if isinstance(source, OpenedSource) and reads not in (None, "tfrecord"):
+        raise ValueError(f"a dataset holds TFRecords, so its source_format cannot be {reads!r}")
+    reads = reads or (
+        "tfrecord" if isinstance(source, OpenedSource) else format_of_files(query.source.files)
+    )
+    is_pipe = hasattr(target, "write") and not isinstance(target, os.PathLike)
+    pipe = PipeTarget(cast(IO[bytes], target)) if is_pipe else None
+    url = pipe.path if pipe else cast(Url, target)
+    writes = checked_format(target_format) or format_of_name(as_text(url).partition("::")[0])
+    writes = writes or ("jsonl" if pipe and reads == "tfrecord" else "tfrecord")
+    if "tfrecord" not in (reads, writes):
+        raise ValueError(f"one side must be TFRecord, but this is {reads} to {writes}")
+    options = WriteOptions(
+        partition_on=partition_on,
+        mode=mode,
+        job_id=job_id,
+        store_schema=store_schema,
+        overwrite=overwrite,
+        build_index=build_index,
+        index_columns=index_columns,
+        compression=target_compression,
+        level=level,
+        storage_options=target_storage_options,
+    )
+    to = Target(url, shards, options)
+    if (pipe or writes != "tfrecord") and (
+        options.needs_folder or store_schema or build_index or index_columns
+    ):
+        raise ValueError(
+            "partition_on, mode, job_id, store_schema and an index are for TFRecord files, and "
+            f"the target is {'an open file' if pipe else writes}"
+        )
+    if pipe and (shards is not None or client is not None):
+        raise ValueError("an open file takes neither shards nor workers; name a target")
+    job = None if client is None else DistributedJob(client, shards, query.source.options.progress)
+    if writes != "tfrecord":
+        return _export(query, writes, to, pipe, job)
+    cast_to = None if reads == "tfrecord" else schema
+    if pipe:
+        codec = codec_for_writing(target_compression, pipe.path)
+        shard_set = ShardSet.open(SingleFile.at(pipe, pipe.path), codec, level=level)[0]
+        writer = TableWriter(shard_set, cast_to)
+    else:
+        writer, old = to.open(cast_to, numbered=job is not None)
+        _check_inputs_stay(query, old if job else [])
+    if writer.is_done:
+        return []
+    if reads != "tfrecord":
+        importer = Importer(reads, query.options, query.filter, schema, writer.is_exact)
+        return _import(query, importer, writer, job, to)
+    if columns is None and not types_of(schema) and copies_payloads(query.source, writer):
+        return _copy(query, writer, job, to, is_pipe)
+    if job:
+        size = job.task_bytes(query.source)
+        return query.retrying(lambda: job.run_table(query.table_plan(size), table_of, writer))
+
+    def write(plan: ScanPlan) -> list[str]:
+        with table_of(plan, parallel=True) as (rows, _):
+            return writer.restarted().write_all(rows, shards or 1)
+
+    return write(_final_plan(query)) if pipe else query.retrying(lambda: write(query.table_plan()))
+
+
+def _check_inputs_stay(query: Query, old: list[File]) -> None:
+    if both := {file.url for file in old} & {file.url for file in query.source.files}:
+        raise ValueError(f"{min(both)}: workers cannot replace what they read; give a new name")
+
+
+def _final_plan(query: Query) -> ScanPlan:
+    """A plan that will not have to start again, as what went down a pipe cannot be taken back."""
+    source = query.source
+    if not source.is_repeatable or query.options.schema is not None:
+        return query.table_plan()
+    exact = query.over(source.with_options(source.options.quiet())).exact_schema()
+    return query.plan().with_schema(exact)
+
+
+def _import(
+    query: Query, importer: Importer, writer: TableWriter, job: DistributedJob | None, to: Target
+) -> list[str]:
+    if job:
+        plan = plan_scan(query.source, job.task_bytes(query.source), may_cut=False)
+        importer, rows = importer.open(query.source, writer)
+        return job.run_table(plan, functools.partial(importer.on_worker, rows.schema), writer)
+    with spooled(query.source) as source:
+        _, rows = importer.open(source, writer)
+        with progress_bar(source.options.progress, "converting", rows.total, "rows") as advance:
+            return writer.write_all(rows, to.shards or 1, advance)
+
+
+def _copy(
+    query: Query, writer: TableWriter, job: DistributedJob | None, to: Target, is_pipe: bool
+) -> list[str]:
+    def run() -> list[str]:
+        if job is None:
+            return copy_plan(query.plan(), writer.restarted(), to.shards or 1)
+        plan = query.plan(job.task_bytes(query.source))
+        if to.options.needs_folder:
+            return job.run_table(plan, records_of, writer)
+        return job.run(plan, payloads_of, writer.shard_set)
+
+    return run() if is_pipe else query.retrying(run)
+
+
+def _export(
+    query: Query, writes: Format, to: Target, pipe: PipeTarget | None, job: DistributedJob | None
+) -> list[str]:
+    options = to.options
+    store, path = (pipe, pipe.path) if pipe else connect(to.url, options.storage_options)
+    exporter, shards = Exporter.of(writes, options.compression, options.level, path), to.shards
+    layout = (
+        PartFiles.in_folder(store, path, writes) if job or shards else SingleFile.at(store, path)
+    )
+    shard_set, old = ShardSet.open(
+        layout, exporter.codec, level=exporter.level, overwrite=options.overwrite
+    )
+    if job:
+        _check_inputs_stay(query, old)
+        size = job.task_bytes(query.source)
+        return query.retrying(lambda: job.run(query.table_plan(size), exporter.content, shard_set))
+    if pipe:
+        return exporter.write(_final_plan(query), shard_set)
+    if shards:
+        return query.retrying(lambda: exporter.write_shards(query, shard_set, shards))
+    return query.retrying(lambda: exporter.write(query.table_plan(), shard_set))

@@ -1,0 +1,93 @@
+"""Writes a query's rows as Parquet or JSON Lines: one file, or a folder of them."""
+
+import contextlib
+import functools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import pyarrow as pa
+
+from tfrecord_fs._formats.compression.codecs import Codec, codec_for_writing
+from tfrecord_fs._operations.convert.formats import Format
+from tfrecord_fs._operations.convert.json_lines import write_json_lines
+from tfrecord_fs._operations.convert.parquet_writing import parquet_codec, write_parquet
+from tfrecord_fs._query.arrow.encode import Rows
+from tfrecord_fs._query.planner.planner import ScanPlan
+from tfrecord_fs._query.planner.query import Query
+from tfrecord_fs._query.schemas.options import SchemaLike
+from tfrecord_fs._writing.shard_set import Content, ShardSet
+
+
+@contextlib.contextmanager
+def table_of(plan: ScanPlan, parallel: bool = False) -> Iterator[tuple[Rows, SchemaLike]]:
+    """A plan's rows, which need no further cast. Reading stops when the block ends."""
+    schema = plan.tasks[0].schema
+    assert schema
+    with contextlib.closing(plan.batches(parallel)) as batches:
+        yield Rows(schema.schema, batches, None), None
+
+
+@dataclass(frozen=True)
+class Exporter:
+    """A target's format and compression. Parquet is compressed inside, JSON Lines as a whole."""
+
+    writes: Format
+    codec: Codec
+    level: int | None
+    parquet_options: tuple[str, int | None] = ("snappy", None)
+
+    @classmethod
+    def of(cls, writes: Format, compression: str | None, level: int | None, path: str) -> Self:
+        if writes != "parquet":
+            return cls(writes, codec_for_writing(compression, path), level)
+        if codec_for_writing("infer", path) != "none":
+            raise ValueError(
+                "a Parquet file is compressed inside; give it no compression suffix, and name "
+                "its codec with target_compression"
+            )
+        return cls(writes, "none", None, (parquet_codec(compression, level), level))
+
+    @contextlib.contextmanager
+    def content(self, plan: ScanPlan, parallel: bool = False) -> Iterator[Content]:
+        """The one file that a plan's records become."""
+        with table_of(plan, parallel) as (rows, _):
+            yield self._content(rows.schema, rows.batches)
+
+    def write(self, plan: ScanPlan, shard_set: ShardSet) -> list[str]:
+        with self.content(plan, parallel=True) as content:
+            return shard_set.write(content)
+
+    def write_shards(self, query: Query, shard_set: ShardSet, shards: int) -> list[str]:
+        """Count the rows, and then write them as so many files of equal length."""
+        source, shard_set = query.source, shard_set.restarted()
+        if not source.is_repeatable:
+            raise ValueError("shards of equal length need two passes; save the pipe to a file")
+        total = query.over(source.with_options(source.options.quiet())).count()
+        with table_of(query.table_plan(), parallel=True) as (rows, _), shard_set.aborting():
+            batches, receipts = _Batches(rows.batches), []
+            for n in range(shards):
+                count = total * (n + 1) // shards - total * n // shards
+                content = self._content(rows.schema, batches.take(count, n == shards - 1))
+                receipts.append(shard_set.stage(shard_set.layout.name(n, shards), content))
+            return shard_set.commit(receipts)
+
+    def _content(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Content:
+        if self.writes == "parquet":
+            return functools.partial(write_parquet, schema, batches, *self.parquet_options)
+        return functools.partial(write_json_lines, batches)
+
+
+class _Batches:
+    def __init__(self, batches: Iterable[pa.RecordBatch]) -> None:
+        self._batches = iter(batches)
+        self._rest: pa.RecordBatch | None = None
+
+    def take(self, count: int, is_last: bool) -> Iterator[pa.RecordBatch]:
+        """The next `count` rows or, for the last file, all that are left."""
+        while count > 0 or is_last:
+            if (batch := self._rest or next(self._batches, None)) is None:
+                return
+            self._rest = None if is_last else batch[count:]
+            yield batch if is_last else batch[:count]
+            count -= len(batch)

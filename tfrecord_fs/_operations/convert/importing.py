@@ -1,0 +1,112 @@
+"""Reads Parquet or JSON Lines as rows to write, in this process or on a worker."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Self
+
+import pyarrow as pa
+
+from tfrecord_fs._base.errors import SchemaError
+from tfrecord_fs._formats.example.arrays import is_bytes
+from tfrecord_fs._operations.convert.formats import Format
+from tfrecord_fs._operations.convert.json_lines import is_kept, read_json_lines
+from tfrecord_fs._operations.convert.json_structs import Shape, shape_of
+from tfrecord_fs._operations.convert.json_types import in_types, number_types, widened
+from tfrecord_fs._operations.convert.parquet import read_parquet
+from tfrecord_fs._query.arrow.encode import Rows, empty_batch
+from tfrecord_fs._query.planner.planner import ScanPlan
+from tfrecord_fs._query.schemas.flattening import has_struct, leaf_type, plain_type
+from tfrecord_fs._query.schemas.options import SchemaLike, TableOptions, types_of
+from tfrecord_fs._shards.sources.fileset import FileSet
+from tfrecord_fs._writing.table_writer import TableWriter
+
+if TYPE_CHECKING:
+    from tfrecord_fs._query.filters.filters import Filter
+
+_JSON_NUMBERS = (pa.int64(), pa.float64())
+
+
+@dataclass(frozen=True)
+class Importer:
+    """The rows of a source in another format that a conversion asks for."""
+
+    reads: Format
+    options: TableOptions
+    filter: "Filter | None"
+    schema: SchemaLike
+    is_exact: bool  # whether the target stores its schema
+    folder_types: Mapping[str, pa.DataType] = field(default_factory=dict)  # for JSON Lines
+    shape: Shape = field(default_factory=dict)  # of the structs that JSON objects become
+
+    def open(self, source: FileSet, writer: TableWriter) -> tuple[Self, Rows]:
+        """The rows to write, and the importer that gives workers the same types."""
+        if self.reads != "jsonl" or isinstance(self.schema, pa.Schema):
+            return self, self._matching(source, {})
+        given, url, shape = types_of(self.schema), source.files[0].url, self.shape
+        if self.is_exact:
+            _refuse_fields_of_structs(given, writer.folder_types, url)
+            types = {
+                name: data_type
+                for name, data_type in writer.folder_types.items()
+                if not any(x == name or x.startswith(name + "/") for x in given)
+            }
+            structs = {name: x for name, x in given.items() if has_struct(x)}
+            rows = self._matching(source, shape := shape_of(types | structs))
+            types = widened(types, rows.schema, url) | structs
+        else:
+            rows = self._matching(source, {})
+            numbers = {x.name for x in rows.schema if leaf_type(x.type) in _JSON_NUMBERS}
+            types = number_types(rows.schema, writer.folder_kinds(numbers - given.keys()))
+        return replace(self, folder_types=types, shape=shape), in_types(rows, types, url)
+
+    def _matching(self, source: FileSet, shape: Shape) -> Rows:
+        """The matching rows. The filter sees the source's own types."""
+        columns = self.options.columns
+        if self.filter is None:
+            return self._read(source, columns, shape)
+        read = columns and self.options.choosing([*columns, *self.filter.names]).columns
+        schema, batches, _ = self._read(source, read, shape)
+        matches, url = self.filter.fitted(schema).matching_rows, source.files[0].url
+        matches(empty_batch(schema), url)
+        names = [x for x in schema.names if not columns or self._is_chosen(x, columns)]
+        kept = (batch.select(names).take(matches(batch, url)) for batch in batches)
+        return Rows(pa.schema(map(schema.field, names)), kept, None)
+
+    def _is_chosen(self, name: str, columns: Sequence[str]) -> bool:
+        """JSON objects have been flattened by now, while Parquet's structs are whole columns."""
+        return is_kept(name, columns) if self.reads == "jsonl" else name in columns
+
+    def _read(self, source: FileSet, columns: Sequence[str] | None, shape: Shape) -> Rows:
+        if self.reads == "parquet":
+            texts = [name for name, x in types_of(self.schema).items() if is_bytes(plain_type(x))]
+            return read_parquet(source.files, columns, texts)
+        codec, on_damage = source.options.codec, source.options.on_damage
+        return read_json_lines(source.files, columns, codec, on_damage, self.is_exact, shape)
+
+    @contextlib.contextmanager
+    def on_worker(self, common: pa.Schema, plan: ScanPlan) -> Iterator[tuple[Rows, SchemaLike]]:
+        """One worker's rows, and the types that are `common` to those of all workers."""
+        files = [fragment.file for task in plan.tasks for fragment in task.fragments]
+        schema = self.schema
+        rows = Rows(common, [], 0)
+        if files:
+            rows = self._matching(FileSet(files, plan.tasks[0].options), self.shape)
+            rows = in_types(rows, self.folder_types, files[0].url)
+        if not isinstance(schema, pa.Schema):
+            types = {**types_of(common), **types_of(schema)}
+            lacking = set(common.names).difference(rows.schema.names)
+            schema = {name: types[name] for name in types.keys() - lacking}
+        yield rows, schema
+
+
+def _refuse_fields_of_structs(
+    given: Iterable[str], folder_types: Mapping[str, pa.DataType], url: str
+) -> None:
+    for column in shape_of(folder_types):
+        for name in given:
+            if name.startswith(column + "/"):
+                raise SchemaError(
+                    f"{url}: schema names {name!r}, which lies inside the folder's column "
+                    f"{column!r}; give that column's whole type, with schema={{{column!r}: type}}"
+                )

@@ -1,0 +1,142 @@
+"""Gives JSON Lines, which have no types of their own, those of the folder that they join."""
+
+from collections.abc import Mapping, Set
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfrecord_fs._base.errors import SchemaError
+from tfrecord_fs._formats.example.arrays import is_bytes, is_list
+from tfrecord_fs._formats.example.casting import CAST_ERRORS, Misfit, conform
+from tfrecord_fs._formats.example.feature_types import nest
+from tfrecord_fs._operations.convert.json_structs import shape_of, with_new_fields
+from tfrecord_fs._query.arrow.encode import Rows
+from tfrecord_fs._query.schemas.assembling import Assembly
+from tfrecord_fs._query.schemas.flattening import EMPTY, has_struct, leaf_type
+
+_EXACT_DIGITS = 15  # A float64 gives back any decimal of so many digits.
+_EXACT_INTEGERS = 2**53
+
+
+def number_types(schema: pa.Schema, kinds: Mapping[str, str]) -> dict[str, pa.DataType]:
+    """The types for fields of numbers, from the kinds in a folder that has no stored schema."""
+    leaves = {"float_list": pa.float64(), "int64_list": pa.int64()}
+    return {
+        name: nest(leaf, _depth(schema.field(name).type))
+        for name, kind in kinds.items()
+        if (leaf := leaves.get(kind.rpartition(" ")[2])) is not None
+    }
+
+
+def in_types(rows: Rows, types: Mapping[str, pa.DataType], url: str) -> Rows:
+    """The rows, with the fields that spell one of these columns replaced by that column.
+
+    Other fields are kept, for the commit to add or to refuse. `url` names the source in errors.
+    """
+    own = {field.name: field.type for field in rows.schema}
+    columns: dict[str, Assembly] = {}
+    used: set[str] = set()
+    for name, data_type in types.items():
+        assembly = Assembly.of(name, _with_room(data_type))
+        given = own.keys() & assembly.features.keys()
+        markers = _markers(name, data_type, own.keys())
+        misfits = sorted(x for x in given if not _spells(own[x], assembly.features[x]))
+        if misfits and has_struct(data_type):
+            x = misfits[0]
+            raise _misfit(url, name, data_type, f"{x!r} is {own[x]}, not {assembly.features[x]}")
+        if (given or markers) and not misfits:
+            columns[name] = Assembly(assembly.type, {**assembly.features, **markers})
+            used |= given | markers.keys()
+            # Where no line has an object, the markers alone tell nulls from empty lists.
+            structs = own.keys() & {marker.removesuffix(EMPTY) for marker in markers}
+            used |= {x for x in structs if pa.types.is_null(leaf_type(own[x]))}
+    kept = [field for field in rows.schema if field.name not in used]
+    schema = pa.schema([*kept, *((name, x.type) for name, x in columns.items())])
+
+    def column(batch: pa.RecordBatch, name: str) -> pa.Array:
+        assembly = columns[name]
+        try:
+            features = {
+                x: _read_as(batch[x], target) if x in own else pa.nulls(len(batch), target)
+                for x, target in assembly.features.items()
+            }
+            return assembly.column(name, features, len(batch))
+        except (Misfit, *CAST_ERRORS) as error:
+            raise _misfit(url, name, types[name], error) from None
+
+    def typed(batch: pa.RecordBatch) -> pa.RecordBatch:
+        arrays = [*(batch[x.name] for x in kept), *(column(batch, name) for name in columns)]
+        return pa.RecordBatch.from_arrays(arrays, schema=schema)
+
+    return Rows(schema, map(typed, rows.batches), rows.total) if columns else rows
+
+
+def _misfit(url: str, name: str, data_type: pa.DataType, cause: object) -> SchemaError:
+    return SchemaError(
+        f"{url}: field {name!r} does not fit the folder's {data_type}, so nothing was published: "
+        f"{cause}. Give it another type with schema={{{name!r}: type}}, or write to another folder"
+    )
+
+
+def widened(
+    types: Mapping[str, pa.DataType], schema: pa.Schema, url: str
+) -> dict[str, pa.DataType]:
+    """The types, with those flat fields of `schema` added that their structs lack."""
+    own, wider = {field.name: field.type for field in schema}, dict(types)
+    for name in shape_of(types):
+        try:
+            wider[name] = with_new_fields(name, types[name], own)
+        except ValueError as error:
+            raise _misfit(url, name, types[name], error) from None
+    return wider
+
+
+def _markers(name: str, data_type: pa.DataType, own: Set[str]) -> dict[str, pa.DataType]:
+    """The types of the fields that `json_structs.marked` has added beside a column's structs."""
+    if not has_struct(data_type):
+        return {}
+    features = Assembly.of(name, data_type, own).features
+    return {x: kind for x, kind in features.items() if x.endswith(EMPTY) and x in own}
+
+
+def _with_room(data_type: pa.DataType) -> pa.DataType:
+    """The type, with indices that are wide enough for new categories."""
+    if pa.types.is_dictionary(data_type) and data_type.index_type.bit_width < 32:
+        return pa.dictionary(pa.int32(), data_type.value_type, data_type.ordered)
+    return data_type
+
+
+def _depth(data_type: pa.DataType) -> int:
+    return 1 + _depth(data_type.value_type) if is_list(data_type) else 0
+
+
+def _spells(own: pa.DataType, target: pa.DataType) -> bool:
+    """Whether JSON values of one type are how the values of another are written."""
+    types, given, wanted = pa.types, leaf_type(own), leaf_type(target)
+    if _depth(own) > _depth(target):
+        return False
+    if given == wanted or types.is_null(given):
+        return True
+    if is_bytes(given):
+        is_time = types.is_timestamp(wanted) or types.is_date(wanted)
+        return is_bytes(wanted) or is_time or types.is_decimal(wanted)
+    if types.is_boolean(given):
+        return False
+    if types.is_decimal(wanted):
+        return types.is_integer(given) or wanted.precision <= _EXACT_DIGITS
+    return bool(types.is_integer(wanted) or types.is_floating(wanted))
+
+
+def _read_as(array: pa.Array, target: pa.DataType) -> pa.Array:
+    given, wanted = leaf_type(array.type), leaf_type(target)
+    is_float = pa.types.is_floating(given)
+    if is_float and pa.types.is_integer(wanted):
+        values = array
+        while is_list(values.type):
+            values = values.flatten()
+        if (largest := pc.max(pc.abs(values)).as_py() or 0) >= _EXACT_INTEGERS:
+            raise ValueError(f"{largest} is a float, and too large to stand for one integer")
+    elif pa.types.is_decimal(wanted) or (is_float and wanted != given):
+        # As text, 0.1 is the decimal that the line spelled, and not the float64 nearest to it.
+        array = array.cast(nest(pa.string(), _depth(array.type)))
+    return conform(array, target)

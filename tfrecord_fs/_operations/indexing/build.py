@@ -1,0 +1,138 @@
+"""The public function that stores the indexes, keys and columns of a source."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from tfrecord_fs._base.errors import SchemaError
+from tfrecord_fs._base.progress import progress_bar
+from tfrecord_fs._base.threads import map_all
+from tfrecord_fs._base.workers import Client, map_on
+from tfrecord_fs._operations.indexing.indexer import Action, Indexer
+from tfrecord_fs._shards.index.finding import files_at_once
+from tfrecord_fs._shards.index.keys import check_key_name, has_stored_keys, store_keys
+from tfrecord_fs._shards.index.locator import IndexLocator
+from tfrecord_fs._shards.index.manifest import update_manifests
+from tfrecord_fs._shards.sources.fileset import FileSet
+from tfrecord_fs._shards.sources.opening import Source, open_source
+from tfrecord_fs._shards.sources.tfrecords import catalog_of
+from tfrecord_fs._storage.connect import Options, Url
+
+if TYPE_CHECKING:
+    from tfrecord_fs._query.stored_columns.facts import ColumnFacts
+
+
+@dataclass(frozen=True, slots=True)
+class IndexedFile:
+    """What `build_index` did for one file."""
+
+    url: str
+    index_url: str
+    records: int
+    action: Action
+
+
+def build_index(
+    source: Source,
+    *,
+    index_url: Url | None = None,
+    key: str | None = None,
+    columns: bool | Iterable[str] | None = None,
+    force: bool = False,
+    adopt: bool = False,
+    split: str | None = None,
+    checksums: bool = True,
+    compression: str | None = "infer",
+    storage_options: Options = None,
+    filesystem: Any = None,
+    index_storage_options: Options = None,
+    progress: bool | None = None,
+    client: Client | None = None,
+) -> list[IndexedFile]:
+    """Store an index for each file that has no fresh one, and a manifest for them all.
+
+    Args:
+        source: The files, as in `list_files`, or those of a `Dataset`.
+        index_url: A folder on any store for the indexes. By default they go in `_tfrindex/`
+            beside each file.
+        key: A feature that names each record. Its values are stored too, for `Dataset.lookup`.
+        columns: Features to copy into stored columns, which make filters and counts cheap; or
+            True for every feature with small values. Columns stored earlier are kept.
+        force: Build fresh indexes again too, with only the key and columns that are given now.
+        adopt: Vouch that the files are exact copies of those that the indexes were built for.
+            After a spot check the indexes are bound to the copies. Keys and stored columns are
+            never taken on trust: a file that has columns is read again, and so is any for `key`.
+        split: Take `source` as a TensorFlow Datasets folder, and read this split of it.
+        checksums: False trusts the lengths alone, for files written with wrong checksums.
+        compression: The files' compression, if it is not to be told from their content.
+        storage_options: Arguments for the source's fsspec filesystem.
+        filesystem: A filesystem to use instead.
+        index_storage_options: Arguments for the filesystem of `index_url`. On the source's kind
+            of store the source's are the default.
+        progress: Whether to show a bar. By default, on long work in a terminal or notebook.
+        client: A Dask `Client` or a `concurrent.futures.Executor`, whose workers read the files.
+
+    Returns:
+        For each file: its `url`, `index_url`, `records`, and the `action` taken.
+
+    Raises:
+        CorruptRecordError: A file is damaged, and so has no numbering to rely on.
+        SchemaError: `columns` names a feature that no record has.
+        NotSeekableError: A file's compression or store rules out random access.
+
+    Example:
+        >>> _ = tfr.write_table({"label": range(1000)}, "train.gz", shards=2)
+        >>> [(file.records, file.action) for file in tfr.build_index("train@2")]
+        [(500, 'built'), (500, 'built')]
+    """
+    check_key_name(key)
+    opened = open_source(
+        source,
+        split=split,
+        compression=compression,
+        checksums=checksums,
+        storage_options=storage_options,
+        filesystem=filesystem,
+    )
+    if index_url is not None:  # It may differ from a dataset's own.
+        locator = IndexLocator.of(opened.files, index_url, index_storage_options, filesystem)
+        opened = opened.with_options(replace(opened.options, locator=locator))
+    files, options, choice = opened.files, opened.options, None
+    if columns is not None:
+        from tfrecord_fs._query.stored_columns.writer import ColumnChoice
+
+        choice = ColumnChoice.of(columns)
+    catalog = catalog_of(opened.with_options(replace(options, progress=False)))
+    is_merged = key is not None and not force and has_stored_keys(catalog, key)
+    indexer, readers = Indexer(options, force, adopt, key, choice, is_merged), files_at_once(files)
+    if client is None:
+        with progress_bar(progress, "indexing", opened.stored_bytes) as advance:
+            outcomes = map_all(lambda file: indexer(file, advance, readers), files, readers)
+    else:
+        outcomes = map_on(client, indexer, files, progress, "indexing")
+    update_manifests(options.locator, zip(files, (x.summary for x in outcomes), strict=True))
+    _finish_columns(opened, [x.columns for x in outcomes], choice.names if choice else ())
+    if key is not None and not is_merged:
+        store_keys(catalog, key)
+    return [
+        IndexedFile(file.url, outcome.index_url, outcome.summary.records, outcome.action)
+        for file, outcome in zip(files, outcomes, strict=True)
+    ]
+
+
+def _finish_columns(
+    source: FileSet, facts: Sequence["ColumnFacts | None"], asked: Iterable[str]
+) -> None:
+    """Enter the files that have stored columns in their manifest, and check the names asked for."""
+    if not (stored := [(file, x) for file, x in zip(source.files, facts, strict=True) if x]):
+        return
+    from tfrecord_fs._query.schemas.hive import folder_values
+    from tfrecord_fs._query.stored_columns.manifest import update_column_manifests
+
+    update_column_manifests(source.options.locator, stored)
+    known = {name for file, x in stored for name in (*x.kinds, *folder_values(file))}
+    if known and (unknown := sorted(set(asked) - known)):
+        raise SchemaError(
+            f"{source.files[0].url}: no record has the feature {unknown[0]!r}, so it is no "
+            "column; the indexes and the other columns were stored"
+        )

@@ -1,0 +1,213 @@
+"""Stores the index of one file, with its keys and columns, from at most one pass over it."""
+
+import contextlib
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+
+from tfrecord_fs._base.errors import (
+    CorruptRecordError,
+    LimitError,
+    NotSeekableError,
+    StaleIndexError,
+)
+from tfrecord_fs._base.progress import Advance, no_progress
+from tfrecord_fs._formats.example.payloads import Payloads
+from tfrecord_fs._formats.framing.block import RecordBlock
+from tfrecord_fs._shards.index.builder import build
+from tfrecord_fs._shards.index.container import BadIndexError, Sections
+from tfrecord_fs._shards.index.fetching import spot_check
+from tfrecord_fs._shards.index.finding import cache_path, read_index
+from tfrecord_fs._shards.index.format import Index, Summary
+from tfrecord_fs._shards.index.locator import IndexPath
+from tfrecord_fs._shards.index.shard_keys import KeyWriter, has_keys, section_of
+from tfrecord_fs._shards.sources.fileset import ReadOptions
+from tfrecord_fs._shards.stream import Fragment, FragmentReader
+from tfrecord_fs._storage.store import File, unseekable
+
+if TYPE_CHECKING:  # An index without columns needs no Arrow.
+    from tfrecord_fs._query.stored_columns.facts import ColumnFacts
+    from tfrecord_fs._query.stored_columns.writer import ColumnChoice
+
+Action: TypeAlias = Literal["built", "kept", "adopted"]
+
+_MOST_TRIES = 8
+
+
+class Outcome(NamedTuple):
+    action: Action
+    index_url: str
+    summary: Summary
+    columns: "ColumnFacts | None"
+
+
+@dataclass(frozen=True, slots=True)
+class Indexer:
+    """Indexes one file at a time, in this process or another.
+
+    With `is_key_merged`, the key index of the whole set is known to be fresh.
+    """
+
+    options: ReadOptions
+    force: bool = False
+    adopt: bool = False
+    key: str | None = None
+    columns: "ColumnChoice | None" = None
+    is_key_merged: bool = False
+
+    def __call__(
+        self, file: File, advance: Advance = no_progress, concurrent_readers: int = 1
+    ) -> Outcome:
+        # A large index is read in parts, so another process may replace it meanwhile. The job
+        # then starts again from the new index.
+        for _ in range(_MOST_TRIES - 1):
+            with contextlib.suppress(BadIndexError):
+                return self._index(file, advance, concurrent_readers)
+        return self._index(file, advance, concurrent_readers)
+
+    def _index(self, file: File, advance: Advance, concurrent_readers: int) -> Outcome:
+        index_path = self.options.locator.sidecar(file)
+        if index_path is None:
+            raise _cannot_store(file)
+        stored = None if self.force else _sound_index(index_path)
+        # A fetch checks the offset that it uses, but nothing would notice a wrong stored value.
+        is_to_adopt = self.adopt and stored and not stored.summary.describes(file)
+        if is_to_adopt and (facts := self._facts(stored)):
+            return self._anew(facts)(file, advance, concurrent_readers)
+        action, data, index = self._reusable(file, index_path, stored)
+        key = self._missing_key(index)
+        columns = self._missing_columns(index, index_path)
+        if index is None or key is not None or columns:
+            reader = FragmentReader(None, self.options.checksums, advance, concurrent_readers)
+            return self._scan(file, index_path, reader, index, key, columns)
+        advance(file.size or 0)
+        if data is not None:
+            index_path.put(data)
+        return Outcome(action, index_path.url, index.summary, self._facts(index))
+
+    def _anew(self, facts: "ColumnFacts") -> "Indexer":
+        """An indexer that reuses nothing, and also stores the columns that `facts` describe."""
+        from tfrecord_fs._query.stored_columns.writer import ColumnChoice
+
+        return replace(self, force=True, columns=(self.columns or ColumnChoice()).including(facts))
+
+    def _reusable(
+        self, file: File, index_path: IndexPath, stored: Index | None
+    ) -> tuple[Action, bytes | None, Index | None]:
+        """An index that needs no pass over the file, and its bytes if they are yet to be stored."""
+        if self.force:
+            return "built", None, None
+        if stored and stored.summary.describes(file):
+            # An index that may have been found under its former name is stored under the new one.
+            return "kept", stored.adopted_by(file) if index_path.former else None, stored
+        if stored and self.adopt:
+            data = _adopt(file, stored, self.options.checksums)
+            return "adopted", data, Index.from_bytes(data, index_path.url)
+        if (cached := _sound_index(cache_path(file))) and cached.summary.describes(file):
+            return "built", cached.adopted_by(file), cached
+        return "built", None, None
+
+    def _facts(self, index: Index | None) -> "ColumnFacts | None":
+        if index is None or not index.has_section("columns"):
+            return None
+        from tfrecord_fs._query.stored_columns.facts import ColumnFacts
+
+        return ColumnFacts.in_index(index)
+
+    def _missing_key(self, index: Index | None) -> str | None:
+        if self.key is None:
+            return None
+        # An index of the first release has only offsets, and is not built again for that.
+        if index and self.is_key_merged and all(map(_holds_no_values, index.tags)):
+            return None
+        return None if has_keys(index, self.key) else self.key
+
+    def _missing_columns(self, index: Index | None, index_path: IndexPath) -> "ColumnChoice | None":
+        """The columns to store, with those stored before, or None if there is nothing to do."""
+        if self.columns is None or (facts := self._facts(index)) is None:
+            return self.columns
+        from tfrecord_fs._query.stored_columns.parquet import is_sound
+
+        is_trusted = facts.verified or not self.options.checksums
+        is_done = is_trusted and self.columns.is_met_by(facts) and is_sound(index_path, facts)
+        return None if is_done else self.columns.including(facts)
+
+    def _scan(
+        self,
+        file: File,
+        index_path: IndexPath,
+        reader: FragmentReader,
+        index: Index | None,
+        key: str | None,
+        columns: "ColumnChoice | None",
+    ) -> Outcome:
+        """Read the file for whatever is missing, and store its new index."""
+        key_writer, column_writer = None if key is None else KeyWriter(key), None
+        facts = self._facts(index)
+        with contextlib.ExitStack() as exits:
+            if columns:
+                from tfrecord_fs._query.stored_columns.writer import ColumnWriter
+
+                column_writer = exits.enter_context(
+                    contextlib.closing(ColumnWriter(file.url, columns))
+                )
+
+            def on_block(block: RecordBlock) -> None:
+                if key_writer:
+                    key_writer.add(block)
+                if column_writer:
+                    column_writer.add(Payloads(block.data, block.starts, block.ends))
+
+            codec, has_extras = self.options.codec, bool(key_writer or column_writer)
+            if index is None:
+                limits = reader.advance, reader.concurrent_readers, reader.checksums
+                data = build(file, codec, *limits, on_block if has_extras else None)
+                index = Index.from_bytes(data, index_path.url)
+            else:
+                for block in reader.blocks([Fragment(file, codec)]):
+                    on_block(block)
+            first: Sections = {}
+            if column_writer:
+                facts = replace(column_writer.finish(index_path), verified=reader.checksums)
+                first = facts.section()
+        last = {section_of(key): key_writer.finish()} if key_writer and key is not None else {}
+        index_path.put(index.with_sections(file, first, last))
+        return Outcome("built", index_path.url, index.summary_for(file), facts)
+
+
+def _sound_index(index_path: IndexPath) -> Index | None:
+    try:
+        index = read_index(index_path)
+        if index:
+            index.check_all()
+            index.check_sections()
+    except (BadIndexError, LimitError):
+        return None
+    return index
+
+
+def _cannot_store(file: File) -> Exception:
+    if not file.seekable:
+        return unseekable(file)
+    if file.version:
+        return ValueError(f"{file.url}: nothing can be stored beside this URL; give index_url")
+    return NotSeekableError(
+        f"{file.url}: its store gives no version for it, so a stored index could not be trusted; "
+        "open_dataset still works, with an index in memory"
+    )
+
+
+def _adopt(file: File, index: Index, checksums: bool) -> bytes:
+    """Bind the index to the file after a spot check, without the values that it stores."""
+    summary = index.summary
+    why = f"it has {file.size:,} bytes, and the indexed file had {summary.size:,}"
+    if summary.size == file.size:
+        try:
+            spot_check(file, index, checksums)
+            return index.adopted_by(file, _holds_no_values)
+        except CorruptRecordError as error:
+            why = f"record {error.record:,} is not where the index says"
+    raise StaleIndexError(f"{file.url}: not a copy of the indexed file: {why}; index it anew")
+
+
+def _holds_no_values(section: str) -> bool:
+    return section != "columns" and not section.startswith(section_of(""))

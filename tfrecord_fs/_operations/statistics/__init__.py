@@ -1,0 +1,1 @@
+"""The statistics of each feature of a source."""

@@ -1,0 +1,126 @@
+"""Hashes whole arrays of numbers, bytes and lists at a time.
+
+A hash is a column of 64-bit *lanes*, each with its own keys, so `n` hashes have the shape
+`(lanes, n)`. One lane is enough for an estimate, and two make a collision negligible.
+"""
+
+import itertools
+import random
+from typing import TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from tfrecord_fs._formats.example.arrays import Offsets
+
+try:
+    import xxhash
+except ImportError as error:
+    raise ImportError(
+        "statistics and comparisons need xxhash: pip install 'tfrecord-fs[looking]'"
+    ) from error
+
+Hashes: TypeAlias = npt.NDArray[np.uint64]
+
+_SHORT_BYTES = 64  # Up to here, a pass of NumPy for each word is quicker than a call of xxhash.
+_COPIED_BYTES = 2048  # Up to here, copying a value is quicker than making a view of it.
+_MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
+_ROUNDS = [
+    (np.uint64(30), np.uint64(0xBF58476D1CE4E5B9)),
+    (np.uint64(27), np.uint64(0x94D049BB133111EB)),
+]
+_CACHED_WORDS = 1 << 15
+
+
+def mix(words: Hashes) -> Hashes:
+    """Scramble a new array in place with SplitMix64's finalizer, which is one-to-one."""
+    for start in range(0, words.shape[-1], _CACHED_WORDS):
+        part = words[..., start : start + _CACHED_WORDS]
+        for shift, factor in _ROUNDS:
+            part ^= part >> shift
+            part *= factor
+        part ^= part >> np.uint64(31)
+    return words
+
+
+def bits_of(numbers: np.ndarray) -> Hashes:
+    """The bits of each int64 or float32, as one word. Only those of floats are a copy."""
+    if numbers.dtype == np.float32:
+        return numbers.view(np.uint32).astype(np.uint64)
+    return numbers.view(np.uint64)
+
+
+def split_bytes(values: pa.BinaryArray) -> tuple[npt.NDArray[np.uint8], Offsets, Offsets]:
+    """The bytes of all values, where each value starts in them, and each value's size."""
+    _, offset_buffer, data = values.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int32, len(values) + 1, 4 * values.offset)
+    contents = np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
+    starts = np.subtract(offsets, offsets[0], dtype=np.int64)
+    return contents, starts[:-1], starts[1:] - starts[:-1]
+
+
+class Hasher:
+    """One or two lanes of hash functions. Only hashes with the same seed can be compared."""
+
+    def __init__(self, lanes: int, seed: int) -> None:
+        self.lanes, self._seed = lanes, seed
+        source = random.Random(seed)
+        keys = [[[source.getrandbits(64) | 1] for _ in range(lanes)] for _ in range(3)]
+        self._start, self._stride, self._size = np.array(keys, np.uint64)
+
+    def label(self, text: str) -> Hashes:
+        """One hash, to add to others so that they depend on a name."""
+        digest = xxhash.xxh3_128_digest(text.encode(), self._seed)
+        return np.frombuffer(digest, np.uint64)[: self.lanes, None]
+
+    def singles(self, words: Hashes) -> Hashes:
+        """What `lists` gives if each word, or each hash, is a list of its own."""
+        return mix(words + self._start)
+
+    def lists(self, words: Hashes, offsets: Offsets) -> Hashes:
+        """A hash of each list of words or of hashes, which depends on their order."""
+        positions = np.arange(words.shape[-1]) - np.repeat(offsets[:-1], np.diff(offsets))
+        items = positions.view(np.uint64) * self._stride
+        items += words
+        items += self._start
+        totals = np.zeros((self.lanes, words.shape[-1] + 1), np.uint64)
+        np.cumsum(mix(items), axis=1, out=totals[:, 1:])
+        return np.diff(totals.take(offsets, axis=1))
+
+    def byte_strings(self, values: pa.BinaryArray) -> Hashes:
+        """A hash of each value."""
+        data, starts, sizes = split_bytes(values)
+        is_long = sizes > _SHORT_BYTES
+        if not is_long.any():
+            return self._short(data, starts, sizes)
+        if is_long.all():
+            return self._long(values)
+        hashes = np.empty((self.lanes, len(values)), np.uint64)
+        hashes[:, is_long] = self._long(values.filter(is_long))
+        hashes[:, ~is_long] = self._short(*split_bytes(values.filter(~is_long)))
+        return hashes
+
+    def _short(self, data: npt.NDArray[np.uint8], starts: Offsets, sizes: Offsets) -> Hashes:
+        padded = np.concatenate([data, np.zeros(_SHORT_BYTES + 8, np.uint8)])
+        word_at = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))
+        hashes = sizes.view(np.uint64) * self._size
+        shortest = int(sizes.min(initial=_SHORT_BYTES))
+        for position in range(0, int(sizes.max(initial=0)), 8):
+            words = word_at[position:][starts]
+            if position + 8 > shortest:
+                words &= _MASKS.take(sizes - position, mode="clip")
+            terms = mix(words + (self._size + self._stride * np.uint64(position)))
+            if position >= shortest:  # A value's hash must not depend on longer ones beside it.
+                terms *= sizes > position
+            hashes += terms
+        return hashes
+
+    def _long(self, values: pa.BinaryArray) -> Hashes:
+        data, starts, sizes = split_bytes(values)
+        if len(data) <= _COPIED_BYTES * len(values):
+            parts = values.to_numpy(zero_copy_only=False).tolist()
+        else:
+            parts = map(data.data.__getitem__, map(slice, starts, starts + sizes))
+        digests = b"".join(map(xxhash.xxh3_128_digest, parts, itertools.repeat(self._seed)))
+        return np.frombuffer(digests, np.uint64).reshape(-1, 2).T[: self.lanes].copy()

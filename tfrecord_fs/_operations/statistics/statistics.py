@@ -1,0 +1,212 @@
+"""One pass over a source that finds the statistics of every feature."""
+
+import collections
+import contextlib
+import functools
+import itertools
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import CancelledError
+from dataclasses import replace
+from typing import NamedTuple, Unpack
+
+import pyarrow as pa
+
+from tfrecord_fs._base.arguments import check_count
+from tfrecord_fs._base.errors import TFRecordError
+from tfrecord_fs._base.threads import map_ahead
+from tfrecord_fs._formats.example.feature_types import Kind
+from tfrecord_fs._formats.example.limits import check_feature_count
+from tfrecord_fs._formats.example.payloads import RecordRef
+from tfrecord_fs._operations.statistics.columns import Column, decode_any
+from tfrecord_fs._operations.statistics.exact_numbers import as_numbers, exact_types
+from tfrecord_fs._operations.statistics.results import Statistics
+from tfrecord_fs._operations.statistics.tallies import (
+    Reduced,
+    Tally,
+    feature_statistics,
+    reduce_columns,
+)
+from tfrecord_fs._query.arrow.batches import streaming_workers
+from tfrecord_fs._query.arrow.inputs import DecodeInput, InputCutter
+from tfrecord_fs._query.planner.query import Query
+from tfrecord_fs._query.schemas.options import Filters, TableOptions
+from tfrecord_fs._shards.sources.blocks import ScanBlock
+from tfrecord_fs._shards.sources.fileset import FileSet
+from tfrecord_fs._shards.sources.opening import Source, SourceOptions, open_source
+
+# How many values of a feature are counted one by one. It shrinks for very many features.
+_MOST_COUNTED, _LEAST_COUNTED, _ALL_COUNTED = 2048, 32, 1 << 20
+# A column costs far more Python here than in a table, so the cutter is told of more columns than
+# there are, which makes it cut larger inputs: up to 32 MiB.
+_COLUMN_WEIGHT, _MOST_WEIGHT = 128, 8192
+_SECONDS_BETWEEN_UPDATES = 0.5
+
+
+def describe(
+    source: Source,
+    *,
+    limit: int | None = None,
+    filters: Filters = None,
+    **reading: Unpack[SourceOptions],
+) -> pa.Table:
+    """Find each feature's type, presence, range and distribution, in one pass and little memory.
+
+    NaN, a feature with two kinds, and payloads that are not Examples are reported, not raised.
+    The last are described as the values of a feature named `__record`.
+
+    Args:
+        source: The files, as in `list_files`, or a `Dataset` that has no `map`.
+        limit: Describe only the first so many records. The column `sampled` says if there are more.
+        filters: Describe only the records that match, as in `read_table`.
+        **reading: The options that every reader takes, as in `read_table`.
+
+            - split: Take `source` as a TensorFlow Datasets folder, and read this split of it.
+            - index_url: The folder that `build_index` was given, if any.
+            - compression: By default detected from each file's content, whatever its name says.
+            - checksums: False trusts the lengths alone, for files written with wrong checksums.
+            - storage_options: Arguments for the fsspec filesystem.
+            - index_storage_options: Arguments for the filesystem of `index_url`.
+            - filesystem: An fsspec or pyarrow filesystem to use instead.
+            - on_error: At damage, `"raise"`, `"skip"` with a warning, or call a function and go on.
+            - progress: Whether to show a bar. By default, on long work in a terminal or notebook.
+
+    Returns:
+        A row for each feature, in name order. Its columns are `feature`, `type`, `present`
+        (records), `values`, `min`, `max`, `mean`, `distinct` (within 5%), `bytes`, `nan`,
+        `infinite`, `exact`, `common`, `histogram`, `lengths`, `sizes`, `content`, `conflicts`,
+        `records` and `sampled`.
+
+    Raises:
+        CorruptRecordError: A record is damaged, and `on_error` is `"raise"`.
+        ImportError: The extra `looking` is not installed.
+
+    Example:
+        >>> _ = tfr.write_table({"label": [3, 5, 5, None]}, "train.tfrecord")
+        >>> tfr.describe("train.tfrecord").select(["feature", "present", "distinct"]).to_pylist()
+        [{'feature': 'label', 'present': 3, 'distinct': 2}]
+    """
+    check_count("limit", limit, 0)
+    return compute_statistics(open_source(source, **reading), filters, limit).to_table()
+
+
+def compute_statistics(
+    source: FileSet,
+    filters: Filters = None,
+    limit: int | None = None,
+    on_progress: Callable[[Statistics], object] | None = None,
+    cancel: threading.Event | None = None,
+) -> Statistics:
+    """The statistics of the first `limit` matching records, or of all.
+
+    Args:
+        on_progress: Receives the statistics so far, on this thread, about twice a second.
+        cancel: Once it is set, the pass raises `CancelledError` at its next block.
+    """
+    damaged = 0
+
+    def count_damage(error: TFRecordError) -> None:
+        nonlocal damaged
+        damaged += 1
+        assert source.options.on_damage
+        source.options.on_damage(error)
+
+    handler = source.options.on_damage and count_damage
+    counted = source.with_options(replace(source.options, on_damage=handler))
+    # With no column chosen, the query needs types only for the features in the filter.
+    query = Query(counted, TableOptions.of([], None, False, False, source.table_defaults), filters)
+
+    reduce = functools.partial(_reduce, exact_types(source.files))
+
+    def run() -> Statistics:
+        totals, next_update = _Totals(), 0.0
+        with contextlib.closing(query.plan().blocks(parallel=limit is None)) as blocks:
+            cutter = InputCutter(blocks if cancel is None else _until(cancel, blocks))
+            workers = streaming_workers()
+            results = map_ahead(reduce, cutter.inputs(limit=limit), workers, workers + 1)
+            with contextlib.closing(results):
+                for result in results:
+                    if cancel and cancel.is_set():
+                        raise CancelledError
+                    totals.add(result)
+                    cutter.columns = min(_COLUMN_WEIGHT * len(totals.tallies), _MOST_WEIGHT)
+                    if on_progress and (start := time.monotonic()) >= next_update:
+                        fraction = _fraction(source, result)
+                        on_progress(totals.statistics(True, damaged, fraction))
+                        end = time.monotonic()  # Updates take at most a fifth of the time.
+                        next_update = end + max(_SECONDS_BETWEEN_UPDATES, 4 * (end - start))
+            damaged_so_far = damaged
+            has_more = totals.records == limit and _has_more(cutter)
+        return totals.statistics(has_more, damaged_so_far, None if has_more else 1.0)
+
+    return query.retrying(run)
+
+
+def _until(cancel: threading.Event, blocks: Iterator[ScanBlock]) -> Iterator[ScanBlock]:
+    for block in blocks:
+        if cancel.is_set():
+            raise CancelledError
+        yield block
+
+
+def _has_more(cutter: InputCutter) -> bool:
+    try:
+        return cutter.peek() is not None
+    except TFRecordError:  # Damage beyond the limit is not this pass's to raise.
+        return True
+
+
+class _Result(NamedTuple):
+    """What a worker makes of one input."""
+
+    records: int
+    features: dict[tuple[str, Kind, bool], Reduced]
+    capacity: int
+    last: RecordRef
+
+
+def _reduce(exact: Mapping[str, pa.DataType], records: DecodeInput) -> _Result:
+    groups: dict[tuple[str, Kind, bool], list[Column]] = collections.defaultdict(list)
+    for encoded in decode_any(records.payloads):
+        column = as_numbers(encoded, exact)
+        groups[column.name, column.kind, column.is_sequence].append(column)
+    capacity = min(max(_ALL_COUNTED // (len(groups) + 1), _LEAST_COUNTED), _MOST_COUNTED)
+    features = {key: reduce_columns(groups.pop(key), capacity) for key in list(groups)}
+    count = len(records.origins)
+    return _Result(count, features, capacity, records.origins.reference(count - 1))
+
+
+class _Totals:
+    """The tallies of all features, by name and then by kind."""
+
+    def __init__(self) -> None:
+        self.records = 0
+        self.tallies: dict[str, dict[tuple[Kind, bool], Tally]] = collections.defaultdict(dict)
+
+    def add(self, result: _Result) -> None:
+        self.records += result.records
+        for (name, kind, is_sequence), reduced in result.features.items():
+            kinds = self.tallies[name]
+            if (kind, is_sequence) not in kinds:
+                kinds[kind, is_sequence] = Tally(kind, is_sequence)
+            kinds[kind, is_sequence].add(reduced, result.capacity)
+        check_feature_count(len(self.tallies))
+
+    def statistics(self, sampled: bool, damaged: int, fraction: float | None) -> Statistics:
+        features = [
+            feature_statistics(name, list(self.tallies[name].values()))
+            for name in sorted(self.tallies)
+        ]
+        return Statistics(self.records, sampled, damaged, features, fraction)
+
+
+def _fraction(source: FileSet, result: _Result) -> float | None:
+    """How far the pass is. In a compressed file, the position is ahead of the bytes read."""
+    if source.view is not None or not source.stored_bytes:
+        return None
+    earlier = list(itertools.takewhile(lambda file: file.url != result.last.url, source.files))
+    size, offset = source.files[len(earlier)].size or 0, result.last.offset or 0
+    if offset > size and len(source.files) == 1:
+        return None
+    return (sum(file.size or 0 for file in earlier) + min(offset, size)) / source.stored_bytes

@@ -1,0 +1,83 @@
+"""The public function that writes a table as Examples."""
+
+from typing import Any, Unpack
+
+from tfrecord_fs._base.progress import progress_bar
+from tfrecord_fs._operations.tables.copy import copies_payloads, copy_plan
+from tfrecord_fs._operations.tables.read import read_batches
+from tfrecord_fs._query.arrow.encode import rows_of
+from tfrecord_fs._query.planner.planner import plan_scan
+from tfrecord_fs._query.schemas.options import SchemaLike
+from tfrecord_fs._shards.sources.opening import OpenedSource, open_source
+from tfrecord_fs._storage.connect import Url
+from tfrecord_fs._writing.options import WriteOptions, WriterArguments
+from tfrecord_fs._writing.target import Target
+
+
+def write_table(
+    data: Any,
+    url: Url,
+    *,
+    schema: SchemaLike = None,
+    shards: int | None = None,
+    progress: bool | None = None,
+    **writing: Unpack[WriterArguments],
+) -> list[str]:
+    """Write each row as an Example, to one file or a set of shards that appear together.
+
+    Integers, bools, dates and times become `int64_list`; floats `float_list`; strings, bytes and
+    decimals `bytes_list`. A list or a tensor is one feature, and a list of lists a feature list.
+    A struct is a feature `a/b` for each field, and a list of structs is parallel lists.
+    Null is left out, and NaN is kept. Reading with the table's own schema restores its types.
+    A table whose only column is `__record` is written as those payloads.
+
+    Args:
+        data: A pandas or Polars frame, a mapping of columns, or any Arrow table or stream. A
+            frame's index is written if it has a name. The payloads of a `Dataset` are copied
+            byte for byte, unless `schema`, `partition_on` or `store_schema` is given.
+        url: The file, or the name that the shards share. With `partition_on`, `mode` or `job_id`
+            it is a folder, as in `write_dask`, and `shards` counts the files of each partition.
+        schema: Types to cast to first: a whole `pyarrow.Schema`, or a mapping for some columns.
+        shards: Write so many files of equal length, `url-00000-of-0000N`, keeping a compression
+            suffix last. A stream of unknown length goes through a temporary file to be counted.
+        progress: Whether to show a bar. By default, on long work in a terminal or notebook.
+        **writing: The options that every writer of tables takes.
+
+            - partition_on: Columns that become `key=value` folders, and leave the records.
+            - mode: `"append"` adds to the folder's shards. `"overwrite_partitions"` replaces only
+              the partitions that get rows. Several such jobs may run at once.
+            - job_id: A name for this write. If the folder has committed it, nothing is written.
+            - store_schema: Keep the Arrow schema, so that readers give back exactly this table.
+            - overwrite: Replace the shards that exist under this name, whatever their number.
+            - build_index: Store each shard's index beside it, and a manifest.
+            - index_columns: Features to keep as stored columns too, or True for every feature
+              with small values. It implies `build_index`.
+            - compression: The codec. By default it is told from the suffix of the target's name.
+            - level: The compression level; 3 by default for gzip and zlib.
+            - storage_options: Arguments for the fsspec filesystem.
+            - filesystem: An fsspec or pyarrow filesystem to use instead.
+
+    Returns:
+        The URLs of the files written.
+
+    Raises:
+        SchemaError: A column has no place in an Example, or does not fit the folder that it is
+            added to. A float64 that loses digits only warns.
+        FileExistsError: There are shards or an unfinished write under this name, and `overwrite`
+            is false.
+
+    Example:
+        >>> tfr.write_table({"label": [0, 1, 1]}, "s3://bucket/train.gz", shards=2)
+        ['s3://bucket/train-00000-of-00002.gz', 's3://bucket/train-00001-of-00002.gz']
+    """
+    writer, _ = Target(url, shards, WriteOptions.of(writing)).open(schema)
+    if writer.is_done:
+        return []
+    if isinstance(data, OpenedSource):
+        source = open_source(data, progress=progress)
+        if schema is None and copies_payloads(source, writer):
+            return copy_plan(plan_scan(source), writer, shards or 1)
+        data = read_batches(data, schema=schema, progress=False)
+    rows = rows_of(data, schema, writer.is_exact)
+    with progress_bar(progress, "writing", rows.total, "rows") as advance:
+        return writer.write_all(rows, shards or 1, advance)

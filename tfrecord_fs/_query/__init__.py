@@ -1,0 +1,1 @@
+"""Records as tables: their types, decoding, filters, stored columns and the planner."""

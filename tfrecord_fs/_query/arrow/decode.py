@@ -1,0 +1,256 @@
+"""Turns one input into a record batch in two steps: decode it, then fit it to a schema."""
+
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from tfrecord_fs._base.errors import CorruptRecordError, SchemaError
+from tfrecord_fs._formats.example.arrays import STRING_TYPES, is_bytes, offsets_of
+from tfrecord_fs._formats.example.casting import CAST_ERRORS, Misfit, conform, is_utf8
+from tfrecord_fs._formats.example.decoding import Decoded, decode_payloads
+from tfrecord_fs._formats.example.feature_types import SEQUENCE, FeatureType, Kind, merge
+from tfrecord_fs._formats.example.payloads import Payloads, unpack
+from tfrecord_fs._query.arrow.inputs import DecodeInput, RowOrigins
+from tfrecord_fs._query.arrow.schema import ResolvedSchema, SampleError
+from tfrecord_fs._query.schemas.assembling import Assembly
+from tfrecord_fs._query.schemas.flattening import leaf_type
+from tfrecord_fs._query.schemas.hive import folder_values
+from tfrecord_fs._query.schemas.options import FILENAME, RECORD, TableOptions
+from tfrecord_fs._query.schemas.stored_schema import with_categories
+from tfrecord_fs._shards.sources.blocks import Origins
+from tfrecord_fs._storage.naming.journal import SCHEMA_SUMMARY
+from tfrecord_fs._storage.store import File
+
+_RESAMPLE = (
+    "The types came from a sample: pass schema=tfr.infer_schema(source), which reads every record"
+)
+
+
+@dataclass(frozen=True)
+class DecodedColumns:
+    """One input's columns, in the types that its own records suggest. It holds no payloads."""
+
+    decoded: Decoded
+    origins: RowOrigins
+
+    def keep(self, array: pa.Array) -> pa.Array:
+        """From a value for each record of the input, drop those of the skipped records."""
+        kept = self.decoded.kept
+        return array if kept is None else array.take(pa.array(kept, pa.int64()))
+
+    def by_file(self, text_of: Callable[[File], str | None], data_type: pa.DataType) -> pa.Array:
+        """A column whose value depends only on each row's file."""
+        files, positions = self.origins.files()
+        values = pa.array(map(text_of, files), pa.string()).cast(data_type)
+        return self.keep(values.take(positions))
+
+
+def decode_columns(
+    options: TableOptions,
+    records: DecodeInput,
+    skip_errors: bool = False,
+    types_only: bool = False,
+    allocate: Callable[[int], pa.Buffer] = pa.allocate_buffer,
+) -> DecodedColumns:
+    """Decode the columns that the options ask for, in whatever types these records suggest."""
+    if options.features == frozenset():  # With no feature wanted, any payload makes a row.
+        decoded = Decoded(len(records.origins), {}, {}, records.origins.reference)
+    else:
+        decoded = decode_payloads(
+            records.payloads,
+            records.origins.reference,
+            _features_in(options, records),
+            skip_errors=skip_errors,
+            types_only=types_only and not options.all_text,
+            overridden=options.overrides,
+            allocate=allocate,
+        )
+    columns = DecodedColumns(decoded, records.origins)
+    if options.all_text:
+        for name, found in decoded.types.items():
+            if found.kind == Kind.BYTES:
+                decoded.types[name] = found._replace(is_text=is_utf8(decoded.arrays[name]))
+    if not types_only:
+        for name in options.specials:
+            decoded.arrays[name] = (
+                columns.keep(_payload_column(records.payloads))
+                if name == RECORD
+                else _origin_column(name, columns)
+            )
+        # Types that were asked for are given at once, since they may take far less memory.
+        for name in options.decoded_types.keys() & decoded.arrays.keys():
+            decoded.arrays[name] = _fit(name, decoded, options.decoded_types[name], is_asked=True)
+    return columns
+
+
+def _features_in(options: TableOptions, records: DecodeInput) -> Collection[str] | None:
+    """The features to decode. Only the records can tell which ones a nested column has."""
+    if not options.nested or options.features is None:
+        return options.features
+    locate, given = records.origins.reference, options.overrides
+    found = decode_payloads(
+        records.payloads, locate, skip_errors=True, types_only=True, overridden=given
+    )
+    return options.features.union(filter(options.wants, found.types))
+
+
+def fit_to_schema(
+    schema: ResolvedSchema,
+    columns: DecodedColumns,
+    nulls: Callable[[int, pa.DataType], pa.Array] | None = None,
+) -> pa.RecordBatch:
+    """The columns as a batch in the schema. `nulls` makes those that no row has."""
+    decoded, nulls = columns.decoded, nulls or functools.cache(pa.nulls)
+    _check_types(schema, decoded)
+    options, arrays = schema.options, []
+
+    def feature(name: str, data_type: pa.DataType) -> pa.Array:
+        if name not in decoded.arrays:
+            return nulls(decoded.rows, data_type)
+        is_asked = name in options.text_names or name in options.overrides
+        return _fit(name, decoded, data_type, is_asked)
+
+    for field in schema.schema:
+        name = field.name
+        if name in schema.folders:
+            array = _folder_column(field, columns)
+        elif assembly := options.assembled.get(name):
+            parts = {x: feature(x, data_type) for x, data_type in assembly.features.items()}
+            array = _assembled(field, assembly, parts, decoded)
+        else:
+            array = feature(name, field.type)
+        if name in options.categories and isinstance(array, pa.DictionaryArray):
+            array = with_categories(array, options.categories[name])
+        if array.null_count and not field.nullable:
+            place = decoded.locate(array.is_null().index(True).as_py())
+            raise SchemaError(f"{place} has no value for {name!r}, which is not nullable")
+        arrays.append(array)
+    if not arrays:  # Rows without columns still count.
+        return pa.record_batch([pa.nulls(decoded.rows)], names=[""]).select([])
+    return pa.RecordBatch.from_arrays(arrays, schema=schema.schema)
+
+
+def fit_stored(
+    schema: ResolvedSchema,
+    arrays: Mapping[str, pa.Array],
+    types: Mapping[str, FeatureType],
+    origins: Origins,
+) -> pa.RecordBatch:
+    """A batch from arrays that were decoded earlier and kept as stored columns."""
+    features = (x for name in schema.schema.names for x in schema.options.features_of(name))
+    rows, names = RowOrigins([origins]), [name for name in features if name in arrays]
+    decoded = Decoded(
+        len(rows), {x: types[x] for x in names}, {x: arrays[x] for x in names}, rows.reference
+    )
+    columns = DecodedColumns(decoded, rows)
+    for name in schema.options.specials:
+        decoded.arrays[name] = _origin_column(name, columns)
+    return fit_to_schema(schema, columns)
+
+
+def decode_batch(
+    schema: ResolvedSchema, records: DecodeInput, skip_errors: bool = False
+) -> tuple[pa.RecordBatch, list[CorruptRecordError]]:
+    """An input as a batch in the schema, and the errors of the records that were left out."""
+    columns = decode_columns(schema.options, records, skip_errors)
+    return fit_to_schema(schema, columns), columns.decoded.errors
+
+
+def _check_types(schema: ResolvedSchema, decoded: Decoded) -> None:
+    """Refuse features that the schema does not know, or knows as something else."""
+    for name, found in decoded.types.items():
+        known = schema.types.get(name)
+        merged = found if known is None else merge(name, known, found, schema.options.overrides)
+        if name in schema.options.overrides or name in schema.folders:
+            continue
+        if schema.options.is_described:
+            raise SchemaError(
+                f"{found.place} has the feature {name!r}, which its stored schema lacks, so the "
+                f"file was replaced; move {SCHEMA_SUMMARY} away from it to read inferred types"
+            )
+        if known is None or (merged.depth == SEQUENCE and known.depth != SEQUENCE):
+            raise SampleError(
+                f"{found.place} has the feature {name!r}, which the schema lacks. {_RESAMPLE}, "
+                f"or add it with schema={{{name!r}: type}}, or choose columns=[...]"
+            )
+
+
+def _assembled(
+    field: pa.Field, assembly: Assembly, parts: Mapping[str, pa.Array], decoded: Decoded
+) -> pa.Array:
+    if not decoded.rows:
+        return pa.nulls(0, field.type)
+    try:
+        array = assembly.column(field.name, parts, decoded.rows)
+        # `conform` takes what an Example stores, which is neither a struct nor a time.
+        leaf = leaf_type(array.type)
+        is_typed = pa.types.is_struct(leaf) or pa.types.is_temporal(leaf)
+        return (
+            array.cast(field.type)
+            if is_typed and array.type != field.type
+            else conform(array, field.type)
+        )
+    except (*CAST_ERRORS, Misfit) as error:
+        raise SchemaError(
+            f"from {decoded.locate(0)} on, column {field.name!r} does not fit {field.type}: {error}"
+        ) from None
+
+
+def _fit(name: str, decoded: Decoded, target: pa.DataType, is_asked: bool) -> pa.Array:
+    try:
+        return conform(decoded.arrays[name], target)
+    except Misfit as misfit:
+        place = decoded.locate(misfit.row)
+        message = f"in {place}, feature {name!r} does not fit {target}: {misfit}"
+        if is_asked:
+            raise SchemaError(message) from None
+        cure = f"or give its type with schema={{{name!r}: type}}, or pass lists=True"
+        raise SampleError(f"{message}. {_RESAMPLE}, {cure}") from None
+
+
+def _origin_column(name: str, columns: DecodedColumns) -> pa.Array:
+    """The column `__filename` or `__index`."""
+    if name == FILENAME:
+        return columns.by_file(_url_as_utf8, pa.string())
+    return columns.keep(pa.array(columns.origins.indices()))
+
+
+def _url_as_utf8(file: File) -> str:
+    """A file's URL, with the bytes of a local name that are not UTF-8 written as escapes."""
+    return file.url.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def _payload_column(payloads: Sequence[Payloads]) -> pa.Array:
+    lengths = np.concatenate([np.subtract(part.ends, part.starts) for part in payloads])
+    offsets = offsets_of(lengths).astype(np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(unpack(payloads)))]
+    return pa.Array.from_buffers(pa.binary(), len(lengths), buffers)
+
+
+def _folder_column(field: pa.Field, columns: DecodedColumns) -> pa.Array:
+    """The folder's value. Where the records hold it too, the two must agree."""
+    name, decoded = field.name, columns.decoded
+    try:
+        plain = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+        if pa.types.is_null(plain):  # Arrow casts nothing to it, so `conform` does.
+            plain = pa.binary()
+        if is_bytes(plain):  # Arrow cannot take items from the view types.
+            plain = pa.string() if plain in STRING_TYPES else pa.binary()
+        column = columns.by_file(lambda file: folder_values(file).get(name), plain)
+    except CAST_ERRORS as error:
+        url = columns.origins.reference(0).url
+        raise SchemaError(f"{url}: folder {name!r} does not fit {field.type}: {error}") from None
+    if name in decoded.arrays:
+        import pyarrow.compute as pc
+
+        stored = _fit(name, decoded, field.type, is_asked=True).cast(plain)
+        if (row := pc.not_equal(stored, column).index(True).as_py()) >= 0:
+            raise SchemaError(
+                f"in {decoded.locate(row)}, feature {name!r} is {stored[row]}, but its folder "
+                f"says {column[row]}; to read the feature, name the files and not their folder"
+            )
+        column = pc.coalesce(column, stored)
+    return conform(column, field.type)

@@ -1,0 +1,334 @@
+"""Encodes the rows of frames and Arrow streams as payloads."""
+
+import collections
+import contextlib
+import math
+import sys
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tfrecord_fs._base.config import KIB, MIB, settings
+from tfrecord_fs._base.errors import LimitError, SchemaError, TFRecordError, warn
+from tfrecord_fs._base.threads import map_ahead
+from tfrecord_fs._formats.example.arrays import is_bytes, size_of, unwrap
+from tfrecord_fs._formats.example.casting import CAST_ERRORS
+from tfrecord_fs._formats.example.decoding import decode_payloads
+from tfrecord_fs._formats.example.encoding import encode_columns, payload_array, payloads_of
+from tfrecord_fs._formats.example.feature_types import SEQUENCE, Kind
+from tfrecord_fs._formats.example.payloads import Payloads, RecordRef, pack
+from tfrecord_fs._formats.example.stored import Stored, store
+from tfrecord_fs._query.arrow.inputs import INPUT_ROWS
+from tfrecord_fs._query.schemas.assembling import Assembly
+from tfrecord_fs._query.schemas.flattening import EMPTY, NULLS, flatten, leaf_type, plain_type
+from tfrecord_fs._query.schemas.options import (
+    RECORD,
+    SPECIAL_TYPES,
+    UNNAMED_INDEX,
+    SchemaLike,
+    types_of,
+)
+from tfrecord_fs._query.schemas.stored_schema import StoredSchema, categories_of
+
+_MOST_WORKERS = 8
+# Wide tables are encoded in larger slices, to amortize the Python overhead of each column.
+_SLICE_BYTES, _BYTES_PER_COLUMN, _LARGEST_SLICE = 2 * MIB, 32 * KIB, 32 * MIB
+
+
+class Rows(NamedTuple):
+    """A table to be written, as a stream of batches."""
+
+    schema: pa.Schema
+    batches: Iterable[pa.RecordBatch]
+    total: int | None  # the number of rows, if it is known beforehand
+
+
+def rows_of(data: Any, schema: SchemaLike = None, exact: bool = False) -> Rows:
+    """Open a pandas or Polars frame, a mapping of columns or any Arrow stream as `Rows`."""
+    if "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame):
+        from tfrecord_fs._query.arrow.pandas import from_pandas
+
+        data = from_pandas(data, types_of(schema), exact)
+    elif isinstance(data, Mapping):
+        data = _from_mapping(data, types_of(schema))
+    elif "polars" in sys.modules and isinstance(data, sys.modules["polars"].DataFrame):
+        _refuse_polars_types(data.schema)
+    if isinstance(data, pa.Table):
+        return Rows(data.schema, data.to_batches(), data.num_rows)
+    if isinstance(data, pa.RecordBatchReader):
+        return Rows(data.schema, data, None)
+    refusal = f"a table is a pandas or Polars frame or an Arrow stream, not {type(data).__name__}"
+    if not hasattr(data, "__arrow_c_stream__"):
+        raise TypeError(refusal)
+    try:
+        reader = pa.RecordBatchReader.from_stream(data)
+    except pa.ArrowInvalid as error:  # The stream is a single column, such as a Series.
+        raise TypeError(refusal) from error
+    # A Polars frame knows its height; asking a lazy table for its length could run a query.
+    return Rows(reader.schema, reader, getattr(data, "height", None))
+
+
+def _refuse_polars_types(dtypes: Mapping[str, Any]) -> None:
+    """Refuse objects, which Polars exports as addresses, and its non-Arrow 128-bit integers."""
+    for name, dtype in dtypes.items():
+        while hasattr(dtype, "inner"):
+            dtype = dtype.inner
+        if str(dtype) in ("Object", "Int128", "UInt128"):
+            raise SchemaError(f"column {name!r} cannot be written: it holds {dtype}; cast it")
+
+
+def _from_mapping(data: Mapping[Any, Any], types: Mapping[str, pa.DataType]) -> pa.Table:
+    columns: dict[str, Any] = {}
+    for name, values in data.items():
+        if not isinstance(name, str):
+            raise SchemaError(f"column {name!r} needs a string as its name")
+        try:
+            columns[name] = _column(values, types.get(name))
+        except (*CAST_ERRORS, TypeError, OverflowError) as error:
+            raise SchemaError(f"column {name!r} cannot be written: {error}") from None
+        rows, first = len(columns[name]), next(iter(columns))
+        if rows != len(columns[first]):
+            raise SchemaError(
+                f"column {name!r} has {rows:,} rows, but {first!r} has {len(columns[first]):,}"
+            )
+    return pa.table(columns)
+
+
+def _column(values: Any, given: pa.DataType | None) -> pa.Array | pa.ChunkedArray:
+    """Convert one value of a mapping of columns to Arrow. `given` is its type in the schema."""
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    if isinstance(values, str | bytes | bytearray | Mapping):
+        raise TypeError(f"it must hold a value for each row, not be one {type(values).__name__}")
+    if "pandas" in sys.modules and isinstance(values, sys.modules["pandas"].Series):
+        from tfrecord_fs._query.arrow.pandas import to_array
+
+        return to_array(values, given)
+    if isinstance(values, np.ndarray) and values.ndim > 1:  # Each row is a tensor.
+        offsets = np.arange(len(values) + 1) * math.prod(values.shape[1:])
+        return pa.LargeListArray.from_arrays(offsets, _column(np.ravel(values), None))
+    if isinstance(values, np.ndarray) and values.dtype.kind in "SU":
+        values = values.tolist()  # Arrow would cut NumPy's strings at their first zero byte.
+    return pa.array(values)
+
+
+def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays([pa.nulls(0, x.type) for x in schema], schema=schema)
+
+
+def record_rows(payloads: Iterable[Payloads], total: int | None) -> Rows:
+    """The table that is written as exactly these payloads."""
+    schema = pa.schema([(RECORD, pa.large_binary())])
+    return Rows(schema, (pa.record_batch([payload_array(x)], schema) for x in payloads), total)
+
+
+def kind_name(kind: Kind, depth: int) -> str:
+    """How a feature is stored. Records can share a table if each feature has one such name."""
+    return "a feature list of " * (depth == SEQUENCE) + kind.field
+
+
+@dataclass
+class Findings:
+    """What the encoder has seen of some rows, by which a commit checks and describes them.
+
+    Attributes:
+        is_exact: Whether to use the exact encodings, and to keep their `schema`.
+        kinds: The `kind_name` of each feature that had a value.
+        text_keys: The partition keys that are strings or bytes.
+    """
+
+    is_exact: bool = False
+    rows: int = 0
+    kinds: dict[str, str] = field(default_factory=dict)
+    text_keys: set[str] = field(default_factory=set)
+    schema: StoredSchema | None = None
+
+    def add(self, other: "Findings") -> None:
+        for name, kind in other.kinds.items():
+            if (known := self.kinds.setdefault(name, kind)) != kind:
+                raise SchemaError(
+                    f"column {name!r} is {known} in some rows but {kind} in others; give it one "
+                    f"type with schema={{{name!r}: type}}"
+                )
+        self.rows += other.rows
+        self.text_keys |= other.text_keys
+        if other.schema:
+            self.schema = self.schema.merged(other.schema) if self.schema else other.schema
+
+
+class _Plan(NamedTuple):
+    """How to encode the batches of one schema."""
+
+    written: pa.Schema  # the chosen columns, in the types that they are cast to
+    keys: Sequence[str]  # the columns that are left out of the records
+    is_exact: bool
+    is_observed: bool
+
+
+def encode_rows(
+    rows: Rows,
+    schema: SchemaLike = None,
+    findings: Findings | None = None,
+    keys: Sequence[str] = (),
+) -> Generator[Payloads, None, None]:
+    """Encode the rows on all cores, lazily. Unsupported column types raise at once.
+
+    `findings` is filled in as the payloads are taken. The columns in `keys` are not encoded.
+    """
+    given = types_of(schema)
+    whole = schema if isinstance(schema, pa.Schema) else None
+    if whole is not None:
+        given |= {name: pa.int64() for name in _range_indexes(whole) if name in rows.schema.names}
+        given |= {key: rows.schema.field(key).type for key in keys if key not in given}
+    names = _chosen_names(rows.schema.names, given, whole is not None, keys)
+    declared = {x.name: x for x in (*rows.schema, *(whole or ()))}
+    fields = [declared[name].with_type(given.get(name, declared[name].type)) for name in names]
+    written = pa.schema(fields, (whole and whole.metadata) or rows.schema.metadata)
+    plan = _Plan(written, keys, bool(findings and findings.is_exact), findings is not None)
+    findings = findings or Findings()
+    findings.add(_encode(empty_batch(rows.schema).select(names), plan)[2])
+    return _encode_all((batch.select(names) for batch in rows.batches), plan, findings)
+
+
+def _range_indexes(schema: pa.Schema) -> list[str]:
+    """The names of `RangeIndex` levels, which a schema lists only in its pandas metadata."""
+    levels = (schema.pandas_metadata or {}).get("index_columns", ())
+    names = [level["name"] for level in levels if isinstance(level, dict)]
+    return [name for name in names if name not in schema.names]
+
+
+def _encode_all(
+    batches: Iterable[pa.RecordBatch], plan: _Plan, findings: Findings
+) -> Generator[Payloads, None, None]:
+    """Encode slices in parallel, and warn once for each column that is rounded to float32."""
+    workers = min(settings.threads, _MOST_WORKERS)
+    results = map_ahead(lambda part: _encode(part, plan), _slices(batches), workers, workers + 1)
+    warned: set[str] = set()
+    with contextlib.closing(results):
+        for payloads, rounded, found in results:
+            findings.add(found)
+            for name in sorted(rounded - warned):
+                warn(
+                    f"column {name!r} is float64, and loses digits as an Example stores float32; "
+                    "cast it to float32 to accept that, or pass store_schema=True"
+                )
+            warned |= rounded
+            yield payloads
+
+
+def _chosen_names(
+    names: list[str], given: Mapping[str, pa.DataType], is_whole: bool, keys: Sequence[str]
+) -> list[str]:
+    """The columns to write. `is_whole` means that `given` lists all of them, not only some."""
+    for name, count in collections.Counter(names).items():
+        if count > 1:
+            raise SchemaError(f"there are {count} columns named {name!r}")
+    names = [name for name in names if not UNNAMED_INDEX.fullmatch(name)]
+    if lacking := sorted(given.keys() - set(names)):
+        raise SchemaError(f"the schema has a column {lacking[0]!r}, which the table lacks")
+    if is_whole and (others := [name for name in names if name not in given]):
+        warn(f"columns that the schema lacks are not written: {', '.join(map(repr, others))}")
+        names = list(given)
+    if [x for x in names if x not in keys] != [RECORD] and (
+        reserved := [name for name in names if name in SPECIAL_TYPES]
+    ):
+        advice = "write it alone to copy the payloads" if reserved[0] == RECORD else "rename it"
+        raise SchemaError(
+            f"column {reserved[0]!r} has a name that readers reserve; drop or {advice}"
+        )
+    return names
+
+
+def _slices(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Cut the batches into slices of a suitable size for one thread to encode."""
+    for batch in filter(len, batches):
+        size = min(max(_SLICE_BYTES, batch.num_columns * _BYTES_PER_COLUMN), _LARGEST_SLICE)
+        step = min(max(len(batch) * size // (size_of(batch) + 1), 1), INPUT_ROWS)
+        for start in range(0, len(batch), step):
+            yield batch.slice(start, step)
+
+
+def _encode(batch: pa.RecordBatch, plan: _Plan) -> tuple[Payloads, set[str], Findings]:
+    """Return a batch's payloads, the features that were rounded to float32, and its findings."""
+    found, columns = Findings(rows=len(batch)), dict[str, Stored]()
+    for column, array in zip(plan.written, batch.columns, strict=True):
+        if column.name in plan.keys:
+            found.text_keys.update([column.name] * is_bytes(plain_type(column.type)))
+            continue
+        for name, stored in _features(column, array, plan.is_exact):
+            if name in plan.keys or columns.setdefault(name, stored) is not stored:
+                raise SchemaError(f"two columns or fields would both be the feature {name!r}")
+    if record := columns.get(RECORD):
+        if record.kind != Kind.BYTES or record.levels or record.values.null_count:
+            raise SchemaError(f"column {RECORD!r} must hold bytes, and no nulls")
+        if plan.is_exact:
+            raise SchemaError(f"the payloads in {RECORD!r} have no schema to store")
+        payloads = payloads_of(record.values)
+        found.kinds = _kinds_in(payloads) if plan.is_observed and len(batch) else {}
+        return payloads, set(), found
+    try:
+        payloads = encode_columns(columns, len(batch)) if len(batch) else pack([])
+    except LimitError as error:
+        largest = max(columns, key=lambda name: columns[name].values.get_total_buffer_size())
+        raise LimitError(f"{error} (the largest column is {largest!r})") from None
+    if plan.is_observed:
+        found.kinds = {
+            x: kind_name(y.kind, len(y.levels)) for x, y in columns.items() if y.has_kind
+        }
+    if plan.is_exact:
+        found.schema = _stored_schema(batch, plan, columns)
+    return payloads, {name for name, column in columns.items() if column.is_rounded}, found
+
+
+def _features(column: pa.Field, array: pa.Array, is_exact: bool) -> list[tuple[str, Stored]]:
+    """Cast an array to its column's type, and reduce it to what an Example stores."""
+    name = column.name
+    try:
+        features = []
+        for name, values in flatten(column.name, _cast(array, column.type), is_exact):
+            features.append((name, store(values)))
+    except CAST_ERRORS as error:
+        inside = "" if name == column.name else f" (in {name!r})"
+        raise SchemaError(f"column {column.name!r} cannot be written: {error}{inside}") from None
+    return features
+
+
+def _kinds_in(payloads: Payloads) -> dict[str, str]:
+    """The kinds of copied payloads. Those that are not Examples of one schema have none."""
+    try:
+        types = decode_payloads([payloads], RecordRef, types_only=True).types
+    except TFRecordError:
+        return {}
+    return {name: kind_name(x.kind, x.depth) for name, x in types.items() if x.kind}
+
+
+def _stored_schema(batch: pa.RecordBatch, plan: _Plan, features: Iterable[str]) -> StoredSchema:
+    markers = frozenset(name for name in features if name.endswith((NULLS, EMPTY)))
+    if markers:
+        own = {name for x in plan.written for name in Assembly.of(x.name, x.type).features}
+        if clashing := sorted(markers & own):
+            raise SchemaError(f"the name {clashing[0]!r} is reserved with store_schema; rename it")
+    categories = {
+        column.name: dictionary
+        for column, array in zip(plan.written, batch.columns, strict=True)
+        if pa.types.is_dictionary(column.type) and (dictionary := categories_of(array)) is not None
+    }
+    return StoredSchema(plan.written, markers, categories, tuple(plan.keys))
+
+
+def _cast(array: pa.Array, target: pa.DataType) -> pa.Array:
+    if array.type == target:
+        return array
+    if isinstance(target, pa.BaseExtensionType):
+        return _cast(array, target.storage_type)
+    if pa.types.is_dictionary(target):
+        return _cast(array, target.value_type)
+    if leaf_type(array.type) == pa.float64() and leaf_type(target) == pa.float32():
+        store(array)  # This raises on overflow, where Arrow's cast would give infinity.
+    array = unwrap(array)
+    if is_bytes(array.type) and pa.types.is_temporal(target):  # Arrow parses dates only from text.
+        array = array.cast(pa.large_string())
+    return array.cast(target)

@@ -1,0 +1,110 @@
+"""Regroups a scan's blocks into inputs of the right size for one call of the decoder."""
+
+import bisect
+import functools
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tfrecord_fs._base.config import KIB, MIB
+from tfrecord_fs._formats.example.arrays import Offsets
+from tfrecord_fs._formats.example.payloads import Payloads, RecordRef
+from tfrecord_fs._shards.sources.blocks import Origins, ScanBlock
+from tfrecord_fs._storage.store import File
+
+# Each column of an input costs some microseconds of Python, which its bytes have to repay. If
+# inputs did not grow with the number of columns, time would be quadratic in that number.
+INPUT_BYTES, _BYTES_PER_COLUMN, _LARGEST_INPUT = 4 * MIB, 4 * KIB, 256 * MIB
+INPUT_ROWS = 1 << 16
+
+
+class RowOrigins:
+    """The origins of several blocks, addressed by row."""
+
+    def __init__(self, parts: Sequence[Origins]) -> None:
+        self._parts = parts
+        self._first_rows = list(itertools.accumulate(map(len, parts), initial=0))
+
+    def __len__(self) -> int:
+        return self._first_rows[-1]
+
+    def reference(self, row: int) -> RecordRef:
+        number = bisect.bisect_right(self._first_rows, row) - 1
+        return self._parts[number].reference(row - self._first_rows[number])
+
+    def indices(self) -> Offsets:
+        """Each row's `__index`."""
+        return np.concatenate([as_array(part.indices) for part in self._parts])
+
+    def files(self) -> tuple[list[File], Offsets]:
+        """The files that the rows came from, and for each row the position of its own."""
+        files: list[File] = []
+        positions = []
+        for part in self._parts:
+            numbers = np.zeros(1, np.int64) if part.file_numbers is None else part.file_numbers
+            used, inverse = np.unique(numbers, return_inverse=True)
+            positions.append(np.broadcast_to(inverse + len(files), len(part)))
+            files += (part.files[number] for number in used.tolist())
+        return files, np.concatenate(positions)
+
+
+def as_array(numbers: range | Offsets) -> Offsets:
+    if isinstance(numbers, range):
+        return np.arange(numbers.start, numbers.stop, dtype=np.int64)
+    return numbers
+
+
+@dataclass(frozen=True)
+class DecodeInput:
+    """The records that become one chunk of each column."""
+
+    blocks: Sequence[ScanBlock]
+
+    @property
+    def payloads(self) -> list[Payloads]:
+        return [block.payloads for block in self.blocks]
+
+    @functools.cached_property
+    def origins(self) -> RowOrigins:
+        return RowOrigins([block.origins for block in self.blocks])
+
+
+class InputCutter:
+    """Cuts a stream of blocks into inputs, of `scale` times the usual bytes.
+
+    Set `columns` as the table's width becomes known.
+    """
+
+    def __init__(self, blocks: Iterable[ScanBlock], columns: int = 0, scale: int = 1) -> None:
+        self.columns, self._scale = columns, scale
+        self._blocks = iter(blocks)
+        self._rest: ScanBlock | None = None
+
+    def peek(self) -> ScanBlock | None:
+        """The block that the next input starts with."""
+        self._rest = self._rest or next(self._blocks, None)
+        return self._rest
+
+    def inputs(self, max_rows: int = INPUT_ROWS, limit: int | None = None) -> Iterator[DecodeInput]:
+        """The next `limit` records, or all. No block beyond them is asked for."""
+        while blocks := self._take(max_rows if limit is None else min(max_rows, limit)):
+            if limit is not None:
+                limit -= sum(map(len, blocks))
+            yield DecodeInput(blocks)
+
+    def _take(self, rows: int) -> list[ScanBlock]:
+        taken: list[ScanBlock] = []
+        room = min(self._scale * max(INPUT_BYTES, self.columns * _BYTES_PER_COLUMN), _LARGEST_INPUT)
+        while rows and (block := self.peek()):
+            _, starts, ends = block.payloads
+            fitting = bisect.bisect_right(ends, starts[0] + room)
+            count = min(rows, fitting if taken else max(fitting, 1))
+            self._rest = block.cut(count, len(block)) if count < len(block) else None
+            if count:
+                taken.append(block.cut(0, count) if self._rest else block)
+                rows, room = rows - count, room - (ends[count - 1] - starts[0])
+            if self._rest or room <= 0:
+                break
+        return taken

@@ -1,0 +1,130 @@
+"""Settles a table's schema from the options and from what the records have shown."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from tfrecord_fs._base.config import MIB
+from tfrecord_fs._base.errors import SchemaError
+from tfrecord_fs._formats.example.feature_types import LIST, FeatureType, Kind, nest
+from tfrecord_fs._query.arrow.inputs import INPUT_ROWS
+from tfrecord_fs._query.schemas.assembling import Assembly, nested_fields
+from tfrecord_fs._query.schemas.flattening import SEPARATOR
+from tfrecord_fs._query.schemas.hive import folder_types
+from tfrecord_fs._query.schemas.options import SPECIAL_TYPES, TableOptions
+from tfrecord_fs._storage.store import File
+
+_BATCH_BYTES, _FEWEST_ROWS = 32 * MIB, 256
+
+
+class SampleError(SchemaError):
+    """The sample that the types were inferred from did not show everything."""
+
+
+class SeenTypes(NamedTuple):
+    """The features' types in so many records, which may be only a sample."""
+
+    types: dict[str, FeatureType]
+    rows: int
+    is_sample: bool = False
+
+
+@dataclass(frozen=True)
+class ResolvedSchema:
+    """All that is needed to decode any records of a source into one schema. It can be pickled."""
+
+    options: TableOptions
+    schema: pa.Schema
+    types: Mapping[str, FeatureType]  # what the records that were looked at have shown
+    folders: frozenset[str]  # the columns that come from folder names
+
+    @property
+    def input_rows(self) -> int:
+        """How many rows to decode at once. A null takes room too, so fewer in a wide table."""
+        return max(min(INPUT_ROWS, _BATCH_BYTES // (8 * len(self.schema) + 1)), _FEWEST_ROWS)
+
+    def select(self, columns: Sequence[str], skips_errors: bool = False) -> "ResolvedSchema":
+        """A schema that decodes only these columns, and perhaps one more after them."""
+        names = list(columns)
+        if skips_errors and set(names) <= SPECIAL_TYPES.keys():
+            # Only decoding finds the records to skip, and the rows must not depend on the columns.
+            names += [name for name in self.schema.names if name not in SPECIAL_TYPES][:1]
+        options = replace(self.options, columns=tuple(names))
+        return replace(self, options=options, schema=pa.schema(map(self.schema.field, names)))
+
+
+def resolve_schema(options: TableOptions, files: Sequence[File], seen: SeenTypes) -> ResolvedSchema:
+    """The schema for some files, given the types that their records were seen to have."""
+    types, rows, is_sample = seen
+    wanted = options.columns if options.schema is None else options.schema.names
+    folders = folder_types(
+        files, lambda key: key not in types and (wanted is None or key in wanted)
+    )
+    if options.schema is not None:
+        return ResolvedSchema(options, options.schema, types, frozenset(folders))
+    known = {*types, *folders, *options.overrides}
+    inner = {x for name, part in options.assembled.items() for x in part.features if x != name}
+    flat = sorted(known - inner)
+    members = _members(flat, options.columns) if options.nested else {}
+    names = flat if options.columns is None else options.columns
+    asked = options.text_names if options.columns is None else options.features or ()
+    if rows and (unknown := sorted(set(asked) - known - members.keys())):
+        raise (SampleError if is_sample else SchemaError)(
+            f"{files[0].url}: there is no feature {unknown[0]!r} in the {rows:,} records "
+            f"{'sampled' if is_sample else 'read'}; infer_schema lists the features, and "
+            f"schema={{{unknown[0]!r}: type}} gives a column that may be all null"
+        )
+    given = {**folders, **{name: SPECIAL_TYPES[name] for name in options.specials}}
+    given.update(options.overrides)
+
+    def typed(name: str) -> tuple[str, pa.DataType]:
+        return name, given[name] if name in given else _inferred(name, types.get(name), options)
+
+    def struct(name: str) -> pa.Field:
+        # An empty list of mappings is written as a feature without a kind, which holds nothing.
+        empty = {x for x in _members(members[name], None, True) if x in types and not types[x].kind}
+        inside = [typed(x) for x in members[name] if x not in empty]
+        try:
+            (field,) = nested_fields([("_" + x[len(name) :], y) for x, y in inside])
+        except ValueError:
+            clash = min(_members([x for x, _ in inside], None, True).keys() & dict(inside).keys())
+            raise SchemaError(
+                f"{files[0].url}: {clash!r} is a feature, so it cannot also be a struct of the "
+                f"features {clash + '/...'!r}; read it without nested=True"
+            ) from None
+        return field.with_name(name)
+
+    if options.columns is None and members:
+        names = sorted({name.partition(SEPARATOR)[0] for name in names})
+    fields = [struct(name) if name in members else pa.field(*typed(name)) for name in names]
+    if structs := {x.name: Assembly.of(x.name, x.type) for x in fields if x.name in members}:
+        options = replace(options, assembled={**options.assembled, **structs})
+    return ResolvedSchema(options, pa.schema(fields), types, frozenset(folders))
+
+
+def _members(
+    names: Sequence[str], columns: Sequence[str] | None, at_any_depth: bool = False
+) -> dict[str, list[str]]:
+    """The names inside each struct: each of `columns` that is one, or else each outermost one."""
+    members: dict[str, list[str]] = {}
+    for name in names:
+        prefixes = [name[:n] for n, letter in enumerate(name) if letter == SEPARATOR]
+        if columns is not None:
+            prefixes = [prefix for prefix in prefixes if prefix in columns]
+        for prefix in prefixes if at_any_depth or columns is not None else prefixes[:1]:
+            members.setdefault(prefix, []).append(name)
+    for name in members.keys() & set(names):
+        members[name].append(name)
+    return members
+
+
+def _inferred(name: str, found: FeatureType | None, options: TableOptions) -> pa.DataType:
+    kind, depth = (found.kind, found.depth) if found else (Kind.NONE, 0)
+    is_text = name in options.text_names or bool(found and found.is_text)
+    if found and is_text and kind not in (Kind.NONE, Kind.BYTES):
+        raise SchemaError(f"text names {name!r}, which is {found} in {found.place}, not bytes")
+    if options.lists and (kind or is_text):
+        depth = max(depth, LIST)
+    return nest(pa.string() if is_text else kind.arrow_type, depth)

@@ -1,0 +1,1 @@
+"""Conditions on rows, from tuples, Arrow expressions or SQL."""

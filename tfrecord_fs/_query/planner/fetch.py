@@ -1,0 +1,100 @@
+"""The executor for scattered records: it fetches a view by record number, ahead of its reader."""
+
+import contextlib
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import numpy as np
+
+from tfrecord_fs._base.config import settings
+from tfrecord_fs._base.errors import CorruptRecordError, OnDamage
+from tfrecord_fs._base.threads import map_ahead
+from tfrecord_fs._formats.example.payloads import pack
+from tfrecord_fs._shards.index.format import Int64s
+from tfrecord_fs._shards.sources.blocks import Origins, ScanBlock
+from tfrecord_fs._shards.sources.records import Records
+from tfrecord_fs._shards.sources.views import Selected, View
+
+_FIRST_WINDOW, _LARGEST_WINDOW = 16, 65536  # positions that are planned at once
+_FETCHES_AHEAD = 3
+_OBJECT_BYTES = 64  # what a payload costs as a Python object, beyond its own bytes
+
+
+def fetch_view(
+    view: View, on_damage: OnDamage | None
+) -> Generator[tuple[Int64s, list[bytes]], None, None]:
+    """The view's record numbers and payloads, a list at a time, within `read_ahead_bytes`."""
+    records = view.records
+    budget = settings.read_ahead_bytes // (_FETCHES_AHEAD + 1)
+
+    def fetch_ahead(job: tuple[Int64s, int]) -> tuple[Int64s, list[Any] | None]:
+        numbers, size = job
+        # A record that alone passes the budget is fetched only when the reader reaches it.
+        return numbers, _fetch(records, numbers) if size <= budget else None
+
+    results = map_ahead(fetch_ahead, _jobs(view, budget), _FETCHES_AHEAD, _FETCHES_AHEAD)
+    with contextlib.closing(results):
+        for numbers, items in results:
+            yield from _around_errors(numbers, items or _fetch(records, numbers), on_damage)
+
+
+def fetch_blocks(view: View, on_damage: OnDamage | None) -> Generator[ScanBlock, None, None]:
+    """The view's records as blocks."""
+    records = view.records
+    with contextlib.closing(fetch_view(view, on_damage)) as results:
+        for numbers, payloads in results:
+            origins = Origins(records.files, *records.numbering.find_all(numbers), numbers)
+            yield ScanBlock(pack(payloads), origins)
+
+
+def _jobs(view: View, budget: int) -> Iterator[tuple[Int64s, int]]:
+    """The view's record numbers in lists of at most `budget` bytes, each with its size.
+
+    The window starts small, so that the first record does not wait for the index of every file.
+    """
+    start, window = 0, _LARGEST_WINDOW if isinstance(view, Selected) else _FIRST_WINDOW
+    while (stop := view.length(start + window)) > start:
+        numbers = view.resolve(np.arange(start, stop))
+        totals = np.cumsum(np.append(0, _sizes(view.records, numbers, budget) + _OBJECT_BYTES))
+        first = 0
+        while first < len(numbers):
+            fitting = int(np.searchsorted(totals, totals[first] + budget, "right")) - 1
+            after = max(fitting, first + 1)
+            yield numbers[first:after], int(totals[after] - totals[first])
+            first = after
+        start, window = stop, min(4 * window, _LARGEST_WINDOW)
+
+
+def _sizes(records: Records, numbers: Int64s, budget: int) -> Int64s:
+    distinct, inverse = np.unique(numbers, return_inverse=True)
+    try:
+        return records.sizes(distinct)[inverse]
+    except CorruptRecordError:
+        # A damaged file has no index. One fetch for each record finds out which are lost.
+        return np.full(len(numbers), budget // 2)
+
+
+def _fetch(records: Records, numbers: Int64s) -> list[Any]:
+    """The payloads, with an error in the place of each damaged record. Halving finds those."""
+    try:
+        return records.take_any(numbers, _FETCHES_AHEAD)
+    except CorruptRecordError as error:
+        if len(numbers) == 1:
+            return [error]
+    return [item for half in np.array_split(numbers, 2) for item in _fetch(records, half)]
+
+
+def _around_errors(
+    numbers: Int64s, items: list[Any], on_damage: OnDamage | None
+) -> Iterator[tuple[Int64s, list[bytes]]]:
+    """The sound records between the errors. Each error is handled when the reader gets to it."""
+    if set(map(type, items)) == {bytes}:
+        yield numbers, items
+        return
+    for position, item in enumerate(items):
+        if type(item) is bytes:
+            yield numbers[position : position + 1], [item]
+        elif on_damage is None:
+            raise item
+        else:
+            on_damage(item)

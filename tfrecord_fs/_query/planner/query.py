@@ -1,0 +1,257 @@
+"""A source read as a table: it settles the types, prunes files, and plans the scan."""
+
+import contextlib
+import copy
+import functools
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Self, TypeVar
+
+import pyarrow as pa
+
+from tfrecord_fs._base.errors import ReportOnce, SchemaError
+from tfrecord_fs._query.arrow.batches import decode_table
+from tfrecord_fs._query.arrow.schema import ResolvedSchema, SampleError, SeenTypes, resolve_schema
+from tfrecord_fs._query.planner.inference import (
+    sampled_types,
+    scanned_types,
+    start_pipe,
+    stored_types,
+    without_columns,
+)
+from tfrecord_fs._query.planner.planner import ScanPlan, plan_scan
+from tfrecord_fs._query.schemas.options import INDEX, Filters, SchemaLike, TableOptions, Text
+from tfrecord_fs._query.schemas.stored_options import with_stored_schema
+from tfrecord_fs._shards.sources.blocks import ScanBlock
+from tfrecord_fs._shards.sources.fileset import FileSet
+from tfrecord_fs._shards.sources.opening import Source, SourceOptions, open_source
+from tfrecord_fs._storage.store import File
+
+# Arrow's compute, dataset and Parquet modules are slow to import, and a plain read needs none.
+if TYPE_CHECKING:
+    from tfrecord_fs._query.filters.filters import Filter, TypedFilter
+    from tfrecord_fs._query.planner.routes import Pushdown
+    from tfrecord_fs._query.stored_columns.facts import ColumnFacts
+
+T = TypeVar("T")
+
+
+def _parsed(filters: Filters) -> "Filter | None":
+    if filters is None:
+        return None
+    from tfrecord_fs._query.filters.filters import Filter, parse_filters
+
+    expression = parse_filters(filters)
+    return None if expression is None else Filter.of(expression)
+
+
+class Query:
+    """Some columns of the rows that match a filter. What it learns of the source, it learns once.
+
+    Types come from a stored schema, else from the stored columns, and otherwise from a sample. A
+    record that contradicts a sample is a `SampleError`, after which `retrying` reads every record
+    for the exact types and starts again.
+    """
+
+    def __init__(self, source: FileSet, options: TableOptions, filters: Filters = None) -> None:
+        if filters is not None or options.features != frozenset():
+            options = with_stored_schema(options, source.files)
+        self.source, self.options = source, options
+        self.filter = _parsed(filters)
+        self._seen: SeenTypes | None = None
+        self._schema: ResolvedSchema | None = None
+        self._pipe: Generator[ScanBlock, None, None] | None = None
+
+    @classmethod
+    def open(
+        cls,
+        source: Source,
+        reading: SourceOptions,
+        columns: Iterable[str] | None = None,
+        schema: SchemaLike = None,
+        text: Text = False,
+        lists: bool = False,
+        filters: Filters = None,
+        nested: bool = False,
+    ) -> Self:
+        """From the arguments that every table reader takes."""
+        opened = open_source(source, **reading)
+        options = TableOptions.of(columns, schema, text, lists, opened.table_defaults, nested)
+        return cls(opened, options, filters)
+
+    def narrowed(self, columns: Sequence[str] | None = None, filters: Filters = None) -> "Query":
+        """This query with fewer of its columns and a further filter on them, as engines push."""
+        from tfrecord_fs._query.filters.filters import all_of, parse_filters
+
+        schema, own = self.schema(), self.filter and self.filter.expression
+        query = copy.copy(self)
+        query.stored, query.filter = self.stored, _parsed(all_of([own, parse_filters(filters)]))
+        skips = self.source.options.on_damage is not None
+        query._schema = schema if columns is None else schema.select(columns, skips)
+        return query
+
+    def over(self, source: FileSet) -> "Query":
+        """This query on another view of the same files."""
+        query = copy.copy(self)
+        query.source = source
+        return query
+
+    @functools.cached_property
+    def stored(self) -> Mapping[File, "ColumnFacts"]:
+        """The facts of the files that have stored columns which this query may trust."""
+        from tfrecord_fs._query.stored_columns.manifest import find_columns
+
+        options = self.source.options
+        found = find_columns(self.source.files, options.locator)
+        return {file: x for file, x in found.items() if x.verified or not options.checksums}
+
+    def schema(self) -> ResolvedSchema:
+        """The schema of `batches`, from the stored types or a sample."""
+        self._schema = self._schema or self._resolve(self.options, small_sample=False)
+        return self._schema
+
+    def exact_schema(self, limit: int | None = None) -> ResolvedSchema:
+        """The schema that fits every record, or the first `limit`."""
+        if self.options.is_described and self.options.schema is not None:
+            return self.schema()
+        seen = None
+        if limit is None and self.source.view is None:
+            seen = stored_types(self.source.files, self._inferred, self.stored)
+        if seen is None or seen.is_sample:
+            seen = scanned_types(self.source, self._inferred, limit)
+        return resolve_schema(self.options, self.source.files, seen)
+
+    def plan(self, task_bytes: int | None = None, may_cut: bool = True) -> ScanPlan:
+        """The tasks that give the matching records. `table_plan` gives them as batches."""
+        return self._plan(task_bytes, may_cut, INDEX in self.options.specials, use_stored=False)
+
+    def table_plan(self, task_bytes: int | None = None, may_cut: bool = True) -> ScanPlan:
+        schema = self.schema()
+        plan = self._plan(task_bytes, may_cut, INDEX in schema.schema.names, use_stored=True)
+        return plan.with_schema(schema)
+
+    def batches(self) -> Generator[pa.RecordBatch, None, None]:
+        return self.table_plan().batches(parallel=True)
+
+    def table(self, limit: int | None = None) -> pa.Table:
+        """The first `limit` rows or all, in types that fit each of them."""
+        if limit == 0:
+            return self.schema().schema.empty_table()
+        return self.retrying(functools.partial(self._table, limit))
+
+    def count(self) -> int:
+        return self.retrying(lambda: self._plan(None, True, False, use_stored=False).count())
+
+    def retrying(self, run: Callable[[], T]) -> T:
+        """Call `run`, and once more with the exact types if a sample misled it."""
+        options = self.source.options
+        once = ReportOnce(options.on_damage) if options.on_damage else None
+        self.source = self.source.with_options(replace(options, on_damage=once))
+        try:
+            return run()
+        except SampleError:
+            if not self.source.is_repeatable:
+                raise
+        if once:
+            once.redo()
+        self._seen = scanned_types(self.source.with_options(options.quiet()), self._inferred)
+        self._schema = None
+        return run()
+
+    def _table(self, limit: int | None) -> pa.Table:
+        may_use_stored = self.filter is not None or self.options.columns is not None
+        if may_use_stored and self.stored:
+            rows, kept = 0, []
+            with contextlib.closing(self.table_plan().batches(limit is None)) as batches:
+                for batch in batches:
+                    kept.append(batch if limit is None else batch[: limit - rows])
+                    if (rows := rows + len(kept[-1])) == limit:
+                        break
+            return pa.Table.from_batches(kept, self.schema().schema)
+        plan, source = self.plan(), self.source
+        with contextlib.closing(plan.blocks(parallel=limit is None)) as blocks:
+            # A filter's sample also saw records that do not match, and they have types too.
+            seen = self._seen or SeenTypes({}, 0, is_sample=self.filter is not None)
+            table = decode_table(
+                self.options, source.files, blocks, source.options.on_damage, seen, limit
+            )
+        is_subset = source.view is not None or self.filter is not None
+        return table if len(table) or not is_subset else self.schema().schema.empty_table()
+
+    def _plan(
+        self, task_bytes: int | None, may_cut: bool, numbered: bool, use_stored: bool
+    ) -> ScanPlan:
+        pushdown = None
+        if self.filter is not None or (use_stored and self.stored):
+            pushdown = self._pushdown(numbered)
+        return plan_scan(self.source, task_bytes, may_cut, pushdown, self._pipe)
+
+    def _pushdown(self, numbered: bool) -> "Pushdown":
+        from tfrecord_fs._query.planner.pruning import file_verdicts
+        from tfrecord_fs._query.planner.routes import Pushdown
+
+        if self.filter is None:
+            return Pushdown(None, {}, self.stored, numbered)
+        typed = self._typed(self.filter)
+        verdicts = file_verdicts(typed, self.source.files, self.stored)
+        return Pushdown(typed, verdicts, self.stored, numbered or INDEX in self.filter.names)
+
+    def _typed(self, filter: "Filter") -> "TypedFilter":
+        from tfrecord_fs._query.filters.filters import TypedFilter
+
+        options = self.options.choosing(filter.names)
+        if {*self._folders, *options.overrides} >= (options.features or set()) and not self._seen:
+            schema = resolve_schema(options, self.source.files, SeenTypes({}, 0))
+        else:
+            schema = self._resolve(options, small_sample=True)
+        typed = TypedFilter(filter.fitted(schema.schema), schema, self.source.files[0].url)
+        try:
+            typed.check()
+        except SchemaError as error:
+            if self._seen and self._seen.is_sample and typed.may_fit_wider_types():
+                raise SampleError(
+                    f"{error}. The types came from a sample; give them with schema="
+                ) from None
+            raise
+        return typed
+
+    @functools.cached_property
+    def _folders(self) -> Mapping[str, pa.DataType]:
+        from tfrecord_fs._query.schemas.hive import folder_types
+
+        return folder_types(self.source.files, lambda key: False)
+
+    def _resolve(self, options: TableOptions, small_sample: bool) -> ResolvedSchema:
+        is_given = options.schema is not None or options.features == frozenset()
+        if self._seen is None and not is_given:
+            self._seen = self._sampled_types(small_sample)
+        return resolve_schema(options, self.source.files, self._seen or SeenTypes({}, 0))
+
+    @property
+    def _inferred(self) -> TableOptions:
+        """The options whose features need types: the table's and the filter's."""
+        if self.filter is None or self.options.columns is None:
+            return self.options
+        return self.options.choosing([*self.options.columns, *self.filter.names])
+
+    def _sampled_types(self, small: bool) -> SeenTypes:
+        """The stored types, merged with those of a sample from the other files."""
+        known = stored_types(self.source.files, self._inferred, self.stored)
+        if not known.is_sample:
+            return known
+        files = without_columns(self._unpruned_files(), self.stored)
+        files = files or without_columns(self.source.files, self.stored)[:1]
+        source, blocks = replace(self.source, files=files, counts=None, view=None), None
+        if not source.is_repeatable:
+            blocks, self._pipe = start_pipe(self.source)
+        return sampled_types(source, self._inferred, known, small, blocks)
+
+    def _unpruned_files(self) -> Sequence[File]:
+        """The files that the filter's terms on folder names leave."""
+        files = self.source.files
+        if not (on_folders := self.filter and self.filter.restricted(self._folders.__contains__)):
+            return files
+        from tfrecord_fs._query.planner.pruning import file_verdicts
+
+        verdicts = file_verdicts(self._typed(on_folders), files, {})
+        return [file for file in files if verdicts.get(file) is not False]

@@ -1,0 +1,209 @@
+"""Stores and finds the schemas of a folder's shards. docs/tables.md specifies the files.
+
+Each write stores a part of its own, so that concurrent writes cannot lose each other's schema.
+The summary copies all parts, so that a reader needs one request.
+"""
+
+import collections
+import contextlib
+import functools
+import json
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tfrecord_fs._base.config import MIB
+from tfrecord_fs._base.errors import NotSeekableError, TFRecordError
+from tfrecord_fs._base.threads import map_all
+from tfrecord_fs._query.schemas.stored_schema import StoredSchema
+from tfrecord_fs._storage.fileobject import FileObjectStore
+from tfrecord_fs._storage.naming.journal import SCHEMA_PARTS, SCHEMA_SUMMARY
+from tfrecord_fs._storage.store import File, Store
+
+VERSION = 1
+_FORMAT = "tfrecord-fs schema"
+_MAX_BYTES = 256 * MIB
+_MALFORMED = (ValueError, TypeError, KeyError, IndexError, OverflowError, RecursionError)
+
+
+class _Part(NamedTuple):
+    schema: str  # `StoredSchema.to_json` as text, which most parts of a folder share
+    shards: dict[str, int]  # the size of each, by its name below the folder
+
+
+def find_schemas(files: Sequence[File]) -> dict[File, StoredSchema]:
+    """The schema of each file that a stored schema names, with the size that the file has.
+
+    Files with equal schemas share one object. A folder without a schema costs at most one request.
+    """
+    found: dict[File, StoredSchema] = {}
+    candidates = [x for x in files if x.size is not None and x.may_have_schema and _is_named(x)]
+    parse = functools.cache(lambda text: StoredSchema.from_json(json.loads(text)))
+
+    def look(item: tuple[tuple[Store, str], list[File]], is_own_folder: bool) -> None:
+        (store, folder), members = item
+        if (parts := _read_if_allowed(store, folder + SCHEMA_SUMMARY)) is None:
+            return
+        entries = _entries(parts)
+        keys = {file: (file.path[len(folder) :], file.size) for file in members}
+        if is_own_folder and not all(key in entries for key in keys.values()):
+            # A concurrent write may have stored a summary that lacks the newest part.
+            with contextlib.suppress(PermissionError, FileNotFoundError, NotImplementedError):
+                entries = _entries(_current_parts(store, folder, parts))
+        try:
+            found.update(
+                {file: parse(entries[key]) for file, key in keys.items() if key in entries}
+            )
+        except ValueError as error:
+            raise _unusable(store, folder + SCHEMA_SUMMARY, error) from None
+
+    # The summary of a partitioned folder covers all its partitions, which saves their requests.
+    by_root = _grouped((file.root, file) for file in candidates if file.root != _folder(file.path))
+    workers = 32 if files and files[0].store.concurrent else 1
+    shared = [x for x in by_root.items() if len({_folder(file.path) for file in x[1]}) > 1]
+    map_all(lambda item: look(item, False), shared, workers)
+    by_folder = _grouped((_folder(file.path), file) for file in candidates if file not in found)
+    map_all(lambda item: look(item, True), list(by_folder.items()), workers)
+    return found
+
+
+def update_schemas(
+    store: Store,
+    root: str,
+    job: str,
+    schema: Mapping[str, Any],
+    shards: Mapping[str, int],
+    removed: Collection[str] = (),
+) -> None:
+    """Record a job's shards under its `schema`, or as having none if that is empty.
+
+    Earlier entries for these names and for the `removed` ones go. It can be run again.
+    """
+    if not schema and _read_if_allowed(store, root + SCHEMA_SUMMARY) is None:
+        return
+    text, folders = json.dumps(schema, sort_keys=True), collections.defaultdict(list)
+    for name in (*shards, *removed):
+        for folder in {"", _folder(name)}:
+            folders[folder].append(name)
+
+    def update(folder: str) -> None:
+        names = {name[len(folder) :]: name for name in folders[folder]}
+        own = {short: shards[name] for short, name in names.items() if schema and name in shards}
+        _update_folder(store, root + folder, job, _Part(text, own), names.keys())
+
+    map_all(update, list(folders), 32 if store.concurrent else 1)
+
+
+def _update_folder(
+    store: Store, folder: str, job: str, own: _Part, superseded: Collection[str]
+) -> None:
+    summary = folder + SCHEMA_SUMMARY
+    known = _read(store, summary) or {}
+    if own.shards:
+        store.put(_part_path(folder, job), _dump({job: own}))
+    parts = _current_parts(store, folder, known)
+    for name, part in list(parts.items()):
+        kept = {shard: size for shard, size in part.shards.items() if shard not in superseded}
+        if name != job and len(kept) < len(part.shards):
+            if kept:
+                parts[name] = part._replace(shards=kept)
+                store.put(_part_path(folder, name), _dump({name: parts[name]}))
+            else:
+                del parts[name]
+                store.remove(_part_path(folder, name))
+    # Whichever of several concurrent writers stores the summary last has seen all their parts.
+    while True:
+        if parts:
+            store.put(summary, _dump(parts))
+        else:
+            store.remove(summary)
+            store.prune(folder + SCHEMA_PARTS)
+        stored, parts = parts, _current_parts(store, folder, parts)
+        if parts == stored:
+            return
+
+
+def _current_parts(store: Store, folder: str, known: Mapping[str, _Part]) -> dict[str, _Part]:
+    """The parts that exist now. Only those that are not `known` are read."""
+    parts = {}
+    for file in store.ls(folder + SCHEMA_PARTS)[0]:
+        name = file.path.rpartition("/")[2].removesuffix(".json")
+        if name in known:
+            parts[name] = known[name]
+        elif file.path.endswith(".json"):
+            parts.update(_read(store, file.path) or {})
+    return parts
+
+
+def _part_path(folder: str, job: str) -> str:
+    return f"{folder}{SCHEMA_PARTS}{job}.json"
+
+
+def _entries(parts: Mapping[str, _Part]) -> dict[tuple[str, int | None], str]:
+    return {shard: part.schema for part in parts.values() for shard in part.shards.items()}
+
+
+def _dump(parts: Mapping[str, _Part]) -> bytes:
+    numbers = {text: n for n, text in enumerate(dict.fromkeys(x.schema for x in parts.values()))}
+    document = {
+        "format": _FORMAT,
+        "version": VERSION,
+        "schemas": list(map(json.loads, numbers)),
+        "parts": {
+            job: {"schema": numbers[x.schema], "shards": x.shards} for job, x in parts.items()
+        },
+    }
+    return json.dumps(document, indent=1).encode() + b"\n"
+
+
+def _read_if_allowed(store: Store, path: str) -> dict[str, _Part] | None:
+    """A refusal counts as absent, because S3 denies a missing name to those who may not list."""
+    try:
+        return _read(store, path)
+    except (ConnectionError, TimeoutError):
+        raise
+    except (OSError, NotSeekableError):
+        return None
+
+
+def _read(store: Store, path: str) -> dict[str, _Part] | None:
+    try:
+        data = store.read_all(path, _MAX_BYTES)
+    except FileNotFoundError:
+        return None
+    if path.startswith(("http://", "https://")) and _FORMAT.encode() not in data[:100]:
+        return None  # Some servers answer any name with a page.
+    try:
+        document = json.loads(data)
+        if document["format"] != _FORMAT or document["version"] != VERSION:
+            raise ValueError(f"it has version {document['version']}; upgrade tfrecord-fs")
+        texts = [json.dumps(schema, sort_keys=True) for schema in document["schemas"]]
+        return {
+            job: _Part(texts[part["schema"]], {x: int(n) for x, n in dict(part["shards"]).items()})
+            for job, part in dict(document["parts"]).items()
+        }
+    except _MALFORMED as error:
+        raise _unusable(store, path, error) from None
+
+
+def _unusable(store: Store, path: str, cause: Exception) -> TFRecordError:
+    return TFRecordError(
+        f"{store.label(path)}: this stored schema cannot be used ({cause}); restore it, or move "
+        "it away to read the features in their inferred types"
+    )
+
+
+def _is_named(file: File) -> bool:
+    """False for an open file object and for a signed URL, which have no folder to look in."""
+    is_signed = file.path.startswith(("http://", "https://")) and "?" in file.path
+    return not (is_signed or isinstance(file.store, FileObjectStore))
+
+
+def _folder(path: str) -> str:
+    return path[: path.rfind("/") + 1]
+
+
+def _grouped(pairs: Iterable[tuple[str, File]]) -> dict[tuple[Store, str], list[File]]:
+    groups = collections.defaultdict(list)
+    for folder, file in pairs:
+        groups[file.store, folder].append(file)
+    return groups

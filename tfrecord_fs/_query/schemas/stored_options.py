@@ -1,0 +1,137 @@
+"""Turns the schemas stored beside a source's shards into the options of a table reader."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+
+from tfrecord_fs._base.errors import SchemaError, warn
+from tfrecord_fs._formats.example.arrays import is_bytes, is_list
+from tfrecord_fs._query.schemas.assembling import Assembly, nested_fields
+from tfrecord_fs._query.schemas.flattening import SEPARATOR, has_struct, leaf_type
+from tfrecord_fs._query.schemas.hive import folder_types
+from tfrecord_fs._query.schemas.options import KEEPS_CATEGORIES, SPECIAL_TYPES, TableOptions
+from tfrecord_fs._query.schemas.schema_files import find_schemas
+from tfrecord_fs._query.schemas.stored_schema import StoredSchema, distinct
+from tfrecord_fs._storage.store import File
+
+
+def with_stored_schema(options: TableOptions, files: Sequence[File]) -> TableOptions:
+    """The options under which these files read as the table that was written, if one is stored.
+
+    Types that the caller gave take precedence.
+    """
+    if options.has_looked_for_schema:
+        return options
+    options = replace(options, has_looked_for_schema=True)
+    if (stored := _common_schema(files)) is None:
+        return options
+    fields = _columns(stored, options, files)
+    assembled, types = dict(options.assembled), dict[str, pa.DataType]()
+    for name, column in fields.items():
+        asked = options.overrides.get(name, column.type)
+        assembly = Assembly.of(name, column.type, stored.markers)
+        if name not in stored.keys and _needs_assembly(assembly, asked):
+            assembled[name] = assembly
+            types |= {**assembly.features, **Assembly.of(name, column.type).features}
+        if name not in options.overrides and name not in stored.keys:
+            asked = _shaped(name, asked, options)
+        fields[name] = column.with_type(asked)
+    types |= {name: column.type for name, column in fields.items()}
+    fields |= {name: pa.field(name, data_type) for name, data_type in SPECIAL_TYPES.items()}
+    names = options.columns
+    if names is None:
+        names = tuple(name for name in fields if name not in SPECIAL_TYPES)
+    whole = options.schema
+    if whole is None and fields.keys() >= set(names) and types.keys() >= options.overrides.keys():
+        metadata = stored.schema.metadata if options.columns is None else None
+        whole = pa.schema([fields[name] for name in names], metadata)
+    return replace(
+        options,
+        overrides=types | dict(options.overrides),
+        schema=whole,
+        nested=False,
+        assembled=assembled,
+        categories=stored.categories,
+        is_described=True,
+    )
+
+
+def _common_schema(files: Sequence[File]) -> StoredSchema | None:
+    if not (found := find_schemas(files)):
+        return None
+    if others := [file for file in files if file not in found and file.size != 0]:
+        warn(
+            f"{others[0].url}: the schema that is stored for {next(iter(found)).url} does not "
+            "describe this file, so all columns have their inferred types; read them separately"
+        )
+        return None
+    try:
+        return functools.reduce(StoredSchema.merged, distinct(found.values()))
+    except SchemaError as error:
+        raise SchemaError(
+            f"{files[0].url}: in the schemas that are stored for these files, {error}; "
+            "read them separately"
+        ) from None
+
+
+def _columns(
+    stored: StoredSchema, options: TableOptions, files: Sequence[File]
+) -> dict[str, pa.Field]:
+    """The stored columns, and of the partition keys those that are below the source's folder."""
+    folders = folder_types(files, lambda key: False)
+    fields = [x for x in stored.schema if x.name in folders or x.name not in stored.keys]
+    if options.nested and any(SEPARATOR in x.name for x in fields):
+        try:
+            fields = nested_fields([(x.name, x.type) for x in fields])
+        except ValueError as error:
+            raise SchemaError(f"{files[0].url}: {error}; read it without nested=True") from None
+    columns = {x.name: _with_categories(x, stored) for x in fields}
+    return columns | {key: pa.field(key, x) for key, x in folders.items() if key not in columns}
+
+
+def _with_categories(column: pa.Field, stored: StoredSchema) -> pa.Field:
+    """Give a dictionary column indices that are wide enough, and mark an order that matters."""
+    categories = stored.categories.get(column.name)
+    if categories is None or not pa.types.is_dictionary(data_type := column.type):
+        return column
+    if len(categories) > 2 ** (data_type.index_type.bit_width - 1):
+        column = column.with_type(
+            pa.dictionary(pa.int32(), data_type.value_type, data_type.ordered)
+        )
+    order_matters = data_type.ordered or stored.schema.pandas_metadata
+    if order_matters and (values := categories.to_pylist()) != sorted(values):
+        column = column.with_metadata({**(column.metadata or {}), KEEPS_CATEGORIES: b""})
+    return column
+
+
+def _needs_assembly(assembly: Assembly, asked: pa.DataType) -> bool:
+    """Whether a column is more than one feature that is decoded straight into the type asked."""
+    written = assembly.type
+    changes_unit = _is_temporal(written) and _is_temporal(asked) and written != asked
+    return (
+        has_struct(written)
+        or len(assembly.features) > 1
+        or leaf_type(written) in (pa.float64(), pa.uint64())
+        or pa.types.is_run_end_encoded(written)
+        or changes_unit
+    )
+
+
+def _is_temporal(data_type: pa.DataType) -> bool:
+    return bool(pa.types.is_temporal(leaf_type(data_type)))
+
+
+def _shaped(name: str, data_type: pa.DataType, options: TableOptions) -> pa.DataType:
+    """A stored type after the arguments `text` and `lists`."""
+    if name in options.text_names:
+        if not is_bytes(leaf_type(data_type)):
+            raise SchemaError(f"text names {name!r}, which is stored as {data_type}, not bytes")
+        data_type = _as_text(data_type)
+    is_scalar = not pa.types.is_nested(data_type) and leaf_type(data_type) == data_type
+    return pa.list_(data_type) if options.lists and is_scalar else data_type
+
+
+def _as_text(data_type: pa.DataType) -> pa.DataType:
+    return pa.list_(_as_text(data_type.value_type)) if is_list(data_type) else pa.string()

@@ -1,0 +1,116 @@
+"""Reconciles the types that two writes with a stored schema have given to one column."""
+
+import contextlib
+from collections.abc import Callable, Container
+
+import pyarrow as pa
+
+from tfrecord_fs._formats.example.arrays import STRING_TYPES, is_bytes, is_list
+from tfrecord_fs._query.schemas.assembling import Assembly
+from tfrecord_fs._query.schemas.flattening import NULLS, is_tensor, plain_type
+
+
+def common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType | None:
+    """A type that the features of both read as, or None if they are encoded differently."""
+    if first == second:
+        return first
+    # Arrow unifies neither views nor dictionaries with other forms of the same values.
+    for simplify in (lambda x: x), without_views, _without_wrappers:
+        schemas = [pa.schema([("", simplify(x))]) for x in (first, second)]
+        with contextlib.suppress(pa.ArrowInvalid, pa.ArrowTypeError):
+            common = pa.unify_schemas(schemas, promote_options="permissive").types[0]
+            return common if _reads_as(first, common) and _reads_as(second, common) else None
+    return None
+
+
+def adapted(new: pa.DataType, stored: pa.DataType, is_item: bool = False) -> pa.DataType:
+    """The type to append a column in: text stays text, and untyped list items get a shape."""
+    stored = plain_type(stored)
+    if (plain := plain_type(new)) != new:
+        if (changed := adapted(plain, stored, is_item)) == plain:
+            return new
+        if pa.types.is_map(new):
+            return pa.map_(*(field.type for field in changed.value_type))
+        is_categories = pa.types.is_dictionary(new)
+        return pa.dictionary(new.index_type, changed, new.ordered) if is_categories else changed
+    if pa.types.is_null(new) and is_item and pa.types.is_nested(stored):
+        return _without_wrappers(stored)
+    if is_bytes(new) and new not in STRING_TYPES and stored in STRING_TYPES:
+        return pa.large_string() if stored == pa.large_string() else pa.string()
+    if pa.types.is_struct(new) and pa.types.is_struct(stored):
+        types = {x.name: x.type for x in stored}
+        return pa.struct(
+            x.with_type(adapted(x.type, types.get(x.name, x.type), is_item)) for x in new
+        )
+    if is_list(new) and is_list(stored) and not is_tensor(stored):
+        return _with_inner_types(new, lambda item: adapted(item, stored.value_type, True))
+    return new
+
+
+def schema_without_views(schema: pa.Schema) -> pa.Schema:
+    return pa.schema((x.with_type(without_views(x.type)) for x in schema), schema.metadata)
+
+
+def without_views(data_type: pa.DataType) -> pa.DataType:
+    """The type with ordinary strings and bytes in place of the views that Polars exports."""
+    if pa.types.is_dictionary(data_type):
+        values = without_views(data_type.value_type)
+        return pa.dictionary(data_type.index_type, values, data_type.ordered)
+    if pa.types.is_string_view(data_type) or pa.types.is_binary_view(data_type):
+        return pa.large_string() if data_type in STRING_TYPES else pa.large_binary()
+    return _with_inner_types(data_type, without_views)
+
+
+def _without_wrappers(data_type: pa.DataType) -> pa.DataType:
+    plain = data_type if pa.types.is_map(data_type) else plain_type(data_type)
+    return _with_inner_types(without_views(plain), _without_wrappers)
+
+
+def _with_inner_types(
+    data_type: pa.DataType, change: Callable[[pa.DataType], pa.DataType]
+) -> pa.DataType:
+    """A struct or list with `change` applied to the types directly inside it. Others are kept."""
+    if pa.types.is_struct(data_type):
+        return pa.struct(x.with_type(change(x.type)) for x in data_type)
+    if pa.types.is_map(data_type) or not is_list(data_type):
+        return data_type
+    item = data_type.value_field.with_type(change(data_type.value_type))
+    if item.type == data_type.value_type:
+        return data_type
+    if pa.types.is_fixed_size_list(data_type):
+        return pa.list_(item, data_type.list_size)
+    return pa.list_(item) if pa.types.is_list(data_type) else pa.large_list(item)
+
+
+def _reads_as(written: pa.DataType, common: pa.DataType) -> bool:
+    ours = _encodings(written)
+    theirs = _encodings(common, {name + NULLS for name, x in ours.items() if x[1] == "null"})
+    for name, (depth, encoding) in ours.items():
+        if encoding != "null":
+            if theirs.get(name) != (depth, encoding):
+                return False
+        # Untyped items have a `#nulls` feature of their own depth, which a list would deepen.
+        elif depth and name in theirs and theirs[name][0] != depth:
+            return False
+    return True
+
+
+def _encodings(
+    column_type: pa.DataType, markers: Container[str] = ()
+) -> dict[str, tuple[int, str]]:
+    """For each feature, its depth of lists and a name for the types whose values it could hold."""
+    encodings = {}
+    marked, plain = (Assembly.of("", column_type, x).features for x in (markers, None))
+    for name, data_type in {**marked, **plain}.items():
+        depth = 0
+        while is_list(data_type):
+            depth, data_type = depth + 1, data_type.value_type
+        if is_bytes(data_type):
+            encodings[name] = depth, "bytes"
+        elif pa.types.is_decimal(data_type):
+            encodings[name] = depth, "decimal"
+        elif pa.types.is_integer(data_type) and data_type != pa.uint64():
+            encodings[name] = depth, "integer"
+        else:
+            encodings[name] = depth, str(data_type)
+    return encodings

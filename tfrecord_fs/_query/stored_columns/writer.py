@@ -1,0 +1,233 @@
+"""Builds a shard's stored columns from its payloads, as they pass by for some other purpose."""
+
+import contextlib
+import json
+import pickle
+import re
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import IO, Self
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tfrecord_fs._base.config import MIB
+from tfrecord_fs._base.errors import LimitError, SchemaError
+from tfrecord_fs._formats.example.arrays import is_list
+from tfrecord_fs._formats.example.casting import conform, is_utf8
+from tfrecord_fs._formats.example.decoding import decode_payloads
+from tfrecord_fs._formats.example.feature_types import (
+    LIST,
+    SCALAR,
+    FeatureType,
+    Kind,
+    merge_into,
+    nest,
+)
+from tfrecord_fs._formats.example.payloads import Payloads, RecordRef
+from tfrecord_fs._formats.framing.kernels import kernels
+from tfrecord_fs._query.arrow.inputs import INPUT_BYTES, INPUT_ROWS
+from tfrecord_fs._query.schemas.options import checked_names
+from tfrecord_fs._query.stored_columns.bounds import Bounds, bounds_of, union
+from tfrecord_fs._query.stored_columns.facts import ColumnFacts, columns_path, types_text
+from tfrecord_fs._query.stored_columns.parquet import BOUNDS_KEY, CRCS_KEY, chunk_range
+from tfrecord_fs._shards.index.locator import IndexPath
+from tfrecord_fs._storage.spool import Spool
+
+SMALL_VALUE_BYTES = 64  # the most that `columns=True` stores of a feature, on average for a record
+MOST_COLUMNS = 1000
+_GROUP_BYTES, _SPOOL_MEMORY = 16 * MIB, 4 * MIB
+_ROWS_OF_SLACK = 1024  # A few large values at a shard's start do not yet rule a feature out.
+
+
+@dataclass(frozen=True)
+class ColumnChoice:
+    """Which features to store: the named ones and, if `all_small`, any with small values."""
+
+    names: frozenset[str] = frozenset()
+    all_small: bool = False
+
+    @classmethod
+    def of(cls, columns: bool | Iterable[str] | None) -> Self | None:
+        """From a `columns` argument. None if nothing is to be stored."""
+        if columns is None or isinstance(columns, bool):
+            return cls(all_small=True) if columns else None
+        return cls(frozenset(checked_names("columns", columns)))
+
+    def including(self, facts: ColumnFacts) -> Self:
+        """This choice, and the one that some stored columns were built with."""
+        return type(self)(self.names.union(facts.asked), self.all_small or facts.all_small)
+
+    def is_met_by(self, facts: ColumnFacts) -> bool:
+        return (
+            all(map(facts.has, self.names - set(facts.asked))) and facts.all_small >= self.all_small
+        )
+
+
+class ColumnWriter:
+    """Takes all payloads of a shard in order. Columns wait on disk until their types are known."""
+
+    def __init__(self, url: str, choice: ColumnChoice) -> None:
+        self._url, self._choice = url, choice
+        self._held: list[Payloads] = []
+        self._held_bytes = self._held_rows = self._records = 0
+        self._types: dict[str, FeatureType] = {}
+        self._sizes: dict[str, int] = {}
+        self._too_large: set[str] = set()
+        self._listed: set[str] = set()  # features that need lists, if only to tell [] from null
+        self._spool, self._group_bytes = Spool(_SPOOL_MEMORY), 0
+        self._spooled: list[tuple[int, int]] = []  # where each decoded input is in the spool
+
+    def add(self, payloads: Payloads) -> None:
+        for start in range(0, payloads.rows, INPUT_ROWS):
+            part = payloads.cut(start, start + INPUT_ROWS)
+            if self._held_bytes + part.span > INPUT_BYTES or self._held_rows >= INPUT_ROWS:
+                self._decode()
+            self._held.append(part)
+            self._held_bytes += part.span
+            self._held_rows += part.rows
+
+    def close(self) -> None:
+        self._spool.close()
+
+    def finish(self, index_path: IndexPath) -> ColumnFacts:
+        """Store the Parquet file. The facts that are returned belong in the shard's index."""
+        self._decode()
+        with contextlib.closing(self), tempfile.SpooledTemporaryFile(_SPOOL_MEMORY) as parquet:
+            schema = self._schema()
+            bounds = self._write(schema, parquet) if schema.names else {}
+            size = parquet.tell()
+            footer = _seal(parquet) if size else b""
+            if size:
+                parquet.seek(0)
+                columns_path(index_path).put(iter(lambda: parquet.read(_SPOOL_MEMORY), b""))
+        choice = sorted(self._choice.names), self._choice.all_small
+        parquet_facts = size, len(footer), kernels.crc32c(footer)
+        types = types_text(self._types)
+        facts = self._records, types, *choice, schema.names, bounds, *parquet_facts
+        return ColumnFacts(*facts, group_bytes=self._group_bytes)
+
+    def _decode(self) -> None:
+        if not self._held:
+            return
+        held, first = self._held, self._records
+        self._held, self._held_bytes, self._held_rows = [], 0, 0
+        try:
+            decoded = decode_payloads(held, lambda row: RecordRef(first + row, self._url))
+            for name, found in decoded.types.items():
+                if found.kind == Kind.BYTES:
+                    decoded.types[name] = found._replace(is_text=is_utf8(decoded.arrays[name]))
+            merge_into(self._types, decoded.types)
+        except SchemaError as error:
+            cause = str(error).partition(";")[0]
+            raise SchemaError(f"stored columns need one type for each feature: {cause}") from None
+        self._records += decoded.rows
+        kept = {name: array for name, array in decoded.arrays.items() if self._keeps(name, array)}
+        if len(self._sizes) - len(self._too_large) > MOST_COLUMNS:
+            raise LimitError(
+                f"{self._url}: more than {MOST_COLUMNS:,} features would be stored as columns; "
+                "name those that queries use"
+            )
+        self._listed.update(name for name, array in kept.items() if is_list(array.type))
+        self._spooled.append(self._spool.append(pickle.dumps((decoded.rows, kept))))
+
+    def _keeps(self, name: str, array: pa.Array) -> bool:
+        if name not in self._choice.names and (
+            not self._choice.all_small or name in self._too_large
+        ):
+            return False
+        self._sizes[name] = self._sizes.get(name, 0) + array.nbytes
+        if not self._is_small(name, self._records + _ROWS_OF_SLACK):
+            self._too_large.add(name)
+        return name not in self._too_large
+
+    def _is_small(self, name: str, rows: int) -> bool:
+        offsets_bytes = 8
+        is_named = name in self._choice.names
+        return is_named or self._sizes[name] <= (SMALL_VALUE_BYTES + offsets_bytes) * rows
+
+    def _schema(self) -> pa.Schema:
+        fields = []
+        for name in sorted(self._sizes.keys() - self._too_large):
+            kind, depth = self._types[name][:2]
+            if kind and self._is_small(name, self._records):
+                depth = max(depth, LIST if name in self._listed else SCALAR)
+                fields.append((name, nest(kind.arrow_type, depth)))
+        return pa.schema(fields)
+
+    def _write(self, schema: pa.Schema, sink: IO[bytes]) -> dict[str, Bounds]:
+        """Write the Parquet file, and return the bounds of the whole shard."""
+        integers = [field.name for field in schema if field.type == pa.int64()]
+        scalars = [name for name in schema.names if self._types[name].depth == SCALAR]
+        groups: list[dict[str, Bounds | None]] = []
+        with pq.ParquetWriter(
+            pa.PythonFile(sink, "w"),
+            schema,
+            compression="zstd",
+            use_dictionary=[field.name for field in schema if field.type == pa.binary()],
+            column_encoding=dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
+            write_statistics=False,
+            use_compliant_nested_type=False,
+        ) as writer:
+            for group in self._row_groups(schema):
+                writer.write_table(group, row_group_size=len(group))
+                self._group_bytes = max(self._group_bytes, group.nbytes)
+                groups.append({name: self._bounds(name, group[name]) for name in scalars})
+            bounds = json.dumps(list(map(_known, groups)), separators=(",", ":"))
+            blank = "0" * 8 * len(groups) * len(schema)
+            writer.add_key_value_metadata({BOUNDS_KEY: bounds, CRCS_KEY: blank})
+        return _known({name: union([group[name] for group in groups]) for name in scalars})
+
+    def _bounds(self, name: str, column: pa.ChunkedArray) -> Bounds | None:
+        scalar = self._types[name].kind.arrow_type
+        return bounds_of(pa.chunked_array([conform(chunk, scalar) for chunk in column.chunks]))
+
+    def _row_groups(self, schema: pa.Schema) -> Iterator[pa.Table]:
+        held: list[pa.RecordBatch] = []
+        for extent in self._spooled:
+            rows, arrays = pickle.loads(self._spool.read(*extent))
+            columns = [conform(arrays.get(x.name, pa.nulls(rows)), x.type) for x in schema]
+            held.append(pa.RecordBatch.from_arrays(columns, schema=schema))
+            is_full = (
+                sum(map(len, held)) >= INPUT_ROWS or sum(x.nbytes for x in held) >= _GROUP_BYTES
+            )
+            if is_full or extent == self._spooled[-1]:
+                yield pa.Table.from_batches(held)
+                held = []
+
+
+def _known(bounds: Mapping[str, Bounds | None]) -> dict[str, Bounds]:
+    return {name: found for name, found in bounds.items() if found}
+
+
+def _seal(parquet: IO[bytes]) -> bytes:
+    """Write each column chunk's CRC over the blank in the footer, and return the footer.
+
+    A Parquet writer tells where the chunks are only after it has written the footer.
+    """
+    size = parquet.tell()
+    parquet.seek(size - 8)
+    start = size - 8 - int.from_bytes(parquet.read(4), "little")
+    parquet.seek(start)
+    footer = bytearray(parquet.read())
+    metadata = pq.read_metadata(pa.BufferReader(bytes(footer)))
+    crcs: Sequence[int] = [
+        _crc(parquet, *chunk_range(metadata, group, column))
+        for group in range(metadata.num_row_groups)
+        for column in range(metadata.num_columns)
+    ]
+    text = b"".join(b"%08x" % crc for crc in crcs)
+    # The blank follows its length, whose last byte may be a "0" too, so its end is searched for.
+    blank = re.compile(b"0{%d,}" % len(text)).search(footer, footer.rindex(CRCS_KEY))
+    assert blank
+    at = blank.end() - len(text)
+    footer[at : at + len(text)] = text
+    parquet.seek(start)
+    parquet.write(footer)
+    return bytes(footer)
+
+
+def _crc(file: IO[bytes], start: int, end: int) -> int:
+    file.seek(start)
+    return kernels.crc32c(file.read(end - start))

@@ -1,0 +1,186 @@
+"""Sorts the keys of a data set into the pages of a key index, in bounded memory.
+
+Keys are sorted in runs of a few megabytes. If there is more than one run, each is cut by the
+leading bits of the hash into buckets in a temporary file, and each bucket is sorted in the same
+way by the bits that follow.
+"""
+
+import contextlib
+import itertools
+import threading
+from collections.abc import Generator, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfrecord_fs._base.config import KIB, MIB, settings
+from tfrecord_fs._base.threads import checkpoint, map_ahead
+from tfrecord_fs._formats.example.arrays import offsets_of
+from tfrecord_fs._formats.framing.kernels import kernels
+from tfrecord_fs._shards.index.container import Page, PageSpool
+from tfrecord_fs._shards.index.shard_keys import LEVEL, PAGE_KEYS, ShardKeys
+from tfrecord_fs._storage.spool import Spool
+
+RUN_BYTES = 4 * MIB
+_BATCH_OVERHEAD = 2 * KIB  # what Arrow's and Python's objects take for a batch of any size
+_BITS = 6  # of the hash, for each level of buckets
+_MOST_THREADS = 4  # More would only wait for the thread that sorts.
+_SCHEMA = pa.schema(
+    {"hash": pa.uint64(), "key": pa.large_binary(), "file": pa.uint64(), "record": pa.uint64()}
+)
+
+
+def _to_arrow(numbers: npt.NDArray[Any]) -> pa.Array:
+    """Wrap 64-bit numbers that are not negative. `pa.array` would import pandas."""
+    return pa.Array.from_buffers(pa.uint64(), len(numbers), [None, pa.py_buffer(numbers)])
+
+
+def _to_numpy(column: pa.Array) -> npt.NDArray[np.uint64]:
+    """View a column of uint64 without nulls. Its `to_numpy` would import pandas."""
+    return np.frombuffer(column.buffers()[1], np.uint64, len(column), 8 * column.offset)
+
+
+def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    return pa.Table.from_batches(batches).combine_chunks().to_batches()[0]
+
+
+def _repeats(rows: pa.RecordBatch, distance: int) -> npt.NDArray[np.int64]:
+    """The sorted rows that have the same key as the row `distance` before them."""
+    hashes, keys = _to_numpy(rows["hash"]), rows["key"]
+    ties = np.flatnonzero(hashes[distance:] == hashes[:-distance])
+    if not len(ties):
+        return ties
+    is_same = pc.equal(keys.take(_to_arrow(ties)), keys.take(_to_arrow(ties + distance)))
+    return ties[_to_numpy(pc.indices_nonzero(is_same))] + distance
+
+
+def _sorted(rows: pa.RecordBatch) -> pa.RecordBatch:
+    """Sort by all columns, and keep each key's first two records, which an error can name."""
+    hashes = _to_numpy(rows["hash"])
+    order = np.argsort(hashes)
+    if np.diff(hashes[order]).all():
+        return rows.take(_to_arrow(order.astype(np.uint64)))
+    rows = rows.sort_by([(name, "ascending") for name in _SCHEMA.names])
+    return rows.take(_to_arrow(np.delete(np.arange(len(rows), dtype=np.uint64), _repeats(rows, 2))))
+
+
+class _Sorter:
+    """Sorts rows whose hashes are equal in all but the lowest `bits` bits."""
+
+    def __init__(self, bits: int = 64) -> None:
+        self._bits = bits
+        self._held: list[pa.RecordBatch] = []
+        self._held_bytes = 0
+        self._spool = Spool(1)
+        self._runs: list[npt.NDArray[np.int64]] = []  # the bounds of each run's buckets
+
+    def add(self, rows: pa.RecordBatch) -> None:
+        self._held.append(rows)
+        self._held_bytes += rows.nbytes + _BATCH_OVERHEAD
+        if self._held_bytes < RUN_BYTES:
+            return
+        run = self._take_run()
+        if self._bits >= _BITS:
+            self._spill(run)
+        else:  # The hashes cannot be divided again, so these rows repeat a very few keys.
+            self._held.append(run)
+
+    def _take_run(self) -> pa.RecordBatch:
+        rows, self._held, self._held_bytes = _joined(self._held), [], 0
+        return _sorted(rows)
+
+    def _spill(self, run: pa.RecordBatch) -> None:
+        buckets = _to_numpy(run["hash"]) >> np.uint64(self._bits - _BITS) & np.uint64(2**_BITS - 1)
+        cuts = np.searchsorted(buckets, np.arange(2**_BITS + 1, dtype=np.uint64)).tolist()
+        bounds = [self._spool.size]
+        for start, end in itertools.pairwise(cuts):
+            if start < end:
+                self._spool.append(run[start:end].serialize())
+            bounds.append(self._spool.size)
+        self._runs.append(np.array(bounds))
+
+    def finish(self) -> Iterator[pa.RecordBatch]:
+        """Yield the rows in order. Rows with equal hashes are in one batch."""
+        if not self._runs:
+            if self._held:
+                yield self._take_run()
+            return
+        if self._held:
+            self._spill(self._take_run())
+        for bucket in range(2**_BITS):
+            with contextlib.closing(_Sorter(self._bits - _BITS)) as inner:
+                for start, end in (bounds[bucket : bucket + 2].tolist() for bounds in self._runs):
+                    checkpoint()
+                    if start < end:
+                        data = pa.py_buffer(self._spool.read(start, end))
+                        inner.add(pa.ipc.read_record_batch(data, _SCHEMA))
+                yield from inner.finish()
+
+    def close(self) -> None:
+        self._spool.close()
+
+
+class KeySorter:
+    """Takes the keys of all files, in any order and from any thread."""
+
+    def __init__(self) -> None:
+        self.records = self.keyless = 0
+        self.repeated = 0  # the keys that several records have; `pages` counts them
+        self._sorter, self._lock = _Sorter(), threading.Lock()
+
+    def add(self, file: int, keys: ShardKeys) -> None:
+        present = np.flatnonzero(keys.sizes).astype(np.int64)
+        offsets = offsets_of(keys.sizes[present])
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(keys.data)]
+        hashes = kernels.hash_slices(keys.data, offsets[:-1], offsets[1:])
+        columns = [
+            _to_arrow(np.frombuffer(hashes, np.uint64)),
+            pa.Array.from_buffers(pa.large_binary(), len(present), buffers),
+            _to_arrow(np.full(len(present), file, np.uint64)),
+            _to_arrow(present + keys.first),
+        ]
+        with self._lock:
+            self.records += len(keys.sizes)
+            self.keyless += len(keys.sizes) - len(present)
+            if len(present):
+                self._sorter.add(pa.RecordBatch.from_arrays(columns, schema=_SCHEMA))
+
+    def pages(self) -> PageSpool:
+        """Return the pages of the key index, which are compressed while later ones are sorted."""
+        spool, threads = PageSpool(), min(settings.threads, _MOST_THREADS)
+        for pages in map_ahead(_compressed, self._rows_by_page(), threads, threads + 1):
+            for page in pages:
+                spool.append(page)
+        return spool
+
+    def _rows_by_page(self) -> Generator[list[pa.RecordBatch], None, None]:
+        """Cut the sorted rows into pages, a few at a time, and keep equal hashes together."""
+        rest: list[pa.RecordBatch] = []
+        for rows in self._sorter.finish():
+            self.repeated += len(_repeats(rows, 1))
+            rows = _joined([*rest, rows])
+            hashes, cuts = _to_numpy(rows["hash"]), [0]
+            while (last := cuts[-1] + PAGE_KEYS - 1) < len(rows):
+                cuts.append(int(hashes.searchsorted(hashes[last], "right")))
+            yield [rows[start:end] for start, end in itertools.pairwise(cuts)]
+            rest = [rows[cuts[-1] :]] if cuts[-1] < len(rows) else []
+        yield rest
+
+    def close(self) -> None:
+        self._sorter.close()
+
+
+def _compressed(pages: Iterable[pa.RecordBatch]) -> list[Page]:
+    return [Page.of(int(_to_numpy(x["hash"])[0]), _plain_page(x), level=LEVEL) for x in pages]
+
+
+def _plain_page(rows: pa.RecordBatch) -> bytes:
+    keys = rows["key"]
+    offsets = np.frombuffer(keys.buffers()[1], np.uint64, len(keys) + 1, 8 * keys.offset)
+    count = np.array([len(rows)], np.uint64)
+    parts = [count, _to_numpy(rows["file"]), _to_numpy(rows["record"]), np.diff(offsets)]
+    table = np.concatenate(parts, dtype="<u8")
+    return b"".join([table.data, keys.buffers()[2][int(offsets[0]) : int(offsets[-1])]])

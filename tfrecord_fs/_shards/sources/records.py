@@ -1,0 +1,78 @@
+"""Random access by record number, as an interface that each record format implements."""
+
+import abc
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tfrecord_fs._base.errors import OnDamage
+from tfrecord_fs._formats.framing.kernels import kernels
+from tfrecord_fs._shards.index.format import Int64s
+from tfrecord_fs._shards.index.numbering import Numbering
+from tfrecord_fs._shards.index.ranges import FEW_REQUESTS, Merging, Restarts
+from tfrecord_fs._storage.store import File
+
+
+class Location(NamedTuple):
+    """Where a record is. In a compressed file, `offset` and `size` count decompressed bytes."""
+
+    url: str
+    record: int  # its number in that file
+    offset: int  # of its frame
+    size: int  # of its frame
+
+
+class Records(abc.ABC):
+    """All the records of some files, numbered from 0. Picklable, and shared by threads."""
+
+    files: Sequence[File]
+    numbering: Numbering
+    on_damage: OnDamage | None  # what iteration does at damage; None raises
+
+    @abc.abstractmethod
+    def take(
+        self, numbers: Int64s, concurrent_readers: int = 1, merging: Merging = FEW_REQUESTS
+    ) -> list[bytes]:
+        """The records of these numbers, which exist and are in strictly rising order.
+
+        `merging` says which gaps between them are read through, to save requests.
+        """
+
+    @abc.abstractmethod
+    def sizes(self, numbers: Int64s) -> Int64s:
+        """The bytes that each of these records takes. The numbers are as in `take`."""
+
+    @abc.abstractmethod
+    def locate(self, number: int) -> Location: ...
+
+    @abc.abstractmethod
+    def restarts(self, files: Sequence[int]) -> list[Restarts | None]:
+        """For the files of these rising numbers, where reading can start; None for a plain file."""
+
+    def get(self, number: int) -> bytes:
+        return self.take(np.array([number]))[0]
+
+    def take_any(
+        self, numbers: Int64s, concurrent_readers: int = 1, merging: Merging = FEW_REQUESTS
+    ) -> list[bytes]:
+        """Like `take`, for numbers in any order. A number that repeats is fetched once."""
+        if not len(numbers):
+            return []
+        if np.all(numbers[1:] > numbers[:-1]):
+            return self.take(numbers, concurrent_readers, merging)
+        distinct, inverse = np.unique(numbers, return_inverse=True)
+        payloads = self.take(distinct, concurrent_readers, merging)
+        return kernels.pick(payloads, inverse.astype(np.int64, copy=False))
+
+    def lookup(self, value: object) -> tuple[int, int, bytes]:
+        """The file, the number in it and the payload of the record with this key."""
+        raise _no_key()
+
+    def lookup_many(self, values: Sequence[object]) -> tuple[Int64s, list[bytes]]:
+        """The numbers and the payloads of the records with these keys."""
+        raise _no_key()
+
+
+def _no_key() -> ValueError:
+    return ValueError("this dataset has no key; open it with open_dataset(..., key=FEATURE)")
