@@ -157,7 +157,7 @@ def lint(session: nox.Session) -> None:
 @nox.session(tags=["one-core"])
 def docs(session: nox.Session) -> None:
     """Build the manual into site/."""
-    session.install("mkdocs<2", "mkdocstrings-python", "ruff")
+    install(session, "mkdocs<2", "mkdocstrings-python", "ruff", extra="all")
     session.run("mkdocs", "build", "--strict")
 
 

@@ -28,7 +28,7 @@ def _function_behind(member):
     for attribute in ("fget", "func", "__func__"):
         if not inspect.isclass(member):
             member = getattr(member, attribute, member)
-    return inspect.unwrap(member)
+    return member
 
 
 def _is_ours(member):
@@ -71,19 +71,10 @@ def _implementation(member):
 
 
 def _arguments(member):
-    """The names that need an entry. `**kwargs: Unpack[T]` needs one for each key of `T` too."""
+    """The names that need an entry, among them the shared keywords that a function takes."""
     if (function := _implementation(member)) is None:
         return []
-    names = []
-    for parameter in inspect.signature(function).parameters.values():
-        annotation = parameter.annotation
-        if isinstance(annotation, str) and "Unpack[" in annotation:
-            annotation = eval(annotation, function.__globals__)
-        if typing.get_origin(annotation) is typing.Unpack:
-            names += typing.get_args(annotation)[0].__annotations__
-        if parameter.name not in ("self", "cls", "_cls"):
-            names.append(parameter.name)
-    return names
+    return [x for x in inspect.signature(function).parameters if x not in ("self", "cls", "_cls")]
 
 
 def _called_names(node):
@@ -119,7 +110,9 @@ def _raising_names():
 
 def _can_raise(member):
     function = _implementation(member)
-    if function is None or function.__code__.co_filename.startswith("<"):  # generated code
+    if function is None or inspect.unwrap(function).__code__.co_filename.startswith(
+        "<"
+    ):  # generated code
         return False
     node = ast.parse(textwrap.dedent(inspect.getsource(function)))
     return _has_raise(node) or bool(_called_names(node) & _raising_names())
@@ -141,11 +134,10 @@ def _faults(member):
     kinds = [section.kind.value for section in sections]
     arguments = _arguments(member)
     entries = [
-        name
+        entry.name.lstrip("*")
         for section in sections
         if section.kind.value in ("parameters", "other parameters")
         for entry in section.value
-        for name in [entry.name.lstrip("*"), *re.findall(r"(?m)^- (\w+): ", entry.description)]
     ]
     # The fields of a class may be described as attributes instead.
     entries += [
@@ -178,16 +170,13 @@ def test_introspection_finds_each_kind_of_public_name():
 
 
 def test_a_docstring_that_disagrees_with_its_function_is_noticed():
-    class Options(typing.TypedDict):
-        columns: list
-
-    def read(source, limit, **options: typing.Unpack[Options]) -> int:
+    def read(source, limit, **options) -> int:
         """Read.
 
         Args:
             source: Once.
             source: Twice.
-            **options: Its keys are not listed.
+            **options: More.
             extra: No argument.
         """
         raise ValueError
@@ -195,7 +184,6 @@ def test_a_docstring_that_disagrees_with_its_function_is_noticed():
     assert list(_faults(read)) == [
         "2 entries for source",
         "0 entries for limit",
-        "0 entries for columns",
         "an entry for extra, which is no argument",
         "no Returns: or Yields:",
         "no Raises:",

@@ -15,22 +15,26 @@ import tfrecord_fs as tfr
 from tfrecord_fs import tfds
 from tfrecord_fs._cli.viewer.detail import whole_record
 from tfrecord_fs._cli.viewer.downloads import ServerLinks
-from tfrecord_fs._datasets.tfds.labels import label_files
-from tfrecord_fs._datasets.tfds.opening import chosen_features
-from tfrecord_fs._datasets.tfds.parsing import FEATURES_FILE, parse_features
-from tfrecord_fs._datasets.tfds.presenting import tfds_presenter
+from tfrecord_fs._datasets.html.described import tfds_presenter
 from tfrecord_fs._formats.connectors.budget import Budget
+from tfrecord_fs._formats.connectors.columns import LeafColumn
 from tfrecord_fs._formats.connectors.decoding import ExampleDecoder
 from tfrecord_fs._formats.connectors.describing import describe_features
 from tfrecord_fs._formats.connectors.layout import leaves
 from tfrecord_fs._formats.connectors.leaves import Stored
-from tfrecord_fs._formats.connectors.stored import split_batch, split_record
+from tfrecord_fs._formats.connectors.parsing import parse_features
+from tfrecord_fs._formats.example.casting import Misfit
+from tfrecord_fs._formats.example.decoding import decode_payloads
 from tfrecord_fs._formats.example.json_form import from_json_value, to_json_value
-from tfrecord_fs._formats.example.payloads import pack
+from tfrecord_fs._formats.example.payloads import RecordRef, pack
+from tfrecord_fs._formats.example.rows import split_batch
 from tfrecord_fs._formats.media.image_headers import read_header
 from tfrecord_fs._shards.sources.fileset import ReadOptions
-from tfrecord_fs._shards.sources.tfds import open_split
-from tfrecord_fs._shards.sources.tfds_folder import INFO_FILE, TfdsFolder
+from tfrecord_fs._shards.sources.tfds.features import FeaturesFile
+from tfrecord_fs._shards.sources.tfds.folder import INFO_FILE, TfdsFolder
+from tfrecord_fs._shards.sources.tfds.labels import label_files
+from tfrecord_fs._shards.sources.tfds.splits import open_split
+from tfrecord_fs._storage.naming.roles import FEATURES_FILE
 
 ROOT = "pets/1.0.0/"
 PIXELS = np.arange(2 * 3 * 3, dtype=np.uint8).reshape(2, 3, 3)
@@ -60,6 +64,10 @@ def written():
 @functools.cache
 def payload():
     return next(iter(tfr.read_records("memory://" + ROOT + "*test*"))) if written() else None
+
+
+def chosen_features(folder, paths):
+    return FeaturesFile.of(folder).read(paths)
 
 
 def folder_with(name, data):
@@ -113,7 +121,7 @@ def tfds_features(data):
         description = describe_features(root)
         assert describe_features(parse_features(description)) == description
     with contextlib.suppress(tfr.SchemaError, tfr.LimitError):
-        decoded(ExampleDecoder(root, True, True), split_record(payload()))
+        decoded(ExampleDecoder(root, True, True), tfr.decode_example(payload(), numpy=True))
     whole_record(tfds_presenter(root).record(0, payload(), 0), ServerLinks())
 
 
@@ -149,9 +157,13 @@ def tfds_example(data):
             data = tfr.encode_example(from_json_value(json.loads(data)))
         except (ValueError, TypeError, RecursionError):
             return False
-    record = split_record(data)
+    record = tfr.decode_example(data, numpy=True)
     if not (decoder := decoders().get(min(record, default="").partition("/")[0])):
         return False
+    arrays = decode_payloads([pack([data])], RecordRef).arrays
+    for leaf in leaves(decoder.features):
+        with contextlib.suppress(Misfit):
+            LeafColumn(leaf).build(arrays, 1).validate(full=True)
     example = decoded(decoder, record)
     if batch := split_batch(pack([data]), decoder.names):
         np.testing.assert_equal(decoded(decoder, batch[0]), example)

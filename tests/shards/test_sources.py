@@ -14,7 +14,6 @@ import pytest
 import tfrecord_fs as tfr
 from tests.support.samples import flip, framed
 from tfrecord_fs._query.planner.query import Query
-from tfrecord_fs._query.schemas.options import TableOptions
 from tfrecord_fs._shards.sources.opening import open_source
 
 
@@ -174,7 +173,7 @@ def test_index_is_the_number_in_the_whole_data_set_on_every_route(view, shards, 
 
 def test_tasks_can_be_pickled_and_run_in_any_order(shards):
     source = open_source(shards, on_error="skip")
-    plan = Query(source, TableOptions.of(["__index"])).table_plan(300)
+    plan = Query(source, columns=["__index"]).table_plan(300)
     tasks = plan.prepare(lambda f, tasks: list(map(f, tasks))).tasks
     assert len(tasks) > 4
     results = [list(pickle.loads(pickle.dumps(task)).batches()) for task in reversed(tasks)]

@@ -120,7 +120,7 @@ def _describe(source: list[Any], **reading: Any) -> dict[str, Any]:
     from tfrecord_fs._shards.index.finding import files_at_once, known_summaries
     from tfrecord_fs._shards.sources.opening import open_source
 
-    opened = open_source(source, **reading)
+    opened = open_source(source, "all", **reading)
     files, locator = opened.files, opened.options.locator
     if saved := describe_saved(files):
         return saved

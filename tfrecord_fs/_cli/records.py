@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from tfrecord_fs._query.planner.query import Query
+    from tfrecord_fs._shards.sources.fileset import FileSet
 
 _raw = click.option("--raw", is_flag=True, help="Write the payloads' bytes, with nothing between.")
 
@@ -31,9 +32,9 @@ def count(source: list[Any], filters: Any, **reading: Any) -> None:
     from tfrecord_fs._shards.sources.opening import open_source
 
     if filters is None:
-        print(plan_scan(open_source(source, **reading)).count())
+        print(plan_scan(open_source(source, "all", **reading)).count())
     else:
-        print(_query(source, filters, reading).count())
+        print(_query(open_source(source, "all", **reading), filters).count())
 
 
 @click.command()
@@ -55,21 +56,25 @@ def head(
     **reading: Any,
 ) -> None:
     """Print the first records, one JSON object a line."""
-    reading["progress"] = False
+    from tfrecord_fs._query.planner.planner import plan_scan
+    from tfrecord_fs._shards.sources.opening import open_source
+
+    if raw and columns is not None:
+        raise click.UsageError("--raw gives whole payloads, so it does not go with --columns")
+    opened = open_source(source, "train", columns=columns, progress=False, **reading)
     if columns is not None:
-        if raw:
-            raise click.UsageError("--raw gives whole payloads, so it does not go with --columns")
-        print_features(_first_rows(_query(source, filters, reading, columns), records).to_batches())
+        query = _query(opened, filters, columns).with_stored_encodings()
+        print_features(_first_rows(query, records).to_batches())
     elif filters is not None:
-        _print_matches(_query(source, filters, reading), records, raw)
+        _print_matches(_query(opened, filters), records, raw)
     else:
-        print_records(itertools.islice(tfr.read_records(source, **reading), records), raw)
+        print_records(itertools.islice(plan_scan(opened).payloads(), records), raw)
 
 
-def _query(source: list[Any], filters: Any, reading: Any, columns: Sequence[str] = ()) -> "Query":
+def _query(source: "FileSet", filters: Any, columns: Sequence[str] = ()) -> "Query":
     from tfrecord_fs._query.planner.query import Query  # It imports Arrow, which is slow.
 
-    return Query.open(source, reading, columns=columns, filters=filters)
+    return Query(source, filters, columns)
 
 
 def _first_rows(query: "Query", limit: int) -> "pa.Table":

@@ -5,7 +5,6 @@ from typing import Any
 
 import click
 
-import tfrecord_fs as tfr
 from tfrecord_fs._cli import options
 from tfrecord_fs._cli.render import printable
 
@@ -45,9 +44,13 @@ def table_options(command: options.F) -> options.F:
 @options.source_options
 @options.on_error
 @options.as_json
-def schema(source: list[Any], as_json: bool, **arguments: Any) -> None:
+def schema(source: list[Any], sample: bool, as_json: bool, **arguments: Any) -> None:
     """Print the name and the Arrow type of each column."""
-    types = {field.name: str(field.type) for field in tfr.infer_schema(source, **arguments)}
+    from tfrecord_fs._query.planner.query import Query  # It imports Arrow, which is slow.
+
+    query = Query.open(source, arguments, "train")  # type: ignore[arg-type]
+    resolved = query.schema() if sample else query.exact_schema()
+    types = {field.name: str(field.type) for field in resolved.schema}
     if as_json:
         print(json.dumps(types))
     else:

@@ -33,7 +33,9 @@ def view(source: list[Any], port: int, no_browser: bool, where: str | None, **re
 
     with (
         _listen(port) as listener,
-        contextlib.closing(Session(open_source(source, **reading), reading["split"])) as session,
+        contextlib.closing(
+            Session(open_source(source, "train", **reading), reading["split"])
+        ) as session,
         contextlib.suppress(KeyboardInterrupt),
     ):
         url = f"http://{_HOST}:{listener.getsockname()[1]}/"

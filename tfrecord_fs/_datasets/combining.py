@@ -21,6 +21,7 @@ from tfrecord_fs._datasets.dataset.dataset import (
 from tfrecord_fs._query.planner.fetch import fetch_view
 from tfrecord_fs._shards.index.format import Int64s
 from tfrecord_fs._shards.index.locator import IndexLocator
+from tfrecord_fs._shards.sources.description import common_description
 from tfrecord_fs._shards.sources.fileset import FileSet, ReadOptions
 from tfrecord_fs._shards.sources.interleaving import MOST_POSITIONS, Interleaving
 from tfrecord_fs._shards.sources.joined import (
@@ -59,7 +60,7 @@ class CombinedDataset(Dataset):
             progress=sets[0].options.progress,
         )
         joined = FileSet(self._joined.files, options, view=view_of(self))
-        return replace(joined, table_defaults=_shared([x.table_defaults for x in sets], {}))
+        return replace(joined, description=common_description([x.description for x in sets]))
 
     def _decode(self, payloads: list[bytes], numbers: Sequence[int] | Int64s) -> list[Any]:
         items = np.empty(len(payloads), object)

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn, Unpack
 
 import numpy as np
@@ -12,12 +12,13 @@ import pyarrow.dataset as ds
 import pyarrow.fs
 
 from tfrecord_fs._base.arguments import check_count
+from tfrecord_fs._base.keywords import expand_keywords
 from tfrecord_fs._engines.scan import Batches, EngineScan
 from tfrecord_fs._query.arrow.encode import empty_batch
 from tfrecord_fs._query.filters.expressions import column_names
 from tfrecord_fs._query.planner.query import Query
-from tfrecord_fs._query.schemas.options import Filters, SchemaLike, Text
-from tfrecord_fs._shards.sources.opening import Source, SourceOptions
+from tfrecord_fs._shards.sources.keywords import ReaderOptions
+from tfrecord_fs._shards.sources.opening import Source
 
 _Columns = Sequence[str] | Mapping[str, pc.Expression] | None
 _NOT_NATIVE = (
@@ -26,17 +27,12 @@ _NOT_NATIVE = (
 )
 
 
+@expand_keywords
 def scan_arrow(
     source: Source,
     *,
-    columns: Iterable[str] | None = None,
-    filters: Filters = None,
-    schema: SchemaLike = None,
-    text: Text = False,
-    lists: bool = False,
-    nested: bool = False,
     limit: int | None = None,
-    **reading: Unpack[SourceOptions],
+    **options: Unpack[ReaderOptions],
 ) -> ds.Dataset:
     """Open Examples as a lazy Arrow dataset, for DuckDB and pyarrow.
 
@@ -46,27 +42,7 @@ def scan_arrow(
 
     Args:
         source: The files, as in `list_files`, or a `Dataset` that has no `map`.
-        columns: Which columns, in this order; by default all, in name order. Other features are not
-            decoded. `__index` is a row's number, `__filename` its file and `__record` its payload.
-        filters: Which rows to keep: `(name, operator, value)` tuples as in `pandas.read_parquet`,
-            or a `pyarrow.compute.Expression`.
-        schema: A whole `pyarrow.Schema`, which also chooses the columns, or a mapping from some
-            names to their types.
-        text: The byte features to give as strings, or True for all that hold only UTF-8.
-        lists: Keep every feature a list, so that shapes do not depend on the rows read.
-        nested: Give features named `a/b` as the field `b` of a struct `a`.
         limit: Read only so many rows.
-        **reading: The options that every reader takes.
-
-            - split: Take `source` as a TensorFlow Datasets folder, and read this split of it.
-            - index_url: The folder that `build_index` was given, if any.
-            - compression: By default detected from each file's content, whatever its name says.
-            - checksums: False trusts the lengths alone, for files written with wrong checksums.
-            - storage_options: Arguments for the fsspec filesystem.
-            - index_storage_options: Arguments for the filesystem of `index_url`.
-            - filesystem: An fsspec or pyarrow filesystem to use instead.
-            - on_error: At damage, `"raise"`, `"skip"` with a warning, or call a function and go on.
-            - progress: Whether to show a bar. By default, on long work in a terminal or notebook.
 
     Returns:
         A dataset that can be pickled, and read any number of times, also concurrently.
@@ -84,7 +60,7 @@ def scan_arrow(
         >>> database.sql("select count(*) from records where label = 3").fetchall()
         [(2,)]
     """
-    query = Query.open(source, reading, columns, schema, text, lists, filters, nested)
+    query = Query.open(source, options)
     scan = EngineScan.of(query, limit)
     has_order = query.options.columns is not None
     return RecordDataset(scan, scan.schema.names if has_order else scan.names_for_counting())

@@ -2,30 +2,26 @@
 
 import contextlib
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Unpack
 
+from tfrecord_fs._base.keywords import expand_keywords
 from tfrecord_fs._engines.scan import EngineScan
 from tfrecord_fs._query.planner.query import Query
-from tfrecord_fs._query.schemas.options import Filters, SchemaLike, Text
 from tfrecord_fs._query.schemas.unifying import schema_without_views
-from tfrecord_fs._shards.sources.opening import Source, SourceOptions
+from tfrecord_fs._shards.sources.keywords import ReaderOptions
+from tfrecord_fs._shards.sources.opening import Source
 
 if TYPE_CHECKING:
     import polars as pl
 
 
+@expand_keywords
 def scan_polars(
     source: Source,
     *,
-    columns: Iterable[str] | None = None,
-    filters: Filters = None,
-    schema: SchemaLike = None,
-    text: Text = False,
-    lists: bool = False,
-    nested: bool = False,
     limit: int | None = None,
-    **reading: Unpack[SourceOptions],
+    **options: Unpack[ReaderOptions],
 ) -> "pl.LazyFrame":
     """Open Examples as a Polars `LazyFrame`.
 
@@ -34,27 +30,7 @@ def scan_polars(
 
     Args:
         source: The files, as in `list_files`, or a `Dataset` that has no `map`.
-        columns: Which columns, in this order; by default all, in name order. Other features are not
-            decoded. `__index` is a row's number, `__filename` its file and `__record` its payload.
-        filters: Which rows to keep: `(name, operator, value)` tuples as in `pandas.read_parquet`,
-            or a `pyarrow.compute.Expression`.
-        schema: A whole `pyarrow.Schema`, which also chooses the columns, or a mapping from some
-            names to their types.
-        text: The byte features to give as strings, or True for all that hold only UTF-8.
-        lists: Keep every feature a list, so that shapes do not depend on the rows read.
-        nested: Give features named `a/b` as the field `b` of a struct `a`.
         limit: Read only so many rows.
-        **reading: The options that every reader takes.
-
-            - split: Take `source` as a TensorFlow Datasets folder, and read this split of it.
-            - index_url: The folder that `build_index` was given, if any.
-            - compression: By default detected from each file's content, whatever its name says.
-            - checksums: False trusts the lengths alone, for files written with wrong checksums.
-            - storage_options: Arguments for the fsspec filesystem.
-            - index_storage_options: Arguments for the filesystem of `index_url`.
-            - filesystem: An fsspec or pyarrow filesystem to use instead.
-            - on_error: At damage, `"raise"`, `"skip"` with a warning, or call a function and go on.
-            - progress: Whether to show a bar. By default, on long work in a terminal or notebook.
 
     Returns:
         A frame that can be collected any number of times, and joined with itself.
@@ -76,7 +52,7 @@ def scan_polars(
     except ImportError as error:
         raise ImportError("scan_polars needs Polars: pip install 'tfrecord-fs[polars]'") from error
 
-    query = Query.open(source, reading, columns, schema, text, lists, filters, nested)
+    query = Query.open(source, options)
     scan = EngineScan.of(query, limit)
     types = pl.DataFrame(scan.schema.empty_table().select(scan.names_for_counting())).schema
     frame = register_io_source(functools.partial(_frames, scan, types), schema=types)

@@ -16,10 +16,11 @@ from tfrecord_fs._base.workers import Tuning, warn_once_each
 from tfrecord_fs._formats.example.payloads import Payloads
 from tfrecord_fs._query.arrow.encode import Findings, Rows, empty_batch, encode_rows, record_rows
 from tfrecord_fs._query.schemas.hive import is_int64, values_in
-from tfrecord_fs._query.schemas.options import SchemaLike, types_of
+from tfrecord_fs._query.schemas.options import types_of
 from tfrecord_fs._query.schemas.schema_files import find_schemas
 from tfrecord_fs._query.schemas.stored_schema import distinct
 from tfrecord_fs._query.schemas.unifying import adapted, common_type
+from tfrecord_fs._shards.sources.keywords import SchemaLike
 from tfrecord_fs._storage.connect import Url
 from tfrecord_fs._writing import appending
 from tfrecord_fs._writing.appending import Mode

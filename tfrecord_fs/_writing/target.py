@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tfrecord_fs._base.arguments import check_count
 from tfrecord_fs._formats.compression.codecs import codec_for_writing
-from tfrecord_fs._query.schemas.options import SchemaLike
+from tfrecord_fs._shards.sources.keywords import SchemaLike
 from tfrecord_fs._storage.connect import Url, connect
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._writing.layouts import NumberedShards, named_layout

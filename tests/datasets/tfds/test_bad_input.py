@@ -25,7 +25,7 @@ MISFITS = {
     "3 values": (sequence(tensor("int64"), 2), {"x": [1, 2, 3]}),
     "stored as float_list": (tensor("int64"), {"x": 1.5}),
     "stored as int64_list": (ANY_IMAGE, {"x": 1}),
-    "stored as feature list": (tensor("string"), {"x": [[b"a"]]}),
+    "is a feature list": (tensor("string"), {"x": [[b"a"]]}),
     "300 does not fit uint8": (tensor("uint8"), {"x": 300}),
     "2 does not fit bool": (tensor("bool"), {"x": 2}),
     "does not fit float16": (tensor("float16"), {"x": 1e9}),

@@ -15,7 +15,8 @@ import soundfile
 import tfrecord_fs as tfr
 from tests.datasets.tfds.folders import SHARD, current, image, named, put, sequence, shape, tensor
 from tests.datasets.tfds.trees import plain
-from tfrecord_fs._formats.connectors import images, stored
+from tfrecord_fs._formats.connectors import images
+from tfrecord_fs._formats.example import rows as example_rows
 from tfrecord_fs._formats.example.payloads import pack
 
 PREFIX = "tensorflow_datasets.core.features."
@@ -111,7 +112,7 @@ def test_a_missing_optional_value_or_text_is_none(local):
     assert list(tfr.open_tfds(url)) == [{"n": 1, "text": None}, {"n": None, "text": b""}] * 9
 
 
-@pytest.mark.skipif(stored.kernels is None, reason="the kernels are turned off")
+@pytest.mark.skipif(example_rows.kernels is None, reason="the kernels are turned off")
 def test_a_batch_is_split_as_its_records_are_one_by_one():
     rng = random.Random(0)
     kinds = {
@@ -127,14 +128,14 @@ def test_a_batch_is_split_as_its_records_are_one_by_one():
             )
             for _ in range(rng.randint(1, 20))
         ]
-        expected = plain(list(map(stored.split_record, payloads)))
-        assert plain(stored.split_batch(pack(payloads), None)) == expected
+        expected = plain([tfr.decode_example(x, numpy=True) for x in payloads])
+        assert plain(example_rows.split_batch(pack(payloads), None)) == expected
 
 
 def test_records_are_read_the_same_without_the_kernels(local, monkeypatch):
     url = put(local, CURRENT, [RECORD, {"big": 3, "objects/box": [], "objects/kind": []}])
     expected = plain(list(tfr.open_tfds(url)))
-    monkeypatch.setattr(stored, "kernels", None)
+    monkeypatch.setattr(example_rows, "kernels", None)
     assert plain(list(tfr.open_tfds(url))) == expected
 
 

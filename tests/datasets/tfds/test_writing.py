@@ -272,8 +272,9 @@ def test_translations_inside_a_sequence_are_given_by_language(memory):
 def test_features_of_the_wrong_form_are_refused(memory):
     with pytest.raises(TypeError, match=r"like Image\(\), not its class"):
         tfr.write_tfds({"train": []}, memory.url(), features={"x": Image})
+    tfr.write_tfds({"train": [{"x": 1}]}, memory.url("toy/1.0.0"))
     with pytest.raises(TypeError, match="list of paths"):
-        tfr.open_tfds(memory.url(), features={"steps": {"action"}})
+        tfr.open_tfds(memory.url("toy"), features=[{"steps": "action"}])
 
 
 @pytest.mark.parametrize("wrap", [lambda x: x, lambda x: [x, x]])

@@ -18,7 +18,6 @@ from tfrecord_fs._query.arrow import inputs
 from tfrecord_fs._query.planner import stream
 from tfrecord_fs._query.planner.query import Query
 from tfrecord_fs._query.schemas.hive import values_in
-from tfrecord_fs._query.schemas.options import TableOptions
 from tfrecord_fs._shards.sources.opening import open_source
 
 EMPTY = ex.feature([], int)
@@ -194,7 +193,7 @@ def test_what_the_sample_missed_is_never_dropped(late, features):
 
 
 def test_a_resolved_schema_can_be_pickled(late):
-    schema = Query(open_source(late(b"")), TableOptions.of(text=True)).schema()
+    schema = Query(open_source(late(b""), text=True)).schema()
     assert pickle.loads(pickle.dumps(schema)) == schema
 
 
@@ -299,7 +298,9 @@ def test_the_stream_of_a_view_has_its_rows(dataset):
 
 
 def test_an_unknown_argument_is_named(read, local):
-    with pytest.raises(TypeError, match=r"^unexpected keyword argument 'nrows'"):
+    with pytest.raises(
+        TypeError, match=r"^read_\w+\(\) got an unexpected keyword argument 'nrows'"
+    ):
         read(local.put("data", framed([ex.example(a=[1])])), nrows=1)
 
 

@@ -10,7 +10,7 @@ from tfrecord_fs._base.errors import SchemaError
 from tfrecord_fs._cli.viewer.jobs import Job
 from tfrecord_fs._cli.viewer.reader import STREAMED_PAGES, Reader
 from tfrecord_fs._query.planner.query import Query
-from tfrecord_fs._query.schemas.options import INDEX, TableOptions
+from tfrecord_fs._query.schemas.options import INDEX
 from tfrecord_fs._shards.index.format import Int64s
 from tfrecord_fs._shards.sources.fileset import FileSet
 
@@ -64,8 +64,7 @@ class Matches:
 
         The query itself would first look for that feature in every record.
         """
-        options = TableOptions.of(defaults=source.table_defaults).choosing([INDEX])
-        query, known = Query(source, options, self._filter), self._known_features()
+        query, known = Query(source, self._filter, [INDEX]), self._known_features()
         if known is None or query.filter is None:
             return query
         if unknown := [name for name in query.filter.names if name not in known]:

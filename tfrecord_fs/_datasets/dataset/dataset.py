@@ -4,21 +4,27 @@ import copy
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self, SupportsIndex, overload
+from typing import TYPE_CHECKING, Any, Self, SupportsIndex, Unpack, overload
 
 import numpy as np
 
-from tfrecord_fs._base.errors import CorruptRecordError, SchemaError
+from tfrecord_fs._base.errors import CorruptRecordError, SchemaError, holding_warnings
+from tfrecord_fs._base.keywords import expand_keywords
 from tfrecord_fs._base.threads import flatten
+from tfrecord_fs._datasets.dataset import tf_data_hints
 from tfrecord_fs._datasets.dataset.errors import NotATableError
 from tfrecord_fs._datasets.dataset.mapping import Functions, apply, apply_all
 from tfrecord_fs._datasets.dataset.positions import length_of, number_at, numbers_at, selected_by
-from tfrecord_fs._datasets.dataset.tables import SampledQueries, batch_reader, strict_table
+from tfrecord_fs._datasets.dataset.tables import SampledQueries, strict_table
+from tfrecord_fs._formats.example.payloads import RecordRef
+from tfrecord_fs._formats.payload_format import ItemDecoder
+from tfrecord_fs._query.items import decode_items, stream_items
 from tfrecord_fs._query.planner.fetch import fetch_view
 from tfrecord_fs._query.planner.planner import plan_scan
 from tfrecord_fs._shards.index.format import Int64s
 from tfrecord_fs._shards.index.ranges import FEW_BYTES, FEW_REQUESTS
 from tfrecord_fs._shards.sources.fileset import FileSet
+from tfrecord_fs._shards.sources.keywords import Filters, TableShape
 from tfrecord_fs._shards.sources.records import Location
 from tfrecord_fs._shards.sources.tfrecords import TFRecords
 from tfrecord_fs._shards.sources.views import (
@@ -35,21 +41,22 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from tfrecord_fs._datasets.html.record import Presenter
-    from tfrecord_fs._query.schemas.options import Filters, SchemaLike, Text
 
 # A loop of small takes would read the same gaps many times. A large one needs to save requests.
 _LARGEST_FRUGAL_TAKE = 4096
 
 
 class Dataset(Sequence[Any]):
-    """The records of many files as one read-only sequence of `bytes`. `open_dataset` gives one.
+    """The records of many files as one read-only sequence. `open_dataset` gives one.
 
+    An item is a payload as `bytes`, or a decoded dict if the dataset was opened with `features`.
     A slice, a list of indices, a mask, `filter`, `map`, `shuffle` and `shard` each give a view,
     which is a dataset again. A dataset can be pickled, shared by threads and used after `fork`.
     Without `map` it is a source for every reader, which then keeps its order.
 
     Args:
         view: The records to show. Use `open_dataset` instead of calling this class.
+        decoder: What makes the items, unless they are payloads.
 
     Example:
         >>> _ = tfr.write_table({"label": [7, 0, 2]}, "train.tfrecord")
@@ -58,8 +65,8 @@ class Dataset(Sequence[Any]):
         [{'label': [0]}, {'label': [2]}]
     """
 
-    def __init__(self, view: View) -> None:
-        self._view = view
+    def __init__(self, view: View, decoder: ItemDecoder | None = None) -> None:
+        self._view, self._decoder = view, decoder
         self._records = view.records
         self._functions: Functions = ()
         self._queries = SampledQueries()  # All views share it, so that they sample once.
@@ -76,6 +83,15 @@ class Dataset(Sequence[Any]):
         from tfrecord_fs._datasets.html.notebook import notebook_html
 
         return notebook_html(repr(self), self._view, self._presenter)
+
+    if not TYPE_CHECKING:  # Type checkers would then accept any attribute.
+
+        def __getattr__(self, name: str) -> Any:
+            if name not in tf_data_hints.METHODS:
+                return object.__getattribute__(self, name)  # It raises the usual error.
+            raise AttributeError(
+                f"a dataset has no {name}, unlike tf.data: {tf_data_hints.METHODS[name]}"
+            )
 
     def __len__(self) -> int:
         return length_of(self._view)
@@ -100,6 +116,7 @@ class Dataset(Sequence[Any]):
     def __reversed__(self) -> Iterator[Any]:
         return iter(self[::-1])
 
+    @tf_data_hints.explains("count")
     def take(self, indices: Iterable[SupportsIndex]) -> list[Any]:
         """Fetch many items at once. The requests run concurrently, and neighbours share one.
 
@@ -119,6 +136,10 @@ class Dataset(Sequence[Any]):
             >>> tfr.open_dataset("letters").take([2, 0, -1])
             [b'c', b'a', b'c']
         """
+        if not isinstance(indices, Iterable) and isinstance(indices, SupportsIndex):
+            raise TypeError(
+                f"take fetches a list of indices; for the first items, use dataset[:{indices}]"
+            )
         numbers = numbers_at(self._view, indices)
         merging = FEW_BYTES if len(numbers) <= _LARGEST_FRUGAL_TAKE else FEW_REQUESTS
         return self._items(self._records.take_any(numbers, merging=merging), numbers)
@@ -126,6 +147,29 @@ class Dataset(Sequence[Any]):
     def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[Any]:
         """PyTorch's `DataLoader` gets a whole batch through this."""
         return self.take(indices)
+
+    @property
+    def features(self) -> Any:
+        """The connectors that describe the records, from `features` or a features.json.
+
+        Returns:
+            The connector of a whole record, with only the features that were chosen, or None if
+            nothing describes the records.
+
+        Raises:
+            TFRecordError: The features.json is malformed.
+
+        Example:
+            >>> _ = tfr.write_table({"label": [1]}, "pets")
+            >>> label = tfr.tfds.ClassLabel(names=["cat", "dog"])
+            >>> pets = tfr.open_dataset("pets", features={"label": label})
+            >>> pets.features["label"].names[pets[0]["label"]]
+            'dog'
+        """
+        try:
+            return self._stored_records().description.connectors
+        except NotATableError:
+            return None
 
     @property
     def schema(self) -> "pa.Schema":
@@ -144,14 +188,9 @@ class Dataset(Sequence[Any]):
         """
         return self._queries.get(self.__tfrecord_source__()).schema().schema
 
+    @expand_keywords
     def take_table(
-        self,
-        indices: Iterable[SupportsIndex],
-        *,
-        columns: Iterable[str] | None = None,
-        schema: "SchemaLike" = None,
-        text: "Text" = False,
-        lists: bool = False,
+        self, indices: Iterable[SupportsIndex], **shape: Unpack[TableShape]
     ) -> "pa.Table":
         """Fetch some Examples as a table, whose types are the same whichever they are.
 
@@ -159,13 +198,6 @@ class Dataset(Sequence[Any]):
 
         Args:
             indices: Positions in this dataset. They may repeat or be negative.
-            columns: Which columns, in this order; by default all, in name order. Other features are
-                not decoded. `__index` is a row's number, `__filename` its file and `__record` its
-                payload.
-            schema: A whole `pyarrow.Schema`, which also chooses the columns, or a mapping from some
-                names to their types.
-            text: The byte features to give as strings, or True for all that hold only UTF-8.
-            lists: Keep every feature a list, so that shapes do not depend on the rows read.
 
         Returns:
             A table with a row for each index.
@@ -180,14 +212,14 @@ class Dataset(Sequence[Any]):
             {'label': [2, 7]}
         """
         source = self.__tfrecord_source__()
-        query = self._queries.get(source, columns, schema, text, lists)
+        query = self._queries.get(source, shape)
         chosen = Selected(self._records, numbers_at(self._view, indices))
         return strict_table(query, replace(source, view=chosen))
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """A new stream of the rows, through which DuckDB, Polars and pyarrow read a dataset."""
         source = self.__tfrecord_source__()
-        return batch_reader(self._queries.get(source), source).__arrow_c_stream__(requested_schema)
+        return self._queries.get(source).over(source).reader().__arrow_c_stream__(requested_schema)
 
     def __tfrecord_source__(self) -> FileSet:
         """This dataset as the source of a reader."""
@@ -196,6 +228,15 @@ class Dataset(Sequence[Any]):
                 "a mapped dataset is no table and no source; use the dataset from before map()"
             )
         return self._stored_records()
+
+    def __tfds_rows__(self) -> Self | None:
+        """The described items with pictures and sounds left as files, or None if there are none."""
+        if self._functions or self._decoder is None or self.features is None:
+            return None
+        undecoded, description = copy.copy(self), self._stored_records().description
+        with holding_warnings():  # Opening the dataset has given them.
+            undecoded._decoder = description.item_decoder(images=False, audio=False)
+        return undecoded
 
     def locate(self, index: SupportsIndex) -> Location:
         """Find where a record is stored.
@@ -241,8 +282,9 @@ class Dataset(Sequence[Any]):
         is_whole = isinstance(self._view, Whole)
         if not (is_whole or shows(self._view, self._records.numbering.starts()[file] + record)):
             raise KeyError(value)
-        # Only `open_dataset` takes a key, and it decodes nothing.
-        return apply(self._functions, payload)
+        if self._decoder is None:
+            return apply(self._functions, payload)
+        return self._items([payload], [self._records.numbering.starts()[file] + record])[0]
 
     def lookup_many(self, values: Iterable[bytes | str | int]) -> list[Any]:
         """Fetch many records by their keys, with the requests running concurrently.
@@ -270,16 +312,16 @@ class Dataset(Sequence[Any]):
         for key, is_shown in zip(keys, shows_all(self._view, numbers), strict=True):
             if not is_shown:
                 raise KeyError(key)
-        return [apply(self._functions, payload) for payload in payloads]
+        return self._items(payloads, numbers)
 
-    def filter(self, filters: "Filters") -> Self:
+    def filter(self, filters: Filters) -> Self:
         """Keep the records whose stored features match, whatever `map` makes of them.
 
         The matches are found at once: from stored columns if there are any, else by a scan.
 
         Args:
-            filters: Which rows to keep: `(name, operator, value)` tuples as in
-                `pandas.read_parquet`, or a `pyarrow.compute.Expression`.
+            filters: Which records to keep: an SQL condition such as `"label = 3"`,
+                `(name, operator, value)` tuples, or a `pyarrow.compute.Expression`.
 
         Returns:
             A view of the matching items, in their order here. It holds 8 bytes for each.
@@ -298,6 +340,7 @@ class Dataset(Sequence[Any]):
         numbers = matching_numbers(self._stored_records(), self._view, filters)
         return self._with(Selected(self._records, numbers))
 
+    @tf_data_hints.explains("num_parallel_calls", "deterministic")
     def map(self, function: Callable[[Any], Any]) -> Self:
         """Transform each item lazily, on the thread that asks for it.
 
@@ -321,11 +364,13 @@ class Dataset(Sequence[Any]):
         mapped._functions = (*self._functions, function)
         return mapped
 
+    @tf_data_hints.explains("buffer_size", "reshuffle_each_iteration")
     def shuffle(self, seed: int, epoch: int = 0) -> Self:
         """Reorder the items at random, without storing the order.
 
         Args:
-            seed: Chooses the order, together with `epoch` and the length.
+            seed: Chooses the order, together with `epoch` and the length. It is not the size of a
+                buffer, as in `tf.data`: any item can land anywhere.
             epoch: Gives another order for the same seed.
 
         Returns:
@@ -342,6 +387,7 @@ class Dataset(Sequence[Any]):
         """
         return self._with(Shuffled(self._view, operator.index(seed), operator.index(epoch)))
 
+    @tf_data_hints.explains("num_shards")
     def shard(self, index: int, count: int, drop_last: bool = False) -> Self:
         """Take one rank's share of the items.
 
@@ -364,7 +410,11 @@ class Dataset(Sequence[Any]):
         """
         index, count = operator.index(index), operator.index(count)
         if not 0 <= index < count:
-            raise ValueError(f"a shard needs 0 <= index < count, not index {index} of {count}")
+            swapped = f"; unlike in tf.data, the index is first: shard({count}, {index})"
+            raise ValueError(
+                f"a shard needs 0 <= index < count, not index {index} of {count}"
+                + swapped * (0 <= count < index)
+            )
         return (self._with(Evened(self._view, count)) if drop_last else self)[index::count]
 
     def _with(self, view: View) -> Self:
@@ -405,21 +455,33 @@ class Dataset(Sequence[Any]):
         return first + second, np.append(first_rows, half + second_rows)
 
     def _decode(self, payloads: list[bytes], numbers: Sequence[int] | Int64s) -> list[Any]:
-        """One item for each payload, before any `map`. A subclass overrides this to decode.
+        """One item for each payload, before any `map`.
 
         `numbers` has each record's number in the whole data set, so that errors can name it.
         """
-        return payloads
+
+        def locate(row: int) -> RecordRef:
+            file, record = self._records.numbering.find(int(numbers[row]))
+            return RecordRef(record, self._records.files[file].url)
+
+        return payloads if self._decoder is None else decode_items(self._decoder, payloads, locate)
 
     def _presenter(self) -> "Presenter":
-        """How a notebook shows the items. A subclass may know more about them."""
+        """How a notebook shows the items."""
+        from tfrecord_fs._datasets.html.described import tfds_presenter
         from tfrecord_fs._datasets.html.record import Presenter
 
-        return Presenter(lambda payload, number: self._items([payload], [number])[0])
+        # After `map`, a name may no longer mean what the description says.
+        if self._functions or self.features is None:
+            return Presenter(lambda payload, number: self._items([payload], [number])[0])
+        return tfds_presenter(self.features, with_undescribed=self._decoder is None)
 
     def _decoded(self) -> Iterator[Any]:
-        """The view's items before any `map`. A subclass decodes them ahead of the reader."""
-        return self._payloads()
+        """The view's items before any `map`, decoded ahead of the reader."""
+        if self._decoder is None:
+            return self._payloads()
+        blocks = plan_scan(self._stored_records()).blocks()
+        return flatten(stream_items(self._decoder, blocks, self._records.on_damage))
 
     def _payloads(self) -> Iterator[bytes]:
         if isinstance(self._records, TFRecords):

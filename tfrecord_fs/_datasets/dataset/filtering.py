@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from tfrecord_fs._query.planner.query import Query
-from tfrecord_fs._query.schemas.options import INDEX, Filters, TableOptions
+from tfrecord_fs._query.schemas.options import INDEX
 from tfrecord_fs._shards.index.format import Int64s
 from tfrecord_fs._shards.sources.fileset import FileSet
+from tfrecord_fs._shards.sources.keywords import Filters
 from tfrecord_fs._shards.sources.views import Sliced, View
 
 _WORTH_A_SCAN = 8  # Streaming everything beats fetching more than one record in this many.
@@ -15,8 +16,7 @@ _WORTH_A_SCAN = 8  # Streaming everything beats fetching more than one record in
 
 def matching_numbers(source: FileSet, view: View, filters: Filters) -> Int64s:
     """The matches' numbers in the whole data set, in the view's order."""
-    options = TableOptions.of(defaults=source.table_defaults).choosing([INDEX])
-    query = Query(source, options, filters)
+    query = Query(source, filters, [INDEX])
     if source.options.on_damage:
         # A stream that skips damage miscounts the records after it, and a fetch does not.
         # Any derived view is fetched, whereas a slice of a split would be streamed.

@@ -1,36 +1,36 @@
 """Reads a dataset's records as Arrow tables. Arrow is imported only when that happens."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tfrecord_fs._query.planner.planner import plan_scan
+from tfrecord_fs._shards.sources.description import Description
 from tfrecord_fs._shards.sources.fileset import FileSet
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from tfrecord_fs._query.planner.query import Query
-    from tfrecord_fs._query.schemas.options import TableOptions
 
 
 class SampledQueries:
     """The queries of one opened dataset. Each takes its types from a sample of all files, once."""
 
     def __init__(self) -> None:
-        self._known: list[tuple[TableOptions, Query]] = []
+        self._known: list[tuple[Description, Query]] = []
 
-    def get(self, source: FileSet, *arguments: Any) -> "Query":
-        """The query, with its types settled, for the arguments of `TableOptions.of`."""
+    def get(self, source: FileSet, shape: Mapping[str, Any] | None = None) -> "Query":
+        """The query, with its types settled, for the source's description and these arguments."""
         from tfrecord_fs._query.planner.query import Query
-        from tfrecord_fs._query.schemas.options import TableOptions
 
-        options = TableOptions.of(*arguments, defaults=source.table_defaults)  # type: ignore[misc]
-        for given, query in self._known:
-            if given == options:
+        description = source.description.with_table_shape(shape or {})
+        for known, query in self._known:
+            if known == description:
                 return query
-        query = Query(replace(source, view=None), options)
+        query = Query(replace(source, view=None, description=description))
         query.schema()
-        self._known.append((options, query))
+        self._known.append((description, query))
         return query
 
 
@@ -40,11 +40,3 @@ def strict_table(query: "Query", source: FileSet) -> "pa.Table":
 
     resolved, strict = query.schema(), source.with_options(replace(source.options, on_damage=None))
     return pa.Table.from_batches(plan_scan(strict).with_schema(resolved).batches(), resolved.schema)
-
-
-def batch_reader(query: "Query", source: FileSet) -> "pa.RecordBatchReader":
-    """A stream of the records of `source`, as rows of the query's types."""
-    import pyarrow as pa
-
-    query = query.over(source)
-    return pa.RecordBatchReader.from_batches(query.schema().schema, query.batches())

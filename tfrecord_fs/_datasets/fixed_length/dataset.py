@@ -35,6 +35,7 @@ class FixedLengthDataset(Dataset):
 
     Args:
         view: The records to present: all those of the opened files, or a selection of them.
+        decoder: What makes the items, unless they are the records' bytes.
 
     Example:
         >>> from pathlib import Path

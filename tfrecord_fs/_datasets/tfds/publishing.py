@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from tfrecord_fs._base.errors import TFRecordError
 from tfrecord_fs._base.threads import map_all
 from tfrecord_fs._formats.example.payloads import Payloads
-from tfrecord_fs._shards.sources.tfds_folder import INFO_FILE, TfdsFolder
+from tfrecord_fs._shards.sources.tfds.folder import INFO_FILE, TfdsFolder
 from tfrecord_fs._storage.naming.journal import is_journal, journal_beside
 from tfrecord_fs._storage.store import missing
 from tfrecord_fs._writing.layouts import Existing, Layout

@@ -1,7 +1,6 @@
 """Turns the rows of each split into payloads, under connectors that are given or inferred."""
 
 import contextlib
-import copy
 import itertools
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from typing import Any
@@ -10,14 +9,12 @@ from tfrecord_fs._base.config import MIB, settings
 from tfrecord_fs._base.errors import LimitError, SchemaError, warn
 from tfrecord_fs._base.threads import map_ahead
 from tfrecord_fs._datasets.dataset.dataset import Dataset
-from tfrecord_fs._datasets.tfds.labels import class_labels
-from tfrecord_fs._datasets.tfds.parsing import is_description, parse_features
 from tfrecord_fs._datasets.tfds.tables import arrow_rows, pandas_rows
-from tfrecord_fs._formats.connectors.containers import as_connector
 from tfrecord_fs._formats.connectors.encoding import Draft, ExampleEncoder
 from tfrecord_fs._formats.connectors.inference import infer_features, reads_the_same, snapshot
-from tfrecord_fs._formats.connectors.layout import leaves
+from tfrecord_fs._formats.connectors.layout import class_labels, leaves
 from tfrecord_fs._formats.connectors.leaves import Connector
+from tfrecord_fs._formats.connectors.parsing import given_features
 
 _SAMPLE_ROWS, _SAMPLE_BYTES = 1000, 32 * MIB
 _JOB_ROWS, _JOB_BYTES = 256, MIB
@@ -37,7 +34,9 @@ class RowEncoder:
             _check_same_classes(url, opened)
             features = opened[0]
         if features is not None:
-            self._encoder = ExampleEncoder(_given(features), texts_may_be_missing=bool(opened))
+            self._encoder = ExampleEncoder(
+                given_features(features), texts_may_be_missing=bool(opened)
+            )
 
     @property
     def features(self) -> Connector:
@@ -179,20 +178,3 @@ def _check_same_classes(url: str, roots: list[Connector]) -> None:
 def _same_files(source: Connector, target: Connector) -> bool:
     files = [[leaf for leaf in leaves(root) if leaf.is_file] for root in (source, target)]
     return files[0] == files[1]
-
-
-def _given(features: Any) -> Connector:
-    """A private copy of the `features` argument, in any of its forms, as a connector."""
-    if is_description(features):
-        return parse_features(features)
-    if isinstance(features, Connector | Mapping):
-        return copy.deepcopy(as_connector(features))
-    if not hasattr(features, "to_json"):
-        raise TypeError(f"features is a dict of connectors, not a {type(features).__name__}")
-    root = parse_features(features.to_json())  # One of TFDS's own, whose JSON has no class names.
-    for keys, label in class_labels(root):
-        theirs = features
-        for key in keys:
-            theirs = theirs[key]
-        label.given_names = list(theirs.names) if label.num_classes else None
-    return root

@@ -9,14 +9,14 @@ from typing import Any
 from tfrecord_fs._base.arguments import check_count
 from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.progress import Advance, progress_bar
-from tfrecord_fs._datasets.tfds.labels import label_files
-from tfrecord_fs._datasets.tfds.parsing import FEATURES_FILE
 from tfrecord_fs._datasets.tfds.publishing import VersionFolder, VersionWrite
 from tfrecord_fs._datasets.tfds.rows import RowEncoder
 from tfrecord_fs._formats.connectors.describing import describe_features
 from tfrecord_fs._formats.example.payloads import Payloads, pack
-from tfrecord_fs._shards.sources.tfds_folder import DEFAULT_TEMPLATE, INFO_FILE, VERSION
+from tfrecord_fs._shards.sources.tfds.folder import DEFAULT_TEMPLATE, INFO_FILE, VERSION
+from tfrecord_fs._shards.sources.tfds.labels import label_files
 from tfrecord_fs._storage.connect import Options, Url, connect
+from tfrecord_fs._storage.naming.roles import FEATURES_FILE
 
 _DATASET_NAME = re.compile(r"[a-zA-Z]\w*", re.ASCII)
 _SPLIT_NAME = re.compile(r"(?!all$)[-_]*[a-zA-Z0-9][\w-]*", re.ASCII)

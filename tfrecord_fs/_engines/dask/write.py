@@ -16,7 +16,8 @@ from tfrecord_fs._base.progress import no_progress, progress_bar
 from tfrecord_fs._engines.dask.expressions import meta_of, pandas_sources
 from tfrecord_fs._engines.dask.sharding import Job
 from tfrecord_fs._query.arrow.pandas import from_pandas
-from tfrecord_fs._query.schemas.options import SchemaLike, types_of
+from tfrecord_fs._query.schemas.options import types_of
+from tfrecord_fs._shards.sources.keywords import SchemaLike
 from tfrecord_fs._storage.connect import Url
 from tfrecord_fs._writing.options import WriterArguments
 from tfrecord_fs._writing.table_writer import TableWriter, TaskReceipt

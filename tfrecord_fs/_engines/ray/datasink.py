@@ -8,7 +8,8 @@ from ray.data import Datasink
 
 from tfrecord_fs._base.errors import SchemaError
 from tfrecord_fs._query.arrow.pandas import from_pandas
-from tfrecord_fs._query.schemas.options import SchemaLike, types_of
+from tfrecord_fs._query.schemas.options import types_of
+from tfrecord_fs._shards.sources.keywords import SchemaLike
 from tfrecord_fs._writing.table_writer import TableWriter, TaskReceipt
 
 _PICKLED = "ray.data.arrow_pickled_object"

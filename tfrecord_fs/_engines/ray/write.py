@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Unpack
 
 from tfrecord_fs._engines.ray import require_ray
-from tfrecord_fs._query.schemas.options import SchemaLike
+from tfrecord_fs._shards.sources.keywords import SchemaLike
 from tfrecord_fs._storage.connect import Url
 from tfrecord_fs._writing.options import WriterArguments
 from tfrecord_fs._writing.table_writer import TableWriter

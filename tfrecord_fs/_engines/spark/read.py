@@ -1,30 +1,25 @@
 """The public function that reads Examples as a Spark frame."""
 
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Unpack
 
+from tfrecord_fs._base.keywords import expand_keywords
 from tfrecord_fs._engines.cluster_scan import BLOCKSIZE, parse_blocksize, plan_for_workers
 from tfrecord_fs._engines.spark import require_spark
 from tfrecord_fs._query.planner.query import Query
-from tfrecord_fs._query.schemas.options import Filters, SchemaLike, Text
-from tfrecord_fs._shards.sources.opening import Source, SourceOptions
+from tfrecord_fs._shards.sources.keywords import ReaderOptions
+from tfrecord_fs._shards.sources.opening import Source
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
 
+@expand_keywords
 def read_spark(
     spark: "SparkSession",
     source: Source,
     *,
     blocksize: int | str | None = BLOCKSIZE,
-    columns: Iterable[str] | None = None,
-    filters: Filters = None,
-    schema: SchemaLike = None,
-    text: Text = False,
-    lists: bool = False,
-    nested: bool = False,
-    **reading: Unpack[SourceOptions],
+    **options: Unpack[ReaderOptions],
 ) -> "DataFrame":
     """Read Examples as a Spark frame, through Arrow batches and without a JAR.
 
@@ -39,26 +34,6 @@ def read_spark(
         source: The files, as in `list_files`, or a `Dataset` that has no `map`.
         blocksize: The bytes of records to aim at in a task. Small files are grouped; plain files,
             and compressed ones that have an index, are cut. None makes each file one task.
-        columns: Which columns, in this order; by default all, in name order. Other features are not
-            decoded. `__index` is a row's number, `__filename` its file and `__record` its payload.
-        filters: Which rows to keep: `(name, operator, value)` tuples as in `pandas.read_parquet`,
-            or a `pyarrow.compute.Expression`.
-        schema: A whole `pyarrow.Schema`, which also chooses the columns, or a mapping from some
-            names to their types.
-        text: The byte features to give as strings, or True for all that hold only UTF-8.
-        lists: Keep every feature a list, so that shapes do not depend on the rows read.
-        nested: Give features named `a/b` as the field `b` of a struct `a`.
-        **reading: The options that every reader takes.
-
-            - split: Take `source` as a TensorFlow Datasets folder, and read this split of it.
-            - index_url: The folder that `build_index` was given, if any.
-            - compression: By default detected from each file's content, whatever its name says.
-            - checksums: False trusts the lengths alone, for files written with wrong checksums.
-            - storage_options: Arguments for the fsspec filesystem.
-            - index_storage_options: Arguments for the filesystem of `index_url`.
-            - filesystem: An fsspec or pyarrow filesystem to use instead.
-            - on_error: At damage, `"raise"`, `"skip"` with a warning, or call a function and go on.
-            - progress: Whether to show a bar. By default, on long work in a terminal or notebook.
 
     Returns:
         A frame whose partitions are in the source's order. An Arrow type that Spark lacks becomes
@@ -85,7 +60,7 @@ def read_spark(
 
     check_session(spark)
     task_bytes = parse_blocksize(blocksize)
-    query = Query.open(source, reading, columns, schema, text, lists, filters, nested)
+    query = Query.open(source, options)
     url = query.source.files[0].url
     types, plan = spark_schema(query.schema().schema, url), plan_for_workers(query, task_bytes)
     plan = plan.prepare(lambda function, tasks: map_on_executors(spark, function, tasks))

@@ -18,8 +18,6 @@ from tfrecord_fs._engines.spark.writer import FormatWriter
 from tfrecord_fs._query.planner.query import Query
 from tfrecord_fs._writing.table_writer import TableWriter
 
-_TABLE_OPTIONS = ("columns", "text", "lists", "nested", "filters")
-
 
 class FormatSource(DataSource):
     """Spark runs these methods in Python processes beside the driver, which have no session."""
@@ -55,12 +53,11 @@ class FormatSource(DataSource):
         reading: Any = {**reading_arguments(self.options), **self.access}
         source = reading.pop("source")
         parse_blocksize(reading.pop("blocksize", None))
-        table = {name: reading.pop(name) for name in _TABLE_OPTIONS if name in reading}
         if schema is not None:
-            if "columns" in table:
+            if "columns" in reading:
                 raise ValueError("give a schema or the option columns, not both")
-            table["schema"] = arrow_schema(schema)
-        return Query.open(source, reading, **table)
+            reading["schema"] = arrow_schema(schema)
+        return Query.open(source, reading)
 
 
 def named_source(name: str, access: Mapping[str, Any], relay: WarningRelay) -> type[DataSource]:

@@ -20,8 +20,16 @@ from tfrecord_fs._formats.connectors.layout import (
 )
 from tfrecord_fs._formats.connectors.leaves import Audio, Connector, Image, Shape, Tensor, Text
 from tfrecord_fs._formats.connectors.sounds import decode_sound
-from tfrecord_fs._formats.connectors.stored import StoredRecord, Values
-from tfrecord_fs._formats.connectors.tensors import check_kind, complete_shape, from_buffer, typed
+from tfrecord_fs._formats.connectors.tensors import (
+    check_kind,
+    check_steps,
+    complete_shape,
+    from_buffer,
+    typed,
+)
+from tfrecord_fs._formats.example.mappings import decode_example
+from tfrecord_fs._formats.example.payloads import Payloads
+from tfrecord_fs._formats.example.rows import StoredRecord, Values, split_batch
 
 _TEXT, _INT64 = np.dtype(object), np.dtype(np.int64)
 _EMPTY_ARRAY_BYTES = 128  # The size of an array object, which is all that an empty value takes.
@@ -46,6 +54,15 @@ class ExampleDecoder:
             reader = _StoredReader(leaf, names) if leaf.obstacle else _LeafReader(leaf, is_decoded)
             self._readers.append((leaf.keys, reader.read))
         self._readers += [(keys, _read_empty_dict) for keys in empty_dicts(features)]
+
+    def prepare(self, payloads: Payloads) -> Callable[[int, Budget], dict[str, Any]]:
+        """Split a batch into its records' stored values, and return what decodes each row."""
+        if records := split_batch(payloads, self.names):
+            return lambda row, budget: self.decode(records[row], budget)
+        data, starts, ends = payloads
+        return lambda row, budget: self.decode(
+            decode_example(data[starts[row] : ends[row]], numpy=True), budget
+        )
 
     def decode(self, record: StoredRecord, budget: Budget) -> dict[str, Any]:
         """The example, or a `SchemaError` or `LimitError` that names the feature."""
@@ -82,13 +99,19 @@ class _StoredReader:
     def read(self, record: StoredRecord, budget: Budget, lengths: SiblingLengths) -> Any:
         path = self._path
         found = {
-            name[len(path) + bool(path) :]: x if isinstance(x, list) else x.tolist()
+            name[len(path) + bool(path) :]: _as_lists(x)
             for name, x in sorted(record.items())
             if is_within(name, path) and name not in self._described
         }
         if not path:
             return found
         return found[""] if list(found) == [""] else found or None
+
+
+def _as_lists(values: Any) -> Any:
+    if isinstance(values, np.ndarray):
+        return values.tolist()
+    return list(map(_as_lists, values)) if isinstance(values, list) else values
 
 
 class _LeafReader:
@@ -128,6 +151,8 @@ class _LeafReader:
                 return value
             if self._is_image and type(value) is bytes:
                 return self._images.one(value, budget)  # type: ignore[union-attr]
+        if isinstance(values, list) and values and not isinstance(values[0], bytes):
+            values = self._joined_steps(values)
         if values is None or (not len(values) and not self._may_be_empty):
             if self._is_optional:
                 return None
@@ -144,6 +169,12 @@ class _LeafReader:
             raise ValueError(f"it has {len(values):,} stored values instead of one")
         array = self._from_bytes(values[0], self._shapes(record, 1)[0], budget)
         return array if self._shape else array[()]
+
+    def _joined_steps(self, steps: list[Any]) -> Values:
+        """A SequenceExample's feature list, as the flat list in which an Example has it."""
+        check_steps(self._leaf, map(len, steps))
+        is_bytes = isinstance(steps[0], list)
+        return list(itertools.chain.from_iterable(steps)) if is_bytes else np.concatenate(steps)
 
     def _sequence(
         self, record: StoredRecord, values: Values, budget: Budget, lengths: SiblingLengths

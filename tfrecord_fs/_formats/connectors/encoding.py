@@ -176,6 +176,8 @@ def _check_writable(all_leaves: list[Leaf]) -> None:
             is_simple = not leaf.lengths and None not in connector.shape
             if not is_simple or connector.encoding != "none":
                 cause = "an optional value needs a fixed shape, the encoding 'none' and no sequence"
+        if isinstance(connector, Tensor) and connector.encoding == "tensor_proto":
+            cause = "TFDS cannot read the encoding 'tensor_proto'; 'bytes' keeps the same values"
         if cause:
             raise ValueError(f"feature {leaf.path!r} cannot be written: {cause}")
         names.update(leaf.stored_names)

@@ -8,7 +8,16 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from tfrecord_fs._formats.connectors.containers import FeaturesDict, Sequence
-from tfrecord_fs._formats.connectors.leaves import Audio, Connector, Image, Shape, Stored, Tensor
+from tfrecord_fs._formats.connectors.leaves import (
+    Audio,
+    ClassLabel,
+    Connector,
+    Image,
+    LabeledImage,
+    Shape,
+    Stored,
+    Tensor,
+)
 
 # For each sequence of a record, by its path and depth: its first leaf, and that leaf's lengths.
 SiblingLengths: TypeAlias = dict[tuple[str, int], tuple[str, list[int]]]
@@ -45,9 +54,9 @@ class Leaf:
     def stores_shape(self) -> bool:
         """Whether each value's shape is stored beside it, as its size alone does not give it."""
         connector = self.connector
-        return (
-            isinstance(connector, Tensor) and not self.is_file and connector.shape.count(None) > 1
-        )
+        if not isinstance(connector, Tensor) or self.is_file:
+            return False
+        return connector.shape.count(None) > 1 and connector.encoding != "tensor_proto"
 
     @functools.cached_property
     def parts(self) -> list[str]:
@@ -117,6 +126,14 @@ def leaves(root: Connector) -> Iterator[Leaf]:
             yield at
 
     return walk(Leaf(root))
+
+
+def class_labels(root: Connector) -> Iterator[tuple[tuple[str, ...], ClassLabel]]:
+    """Each class label in a tree, with the dict keys that lead to it."""
+    for leaf in leaves(root):
+        label = leaf.connector.label if isinstance(leaf.connector, LabeledImage) else leaf.connector
+        if isinstance(label, ClassLabel):
+            yield leaf.keys, label
 
 
 def empty_dicts(node: Connector, keys: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:

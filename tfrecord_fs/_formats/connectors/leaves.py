@@ -10,6 +10,7 @@ Shape: TypeAlias = tuple[int | None, ...]
 
 _TEXT_NAMES = ("string", "str", "bytes", "object", str, bytes)
 _MAX_RANK = 32
+_UNSUPPORTED_KINDS = {"none": "c", "bytes": "O", "zlib": "O", "tensor_proto": None}  # by encoding
 
 
 class Connector:
@@ -76,7 +77,7 @@ class Tensor(Connector):
         dtype: A NumPy type or its name, or `"string"`.
         encoding: `"none"` stores the values as int64, float32 or bytes. `"bytes"` stores the raw
             buffer, which keeps float64 exact and allows several unknown dimensions, and `"zlib"`
-            compresses that buffer.
+            compresses that buffer. `"tensor_proto"` is what `tf.io.serialize_tensor` gives.
         optional: Whether the value may be None.
 
     Raises:
@@ -97,9 +98,11 @@ class Tensor(Connector):
     ) -> None:
         self.shape, self.dtype = as_shape(shape), as_dtype(dtype)
         self.encoding, self.optional = encoding, bool(optional)
-        if encoding not in ("none", "bytes", "zlib"):
-            raise ValueError(f"encoding must be 'none', 'bytes' or 'zlib', not {encoding!r}")
-        if self.dtype.kind == ("c" if encoding == "none" else "O"):
+        if encoding not in _UNSUPPORTED_KINDS:
+            raise ValueError(
+                f"encoding must be 'none', 'bytes', 'zlib' or 'tensor_proto', not {encoding!r}"
+            )
+        if self.dtype.kind == _UNSUPPORTED_KINDS[encoding]:
             raise ValueError(f"{dtype_name(self.dtype)} cannot have the encoding {encoding!r}")
 
 

@@ -1,6 +1,7 @@
 """Turns a tensor's stored values, flat or in a raw buffer, into its declared dtype and shape."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,12 @@ from numpy.typing import NDArray
 from zlib_ng import zlib_ng
 
 from tfrecord_fs._base.config import MIB
+from tfrecord_fs._base.errors import CorruptRecordError, SchemaError
 from tfrecord_fs._base.threads import checkpoint
 from tfrecord_fs._formats.connectors.budget import Budget
+from tfrecord_fs._formats.connectors.layout import Leaf
 from tfrecord_fs._formats.connectors.leaves import Shape, Tensor, dtype_name, fits
-from tfrecord_fs._formats.connectors.stored import Values
+from tfrecord_fs._formats.example.rows import Values
 
 _KEPT_WHILE_MEASURING = 16 * MIB
 _INFLATE_STEP = MIB
@@ -23,13 +26,24 @@ def check_kind(values: Values, dtype: np.dtype[Any]) -> None:
     if not len(values):
         return
     if isinstance(values, list):
-        found = "bytes_list" if isinstance(values[0], bytes) else "feature list"
+        found = "bytes_list"
     else:
         found = "int64_list" if values.dtype.kind == "i" else "float_list"
     kind = dtype.kind
     expected = "bytes_list" if kind == "O" else "int64_list" if kind in "iub" else "float_list"
     if found != expected:
         raise ValueError(f"it is stored as {found}, not as the {expected} that its type needs")
+
+
+def check_steps(leaf: Leaf, sizes: Iterable[int]) -> None:
+    """Raise unless steps of these sizes, in a SequenceExample, each hold one value of the leaf."""
+    connector = leaf.connector
+    if len(leaf.lengths) != 1:
+        raise ValueError("it is a feature list, which one Sequence of its steps describes")
+    is_flat = isinstance(connector, Tensor) and connector.encoding == "none" and not leaf.is_file
+    expected = math.prod(size or 0 for size in connector.shape) if is_flat else 1  # type: ignore[attr-defined]
+    if wrong := set(sizes) - {expected}:
+        raise ValueError(f"one of its steps has {min(wrong):,} values instead of {expected:,}")
 
 
 def typed(values: Values, dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -62,7 +76,9 @@ def complete_shape(shape: Shape, count: int) -> tuple[int, ...]:
 
 
 def from_buffer(data: bytes, tensor: Tensor, shape: Shape, budget: Budget) -> NDArray[Any]:
-    """A tensor with the encoding `bytes` or `zlib`. `shape` is the stored one, if there is one."""
+    """A tensor that is stored as one bytes value. `shape` is the stored one, if there is one."""
+    if tensor.encoding == "tensor_proto":
+        return _from_proto(data, tensor, budget)
     if shape is not tensor.shape and not (fits(shape, tensor.shape) and min(shape) >= 0):  # type: ignore[arg-type, type-var, operator]
         raise ValueError(f"its stored shape {shape} does not fit {tensor.shape}")
     itemsize = tensor.dtype.itemsize
@@ -75,6 +91,22 @@ def from_buffer(data: bytes, tensor: Tensor, shape: Shape, budget: Budget) -> ND
         raise ValueError(f"its {len(buffer):,} bytes are no whole number of {tensor.dtype} values")
     values = np.frombuffer(buffer, tensor.dtype)
     return values.reshape(complete_shape(shape, len(values)))
+
+
+def _from_proto(data: bytes, tensor: Tensor, budget: Budget) -> NDArray[Any]:
+    from tfrecord_fs._formats.tensors.dense import decode_tensor  # It imports protobuf.
+
+    try:
+        array = decode_tensor(data)
+    except (CorruptRecordError, SchemaError) as error:
+        raise ValueError(f"it is no serialized tensor: {error}") from None
+    budget.spend(array.nbytes)
+    if array.dtype != tensor.dtype or not fits(array.shape, tensor.shape):
+        raise ValueError(
+            f"it holds {dtype_name(array.dtype)} in the shape {array.shape}, not "
+            f"{dtype_name(tensor.dtype)} in the shape {tensor.shape}"
+        )
+    return array
 
 
 def _inflate(data: bytes, size: int | None, budget: Budget) -> bytearray:

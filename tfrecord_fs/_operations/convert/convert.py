@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import IO, Unpack, cast
 
 from tfrecord_fs._base.arguments import check_count
+from tfrecord_fs._base.keywords import expand_keywords
 from tfrecord_fs._base.progress import progress_bar
 from tfrecord_fs._base.workers import Client
 from tfrecord_fs._formats.compression.codecs import codec_for_writing
@@ -22,8 +23,9 @@ from tfrecord_fs._operations.convert.pipes import PipeTarget, spooled
 from tfrecord_fs._operations.tables.copy import copies_payloads, copy_plan, payloads_of, records_of
 from tfrecord_fs._query.planner.planner import ScanPlan, plan_scan
 from tfrecord_fs._query.planner.query import Query
-from tfrecord_fs._query.schemas.options import Filters, SchemaLike, Text, types_of
-from tfrecord_fs._shards.sources.opening import OpenedSource, Source, SourceOptions
+from tfrecord_fs._query.schemas.options import types_of
+from tfrecord_fs._shards.sources.keywords import ReaderOptions
+from tfrecord_fs._shards.sources.opening import OpenedSource, Source
 from tfrecord_fs._storage.connect import Options, Url, as_text, connect
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._writing.appending import Mode
@@ -35,18 +37,13 @@ from tfrecord_fs._writing.table_writer import TableWriter
 from tfrecord_fs._writing.target import Target
 
 
+@expand_keywords
 def convert(
     source: Source,
     target: Url | IO[bytes],
     *,
     source_format: Format | None = None,
     target_format: Format | None = None,
-    columns: Iterable[str] | None = None,
-    filters: Filters = None,
-    schema: SchemaLike = None,
-    text: Text = False,
-    lists: bool = False,
-    nested: bool = False,
     shards: int | None = None,
     partition_on: str | Iterable[str] | None = None,
     mode: Mode | None = None,
@@ -59,7 +56,7 @@ def convert(
     level: int | None = None,
     target_storage_options: Options = None,
     client: Client | None = None,
-    **reading: Unpack[SourceOptions],
+    **reading: Unpack[ReaderOptions],
 ) -> list[str]:
     """Convert TFRecord to TFRecord, Parquet or JSON Lines, or back, in bounded memory.
 
@@ -73,15 +70,6 @@ def convert(
         source_format: `"tfrecord"`, `"parquet"` or `"jsonl"`. By default detected from the suffix,
             and otherwise from the content.
         target_format: The same, for the target. An open file gets JSON Lines from TFRecord.
-        columns: Which columns, in this order; by default all, in name order. Other features are not
-            decoded. `__index` is a row's number, `__filename` its file and `__record` its payload.
-        filters: Which rows to keep: `(name, operator, value)` tuples as in `pandas.read_parquet`,
-            or a `pyarrow.compute.Expression`.
-        schema: A whole `pyarrow.Schema`, which also chooses the columns, or a mapping from some
-            names to their types.
-        text: The byte features to give as strings, or True for all that hold only UTF-8.
-        lists: Keep every feature a list, so that shapes do not depend on the rows read.
-        nested: Give features named `a/b` as the field `b` of a struct `a`.
         shards: Write so many files of equal length, `target-00000-of-0000N`. A Parquet or JSON
             Lines target is then a folder of them.
         partition_on: Columns that become `key=value` folders, and are left out of the records.
@@ -101,17 +89,6 @@ def convert(
         client: A Dask `Client` or a `concurrent.futures.Executor`, whose workers each write a
             shard. The shards are then of about equal size, by default 128 MiB of the source, and
             a Parquet or JSON Lines target is a folder of them.
-        **reading: The options that every reader takes.
-
-            - split: Take `source` as a TensorFlow Datasets folder, and read this split of it.
-            - index_url: The folder that `build_index` was given, if any.
-            - compression: By default detected from each file's content, whatever its name says.
-            - checksums: False trusts the lengths alone, for files written with wrong checksums.
-            - storage_options: Arguments for the fsspec filesystem.
-            - index_storage_options: Arguments for the filesystem of `index_url`.
-            - filesystem: An fsspec or pyarrow filesystem to use instead.
-            - on_error: At damage, `"raise"`, `"skip"` with a warning, or call a function and go on.
-            - progress: Whether to show a bar. By default, on long work in a terminal or notebook.
 
     Returns:
         The URLs of the files written.
@@ -127,8 +104,8 @@ def convert(
         ['s3://bucket/train.parquet']
     """
     check_count("shards", shards, 1)
-    query = Query.open(source, reading, columns, schema, text, lists, filters, nested)
-    reads = checked_format(source_format)
+    query = Query.open(source, reading)
+    reads, schema = checked_format(source_format), reading.get("schema")
     if isinstance(source, OpenedSource) and reads not in (None, "tfrecord"):
         raise ValueError(f"a dataset holds TFRecords, so its source_format cannot be {reads!r}")
     reads = reads or (
@@ -179,7 +156,12 @@ def convert(
     if reads != "tfrecord":
         importer = Importer(reads, query.options, query.filter, schema, writer.is_exact)
         return _import(query, importer, writer, job, to)
-    if columns is None and not types_of(schema) and copies_payloads(query.source, writer):
+    query = query.with_stored_encodings()
+    if (
+        query.options.columns is None
+        and not types_of(schema)
+        and copies_payloads(query.source, writer)
+    ):
         return _copy(query, writer, job, to, is_pipe)
     if job:
         size = job.task_bytes(query.source)

@@ -11,8 +11,8 @@ from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.workers import Client, map_on
 from tfrecord_fs._query.arrow.encode import Rows, empty_batch
 from tfrecord_fs._query.planner.planner import ScanPlan
-from tfrecord_fs._query.schemas.options import SchemaLike
 from tfrecord_fs._shards.sources.fileset import FileSet
+from tfrecord_fs._shards.sources.keywords import SchemaLike
 from tfrecord_fs._writing.shard_set import Content, Receipt, ShardSet
 from tfrecord_fs._writing.table_writer import TableWriter, TaskReceipt
 

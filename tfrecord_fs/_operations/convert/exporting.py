@@ -15,7 +15,7 @@ from tfrecord_fs._operations.convert.parquet_writing import parquet_codec, write
 from tfrecord_fs._query.arrow.encode import Rows
 from tfrecord_fs._query.planner.planner import ScanPlan
 from tfrecord_fs._query.planner.query import Query
-from tfrecord_fs._query.schemas.options import SchemaLike
+from tfrecord_fs._shards.sources.keywords import SchemaLike
 from tfrecord_fs._writing.shard_set import Content, ShardSet
 
 

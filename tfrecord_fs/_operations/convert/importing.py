@@ -17,8 +17,9 @@ from tfrecord_fs._operations.convert.parquet import read_parquet
 from tfrecord_fs._query.arrow.encode import Rows, empty_batch
 from tfrecord_fs._query.planner.planner import ScanPlan
 from tfrecord_fs._query.schemas.flattening import has_struct, leaf_type, plain_type
-from tfrecord_fs._query.schemas.options import SchemaLike, TableOptions, types_of
+from tfrecord_fs._query.schemas.options import TableOptions, types_of
 from tfrecord_fs._shards.sources.fileset import FileSet
+from tfrecord_fs._shards.sources.keywords import SchemaLike
 from tfrecord_fs._writing.table_writer import TableWriter
 
 if TYPE_CHECKING:

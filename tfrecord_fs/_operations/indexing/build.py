@@ -88,6 +88,7 @@ def build_index(
     check_key_name(key)
     opened = open_source(
         source,
+        "all",
         split=split,
         compression=compression,
         checksums=checksums,

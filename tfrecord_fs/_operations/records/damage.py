@@ -4,12 +4,13 @@ import functools
 import os
 import threading
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
 from tfrecord_fs._base.config import MIB, settings
 from tfrecord_fs._base.errors import TFRecordError
+from tfrecord_fs._base.keywords import expand_keywords
 from tfrecord_fs._base.progress import progress_bar
 from tfrecord_fs._base.threads import map_all
 from tfrecord_fs._formats.compression.codecs import codec_for_writing
@@ -18,8 +19,9 @@ from tfrecord_fs._query.planner.planner import plan_scan
 from tfrecord_fs._query.planner.stream import recovering
 from tfrecord_fs._shards.index.finding import files_at_once
 from tfrecord_fs._shards.sources.fileset import FileSet
+from tfrecord_fs._shards.sources.keywords import FileOptions
 from tfrecord_fs._shards.sources.opening import Source, open_source
-from tfrecord_fs._shards.sources.tfds import declared_counts
+from tfrecord_fs._shards.sources.tfds.splits import declared_counts
 from tfrecord_fs._shards.stream import Fragment, FragmentReader
 from tfrecord_fs._storage.connect import Options, Url, connect_near
 from tfrecord_fs._storage.fileobject import FileObjectStore
@@ -48,17 +50,10 @@ class DamageReport:
         return [error for file in self.files for error in file.errors]
 
 
+@expand_keywords
 def verify(
     source: Source,
-    *,
-    split: str | None = None,
-    index_url: Url | None = None,
-    compression: str | None = "infer",
-    checksums: bool = True,
-    storage_options: Options = None,
-    index_storage_options: Options = None,
-    filesystem: Any = None,
-    progress: bool | None = None,
+    **options: Unpack[FileOptions],
 ) -> DamageReport:
     """Check whole files concurrently, and report damage instead of raising it.
 
@@ -67,14 +62,6 @@ def verify(
 
     Args:
         source: The files, as in `list_files`, or those of a `Dataset`.
-        split: Take `source` as a TensorFlow Datasets folder, and read this split of it.
-        index_url: The folder that `build_index` was given, if any.
-        compression: By default detected from each file's content, whatever its name says.
-        checksums: False trusts the lengths alone, for files written with wrong checksums.
-        storage_options: Arguments for the fsspec filesystem.
-        index_storage_options: Arguments for the filesystem of `index_url`.
-        filesystem: An fsspec or pyarrow filesystem to use instead.
-        progress: Whether to show a bar. By default, on long work in a terminal or notebook.
 
     Returns:
         A report with `ok`, the number of intact `records`, the `errors`, and the same for each of
@@ -89,17 +76,7 @@ def verify(
         >>> report.ok, report.records, report.errors
         (True, 10, [])
     """
-    opened = open_source(
-        source,
-        split=split,
-        index_url=index_url,
-        compression=compression,
-        checksums=checksums,
-        storage_options=storage_options,
-        index_storage_options=index_storage_options,
-        filesystem=filesystem,
-        progress=progress,
-    )
+    opened = open_source(source, "all", **options)
     counts = opened.counts or declared_counts(opened.files)
     fragments = [
         Fragment(file, opened.options.codec, records=count)
@@ -107,25 +84,19 @@ def verify(
     ]
     affordable = max(settings.read_ahead_bytes // _LEAST_READ_AHEAD, 1)
     readers = min(files_at_once(opened.files), affordable)
-    with progress_bar(progress, "verifying", opened.stored_bytes) as advance:
+    with progress_bar(opened.options.progress, "verifying", opened.stored_bytes) as advance:
         check = functools.partial(check_file, opened.options, advance, readers, threading.Lock())
         return DamageReport(map_all(check, fragments, readers))
 
 
+@expand_keywords
 def repair(
     source: Source,
     target: Url,
     *,
     target_compression: str | None = "infer",
     target_storage_options: Options = None,
-    split: str | None = None,
-    index_url: Url | None = None,
-    compression: str | None = "infer",
-    checksums: bool = True,
-    storage_options: Options = None,
-    index_storage_options: Options = None,
-    filesystem: Any = None,
-    progress: bool | None = None,
+    **options: Unpack[FileOptions],
 ) -> DamageReport:
     """Copy every intact record of a source into one new file. The source is never changed.
 
@@ -135,15 +106,9 @@ def repair(
         target_compression: By default detected from the target's suffix.
         target_storage_options: Arguments for the target's filesystem. On the source's kind of
             store the source's are the default.
-        split: Take `source` as a TensorFlow Datasets folder, and read this split of it.
-        index_url: The folder that `build_index` was given, if any.
-        compression: By default detected from each file's content, whatever its name says.
         checksums: False trusts the lengths alone, and gives the copy right checksums.
-        storage_options: Arguments for the fsspec filesystem.
-        index_storage_options: Arguments for the filesystem of `index_url`.
         filesystem: A filesystem to use instead, for the source and for a target that is a relative
             path in a string.
-        progress: Whether to show a bar. By default, on long work in a terminal or notebook.
 
     Returns:
         A report as from `verify`, with an error for each range that was left out.
@@ -159,17 +124,7 @@ def repair(
         >>> report.records, len(report.errors)
         (2, 1)
     """
-    opened = open_source(
-        source,
-        split=split,
-        index_url=index_url,
-        compression=compression,
-        checksums=checksums,
-        storage_options=storage_options,
-        index_storage_options=index_storage_options,
-        filesystem=filesystem,
-        progress=progress,
-    )
+    opened, filesystem = open_source(source, **options), options.get("filesystem")
     store, path = connect_near(opened.files[0], target, target_storage_options, filesystem)
     if (old := _existing(store, path)) and any(_holds(old, file) for file in opened.files):
         raise ValueError(f"{store.label(path)} is the source; repair writes a new file")

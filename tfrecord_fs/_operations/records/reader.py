@@ -1,47 +1,38 @@
 """The public functions that stream the records of a source."""
 
 import contextlib
-from collections.abc import Generator, Iterator
-from typing import Any
+import itertools
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Unpack
 
-from tfrecord_fs._base.errors import CorruptRecordError, LimitError, OnDamage, OnError, SchemaError
-from tfrecord_fs._query.planner.planner import plan_scan
+from tfrecord_fs._base.arguments import check_count
+from tfrecord_fs._base.errors import CorruptRecordError, LimitError, OnDamage, SchemaError
+from tfrecord_fs._base.keywords import expand_keywords
+from tfrecord_fs._base.threads import flatten
+from tfrecord_fs._formats.payload_format import PayloadFormat
+from tfrecord_fs._query.planner.planner import ScanPlan, plan_scan
 from tfrecord_fs._shards.sources.blocks import ScanBlock
-from tfrecord_fs._shards.sources.opening import Source, open_source
-from tfrecord_fs._storage.connect import Options, Url
+from tfrecord_fs._shards.sources.fileset import FileSet
+from tfrecord_fs._shards.sources.keywords import RecordOptions
+from tfrecord_fs._shards.sources.opening import Source, open_with_filters
 
 
+@expand_keywords
 def read_records(
-    source: Source,
-    *,
-    split: str | None = None,
-    index_url: Url | None = None,
-    compression: str | None = "infer",
-    checksums: bool = True,
-    storage_options: Options = None,
-    index_storage_options: Options = None,
-    filesystem: Any = None,
-    on_error: OnError = "raise",
-    progress: bool | None = None,
-) -> Iterator[bytes]:
+    source: Source, *, limit: int | None = None, **options: Unpack[RecordOptions]
+) -> Iterator[Any]:
     """Iterate over the payloads of a source, with both checksums of each verified.
 
     The files are listed at once, and read ahead of the iterator within `read_ahead_bytes`.
 
     Args:
         source: The files, as in `list_files`, or a `Dataset` that has no `map`.
-        split: Take `source` as a TensorFlow Datasets folder, and read this split of it.
-        index_url: The folder that `build_index` was given, if any.
-        compression: By default detected from each file's content, whatever its name says.
-        checksums: False trusts the lengths alone, for files written with wrong checksums.
-        storage_options: Arguments for the fsspec filesystem.
-        index_storage_options: Arguments for the filesystem of `index_url`.
-        filesystem: An fsspec or pyarrow filesystem to use instead.
-        on_error: At damage, `"raise"`, `"skip"` with a warning, or call a function and go on.
-        progress: Whether to show a bar. By default, on long work in a terminal or notebook.
+        limit: Read only so many records.
 
     Returns:
-        An iterator of payloads. Its `close` method stops the downloads.
+        An iterator of payloads, or of decoded dicts if `features` is given. Its `close` method
+        stops the downloads.
 
     Raises:
         FileNotFoundError: The source names no file.
@@ -53,50 +44,29 @@ def read_records(
         >>> list(tfr.read_records("letters.tfrecord"))
         [b'a', b'b']
     """
-    opened = open_source(
-        source,
-        split=split,
-        index_url=index_url,
-        compression=compression,
-        checksums=checksums,
-        storage_options=storage_options,
-        index_storage_options=index_storage_options,
-        filesystem=filesystem,
-        on_error=on_error,
-        progress=progress,
-    )
-    return plan_scan(opened).payloads()
+    opened, plan = _planned(source, options, limit)
+    items = _described_items(opened, plan, options) or plan.payloads()
+    return items if limit is None else _first(items, limit)
 
 
+@expand_keywords
 def read_examples(
     source: Source,
     *,
-    split: str | None = None,
-    index_url: Url | None = None,
-    compression: str | None = "infer",
-    checksums: bool = True,
-    storage_options: Options = None,
-    index_storage_options: Options = None,
-    filesystem: Any = None,
-    on_error: OnError = "raise",
-    progress: bool | None = None,
-) -> Iterator[dict[str, list[Any]]]:
+    columns: Iterable[str] | None = None,
+    limit: int | None = None,
+    **options: Unpack[RecordOptions],
+) -> Iterator[dict[str, Any]]:
     """Iterate over the Examples or SequenceExamples of a source.
 
     Args:
         source: The files, as in `list_files`, or a `Dataset` that has no `map`.
-        split: Take `source` as a TensorFlow Datasets folder, and read this split of it.
-        index_url: The folder that `build_index` was given, if any.
-        compression: By default detected from each file's content, whatever its name says.
-        checksums: False trusts the lengths alone, for files written with wrong checksums.
-        storage_options: Arguments for the fsspec filesystem.
-        index_storage_options: Arguments for the filesystem of `index_url`.
-        filesystem: An fsspec or pyarrow filesystem to use instead.
-        on_error: At damage, `"raise"`, `"skip"` with a warning, or call a function and go on.
-        progress: Whether to show a bar. By default, on long work in a terminal or notebook.
+        columns: The only features to give.
+        limit: Read only so many records.
 
     Returns:
-        An iterator of `{name: values}`. A SequenceExample's feature list is a list of lists.
+        An iterator of `{name: values}`. A SequenceExample's feature list is a list of lists. With
+        `features`, the dicts hold the described features, decoded as by `open_dataset`.
 
     Raises:
         FileNotFoundError: The source names no file.
@@ -107,33 +77,61 @@ def read_examples(
         >>> list(tfr.read_examples("train.tfrecord.gz"))
         [{'label': [3]}]
     """
-    opened = open_source(
-        source,
-        split=split,
-        index_url=index_url,
-        compression=compression,
-        checksums=checksums,
-        storage_options=storage_options,
-        index_storage_options=index_storage_options,
-        filesystem=filesystem,
-        on_error=on_error,
-        progress=progress,
-    )
-    return _examples(plan_scan(opened).blocks(), opened.options.on_damage)
+    opened, plan = _planned(source, options, limit)
+    if columns is not None:
+        columns = [columns] if isinstance(columns, str) else list(columns)
+        opened = replace(opened, description=opened.description.with_features(columns))
+    items = _described_items(opened, plan, options)
+    if items is None:
+        items = _mappings(opened.description.format, plan.blocks(), opened.options.on_damage)
+        items = items if columns is None else _only(items, columns)
+    return items if limit is None else _first(items, limit)
 
 
-def _examples(
-    blocks: Generator[ScanBlock, None, None], on_damage: OnDamage | None
-) -> Iterator[dict[str, list[Any]]]:
-    from tfrecord_fs._formats.example.mappings import decode_example, decode_ordinary
+def _planned(source: Source, options: RecordOptions, limit: int | None) -> tuple[FileSet, ScanPlan]:
+    """The opened source, and the plan that gives the records which match its filter."""
+    check_count("limit", limit, 0)
+    opened, filters = open_with_filters(source, options)
+    if filters is None:
+        return opened, plan_scan(opened)
+    from tfrecord_fs._query.planner.query import Query  # It imports Arrow, which is slow.
 
+    return opened, Query(opened, filters, columns=[]).plan()
+
+
+def _described_items(
+    source: FileSet, plan: ScanPlan, options: RecordOptions
+) -> Iterator[Any] | None:
+    """The decoded items, if this call was given `features`."""
+    features = options.get("features")
+    if features is None or (decoder := source.description.item_decoder()) is None:
+        return None
+    from tfrecord_fs._query.items import stream_items
+
+    return flatten(stream_items(decoder, plan.blocks(), source.options.on_damage))
+
+
+def _first(items: Any, limit: int) -> Iterator[Any]:
+    with contextlib.closing(items):
+        yield from itertools.islice(items, limit)
+
+
+def _only(mappings: Any, names: Sequence[str]) -> Iterator[dict[str, Any]]:
+    with contextlib.closing(mappings):
+        for mapping in mappings:
+            yield {name: mapping[name] for name in names if name in mapping}
+
+
+def _mappings(
+    format: PayloadFormat, blocks: Generator[ScanBlock, None, None], on_damage: OnDamage | None
+) -> Iterator[dict[str, Any]]:
     with contextlib.closing(blocks):
         for block in blocks:
             data, starts, ends = block.payloads
-            for row, example in enumerate(decode_ordinary(block.payloads)):
+            for row, example in enumerate(format.decode_mappings(block.payloads)):
                 try:
                     if example is None:
-                        example = decode_example(data[starts[row] : ends[row]])
+                        example = format.decode_mapping(data[starts[row] : ends[row]])
                 except (LimitError, SchemaError) as error:
                     record, url, _ = block.origins.reference(row)
                     raise type(error)(f"{url}: record {record:,}: {error}") from None

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from tfrecord_fs._base.arguments import check_count
 from tfrecord_fs._base.errors import TFRecordError
+from tfrecord_fs._base.keywords import expand_keywords
 from tfrecord_fs._base.threads import map_ahead
 from tfrecord_fs._formats.example.feature_types import Kind
 from tfrecord_fs._formats.example.limits import check_feature_count
@@ -31,10 +32,10 @@ from tfrecord_fs._operations.statistics.tallies import (
 from tfrecord_fs._query.arrow.batches import streaming_workers
 from tfrecord_fs._query.arrow.inputs import DecodeInput, InputCutter
 from tfrecord_fs._query.planner.query import Query
-from tfrecord_fs._query.schemas.options import Filters, TableOptions
 from tfrecord_fs._shards.sources.blocks import ScanBlock
 from tfrecord_fs._shards.sources.fileset import FileSet
-from tfrecord_fs._shards.sources.opening import Source, SourceOptions, open_source
+from tfrecord_fs._shards.sources.keywords import Filters, RecordOptions
+from tfrecord_fs._shards.sources.opening import Source, open_with_filters
 
 # How many values of a feature are counted one by one. It shrinks for very many features.
 _MOST_COUNTED, _LEAST_COUNTED, _ALL_COUNTED = 2048, 32, 1 << 20
@@ -44,12 +45,12 @@ _COLUMN_WEIGHT, _MOST_WEIGHT = 128, 8192
 _SECONDS_BETWEEN_UPDATES = 0.5
 
 
+@expand_keywords
 def describe(
     source: Source,
     *,
     limit: int | None = None,
-    filters: Filters = None,
-    **reading: Unpack[SourceOptions],
+    **options: Unpack[RecordOptions],
 ) -> pa.Table:
     """Find each feature's type, presence, range and distribution, in one pass and little memory.
 
@@ -59,18 +60,6 @@ def describe(
     Args:
         source: The files, as in `list_files`, or a `Dataset` that has no `map`.
         limit: Describe only the first so many records. The column `sampled` says if there are more.
-        filters: Describe only the records that match, as in `read_table`.
-        **reading: The options that every reader takes, as in `read_table`.
-
-            - split: Take `source` as a TensorFlow Datasets folder, and read this split of it.
-            - index_url: The folder that `build_index` was given, if any.
-            - compression: By default detected from each file's content, whatever its name says.
-            - checksums: False trusts the lengths alone, for files written with wrong checksums.
-            - storage_options: Arguments for the fsspec filesystem.
-            - index_storage_options: Arguments for the filesystem of `index_url`.
-            - filesystem: An fsspec or pyarrow filesystem to use instead.
-            - on_error: At damage, `"raise"`, `"skip"` with a warning, or call a function and go on.
-            - progress: Whether to show a bar. By default, on long work in a terminal or notebook.
 
     Returns:
         A row for each feature, in name order. Its columns are `feature`, `type`, `present`
@@ -88,7 +77,7 @@ def describe(
         [{'feature': 'label', 'present': 3, 'distinct': 2}]
     """
     check_count("limit", limit, 0)
-    return compute_statistics(open_source(source, **reading), filters, limit).to_table()
+    return compute_statistics(*open_with_filters(source, options), limit).to_table()
 
 
 def compute_statistics(
@@ -115,7 +104,7 @@ def compute_statistics(
     handler = source.options.on_damage and count_damage
     counted = source.with_options(replace(source.options, on_damage=handler))
     # With no column chosen, the query needs types only for the features in the filter.
-    query = Query(counted, TableOptions.of([], None, False, False, source.table_defaults), filters)
+    query = Query(counted, filters, columns=[])
 
     reduce = functools.partial(_reduce, exact_types(source.files))
 

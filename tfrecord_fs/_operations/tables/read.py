@@ -1,16 +1,16 @@
 """The public functions that read Examples as a table."""
 
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Unpack
 
 import pyarrow as pa
 
 from tfrecord_fs._base.arguments import check_count
 from tfrecord_fs._base.errors import SchemaError
+from tfrecord_fs._base.keywords import expand_keywords
 from tfrecord_fs._query.arrow.batches import rebatch
 from tfrecord_fs._query.planner.query import Query
-from tfrecord_fs._query.schemas.options import Filters, SchemaLike, Text
-from tfrecord_fs._shards.sources.opening import Source, SourceOptions
+from tfrecord_fs._shards.sources.keywords import ReaderOptions
+from tfrecord_fs._shards.sources.opening import Source
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,17 +18,12 @@ if TYPE_CHECKING:
     from tfrecord_fs._query.arrow.pandas import DtypeBackend
 
 
+@expand_keywords
 def read_table(
     source: Source,
     *,
-    columns: Iterable[str] | None = None,
-    filters: Filters = None,
-    schema: SchemaLike = None,
-    text: Text = False,
-    lists: bool = False,
-    nested: bool = False,
     limit: int | None = None,
-    **reading: Unpack[SourceOptions],
+    **options: Unpack[ReaderOptions],
 ) -> pa.Table:
     """Read Examples or SequenceExamples into an Arrow table, in types that fit every record.
 
@@ -39,27 +34,7 @@ def read_table(
 
     Args:
         source: The files, as in `list_files`, or a `Dataset` that has no `map`.
-        columns: Which columns, in this order; by default all, in name order. Other features are not
-            decoded. `__index` is a row's number, `__filename` its file and `__record` its payload.
-        filters: Which rows to keep: `(name, operator, value)` tuples as in `pandas.read_parquet`,
-            or a `pyarrow.compute.Expression`.
-        schema: A whole `pyarrow.Schema`, which also chooses the columns, or a mapping from some
-            names to their types.
-        text: The byte features to give as strings, or True for all that hold only UTF-8.
-        lists: Keep every feature a list, so that shapes do not depend on the rows read.
-        nested: Give features named `a/b` as the field `b` of a struct `a`.
         limit: Read only so many rows.
-        **reading: The options that every reader takes.
-
-            - split: Take `source` as a TensorFlow Datasets folder, and read this split of it.
-            - index_url: The folder that `build_index` was given, if any.
-            - compression: By default detected from each file's content, whatever its name says.
-            - checksums: False trusts the lengths alone, for files written with wrong checksums.
-            - storage_options: Arguments for the fsspec filesystem.
-            - index_storage_options: Arguments for the filesystem of `index_url`.
-            - filesystem: An fsspec or pyarrow filesystem to use instead.
-            - on_error: At damage, `"raise"`, `"skip"` with a warning, or call a function and go on.
-            - progress: Whether to show a bar. By default, on long work in a terminal or notebook.
 
     Returns:
         A table with a row for each record.
@@ -74,21 +49,16 @@ def read_table(
         {'label': [3, 5], 'title': ['a', 'b']}
     """
     check_count("limit", limit, 0)
-    return Query.open(source, reading, columns, schema, text, lists, filters, nested).table(limit)
+    return Query.open(source, options).table(limit)
 
 
+@expand_keywords
 def read_pandas(
     source: Source,
     *,
-    columns: Iterable[str] | None = None,
-    filters: Filters = None,
-    schema: SchemaLike = None,
-    text: Text = False,
-    lists: bool = False,
-    nested: bool = False,
     limit: int | None = None,
     dtype_backend: "DtypeBackend" = None,
-    **reading: Unpack[SourceOptions],
+    **options: Unpack[ReaderOptions],
 ) -> "pd.DataFrame":
     """Read Examples into a pandas frame, with the columns that `read_table` gives.
 
@@ -97,28 +67,8 @@ def read_pandas(
 
     Args:
         source: The files, as in `list_files`, or a `Dataset` that has no `map`.
-        columns: Which columns, in this order; by default all, in name order. Other features are not
-            decoded. `__index` is a row's number, `__filename` its file and `__record` its payload.
-        filters: Which rows to keep: `(name, operator, value)` tuples as in `pandas.read_parquet`,
-            or a `pyarrow.compute.Expression`.
-        schema: A whole `pyarrow.Schema`, which also chooses the columns, or a mapping from some
-            names to their types.
-        text: The byte features to give as strings, or True for all that hold only UTF-8.
-        lists: Keep every feature a list, so that shapes do not depend on the rows read.
-        nested: Give features named `a/b` as the field `b` of a struct `a`.
         limit: Read only so many rows.
         dtype_backend: `"pyarrow"` or `"numpy_nullable"`, as in pandas.
-        **reading: The options that every reader takes.
-
-            - split: Take `source` as a TensorFlow Datasets folder, and read this split of it.
-            - index_url: The folder that `build_index` was given, if any.
-            - compression: By default detected from each file's content, whatever its name says.
-            - checksums: False trusts the lengths alone, for files written with wrong checksums.
-            - storage_options: Arguments for the fsspec filesystem.
-            - index_storage_options: Arguments for the filesystem of `index_url`.
-            - filesystem: An fsspec or pyarrow filesystem to use instead.
-            - on_error: At damage, `"raise"`, `"skip"` with a warning, or call a function and go on.
-            - progress: Whether to show a bar. By default, on long work in a terminal or notebook.
 
     Returns:
         A frame with a row for each record.
@@ -137,7 +87,7 @@ def read_pandas(
 
     check_backend(dtype_backend)
     check_count("limit", limit, 0)
-    query = Query.open(source, reading, columns, schema, text, lists, filters, nested)
+    query = Query.open(source, options)
     table = query.table(limit)
     try:
         return to_pandas(table, dtype_backend)
@@ -145,17 +95,13 @@ def read_pandas(
         raise SchemaError(f"{query.source.files[0].url}: {error}") from error.__cause__
 
 
+@expand_keywords
 def read_batches(
     source: Source,
     *,
     batch_size: int | None = None,
-    columns: Iterable[str] | None = None,
-    filters: Filters = None,
-    schema: SchemaLike = None,
-    text: Text = False,
-    lists: bool = False,
-    nested: bool = False,
-    **reading: Unpack[SourceOptions],
+    limit: int | None = None,
+    **options: Unpack[ReaderOptions],
 ) -> pa.RecordBatchReader:
     """Stream Examples as Arrow batches, in bounded memory.
 
@@ -166,26 +112,7 @@ def read_batches(
         source: The files, as in `list_files`, or a `Dataset` that has no `map`.
         batch_size: The rows in each batch but the last; fewer where they would pass 64 MiB. By
             default a batch is a few MiB of records, which saves a copy.
-        columns: Which columns, in this order; by default all, in name order. Other features are not
-            decoded. `__index` is a row's number, `__filename` its file and `__record` its payload.
-        filters: Which rows to keep: `(name, operator, value)` tuples as in `pandas.read_parquet`,
-            or a `pyarrow.compute.Expression`.
-        schema: A whole `pyarrow.Schema`, which also chooses the columns, or a mapping from some
-            names to their types.
-        text: The byte features to give as strings, or True for all that hold only UTF-8.
-        lists: Keep every feature a list, so that shapes do not depend on the rows read.
-        nested: Give features named `a/b` as the field `b` of a struct `a`.
-        **reading: The options that every reader takes.
-
-            - split: Take `source` as a TensorFlow Datasets folder, and read this split of it.
-            - index_url: The folder that `build_index` was given, if any.
-            - compression: By default detected from each file's content, whatever its name says.
-            - checksums: False trusts the lengths alone, for files written with wrong checksums.
-            - storage_options: Arguments for the fsspec filesystem.
-            - index_storage_options: Arguments for the filesystem of `index_url`.
-            - filesystem: An fsspec or pyarrow filesystem to use instead.
-            - on_error: At damage, `"raise"`, `"skip"` with a warning, or call a function and go on.
-            - progress: Whether to show a bar. By default, on long work in a terminal or notebook.
+        limit: Read only so many rows.
 
     Returns:
         A reader that can be iterated once.
@@ -200,48 +127,27 @@ def read_batches(
         [2, 1]
     """
     check_count("batch_size", batch_size, 1)
-    query = Query.open(source, reading, columns, schema, text, lists, filters, nested)
-    batches = query.batches()
+    query = Query.open(source, options)
+    check_count("limit", limit, 0)
+    batches = query.batches(limit)
     sized = batches if batch_size is None else rebatch(batches, batch_size)
     return pa.RecordBatchReader.from_batches(query.schema().schema, sized)
 
 
+@expand_keywords
 def infer_schema(
     source: Source,
     *,
-    columns: Iterable[str] | None = None,
-    schema: SchemaLike = None,
-    text: Text = False,
-    lists: bool = False,
-    nested: bool = False,
     limit: int | None = None,
     sample: bool = False,
-    **reading: Unpack[SourceOptions],
+    **options: Unpack[ReaderOptions],
 ) -> pa.Schema:
     """Find the schema that `read_table` gives with the same arguments, in bounded memory.
 
     Args:
         source: The files, as in `list_files`, or a `Dataset` that has no `map`.
-        columns: Which columns, in this order; by default all, in name order. Other features are not
-            decoded. `__index` is a row's number, `__filename` its file and `__record` its payload.
-        schema: A whole `pyarrow.Schema`, which also chooses the columns, or a mapping from some
-            names to their types.
-        text: The byte features to give as strings, or True for all that hold only UTF-8.
-        lists: Keep every feature a list, so that shapes do not depend on the rows read.
-        nested: Give features named `a/b` as the field `b` of a struct `a`.
         limit: Read only so many rows.
         sample: Look only at the sample that `read_batches` uses, not at every record.
-        **reading: The options that every reader takes.
-
-            - split: Take `source` as a TensorFlow Datasets folder, and read this split of it.
-            - index_url: The folder that `build_index` was given, if any.
-            - compression: By default detected from each file's content, whatever its name says.
-            - checksums: False trusts the lengths alone, for files written with wrong checksums.
-            - storage_options: Arguments for the fsspec filesystem.
-            - index_storage_options: Arguments for the filesystem of `index_url`.
-            - filesystem: An fsspec or pyarrow filesystem to use instead.
-            - on_error: At damage, `"raise"`, `"skip"` with a warning, or call a function and go on.
-            - progress: Whether to show a bar. By default, on long work in a terminal or notebook.
 
     Returns:
         The name and type of each column.
@@ -256,5 +162,5 @@ def infer_schema(
         ['image', 'label']
     """
     check_count("limit", limit, 0)
-    query = Query.open(source, reading, columns, schema, text, lists, nested=nested)
+    query = Query.open(source, options)
     return (query.schema() if sample or limit == 0 else query.exact_schema(limit)).schema

@@ -1,13 +1,14 @@
 """The public function that writes a table as Examples."""
 
+from dataclasses import replace
 from typing import Any, Unpack
 
 from tfrecord_fs._base.progress import progress_bar
 from tfrecord_fs._operations.tables.copy import copies_payloads, copy_plan
-from tfrecord_fs._operations.tables.read import read_batches
 from tfrecord_fs._query.arrow.encode import rows_of
 from tfrecord_fs._query.planner.planner import plan_scan
-from tfrecord_fs._query.schemas.options import SchemaLike
+from tfrecord_fs._query.planner.query import Query
+from tfrecord_fs._shards.sources.keywords import SchemaLike
 from tfrecord_fs._shards.sources.opening import OpenedSource, open_source
 from tfrecord_fs._storage.connect import Url
 from tfrecord_fs._writing.options import WriteOptions, WriterArguments
@@ -74,10 +75,12 @@ def write_table(
     if writer.is_done:
         return []
     if isinstance(data, OpenedSource):
-        source = open_source(data, progress=progress)
-        if schema is None and copies_payloads(source, writer):
+        source = open_source(data, progress=progress, schema=schema)
+        is_whole = schema is None and "columns" not in source.description.table_shape
+        if is_whole and copies_payloads(source, writer):
             return copy_plan(plan_scan(source), writer, shards or 1)
-        data = read_batches(data, schema=schema, progress=False)
+        quiet = source.with_options(replace(source.options, progress=False))
+        data = Query(quiet).with_stored_encodings().reader()
     rows = rows_of(data, schema, writer.is_exact)
     with progress_bar(progress, "writing", rows.total, "rows") as advance:
         return writer.write_all(rows, shards or 1, advance)

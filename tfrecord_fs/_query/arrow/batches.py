@@ -110,6 +110,16 @@ def _decoded_ahead(
         pa.default_memory_pool().release_unused()
 
 
+def first_rows(
+    batches: Generator[pa.RecordBatch, None, None], limit: int
+) -> Generator[pa.RecordBatch, None, None]:
+    """The batches up to `limit` rows. The rest is not read."""
+    with contextlib.closing(batches):
+        while limit and (batch := next(batches, None)) is not None:
+            yield batch[:limit]
+            limit -= min(limit, len(batch))
+
+
 def rebatch(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
     """Batches of `size` rows, or fewer at the end and where they would be too large."""
     held: list[pa.RecordBatch] = []

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from tfrecord_fs._base.errors import CorruptRecordError, SchemaError
-from tfrecord_fs._formats.example.arrays import STRING_TYPES, is_bytes, offsets_of
+from tfrecord_fs._formats.example.arrays import STRING_TYPES, is_bytes, offsets_of, unwrap
 from tfrecord_fs._formats.example.casting import CAST_ERRORS, Misfit, conform, is_utf8
-from tfrecord_fs._formats.example.decoding import Decoded, decode_payloads
+from tfrecord_fs._formats.example.decoding import Decoded
 from tfrecord_fs._formats.example.feature_types import SEQUENCE, FeatureType, Kind, merge
 from tfrecord_fs._formats.example.payloads import Payloads, unpack
 from tfrecord_fs._query.arrow.inputs import DecodeInput, RowOrigins
@@ -59,13 +59,13 @@ def decode_columns(
     if options.features == frozenset():  # With no feature wanted, any payload makes a row.
         decoded = Decoded(len(records.origins), {}, {}, records.origins.reference)
     else:
-        decoded = decode_payloads(
+        decoded = options.format.decode_columns(
             records.payloads,
             records.origins.reference,
             _features_in(options, records),
             skip_errors=skip_errors,
             types_only=types_only and not options.all_text,
-            overridden=options.overrides,
+            overridden=options.cast_features,
             allocate=allocate,
         )
     columns = DecodedColumns(decoded, records.origins)
@@ -80,10 +80,26 @@ def decode_columns(
                 if name == RECORD
                 else _origin_column(name, columns)
             )
+        _build_described(options, decoded)
         # Types that were asked for are given at once, since they may take far less memory.
         for name in options.decoded_types.keys() & decoded.arrays.keys():
             decoded.arrays[name] = _fit(name, decoded, options.decoded_types[name], is_asked=True)
     return columns
+
+
+def _build_described(options: TableOptions, decoded: Decoded) -> None:
+    """Add the array of each described feature that is wanted, in place of its stored values."""
+    for name, column in options.wanted_described.items():
+        try:
+            array = column.build(decoded.arrays, decoded.rows)
+        except Misfit as misfit:
+            raise SchemaError(
+                f"in {decoded.locate(misfit.row)}, feature {name!r} does not fit its description: "
+                f"{misfit}"
+            ) from None
+        decoded.arrays[name] = array if array.type == options.overrides[name] else unwrap(array)
+    for name in options.described_parts.difference(options.described, options.columns or ()):
+        decoded.arrays.pop(name, None)
 
 
 def _features_in(options: TableOptions, records: DecodeInput) -> Collection[str] | None:
@@ -91,7 +107,7 @@ def _features_in(options: TableOptions, records: DecodeInput) -> Collection[str]
     if not options.nested or options.features is None:
         return options.features
     locate, given = records.origins.reference, options.overrides
-    found = decode_payloads(
+    found = options.format.decode_columns(
         records.payloads, locate, skip_errors=True, types_only=True, overridden=given
     )
     return options.features.union(filter(options.wants, found.types))
@@ -145,6 +161,7 @@ def fit_stored(
     decoded = Decoded(
         len(rows), {x: types[x] for x in names}, {x: arrays[x] for x in names}, rows.reference
     )
+    _build_described(schema.options, decoded)
     columns = DecodedColumns(decoded, rows)
     for name in schema.options.specials:
         decoded.arrays[name] = _origin_column(name, columns)
@@ -164,9 +181,10 @@ def _check_types(schema: ResolvedSchema, decoded: Decoded) -> None:
     for name, found in decoded.types.items():
         known = schema.types.get(name)
         merged = found if known is None else merge(name, known, found, schema.options.overrides)
-        if name in schema.options.overrides or name in schema.folders:
+        is_typed = name in schema.options.overrides or name in schema.options.described_parts
+        if is_typed or name in schema.folders:
             continue
-        if schema.options.is_described:
+        if schema.options.has_stored_schema:
             raise SchemaError(
                 f"{found.place} has the feature {name!r}, which its stored schema lacks, so the "
                 f"file was replaced; move {SCHEMA_SUMMARY} away from it to read inferred types"

@@ -28,10 +28,10 @@ from tfrecord_fs._query.schemas.options import (
     RECORD,
     SPECIAL_TYPES,
     UNNAMED_INDEX,
-    SchemaLike,
     types_of,
 )
 from tfrecord_fs._query.schemas.stored_schema import StoredSchema, categories_of
+from tfrecord_fs._shards.sources.keywords import SchemaLike
 
 _MOST_WORKERS = 8
 # Wide tables are encoded in larger slices, to amortize the Python overhead of each column.

@@ -63,10 +63,13 @@ def resolve_schema(options: TableOptions, files: Sequence[File], seen: SeenTypes
         files, lambda key: key not in types and (wanted is None or key in wanted)
     )
     if options.schema is not None:
-        return ResolvedSchema(options, options.schema, types, frozenset(folders))
+        return ResolvedSchema(
+            options, _annotated(options.schema, options), types, frozenset(folders)
+        )
     known = {*types, *folders, *options.overrides}
+    _check_described(options, files, seen)
     inner = {x for name, part in options.assembled.items() for x in part.features if x != name}
-    flat = sorted(known - inner)
+    flat = sorted(known - inner - options.described_parts.difference(options.described))
     members = _members(flat, options.columns) if options.nested else {}
     names = flat if options.columns is None else options.columns
     asked = options.text_names if options.columns is None else options.features or ()
@@ -101,7 +104,36 @@ def resolve_schema(options: TableOptions, files: Sequence[File], seen: SeenTypes
     fields = [struct(name) if name in members else pa.field(*typed(name)) for name in names]
     if structs := {x.name: Assembly.of(x.name, x.type) for x in fields if x.name in members}:
         options = replace(options, assembled={**options.assembled, **structs})
-    return ResolvedSchema(options, pa.schema(fields), types, frozenset(folders))
+    return ResolvedSchema(
+        options, _annotated(pa.schema(fields), options), types, frozenset(folders)
+    )
+
+
+def _check_described(options: TableOptions, files: Sequence[File], seen: SeenTypes) -> None:
+    """Refuse a described feature that no record has, since its name is probably misspelled."""
+    for name, column in options.wanted_described.items():
+        if column.is_required and seen.rows and column.leaf.stored_names[0] not in seen.types:
+            raise SchemaError(
+                f"{files[0].url}: features describes {name!r}, which is in none of the "
+                f"{seen.rows:,} records that were {'sampled' if seen.is_sample else 'read'}; if "
+                f"it is rare, give its type with schema={{{name!r}: type}}"
+            )
+
+
+def _annotated(schema: pa.Schema, options: TableOptions) -> pa.Schema:
+    """The schema with the metadata that the description gives its fields, in structs too."""
+
+    def annotated(field: pa.Field, path: str) -> pa.Field:
+        if path in options.metadata:
+            return field.with_metadata({**(field.metadata or {}), **options.metadata[path]})
+        if not pa.types.is_struct(field.type):
+            return field
+        inner = [annotated(x, path + SEPARATOR + x.name) for x in field.type]
+        return field.with_type(pa.struct(inner))
+
+    if not options.metadata:
+        return schema
+    return pa.schema([annotated(field, field.name) for field in schema], schema.metadata)
 
 
 def _members(

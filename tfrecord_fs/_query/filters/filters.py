@@ -26,8 +26,8 @@ from tfrecord_fs._query.filters.expressions import (
     serialized_size,
     with_typed_literals,
 )
-from tfrecord_fs._query.schemas.options import Filters
 from tfrecord_fs._query.schemas.unifying import schema_without_views
+from tfrecord_fs._shards.sources.keywords import Filters
 
 _FORMS = (
     "filters takes (name, operator, value) tuples, lists of them, or a pyarrow.compute.Expression"

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 import pyarrow as pa
 
 from tfrecord_fs._base.errors import ReportOnce, SchemaError
-from tfrecord_fs._query.arrow.batches import decode_table
+from tfrecord_fs._query.arrow.batches import decode_table, first_rows
 from tfrecord_fs._query.arrow.schema import ResolvedSchema, SampleError, SeenTypes, resolve_schema
 from tfrecord_fs._query.planner.inference import (
     sampled_types,
@@ -20,11 +20,13 @@ from tfrecord_fs._query.planner.inference import (
     without_columns,
 )
 from tfrecord_fs._query.planner.planner import ScanPlan, plan_scan
-from tfrecord_fs._query.schemas.options import INDEX, Filters, SchemaLike, TableOptions, Text
-from tfrecord_fs._query.schemas.stored_options import with_stored_schema
+from tfrecord_fs._query.schemas.described import described_options, with_stored_encodings
+from tfrecord_fs._query.schemas.options import INDEX, TableOptions
 from tfrecord_fs._shards.sources.blocks import ScanBlock
 from tfrecord_fs._shards.sources.fileset import FileSet
-from tfrecord_fs._shards.sources.opening import Source, SourceOptions, open_source
+from tfrecord_fs._shards.sources.keywords import Filters, ReaderOptions
+from tfrecord_fs._shards.sources.opening import Source, open_with_filters
+from tfrecord_fs._shards.sources.tfds.folder import UnnamedSplit
 from tfrecord_fs._storage.store import File
 
 # Arrow's compute, dataset and Parquet modules are slow to import, and a plain read needs none.
@@ -53,10 +55,16 @@ class Query:
     for the exact types and starts again.
     """
 
-    def __init__(self, source: FileSet, options: TableOptions, filters: Filters = None) -> None:
+    def __init__(
+        self, source: FileSet, filters: Filters = None, columns: Iterable[str] | None = None
+    ) -> None:
+        """`columns` takes the place of those that the source's description has chosen."""
+        description = source.description
+        options = TableOptions.of(**description.table_shape, format=description.format)
+        options = options if columns is None else options.choosing(columns)
         if filters is not None or options.features != frozenset():
-            options = with_stored_schema(options, source.files)
-        self.source, self.options = source, options
+            options = described_options(options, source)
+        self.source, self.options, self._filter_options = source, options, options
         self.filter = _parsed(filters)
         self._seen: SeenTypes | None = None
         self._schema: ResolvedSchema | None = None
@@ -64,20 +72,16 @@ class Query:
 
     @classmethod
     def open(
-        cls,
-        source: Source,
-        reading: SourceOptions,
-        columns: Iterable[str] | None = None,
-        schema: SchemaLike = None,
-        text: Text = False,
-        lists: bool = False,
-        filters: Filters = None,
-        nested: bool = False,
+        cls, source: Source, options: ReaderOptions, unnamed_split: UnnamedSplit = "refuse"
     ) -> Self:
         """From the arguments that every table reader takes."""
-        opened = open_source(source, **reading)
-        options = TableOptions.of(columns, schema, text, lists, opened.table_defaults, nested)
-        return cls(opened, options, filters)
+        return cls(*open_with_filters(source, options, unnamed_split))
+
+    def with_stored_encodings(self) -> "Query":
+        """This query with described features as they are stored. The filter still decodes them."""
+        query = copy.copy(self)
+        query.options = with_stored_encodings(self.options)
+        return query
 
     def narrowed(self, columns: Sequence[str] | None = None, filters: Filters = None) -> "Query":
         """This query with fewer of its columns and a further filter on them, as engines push."""
@@ -112,7 +116,7 @@ class Query:
 
     def exact_schema(self, limit: int | None = None) -> ResolvedSchema:
         """The schema that fits every record, or the first `limit`."""
-        if self.options.is_described and self.options.schema is not None:
+        if self.options.has_stored_schema and self.options.schema is not None:
             return self.schema()
         seen = None
         if limit is None and self.source.view is None:
@@ -130,8 +134,13 @@ class Query:
         plan = self._plan(task_bytes, may_cut, INDEX in schema.schema.names, use_stored=True)
         return plan.with_schema(schema)
 
-    def batches(self) -> Generator[pa.RecordBatch, None, None]:
-        return self.table_plan().batches(parallel=True)
+    def batches(self, limit: int | None = None) -> Generator[pa.RecordBatch, None, None]:
+        """The first `limit` rows or all, in the types of `schema`."""
+        batches = self.table_plan().batches(parallel=limit is None)
+        return batches if limit is None else first_rows(batches, limit)
+
+    def reader(self) -> pa.RecordBatchReader:
+        return pa.RecordBatchReader.from_batches(self.schema().schema, self.batches())
 
     def table(self, limit: int | None = None) -> pa.Table:
         """The first `limit` rows or all, in types that fit each of them."""
@@ -161,13 +170,7 @@ class Query:
     def _table(self, limit: int | None) -> pa.Table:
         may_use_stored = self.filter is not None or self.options.columns is not None
         if may_use_stored and self.stored:
-            rows, kept = 0, []
-            with contextlib.closing(self.table_plan().batches(limit is None)) as batches:
-                for batch in batches:
-                    kept.append(batch if limit is None else batch[: limit - rows])
-                    if (rows := rows + len(kept[-1])) == limit:
-                        break
-            return pa.Table.from_batches(kept, self.schema().schema)
+            return pa.Table.from_batches(self.batches(limit), self.schema().schema)
         plan, source = self.plan(), self.source
         with contextlib.closing(plan.blocks(parallel=limit is None)) as blocks:
             # A filter's sample also saw records that do not match, and they have types too.
@@ -199,7 +202,7 @@ class Query:
     def _typed(self, filter: "Filter") -> "TypedFilter":
         from tfrecord_fs._query.filters.filters import TypedFilter
 
-        options = self.options.choosing(filter.names)
+        options = self._filter_options.choosing(filter.names)
         if {*self._folders, *options.overrides} >= (options.features or set()) and not self._seen:
             schema = resolve_schema(options, self.source.files, SeenTypes({}, 0))
         else:
@@ -232,7 +235,7 @@ class Query:
         """The options whose features need types: the table's and the filter's."""
         if self.filter is None or self.options.columns is None:
             return self.options
-        return self.options.choosing([*self.options.columns, *self.filter.names])
+        return self._filter_options.choosing([*self.options.columns, *self.filter.names])
 
     def _sampled_types(self, small: bool) -> SeenTypes:
         """The stored types, merged with those of a sample from the other files."""

@@ -5,19 +5,21 @@ import functools
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from tfrecord_fs._formats.example.format import EXAMPLES
+from tfrecord_fs._formats.payload_format import PayloadFormat
 from tfrecord_fs._query.schemas.assembling import Assembly
 from tfrecord_fs._query.schemas.flattening import SEPARATOR, has_struct
+from tfrecord_fs._shards.sources.keywords import SchemaLike, Text
+
+if TYPE_CHECKING:
+    from tfrecord_fs._formats.connectors.columns import LeafColumn
 
 INDEX, FILENAME, RECORD = "__index", "__filename", "__record"
 SPECIAL_TYPES = {INDEX: pa.int64(), FILENAME: pa.string(), RECORD: pa.binary()}
-
-SchemaLike: TypeAlias = pa.Schema | Mapping[str, Any] | None
-Text: TypeAlias = bool | Iterable[str]
-Filters: TypeAlias = Any  # tuples, lists of them, a pyarrow.compute.Expression, or None
 
 UNNAMED_INDEX = re.compile(r"__index_level_\d+__")  # what Arrow calls a frame's unnamed index
 KEEPS_CATEGORIES = b"tfrecord_fs.categories"  # marks a field whose dictionary has its stored order
@@ -32,7 +34,9 @@ class TableOptions:
         nested: Whether to gather features named `a/b` in structs.
         assembled: The columns that are built from their features, such as structs.
         categories: The stored dictionary of each dictionary column.
-        is_described: Whether a stored schema has given every feature's type.
+        has_stored_schema: Whether a stored schema has given every feature's type.
+        described: The features that connectors decode, such as tensors.
+        metadata: The metadata of some features' fields, such as the names of classes.
     """
 
     columns: tuple[str, ...] | None = None  # None for all that the records have
@@ -44,8 +48,10 @@ class TableOptions:
     nested: bool = False
     assembled: Mapping[str, Assembly] = field(default_factory=dict)
     categories: Mapping[str, pa.Array] = field(default_factory=dict)
-    is_described: bool = False
-    has_looked_for_schema: bool = False
+    has_stored_schema: bool = False
+    described: Mapping[str, "LeafColumn"] = field(default_factory=dict)
+    metadata: Mapping[str, Mapping[bytes, bytes]] = field(default_factory=dict)
+    format: PayloadFormat = EXAMPLES
 
     @classmethod
     def of(
@@ -54,13 +60,10 @@ class TableOptions:
         schema: SchemaLike = None,
         text: Text = False,
         lists: bool = False,
-        defaults: Mapping[str, Any] | None = None,
         nested: bool = False,
+        format: PayloadFormat = EXAMPLES,
     ) -> "TableOptions":
-        """From the arguments of `read_table`. `defaults` fill in those that were left out."""
-        if defaults:
-            schema = defaults.get("schema") if schema is None else schema
-            text, lists = text or defaults.get("text", False), lists or defaults.get("lists", False)
+        """From the arguments of `read_table`."""
         names = None if columns is None else checked_names("columns", columns)
         overrides, whole = types_of(schema), None
         if isinstance(schema, pa.Schema):
@@ -70,7 +73,7 @@ class TableOptions:
         assembled = {name: Assembly.of(name, x) for name, x in overrides.items() if has_struct(x)}
         inner = {name: x for part in assembled.values() for name, x in part.features.items()}
         shape = text is True, bool(lists), bool(nested) and whole is None
-        return cls(names, inner | overrides, whole, text_names, *shape, assembled)
+        return cls(names, inner | overrides, whole, text_names, *shape, assembled, format=format)
 
     def choosing(self, columns: Iterable[str]) -> "TableOptions":
         """These options for other columns, which a whole schema need not have."""
@@ -89,7 +92,32 @@ class TableOptions:
         return frozenset(names).difference(SPECIAL_TYPES)
 
     def features_of(self, column: str) -> Iterable[str]:
-        return self.assembled[column].features if column in self.assembled else (column,)
+        """The stored features from which a column is built."""
+        features = self.assembled[column].features if column in self.assembled else (column,)
+        return [name for feature in features for name in self.stored_names(feature)]
+
+    def stored_names(self, feature: str) -> Iterable[str]:
+        """The features that store one. A described one may have lengths and shapes beside it."""
+        return (
+            self.described[feature].leaf.stored_names if feature in self.described else (feature,)
+        )
+
+    @functools.cached_property
+    def cast_features(self) -> frozenset[str]:
+        """The features that are cast to a given type, and so may mix integers and floats."""
+        return frozenset(self.overrides.keys() - self.described.keys())
+
+    @functools.cached_property
+    def described_parts(self) -> frozenset[str]:
+        """The stored features of all described ones."""
+        return frozenset(name for feature in self.described for name in self.stored_names(feature))
+
+    @functools.cached_property
+    def wanted_described(self) -> Mapping[str, "LeafColumn"]:
+        """The described features that are columns, or belong in one."""
+        return {
+            x: y for x, y in self.described.items() if all(map(self.wants, y.leaf.stored_names))
+        }
 
     def wants(self, feature: str) -> bool:
         """Whether a feature is one of the columns, or belongs in one."""
@@ -105,16 +133,6 @@ class TableOptions:
             if assembly := self.assembled.get(column):
                 types |= {name: x for name, x in assembly.features.items() if name in types}
         return types
-
-
-def table_defaults(
-    schema: SchemaLike, text: Text, lists: bool, earlier: Mapping[str, Any]
-) -> dict[str, Any]:
-    """The `defaults` of `TableOptions.of` for a dataset opened with these arguments, checked."""
-    text = text if isinstance(text, bool) else checked_names("text", text)
-    TableOptions.of(None, schema, text, lists)
-    given = {"schema": schema, "text": text, "lists": lists}
-    return {**earlier, **{k: v for k, v in given.items() if v is not None and v is not False}}
 
 
 def types_of(schema: SchemaLike) -> dict[str, pa.DataType]:

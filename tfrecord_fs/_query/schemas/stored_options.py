@@ -22,9 +22,6 @@ def with_stored_schema(options: TableOptions, files: Sequence[File]) -> TableOpt
 
     Types that the caller gave take precedence.
     """
-    if options.has_looked_for_schema:
-        return options
-    options = replace(options, has_looked_for_schema=True)
     if (stored := _common_schema(files)) is None:
         return options
     fields = _columns(stored, options, files)
@@ -32,7 +29,8 @@ def with_stored_schema(options: TableOptions, files: Sequence[File]) -> TableOpt
     for name, column in fields.items():
         asked = options.overrides.get(name, column.type)
         assembly = Assembly.of(name, column.type, stored.markers)
-        if name not in stored.keys and _needs_assembly(assembly, asked):
+        is_stored_as_written = name not in stored.keys and name not in options.described
+        if is_stored_as_written and _needs_assembly(assembly, asked):
             assembled[name] = assembly
             types |= {**assembly.features, **Assembly.of(name, column.type).features}
         if name not in options.overrides and name not in stored.keys:
@@ -54,7 +52,7 @@ def with_stored_schema(options: TableOptions, files: Sequence[File]) -> TableOpt
         nested=False,
         assembled=assembled,
         categories=stored.categories,
-        is_described=True,
+        has_stored_schema=True,
     )
 
 

@@ -1,12 +1,13 @@
 """A source after it has been opened: its files, and how to read them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from tfrecord_fs._base.errors import OnDamage, TFRecordError
 from tfrecord_fs._formats.compression.codecs import HEAD_BYTES, Codec, detect
 from tfrecord_fs._shards.index.locator import IndexLocator
+from tfrecord_fs._shards.sources.description import Description
 from tfrecord_fs._shards.stream import Fragment
 from tfrecord_fs._storage.store import File
 
@@ -59,14 +60,14 @@ class FileSet:
         files: The versions that were listed. There is at least one.
         counts: The number of records that the source's metadata declares for each file.
         view: Which records to read and in what order, or None for all of them in file order.
-        table_defaults: The `schema`, `text` and `lists` that a dataset was opened with.
+        description: What the records hold.
     """
 
     files: Sequence[File]
     options: ReadOptions = field(default_factory=ReadOptions)
     counts: Sequence[int] | None = None
     view: "View | None" = None
-    table_defaults: Mapping[str, Any] = field(default_factory=dict)
+    description: Description = field(default_factory=Description)
 
     @property
     def is_repeatable(self) -> bool:

@@ -20,7 +20,7 @@ def list_files(
             or a `Dataset`.
         storage_options: Arguments for the fsspec filesystem.
         filesystem: An fsspec or pyarrow filesystem to use instead.
-        split: Take `source` as a TensorFlow Datasets folder, and list this split of it.
+        split: For a TensorFlow Datasets folder, the split to list. The default is all.
 
     Returns:
         The URL of each file.
@@ -34,6 +34,6 @@ def list_files(
         ['s3://bucket/train-00000-of-00002', 's3://bucket/train-00001-of-00002']
     """
     opened = open_source(
-        source, split=split, storage_options=storage_options, filesystem=filesystem
+        source, "all", split=split, storage_options=storage_options, filesystem=filesystem
     )
     return [file.store.url(file.path) for file in opened.files]

@@ -4,16 +4,17 @@ import collections
 import contextlib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import IO, Any, TypeAlias
+from typing import IO, Any, NamedTuple, TypeAlias
 
-from tfrecord_fs._base.errors import warn
+from tfrecord_fs._base.errors import holding_warnings, warn
 from tfrecord_fs._base.threads import map_all
 from tfrecord_fs._storage.connect import LOCAL, Options, Url, connect
 from tfrecord_fs._storage.fileobject import FileObjectStore
 from tfrecord_fs._storage.naming.appends import schema_test, select_committed
 from tfrecord_fs._storage.naming.patterns import Pattern
+from tfrecord_fs._storage.naming.roles import FEATURES_FILE, INFO_FILE
 from tfrecord_fs._storage.naming.shards import (
     SHARD_SET,
     find_set,
@@ -29,8 +30,29 @@ Source: TypeAlias = Url | IO[bytes] | Iterable[Url | IO[bytes]]
 _WORTH_A_LISTING = 16
 
 
+class Listed(NamedTuple):
+    """The files of one name, folder or glob, and the warnings that reading them all deserves."""
+
+    files: list[File]
+    is_folder: bool = False
+    warnings: Sequence[str] = ()
+
+    def accept(self) -> list[File]:
+        """Give the warnings, and return the files."""
+        for message in self.warnings:
+            warn(message)
+        return self.files
+
+
 def resolve(source: Source, storage_options: Options = None, filesystem: Any = None) -> list[File]:
     """The files of a source as they are now. There is at least one."""
+    return [
+        file for item in resolve_each(source, storage_options, filesystem) for file in item.accept()
+    ]
+
+
+def resolve_each(source: Source, storage_options: Options, filesystem: Any) -> list[Listed]:
+    """The files of each name, folder or glob in a source."""
     single = isinstance(source, str | bytes | os.PathLike) or hasattr(source, "read")
     items: list[Any] = list(source) if isinstance(source, Iterable) and not single else [source]
     if not items:
@@ -44,13 +66,16 @@ def resolve(source: Source, storage_options: Options = None, filesystem: Any = N
     names = [location for location in locations if isinstance(location, tuple)]
     listed = _list_crowded_folders(names)
 
-    def expand(location: File | tuple[Store, str]) -> list[File]:
+    def expand(location: File | tuple[Store, str]) -> Listed:
         if isinstance(location, File):
-            return [location]
-        return [_alone(listed[location])] if location in listed else _expand(*location)
+            return Listed([location])
+        with holding_warnings() as warnings:
+            files = [_alone(listed[location])] if location in listed else _expand(*location)
+        is_folder = files[0].in_folder and files[0].root.rstrip("/") == location[1].rstrip("/")
+        return Listed(files, is_folder, warnings)
 
     waits = len(names) > len(listed) and any(store.concurrent for store, _ in names)
-    return [file for files in map_all(expand, locations, 32 if waits else 1) for file in files]
+    return map_all(expand, locations, 32 if waits else 1)
 
 
 def _is_http(path: str) -> bool:
@@ -155,12 +180,17 @@ def _matching(store: Store, pattern: Pattern, label: str, literal: str = "") -> 
     if selection.files[0].path == literal:
         return [_alone(selection.files[0])]
     may_have_schema = schema_test(pattern, selection.listed)
+    descriptions: dict[str, tuple[str, ...]] = {}
+    for folder, _, name in (file.path.rpartition("/") for file in selection.listed):
+        if name in (INFO_FILE, FEATURES_FILE):
+            descriptions[folder] = (*descriptions.get(folder, ()), name)
     files = [
         replace(
             file,
             name=file.path[len(pattern.root) :],
             in_folder=not pattern.names_directly(file.path),
             may_have_schema=may_have_schema(file.path),
+            descriptions=descriptions.get(file.path.rpartition("/")[0], ()),
         )
         for file in selection.files
     ]

@@ -15,6 +15,8 @@ class Role(enum.IntEnum):
     BOOKKEEPING = 4  # kept by a known tool, and never data
 
 
+INFO_FILE, FEATURES_FILE = "dataset_info.json", "features.json"  # of TensorFlow Datasets
+
 _BOOKKEEPING = re.compile(
     r"""
       _tfr(index|jobs|replaced|schema|stage)\b.*                      # this package

@@ -17,6 +17,8 @@ from tfrecord_fs._formats.framing.kernels import claimed_length
 from tfrecord_fs._formats.framing.layout import HEADER_BYTES, OVERHEAD
 from tfrecord_fs._storage.naming.patterns import Pattern
 from tfrecord_fs._storage.naming.roles import (
+    FEATURES_FILE,
+    INFO_FILE,
     Role,
     file_role,
     folder_role,
@@ -29,7 +31,7 @@ from tfrecord_fs._storage.store import File, Store
 _HEAD_BYTES = 4096
 _PROBES_PER_FOLDER = 64  # A hidden folder with more files than this is reported unread.
 _PROBES_PER_SIDECAR_SUFFIX = 4
-_KNOWN_COMPANIONS = ("dataset_info.json", "features.json", "schema.pbtxt")
+_KNOWN_COMPANIONS = (INFO_FILE, FEATURES_FILE, "schema.pbtxt")
 # The first bytes of bz2, xz, zstd and LZ4 streams, and of TensorFlow's and Hadoop's Snappy blocks.
 _OTHER_CODECS = re.compile(
     rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|\x50\x2a\x4d\x18|\x04\x22\x4d\x18|\x00"

@@ -1,39 +1,30 @@
 """The files beside features.json that hold the names of classes."""
 
-from collections.abc import Iterator
-
 from tfrecord_fs._base.errors import TFRecordError, warn
 from tfrecord_fs._base.threads import map_all
-from tfrecord_fs._formats.connectors.layout import leaves
-from tfrecord_fs._formats.connectors.leaves import ClassLabel, Connector, LabeledImage
-from tfrecord_fs._shards.sources.tfds_folder import TfdsFolder, read_metadata
-
-
-def class_labels(root: Connector) -> Iterator[tuple[tuple[str, ...], ClassLabel]]:
-    """Each class label in a tree, with the dict keys that lead to it."""
-    for leaf in leaves(root):
-        label = leaf.connector.label if isinstance(leaf.connector, LabeledImage) else leaf.connector
-        if isinstance(label, ClassLabel):
-            yield leaf.keys, label
+from tfrecord_fs._formats.connectors.layout import class_labels
+from tfrecord_fs._formats.connectors.leaves import Connector
+from tfrecord_fs._shards.sources.tfds.folder import read_metadata
+from tfrecord_fs._storage.store import Store
 
 
 def _file_name(keys: tuple[str, ...]) -> str:
     return "-".join(key.replace("/", ".") for key in keys) + ".labels.txt"
 
 
-def load_names(root: Connector, folder: TfdsFolder) -> None:
+def load_names(root: Connector, store: Store, folder: str) -> None:
     """Give each class label in a freshly parsed tree the names in its file, if it has one."""
 
     def read(path: str) -> bytes | OSError:
         try:
-            return read_metadata(folder.store, path)
+            return read_metadata(store, path)
         except (FileNotFoundError, PermissionError) as error:
             return error
 
     labels = list(class_labels(root))
-    paths = [folder.root + _file_name(keys) for keys, _ in labels]
+    paths = [folder + _file_name(keys) for keys, _ in labels]
     for (_, label), path, data in zip(labels, paths, map_all(read, paths, 32), strict=True):
-        url = folder.store.label(path)
+        url = store.label(path)
         if isinstance(data, PermissionError):  # A bucket that cannot be listed hides absence so.
             warn(f"{url}: it is missing or may not be read, so the classes have only numbers")
         if isinstance(data, OSError):

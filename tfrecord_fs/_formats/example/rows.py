@@ -10,9 +10,7 @@ from numpy.typing import NDArray
 
 from tfrecord_fs._base.config import settings
 from tfrecord_fs._formats.example.kernels import kernels
-from tfrecord_fs._formats.example.mappings import decode_example
 from tfrecord_fs._formats.example.payloads import Payloads
-from tfrecord_fs._formats.framing.layout import Buffer
 
 # An int64 or float32 array, which may be a view of a whole batch, or a list of bytes.
 Values: TypeAlias = NDArray[Any] | list[Any]
@@ -23,7 +21,7 @@ _allocate = functools.partial(np.empty, dtype=np.uint8)
 
 
 def split_batch(payloads: Payloads, names: Collection[str] | None) -> list[StoredRecord] | None:
-    """The named features (or all) of each record, or None if the batch needs `split_record`."""
+    """The named features (or all) of each record, or None if the batch needs `decode_example`."""
     if kernels is None:
         return None
     wanted = None if names is None else tuple(name.encode() for name in names)
@@ -61,14 +59,3 @@ def split_batch(payloads: Payloads, names: Collection[str] | None) -> list[Store
 
 def _offsets(buffer: Any, count: int) -> Sequence[int]:
     return np.frombuffer(buffer, np.int32, count + 1).tolist()
-
-
-def split_record(payload: Buffer) -> StoredRecord:
-    """All features of one record in any valid encoding."""
-    record: StoredRecord = {}
-    for name, values in decode_example(payload).items():
-        if values and isinstance(values[0], int | float):
-            record[name] = np.array(values, np.int64 if isinstance(values[0], int) else np.float32)
-        else:
-            record[name] = values
-    return record

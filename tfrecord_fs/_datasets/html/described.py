@@ -9,7 +9,6 @@ from tfrecord_fs._formats.connectors.containers import Dataset, FeaturesDict, Vi
 from tfrecord_fs._formats.connectors.decoding import ExampleDecoder
 from tfrecord_fs._formats.connectors.layout import Leaf, leaves
 from tfrecord_fs._formats.connectors.leaves import Audio, BBox, ClassLabel, Connector, Stored
-from tfrecord_fs._formats.connectors.stored import split_record
 from tfrecord_fs._formats.example.mappings import decode_example
 
 
@@ -24,7 +23,7 @@ def tfds_presenter(root: Connector, with_undescribed: bool = False) -> Presenter
     described = set(decoder.names or ())
 
     def decode(payload: bytes, number: int) -> dict[str, Any]:
-        record = split_record(payload)
+        record = decode_example(payload, numpy=True)
         example = decoder.decode(record, Budget(settings.max_record_bytes, 1))
         if with_undescribed and decoder.names is not None and not described >= record.keys():
             stored = decode_example(payload).items()

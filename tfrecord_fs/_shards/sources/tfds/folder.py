@@ -6,17 +6,22 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Literal, Self, TypeAlias
 
 from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.errors import LimitError, TFRecordError
+from tfrecord_fs._base.json_fields import json_field
 from tfrecord_fs._base.threads import map_all
+from tfrecord_fs._storage.naming.roles import FEATURES_FILE as FEATURES_FILE
+from tfrecord_fs._storage.naming.roles import INFO_FILE as INFO_FILE
 from tfrecord_fs._storage.naming.unfinished import refuse_unfinished
 from tfrecord_fs._storage.store import File, Store, missing
 
-INFO_FILE = "dataset_info.json"
 DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 VERSION = re.compile(r"\d+\.\d+\.\d+")
+
+# What a reader takes from a data set of several splits, if it is not told.
+UnnamedSplit: TypeAlias = Literal["refuse", "train", "all"]
 
 _MAX_METADATA_BYTES = 64 * MIB
 _MAX_SHARDS = 10_000_000
@@ -89,6 +94,17 @@ class TfdsFolder:
     def info_url(self) -> str:
         return self.store.label(self.root + INFO_FILE)
 
+    def split_when_unnamed(self, unnamed: UnnamedSplit) -> str:
+        """The split expression for a reader that was given none."""
+        if len(self.splits) == 1:
+            return next(iter(self.splits))
+        if unnamed == "refuse":
+            raise ValueError(
+                f"{self.info_url}: the data set has the splits {', '.join(self.splits)}; choose "
+                'one with split=, or read them together with split="all"'
+            )
+        return unnamed
+
     def check_format(self) -> None:
         """Raise unless the folder has TFRecord shards, alone or beside those of another format."""
         stored = str(json_field(self.info, "file_format") or "tfrecord")
@@ -109,15 +125,12 @@ class TfdsFolder:
         def find(name: str) -> File:
             if file := listed.get(root + name) or store.stat(root + name):
                 return replace(file, name=name)
-            raise missing(store.label(root + name), f"no such file, though {INFO_FILE} names it")
+            raise missing(
+                store.label(root + name),
+                f"no such file, though {INFO_FILE} names it; a glob reads the shards that exist",
+            )
 
         return map_all(find, names, 1 if listed else 32)
-
-
-def json_field(message: Mapping[str, Any], name: str) -> Any:
-    """A field of protobuf's JSON, which may be spelled in camelCase or snake_case, or else None."""
-    first, *others = name.split("_")
-    return message.get(first + "".join(word.title() for word in others), message.get(name))
 
 
 def read_metadata(store: Store, path: str) -> bytes:

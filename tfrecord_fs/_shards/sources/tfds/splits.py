@@ -7,9 +7,11 @@ from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from tfrecord_fs._base.errors import TFRecordError
+from tfrecord_fs._shards.sources.description import Description
 from tfrecord_fs._shards.sources.fileset import FileSet, ReadOptions
-from tfrecord_fs._shards.sources.split_expressions import Term, parse_expression
-from tfrecord_fs._shards.sources.tfds_folder import TfdsFolder
+from tfrecord_fs._shards.sources.tfds.expressions import Term, parse_expression
+from tfrecord_fs._shards.sources.tfds.features import FeaturesFile
+from tfrecord_fs._shards.sources.tfds.folder import TfdsFolder
 from tfrecord_fs._storage.naming.shards import ShardName
 from tfrecord_fs._storage.store import File, Store, missing
 
@@ -46,7 +48,9 @@ def open_split(folder: TfdsFolder, expression: str, options_for: OptionsFor) -> 
     shards = list(dict.fromkeys((x.split, x.shard) for x in selections))
     files = _find(folder, shards)
     counts = [x[shard] for name, shard in shards if (x := folder.splits[name].lengths)]
-    source = FileSet(files, options_for(files), counts if len(counts) == len(files) else None)
+    declared = counts if len(counts) == len(files) else None
+    description = Description(features_file=FeaturesFile.of(folder))
+    source = FileSet(files, options_for(files), declared, description=description)
     if len(shards) == len(selections) and all(x.records is None for x in selections):
         return source
     from tfrecord_fs._shards.sources.ranges_view import Ranges

@@ -1,9 +1,11 @@
 """Reads the three styles of features.json as connectors. Class names are only ever compared."""
 
+import copy
 import json
 from collections.abc import Mapping
 from typing import Any
 
+from tfrecord_fs._base.json_fields import json_field
 from tfrecord_fs._formats.connectors.containers import (
     Dataset,
     FeaturesDict,
@@ -11,7 +13,9 @@ from tfrecord_fs._formats.connectors.containers import (
     Translation,
     TranslationVariableLanguages,
     Video,
+    as_connector,
 )
+from tfrecord_fs._formats.connectors.layout import class_labels
 from tfrecord_fs._formats.connectors.leaves import (
     Audio,
     BBox,
@@ -25,9 +29,6 @@ from tfrecord_fs._formats.connectors.leaves import (
     Text,
     as_shape,
 )
-from tfrecord_fs._shards.sources.tfds_folder import json_field
-
-FEATURES_FILE = "features.json"
 
 _MAX_DEPTH = 64
 _CONTENT_FIELDS = (
@@ -42,6 +43,23 @@ def is_description(value: object) -> bool:
         return False
     name = json_field(value, "python_class_name") or ("content" in value and value.get("type"))
     return isinstance(name, str) and "." in name
+
+
+def given_features(features: Any) -> Connector:
+    """A private copy of the `features` argument, in any of its forms, as a connector."""
+    if is_description(features):
+        return parse_features(features)
+    if isinstance(features, Connector | Mapping):
+        return copy.deepcopy(as_connector(features))
+    if not hasattr(features, "to_json"):
+        raise TypeError(f"features is a dict of connectors, not a {type(features).__name__}")
+    root = parse_features(features.to_json())  # One of TFDS's own, whose JSON has no class names.
+    for keys, label in class_labels(root):
+        theirs = features
+        for key in keys:
+            theirs = theirs[key]
+        label.given_names = list(theirs.names) if label.num_classes else None
+    return root
 
 
 def parse_features(description: Any, keys: tuple[str, ...] = (), depth: int = 0) -> Connector:

@@ -1,0 +1,53 @@
+"""What a format of payloads must offer. A source's description names its format.
+
+A format is one folder of `_formats` with a class that follows `PayloadFormat`.
+"""
+
+from collections.abc import Callable, Collection, Container, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+from tfrecord_fs._formats.example.payloads import Locate, Payloads
+from tfrecord_fs._formats.framing.layout import Buffer
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from tfrecord_fs._formats.connectors.budget import Budget
+    from tfrecord_fs._formats.example.decoding import Decoded
+
+
+class PayloadFormat(Protocol):
+    """Turns payloads into the values that they store. It can be pickled and compared."""
+
+    def decode_columns(
+        self,
+        parts: Sequence[Payloads],
+        locate: Locate,
+        names: Collection[str] | None = None,
+        *,
+        skip_errors: bool = False,
+        types_only: bool = False,
+        overridden: Container[str] = (),
+        allocate: "Callable[[int], pa.Buffer] | None" = None,
+    ) -> "Decoded":
+        """An Arrow array for each feature of these names, or for all.
+
+        A payload of another format is raised or, with `skip_errors`, left out and listed.
+        `overridden` has the features whose types the user gave.
+        """
+
+    def decode_mapping(self, payload: Buffer) -> dict[str, Any]:
+        """The features of one payload. One of another format is a `CorruptRecordError`."""
+
+    def decode_mappings(self, payloads: Payloads) -> list[dict[str, Any] | None]:
+        """The features of many payloads at once, with None for each that needs `decode_mapping`."""
+
+    def feature_values(self, payload: Buffer, name: str) -> list[Any] | None:
+        """The values of one feature, or None if the payload lacks it."""
+
+
+class ItemDecoder(Protocol):
+    """Turns payloads into the items of a dataset. It can be pickled, and shared by threads."""
+
+    def prepare(self, payloads: Payloads) -> "Callable[[int, Budget], Any]":
+        """Do the work that a batch shares, and return a function from a row to its item."""

@@ -1,0 +1,1 @@
+"""Folders of TensorFlow Datasets as sources: their versions, splits and features."""
