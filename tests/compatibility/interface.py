@@ -13,7 +13,7 @@ import tfrecord_fs as tfr
 from tests.support.samples import flip
 
 # Users get these from functions. Their constructors take private types.
-_NOT_CONSTRUCTED = {"Dataset", "FixedLengthDataset"}
+_NOT_CONSTRUCTED = {"Dataset", "FixedLengthDataset", "TfdsDataset"}
 _PROTOCOLS = {
     *("__len__", "__bool__", "__getitem__", "__getitems__", "__iter__", "__next__", "__reversed__"),
     *("__enter__", "__exit__", "__arrow_c_stream__"),
@@ -25,6 +25,7 @@ _COMMAND_LINES = [
     *("count damaged", "head damaged --on-error skip", "schema mixed"),
     *("count absent", "get sound 9", "count sound --no-such-flag", "no-such-command"),
     *("convert sound existing --shards 2", "count link-to-itself"),
+    *("stats sound --json", "diff sound sound", "diff sound existing-*"),
 ]
 
 
@@ -41,14 +42,14 @@ def describe():
             interface[name] = [f"field {x.number} {x.name}" for x in value.DESCRIPTOR.fields]
             continue
         is_error = isinstance(value, type) and issubclass(value, Exception)
-        is_opaque = name in _NOT_CONSTRUCTED or (is_error and not _is_ours(value.__init__))
-        interface[name] = [] if is_opaque else _parameters(value)
+        is_opaque = name in _NOT_CONSTRUCTED or is_error  # The docs only catch errors.
+        interface[name] = [] if is_opaque else parameters_of(value)
         if isinstance(value, type):
             _add_members(interface, name, value, samples.pop(name, None))
     for name, sample in samples.items():
         _add_members(interface, name, type(sample), sample)
     filesystem = _entry_point("fsspec.specs", "tfrecord")  # fsspec specifies its methods.
-    interface["the fsspec protocol tfrecord"] = _parameters(filesystem.__init__, skip=1)
+    interface["the fsspec protocol tfrecord"] = parameters_of(filesystem.__init__, skip=1)
     return interface | _command_line(_entry_point("console_scripts", "tfrecord-fs"))
 
 
@@ -60,7 +61,7 @@ def broken_promises(released, current):
             broken.append(f"{name} is gone")
             continue
         kept = {implied for fact in current[name] for implied in _implied_by(fact)}
-        # A keyword may move behind `**reading`, where its default cannot be seen.
+        # A keyword may move behind `**options`, where its default cannot be seen.
         kept |= {fact for fact in facts if f"{fact.partition('=')[0]}=..." in current[name]}
         broken += [f"{name} has lost: {fact}" for fact in facts if fact not in kept]
         promised = {implied for fact in facts for implied in _implied_by(fact) if "=" not in fact}
@@ -140,8 +141,8 @@ def _sample_objects():
     }
 
 
-def _parameters(function, skip=0):
-    """`=...` marks a key of `**reading`, whose default is not in the signature."""
+def parameters_of(function, skip=0):
+    """`=...` marks a key of `**options`, whose default is not in the signature."""
     facts = []
     for position, x in enumerate(list(inspect.signature(function).parameters.values())[skip:]):
         default = "" if x.default is x.empty else f"={x.default!r}"
@@ -153,10 +154,23 @@ def _parameters(function, skip=0):
             facts.append(f"keyword {x.name}{default}")
         elif x.kind is x.VAR_POSITIONAL:
             facts.append("takes further positional arguments")
-        elif typing.get_origin(x.annotation) is typing.Unpack:
-            (keys,) = typing.get_args(x.annotation)
-            facts += [f"keyword {key}=..." for key in keys.__annotations__]
+        else:
+            facts += _unpacked_keywords(function, x.annotation)
     return facts
+
+
+def _unpacked_keywords(function, annotation):
+    """The keys of `**options: Unpack[SomeTypedDict]`, with those of the TypedDict's bases."""
+    if isinstance(annotation, str) and "Unpack[" in annotation:
+        definition = inspect.unwrap(function.__init__ if inspect.isclass(function) else function)
+        annotation = eval(annotation, definition.__globals__)
+    if typing.get_origin(annotation) is not typing.Unpack:
+        return []
+    (options,) = typing.get_args(annotation)
+    return [
+        f"keyword {key}{'' if key in options.__required_keys__ else '=...'}"
+        for key in sorted(options.__required_keys__ | options.__optional_keys__)
+    ]
 
 
 def _add_members(interface, name, kind, sample):
@@ -176,9 +190,9 @@ def _add_members(interface, name, kind, sample):
         facts.append(f"has {member}")
         method = inspect.getattr_static(kind, member, None)
         if inspect.isfunction(method) and member not in _PROTOCOLS:
-            interface[f"{name}.{member}"] = _parameters(method, skip=1)
+            interface[f"{name}.{member}"] = parameters_of(method, skip=1)
         elif inspect.isclass(method):
-            interface[f"{name}.{member}"] = _parameters(method)
+            interface[f"{name}.{member}"] = parameters_of(method)
 
 
 def _command_line(main):

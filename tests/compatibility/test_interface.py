@@ -1,13 +1,15 @@
-"""Each release's names, signatures, flags and exit statuses are still there."""
+"""The names, signatures, flags and exit statuses that each release documented still exist."""
 
 import contextlib
 from pathlib import Path
+from typing import Required, TypedDict, Unpack
 
 import fsspec
 import pytest
 
 import tfrecord_fs as tfr
-from tests.compatibility.interface import broken_promises, describe, from_text
+from tests.compatibility.breaks import DELIBERATE_BREAKS
+from tests.compatibility.interface import broken_promises, describe, from_text, parameters_of
 
 RECORDED = sorted(Path(__file__).parent.glob("releases/*/interface.txt"))
 READING = {
@@ -20,10 +22,34 @@ READING = {
 }
 
 
-@pytest.mark.parametrize("recorded", RECORDED, ids=lambda path: path.parent.name)
-def test_the_interface_of_a_release_is_kept(recorded, tmp_path):
+class Storage(TypedDict, total=False):
+    filesystem: object
+
+
+class Reading(Storage, total=False):
+    limit: int
+    split: Required[str]
+
+
+def test_the_documented_interface_of_each_release_is_kept_but_for_deliberate_breaks(tmp_path):
     with contextlib.chdir(tmp_path):
-        assert broken_promises(from_text(recorded.read_text()), describe()) == []
+        current = describe()
+    broken = {x for path in RECORDED for x in broken_promises(from_text(path.read_text()), current)}
+    assert broken == set(DELIBERATE_BREAKS)
+
+
+def test_the_changelog_mentions_each_deliberate_break():
+    changelog = Path(__file__).parents[2] / "CHANGELOG.md"
+    assert [
+        x for x, phrase in DELIBERATE_BREAKS.items() if phrase not in changelog.read_text()
+    ] == []
+
+
+@pytest.mark.parametrize("annotation", [Unpack[Reading], "Unpack[Reading]"])
+def test_the_keys_of_unpacked_options_count_as_keyword_parameters(annotation):
+    def read(**options: annotation): ...
+
+    assert parameters_of(read) == ["keyword filesystem=...", "keyword limit=...", "keyword split"]
 
 
 @pytest.mark.parametrize(
@@ -46,11 +72,11 @@ def test_the_interface_of_a_release_is_kept(recorded, tmp_path):
         (["exits with 1"], ["exits with 2"], True),
     ],
 )
-def test_additions_pass_and_changes_do_not(released, current, is_broken):
+def test_the_interface_check_accepts_additions_and_reports_changes(released, current, is_broken):
     assert bool(broken_promises({"f": released}, {"f": current})) == is_broken
 
 
-def test_the_keys_behind_reading_are_accepted(local):
+def test_table_readers_accept_the_shared_reading_options(local):
     (url,) = tfr.write_table({"id": [1, 2]}, local.url("a"))
     assert tfr.read_table(url, **READING)["id"].to_pylist() == [1, 2]
     assert tfr.read_batches(url, **READING).read_all()["id"].to_pylist() == [1, 2]

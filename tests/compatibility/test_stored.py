@@ -1,16 +1,38 @@
 """What each release stored opens whole, and its indexes are used as they are."""
 
+import itertools
+import json
 import shutil
 
 import dask.dataframe as dd
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import tfrecord_fs as tfr
-from tests.compatibility.record import CODECS, PAYLOADS, RELEASES, ROWS, URL
+from tests.compatibility.record import (
+    CITIES,
+    CODECS,
+    EPISODES,
+    LOADERS,
+    PAYLOADS,
+    RELEASES,
+    ROWS,
+    URL,
+    loader,
+    sales,
+)
 from tests.support.samples import framed
 
 STORED = sorted(RELEASES.glob("*/stored"))
+# The first release had no appends, stored schemas, stored columns, TFDS writer or loader.
+after_the_first_release = pytest.mark.parametrize(
+    "stored",
+    [x for x in STORED if x.parent.name != "5b11a73"],
+    indirect=True,
+    ids=lambda path: path.parent.name,
+)
 
 
 def upload_as_one_part(fs, url, data):
@@ -28,7 +50,7 @@ def stored(request, s3_service):
     fs, bucket = s3_service[0], request.param / "bucket"
     files = [path for path in bucket.rglob("*") if path.is_file()]
     objects = {f"{URL}/{path.relative_to(bucket).as_posix()}": path.read_bytes() for path in files}
-    for url in (request.param.parent / "multipart.txt").read_text().split():
+    for url in (request.param.parent / "multipart.txt").read_text("utf-8").splitlines():
         upload_as_one_part(fs, url, objects.pop(url))
     fs.pipe(objects)
     yield request.param
@@ -101,3 +123,69 @@ def test_a_saved_tfdata_folder_loads(stored, codec):
     loaded = tfr.tfdata.load(stored / "bucket" / f"saved-{codec}")
     elements = [(x["tokens"].tolist(), x["name"], label) for x, label in loaded]
     assert elements == [(list(range(n)), b"row %d" % n, n) for n in range(5)]
+
+
+def assert_holds_sales(table, days):
+    expected = pa.concat_tables(map(sales, range(days)))
+    table = table.select(expected.column_names).sort_by("id")
+    assert table.to_pylist() == expected.to_pylist()
+    assert table.schema.types == expected.schema.types
+    assert table["size"].combine_chunks().dictionary == sales(0)["size"].chunk(0).dictionary
+
+
+@after_the_first_release
+def test_an_appended_folder_keeps_its_types_categories_and_partition_keys(stored, s3):
+    assert_holds_sales(tfr.read_table(f"{URL}/sales", **s3.options), days=2)
+    filters = [("city", "=", "東京"), ("zip", "=", "00007")]
+    found = tfr.read_table(f"{URL}/sales", filters=filters, **s3.options)
+    assert sorted(found["id"].to_pylist()) == [1, 4]
+
+
+@after_the_first_release
+def test_the_stored_columns_and_keys_of_an_appended_folder_are_used(stored, s3, cache):
+    s3.requests()
+    table = tfr.read_table(f"{URL}/sales", columns=["id"], **s3.options)
+    assert sorted(table["id"].to_pylist()) == list(range(6))
+    assert [x for x in s3.requests() if x.path.endswith(".tfrecord")] == []
+    dataset = tfr.open_dataset(f"{URL}/sales", key="id", **s3.options)
+    assert tfr.decode_example(dataset.lookup(4))["id"] == [4]
+    assert not cache.exists()
+
+
+@after_the_first_release
+def test_a_released_folder_remembers_its_jobs_and_takes_another_append(stored, tmp_path):
+    folder = shutil.copytree(stored / "bucket" / "sales", tmp_path / "sales")
+    options = {"partition_on": ["city", "zip"], "store_schema": True, "mode": "append"}
+    assert tfr.write_table(sales(1), folder, job_id="día 1", **options) == []
+    tfr.write_table(sales(2), folder, job_id="día 2", **options)
+    assert_holds_sales(tfr.read_table(folder), days=3)
+
+
+@after_the_first_release
+def test_a_released_partition_with_an_escaped_name_is_read_and_replaced(stored, tmp_path):
+    folder = shutil.copytree(stored / "bucket" / "cities", tmp_path / "cities")
+    assert tfr.read_table(folder).sort_by("id")["city"].to_pylist() == CITIES * 2
+    rows = sales(2).select(["id", "city"])
+    tfr.write_table(rows, folder, partition_on="city", mode="overwrite_partitions")
+    assert (
+        tfr.read_table(folder).sort_by("id").select(["id", "city"]).to_pylist() == rows.to_pylist()
+    )
+
+
+@after_the_first_release
+def test_a_released_tfds_folder_is_read(stored):
+    dataset = tfr.open_tfds(stored / "bucket" / "arm", split="train+test")
+    assert dataset.features["label"].names == ["chat", "éléphant"]
+    for episode, expected in zip(dataset, EPISODES, strict=True):
+        np.testing.assert_equal(episode, expected)
+
+
+@after_the_first_release
+@pytest.mark.parametrize("name", LOADERS)
+def test_a_released_loader_state_resumes_with_no_record_repeated_or_missed(stored, s3, name):
+    saved = json.loads((stored / "bucket" / "training" / f"{name}.json").read_text())
+    remaining = []
+    for rank in range(2):
+        (resumed := loader(name, rank, s3.options)).load_state_dict(saved["state"])
+        remaining += itertools.chain.from_iterable(resumed)
+    assert sorted(remaining) == saved["remaining"]

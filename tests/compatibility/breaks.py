@@ -1,0 +1,7 @@
+"""The documented facts that were changed on purpose, because users gain by the change.
+
+Each key is a line that `broken_promises` reports. Its value is a phrase of the entry in
+CHANGELOG.md that gives the upgrade step.
+"""
+
+DELIBERATE_BREAKS = {}
