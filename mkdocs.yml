@@ -8,6 +8,7 @@ nav:
       - records.md
       - random-access.md
       - tables.md
+      - features.md
   - Query and transform:
       - queries.md
       - convert.md

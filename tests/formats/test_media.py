@@ -30,6 +30,8 @@ SAMPLES = {
     b"\x1f\x8b\x08\0": "gzip",
     b"PK\3\4": "ZIP",
     b"\x93NUMPY\1": "NumPy",
+    bytes.fromhex("08031204120208022208 01000000 02000000"): "serialized tensor",
+    bytes.fromhex("0801120022040000803f"): "serialized tensor",
     b"": "empty",
     **dict.fromkeys([b"ID3", b"BMW", b"<unk>", b"<", b" a\n", "é€😀".encode()], "text"),
     **dict.fromkeys([b"a\0", b"\xff", b"\xc3", b"\xa9", b"\xed\xa0\x80", b"a\n\xff"], "binary"),

@@ -44,6 +44,7 @@ _FORMATS = click.Choice(["tfrecord", "parquet", "jsonl"])
 )
 @click.option("--level", type=int, help="The compression level.")
 @options.where
+@options.describing_options
 @options.source_options
 @options.target_options
 @options.on_error

@@ -30,8 +30,10 @@ def _print_lines(lines: Iterable[str]) -> None:
 @click.command()
 @options.sources
 @options.as_json
+@options.columns
 @options.where
 @click.option("-n", "--limit", type=click.IntRange(0), help="Read only the first so many records.")
+@options.describing_options
 @options.source_options
 @options.index_options
 @options.on_error

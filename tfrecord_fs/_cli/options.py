@@ -127,6 +127,30 @@ def _where(_: object, __: object, texts: tuple[str, ...]) -> Any:
         raise click.BadParameter(str(error)) from None
 
 
+def _features(_: object, __: object, name: str | None) -> Any:
+    if name is None or name.lower() in ("true", "false"):
+        return name and name.lower() == "true"
+    from tfrecord_fs._shards.sources.tfds.features import FeaturesFile
+    from tfrecord_fs._storage.connect import connect
+
+    store, path = connect(name, None, None)
+    folder = path[: path.rfind("/") + 1]
+    if (found := FeaturesFile(store, folder, True, name=path[len(folder) :]).read()) is None:
+        raise click.BadParameter(f"{store.label(path)}: no such file, or it may not be read")
+    return found
+
+
+def describing_options(command: F) -> F:
+    """The options of every command that reads values, which say what the records hold."""
+    return click.option(
+        "--features",
+        metavar="FILE",
+        callback=_features,
+        help="A features.json that describes the records; or true for the source's own "
+        "description, or false for the stored values.",
+    )(command)
+
+
 def names_option(flag: str, help: str) -> Callable[[F], F]:
     """An option that takes a list of names, whether it is repeated or has commas."""
 

@@ -8,12 +8,14 @@ import click
 
 import tfrecord_fs as tfr
 from tfrecord_fs._cli import options
+from tfrecord_fs._cli.described import declared_to_show, described
 from tfrecord_fs._cli.render import print_feature, print_records
-from tfrecord_fs._cli.rows import print_features
+from tfrecord_fs._cli.rows import print_features, print_json_lines, print_mapping
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from tfrecord_fs._query.planner.planner import ScanPlan
     from tfrecord_fs._query.planner.query import Query
     from tfrecord_fs._shards.sources.fileset import FileSet
 
@@ -23,6 +25,7 @@ _raw = click.option("--raw", is_flag=True, help="Write the payloads' bytes, with
 @click.command()
 @options.sources
 @options.where
+@options.describing_options
 @options.source_options
 @options.index_options
 @options.on_error
@@ -45,6 +48,7 @@ def count(source: list[Any], filters: Any, **reading: Any) -> None:
 @_raw
 @options.columns
 @options.where
+@options.describing_options
 @options.source_options
 @options.on_error
 def head(
@@ -62,13 +66,35 @@ def head(
     if raw and columns is not None:
         raise click.UsageError("--raw gives whole payloads, so it does not go with --columns")
     opened = open_source(source, "train", columns=columns, progress=False, **reading)
+    declared = None if raw else declared_to_show(opened)
     if columns is not None:
-        query = _query(opened, filters, columns).with_stored_encodings()
-        print_features(_first_rows(query, records).to_batches())
-    elif filters is not None:
-        _print_matches(_query(opened, filters), records, raw)
+        query = _query(opened, filters, columns)
+        if declared is None:
+            print_features(_first_rows(query.with_stored_encodings(), records).to_batches())
+        else:
+            print_json_lines(_first_rows(query, records).to_batches())
+        return
+    printed = 0
+
+    def print_rest(plan: "ScanPlan") -> None:
+        nonlocal printed
+        shown = plan.payloads() if declared is None else described(opened, declared, plan.blocks())
+        for record in itertools.islice(shown, printed, records):
+            _print(record, raw)
+            printed += 1
+
+    if filters is None:
+        print_rest(plan_scan(opened))
     else:
-        print_records(itertools.islice(plan_scan(opened).payloads(), records), raw)
+        query = _query(opened, filters)
+        query.retrying(lambda: print_rest(query.plan()))
+
+
+def _print(record: dict[str, Any] | bytes, raw: bool) -> None:
+    if isinstance(record, dict):
+        print_mapping(record)
+    else:
+        print_records([record], raw)
 
 
 def _query(source: "FileSet", filters: Any, columns: Sequence[str] = ()) -> "Query":
@@ -88,18 +114,6 @@ def _first_rows(query: "Query", limit: int) -> "pa.Table":
     return query.table(limit)
 
 
-def _print_matches(query: "Query", limit: int, raw: bool) -> None:
-    printed = 0
-
-    def print_rest() -> None:
-        nonlocal printed
-        for payload in itertools.islice(query.plan().payloads(), printed, limit):
-            print_records([payload], raw)
-            printed += 1
-
-    query.retrying(print_rest)
-
-
 @click.command(context_settings={"ignore_unknown_options": True})  # so that -1 is a number
 @options.source
 @click.argument("numbers", metavar="N...", nargs=-1, required=True)
@@ -107,6 +121,7 @@ def _print_matches(query: "Query", limit: int, raw: bool) -> None:
 @click.option("--key", metavar="FEATURE", help="Take each N as a value of this feature.")
 @click.option("--feature", metavar="NAME", help="Only this feature; with --raw, its value's bytes.")
 @click.option("--item", type=int, metavar="I", help="Only the feature's value number I, from 0.")
+@options.describing_options
 @options.source_options
 @options.index_options
 def get(
@@ -120,24 +135,43 @@ def get(
     """Print records by number: 0 is the first and -1 the last."""
     if item is not None and feature is None:
         raise click.UsageError("--item needs --feature")
-    if opening["key"] is None:
-        indices = [click.INT(number) for number in numbers]
-        payloads = tfr.open_dataset(source, **opening).take(indices)
+    from tfrecord_fs._datasets.dataset.positions import number_at
+    from tfrecord_fs._shards.sources.blocks import ScanBlock
+    from tfrecord_fs._shards.sources.opening import open_source
+    from tfrecord_fs._shards.sources.tfrecords import TFRecords
+    from tfrecord_fs._shards.sources.views import rebased
+
+    key = opening.pop("key")
+    opened = open_source(source, **opening)
+    records = TFRecords.of(opened, key)
+    view = rebased(opened.view, records)
+    dataset = tfr.Dataset(view)
+    if key is None:
+        wanted = [click.INT(number) for number in numbers]
+        payloads = dataset.take(wanted)
     else:
-        dataset = tfr.open_dataset(source, **opening)
-        payloads = [_lookup(dataset, opening["key"], value) for value in numbers]
-    if feature is None:
+        wanted, payloads = map(list, zip(*(_lookup(dataset, key, x) for x in numbers), strict=True))
+    declared = None if raw or item is not None else declared_to_show(opened)
+    if declared is not None and (feature is None or feature in declared.schema.names):
+        for value, payload in zip(wanted, payloads, strict=True):
+            place = records.lookup(value) if key else records.numbering.find(number_at(view, value))
+            block = ScanBlock.single(payload, records.files[place[0]], place[1])
+            for record in described(opened, declared, [block]):
+                if feature is not None and isinstance(record, dict):
+                    record = {feature: record[feature]}
+                _print(record, raw)
+    elif feature is None:
         print_records(payloads, raw)
     else:
         labels = (f"record {number}" for number in numbers)
         print_feature(zip(labels, payloads, strict=True), feature, item, raw)
 
 
-def _lookup(dataset: "tfr.Dataset", key: str, text: str) -> bytes:
-    """The command line cannot tell the number 7 from the text "7", so both are tried."""
+def _lookup(dataset: "tfr.Dataset", key: str, text: str) -> tuple[Any, bytes]:
+    """The key and its record. A command line cannot tell 7 from "7", so both are tried."""
     for value in (text, int(text)) if text.removeprefix("-").isdecimal() else (text,):
         try:
-            return dataset.lookup(value)
+            return value, dataset.lookup(value)
         except KeyError:
             continue
     raise ValueError(f"no record has {text!r} as its {key!r}")

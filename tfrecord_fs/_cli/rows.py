@@ -3,7 +3,7 @@
 import itertools
 import json
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +30,10 @@ def print_json_lines(batches: Iterable["pa.RecordBatch"]) -> None:
             _print_json(names, row)
 
 
+def print_mapping(mapping: Mapping[str, Any]) -> None:
+    _print_json(list(mapping), list(mapping.values()))
+
+
 def print_table(names: Sequence[str], batches: Iterable["pa.RecordBatch"]) -> None:
     """Print aligned columns. Their widths come from the first rows, so that output streams."""
     pages = (rows for _, rows in _pages(batches))
@@ -50,9 +54,11 @@ def print_table(names: Sequence[str], batches: Iterable["pa.RecordBatch"]) -> No
 
 
 def _pages(batches: Iterable["pa.RecordBatch"]) -> Iterator[tuple[list[str], list[Any]]]:
+    from tfrecord_fs._formats.example.arrays import python_values  # It imports Arrow.
+
     for batch in batches:
         for start in range(0, len(batch), _ROWS_AT_ONCE):
-            columns = (x.to_pylist() for x in batch[start : start + _ROWS_AT_ONCE].columns)
+            columns = map(python_values, batch[start : start + _ROWS_AT_ONCE].columns)
             yield _distinct(batch.schema.names), list(zip(*columns, strict=True))
 
 

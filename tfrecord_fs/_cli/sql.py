@@ -30,6 +30,7 @@ _SAMPLE_HINT = (
     "--text/--no-text", default=True, help="Byte features that hold UTF-8 are strings by default."
 )
 @type_option
+@options.describing_options
 @options.source_options
 @options.index_options
 @options.on_error

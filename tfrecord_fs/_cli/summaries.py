@@ -62,9 +62,9 @@ def _records(count: int) -> str:
     return f"{count:,} record{'' if count == 1 else 's'}"
 
 
-def _number(value: float | None) -> str:
-    if value is None:
-        return ""
+def _number(value: float | str | None) -> str:
+    if value is None or isinstance(value, bool | str):
+        return "" if value is None else str(value)
     # Identifiers and timestamps differ only in their last digits, so integers are shown whole.
     if isinstance(value, int) or 1000 <= abs(value) < 1e15:
         return f"{round(value):,}"
@@ -92,7 +92,9 @@ def _cells(feature: "FeatureStatistics", records: int, bars: str) -> list[str]:
         "mixed" if feature.conflicts else feature.type,
         _share(feature.present, records),
         f"{'' if feature.exact else '~'}{feature.distinct:,}",
-        *map(_number, (feature.min, feature.mean, feature.max)),
+        _number(feature.shown(feature.min)),
+        _number(feature.shown(feature.mean) if feature.is_temporal else feature.mean),
+        _number(feature.shown(feature.max)),
         human_size(feature.bytes).replace("bytes", "B"),
         _bars([x.values for x in feature.histogram], bars),
     ]
@@ -101,7 +103,7 @@ def _cells(feature: "FeatureStatistics", records: int, bars: str) -> list[str]:
 def _value(common: "Common") -> str:
     value = common.shown
     if not isinstance(value, bytes):
-        return str(value)
+        return str(value) if common.name is None else f"{value} {printable(common.name)}"
     content = content_of(value)
     if content.family not in TEXTUAL:
         size = common.size or len(value)

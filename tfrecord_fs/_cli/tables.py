@@ -41,6 +41,7 @@ def table_options(command: options.F) -> options.F:
 @options.sources
 @table_options
 @click.option("--sample", is_flag=True, help="Read a sample across the files, not every record.")
+@options.describing_options
 @options.source_options
 @options.on_error
 @options.as_json

@@ -20,6 +20,7 @@ _HOST = "127.0.0.1"
 )
 @click.option("--no-browser", is_flag=True, help="Only print the page's address.")
 @click.option("--where", metavar="CONDITION", help="The SQL condition that the page starts with.")
+@options.describing_options
 @options.source_options
 def view(source: list[Any], port: int, no_browser: bool, where: str | None, **reading: Any) -> None:
     """Browse the records in a web page, until Ctrl-C.

@@ -8,11 +8,11 @@ import pytest
 
 import tfrecord_fs as tfr
 from tests.support.samples import framed
+from tfrecord_fs._formats.example import mixed as columns
 from tfrecord_fs._formats.example.payloads import pack
 from tfrecord_fs._operations.diff import matching
 from tfrecord_fs._operations.diff.comparison import compare
 from tfrecord_fs._operations.diff.fingerprints import combined, hashed_columns
-from tfrecord_fs._operations.statistics import columns
 from tfrecord_fs._operations.statistics.hashing import Hasher
 from tfrecord_fs._shards.sources.opening import open_source
 

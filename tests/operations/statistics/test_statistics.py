@@ -10,8 +10,8 @@ import pytest
 
 import tfrecord_fs as tfr
 from tests.support.samples import flip, framed
+from tfrecord_fs._formats.example import mixed as columns
 from tfrecord_fs._formats.example.payloads import pack
-from tfrecord_fs._operations.statistics import columns
 from tfrecord_fs._operations.statistics.statistics import compute_statistics
 from tfrecord_fs._query.arrow import inputs
 from tfrecord_fs._shards.sources.opening import open_source

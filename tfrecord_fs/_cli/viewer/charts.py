@@ -104,14 +104,16 @@ def _bin(found: Mapping[str, Any], column: str | None, is_sizes: bool) -> Json:
     }
 
 
-def _edge_text(edge: float) -> str:
+def _edge_text(edge: float | str) -> str:
+    if isinstance(edge, str):
+        return edge
     return f"{edge:,}" if isinstance(edge, int) else f"{edge:,.6g}"
 
 
-def _literal(edge: float) -> str:
+def _literal(edge: float | str) -> str:
     """A float is rounded up to float32, so that the condition keeps exactly the bin's values."""
-    if isinstance(edge, int):
-        return str(edge)
+    if isinstance(edge, int | str):
+        return repr(edge)
     with np.errstate(over="ignore"):
         rounded = np.float32(edge)
         if float(rounded) < edge:

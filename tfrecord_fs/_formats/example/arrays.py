@@ -99,3 +99,11 @@ def size_of(values: pa.Array | pa.RecordBatch) -> int:
         return values.nbytes
     except pa.ArrowTypeError:  # Some versions of Arrow cannot measure a slice of views.
         return values.get_total_buffer_size()
+
+
+def python_values(column: pa.Array) -> list[Any]:
+    """A column's values, with each fixed-shape tensor as nested lists in its shape."""
+    values: list[Any] = column.to_pylist()
+    if not isinstance(column.type, pa.FixedShapeTensorType):
+        return values
+    return [x and np.array(x, object).reshape(column.type.shape).tolist() for x in values]

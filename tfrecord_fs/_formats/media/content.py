@@ -51,11 +51,16 @@ SIGNATURES = {
     Content("gzip", "binary"): r"\x1f\x8b\x08",
     Content("ZIP", "binary"): r"PK\x03\x04",
     Content("NumPy", "binary"): r"\x93NUMPY",
+    # A TensorProto has its dtype, and then a shape that is empty or starts with a dimension.
+    Content("serialized tensor", "binary"): (
+        r"\x08[\x01-\x17]\x12(?:\x00[\x22\x42]|[\x02-\x7f]\x12(?:\x00|[\x02-\x0a]\x08))"
+    ),
 }
 # Every match starts with one of these. They let a scan rule out most values without a pattern.
 PREFIXES = (
     *(b"\xff", b"\x89P", b"GI", b"RI", b"BM", b"II", b"MM", b"\0\0", b"ID", b"fL", b"Og", b"\x1aE"),
     *(b"<", b"\xef\xbb", b" ", b"\t", b"\r", b"\n", b"%P", b"\x1f\x8b", b"PK", b"\x93N"),
+    b"\x08",
 )
 _CONTENTS = list(SIGNATURES)
 _ANY = re.compile("|".join(f"({pattern})" for pattern in SIGNATURES.values()).encode(), re.DOTALL)

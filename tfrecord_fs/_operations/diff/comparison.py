@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tfrecord_fs._base.config import KIB, MIB
 from tfrecord_fs._base.threads import map_ahead
 from tfrecord_fs._operations.diff.changes import explain
 from tfrecord_fs._operations.diff.differences import Change, Difference, Listed
@@ -24,11 +25,12 @@ from tfrecord_fs._operations.diff.fingerprints import (
 from tfrecord_fs._operations.diff.matching import HELD_ENTRIES, NUMBER, Entries, EntrySpool, Matcher
 from tfrecord_fs._operations.statistics.hashing import Hasher
 from tfrecord_fs._query.arrow.batches import streaming_workers
-from tfrecord_fs._query.arrow.inputs import InputCutter
+from tfrecord_fs._query.arrow.inputs import InputCutter, input_bytes
 from tfrecord_fs._query.planner.planner import plan_scan
 from tfrecord_fs._shards.sources.fileset import FileSet
 
-_COLUMN_WEIGHT, _MOST_WEIGHT = 8, 4096  # Wide records make for larger inputs, up to 16 MiB.
+# Hashing has a fixed cost for each feature of an input, so wide records get larger inputs.
+_BYTES_PER_FEATURE, _LARGEST_INPUT = 32 * KIB, 16 * MIB
 
 
 def compare(
@@ -88,7 +90,8 @@ def _read(
                 collect(entries)
                 if order:
                     order.add(entries[:, :2])
-                cutter.columns = min(_COLUMN_WEIGHT * len(totals.present), _MOST_WEIGHT)
+                size = input_bytes(len(totals.present), _BYTES_PER_FEATURE)
+                cutter.size = min(size, _LARGEST_INPUT)
     return totals
 
 

@@ -10,9 +10,9 @@ import pyarrow as pa
 from tfrecord_fs._formats.example.arrays import is_list, split_lists, valid_flags
 from tfrecord_fs._formats.example.feature_types import Kind
 from tfrecord_fs._formats.example.limits import check_feature_count
+from tfrecord_fs._formats.example.mixed import Column, decode_any
 from tfrecord_fs._formats.example.payloads import Payloads
 from tfrecord_fs._operations.diff.matching import NUMBER, Entries
-from tfrecord_fs._operations.statistics.columns import Column, decode_any
 from tfrecord_fs._operations.statistics.hashing import Hasher, Hashes, bits_of, mix
 from tfrecord_fs._query.arrow.inputs import DecodeInput
 

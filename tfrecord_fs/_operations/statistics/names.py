@@ -4,7 +4,7 @@ import contextlib
 from typing import NamedTuple
 
 from tfrecord_fs._base.config import MIB
-from tfrecord_fs._operations.statistics.columns import decode_any
+from tfrecord_fs._formats.example.mixed import decode_any
 from tfrecord_fs._query.arrow.inputs import InputCutter
 from tfrecord_fs._query.planner.planner import plan_scan
 from tfrecord_fs._query.planner.sample import sample

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from tfrecord_fs._formats.example.json_form import to_json
+from tfrecord_fs._operations.statistics.declared_types import DeclaredType
 from tfrecord_fs._operations.statistics.histogram import Bin
 
 
@@ -18,14 +19,16 @@ class Common(NamedTuple):
         value: The value, or the start of long bytes.
         times: How often it occurs, at least.
         size: The size of the whole value if `value` is only its start, and otherwise None.
+        name: The name of the class that the value numbers, if it has one.
     """
 
-    value: int | float | bytes
+    value: int | float | bytes | str
     times: int
     size: int | None = None
+    name: str | None = None
 
     @property
-    def shown(self) -> int | float | bytes:
+    def shown(self) -> int | float | bytes | str:
         """The value, without the half character that cutting may have left at the end of text."""
         if self.size is None or not isinstance(self.value, bytes):
             return self.value
@@ -72,15 +75,29 @@ class FeatureStatistics:
     sizes: Spread | None
     content: dict[str, int]
     conflicts: dict[str, int]
+    declared: DeclaredType | None = None
+
+    def shown(self, number: float | None) -> Any:
+        """`min`, `max` or a bin's edge as the feature's own value: a bool, or a time as text."""
+        return self.declared.shown(number) if self.declared else number
+
+    @property
+    def is_temporal(self) -> bool:
+        return bool(self.declared and self.declared.is_temporal)
 
     def to_json(self) -> dict[str, Any]:
         """The fields in strict JSON, with values in the form that `head` prints."""
         document = {name: to_json(getattr(self, name)) for name in _FIELDS}
+        document["min"], document["max"] = (to_json(self.shown(x)) for x in (self.min, self.max))
+        time = self.shown if self.is_temporal else lambda number: number
+        document["mean"] = to_json(time(self.mean))
         document["common"] = [
-            {"value": to_json(x.shown), "count": x.times, "size": x.size} for x in self.common
+            {"value": to_json(x.shown), "count": x.times, "size": x.size}
+            | ({} if x.name is None else {"name": x.name})
+            for x in self.common
         ]
         document["histogram"] = [
-            {"low": x.low, "high": x.high, "count": x.values} for x in self.histogram
+            {"low": time(x.low), "high": time(x.high), "count": x.values} for x in self.histogram
         ]
         for name in ("lengths", "sizes"):
             spread = getattr(self, name)
@@ -88,10 +105,12 @@ class FeatureStatistics:
         return document
 
 
-_FIELDS = [field.name for field in dataclasses.fields(FeatureStatistics)]
+_FIELDS = [
+    field.name for field in dataclasses.fields(FeatureStatistics) if field.name != "declared"
+]
 _SPREAD = pa.struct({"min": pa.int64(), "max": pa.int64(), "mean": pa.float64()})
 _TYPES = {
-    **dict.fromkeys(["feature", "type"], pa.string()),
+    **dict.fromkeys(["feature", "type", "min_text", "max_text"], pa.string()),
     **dict.fromkeys(["min", "max", "mean"], pa.float64()),
     **dict.fromkeys(["exact", "sampled"], pa.bool_()),
     **dict.fromkeys(["lengths", "sizes"], _SPREAD),
@@ -129,6 +148,8 @@ class Statistics:
         """The table that `describe` returns."""
         columns = {name: [getattr(x, name) for x in self.features] for name in _FIELDS}
         for name in ("min", "max"):
+            shown = map(FeatureStatistics.shown, self.features, columns[name])
+            columns[f"{name}_text"] = [None if x is None else str(x) for x in shown]
             columns[name] = [None if x is None else float(x) for x in columns[name]]
         columns["common"] = [[(x.text, x.times) for x in row] for row in columns["common"]]
         columns["histogram"] = [

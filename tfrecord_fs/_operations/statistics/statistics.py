@@ -6,7 +6,7 @@ import functools
 import itertools
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from dataclasses import replace
 from typing import NamedTuple, Unpack
@@ -14,14 +14,15 @@ from typing import NamedTuple, Unpack
 import pyarrow as pa
 
 from tfrecord_fs._base.arguments import check_count
-from tfrecord_fs._base.errors import TFRecordError
+from tfrecord_fs._base.config import KIB, MIB
+from tfrecord_fs._base.errors import CorruptRecordError, SchemaError, TFRecordError
 from tfrecord_fs._base.keywords import expand_keywords
 from tfrecord_fs._base.threads import map_ahead
 from tfrecord_fs._formats.example.feature_types import Kind
 from tfrecord_fs._formats.example.limits import check_feature_count
+from tfrecord_fs._formats.example.mixed import Column, decode_any
 from tfrecord_fs._formats.example.payloads import RecordRef
-from tfrecord_fs._operations.statistics.columns import Column, decode_any
-from tfrecord_fs._operations.statistics.exact_numbers import as_numbers, exact_types
+from tfrecord_fs._operations.statistics.declared_types import DeclaredType, declared_columns
 from tfrecord_fs._operations.statistics.results import Statistics
 from tfrecord_fs._operations.statistics.tallies import (
     Reduced,
@@ -30,18 +31,18 @@ from tfrecord_fs._operations.statistics.tallies import (
     reduce_columns,
 )
 from tfrecord_fs._query.arrow.batches import streaming_workers
-from tfrecord_fs._query.arrow.inputs import DecodeInput, InputCutter
+from tfrecord_fs._query.arrow.inputs import DecodeInput, InputCutter, input_bytes
+from tfrecord_fs._query.planner.declared import DeclaredColumns
 from tfrecord_fs._query.planner.query import Query
 from tfrecord_fs._shards.sources.blocks import ScanBlock
 from tfrecord_fs._shards.sources.fileset import FileSet
-from tfrecord_fs._shards.sources.keywords import Filters, RecordOptions
+from tfrecord_fs._shards.sources.keywords import Filters, ReaderOptions
 from tfrecord_fs._shards.sources.opening import Source, open_with_filters
 
 # How many values of a feature are counted one by one. It shrinks for very many features.
 _MOST_COUNTED, _LEAST_COUNTED, _ALL_COUNTED = 2048, 32, 1 << 20
-# A column costs far more Python here than in a table, so the cutter is told of more columns than
-# there are, which makes it cut larger inputs: up to 32 MiB.
-_COLUMN_WEIGHT, _MOST_WEIGHT = 128, 8192
+# Each feature of an input has a high fixed cost, so wide records get larger inputs.
+_BYTES_PER_FEATURE, _LARGEST_INPUT = 512 * KIB, 32 * MIB
 _SECONDS_BETWEEN_UPDATES = 0.5
 
 
@@ -50,25 +51,29 @@ def describe(
     source: Source,
     *,
     limit: int | None = None,
-    **options: Unpack[RecordOptions],
+    **options: Unpack[ReaderOptions],
 ) -> pa.Table:
     """Find each feature's type, presence, range and distribution, in one pass and little memory.
 
     NaN, a feature with two kinds, and payloads that are not Examples are reported, not raised.
-    The last are described as the values of a feature named `__record`.
+    The last are described as the values of a feature named `__record`. A feature that the
+    source's description declares has that type, as in `read_table`.
 
     Args:
         source: The files, as in `list_files`, or a `Dataset` that has no `map`.
+        columns: The only features to describe.
+        text: It has no effect on the statistics, and neither have `lists` and `nested`.
         limit: Describe only the first so many records. The column `sampled` says if there are more.
 
     Returns:
         A row for each feature, in name order. Its columns are `feature`, `type`, `present`
         (records), `values`, `min`, `max`, `mean`, `distinct` (within 5%), `bytes`, `nan`,
         `infinite`, `exact`, `common`, `histogram`, `lengths`, `sizes`, `content`, `conflicts`,
-        `records` and `sampled`.
+        `min_text`, `max_text`, `records` and `sampled`.
 
     Raises:
         CorruptRecordError: A record is damaged, and `on_error` is `"raise"`.
+        SchemaError: A value does not fit its declared type, or no record has one of `columns`.
         ImportError: The extra `looking` is not installed.
 
     Example:
@@ -106,7 +111,8 @@ def compute_statistics(
     # With no column chosen, the query needs types only for the features in the filter.
     query = Query(counted, filters, columns=[])
 
-    reduce = functools.partial(_reduce, exact_types(source.files))
+    declared = DeclaredColumns.of(source)
+    reduce = functools.partial(_reduce, declared)
 
     def run() -> Statistics:
         totals, next_update = _Totals(), 0.0
@@ -118,8 +124,13 @@ def compute_statistics(
                 for result in results:
                     if cancel and cancel.is_set():
                         raise CancelledError
+                    for error in result.errors:
+                        if not handler:
+                            raise error
+                        handler(error)
                     totals.add(result)
-                    cutter.columns = min(_COLUMN_WEIGHT * len(totals.tallies), _MOST_WEIGHT)
+                    size = input_bytes(len(totals.tallies), _BYTES_PER_FEATURE)
+                    cutter.size = min(size, _LARGEST_INPUT)
                     if on_progress and (start := time.monotonic()) >= next_update:
                         fraction = _fraction(source, result)
                         on_progress(totals.statistics(True, damaged, fraction))
@@ -127,6 +138,12 @@ def compute_statistics(
                         next_update = end + max(_SECONDS_BETWEEN_UPDATES, 4 * (end - start))
             damaged_so_far = damaged
             has_more = totals.records == limit and _has_more(cutter)
+        unseen = [x for x in declared.options.columns or () if declared.is_other(x)]
+        if totals.records and (unseen := [x for x in unseen if x not in totals.tallies]):
+            raise SchemaError(
+                f"{source.files[0].url}: columns names {unseen[0]!r}, which is in none of the "
+                f"{totals.records:,} records that were read"
+            )
         return totals.statistics(has_more, damaged_so_far, None if has_more else 1.0)
 
     return query.retrying(run)
@@ -153,17 +170,27 @@ class _Result(NamedTuple):
     features: dict[tuple[str, Kind, bool], Reduced]
     capacity: int
     last: RecordRef
+    errors: list[CorruptRecordError]
 
 
-def _reduce(exact: Mapping[str, pa.DataType], records: DecodeInput) -> _Result:
+def _reduce(declared: DeclaredColumns, records: DecodeInput) -> _Result:
     groups: dict[tuple[str, Kind, bool], list[Column]] = collections.defaultdict(list)
-    for encoded in decode_any(records.payloads):
-        column = as_numbers(encoded, exact)
-        groups[column.name, column.kind, column.is_sequence].append(column)
+    types: dict[str, DeclaredType] = {}
+    count, errors = len(records.origins), list[CorruptRecordError]()
+    if declared.schema.names:
+        batch, errors = declared.batch(records)
+        for column, declared_type in declared_columns(batch):
+            types[column.name] = declared_type
+            groups[column.name, column.kind, False].append(column)
+    if not declared.is_complete:
+        errors = []  # Those payloads are the values of `__record`.
+        for column in decode_any(records.payloads):
+            if declared.is_other(column.name):
+                groups[column.name, column.kind, column.is_sequence].append(column)
     capacity = min(max(_ALL_COUNTED // (len(groups) + 1), _LEAST_COUNTED), _MOST_COUNTED)
-    features = {key: reduce_columns(groups.pop(key), capacity) for key in list(groups)}
-    count = len(records.origins)
-    return _Result(count, features, capacity, records.origins.reference(count - 1))
+    features = {x: reduce_columns(groups.pop(x), capacity, types.get(x[0])) for x in list(groups)}
+    last = records.origins.reference(count - 1)
+    return _Result(count - len(errors), features, capacity, last, errors)
 
 
 class _Totals:

@@ -11,18 +11,17 @@ import pyarrow.compute as pc
 
 from tfrecord_fs._formats.example.arrays import Offsets, is_list, split_lists
 from tfrecord_fs._formats.example.feature_types import LIST, SCALAR, SEQUENCE, Kind
-from tfrecord_fs._operations.statistics.columns import Column
+from tfrecord_fs._formats.example.mixed import Column
 from tfrecord_fs._operations.statistics.content_counts import count_contents
+from tfrecord_fs._operations.statistics.declared_types import DeclaredType
 from tfrecord_fs._operations.statistics.hashing import Hasher, split_bytes
 from tfrecord_fs._operations.statistics.histogram import Histogram
 from tfrecord_fs._operations.statistics.results import Common, FeatureStatistics, Spread
 from tfrecord_fs._operations.statistics.sketches import Counts, Frequencies, count_distinct
-from tfrecord_fs._query.schemas.flattening import leaf_type
 
 _HASHER = Hasher(lanes=1, seed=0)
 _COMMON_VALUES, _LABEL_BYTES = 10, 100
 _FINITE_BOUNDS = {x: np.array([np.finfo(x).min, np.inf, np.nan], x) for x in ("float32", "float64")}
-_EXACT_NAMES = {pa.float64(): "float64", pa.uint64(): "uint64"}
 _KIND_NAMES = ("null", "binary", "float32", "int64")
 
 
@@ -61,7 +60,7 @@ class Reduced:
         total: The sum of the finite numbers. For integers it is an exact int.
         labels: The start and the size of each of the commonest bytes.
         sizes: The sizes of the bytes.
-        exact_type: The name of the numbers' type, if a stored schema gave it.
+        declared: The type that the source's description gives the feature, if any.
     """
 
     present: int = 0
@@ -73,19 +72,20 @@ class Reduced:
     labels: pa.Array | None = None
     sizes: Counts | None = None
     content: collections.Counter[str] | None = None
-    exact_type: str | None = None
+    declared: DeclaredType | None = None
 
 
-def reduce_columns(columns: Sequence[Column], capacity: int) -> Reduced:
+def reduce_columns(
+    columns: Sequence[Column], capacity: int, declared: DeclaredType | None
+) -> Reduced:
     """Reduce columns of one name and kind, whose floats are sorted in place.
 
     `capacity` is as in `Frequencies.add`.
     """
-    reduced, parts = Reduced(), []
+    reduced, parts = Reduced(declared=declared), []
     kind = columns[0].kind
     if not (kind or columns[0].is_sequence):
         return reduced
-    reduced.exact_type = _EXACT_NAMES.get(leaf_type(columns[0].cells.type))
     for column in columns:
         cells = column.cells
         reduced.present += 0 if column.is_repeat else len(cells)
@@ -94,8 +94,10 @@ def reduce_columns(columns: Sequence[Column], capacity: int) -> Reduced:
             reduced.lengths.add(_Lengths.of(offsets[1:] - offsets[:-1]))
         elif len(cells):
             reduced.lengths.add(_Lengths(len(cells), len(cells), 1, 1))
+        while is_list(cells.type):
+            cells = cells.flatten()
         if kind and len(cells):
-            parts.append(cells.flatten() if column.is_sequence else cells)
+            parts.append(cells.drop_null() if cells.null_count else cells)
     reduced.values = sum(map(len, parts))
     if reduced.values:
         values = parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
@@ -110,7 +112,7 @@ def _reduce_numbers(numbers: pa.Array, capacity: int, reduced: Reduced) -> None:
     if pa.types.is_integer(numbers.type):
         reduced.finite = Counts.of(numbers.to_numpy(), capacity)
     else:
-        dtype, data = reduced.exact_type or "float32", numbers.buffers()[1]
+        dtype, data = f"float{numbers.type.bit_width}", numbers.buffers()[1]
         ordered = np.frombuffer(data, dtype, len(numbers), numbers.type.byte_width * numbers.offset)
         ordered = ordered if ordered.flags.writeable else ordered.copy()
         ordered.sort()
@@ -146,7 +148,7 @@ class Tally:
 
     def __init__(self, kind: Kind, is_sequence: bool) -> None:
         self.kind, self.is_sequence = kind, is_sequence
-        self.exact_type: str | None = None
+        self.declared: DeclaredType | None = None
         self.present = self.values = self.nan = 0
         self.below = self.above = 0  # how many values are -inf, and how many +inf
         self.total: float = 0
@@ -156,7 +158,7 @@ class Tally:
         self.content: collections.Counter[str] = collections.Counter()
 
     def add(self, reduced: Reduced, capacity: int) -> None:
-        self.exact_type = self.exact_type or reduced.exact_type
+        self.declared = reduced.declared
         self.present += reduced.present
         self.values += reduced.values
         self.total += reduced.total
@@ -179,13 +181,18 @@ class Tally:
 
     @property
     def type(self) -> str:
+        if self.declared:
+            return self.declared.name
         depth = SEQUENCE if self.is_sequence else LIST if self.lengths.high > 1 else SCALAR
-        return "list<" * depth + (self.exact_type or _KIND_NAMES[self.kind]) + ">" * depth
+        return "list<" * depth + _KIND_NAMES[self.kind] + ">" * depth
 
     @property
     def size(self) -> int:
-        width = 8 if self.exact_type else {Kind.INT64: 8, Kind.FLOAT: 4}.get(self.kind, 0)
-        return self.values * width + self.sizes.total
+        stored = {Kind.INT64: 8, Kind.FLOAT: 4}.get(self.kind, 0)
+        return (
+            self.values * (self.declared.value_bytes if self.declared else stored)
+            + self.sizes.total
+        )
 
     def extremes(self) -> list[int | float]:
         """The smallest and the largest number are among these."""
@@ -204,7 +211,12 @@ class Tally:
         if labels is None:
             numbers = kept.values[order]
             shown = numbers.tolist() if self.kind == Kind.INT64 else map(float, map(str, numbers))
-            return list(map(Common, shown, counts))
+            if not (declared := self.declared):
+                return list(map(Common, shown, counts))
+            return [
+                Common(declared.shown(number), count, name=declared.class_name(number))
+                for number, count in zip(shown, counts, strict=True)
+            ]
         common = [
             Common(x["start"], count, x["size"] if x["size"] > _LABEL_BYTES else None)
             for x, count in zip(labels.take(order).to_pylist(), counts, strict=True)
@@ -257,4 +269,5 @@ def feature_statistics(name: str, tallies: Sequence[Tally]) -> FeatureStatistics
         sizes=sizes.spread(),
         content=dict(content.most_common()),
         conflicts={x.type: x.lengths.count for x in kinds} if len(kinds) > 1 else {},
+        declared=main.declared,
     )

@@ -17,7 +17,7 @@ from tfrecord_fs._query.arrow.decode import (
     decode_columns,
     fit_to_schema,
 )
-from tfrecord_fs._query.arrow.inputs import INPUT_ROWS, DecodeInput, InputCutter
+from tfrecord_fs._query.arrow.inputs import INPUT_ROWS, DecodeInput, InputCutter, input_bytes
 from tfrecord_fs._query.arrow.schema import ResolvedSchema, SeenTypes, resolve_schema
 from tfrecord_fs._query.arrow.sparsity import SparsityWatch
 from tfrecord_fs._query.schemas.options import TableOptions
@@ -79,7 +79,7 @@ def decode_batches(
 ) -> Generator[pa.RecordBatch, None, None]:
     """The records in a schema that is already settled, decoded ahead of the reader."""
     decode = functools.partial(decode_batch, schema, skip_errors=on_damage is not None)
-    inputs = InputCutter(blocks, len(schema.schema)).inputs(schema.input_rows)
+    inputs = InputCutter(blocks, input_bytes(len(schema.schema))).inputs(schema.input_rows)
     results = _decoded_ahead(decode, inputs)
     with contextlib.closing(blocks), contextlib.closing(results):
         for batch, errors in results:
@@ -168,9 +168,9 @@ def _decode_all(
         return decode_columns(options, records, skip_errors, allocate=watch.allocate)
 
     # A whole table is held anyway, so it can have larger inputs, which cost less Python.
-    cutter = InputCutter(blocks, scale=1 if watch is None else 2)
+    cutter, scale = InputCutter(blocks), 1 if watch is None else 2
     if limit != 0:
-        cutter.columns = _width_of_first_record(options, cutter.peek())
+        cutter.size = scale * input_bytes(_width_of_first_record(options, cutter.peek()))
     max_rows = _TEXT_CHECK_ROWS if watch is None and options.all_text else INPUT_ROWS
     workers = min(settings.threads, _MOST_WORKERS)
     while limit != 0:
@@ -183,7 +183,7 @@ def _decode_all(
                 _report_all(columns.decoded.errors, on_damage)
                 skipped += len(columns.decoded.errors)
                 merge_into(types, columns.decoded.types, options.overrides)
-                cutter.columns = len(types)
+                cutter.size = scale * input_bytes(len(types))
                 yield columns
         limit = 0 if limit is None else skipped
 

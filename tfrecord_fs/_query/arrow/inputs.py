@@ -20,6 +20,11 @@ INPUT_BYTES, _BYTES_PER_COLUMN, _LARGEST_INPUT = 4 * MIB, 4 * KIB, 256 * MIB
 INPUT_ROWS = 1 << 16
 
 
+def input_bytes(columns: int, per_column: int = _BYTES_PER_COLUMN) -> int:
+    """The size of an input for a table of so many columns."""
+    return max(INPUT_BYTES, columns * per_column)
+
+
 class RowOrigins:
     """The origins of several blocks, addressed by row."""
 
@@ -72,13 +77,10 @@ class DecodeInput:
 
 
 class InputCutter:
-    """Cuts a stream of blocks into inputs, of `scale` times the usual bytes.
+    """Cuts a stream of blocks into inputs of about `size` bytes, which may change meanwhile."""
 
-    Set `columns` as the table's width becomes known.
-    """
-
-    def __init__(self, blocks: Iterable[ScanBlock], columns: int = 0, scale: int = 1) -> None:
-        self.columns, self._scale = columns, scale
+    def __init__(self, blocks: Iterable[ScanBlock], size: int | None = None) -> None:
+        self.size = size or input_bytes(0)
         self._blocks = iter(blocks)
         self._rest: ScanBlock | None = None
 
@@ -96,7 +98,7 @@ class InputCutter:
 
     def _take(self, rows: int) -> list[ScanBlock]:
         taken: list[ScanBlock] = []
-        room = min(self._scale * max(INPUT_BYTES, self.columns * _BYTES_PER_COLUMN), _LARGEST_INPUT)
+        room = min(self.size, _LARGEST_INPUT)
         while rows and (block := self.peek()):
             _, starts, ends = block.payloads
             fitting = bisect.bisect_right(ends, starts[0] + room)

@@ -78,6 +78,12 @@ class ScanBlock:
         origins = Origins([file], None, records, indices, block.origin - HEADER_BYTES, block.starts)
         return cls(Payloads(block.data, block.starts, block.ends), origins)
 
+    @classmethod
+    def single(cls, payload: bytes, file: File, record: int, index: int = 0) -> Self:
+        """One record that was fetched alone, by its number in a file and in the data set."""
+        origins = Origins([file], None, range(record, record + 1), range(index, index + 1))
+        return cls(pack([payload]), origins)
+
     def __len__(self) -> int:
         return self.payloads.rows
 

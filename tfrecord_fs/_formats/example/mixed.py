@@ -22,9 +22,8 @@ from tfrecord_fs._formats.example.kernels import kernels
 from tfrecord_fs._formats.example.limits import check_feature_count, too_many_features
 from tfrecord_fs._formats.example.messages import values_of
 from tfrecord_fs._formats.example.payloads import Payloads, pack, unpack
-from tfrecord_fs._query.schemas.options import RECORD
 
-UNKNOWN_FIELDS = "__unknown_fields"
+OTHER_PAYLOAD, UNKNOWN_FIELDS = "__record", "__unknown_fields"
 _SPARE_BYTES, _MOST_GROWTH = 32 * MIB, 9  # A value takes at most 8 bytes for each stored byte.
 _MOST_GROUPS = 16
 _KIND_OF_FIELD = {kind.field if kind else None: kind for kind in Kind}
@@ -184,7 +183,7 @@ class _Cells:
         try:
             parsed = parser(payload)
         except CorruptRecordError:
-            self.add(row, RECORD, Kind.BYTES, [bytes(payload)], is_feature=False)
+            self.add(row, OTHER_PAYLOAD, Kind.BYTES, [bytes(payload)], is_feature=False)
             return None
         if strict and (unknown := _unknown_fields(bytes(payload))):
             self.add(row, UNKNOWN_FIELDS, Kind.BYTES, [unknown], is_feature=False)

@@ -1,0 +1,54 @@
+"""The commands show the values that a source's description declares."""
+
+import json
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import tfrecord_fs as tfr
+from tfrecord_fs._cli.records import get, head
+
+
+@pytest.fixture
+def pets(tmp_path):
+    features = {
+        "kind": tfr.tfds.ClassLabel(names=["cat", "dog"]),
+        "size": tfr.tfds.Tensor((1, 2), "uint8", encoding="bytes"),
+    }
+    rows = [{"kind": n % 2, "size": np.array([[65, 66 + n]], "uint8")} for n in range(5)]
+    tfr.write_tfds({"train": rows, "test": rows[:1]}, tmp_path / "pets/1.0.0", features=features)
+    return str(tmp_path / "pets")
+
+
+def lines(text):
+    return list(map(json.loads, text.splitlines()))
+
+
+def test_a_pipe_gets_stored_values_unless_features_are_given(cli, pets):
+    assert lines(cli("head", pets, "-n", "1").stdout) == [{"kind": [0], "size": ["AB"]}]
+    given = ("--features", f"{pets}/1.0.0/features.json")
+    expected = [{"kind": n % 2, "size": [[65, 66 + n]]} for n in range(5)]
+    assert lines(cli("head", pets, *given).stdout) == expected
+    assert lines(cli("get", pets, "3", "--split", "train", *given).stdout) == [expected[3]]
+    assert lines(cli("head", pets, "--columns", "size", *given).stdout)[0] == {"size": [[65, 66]]}
+    assert "no such file" in cli("head", pets, "--features", f"{pets}/none.json").stderr
+
+
+def test_each_command_has_its_rule_for_an_unnamed_split(cli, pets):
+    assert cli("count", pets).stdout == "6\n"
+    assert "fixed_shape_tensor" in cli("schema", pets).stdout
+    assert "splits train, test" in cli("stats", pets).stderr
+    assert "0 cat (3), 1 dog (2)" in cli("stats", pets, "--split", "train").stdout
+
+
+def test_a_terminal_shows_stored_types_and_partitions(tmp_path, capsys, monkeypatch):
+    table = {"at": pa.array([0], pa.timestamp("s")), "ok": [True], "day": [3]}
+    tfr.write_table(table, tmp_path / "rows", store_schema=True, partition_on="day")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    head([str(tmp_path / "rows")], standalone_mode=False)
+    get([str(tmp_path / "rows"), "0"], standalone_mode=False)
+    assert (
+        lines(capsys.readouterr().out) == [{"at": "1970-01-01 00:00:00", "ok": True, "day": 3}] * 2
+    )
