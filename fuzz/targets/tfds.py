@@ -170,10 +170,6 @@ def tfds_example(data):
     return None
 
 
-# imagecodecs drops a reference to None for each damaged PNG, and Python 3.11 aborts at the last.
-SPARE_NONES = [None] * 2_000_000
-
-
 def image_seeds():
     pixels = PIXELS.repeat(4, 0).repeat(4, 1)
     for name in "png", "jpeg8", "bmp", "webp":

@@ -3,12 +3,14 @@
 import io
 import itertools
 import json
+import re
 import wave
 
 import numpy as np
 import pytest
 
 import tfrecord_fs as tfr
+from tests.datasets.tfds.pictures import png_files
 from tests.datasets.tfds.trees import NAMES, Trees, plain
 
 pytestmark = pytest.mark.tfds
@@ -216,14 +218,39 @@ def image_files(tf):
         yield f"png 16 bits x {channels}", tf.io.encode_png(pixels).numpy()
     smooth.convert("RGB").save(file := io.BytesIO(), "gif")
     yield "gif", file.getvalue()
+    noise = Image.fromarray(rng.integers(0, 256, (37, 29, 3), np.uint8))
+    for mode, subsampling, progressive in itertools.product(
+        ("L", "RGB", "CMYK"), (0, 1, 2), (0, 1)
+    ):
+        options = {"subsampling": subsampling, "progressive": progressive}
+        noise.convert(mode).save(file := io.BytesIO(), "jpeg", **options)
+        yield (
+            f"{'rare ' * (mode == 'CMYK' and subsampling > 0)}jpeg {mode} {options}",
+            file.getvalue(),
+        )
+    noise.save(file := io.BytesIO(), "jpeg", keep_rgb=True)
+    yield "jpeg stored as RGB", file.getvalue()
+    noise.save(file := io.BytesIO(), "jpeg")
+    jpeg = file.getvalue()
+    yield "jpeg with padding", jpeg[:-2] + bytes(20) + jpeg[-2:]
+    yield "rare jpeg with padding in its header", jpeg.replace(b"\xff\xdb", b"\0\0\xff\xdb", 1)
+    at = jpeg.index(b"\xff\xc0") + 11
+    samplings = {
+        "jpeg": "121111 411111 141111 221212 222121 121212 212121",
+        "rare jpeg": "311111 421111",
+    }
+    for kind, listed in samplings.items():
+        for factors in listed.split():
+            changed = bytearray(jpeg)
+            changed[at : at + 7 : 3] = bytes.fromhex(factors)
+            yield f"{kind} sampled {factors}", bytes(changed)
+    yield from png_files()
 
 
 def test_image_files_are_converted_as_tensorflow_converts_them(tf, tmp_path):
     compared, differences = 0, {}
     cases = itertools.product(image_files(tf), (1, 3, 4), ("uint8", "uint16"))
     for number, ((name, data), channels, dtype) in enumerate(cases):
-        if (name, channels) == ("png 1", 4):
-            continue  # TensorFlow gives such an image an alpha of 1 instead of 255.
         try:
             theirs = tf.io.decode_image(data, channels, dtype, expand_animations=False).numpy()
         except tf.errors.InvalidArgumentError:
@@ -233,20 +260,24 @@ def test_image_files_are_converted_as_tensorflow_converts_them(tf, tmp_path):
         tfr.write_tfds({"train": [{"image": data}]}, path, features={"image": image})
         ours = tfr.open_tfds(path)[0]["image"]
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), name
-        # TensorFlow decodes JPEG with a faster and less exact transform.
-        allowed = (5 if dtype == "uint8" else 5 * 257) if "jpeg" in name else 0
-        if (difference := np.abs(ours.astype(int) - theirs).max()) > allowed:
+        if channels == 4 and re.search(r"png 1$|, [124] bits, (?!transparent)", name):
+            # TensorFlow gives these opaque images an alpha of 1, 3 or 15.
+            assert ours[..., 3].min() == np.iinfo(dtype).max
+            ours, theirs = ours[..., :3], theirs[..., :3]
+        if name.startswith("rare jpeg") and dtype == "uint8":
+            theirs = tf.io.decode_jpeg(data, channels, dct_method="INTEGER_ACCURATE").numpy()
+        elif name.startswith("rare jpeg"):
+            continue
+        if difference := np.abs(ours.astype(int) - theirs).max():
             differences[name, channels, dtype] = int(difference)
         compared += 1
-        if "jpeg" in name and dtype == "uint8" and channels < 4:
-            exact = tf.io.decode_jpeg(data, channels, dct_method="INTEGER_ACCURATE")
-            assert np.array_equal(ours, exact), name
-    assert not differences
-    assert compared > 80
+    assert not differences, str(differences)
+    assert compared > 250
 
 
 @pytest.mark.parametrize(
-    ("width", "stored", "declared"), [(2, 1, 1), (2, 2, 2), (2, 2, 1), (1, 1, 1), (4, 1, 2)]
+    ("width", "stored", "declared"),
+    [(2, 1, 1), (2, 2, 2), (2, 2, 1), (1, 1, 1), (3, 1, 1), (4, 1, 2)],
 )
 @pytest.mark.filterwarnings("ignore:Couldn't find ff")
 def test_sound_files_are_decoded_as_tfds_decodes_them(tfds, folder, width, stored, declared):

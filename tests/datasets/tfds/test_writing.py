@@ -160,6 +160,15 @@ def test_rounding_a_float64_is_reported(memory):
         tfr.write_tfds({"train": [{"x": 0.1}]}, memory.url(), features={"x": "float64"})
 
 
+@pytest.mark.parametrize("features", [None, {"x": Tensor((), "float64", optional=True)}])
+def test_a_float64_that_float32_would_move_is_refused_unless_float32_is_declared(memory, features):
+    rows = {"train": [{"x": 1_700_000_001.5}, {"x": None}]}
+    with pytest.raises(tfr.SchemaError, match=r"row 0.*1700000001\.5.*1700000000\.0.*'bytes'"):
+        tfr.write_tfds(rows, memory.url(), features=features)
+    tfr.write_tfds(rows, memory.url(), features={"x": Tensor((), "float32", optional=True)})
+    assert tfr.open_tfds(memory.url())[0]["x"] == 1_700_000_000
+
+
 def test_a_folder_is_replaced_only_when_asked_and_only_by_a_whole_one(local):
     url, label = local.url("toy/1.0.0"), ClassLabel(names=["a"])
     local.put("toy/1.0.0/LICENSE", b"text")
@@ -227,7 +236,7 @@ def test_opened_datasets_that_number_their_classes_differently_are_refused(memor
         features = {"kind": ClassLabel(names=list(names))}
         tfr.write_tfds({"train": [{"kind": "a"}]}, memory.url(names), features=features)
     splits = {names: tfr.open_tfds(memory.url(names)) for names in ("ab", "ba")}
-    with pytest.raises(tfr.SchemaError, match="feature 'kind': the splits name its classes"):
+    with pytest.raises(tfr.SchemaError, match="feature 'kind': the sources name its classes"):
         tfr.write_tfds(splits, memory.url("both"))
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfrecord_fs._datasets.html.record import Pixels, Samples
+from tfrecord_fs._formats.media.codecs import codec, decode_pixels
 from tfrecord_fs._formats.media.content import HEAD_BYTES, content_of
 from tfrecord_fs._formats.media.image_headers import read_header
 
@@ -57,7 +58,7 @@ def sound_type(value: Any) -> str | None:
 def media_file(value: Any, edge: int | None = None) -> MediaFile | None:
     """The file that shows or plays a value, or None if there is none.
 
-    With `edge`, an image is reduced to about so many pixels a side if imagecodecs is installed.
+    With `edge` and the extra `tfds`, an image is reduced to about `edge` pixels a side.
     Otherwise the browser scales the stored file.
     """
     if content_type := sound_type(value):
@@ -81,11 +82,8 @@ def _thumbnail(data: bytes, image: Image, factor: int) -> MediaFile | None:
     if image.format == "jpeg" and header.channels == 4:
         return None
     try:
-        import imagecodecs
-
-        decode = imagecodecs.jpeg8_decode if image.format == "jpeg" else imagecodecs.png_decode
-        pixels = np.atleast_3d(decode(data))
-    except (ImportError, RuntimeError, ValueError):
+        pixels = np.atleast_3d(decode_pixels(data, header))
+    except (ImportError, ValueError):
         return None
     thumbnail = _encoded(_reduced(pixels, factor), is_exact=False)
     return thumbnail if len(thumbnail.data) < len(data) else None
@@ -103,15 +101,11 @@ def _reduced(pixels: Any, factor: int) -> Any:
 
 
 def _encoded(pixels: Any, is_exact: bool) -> MediaFile:
-    try:
-        import imagecodecs
-    except ImportError as error:
-        raise ImportError("pixels need imagecodecs: pip install 'tfrecord-fs[tfds]'") from error
     channels = pixels.shape[2]
     pixels = np.ascontiguousarray(pixels[..., 0] if channels == 1 else pixels)
     if is_exact or channels % 2 == 0:
-        return MediaFile("image/png", bytes(imagecodecs.png_encode(pixels)))
-    return MediaFile("image/jpeg", bytes(imagecodecs.jpeg8_encode(pixels, level=85)))
+        return MediaFile("image/png", bytes(codec("png_encode")(pixels)))
+    return MediaFile("image/jpeg", bytes(codec("jpeg8_encode")(pixels, level=85)))
 
 
 def _wav(sound: Samples) -> bytes:

@@ -29,10 +29,10 @@ class RowEncoder:
         self._sample: list[Any] = []  # Set only if the features are inferred.
         self._rounded: set[str] = set()
         self._encoder: ExampleEncoder | None = None
-        opened = [rows.features for rows in splits if _undecoded(rows) is not None]
+        opened = [x for rows in splits if _undecoded(rows) is not None for x in _descriptions(rows)]
+        _check_same_classes(url, opened)
         if features is None and opened and not any(x.obstacle for x in leaves(opened[0])):
-            _check_same_classes(url, opened)
-            features = opened[0]
+            features = _common_features(url, opened)
         if features is not None:
             self._encoder = ExampleEncoder(
                 given_features(features), texts_may_be_missing=bool(opened)
@@ -51,7 +51,7 @@ class RowEncoder:
         def finish(job: list[tuple[int, Draft]]) -> list[bytes]:
             payloads = []
             for number, draft in job:
-                with self._naming(split, number):
+                with self._errors_naming_row(split, number):
                     payloads.append(draft.payload())
             return payloads
 
@@ -76,7 +76,7 @@ class RowEncoder:
         if (
             undecoded is not None
             and self._encoder
-            and _same_files(undecoded.features, self.features)
+            and all(_same_files(x, self.features) for x in _descriptions(rows))
         ):
             return iter(undecoded)
         return iter(rows)
@@ -86,7 +86,7 @@ class RowEncoder:
             rows = itertools.chain(self._infer(split, rows), rows)
         job, size = [], 0
         for number, row in enumerate(rows):
-            with self._naming(split, number):
+            with self._errors_naming_row(split, number):
                 job.append((number, draft := self._draft(row)))
             size += draft.size
             if len(job) >= _JOB_ROWS or size >= _JOB_BYTES:
@@ -99,9 +99,9 @@ class RowEncoder:
         """Infer the features from the first rows, and give those rows back."""
         total = 0
         for number, row in enumerate(itertools.islice(rows, _SAMPLE_ROWS)):
-            with self._naming(split, number):
+            with self._errors_naming_row(split, number):
                 _check_is_dict(row)
-            kept, size = snapshot(row)
+                kept, size = _snapshot(row)
             self._sample.append(kept)
             if (total := total + size) >= _SAMPLE_BYTES:
                 break
@@ -117,7 +117,7 @@ class RowEncoder:
         if row is None:
             _check_is_dict(row)
         if self._sample:
-            row = snapshot(row)[0]  # A generator in the row may have to be read twice.
+            row = _snapshot(row)[0]  # A generator in the row may have to be read twice.
         try:
             draft = self._encoder.draft(row)
         except SchemaError as error:
@@ -147,7 +147,7 @@ class RowEncoder:
         )
 
     @contextlib.contextmanager
-    def _naming(self, split: str, number: int) -> Iterator[None]:
+    def _errors_naming_row(self, split: str, number: int) -> Iterator[None]:
         try:
             yield
         except (SchemaError, LimitError) as error:
@@ -159,18 +159,54 @@ def _check_is_dict(row: object) -> None:
         raise SchemaError(f"it is a {type(row).__name__}, not a dict")
 
 
+def _snapshot(row: Any) -> tuple[Any, int]:
+    try:
+        return snapshot(row)
+    except ValueError as error:
+        raise SchemaError(str(error)) from None
+
+
 def _undecoded(rows: Any) -> Any:
-    """The rows with their files left encoded, if they come straight from `open_tfds`."""
+    """The rows with their files left encoded, if they are described and have no `map`."""
     return rows.__tfds_rows__() if hasattr(type(rows), "__tfds_rows__") else None
 
 
+def _descriptions(dataset: Any) -> list[Connector]:
+    """The features of an opened dataset, or of each source of a `concat` or a `mix`."""
+    if not hasattr(type(dataset), "__tfds_sources__"):
+        return [dataset.features]
+    return [x for source in dataset.__tfds_sources__() for x in _descriptions(source)]
+
+
+def _common_features(url: str, roots: list[Connector]) -> Connector:
+    """The description that all sources share. Only some of them need to name the classes."""
+
+    def described(root: Connector) -> dict[str, str]:
+        return {
+            x.path: repr(x.connector)
+            + "".join(f" in a sequence of {n or 'any length'}" for n in x.lengths)
+            for x in leaves(root)
+        }
+
+    first, *others = map(described, roots)
+    for other in others:
+        for path in sorted(first.keys() | other.keys()):
+            if first.get(path) != other.get(path):
+                raise SchemaError(
+                    f"{url}: feature {path!r} is {first.get(path, 'missing')} in one source and "
+                    f"{other.get(path, 'missing')} in another; pass features= that fit both, "
+                    "or open the sources with only the features that they share"
+                )
+    return max(roots, key=lambda root: sum(bool(x.given_names) for _, x in class_labels(root)))
+
+
 def _check_same_classes(url: str, roots: list[Connector]) -> None:
-    """Labels are copied as numbers, so those must mean the same in every split."""
+    """Labels are copied as numbers, so a number must mean the same class in every source."""
     known: dict[tuple[str, ...], list[str]] = {}
     for keys, label in itertools.chain.from_iterable(map(class_labels, roots)):
         if (names := label.given_names) and known.setdefault(keys, names) != names:
             raise SchemaError(
-                f"{url}: feature {'/'.join(keys)!r}: the splits name its classes differently; "
+                f"{url}: feature {'/'.join(keys)!r}: the sources name its classes differently; "
                 "map their labels to one numbering, and pass features="
             )
 

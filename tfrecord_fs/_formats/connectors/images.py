@@ -1,6 +1,5 @@
 """Converts between image files and arrays, with the channel and depth rules of TensorFlow."""
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,21 +8,17 @@ from numpy.typing import NDArray
 from tfrecord_fs._base.threads import checkpoint, map_all
 from tfrecord_fs._formats.connectors.budget import Budget
 from tfrecord_fs._formats.connectors.leaves import Image, fits
-from tfrecord_fs._formats.media.image_headers import PNG_HEADER_BYTES, ImageHeader, read_header
+from tfrecord_fs._formats.media.codecs import codec, decode_pixels
+from tfrecord_fs._formats.media.grey import to_grey
+from tfrecord_fs._formats.media.image_headers import (
+    PNG_HEADER_BYTES,
+    ImageHeader,
+    png_gamma,
+    read_header,
+)
 
 _JPEG_QUALITY = 95  # TensorFlow's default.
 _BYTES_A_THREAD = 1 << 18  # Fewer pixels than this are not worth starting a thread for.
-_GREY_WEIGHTS = np.array([9797, 19234, 3737], np.uint32)  # libpng's weights, out of 2**15.
-
-
-@functools.cache
-def codec(name: str) -> Any:
-    """The function of this name in imagecodecs, which loads each codec on first use."""
-    try:
-        import imagecodecs
-    except ImportError as error:
-        raise ImportError("images need imagecodecs: pip install 'tfrecord-fs[tfds]'") from error
-    return getattr(imagecodecs, name)
 
 
 class _Plan(NamedTuple):
@@ -92,43 +87,28 @@ class ImageDecoder:
     def _decode(self, data: bytes, plan: _Plan) -> NDArray[Any]:
         header, shape, size = plan
         channels = self._channels or shape[-1]
-        try:
-            if header.format == "jpeg":
-                pixels = _decode_jpeg(data, header, channels)
-            else:
-                pixels = codec(header.format + "_decode")(data)
-        except (RuntimeError, ValueError) as error:
-            raise ValueError(f"the {header.format.upper()} image is damaged ({error})") from None
+        pixels = decode_pixels(data, header, prefer_grey=channels < 3)
         if pixels.nbytes == size and pixels.dtype is self._dtype and header.channels == channels:
             return pixels.reshape(shape)
         pixels = pixels.reshape((*shape[:-1], -1))
+        if pixels.shape[-1] != channels:
+            gamma = png_gamma(data) if header.format == "png" and channels < 3 else None
+            pixels = _with_channels(pixels, channels, gamma, self._sample_bytes == 1)
         if pixels.itemsize < self._sample_bytes:
-            pixels = _with_channels(pixels, channels) * np.uint16(
-                257 if header.format == "png" else 256
-            )
-        elif pixels.shape[-1] != channels:
-            pixels = _with_channels(pixels, channels)
+            pixels = pixels * np.uint16(257 if header.format == "png" else 256)
         if pixels.itemsize > self._sample_bytes:
             pixels = (pixels >> 8).astype(np.uint8)
         return pixels.view("<f4") if self._is_float else pixels
 
 
-def _decode_jpeg(data: bytes, header: ImageHeader, channels: int) -> NDArray[Any]:
-    if header.channels != 4:
-        is_grey = channels < 3 or header.channels == 1
-        return codec("jpeg8_decode")(data, outcolorspace="GRAYSCALE" if is_grey else "RGB")
-    inks = codec("jpeg8_decode")(data, outcolorspace="CMYK").astype(np.uint16)
-    light = inks if header.is_inverted else 255 - inks
-    return (light[..., :3] * light[..., 3:] // 255).astype(np.uint8)
-
-
-def _with_channels(pixels: NDArray[Any], channels: int) -> NDArray[Any]:
+def _with_channels(
+    pixels: NDArray[Any], channels: int, gamma: int | None = None, is_narrowed: bool = False
+) -> NDArray[Any]:
     """Convert among grey, grey with alpha, RGB and RGBA, which have 1 to 4 channels."""
     found = pixels.shape[-1]
     colours = pixels[..., : 3 if found > 2 else 1]
     if found > 2 >= channels:
-        rounding = 1 << 14 if pixels.itemsize == 2 else 0
-        colours = (colours @ _GREY_WEIGHTS + rounding >> 15)[..., None]
+        colours = to_grey(colours, gamma, is_narrowed)
     result = np.empty((*pixels.shape[:-1], channels), pixels.dtype)
     result[..., : 3 if channels > 2 else 1] = colours
     if channels % 2 == 0:
@@ -141,9 +121,18 @@ def is_picture(value: object) -> bool:
     return hasattr(value, "getbands")
 
 
+def loaded(picture: Any) -> Any:
+    """A Pillow image that has read its file, or a `ValueError` if the file is damaged."""
+    try:
+        picture.load()
+    except (OSError, SyntaxError) as error:
+        raise ValueError(f"the Pillow image cannot be loaded ({error})") from None
+    return picture
+
+
 def picture_pixels(picture: Any, channels: int | None = None) -> NDArray[Any]:
     """A Pillow image as grey or RGB pixels, widened to `channels` if that loses nothing."""
-    if picture.mode == "P" and channels == 1:  # A mask's palette indices are its classes.
+    if loaded(picture).mode == "P" and channels == 1:  # A mask's palette indices are its classes.
         return np.atleast_3d(picture)
     if picture.mode == "1":
         picture = picture.convert("L")

@@ -8,7 +8,7 @@ import numpy as np
 
 from tfrecord_fs._base.errors import SchemaError
 from tfrecord_fs._formats.connectors.containers import FeaturesDict, Sequence
-from tfrecord_fs._formats.connectors.images import is_picture, picture_pixels
+from tfrecord_fs._formats.connectors.images import is_picture, loaded, picture_pixels
 from tfrecord_fs._formats.connectors.layout import leaves
 from tfrecord_fs._formats.connectors.leaves import Connector, Image, Tensor, Text, as_dtype
 
@@ -27,7 +27,7 @@ def snapshot(value: Any) -> tuple[Any, int]:
         copies = {name: snapshot(x) for name, x in value.items()}
         return {name: x for name, (x, _) in copies.items()}, sum(n for _, n in copies.values())
     if is_picture(value):
-        return value.copy(), np.asarray(value).nbytes
+        return loaded(value).copy(), np.asarray(value).nbytes
     if hasattr(value, "__array__") and (array := np.asarray(value)).dtype != object:
         return array.copy(), array.nbytes + _VALUE_BYTES
     if isinstance(value, Iterable) and getattr(value, "ndim", None) != 0:
@@ -53,13 +53,13 @@ def infer_features(values: list[Any], keys: tuple[str, ...] = (), depth: int = 0
         )
     if any(isinstance(value, list) for value in present):
         if not all(isinstance(x, list) or getattr(x, "ndim", 0) for x in present):
-            raise _unclear(keys, "only some of its values are lists")
+            raise _cannot_infer(keys, "only some of its values are lists")
         inner = infer_features(list(itertools.chain.from_iterable(present)), keys, depth + 1)
         if not depth and type(inner) is Tensor and inner.encoding == "bytes" and not inner.shape:
             return Tensor((None,), inner.dtype, encoding="bytes")  # One buffer serves the list.
         return Sequence(inner)
     if not present:
-        raise _unclear(keys, "the first rows have no value for it")
+        raise _cannot_infer(keys, "the first rows have no value for it")
     if all(isinstance(value, str | bytes) for value in present):
         return Text(optional=optional)
     try:
@@ -67,10 +67,10 @@ def infer_features(values: list[Any], keys: tuple[str, ...] = (), depth: int = 0
             return _image(present)
         return _tensor(present, optional, depth)
     except (ValueError, TypeError) as error:
-        raise _unclear(keys, str(error)) from None
+        raise _cannot_infer(keys, str(error)) from None
 
 
-def _unclear(keys: tuple[str, ...], cause: str) -> SchemaError:
+def _cannot_infer(keys: tuple[str, ...], cause: str) -> SchemaError:
     return SchemaError(f"feature {'/'.join(keys)!r}: {cause}; describe it with features=")
 
 

@@ -7,6 +7,7 @@ _PNG_SIZE = struct.Struct(">8x4x4sIIBB")
 PNG_HEADER_BYTES = _PNG_SIZE.size
 _JPEG_FRAME = struct.Struct(">BHHB")
 _PNG_PALETTE = 3
+_SRGB_GAMMA, _VALID_GAMMAS = 45_455, range(16, 625_000_001)  # as in libpng
 _PNG_CHANNELS = {0: 1, 2: 3, 4: 2, 6: 4}  # For each of the other colour types.
 _JPEG_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _JPEG_BARE_MARKERS = frozenset([0x00, 0x01, *range(0xD0, 0xDA)])  # These have no length field.
@@ -31,7 +32,7 @@ def read_header(data: bytes) -> ImageHeader:
             if chunk != b"IHDR":
                 raise ValueError("the PNG image does not start with its header")
             if colour == _PNG_PALETTE:
-                channels = 4 if _has_transparency(data) else 3
+                channels = 4 if b"tRNS" in _chunks_before_pixels(data) else 3
                 return ImageHeader("png", height, width, channels, has_palette=True)
             return ImageHeader("png", height, width, _PNG_CHANNELS[colour], 2 if bits > 8 else 1)
         if data.startswith(b"\xff\xd8\xff"):
@@ -48,12 +49,42 @@ def read_header(data: bytes) -> ImageHeader:
     raise ValueError(f"it is not a PNG, JPEG, GIF, BMP or WebP image; it starts with {data[:12]!r}")
 
 
-def _has_transparency(png: bytes) -> bool:
+def check_complete(data: bytes, header: ImageHeader) -> None:
+    """Raise `ValueError` if a file is cut short. `read_header` has checked a JPEG or a GIF."""
+    if header.format == "png":
+        is_complete = data.rfind(b"\0\0\0\0IEND\xaeB`\x82") >= 0
+    elif header.format == "webp":
+        is_complete = len(data) >= int.from_bytes(data[4:8], "little") + 8
+    elif header.format == "bmp":
+        start, bits, compression = struct.unpack_from("<I14xHB", data.ljust(31), 10)
+        row_bytes = (header.width * bits + 31) // 32 * 4
+        is_run_length = compression in (1, 2)
+        size = int.from_bytes(data[2:6], "little")
+        is_complete = len(data) >= (size if is_run_length else start + header.height * row_bytes)
+    else:
+        return
+    if not is_complete:
+        raise ValueError(f"the {header.format.upper()} image is cut short")
+
+
+def png_gamma(png: bytes) -> int | None:
+    """The gamma that a PNG declares, times 100,000, or None."""
+    chunks = _chunks_before_pixels(png)
+    if b"sRGB" in chunks:
+        return _SRGB_GAMMA
+    gamma = int.from_bytes(chunks.get(b"gAMA", b""))
+    return gamma if gamma in _VALID_GAMMAS else None
+
+
+def _chunks_before_pixels(png: bytes) -> dict[bytes, bytes]:
+    """The first four bytes of each chunk that precedes the pixel data, by the chunk's type."""
+    chunks: dict[bytes, bytes] = {}
     at = 8
     while True:
         length, chunk = struct.unpack_from(">I4s", png, at)
-        if chunk in (b"tRNS", b"IDAT"):
-            return bool(chunk == b"tRNS")
+        if chunk == b"IDAT":
+            return chunks
+        chunks.setdefault(chunk, png[at + 8 : at + 8 + min(length, 4)])
         at += length + 12
 
 
