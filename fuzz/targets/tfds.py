@@ -13,10 +13,10 @@ from inputs import DictStore, text_of
 
 import tfrecord_fs as tfr
 from tfrecord_fs import tfds
+from tfrecord_fs._base.budget import Budget
 from tfrecord_fs._cli.viewer.detail import whole_record
 from tfrecord_fs._cli.viewer.downloads import ServerLinks
 from tfrecord_fs._datasets.html.described import tfds_presenter
-from tfrecord_fs._formats.connectors.budget import Budget
 from tfrecord_fs._formats.connectors.columns import LeafColumn
 from tfrecord_fs._formats.connectors.decoding import ExampleDecoder
 from tfrecord_fs._formats.connectors.describing import describe_features

@@ -12,7 +12,7 @@ from tfrecord_fs._formats.framing.layout import Buffer
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from tfrecord_fs._formats.connectors.budget import Budget
+    from tfrecord_fs._base.budget import Budget
     from tfrecord_fs._formats.example.decoding import Decoded
 
 

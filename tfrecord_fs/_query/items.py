@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any, TypeAlias
 
+from tfrecord_fs._base.budget import Budget
 from tfrecord_fs._base.config import KIB, MIB, settings
 from tfrecord_fs._base.errors import (
     CorruptRecordError,
@@ -15,7 +16,6 @@ from tfrecord_fs._base.errors import (
     TFRecordError,
 )
 from tfrecord_fs._base.threads import map_ahead
-from tfrecord_fs._formats.connectors.budget import Budget
 from tfrecord_fs._formats.example.payloads import Locate, Payloads, pack
 from tfrecord_fs._formats.payload_format import ItemDecoder
 from tfrecord_fs._shards.sources.blocks import ScanBlock

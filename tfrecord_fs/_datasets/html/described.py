@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from tfrecord_fs._base.config import settings
+from tfrecord_fs._base.budget import Budget
 from tfrecord_fs._datasets.html.record import Hints, Presenter
-from tfrecord_fs._formats.connectors.budget import Budget
 from tfrecord_fs._formats.connectors.containers import Dataset, FeaturesDict, Video
 from tfrecord_fs._formats.connectors.decoding import ExampleDecoder
 from tfrecord_fs._formats.connectors.layout import Leaf, leaves
@@ -24,7 +23,7 @@ def tfds_presenter(root: Connector, with_undescribed: bool = False) -> Presenter
 
     def decode(payload: bytes, number: int) -> dict[str, Any]:
         record = decode_example(payload, numpy=True)
-        example = decoder.decode(record, Budget(settings.max_record_bytes, 1))
+        example = decoder.decode(record, Budget())
         if with_undescribed and decoder.names is not None and not described >= record.keys():
             stored = decode_example(payload).items()
             return {name: values for name, values in stored if name not in described} | example

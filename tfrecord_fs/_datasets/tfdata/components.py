@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from tfrecord_fs._base.budget import Budget
 from tfrecord_fs._base.errors import CorruptRecordError
 from tfrecord_fs._datasets.tfdata.parts import Part
-from tfrecord_fs._formats.tensors.budget import Budget
 from tfrecord_fs._formats.tensors.dense import Shape, header_of
 from tfrecord_fs._formats.tensors.dtypes import by_number
 from tfrecord_fs._formats.tensors.protos import TensorProto, parse, read_shape

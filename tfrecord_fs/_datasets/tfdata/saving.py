@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from tfrecord_fs._base.budget import Budget
 from tfrecord_fs._base.errors import LimitError, SchemaError
 from tfrecord_fs._base.progress import progress_bar
 from tfrecord_fs._datasets.tfdata.folders import METADATA, SPEC, VERSION, as_folder
@@ -13,7 +14,6 @@ from tfrecord_fs._datasets.tfdata.protos import SnapshotMetadataRecord
 from tfrecord_fs._datasets.tfdata.specs import encode_spec
 from tfrecord_fs._datasets.tfdata.structure import builder, flatten, paths
 from tfrecord_fs._formats.compression.codecs import codec_for_writing
-from tfrecord_fs._formats.tensors.budget import Budget
 from tfrecord_fs._formats.tensors.protos import TensorProto, serialize
 from tfrecord_fs._formats.tensors.variants import as_component, write_component
 from tfrecord_fs._storage.connect import Options, Url, connect

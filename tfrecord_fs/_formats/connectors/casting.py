@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfrecord_fs._formats.connectors.leaves import dtype_name
-
-_EXACT_IN_FLOAT64 = 1 << 53
+from tfrecord_fs._formats.tensors.integers import check_integers_kept
 
 
 def cast(value: Any, dtype: np.dtype[Any], exact: bool = False) -> NDArray[Any]:
@@ -19,8 +18,8 @@ def cast(value: Any, dtype: np.dtype[Any], exact: bool = False) -> NDArray[Any]:
     array = np.asarray(value)
     if not array.size:
         return np.empty(array.shape, dtype)
-    if array.dtype == np.float64 and dtype.kind in "fc" and isinstance(value, list | tuple):
-        _check_integers_kept(value, array)
+    if dtype.kind in "fc":
+        check_integers_kept(value, array)
     if array.dtype == dtype:
         return array.copy()
     is_integral = dtype.kind in "iub"
@@ -52,14 +51,6 @@ def cast(value: Any, dtype: np.dtype[Any], exact: bool = False) -> NDArray[Any]:
     if changed.any():
         raise ValueError(f"its value {array[changed][0]} does not fit {dtype}")
     return result
-
-
-def _check_integers_kept(value: Any, array: NDArray[Any]) -> None:
-    """NumPy rounds the large integers of a list that also holds a float."""
-    if (is_large := np.abs(array) >= _EXACT_IN_FLOAT64).any():
-        for item in np.array(value, object)[is_large]:
-            if np.asarray(item).dtype.kind in "iu" and int(item) != float(item):
-                raise ValueError(f"its value {item} does not fit float64")
 
 
 def _as_bytes(text: object) -> bytes:

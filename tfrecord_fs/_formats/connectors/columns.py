@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tfrecord_fs._base.budget import Budget
 from tfrecord_fs._base.config import settings
 from tfrecord_fs._base.errors import LimitError
-from tfrecord_fs._formats.connectors.budget import Budget
 from tfrecord_fs._formats.connectors.layout import Leaf
 from tfrecord_fs._formats.connectors.leaves import ClassLabel, Shape, Tensor
 from tfrecord_fs._formats.connectors.tensors import (
@@ -191,7 +191,7 @@ class LeafColumn:
             if len(sizes) != len(buffers) * rank:
                 raise ValueError(f"{name!r} has {len(sizes):,} sizes, not {len(buffers) * rank:,}")
             declared = list(map(tuple, sizes.reshape(-1, rank).tolist()))
-        budget = Budget(settings.max_record_bytes)
+        budget = Budget()
         arrays = [
             from_buffer(data, tensor, shape, budget)
             for data, shape in zip(buffers.to_pylist(), declared, strict=True)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tfrecord_fs._base.budget import Budget
 from tfrecord_fs._base.errors import LimitError, SchemaError
-from tfrecord_fs._formats.connectors.budget import Budget
 from tfrecord_fs._formats.connectors.images import ImageDecoder
 from tfrecord_fs._formats.connectors.layout import (
     Leaf,

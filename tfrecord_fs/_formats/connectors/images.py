@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tfrecord_fs._base.budget import Budget
 from tfrecord_fs._base.threads import checkpoint, map_all
-from tfrecord_fs._formats.connectors.budget import Budget
 from tfrecord_fs._formats.connectors.leaves import Image, fits
 from tfrecord_fs._formats.media.codecs import codec, decode_pixels
 from tfrecord_fs._formats.media.grey import to_grey

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tfrecord_fs._formats.connectors.budget import Budget
+from tfrecord_fs._base.budget import Budget
 from tfrecord_fs._formats.connectors.leaves import Audio, fits
 
 _WIDE = ("PCM_24", "PCM_32", "ALAC_24", "ALAC_32")

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from zlib_ng import zlib_ng
 
+from tfrecord_fs._base.budget import Budget
 from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.errors import CorruptRecordError, SchemaError
 from tfrecord_fs._base.threads import checkpoint
-from tfrecord_fs._formats.connectors.budget import Budget
 from tfrecord_fs._formats.connectors.layout import Leaf
 from tfrecord_fs._formats.connectors.leaves import Shape, Tensor, dtype_name, fits
 from tfrecord_fs._formats.example.rows import Values

@@ -8,10 +8,11 @@ from typing import Any, Literal, TypeAlias, get_args
 import numpy as np
 from numpy.typing import NDArray
 
+from tfrecord_fs._base.budget import Budget
 from tfrecord_fs._base.errors import CorruptRecordError, SchemaError
 from tfrecord_fs._formats.framing.layout import Buffer
-from tfrecord_fs._formats.tensors.budget import Budget
 from tfrecord_fs._formats.tensors.dtypes import BOOL, STRING, VARIANT, DType, by_number, by_numpy
+from tfrecord_fs._formats.tensors.integers import check_integers_kept
 from tfrecord_fs._formats.tensors.protos import (
     TensorProto,
     parse,
@@ -120,7 +121,7 @@ def from_content(content: Buffer, dtype: DType, shape: Shape, budget: Budget) ->
             f"a tensor of {dtype.name} and shape {list(shape)} needs {size:,} bytes, "
             f"but has {len(content):,}"
         )
-    budget.claim(size)
+    budget.spend(size)
     if dtype is BOOL and bytes(content).strip(b"\0\1"):
         raise CorruptRecordError("a tensor of bool has a value that is neither 0 nor 1")
     return _shaped(np.frombuffer(content, dtype.numpy), shape).copy()
@@ -134,7 +135,7 @@ def from_strings(joined: bytes, lengths: Sequence[int], shape: Shape, budget: Bu
             f"a tensor of shape {list(shape)} needs {count:,} strings, but declares "
             f"{len(lengths):,}, of {size:,} bytes in all, and has {len(joined):,} bytes"
         )
-    budget.claim(size)
+    budget.spend(size)
     bounds = itertools.pairwise(itertools.accumulate(lengths, initial=0))
     return _shaped(np.fromiter([joined[i:j] for i, j in bounds], object, count), shape)
 
@@ -171,7 +172,7 @@ def _from_typed(entries: Any, dtype: DType, shape: Shape, budget: Budget) -> Arr
         size = sum(map(len, given)) + missing * (len(last) + given.itemsize)
     else:
         last = given[-1] if len(given) else 0
-    budget.claim(size)
+    budget.spend(size)
     if not missing:
         return _shaped(given, shape)
     values = np.empty(count, given.dtype)
@@ -227,6 +228,7 @@ def as_array(value: Any) -> Array:
     try:
         # NumPy's own string types pad to the longest, and drop trailing zero bytes.
         array = np.asarray(value, object if _starts_with_string(value) else None)
+        check_integers_kept(value, array)
     except ValueError as error:
         raise SchemaError(f"the values do not form an array: {error}") from None
     dtype = by_numpy(array.dtype)
@@ -262,7 +264,7 @@ def stored_size(array: Array) -> int:
 def write_dense(proto: Any, array: Array, budget: Budget, encoding: Encoding = "auto") -> None:
     """Fill an empty TensorProto from an array that `as_array` returned."""
     dtype = by_numpy(array.dtype)
-    budget.claim(stored_size(array))
+    budget.spend(stored_size(array))
     proto.dtype = dtype.number
     write_shape(proto.tensor_shape, array.shape)
     if encoding == "typed" or (encoding == "auto" and dtype is STRING):

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from tfrecord_fs._base.budget import Budget
 from tfrecord_fs._base.errors import CorruptRecordError, SchemaError
 from tfrecord_fs._formats.compression import snappy
 from tfrecord_fs._formats.framing.layout import Buffer
-from tfrecord_fs._formats.tensors.budget import Budget
 from tfrecord_fs._formats.tensors.dense import from_content, from_strings, stored_size
 from tfrecord_fs._formats.tensors.dtypes import STRING, VARIANT, by_number, by_numpy
 from tfrecord_fs._formats.tensors.protos import (
@@ -107,7 +107,7 @@ def compress_element(arrays: Iterable[Any]) -> bytes:
     for component in _components(arrays):
         metadata = element.component_metadata.add()
         if isinstance(component, np.ndarray):
-            budget.claim(stored_size(component))
+            budget.spend(stored_size(component))
             dtype, shape = by_numpy(component.dtype), component.shape
             chunks = list(component.flat) if dtype is STRING else [component.tobytes()]
         else:
@@ -161,7 +161,7 @@ def _uncompress(block: bytes, declared: int) -> bytes:
     try:
         if (size := snappy.plain_size(block)) != declared:
             raise ValueError(f"its components declare {declared:,} bytes, and its data {size:,}")
-        Budget().claim(size)
+        Budget().spend(size)
         return snappy.decompress_block(block)
     except ValueError as error:
         raise CorruptRecordError(f"the CompressedElement is damaged: {error}") from None

@@ -4,6 +4,7 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
+from tfrecord_fs._base.budget import Budget
 from tfrecord_fs._base.errors import CorruptRecordError, LimitError, SchemaError
 from tfrecord_fs._base.protos import Field, declare
 from tfrecord_fs._formats.example.specs import (
@@ -11,7 +12,6 @@ from tfrecord_fs._formats.example.specs import (
     FixedLenSequenceFeature,
     VarLenFeature,
 )
-from tfrecord_fs._formats.tensors.budget import Budget
 from tfrecord_fs._formats.tensors.dense import read_dense
 from tfrecord_fs._formats.tensors.protos import SHAPE_MESSAGES, TensorProto, parse
 

@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tfrecord_fs._base.budget import Budget
 from tfrecord_fs._base.errors import CorruptRecordError, SchemaError
 from tfrecord_fs._formats.example.specs import RaggedTensor, SparseTensor
-from tfrecord_fs._formats.tensors.budget import Budget
 from tfrecord_fs._formats.tensors.dense import (
     Array,
     Shape,
