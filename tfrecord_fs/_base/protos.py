@@ -13,13 +13,18 @@ class Field(NamedTuple):
 
     number: int
     name: str
-    type: str  # a scalar type such as "int64", or the name of a message in the same `declare` call
+    type: str  # a scalar type such as "int64", or a message or enum of the same `declare` call
     repeated: bool = False
     oneof: str | None = None
     map_key: str | None = None  # the scalar type of the keys, if the field is a map
 
 
-def declare(package: str, messages: Mapping[str, Sequence[Field]], module: str) -> dict[str, Any]:
+def declare(
+    package: str,
+    messages: Mapping[str, Sequence[Field]],
+    module: str,
+    enums: Mapping[str, Mapping[str, int]] | None = None,
+) -> dict[str, Any]:
     """Build a class for each message, and return the classes by name.
 
     Instances can be pickled if the caller assigns the class to that name in `module`.
@@ -27,6 +32,8 @@ def declare(package: str, messages: Mapping[str, Sequence[Field]], module: str) 
     file = descriptor_pb2.FileDescriptorProto(
         name=f"{module}.proto", package=package, syntax="proto3"
     )
+    for name, numbers in (enums or {}).items():
+        file.enum_type.add(name=name, value=[{"name": x, "number": n} for x, n in numbers.items()])
     for name, fields in messages.items():
         message = file.message_type.add(name=name)
         for field in fields:
@@ -56,8 +63,7 @@ def _add_field(message: descriptor_pb2.DescriptorProto, field: Field) -> None:
     if field.type.islower():
         added.type = getattr(_FieldProto, f"TYPE_{field.type.upper()}")
     else:
-        added.type = _FieldProto.TYPE_MESSAGE
-        added.type_name = field.type
+        added.type_name = field.type  # The pool finds out whether this is a message or an enum.
     if field.oneof:
         if all(oneof.name != field.oneof for oneof in message.oneof_decl):
             message.oneof_decl.add(name=field.oneof)

@@ -1,0 +1,1 @@
+"""Protobuf messages of any type, to and from Arrow arrays."""

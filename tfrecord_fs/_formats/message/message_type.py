@@ -1,0 +1,138 @@
+"""A message type as a value that can be hashed, stored and sent to workers."""
+
+import contextlib
+import difflib
+import functools
+import hashlib
+import importlib
+import operator
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from google.protobuf import json_format, message_factory
+from google.protobuf.message import DecodeError, Message
+
+from tfrecord_fs._base.errors import CorruptRecordError, SchemaError
+from tfrecord_fs._formats.framing.layout import Buffer
+from tfrecord_fs._formats.message.classes import classes_in, descriptors_of
+
+
+def is_repeated(field: Any) -> bool:
+    """Protobuf 5 has only `label`, and protobuf 7 only `is_repeated`."""
+    return field.is_repeated if hasattr(field, "is_repeated") else field.label == 3
+
+
+def is_required(field: Any) -> bool:
+    return field.is_required if hasattr(field, "is_required") else field.label == 2
+
+
+def is_map(field: Any) -> bool:
+    return bool(field.message_type and field.message_type.GetOptions().map_entry)
+
+
+@dataclass(frozen=True)
+class MessageType:
+    """One protobuf message type.
+
+    Attributes:
+        descriptors: A serialized `FileDescriptorSet` that declares the type, with its imports.
+        name: The type's full name.
+        module: The module of the user's generated class, which a worker tries to import.
+    """
+
+    descriptors: bytes = field(repr=False)
+    name: str
+    module: str | None = field(default=None, compare=False)
+
+    @classmethod
+    def of(cls, message: Any) -> Self:
+        """The type that a `message` argument stands for."""
+        if isinstance(message, cls):
+            return message
+        is_class = isinstance(message, type) and issubclass(message, Message)
+        if not is_class or message is Message:
+            given = message.__name__ if isinstance(message, type) else type(message).__name__
+            raise TypeError(
+                "message must be a protobuf message class, from generated code or from "
+                f"load_message, not {'' if isinstance(message, type) else 'an instance of '}{given}"
+            )
+        result = cls(descriptors_of(message), message.DESCRIPTOR.full_name, message.__module__)
+        vars(result)["message_class"] = message
+        return result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.descriptors, self.name, self.module)
+
+    @functools.cached_property
+    def descriptor(self) -> Any:
+        """The descriptor, made without importing the user's code. Raises `ValueError` if none."""
+        classes = classes_in(self.descriptors)
+        if self.name not in classes:
+            close = [name for name in classes if name.endswith(f".{self.name}")]
+            close = close or difflib.get_close_matches(self.name, classes)
+            hint = f"did you mean {close[0]!r}?" if close else f"it has {list(classes)[-10:]}"
+            raise ValueError(f"it declares no message {self.name!r}; {hint}")
+        return classes[self.name].DESCRIPTOR
+
+    @functools.cached_property
+    def message_class(self) -> Any:
+        """The user's own class if this process has it, and otherwise an equivalent one."""
+        if self.module:
+            path = self.name.removeprefix(f"{self.descriptor.file.package}.")
+            with contextlib.suppress(ImportError, AttributeError):
+                found = operator.attrgetter(path)(importlib.import_module(self.module))
+                if _fingerprint(found.DESCRIPTOR) == self.fingerprint:
+                    return found
+        return message_factory.GetMessageClass(self.descriptor)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A digest of all that decides the columns. File names and comments do not count."""
+        return _fingerprint(self.descriptor)
+
+    def parse(self, payload: Buffer) -> Any:
+        """One payload as a message. The caller adds the record's place to an error."""
+        return parse(self.message_class, payload)
+
+    def to_json(self, payload: Buffer) -> Any:
+        """One payload as protobuf's JSON, in dicts and lists, with the fields' own names."""
+        message = self.parse(payload)
+        try:
+            return json_format.MessageToDict(
+                message,
+                preserving_proto_field_name=True,
+                descriptor_pool=message.DESCRIPTOR.file.pool,
+            )
+        except (json_format.Error, DecodeError, TypeError, ValueError) as error:
+            raise SchemaError(f"this {self.name} has no JSON form: {error}") from None
+
+
+def parse(message_class: Any, payload: Buffer) -> Any:
+    try:
+        return message_class.FromString(bytes(payload))
+    except (DecodeError, UnicodeDecodeError):
+        name = message_class.DESCRIPTOR.full_name
+        raise CorruptRecordError(
+            f"not a valid {name}: it is damaged, or another kind of payload"
+        ) from None
+
+
+def _fingerprint(root: Any) -> str:
+    facts: dict[str, list[Any]] = {}
+    waiting = [root]
+    while waiting:
+        if (message := waiting.pop()).full_name not in facts:
+            facts[message.full_name] = list(map(_facts, message.fields))
+            waiting += [x.message_type for x in message.fields if x.message_type]
+    return hashlib.sha256(repr(list(facts.items())).encode()).hexdigest()[:32]
+
+
+def _facts(field: Any) -> tuple[Any, ...]:
+    enum, oneof = field.enum_type, field.containing_oneof
+    return (
+        *(field.name, field.number, field.type, is_repeated(field), is_map(field)),
+        field.has_presence,
+        oneof and oneof.name,
+        field.message_type and field.message_type.full_name,
+        enum and (enum.is_closed, [(value.name, value.number) for value in enum.values]),
+    )
