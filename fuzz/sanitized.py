@@ -70,5 +70,6 @@ def use_kernels(folder):
 TARGETS = {
     "framing_kernel": Kernel("framing", 50_000),
     "example_kernel": Kernel("example", 30_000),
+    "message_kernel": Kernel("message", 50_000),
     "bindings": Bindings(),
 }

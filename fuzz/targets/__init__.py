@@ -1,4 +1,15 @@
 """The fuzz targets. Importing a module registers those that it defines."""
 
 # ruff: noqa: F401
-from targets import arguments, columns, folders, imports, index, records, tfdata, tfds, viewer
+from targets import (
+    arguments,
+    columns,
+    folders,
+    imports,
+    index,
+    messages,
+    records,
+    tfdata,
+    tfds,
+    viewer,
+)

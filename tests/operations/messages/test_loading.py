@@ -1,0 +1,79 @@
+import pickle
+import subprocess
+import sys
+
+import cloudpickle
+import pytest
+from google.protobuf import descriptor_pb2
+
+import tfrecord_fs as tfr
+from tests.support.messages import SCENE, scene
+
+PET = """
+edition = "2023";
+package zoo;
+import "zoo/kind.proto";
+import "google/protobuf/timestamp.proto";
+message Pet { Kind kind = 1; google.protobuf.Timestamp born = 2; }
+"""
+
+
+@pytest.fixture
+def pet(tmp_path):
+    folder = tmp_path / "my protos" / "zoo"
+    folder.mkdir(parents=True)
+    (folder / "kind.proto").write_text("package zoo; enum Kind { CAT = 0; DOG = 1; }")
+    (folder / "pet.proto").write_text(PET, "utf-8-sig", newline="\r\n")
+    return folder / "pet.proto"
+
+
+def test_a_proto_file_compiles_with_its_imports(pet):
+    cls = tfr.load_message(pet, "zoo.Pet", include=[pet.parent.parent])
+    assert cls(kind="DOG", born={"seconds": 2}).SerializeToString() == b"\x08\x01\x12\x02\x08\x02"
+
+
+def test_a_missing_import_names_the_file_and_the_option(pet):
+    with pytest.raises(
+        ValueError, match=r"(?s)pet\.proto does not compile.*kind\.proto.*`include`"
+    ):
+        tfr.load_message(pet, "zoo.Pet")
+
+
+def test_a_missing_compiler_gives_the_pip_line(pet, monkeypatch):
+    monkeypatch.setitem(sys.modules, "grpc_tools", None)
+    with pytest.raises(ImportError, match=r"pip install 'tfrecord-fs\[proto\]'"):
+        tfr.load_message(pet, "zoo.Pet")
+
+
+def test_a_class_and_its_instances_reach_another_process(tmp_path):
+    (tmp_path / "scene.desc").write_bytes(SCENE.descriptors)
+    cls = tfr.load_message(tmp_path / "scene.desc", "t.Scene")
+    program = (
+        "import pickle, sys; cls, track = pickle.load(sys.stdin.buffer);"
+        "pickle.dump(cls(tracks=[track]), sys.stdout.buffer)"
+    )
+    sent = cloudpickle.dumps((cls, cls.Track(x=2)))
+    done = subprocess.run([sys.executable, "-c", program], input=sent, stdout=subprocess.PIPE)
+    assert pickle.loads(done.stdout) == cls.FromString(scene(tracks=[{"x": 2}]))
+
+
+def without_imports():
+    files = descriptor_pb2.FileDescriptorSet.FromString(SCENE.descriptors)
+    del files.file[1:]
+    return files.SerializeToString()
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "cause"),
+    [
+        (SCENE.descriptors, "Scene", "did you mean 't.Scene'"),
+        (without_imports(), "t.Scene", "--include_imports"),
+        (b"message Scene {}", "Scene", "not a serialized FileDescriptorSet"),
+        (b"", "Scene", "not a serialized FileDescriptorSet"),
+    ],
+    ids=["name", "imports", "text", "empty"],
+)
+def test_a_wrong_descriptor_set_names_the_file_and_the_cause(tmp_path, content, name, cause):
+    (tmp_path / "scene.desc").write_bytes(content)
+    with pytest.raises(ValueError, match=rf"scene\.desc: .*{cause}"):
+        tfr.load_message(tmp_path / "scene.desc", name)

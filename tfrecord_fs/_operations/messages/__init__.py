@@ -1,0 +1,1 @@
+"""The public functions for protobuf messages other than Examples."""
