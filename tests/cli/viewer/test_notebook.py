@@ -12,6 +12,7 @@ import pytest
 
 import tfrecord_fs as tfr
 from tests.support import pictures
+from tfrecord_fs._formats.media.codecs import codec
 
 
 def shown(dataset):
@@ -143,6 +144,7 @@ def test_large_pictures_are_reduced_or_left_out(tmp_path, monkeypatch):
     dataset = written(tmp_path / "photos", *[{"image": bytes(imagecodecs.png_encode(noise))}] * 3)
     assert len(images(dataset)) == 6 and len(shown(dataset)) < 300_000
     monkeypatch.setitem(sys.modules, "imagecodecs", None)
+    codec.cache_clear()
     assert len(images(dataset)) == 2 and "left out" in shown(dataset)
 
 

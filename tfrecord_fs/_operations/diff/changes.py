@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfrecord_fs._formats.example.arrays import Flags, is_list
+from tfrecord_fs._formats.example.mixed import Column
 from tfrecord_fs._formats.example.payloads import pack, unpack
 from tfrecord_fs._operations.diff.abbreviation import abbreviate
 from tfrecord_fs._operations.diff.differences import Difference
@@ -19,6 +20,7 @@ from tfrecord_fs._operations.diff.fingerprints import (
     hashed_columns,
     same_sum,
 )
+from tfrecord_fs._operations.diff.partitions import partition_columns
 from tfrecord_fs._operations.statistics.hashing import Hasher
 from tfrecord_fs._query.arrow.inputs import InputCutter
 from tfrecord_fs._query.planner.planner import plan_scan
@@ -39,6 +41,7 @@ def explain(
     sources: tuple[FileSet, FileSet],
     hasher: Hasher,
     key: str,
+    partitions: list[str],
     result: Difference,
     pairs: list[np.ndarray],
 ) -> list[str]:
@@ -49,7 +52,8 @@ def explain(
     listed = [record for change in result.changes.values() for record in change.listed]
     numbers = [x.a for x in listed if x.a is not None], [x.b for x in listed if x.b is not None]
     (old_totals, old), (new_totals, new) = (
-        _read_again(sources[side], hasher, key, pairs[side], numbers[side]) for side in (0, 1)
+        _read_again(sources[side], hasher, key, partitions, pairs[side], numbers[side])
+        for side in (0, 1)
     )
     for record in listed:
         before, after = old.get(record.a, {}), new.get(record.b, {})
@@ -63,7 +67,12 @@ def explain(
 
 
 def _read_again(
-    source: FileSet, hasher: Hasher, key: str, pairs: np.ndarray, listed: list[int]
+    source: FileSet,
+    hasher: Hasher,
+    key: str,
+    partitions: list[str],
+    pairs: np.ndarray,
+    listed: list[int],
 ) -> tuple[Totals, dict[int | None, dict[str, _Cell]]]:
     """The totals by pair of the changed records, and the cells of the listed ones."""
     is_listed = np.zeros(len(pairs), bool)
@@ -75,10 +84,12 @@ def _read_again(
     with contextlib.closing(plan_scan(quiet).blocks()) as blocks:
         for part in InputCutter(_only(is_wanted, blocks)).inputs():
             rows = slice(totals.records, totals.records + len(part.origins))
-            totals.add(fingerprint(hasher, None, part, pairs[rows])[1])
+            totals.add(fingerprint(hasher, None, partitions, part, pairs[rows])[1])
             if is_listed[rows].any():
                 payloads = itertools.compress(unpack(part.payloads), is_listed[rows])
-                records += _cells_of(hasher, key, list(payloads))
+                files, file_of_row = part.origins.files()
+                folders = partition_columns(partitions, files, file_of_row[is_listed[rows]])
+                records += _cells_of(hasher, key, list(payloads), folders)
     return totals, dict(zip(sorted(listed), records, strict=True))
 
 
@@ -93,10 +104,12 @@ def _only(is_wanted: Flags, blocks: Iterable[ScanBlock]) -> Generator[ScanBlock,
             return
 
 
-def _cells_of(hasher: Hasher, key: str, payloads: list[memoryview]) -> list[dict[str, _Cell]]:
+def _cells_of(
+    hasher: Hasher, key: str, payloads: list[memoryview], folders: Iterable[Column]
+) -> list[dict[str, _Cell]]:
     """Each record's features. Only the key's values are kept whole, as the others may be huge."""
     records: list[dict[str, _Cell]] = [{} for _ in payloads]
-    for column, hashes in hashed_columns(hasher, [pack(payloads)]):
+    for column, hashes in hashed_columns(hasher, [pack(payloads)], folders):
         for position, row in enumerate(column.rows.tolist()):
             values = column.cells[position].as_py()
             if not is_list(column.cells.type):

@@ -23,9 +23,10 @@ from tfrecord_fs._operations.diff.fingerprints import (
     same_sum,
 )
 from tfrecord_fs._operations.diff.matching import HELD_ENTRIES, NUMBER, Entries, EntrySpool, Matcher
+from tfrecord_fs._operations.diff.partitions import partition_keys
 from tfrecord_fs._operations.statistics.hashing import Hasher
 from tfrecord_fs._query.arrow.batches import streaming_workers
-from tfrecord_fs._query.arrow.inputs import InputCutter, input_bytes
+from tfrecord_fs._query.arrow.inputs import DecodeInput, InputCutter, input_bytes
 from tfrecord_fs._query.planner.planner import plan_scan
 from tfrecord_fs._shards.sources.fileset import FileSet
 
@@ -47,13 +48,15 @@ def compare(
         raise ValueError("a key needs sources that can be read twice; save the pipe to a file")
     # With a new seed each time, no two records collide by construction.
     hasher = Hasher(lanes=2, seed=secrets.randbits(64))
+    partitions = partition_keys((a, b))
+    work = functools.partial(fingerprint, hasher, key, partitions)
     with contextlib.ExitStack() as stack:
         matcher = stack.enter_context(contextlib.closing(Matcher(3 if key is None else 5)))
         orders = [stack.enter_context(contextlib.closing(EntrySpool(2))) for _ in "ab"]
         totals = []
         for side, source in enumerate((a, b)):
             order = orders[side] if ordered else None
-            totals.append(_read(source, hasher, key, functools.partial(matcher.add, side), order))
+            totals.append(_read(source, work, functools.partial(matcher.add, side), order))
         result = Difference((totals[0].records, totals[1].records))
         if ordered:
             result.misplaced, result.first_misplaced = _compare_order(*orders)
@@ -66,21 +69,19 @@ def compare(
         names = [
             name for name in names if not (totals[0].present[name] and totals[1].present[name])
         ]
-        names += explain((a, b), hasher, key, result, pairs)
+        names += explain((a, b), hasher, key, partitions, result, pairs)
     result.features = {x: (totals[0].present[x], totals[1].present[x]) for x in sorted(names)}
     return result
 
 
 def _read(
     source: FileSet,
-    hasher: Hasher,
-    key: str | None,
+    work: Callable[[DecodeInput], tuple[Entries, Totals]],
     collect: Callable[[Entries], None],
     order: EntrySpool | None,
 ) -> Totals:
     """Fingerprint the source's records on threads, and pass on their entries in order."""
     totals, workers = Totals(), streaming_workers()
-    work = functools.partial(fingerprint, hasher, key)
     with contextlib.closing(plan_scan(source).blocks(parallel=True)) as blocks:
         cutter = InputCutter(blocks)
         with contextlib.closing(map_ahead(work, cutter.inputs(), workers, workers + 1)) as results:

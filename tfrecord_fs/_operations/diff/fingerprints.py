@@ -1,7 +1,8 @@
 """Gives each record a 128-bit hash of its features, whatever their order and wire encoding."""
 
 import collections
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,6 +14,7 @@ from tfrecord_fs._formats.example.limits import check_feature_count
 from tfrecord_fs._formats.example.mixed import Column, decode_any
 from tfrecord_fs._formats.example.payloads import Payloads
 from tfrecord_fs._operations.diff.matching import NUMBER, Entries
+from tfrecord_fs._operations.diff.partitions import partition_columns
 from tfrecord_fs._operations.statistics.hashing import Hasher, Hashes, bits_of, mix
 from tfrecord_fs._query.arrow.inputs import DecodeInput
 
@@ -40,12 +42,14 @@ class Totals:
 def fingerprint(
     hasher: Hasher,
     key: str | None,
+    partitions: Sequence[str],
     records: DecodeInput,
     pairs: np.ndarray | None = None,
 ) -> tuple[Entries, Totals]:
     """The records' entries and totals.
 
     Args:
+        partitions: The folder keys whose values count as part of each record.
         pairs: For each record, a number that it shares only with its partner in the other source,
             or 0. A feature's sum then leaves out the records with 0, and depends on which pair has
             which value.
@@ -53,7 +57,8 @@ def fingerprint(
     count = len(records.origins)
     totals, has_key = Totals(count), np.zeros(count, bool)
     sums, keys = np.zeros((2, 2, count), np.uint64)
-    columns = list(hashed_columns(hasher, records.payloads))
+    folders = partition_columns(partitions, *records.origins.files()) if partitions else ()
+    columns = list(hashed_columns(hasher, records.payloads, folders))
     for column, hashes in columns:
         _add_cells(sums, column, hashes)
         if column.name == key and column.kind:
@@ -79,13 +84,15 @@ def differing(a: Totals, b: Totals) -> list[str]:
     return [name for name in {*a.cells, *b.cells} if not same_sum(a.cells[name], b.cells[name])]
 
 
-def hashed_columns(hasher: Hasher, parts: Sequence[Payloads]) -> Iterator[tuple[Column, Hashes]]:
+def hashed_columns(
+    hasher: Hasher, parts: Sequence[Payloads], folders: Iterable[Column] = ()
+) -> Iterator[tuple[Column, Hashes]]:
     """Each column of the records, with a hash of each cell's name, kind and values.
 
     A cell's hash does not depend on the other records, which decide whether a single value is
     decoded as a list, and which kind a feature list without values is given.
     """
-    for column in decode_any(parts, strict=True):
+    for column in itertools.chain(decode_any(parts, strict=True), folders):
         if not len(column.rows):
             continue
         if column.is_sequence:
