@@ -32,12 +32,13 @@ TORCH = "torch==2.13.0"
 AZURITE = "azurite@3"
 OLDEST = ["fsspec", "s3fs", "gcsfs", "dask", "pyarrow", "pandas", "numpy"]
 OWN_SESSIONS = "azure or browser or ray or spark or tensorflow or tfds or training"  # markers
-HAS_KERNELS = "import tfrecord_fs._formats.kernels._framing, tfrecord_fs._formats.kernels._example"
+HAS_KERNELS = "from tfrecord_fs._formats.kernels import _example, _framing, _message"
 DEMO_NEEDS = ["aiobotocore", "s3fs", "moto[s3]", "flask", "flask-cors"]
 KERNEL_TESTS = [
     "tests/test_platforms.py",
     "tests/formats/framing/test_kernels.py",
     "tests/formats/example",
+    "tests/formats/message",
 ]
 KERNEL_TESTS_NEED = ["hypothesis", "pytest", "pytest-timeout", "pytest-xdist"]
 
@@ -291,7 +292,7 @@ def training(session: nox.Session) -> None:
 @nox.session(tags=["all-cores"])
 def tensorflow(session: nox.Session) -> None:
     """TensorFlow and TensorFlow Datasets as the oracles, in both directions."""
-    install(session, TENSORFLOW, *TFDS)
+    install(session, TENSORFLOW, *TFDS, "tensorboard", "tensorboardX")
     # Without these, the tests would be skipped and not fail.
     session.run("python", "-c", "import tensorflow, tensorflow_datasets")
     run_pytest(session, "-m", "tensorflow or tfds")
@@ -322,7 +323,7 @@ def fuzz(session: nox.Session) -> None:
 def benchmarks(session: nox.Session) -> None:
     """Run the benchmark suites given, or all, and write their sections of docs/performance.md."""
     session.install("-e", ".[test]", TENSORFLOW, TORCH, "grain", "array-record", "matplotlib")
-    session.install(*TFDS)
+    session.install(*TFDS, "ptars", "tensorboard")
     session.install("-e", ".[ray,spark]")
     session.install("cython<3.1", "setuptools", "wheel")
     session.install("--no-build-isolation", "tfr-reader")

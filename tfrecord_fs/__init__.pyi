@@ -43,6 +43,8 @@ from ._formats.tensors.parser_config import features_from_config as features_fro
 from ._operations.convert.convert import convert as convert
 from ._operations.indexing.build import build_index as build_index
 from ._operations.indexing.dali import export_dali_index as export_dali_index
+from ._operations.messages.loading import load_message as load_message
+from ._operations.messages.scalars import read_scalars as read_scalars
 from ._operations.records.damage import repair as repair
 from ._operations.records.damage import verify as verify
 from ._operations.records.reader import read_examples as read_examples
