@@ -7,6 +7,7 @@ import zlib
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 import tfrecord_fs as tfr
@@ -293,3 +294,8 @@ def test_a_copy_to_tfrecord_keeps_the_stored_encodings(pets, source, tmp_path):
     tfr.write_table(tfr.open_dataset(source, features=FEATURES), tmp_path / "b", partition_on="id")
     stored = tfr.read_table(source)
     assert tfr.read_table(tmp_path / "b").select(stored.column_names) == stored
+
+
+def test_stored_bounds_do_not_prune_by_a_described_features_stored_values(pets):
+    tfr.build_index(pets, columns=True)
+    assert len(tfr.read_table(pets, split="train", filters=pc.field("words").is_valid())) == 2

@@ -47,6 +47,7 @@ class LeafColumn:
         type: A fixed-shape tensor if every dimension is declared, and otherwise nested lists.
             Pictures and sounds are the bytes of their files.
         is_flat: Whether the record stores the values themselves, instead of buffers or files.
+        is_plain: Whether each row is the one value that its record stores.
         is_required: Whether it is a mistake if no record has the feature.
     """
 
@@ -62,6 +63,7 @@ class LeafColumn:
         # Arrow has no complex numbers, so their two parts are a last dimension.
         pair = (2,) if tensor.dtype.kind == "c" else ()
         self._dimensions: Shape = (*leaf.lengths, *tensor.shape, *pair)
+        self.is_plain = not self._dimensions and tensor.encoding == "none"
         names = connector.given_names if isinstance(connector, ClassLabel) else None
         self.metadata = {CLASS_NAMES: json.dumps(names).encode()} if names else {}
 
@@ -94,7 +96,7 @@ class LeafColumn:
 
     def _with_nulls(self, stored: Mapping[str, pa.Array]) -> pa.Array:
         values = stored[self.leaf.stored_names[0]]
-        if values.type == self.type and not self._dimensions and self._tensor.encoding == "none":
+        if values.type == self.type and self.is_plain:
             return values
         present: Flags | None
         if not self._may_be_empty:

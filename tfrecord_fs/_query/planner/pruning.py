@@ -40,6 +40,8 @@ def guarantee(
             return _equal_to(field, text)
         if facts is None or name in SPECIAL_TYPES or name in typed.schema.options.assembled:
             return None
+        if (described := typed.schema.options.described.get(name)) and not described.is_plain:
+            return None  # The bounds are those of its stored values.
         if name not in facts.kinds:
             return pc.field(name).is_null()
         # Arrow rounds a set's values to these types to filter rows, but not to compare bounds.
