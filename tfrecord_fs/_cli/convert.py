@@ -54,14 +54,19 @@ def convert(source: list[Any], target: str, **arguments: Any) -> None:
 
     A SOURCE of - is the standard input, and a TARGET of - the standard output.
     """
-    from tfrecord_fs._operations.convert.pipes import HEAD_BYTES, starts_as_json
+    from tfrecord_fs._formats.media.content import starts_as_json
+    from tfrecord_fs._operations.convert.pipes import HEAD_BYTES
 
     if "*" in (names := arguments["index_columns"] or ()):
         if set(names) != {"*"}:
             raise click.UsageError("give --index-columns either '*' or names")
         arguments["index_columns"] = True
     peek = getattr(source[0], "peek", None)
-    if arguments["source_format"] is None and peek and starts_as_json(peek(HEAD_BYTES)):
+    if (
+        arguments["source_format"] is None
+        and peek
+        and starts_as_json(peek(HEAD_BYTES)[:HEAD_BYTES])
+    ):
         arguments["source_format"] = "jsonl"
     if target == "-":
         tfr.convert(source, sys.stdout.buffer, **arguments)

@@ -34,7 +34,7 @@ def image_of(value: Any) -> Image | None:
     """The format and the size of an image, or None for any other value."""
     if isinstance(value, Pixels):
         return Image("pixels", value.array.shape[1], value.array.shape[0])
-    if not isinstance(value, bytes) or content_of(value[:HEAD_BYTES]).family != "image":
+    if not isinstance(value, bytes):
         return None
     try:
         header = read_header(value)

@@ -5,18 +5,14 @@ from typing import Any
 
 import numpy as np
 
-_CONTROLS = dict.fromkeys({*range(32), 127} - set(b"\t\n\r"))
+from tfrecord_fs._formats.media.content import printable_text
 
 
 def as_text(value: Any) -> str | None:
     """A string, or bytes that are UTF-8 without control characters, as a string."""
     if isinstance(value, str):
         return value.encode(errors="replace").decode()  # JSON and HTML have no lone surrogates.
-    try:
-        text = value.decode() if isinstance(value, bytes) else None
-    except UnicodeDecodeError:
-        return None
-    return text if text is not None and len(text.translate(_CONTROLS)) == len(text) else None
+    return printable_text(value) if isinstance(value, bytes) else None
 
 
 def shortened(text: str, length: int) -> str:

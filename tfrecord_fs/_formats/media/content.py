@@ -1,5 +1,6 @@
 """Tells what some bytes are, from their first bytes: an image, a sound, markup or text."""
 
+import codecs
 import re
 from typing import NamedTuple
 
@@ -33,7 +34,7 @@ SIGNATURES = {
     Content("PNG", "image", "image/png"): r"\x89PNG",
     Content("GIF", "image", "image/gif"): r"GIF8[79]a",
     Content("WebP", "image", "image/webp"): r"RIFF....WEBP",
-    Content("BMP", "image", "image/bmp"): r"BM....\x00{4}....[\x0c\x28\x38\x6c\x7c]\x00{3}",
+    Content("BMP", "image", "image/bmp"): r"BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\x00{3}",
     Content("TIFF", "image"): r"II\*\x00|MM\x00\*",
     Content("AVIF", "image", "image/avif"): r"\x00\x00..ftypavi[fs]",
     Content("WAV", "audio", "audio/wav"): r"RIFF....WAVE",
@@ -64,6 +65,8 @@ PREFIXES = (
 )
 _CONTENTS = list(SIGNATURES)
 _ANY = re.compile("|".join(f"({pattern})" for pattern in SIGNATURES.values()).encode(), re.DOTALL)
+_JSON_OBJECT = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*["}][^\0]*')
+_CONTROLS = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f\x7f]")
 
 
 def content_of(value: bytes) -> Content:
@@ -76,3 +79,20 @@ def content_of(value: bytes) -> Content:
         return BINARY if "\0" in value.decode() else TEXT
     except UnicodeDecodeError:
         return BINARY
+
+
+def printable_text(value: bytes, is_whole: bool = True) -> str | None:
+    """The value as a string, if it is UTF-8 with no control characters but tabs and line ends.
+
+    Unless `is_whole`, the value may end in the middle of a character.
+    """
+    try:
+        text, _ = codecs.utf_8_decode(value, "strict", is_whole)
+    except UnicodeDecodeError:
+        return None
+    return None if _CONTROLS.search(text) else text
+
+
+def starts_as_json(head: bytes) -> bool:
+    """Whether these first bytes begin a JSON object. A frame's length has zero bytes in it."""
+    return bool(_JSON_OBJECT.fullmatch(head))

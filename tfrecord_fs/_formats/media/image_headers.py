@@ -3,6 +3,8 @@
 import struct
 from typing import NamedTuple
 
+from tfrecord_fs._formats.media.content import HEAD_BYTES, content_of
+
 _PNG_SIZE = struct.Struct(">8x4x4sIIBB")
 PNG_HEADER_BYTES = _PNG_SIZE.size
 _JPEG_FRAME = struct.Struct(">BHHB")
@@ -26,27 +28,14 @@ class ImageHeader(NamedTuple):
 
 def read_header(data: bytes) -> ImageHeader:
     """The header of a PNG, JPEG, GIF, BMP or WebP file, or a `ValueError`."""
+    if (read := _READERS.get(content_of(data[:HEAD_BYTES]).name)) is None:
+        raise ValueError(
+            f"it is not a PNG, JPEG, GIF, BMP or WebP image; it starts with {data[:12]!r}"
+        )
     try:
-        if data.startswith(b"\x89PNG\r\n\x1a\n"):
-            chunk, width, height, bits, colour = _PNG_SIZE.unpack_from(data)
-            if chunk != b"IHDR":
-                raise ValueError("the PNG image does not start with its header")
-            if colour == _PNG_PALETTE:
-                channels = 4 if b"tRNS" in _chunks_before_pixels(data) else 3
-                return ImageHeader("png", height, width, channels, has_palette=True)
-            return ImageHeader("png", height, width, _PNG_CHANNELS[colour], 2 if bits > 8 else 1)
-        if data.startswith(b"\xff\xd8\xff"):
-            return _jpeg(data)
-        if data.startswith(b"GIF8"):
-            return _gif(data)
-        if data.startswith(b"BM"):
-            width, height, bits = struct.unpack_from("<ii2xH", data, 18)
-            return ImageHeader("bmp", abs(height), abs(width), 4 if bits == 32 else 3)
-        if data.startswith(b"RIFF") and data[8:12] == b"WEBP":
-            return _webp(data)
+        return read(data)
     except (struct.error, IndexError, KeyError):
         raise ValueError("the image's header is cut short or damaged") from None
-    raise ValueError(f"it is not a PNG, JPEG, GIF, BMP or WebP image; it starts with {data[:12]!r}")
 
 
 def check_complete(data: bytes, header: ImageHeader) -> None:
@@ -86,6 +75,21 @@ def _chunks_before_pixels(png: bytes) -> dict[bytes, bytes]:
             return chunks
         chunks.setdefault(chunk, png[at + 8 : at + 8 + min(length, 4)])
         at += length + 12
+
+
+def _png(data: bytes) -> ImageHeader:
+    chunk, width, height, bits, colour = _PNG_SIZE.unpack_from(data)
+    if chunk != b"IHDR":
+        raise ValueError("the PNG image does not start with its header")
+    if colour == _PNG_PALETTE:
+        channels = 4 if b"tRNS" in _chunks_before_pixels(data) else 3
+        return ImageHeader("png", height, width, channels, has_palette=True)
+    return ImageHeader("png", height, width, _PNG_CHANNELS[colour], 2 if bits > 8 else 1)
+
+
+def _bmp(data: bytes) -> ImageHeader:
+    width, height, bits = struct.unpack_from("<ii2xH", data, 18)
+    return ImageHeader("bmp", abs(height), abs(width), 4 if bits == 32 else 3)
 
 
 def _jpeg(data: bytes) -> ImageHeader:
@@ -140,3 +144,6 @@ def _webp(data: bytes) -> ImageHeader:
         return ImageHeader("webp", (bits >> 14 & 0x3FFF) + 1, (bits & 0x3FFF) + 1, channels)
     width, height = struct.unpack_from("<HH", data, 26)
     return ImageHeader("webp", height & 0x3FFF, width & 0x3FFF, 3)
+
+
+_READERS = {"PNG": _png, "JPEG": _jpeg, "GIF": _gif, "BMP": _bmp, "WebP": _webp}

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Literal, TypeAlias, get_args
 
 from tfrecord_fs._formats.compression.codecs import split_suffix
+from tfrecord_fs._formats.media.content import starts_as_json
 from tfrecord_fs._operations.convert.parquet import MAGIC
-from tfrecord_fs._operations.convert.pipes import HEAD_BYTES, starts_as_json
+from tfrecord_fs._operations.convert.pipes import HEAD_BYTES
 from tfrecord_fs._storage.store import File
 
 Format: TypeAlias = Literal["tfrecord", "parquet", "jsonl"]

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import re
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,12 +13,6 @@ from tfrecord_fs._storage.fileobject import FileObjectStore
 from tfrecord_fs._storage.store import File, Upload
 
 HEAD_BYTES = 12
-_JSON_OBJECT = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*["}][^\0]*')
-
-
-def starts_as_json(head: bytes) -> bool:
-    """Whether these first bytes begin a JSON object. A frame's length has zero bytes in it."""
-    return bool(_JSON_OBJECT.fullmatch(head[:HEAD_BYTES]))
 
 
 @contextlib.contextmanager
