@@ -28,7 +28,7 @@ class RestartCatalog(Catalog):
         return fingerprint("restart points", self.codec, file.url) + SUFFIX
 
     def _cache_path(self, file: File) -> IndexPath:
-        # Points that were cached without `index_url` must not keep that folder from being filled.
+        # Restart points in the local cache must still be copied to `index_url`.
         shared = self._shared_path(file)
         return in_cache(fingerprint(shared.url) + SUFFIX if shared else self._name(file))
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from tfrecord_fs._base.budget import Budget
 from tfrecord_fs._base.errors import CorruptRecordError
-from tfrecord_fs._datasets.tfdata.parts import Part
+from tfrecord_fs._datasets.tfdata.parts import ComponentSpec
 from tfrecord_fs._formats.tensors.dense import Shape, header_of
 from tfrecord_fs._formats.tensors.dtypes import by_number
 from tfrecord_fs._formats.tensors.protos import TensorProto, parse, read_shape
@@ -22,7 +22,7 @@ class ComponentReader:
     protobuf and caches its header, and reads later ones directly from the bytes after it.
     """
 
-    def __init__(self, part: Part) -> None:
+    def __init__(self, part: ComponentSpec) -> None:
         self._part = part
         self._dtype = part.stored.numpy
         self._headers: dict[int, tuple[bytes, Shape]] = {}  # keyed by the payload's length

@@ -21,7 +21,7 @@ from tfrecord_fs._base.errors import (
     TFRecordError,
     TruncatedError,
 )
-from tfrecord_fs._datasets.tfdata.parts import Part
+from tfrecord_fs._datasets.tfdata.parts import ComponentSpec
 from tfrecord_fs._datasets.tfdata.protos import DistributedSnapshotMetadata, SnapshotMetadataRecord
 from tfrecord_fs._datasets.tfdata.specs import decode_spec
 from tfrecord_fs._datasets.tfdata.structure import Spec, flatten
@@ -40,7 +40,7 @@ _CHUNK = re.compile(r"chunk_(?P<stream>\d+)_(?P<index>\d+)_(?P<count>-?\d+)")
 
 
 @dataclass(frozen=True, slots=True)
-class Saved:
+class SavedFolder:
     """The spec and the data files of a completely written data set."""
 
     url: str
@@ -50,7 +50,7 @@ class Saved:
     elements: int | None  # None where the writer did not count them
 
     @property
-    def parts(self) -> list[Part]:
+    def parts(self) -> list[ComponentSpec]:
         return flatten(self.spec)[0]
 
 
@@ -58,7 +58,7 @@ def as_folder(path: str) -> str:
     return path.rstrip("/") + "/" if path else ""
 
 
-def find_saved(store: Store, path: str) -> Saved:
+def find_saved(store: Store, path: str) -> SavedFolder:
     """Read a folder's metadata and list its data files. No element is read."""
     folder = as_folder(path)
     if (file := store.stat(folder + METADATA)) is None:
@@ -92,7 +92,7 @@ def _only_snapshot(store: Store, folder: str) -> File:
     return found[0]
 
 
-def _single_writer(folder: str, file: File, data: bytes) -> Saved:
+def _single_writer(folder: str, file: File, data: bytes) -> SavedFolder:
     """Read the layout of `Dataset.save` or `Dataset.snapshot`, whose metadata is binary."""
     store, url = file.store, file.store.label(folder)
     with _naming(file):
@@ -118,11 +118,11 @@ def _single_writer(folder: str, file: File, data: bytes) -> Saved:
         )
     # Protobuf reads an absent count as 0, so 0 means "unknown" unless there are no shards.
     elements = metadata.num_elements or (None if shards else 0)
-    return Saved(url, "save" if spec_file else "snapshot", spec, shards, elements)
+    return SavedFolder(url, "save" if spec_file else "snapshot", spec, shards, elements)
 
 
 def _flat_spec(metadata: Any) -> Spec:
-    return tuple(Part("dense", by_number(number)) for number in metadata.dtype)
+    return tuple(ComponentSpec("dense", by_number(number)) for number in metadata.dtype)
 
 
 def _shards(store: Store, run: str) -> list[list[File]]:
@@ -134,7 +134,7 @@ def _shards(store: Store, run: str) -> list[list[File]]:
     return [[files[n] for n in sorted(files)] for _, files in sorted(shards.items())]
 
 
-def _distributed(folder: str, file: File, data: bytes) -> Saved:
+def _distributed(folder: str, file: File, data: bytes) -> SavedFolder:
     """Read the layout of a distributed save, whose metadata is text. Each chunk is a shard."""
     store, url = file.store, file.store.label(folder)
     if failure := store.stat(folder + "ERROR"):
@@ -157,7 +157,9 @@ def _distributed(folder: str, file: File, data: bytes) -> Saved:
             chunks[int(name["index"]), int(name["stream"]), int(name["count"])] = chunk
     counts = [count for _, _, count in chunks]
     elements = None if min(counts, default=0) < 0 else sum(counts)
-    return Saved(url, "distributed", spec, [[chunks[key]] for key in sorted(chunks)], elements)
+    return SavedFolder(
+        url, "distributed", spec, [[chunks[key]] for key in sorted(chunks)], elements
+    )
 
 
 def _read_small(file: File) -> bytes:

@@ -16,7 +16,7 @@ from tfrecord_fs._base.errors import (
 )
 from tfrecord_fs._base.progress import progress_bar
 from tfrecord_fs._datasets.tfdata.components import ComponentReader
-from tfrecord_fs._datasets.tfdata.folders import Saved, find_saved
+from tfrecord_fs._datasets.tfdata.folders import SavedFolder, find_saved
 from tfrecord_fs._datasets.tfdata.shards import ShardReader
 from tfrecord_fs._datasets.tfdata.structure import builder
 from tfrecord_fs._formats.compression.codecs import parse_codec
@@ -94,13 +94,13 @@ def load(
     return _without_index(elements, saved, in_order=slots == len(saved.shards) and not on_damage)
 
 
-def _structured(elements: _FlatElements, saved: Saved) -> Iterator[Any]:
+def _structured(elements: _FlatElements, saved: SavedFolder) -> Iterator[Any]:
     """Give each flat tuple of components the structure of the saved spec."""
     with contextlib.closing(elements):
         yield from map(builder(saved.spec), elements)
 
 
-def _without_index(elements: _FlatElements, saved: Saved, in_order: bool) -> Iterator[Any]:
+def _without_index(elements: _FlatElements, saved: SavedFolder, in_order: bool) -> Iterator[Any]:
     """Drop each element's first component, after checking that it looks like a running index.
 
     The folder does not record whether there is an index, and real data must not be dropped. If the
@@ -114,11 +114,11 @@ def _without_index(elements: _FlatElements, saved: Saved, in_order: bool) -> Ite
             yield element[1:]
 
 
-def _no_index(saved: Saved, evidence: str) -> ValueError:
+def _no_index(saved: SavedFolder, evidence: str) -> ValueError:
     return ValueError(f"{saved.url}: it has no running index to drop: {evidence}")
 
 
-def _flat_elements(saved: Saved, slots: int, options: ReadOptions) -> _FlatElements:
+def _flat_elements(saved: SavedFolder, slots: int, options: ReadOptions) -> _FlatElements:
     """Yield flat tuples from `slots` shards at a time, and then check their number."""
     count, damaged, on_damage = 0, False, options.on_damage
 

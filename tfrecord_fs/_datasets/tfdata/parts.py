@@ -1,4 +1,4 @@
-"""`Part`, the type and shape that a data set's spec declares for one component."""
+"""`ComponentSpec`, the type and shape that a data set's spec declares for one component."""
 
 from dataclasses import dataclass, replace
 from typing import Literal, Self
@@ -12,7 +12,7 @@ UNKNOWN = -1
 
 
 @dataclass(frozen=True, slots=True)
-class Part:
+class ComponentSpec:
     """The spec of one component. A dimension whose size varies is `UNKNOWN` in `shape`."""
 
     kind: Literal["dense", "sparse", "ragged"]
@@ -65,7 +65,7 @@ class Part:
 
     def conformed(self, component: Component) -> Component:
         """Check a sparse or ragged component's type, and cast its row splits to `splits`."""
-        found = Part.of(component)
+        found = ComponentSpec.of(component)
         kind = "dense" if self.kind == "ragged" and not self.ragged_rank else self.kind
         if (found.kind, found.dtype) != (kind, self.dtype):
             raise CorruptRecordError(f"it is {found}, where the data set declares {self}")

@@ -9,7 +9,7 @@ from tfrecord_fs._base.budget import Budget
 from tfrecord_fs._base.errors import LimitError, SchemaError
 from tfrecord_fs._base.progress import progress_bar
 from tfrecord_fs._datasets.tfdata.folders import METADATA, SPEC, VERSION, as_folder
-from tfrecord_fs._datasets.tfdata.parts import Part
+from tfrecord_fs._datasets.tfdata.parts import ComponentSpec
 from tfrecord_fs._datasets.tfdata.protos import SnapshotMetadataRecord
 from tfrecord_fs._datasets.tfdata.specs import encode_spec
 from tfrecord_fs._datasets.tfdata.structure import builder, flatten, paths
@@ -83,7 +83,7 @@ def save(
         output.commit()
     finally:
         if output:
-            output.abort()  # After the commit it does nothing.
+            output.abort()  # Aborting a committed file does nothing.
     _publish(store, folder, run, encoder)
     return encoder.count
 
@@ -94,7 +94,7 @@ class _Encoder:
     def __init__(self, url: str) -> None:
         self.url = url
         self.count = 0
-        self.parts: list[Part] = []
+        self.parts: list[ComponentSpec] = []
 
     def encode(self, element: Any) -> list[bytes]:
         payloads: list[bytes] = []
@@ -126,9 +126,9 @@ class _Encoder:
     def _encode(self, number: int, value: Any) -> bytes:
         component = as_component(value)
         if self.count:
-            self.parts[number] = self.parts[number].widened(Part.of(component))
+            self.parts[number] = self.parts[number].widened(ComponentSpec.of(component))
         else:
-            self.parts.append(Part.of(component))
+            self.parts.append(ComponentSpec.of(component))
         write_component(proto := TensorProto(), component, Budget())
         return serialize(proto)
 
@@ -145,7 +145,7 @@ def _publish(store: Store, folder: str, run: str, encoder: _Encoder) -> None:
     )
     spec, data = encoder.spec(), serialize(metadata)
     shard_set, found = ShardSet.open(
-        _Description(store, folder, "snapshot", ""), "none", overwrite=True
+        _MetadataFiles(store, folder, "snapshot", ""), "none", overwrite=True
     )
     old = {file.name: file for file in found}
     is_same = (
@@ -161,7 +161,7 @@ def _publish(store: Store, folder: str, run: str, encoder: _Encoder) -> None:
     store.put(folder + METADATA, data)
 
 
-class _Description(Layout):
+class _MetadataFiles(Layout):
     """A save's spec and metadata, which must change together when the spec changes."""
 
     def existing(self) -> Existing:

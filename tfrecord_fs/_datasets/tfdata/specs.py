@@ -4,7 +4,7 @@ import collections
 from typing import Any
 
 from tfrecord_fs._base.errors import CorruptRecordError, SchemaError
-from tfrecord_fs._datasets.tfdata.parts import Part
+from tfrecord_fs._datasets.tfdata.parts import ComponentSpec
 from tfrecord_fs._datasets.tfdata.protos import StructuredValue
 from tfrecord_fs._datasets.tfdata.structure import Spec, is_named
 from tfrecord_fs._formats.tensors.dtypes import by_number
@@ -26,7 +26,7 @@ def _read(value: Any) -> Spec:
         case "none_value":
             return None
         case "tensor_spec_value" | "bounded_tensor_spec_value":
-            return Part("dense", by_number(inner.dtype), _read_shape(inner.shape))
+            return ComponentSpec("dense", by_number(inner.dtype), _read_shape(inner.shape))
         case "type_spec_value":
             return _read_type_spec(inner)
         case "tuple_value" | "list_value":
@@ -46,7 +46,7 @@ def _named_tuple(name: str, fields: list[str]) -> Any:
         raise CorruptRecordError(f"the spec has a malformed named tuple: {error}") from None
 
 
-def _read_type_spec(message: Any) -> Part | None:
+def _read_type_spec(message: Any) -> ComponentSpec | None:
     """Read a TypeSpecProto, which describes a sparse tensor, a ragged tensor or `None`."""
     name, state = message.type_spec_class_name, message.type_state.tuple_value.values
     if name == _NONE_NAME:
@@ -61,13 +61,13 @@ def _read_type_spec(message: Any) -> Part | None:
         raise CorruptRecordError(f"the spec's {name} has {len(state)} values, not {expected}")
     shape, dtype = _read_shape(state[0].tensor_shape_value), by_number(state[1].tensor_dtype_value)
     if message.type_spec_class == _SPARSE:
-        return Part("sparse", dtype, shape)
+        return ComponentSpec("sparse", dtype, shape)
     splits = by_number(state[3].tensor_dtype_value)
     if splits.name not in ("int32", "int64"):
         raise CorruptRecordError(f"the spec's {name} has row splits of {splits.name}")
     if not 0 <= (ragged_rank := state[2].int64_value) <= _MOST_DIMENSIONS:
         raise CorruptRecordError(f"the spec's {name} has a ragged rank of {ragged_rank}")
-    return Part("ragged", dtype, shape, ragged_rank, splits)
+    return ComponentSpec("ragged", dtype, shape, ragged_rank, splits)
 
 
 def _read_shape(message: Any) -> tuple[int, ...] | None:
@@ -83,7 +83,7 @@ def encode_spec(spec: Spec) -> bytes:
 def _write(value: Any, spec: Spec) -> None:
     if spec is None:
         _write_type_spec(value, _REGISTERED, _NONE_NAME, 0)
-    elif isinstance(spec, Part):
+    elif isinstance(spec, ComponentSpec):
         _write_part(value, spec)
     elif isinstance(spec, dict):
         value.dict_value.SetInParent()
@@ -99,7 +99,7 @@ def _write(value: Any, spec: Spec) -> None:
             _write(value.tuple_value.values.add(), child)
 
 
-def _write_part(value: Any, part: Part) -> None:
+def _write_part(value: Any, part: ComponentSpec) -> None:
     if part.kind == "dense":
         value.tensor_spec_value.dtype = part.dtype.number
         _write_shape(value.tensor_spec_value.shape, part.shape)

@@ -1,7 +1,8 @@
 """Converts between nested elements and flat lists of their components.
 
-A spec has the same structure as its elements, with a `Part` for each component. Components are
-stored depth first, and a dictionary's are in the order of its sorted keys. `None` has no component.
+A spec has the same structure as its elements, with a `ComponentSpec` for each component. Components
+are stored depth first, and a dictionary's are in the order of its sorted keys. `None` has no
+component.
 """
 
 import itertools

@@ -88,14 +88,14 @@ def write_tfds(
         shards, entries = [], []
         for split, rows in splits.items():
             with contextlib.closing(encoder.payloads(split, rows)) as payloads:
-                divider = _Divider(payloads, shard_bytes, advance)
-                shards += job.stage_split(split, divider.shards())
+                cutter = _ShardCutter(payloads, shard_bytes, advance)
+                shards += job.stage_split(split, cutter.shards())
             entries.append(
                 {
                     "filepathTemplate": DEFAULT_TEMPLATE,
                     "name": split,
-                    "numBytes": str(divider.total_bytes),
-                    "shardLengths": list(map(str, divider.lengths)),
+                    "numBytes": str(cutter.total_bytes),
+                    "shardLengths": list(map(str, cutter.lengths)),
                 }
             )
         info = {"name": name, "version": version, "description": description}
@@ -137,7 +137,7 @@ def _as_json(content: Mapping[str, Any]) -> bytes:
     return json.dumps(content, indent=2, sort_keys=True).encode() + b"\n"
 
 
-class _Divider:
+class _ShardCutter:
     """Divides one split's payloads into shards, and notes what dataset_info.json says of them."""
 
     def __init__(self, payloads: Iterator[bytes], shard_bytes: int, advance: Advance) -> None:

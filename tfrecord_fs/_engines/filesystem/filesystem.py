@@ -18,10 +18,10 @@ from tfrecord_fs._base.errors import CorruptRecordError, SchemaError, TFRecordEr
 from tfrecord_fs._engines.filesystem.names import (
     Info,
     KeyNames,
-    Numbers,
-    Outline,
+    NumberNames,
     Record,
     RecordPaths,
+    SizelessTree,
     record_name,
 )
 from tfrecord_fs._formats.example.mappings import feature_values
@@ -85,8 +85,8 @@ class TFRecordFileSystem(RecordPaths):
             raise ValueError("the filesystem shows whole files, not a view or a slice of a split")
         self._records = TFRecords(source, key)
         self._feature = feature
-        self._names = (Numbers if key is None else KeyNames)(self._records)
-        self._outline = Outline(self._names)
+        self._names = (NumberNames if key is None else KeyNames)(self._records)
+        self._sizeless_tree = SizelessTree(self._names)
         self._sizes: dict[str, int] = {}
 
     def info(self, path: str, **kwargs: Any) -> Info:
@@ -112,7 +112,7 @@ class TFRecordFileSystem(RecordPaths):
             >>> fs.info("cats/tom")
             {'name': 'cats/tom', 'size': 4, 'type': 'file'}
         """
-        return self._fill_sizes([self._outline.info(path)])[0]
+        return self._fill_sizes([self._sizeless_tree.info(path)])[0]
 
     def ls(self, path: str, detail: bool = True, **kwargs: Any) -> list[Any]:
         """List the files and folders directly inside a folder.
@@ -139,7 +139,7 @@ class TFRecordFileSystem(RecordPaths):
             >>> fs.ls("/", detail=False)
             ['cats', 'dogs']
         """
-        entries = self._outline.ls(path, detail)
+        entries = self._sizeless_tree.ls(path, detail)
         return self._fill_sizes(entries) if detail else entries
 
     def find(self, path: str, *arguments: Any, **options: Any) -> Any:
@@ -165,7 +165,7 @@ class TFRecordFileSystem(RecordPaths):
             >>> fs.find("/")
             ['cats/tom', 'dogs/rex']
         """
-        return self._with_sizes(self._outline.find(path, *arguments, **options))
+        return self._with_sizes(self._sizeless_tree.find(path, *arguments, **options))
 
     def glob(self, path: str, *arguments: Any, **options: Any) -> Any:
         """List the paths that match a pattern. Sizes are looked up only with `detail=True`.
@@ -190,7 +190,7 @@ class TFRecordFileSystem(RecordPaths):
             >>> fs.glob("*/t*")
             ['cats/tom']
         """
-        return self._with_sizes(self._outline.glob(path, *arguments, **options))
+        return self._with_sizes(self._sizeless_tree.glob(path, *arguments, **options))
 
     def walk(self, path: str, *arguments: Any, **options: Any) -> Iterator[Any]:
         """Visit a folder and all folders below it, as `os.walk` does.
@@ -216,7 +216,7 @@ class TFRecordFileSystem(RecordPaths):
             >>> list(fs.walk("cats"))
             [('cats', [], ['tom'])]
         """
-        for folder, folders, files in self._outline.walk(path, *arguments, **options):
+        for folder, folders, files in self._sizeless_tree.walk(path, *arguments, **options):
             yield folder, folders, self._with_sizes(files)
 
     def exists(self, path: str, **kwargs: Any) -> bool:
@@ -241,7 +241,7 @@ class TFRecordFileSystem(RecordPaths):
             >>> fs.exists("cats"), fs.exists("birds")
             (True, False)
         """
-        return self._outline.exists(path)
+        return self._sizeless_tree.exists(path)
 
     def isfile(self, path: str) -> bool:
         """Check whether a path names a record.
@@ -264,7 +264,7 @@ class TFRecordFileSystem(RecordPaths):
             >>> fs.isfile("cats/tom"), fs.isfile("cats")
             (True, False)
         """
-        return self._outline.isfile(path)
+        return self._sizeless_tree.isfile(path)
 
     def isdir(self, path: str) -> bool:
         """Check whether a path is the root, or a folder that contains keys.
@@ -287,7 +287,7 @@ class TFRecordFileSystem(RecordPaths):
             >>> fs.isdir("cats"), fs.isdir("cats/tom")
             (True, False)
         """
-        return self._outline.isdir(path)
+        return self._sizeless_tree.isdir(path)
 
     def _open(self, path: str, mode: str = "rb", **kwargs: Any) -> io.BytesIO:
         if mode != "rb":
@@ -353,7 +353,7 @@ class TFRecordFileSystem(RecordPaths):
             >>> fs.cat("*/*")
             {'cats/tom': b'meow', 'dogs/rex': b'woof'}
         """
-        names = self._outline.expand_path(path, recursive=recursive)
+        names = self._sizeless_tree.expand_path(path, recursive=recursive)
         if not isinstance(path, list) and names == [record_name(path)]:
             return self.cat_file(names[0], **options)
         self._names.expect(len(names))
@@ -441,10 +441,10 @@ class TFRecordFileSystem(RecordPaths):
             >>> Path("local-cats/tom").read_bytes()
             b'meow'
         """
-        outline = Outline(self._names)
-        outline.get(rpath, lpath, recursive, **options)
-        self._names.expect(len(outline.copies))
-        copies = [(name, target) for name, target in outline.copies if not self.isdir(name)]
+        sizeless_tree = SizelessTree(self._names)
+        sizeless_tree.get(rpath, lpath, recursive, **options)
+        self._names.expect(len(sizeless_tree.copies))
+        copies = [(name, target) for name, target in sizeless_tree.copies if not self.isdir(name)]
         callback.set_size(len(copies))
         for (_, target), content in zip(copies, self._stream([x for x, _ in copies]), strict=True):
             if hasattr(target, "write"):
@@ -485,7 +485,7 @@ class TFRecordFileSystem(RecordPaths):
         records = []
         for name in names:
             if (record := self._names.find(name)) is None:
-                raise self._outline.missing(name)
+                raise self._sizeless_tree.missing(name)
             records.append(record)
         return records
 

@@ -43,7 +43,7 @@ def _value_of(entry: Entry) -> bytes | int:
     return int(entry.key[1:]) if entry.key.startswith(b"i") else entry.key[1:]
 
 
-class Numbers:
+class NumberNames:
     """Names each record by its number in the data set. All files are in the root folder."""
 
     def __init__(self, records: TFRecords) -> None:
@@ -69,7 +69,7 @@ class Numbers:
         return map(str, range(self.records.numbering.length()))
 
 
-class KeyNames(Numbers):
+class KeyNames(NumberNames):
     """Names each record by its key feature, in which "/" separates folders.
 
     A single name is looked up in the key index. Listing loads all keys, once.
@@ -153,14 +153,14 @@ def record_name(path: Any) -> Any:
     return RecordPaths._strip_protocol(path)
 
 
-class Outline(RecordPaths):
+class SizelessTree(RecordPaths):
     """The tree of paths with every size given as 0, since a real size can cost a read.
 
     fsspec's generic `find`, `glob`, `walk` and `get` run against this, so that they fetch no
     record.
     """
 
-    def __init__(self, names: Numbers) -> None:
+    def __init__(self, names: NumberNames) -> None:
         super().__init__()
         self._names = names
         self.copies: list[tuple[str, Any]] = []

@@ -273,7 +273,7 @@ def _file(connector: Tensor | Image, value: Any) -> tuple[Any, int]:
     if isinstance(value, bytes | bytearray):
         value = bytes(value)
         if isinstance(connector, Image):
-            check_complete(value, ImageDecoder(connector).plan(value).header)
+            check_complete(value, ImageDecoder(connector).check(value).header)
         return value, len(value)
     if not isinstance(connector, Image):
         raise ValueError("with lazy_decode, a sound is the path or the bytes of its file")

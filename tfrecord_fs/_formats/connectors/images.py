@@ -21,7 +21,7 @@ _JPEG_QUALITY = 95  # TensorFlow's default.
 _BYTES_A_THREAD = 1 << 18  # Fewer pixels than this are not worth starting a thread for.
 
 
-class _Plan(NamedTuple):
+class _CheckedImage(NamedTuple):
     """What a file decodes to, and the bytes that decoding it takes."""
 
     header: ImageHeader
@@ -38,19 +38,19 @@ class ImageDecoder:
         self._is_float = image.dtype.kind == "f"
         self._channels = 4 if self._is_float else image.shape[-1]
         self._sample_bytes = 1 if self._is_float else image.dtype.itemsize
-        # The last PNG header and its plan. Checking a tiny image takes as long as decoding it.
-        self._last_png: tuple[bytes, _Plan] | None = None
+        # The last PNG header and its result. Checking a tiny image takes as long as decoding it.
+        self._last_png: tuple[bytes, _CheckedImage] | None = None
 
     def one(self, data: bytes, budget: Budget) -> NDArray[Any]:
-        plan = self.plan(data)
-        budget.spend(plan.size)
-        return self._decode(data, plan)
+        checked = self.check(data)
+        budget.spend(checked.size)
+        return self._decode(data, checked)
 
     def many(self, files: list[bytes], budget: Budget) -> NDArray[Any] | list[NDArray[Any]]:
         """One array if all images have the same shape, or else a list of arrays."""
-        plans = list(map(self.plan, files))
-        budget.spend(size := sum(plan.size for plan in plans))
-        shapes = {plan.shape for plan in plans}
+        checks = list(map(self.check, files))
+        budget.spend(size := sum(checked.size for checked in checks))
+        shapes = {checked.shape for checked in checks}
         images: Any = [None] * len(files)
         if len(shapes) == 1:
             images = np.empty((len(files), *shapes.pop()), self._dtype)
@@ -59,12 +59,12 @@ class ImageDecoder:
         def fill(first: int) -> None:
             for number in range(first, len(files), workers):
                 checkpoint()
-                images[number] = self._decode(files[number], plans[number])
+                images[number] = self._decode(files[number], checks[number])
 
         map_all(fill, range(workers), workers)
         return images
 
-    def plan(self, data: bytes) -> _Plan:
+    def check(self, data: bytes) -> _CheckedImage:
         """Check a file's header against the description, without decoding the file."""
         if (last := self._last_png) and data.startswith(last[0]):
             return last[1]
@@ -79,13 +79,13 @@ class ImageDecoder:
         if self._is_float and not is_rgba_png:
             raise ValueError("a float32 image is stored as an 8-bit RGBA PNG, and this is not one")
         pixel = max(header.channels * header.sample_bytes, shape[-1] * self._dtype.itemsize)
-        plan = _Plan(header, shape, header.frames * header.height * header.width * pixel)
+        checked = _CheckedImage(header, shape, header.frames * header.height * header.width * pixel)
         if header.format == "png" and not header.has_palette:
-            self._last_png = data[:PNG_HEADER_BYTES], plan
-        return plan
+            self._last_png = data[:PNG_HEADER_BYTES], checked
+        return checked
 
-    def _decode(self, data: bytes, plan: _Plan) -> NDArray[Any]:
-        header, shape, size = plan
+    def _decode(self, data: bytes, checked: _CheckedImage) -> NDArray[Any]:
+        header, shape, size = checked
         channels = self._channels or shape[-1]
         pixels = decode_pixels(data, header, prefer_grey=channels < 3)
         if pixels.nbytes == size and pixels.dtype is self._dtype and header.channels == channels:

@@ -45,7 +45,7 @@ class Common(NamedTuple):
         return text if self.size is None else text + "…"
 
 
-class Spread(NamedTuple):
+class MinMaxMean(NamedTuple):
     """The range and the mean of some lengths."""
 
     min: int
@@ -71,8 +71,8 @@ class FeatureStatistics:
     exact: bool
     common: list[Common]
     histogram: list[Bin]
-    lengths: Spread | None
-    sizes: Spread | None
+    lengths: MinMaxMean | None
+    sizes: MinMaxMean | None
     content: dict[str, int]
     conflicts: dict[str, int]
     declared: DeclaredType | None = None

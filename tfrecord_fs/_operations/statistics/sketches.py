@@ -99,7 +99,7 @@ def _bounds(ordered: np.ndarray) -> Offsets:
 def _hashes(values: np.ndarray) -> np.ndarray:
     """A hash of each value, as wide as the value. Floats get the rounds of MurmurHash3."""
     if values.dtype != np.float32:
-        values = values + 0 if values.dtype == np.float64 else values  # as below
+        values = values + 0 if values.dtype == np.float64 else values  # -0.0 becomes 0.0.
         return mix(values.view(np.uint64) + np.uint64(0x9E3779B97F4A7C15))
     hashes = (values + 0).view(np.uint32)  # Adding 0 turns -0.0 into 0.0, which has other bits.
     for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):

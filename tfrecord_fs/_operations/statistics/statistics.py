@@ -25,7 +25,7 @@ from tfrecord_fs._formats.example.payloads import RecordRef
 from tfrecord_fs._operations.statistics.declared_types import DeclaredType, declared_columns
 from tfrecord_fs._operations.statistics.results import Statistics
 from tfrecord_fs._operations.statistics.tallies import (
-    Reduced,
+    ColumnSummary,
     Tally,
     feature_statistics,
     reduce_columns,
@@ -159,7 +159,7 @@ def _until(cancel: threading.Event, blocks: Iterator[ScanBlock]) -> Iterator[Sca
 def _has_more(cutter: InputCutter) -> bool:
     try:
         return cutter.peek() is not None
-    except TFRecordError:  # Damage beyond the limit is not this pass's to raise.
+    except TFRecordError:  # The damage lies beyond the records that were asked for.
         return True
 
 
@@ -167,7 +167,7 @@ class _Result(NamedTuple):
     """What a worker makes of one input."""
 
     records: int
-    features: dict[tuple[str, Kind, bool], Reduced]
+    features: dict[tuple[str, Kind, bool], ColumnSummary]
     capacity: int
     last: RecordRef
     errors: list[CorruptRecordError]
@@ -183,7 +183,7 @@ def _reduce(declared: DeclaredColumns, records: DecodeInput) -> _Result:
             types[column.name] = declared_type
             groups[column.name, column.kind, False].append(column)
     if not declared.is_complete:
-        errors = []  # Those payloads are the values of `__record`.
+        errors = []  # Payloads that are not Examples become the values of `__record`.
         for column in decode_any(records.payloads):
             if declared.is_other(column.name):
                 groups[column.name, column.kind, column.is_sequence].append(column)

@@ -16,7 +16,7 @@ from tfrecord_fs._operations.statistics.content_counts import count_contents
 from tfrecord_fs._operations.statistics.declared_types import DeclaredType
 from tfrecord_fs._operations.statistics.hashing import Hasher, split_bytes
 from tfrecord_fs._operations.statistics.histogram import Histogram
-from tfrecord_fs._operations.statistics.results import Common, FeatureStatistics, Spread
+from tfrecord_fs._operations.statistics.results import Common, FeatureStatistics, MinMaxMean
 from tfrecord_fs._operations.statistics.sketches import Counts, Frequencies, count_distinct
 
 _HASHER = Hasher(lanes=1, seed=0)
@@ -44,12 +44,12 @@ class _Lengths:
         self.count, self.total = self.count + other.count, self.total + other.total
         self.low, self.high = min(self.low, other.low), max(self.high, other.high)
 
-    def spread(self) -> Spread | None:
-        return Spread(self.low, self.high, self.total / self.count) if self.count else None
+    def spread(self) -> MinMaxMean | None:
+        return MinMaxMean(self.low, self.high, self.total / self.count) if self.count else None
 
 
 @dataclass(slots=True)
-class Reduced:
+class ColumnSummary:
     """Some cells of one feature and kind, without the values themselves.
 
     Attributes:
@@ -77,12 +77,12 @@ class Reduced:
 
 def reduce_columns(
     columns: Sequence[Column], capacity: int, declared: DeclaredType | None
-) -> Reduced:
+) -> ColumnSummary:
     """Reduce columns of one name and kind, whose floats are sorted in place.
 
     `capacity` is as in `Frequencies.add`.
     """
-    reduced, parts = Reduced(declared=declared), []
+    reduced, parts = ColumnSummary(declared=declared), []
     kind = columns[0].kind
     if not (kind or columns[0].is_sequence):
         return reduced
@@ -108,7 +108,7 @@ def reduce_columns(
     return reduced
 
 
-def _reduce_numbers(numbers: pa.Array, capacity: int, reduced: Reduced) -> None:
+def _reduce_numbers(numbers: pa.Array, capacity: int, reduced: ColumnSummary) -> None:
     if pa.types.is_integer(numbers.type):
         reduced.finite = Counts.of(numbers.to_numpy(), capacity)
     else:
@@ -127,7 +127,7 @@ def _reduce_numbers(numbers: pa.Array, capacity: int, reduced: Reduced) -> None:
     reduced.total = reduced.finite.total()
 
 
-def _reduce_bytes(values: pa.BinaryArray, capacity: int, reduced: Reduced) -> None:
+def _reduce_bytes(values: pa.BinaryArray, capacity: int, reduced: ColumnSummary) -> None:
     (hashes,) = _HASHER.byte_strings(values)
     sizes = split_bytes(values)[2]
     reduced.finite, reduced.sizes = Counts.of(hashes, capacity), Counts.of(sizes, len(sizes))
@@ -157,7 +157,7 @@ class Tally:
         self.histogram: Histogram | None = None  # of the finite numbers, or of the bytes' sizes
         self.content: collections.Counter[str] = collections.Counter()
 
-    def add(self, reduced: Reduced, capacity: int) -> None:
+    def add(self, reduced: ColumnSummary, capacity: int) -> None:
         self.declared = reduced.declared
         self.present += reduced.present
         self.values += reduced.values
