@@ -5,14 +5,14 @@ from tfrecord_fs._datasets.html.layouts import feature_names, name_text, notices
 from tfrecord_fs._datasets.html.markup import Content, Element, element
 from tfrecord_fs._datasets.html.media import image_of
 from tfrecord_fs._datasets.html.record import Record
-from tfrecord_fs._datasets.html.values import Links, Room, extent, first_leaf, show_feature
+from tfrecord_fs._datasets.html.values import DisplayLimits, Links, extent, first_leaf, show_feature
 
-_ONE_PICTURE = Room(edge=720, values=2000, media=1, characters=100_000, is_full=True)
-_WHOLE = Room(edge=200, values=2000, media=100, characters=100_000, is_full=True)
-_STEP = Room(edge=256, values=32, media=8, characters=2000, is_full=True)
-# A record of very many features gives each less room, so that its page stays small.
+_ONE_PICTURE = DisplayLimits(edge=720, values=2000, media=1, characters=100_000, is_full=True)
+_WHOLE = DisplayLimits(edge=200, values=2000, media=100, characters=100_000, is_full=True)
+_STEP = DisplayLimits(edge=256, values=32, media=8, characters=2000, is_full=True)
+# A record of very many features gives each less space, so that its page stays small.
 _MANY_FEATURES = 200
-_CROWDED = Room(edge=96, values=20, media=1, characters=500, is_full=True)
+_CROWDED = DisplayLimits(edge=96, values=20, media=1, characters=500, is_full=True)
 
 
 def whole_record(record: Record, links: Links) -> Element:
@@ -22,10 +22,10 @@ def whole_record(record: Record, links: Links) -> Element:
         values = record.features[name]
         if name in record.hints.stepped and len(values):
             continue
-        room = _ONE_PICTURE if len(values) == 1 and image_of(values[0]) else _WHOLE
-        room = _CROWDED if len(record.features) > _MANY_FEATURES else room
+        limits = _ONE_PICTURE if len(values) == 1 and image_of(values[0]) else _WHOLE
+        limits = _CROWDED if len(record.features) > _MANY_FEATURES else limits
         size = element("div.dim", extent(values)) if len(values) > 1 else None
-        rows.append(_row([name_text(name), size], show_feature(record, name, room, links)))
+        rows.append(_row([name_text(name), size], show_feature(record, name, limits, links)))
     messages = notices([record])
     if not record.features:
         messages = [record.problem or "This record has no features."]

@@ -9,15 +9,15 @@ from tfrecord_fs._datasets.html.markup import Content, Element, element
 from tfrecord_fs._datasets.html.media import image_of, sound_type
 from tfrecord_fs._datasets.html.record import PAYLOAD, Record
 from tfrecord_fs._datasets.html.text import as_text, counted, shortened
-from tfrecord_fs._datasets.html.values import Links, Room, first_leaf, show_feature
+from tfrecord_fs._datasets.html.values import DisplayLimits, Links, first_leaf, show_feature
 
 # Gives a record's position as it is shown: as text in a notebook, and as a link in the viewer.
 Heading: TypeAlias = Callable[[int], Content]
 
 MOST_COLUMNS = 60
-_CELL = Room(edge=96, values=6, media=1, characters=160)
-_COVER = Room(edge=220, values=1, media=1, characters=40)
-_CAPTION = Room(edge=48, values=4, media=1, characters=80)
+_CELL = DisplayLimits(edge=96, values=6, media=1, characters=160)
+_COVER = DisplayLimits(edge=220, values=1, media=1, characters=40)
+_CAPTION = DisplayLimits(edge=48, values=4, media=1, characters=80)
 _CAPTION_LINES = 3
 _USUAL_CAPTIONS = ("label", "instruction", "caption", "text", "name")
 

@@ -45,7 +45,7 @@ class Links(Protocol):
 
 
 @dataclass(frozen=True)
-class Room:
+class DisplayLimits:
     """How much of a feature is shown.
 
     Attributes:
@@ -84,9 +84,9 @@ def extent(values: Values) -> str:
 
 
 def show_feature(
-    record: Record, name: str, room: Room, links: Links, step: int | None = None
+    record: Record, name: str, limits: DisplayLimits, links: Links, step: int | None = None
 ) -> Element:
-    """A feature's values, or those of one step, abbreviated to fit the room."""
+    """A feature's values, or those of one step, abbreviated to fit the limits."""
     values, indices = record.features[name], ()
     if step is not None:
         values, indices = values[step], (step,)  # type: ignore[assignment]
@@ -95,10 +95,10 @@ def show_feature(
         return element("span.dim", "empty")
     is_media = image_of(first) or sound_type(first)
     is_binary = isinstance(first, bytes) and as_text(first) is None
-    limit = room.media if is_media or is_binary else room.values
+    limit = limits.media if is_media or is_binary else limits.values
     shown = list(itertools.islice(leaves(values, indices), limit + 1))
     is_cut, shown = len(shown) > limit, shown[:limit]
-    length = max(room.characters // len(shown), 24)
+    length = max(limits.characters // len(shown), 24)
     parts: list[Content] = []
     for n, (at, value) in enumerate(shown):
         if n and (is_media or is_binary or record.hints.class_names.get(name)):
@@ -106,27 +106,27 @@ def show_feature(
         elif n:
             starts_row = at[:-1] != shown[n - 1][0][:-1]
             parts.append(
-                element("span.dim", (";\n" if room.is_full else "; ") if starts_row else ", ")
+                element("span.dim", (";\n" if limits.is_full else "; ") if starts_row else ", ")
             )
         address = Address(record.position, name, at)
-        parts.append(_show_value(record, address, value, room, length, links))
+        parts.append(_show_value(record, address, value, limits, length, links))
     if is_cut:
         note = f"… {extent(values)}"
         if is_media:
             note = counted(sum(1 for _ in leaves(values)), "image" if image_of(first) else "sound")
         whole = Address(record.position, name, ())
-        parts += [" ", element("span.more", note), _download(whole, room, links, "all as JSON")]
+        parts += [" ", element("span.more", note), _download(whole, limits, links, "all as JSON")]
     kind = "media" if is_media else "text" if isinstance(first, bytes | str) else "numbers"
     return element(f"span.{kind}", parts)
 
 
 def _show_value(
-    record: Record, address: Address, value: Any, room: Room, length: int, links: Links
+    record: Record, address: Address, value: Any, limits: DisplayLimits, length: int, links: Links
 ) -> Content:
     if image := image_of(value):
-        return _picture(record, address, value, image, room, links)
+        return _picture(record, address, value, image, limits, links)
     if sound_type(value):
-        return _player(address, value, room, links)
+        return _player(address, value, limits, links)
     if name := class_name(value, record.hints.class_names.get(address.feature, ())):
         number = element("span.dim", f" {value}")
         return element(f"span.label.c{_colour(int(value))}", shortened(name, length), number)
@@ -135,36 +135,36 @@ def _show_value(
     text = as_text(value)
     if text is None:
         assert isinstance(value, bytes)
-        return _binary(address, value, room, links)
+        return _binary(address, value, limits, links)
     if len(text) <= length:
         return text or element("span.dim", '""')
     rest = element("span.more", counted(len(text), "character"))
-    return [shortened(text, length), " ", rest, _download(address, room, links, "download")]
+    return [shortened(text, length), " ", rest, _download(address, limits, links, "download")]
 
 
 def _picture(
-    record: Record, address: Address, value: Any, image: Image, room: Room, links: Links
+    record: Record, address: Address, value: Any, image: Image, limits: DisplayLimits, links: Links
 ) -> Element:
     facts = f"{image.width:,} \N{MULTIPLICATION SIGN} {image.height:,} "
     facts += "pixels" if isinstance(value, Pixels) else f"{image.format.upper()}, "
     facts += "" if isinstance(value, Pixels) else human_size(len(value))
     is_safe = image.width * image.height <= MOST_PIXELS
-    url = links.media(address, value, None if room.is_full else room.edge) if is_safe else None
-    download = _download(address, room, links, "download")
+    url = links.media(address, value, None if limits.is_full else limits.edge) if is_safe else None
+    download = _download(address, limits, links, "download")
     if url is None:
         return element("span.blob", facts, None if is_safe else ", too large to show", download)
     longer = max(image.width, image.height)
-    scale = min(room.edge / longer, 8)
+    scale = min(limits.edge / longer, 8)
     width, height = (max(round(scale * side), 1) for side in (image.width, image.height))
     tag = "img.coarse" if scale >= 2 else "img"
     alt = f"{address.feature}: {facts}"
     picture = element(tag, src=url, alt=alt, title=alt, width=width, height=height, loading="lazy")
     boxes = boxes_of(record, address.feature, image.width, image.height)
-    drawn = [_box(box, room.edge >= _SMALLEST_LABELLED) for box in boxes[:_MOST_BOXES]]
+    drawn = [_box(box, limits.edge >= _SMALLEST_LABELLED) for box in boxes[:_MOST_BOXES]]
     frame = element("span.picture", picture, element("svg.boxes", drawn) if drawn else None)
     if len(boxes) > _MOST_BOXES:
         facts += f", with the first {_MOST_BOXES} of {len(boxes):,} boxes"
-    elif not room.is_full:
+    elif not limits.is_full:
         return frame
     return element("span.figure", frame, element("span.dim", facts, download))
 
@@ -185,7 +185,7 @@ def _colour(key: int | str) -> int:
     return (key if isinstance(key, int) else zlib.crc32(key.encode())) * 3 % _COLOURS
 
 
-def _player(address: Address, value: Any, room: Room, links: Links) -> Element:
+def _player(address: Address, value: Any, limits: DisplayLimits, links: Links) -> Element:
     if not isinstance(value, Samples):
         facts = f"{content_of(value).name}, {human_size(len(value))}"
     elif value.rate:
@@ -194,20 +194,20 @@ def _player(address: Address, value: Any, room: Room, links: Links) -> Element:
         facts = f"{counted(len(value.array), 'sample')}, played at {ASSUMED_RATE:,} Hz"
     url = links.media(address, value, None)
     player = url and element("audio", src=url, controls="", preload="none", aria_label=facts)
-    download = _download(address, room, links, "download")
+    download = _download(address, limits, links, "download")
     return element("span.figure", player, element("span.dim", facts, download))
 
 
-def _binary(address: Address, data: bytes, room: Room, links: Links) -> Content:
+def _binary(address: Address, data: bytes, limits: DisplayLimits, links: Links) -> Content:
     """Bytes of no known format. A payload that is not an Example is often another message."""
-    lines = wire_lines(data, room.values) if address.feature == PAYLOAD else None
+    lines = wire_lines(data, limits.values) if address.feature == PAYLOAD else None
     facts = f"{'protobuf' if lines else _format_name(data)}, {human_size(len(data))}"
-    blob = element("span.blob", facts, _download(address, room, links, "download"))
-    if room.is_full:
+    blob = element("span.blob", facts, _download(address, limits, links, "download"))
+    if limits.is_full:
         dump = hex_dump(data[:256]) + "\n…" * (len(data) > 256)
         return [blob, element("pre", "\n".join(lines) if lines else dump)]
     start = " ".join(line.strip() for line in lines) if lines else scalar_text(data, 23)
-    return [blob, " ", element("code", shortened(start, room.characters))]
+    return [blob, " ", element("code", shortened(start, limits.characters))]
 
 
 def _format_name(data: bytes) -> str:
@@ -217,6 +217,6 @@ def _format_name(data: bytes) -> str:
     return "binary" if content.family == "text" else content.name
 
 
-def _download(address: Address, room: Room, links: Links, text: str) -> Content:
-    url = links.download(address) if room.is_full else None
+def _download(address: Address, limits: DisplayLimits, links: Links, text: str) -> Content:
+    url = links.download(address) if limits.is_full else None
     return url and [" ", element("a", text, href=url, download="")]
