@@ -7,6 +7,7 @@ import pyarrow as pa
 from google.protobuf import descriptor_pb2, duration_pb2, text_format, timestamp_pb2
 from google.protobuf.descriptor_pb2 import FeatureSet
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto as F
+from google.protobuf.internal import api_implementation
 from google.protobuf.message_factory import GetMessageClass
 
 from tfrecord_fs._formats.example.payloads import RecordRef, pack
@@ -14,6 +15,7 @@ from tfrecord_fs._formats.message.columns import arrow_schema
 from tfrecord_fs._formats.message.decoding import decode_payloads
 from tfrecord_fs._formats.message.message_type import MessageType, is_map, is_repeated
 
+IS_PURE_PYTHON = api_implementation.Type() == "python"  # protobuf, where it has no extension
 TIMES = [".google.protobuf.Timestamp", ".google.protobuf.Duration"]
 SCALARS = [x for x in F.Type.values() if x not in (F.TYPE_GROUP, F.TYPE_MESSAGE, F.TYPE_ENUM)]
 KEYS = [x for x in SCALARS if x not in (F.TYPE_FLOAT, F.TYPE_DOUBLE, F.TYPE_BYTES)]
@@ -148,7 +150,8 @@ def _random_value(rng, field, unknown, depth):
         body = random_payload(rng, field.message_type, unknown / 4, depth + 1)
         return 3 if field.type == F.TYPE_GROUP else 2, body
     if field.enum_type:
-        undeclared = [7] * bool(unknown or not field.enum_type.is_closed)
+        # The pure-Python parser crashes on a closed enum's undeclared number in a map.
+        undeclared = [7] * bool((unknown and not IS_PURE_PYTHON) or not field.enum_type.is_closed)
         return 0, varint(rng.choice([0, 1, -1, 300, *undeclared]))
     if field.type in (F.TYPE_STRING, F.TYPE_BYTES):
         return 2, rng.choice(TEXTS).encode() + b"\xff" * (field.type == F.TYPE_BYTES)
@@ -260,5 +263,6 @@ extension { name: "extra" number: 100 type: TYPE_INT32 extendee: "Scene" }
 SCENE = type_of(SCENE_FILE, "t.Scene")
 
 
-def scene(**fields):
-    return SCENE.message_class(**fields).SerializeToString()
+def scene(by_name=None, **fields):
+    tracks = {name: SCENE.message_class.Track(**x) for name, x in (by_name or {}).items()}
+    return SCENE.message_class(by_name=tracks, **fields).SerializeToString()

@@ -5,7 +5,7 @@ import pytest
 from google.protobuf import descriptor_pb2
 
 import tfrecord_fs as tfr
-from tests.support.messages import SCENE, decode, scene, tagged, type_of
+from tests.support.messages import IS_PURE_PYTHON, SCENE, decode, scene, tagged, type_of
 from tfrecord_fs._formats.field_metadata import ENUM_VALUES
 from tfrecord_fs._formats.message.columns import MAX_DEPTH, arrow_schema, needed_numbers
 
@@ -100,6 +100,7 @@ def test_known_and_unknown_fields_are_reported_for_each_record(backend):
     assert decoded.has_unknown.tolist() == [0, 1, 1, 1, 1, 0, 0]
 
 
+@pytest.mark.skipif(IS_PURE_PYTHON, reason="this protobuf refuses such strings itself")
 @pytest.mark.parametrize(
     "text", [b"\xff", b"\xc0\x80", b"\xed\xa0\x80", b"\xf4\x90\x80\x80", b"12345678\xe2\x82"]
 )

@@ -64,7 +64,7 @@ def tensorboard_x(folder):
 @pytest.mark.parametrize("write", [tensorflow_1, tensorflow_2, keras, pytorch, tensorboard_x])
 def test_scalars_are_those_that_tensorboard_reads(write, tmp_path):
     module = pytest.importorskip("tensorboard.backend.event_processing.plugin_event_multiplexer")
-    from tensorboard.util.tensor_util import make_ndarray
+    make_ndarray = pytest.importorskip("tensorflow").make_ndarray  # TensorBoard's lacks bfloat16.
 
     write(str(tmp_path))
     oracle = module.EventMultiplexer(tensor_size_guidance={"scalars": 0})

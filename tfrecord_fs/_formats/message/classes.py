@@ -65,6 +65,8 @@ def _build(descriptors: bytes) -> dict[str, Any]:
             cls.__qualname__ = descriptor.full_name.replace(".", "/") + _SEPARATOR + packed
             cls.__reduce__ = _reduce  # Protobuf's own seeks a nested type in the default pool.
             classes[descriptor.full_name] = cls
+            if outer := descriptor.containing_type:  # Pure-Python protobuf does not do this.
+                setattr(classes[outer.full_name], descriptor.name, cls)
     return classes
 
 

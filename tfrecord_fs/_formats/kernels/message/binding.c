@@ -2,6 +2,8 @@
 #include "../example/binding.h"
 #include "decode.h"
 
+#define MAX_ARENA_BYTES (24 << 20)
+
 typedef struct {
     size_t sizes[BUFFER_COUNT];
     Py_buffer views[BUFFER_COUNT]; /* `obj` is NULL where there is no buffer */
@@ -37,19 +39,22 @@ static int decode_blocks(Decoder *decoder, const Payloads *blocks, size_t count,
     return all;
 }
 
+/* The caller releases `view`, also after a failure. */
+static bool allocate_view(PyObject *allocate, size_t size, Py_buffer *view) {
+    PyObject *buffer = PyObject_CallFunction(allocate, "K", (unsigned long long)size);
+    bool held = buffer && PyObject_GetBuffer(buffer, view, PyBUF_WRITABLE) == 0;
+    Py_XDECREF(buffer);
+    if (held && ((size_t)view->len < size || (size && (uintptr_t)view->buf % sizeof(int64_t)))) {
+        PyErr_SetString(PyExc_ValueError, "an allocated buffer is too small or not aligned");
+        return false;
+    }
+    return held;
+}
+
 static bool allocate_output(Output *output, PyObject *allocate) {
     for (int i = 0; i < BUFFER_COUNT; i++) {
         size_t size = output->sizes[i];
-        if (size == NO_BUFFER) continue;
-        Py_buffer *view = &output->views[i];
-        PyObject *buffer = PyObject_CallFunction(allocate, "K", (unsigned long long)size);
-        bool held = buffer && PyObject_GetBuffer(buffer, view, PyBUF_WRITABLE) == 0;
-        Py_XDECREF(buffer);
-        if (!held) return false;
-        if ((size_t)view->len < size || (size && (uintptr_t)view->buf % sizeof(int64_t))) {
-            PyErr_SetString(PyExc_ValueError, "an allocated buffer is too small or not aligned");
-            return false;
-        }
+        if (size != NO_BUFFER && !allocate_view(allocate, size, &output->views[i])) return false;
     }
     return true;
 }
@@ -95,9 +100,21 @@ static PyObject *build_columns(const Decoder *decoder, PyObject *allocate) {
 static PyObject *decode_held(const Payloads *blocks, size_t count, PyObject *table,
                              PyObject *enum_values, PyObject *allocate) {
     size_t rows = 0;
-    for (size_t i = 0; i < count; i++) rows += blocks[i].count;
+    uint64_t bytes = 0; /* an estimate, as the offsets are not checked yet */
+    for (const Payloads *block = blocks; block < blocks + count; block++) {
+        rows += block->count;
+        for (size_t i = 0; i < block->count; i++) {
+            bytes += (uint64_t)offset_at(&block->ends, i) - (uint64_t)offset_at(&block->starts, i);
+        }
+    }
+    size_t arena_bytes = bytes < MAX_ARENA_BYTES / 4 ? 4 * (size_t)bytes : MAX_ARENA_BYTES;
     PyObject *flags = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)rows), *columns = NULL;
-    if (!flags) return NULL;
+    Py_buffer arena = {0};
+    if (!flags || !allocate_view(allocate, arena_bytes, &arena)) {
+        PyBuffer_Release(&arena);
+        Py_XDECREF(flags);
+        return NULL;
+    }
     uint8_t *record_flags = (uint8_t *)PyBytes_AsString(flags);
     Decoder decoder;
     int all = -1;
@@ -105,6 +122,8 @@ static PyObject *decode_held(const Payloads *blocks, size_t count, PyObject *tab
                       (size_t)PyBytes_Size(table) / sizeof(FieldSpec),
                       (const int32_t *)PyBytes_AsString(enum_values),
                       (size_t)PyBytes_Size(enum_values) / sizeof(int32_t))) {
+        decoder.arena = arena.buf, decoder.arena_left = arena_bytes;
+        decoder.expected_bytes = bytes;
         Py_BEGIN_ALLOW_THREADS
         all = decode_blocks(&decoder, blocks, count, record_flags);
         Py_END_ALLOW_THREADS
@@ -117,6 +136,7 @@ static PyObject *decode_held(const Payloads *blocks, size_t count, PyObject *tab
         columns = all & RECORD_IRREGULAR ? Py_NewRef(Py_None) : build_columns(&decoder, allocate);
     }
     message_free(&decoder);
+    PyBuffer_Release(&arena);
     PyObject *result = columns ? PyTuple_Pack(2, flags, columns) : NULL;
     Py_XDECREF(columns);
     Py_DECREF(flags);

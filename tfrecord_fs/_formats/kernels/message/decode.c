@@ -5,10 +5,11 @@
 
 #define MAX_DEPTH 64 /* below protobuf's own limit, so that protobuf judges what is deeper */
 #define FEW_KEYS 8
+#define TAG_COUNT 256
 
 enum { VARINT, FIXED64, DELIMITED, GROUP_START, GROUP_END, FIXED32 };
-/* The commonest fields skip the general path: stored, singular numbers outside any oneof. */
-enum { GENERAL, COPY_4, COPY_8, NUMBER };
+/* The commonest fields have a shortcut: singular numbers outside any oneof. */
+enum { GENERAL, SKIP_4, SKIP_8, SKIP_VARINT, COPY_4, COPY_8, COPY_VARINT };
 
 _Static_assert(sizeof(Cursor) > 8, "`holds_bytes` tells a cursor from a number by its width");
 
@@ -41,9 +42,10 @@ static bool start_field(Field *field, FieldSpec spec, size_t rows, size_t enum_c
     field->spec = spec;
     field->wire_type = TYPES[spec.type].wire_type;
     field->width = spec.flags & FIELD_EXPANDED ? 0 : TYPES[spec.type].width;
-    if ((spec.flags & ~(uint32_t)FIELD_NULLABLE) == FIELD_STORED && !spec.oneof &&
+    if (!(spec.flags & FIELD_REPEATED) && !spec.oneof && !is_message(field) &&
         !holds_bytes(field) && !is_closed_enum(field)) {
-        field->shortcut = field->wire_type == VARINT ? NUMBER : field->width == 4 ? COPY_4 : COPY_8;
+        int step = field->wire_type == VARINT ? 2 : field->width == 8;
+        field->shortcut = (uint8_t)((spec.flags & FIELD_STORED ? COPY_4 : SKIP_4) + step);
     }
     if (spec.flags & FIELD_EXPANDED && !(is_message(field) && spec.flags & FIELD_STORED)) {
         return false;
@@ -55,14 +57,16 @@ static bool start_field(Field *field, FieldSpec spec, size_t rows, size_t enum_c
 static bool link_message(Decoder *decoder, Field *message) {
     uint32_t flags = message->spec.flags;
     Field *fields = decoder->fields + message->spec.first;
+    message->by_tag = calloc(TAG_COUNT, sizeof *message->by_tag);
+    if (!message->by_tag) return !(decoder->out_of_memory = true);
     for (uint32_t i = 0; i < message->spec.count; i++) {
         Field *field = &fields[i];
         if (field->spec.flags & FIELD_STORED) {
             if (!(flags & FIELD_EXPANDED) || field <= message || field->scope) return false;
             field->scope = flags & FIELD_REPEATED ? message : message->scope;
         }
-        for (unsigned type = 0; i < 15 && field->spec.number < 16 && type < 8; type++) {
-            if (accepts(field, type)) message->by_tag[field->spec.number << 3 | type] = i + 1;
+        for (unsigned type = 0; field->spec.number < 16 && type < 8; type++) {
+            if (accepts(field, type)) message->by_tag[field->spec.number << 3 | type] = field;
         }
     }
     if (!(flags & FIELD_MAP)) return true;
@@ -88,24 +92,38 @@ bool message_start(Decoder *decoder, const FieldSpec *specs, size_t count,
     return true;
 }
 
+static void release(Cells *cells) {
+    if (cells->on_heap) free(cells->data);
+}
+
 void message_free(Decoder *decoder) {
     for (size_t i = 0; i < decoder->field_count; i++) {
         Field *field = &decoder->fields[i];
-        free(field->values.data), free(field->present.data);
-        free(field->lengths.data), free(field->cases.data);
+        release(&field->values), release(&field->present);
+        release(&field->lengths), release(&field->cases);
+        free(field->by_tag);
     }
-    free(decoder->fields), free(decoder->keys.data);
+    release(&decoder->keys);
+    free(decoder->fields);
 }
 
+/* Grows an array towards the size that the records so far predict, by a factor of 1.25 to 8. */
 static bool grow(Decoder *decoder, Cells *cells, size_t count, size_t width) {
-    size_t capacity = count + count / 2 + 64;
-    if (width) {
-        uint8_t *data = realloc(cells->data, capacity * width);
-        if (!data) return !(decoder->out_of_memory = true);
-        memset(data + cells->capacity * width, 0, (capacity - cells->capacity) * width);
-        cells->data = data;
+    double ratio = (double)decoder->expected_bytes / (double)(decoder->seen_bytes + 1);
+    /* Within the last record, nothing tells how much is still to come. */
+    double factor = ratio > 7 ? 8 : ratio > 1.125 ? ratio + 0.125 : count > 4096 ? 1.5 : 4;
+    size_t capacity = (size_t)((double)count * factor) / 8 * 8 + 64;
+    size_t size = capacity * width, used = cells->capacity * width;
+    Cells grown = {decoder->arena, capacity, size > decoder->arena_left};
+    if (grown.on_heap) {
+        if (!(grown.data = malloc(size))) return !(decoder->out_of_memory = true);
+    } else if (size) {
+        decoder->arena += size, decoder->arena_left -= size;
     }
-    cells->capacity = capacity;
+    if (used) memcpy(grown.data, cells->data, used);
+    if (size) memset(grown.data + used, 0, size - used);
+    release(cells);
+    *cells = grown;
     return true;
 }
 
@@ -259,24 +277,59 @@ static bool choose_member(Decoder *decoder, const Field *field, size_t slot) {
     return !before || before == *chosen;
 }
 
-static const Field NO_FIELDS; /* the type of a group that is skipped */
+/* Consumes the fields that have a shortcut. It stops before any other, and wherever the general
+ * path must grow an array or judge a fault. With no calls, the loop stays in registers. */
+INLINE void take_shortcuts(const Field *message, size_t slot, Cursor *cursor) {
+    Field *const *by_tag = message->by_tag;
+    for (Cursor next = *cursor; !cursor_done(next); *cursor = next) {
+        Field *field = by_tag[*next.at++];
+        if (!field) return;
+        unsigned shortcut = field->shortcut;
+        uint64_t value;
+        if (shortcut >= COPY_4) {
+            if (slot >= field->values.capacity) return;
+            if (shortcut == COPY_4) {
+                if (!cursor_copy(&next, field->values.data + 4 * slot, 4)) return;
+            } else if (shortcut == COPY_8) {
+                if (!cursor_copy(&next, field->values.data + 8 * slot, 8)) return;
+            } else {
+                if (!read_varint(&next, MAX_VARINT_BYTES, &value)) return;
+                write_number(field, slot, value);
+            }
+            field->present.data[slot] = 1;
+        } else if (shortcut == GENERAL) {
+            return;
+        } else if (shortcut == SKIP_4) {
+            if (!cursor_copy(&next, &value, 4)) return;
+        } else if (shortcut == SKIP_8) {
+            if (!cursor_copy(&next, &value, 8)) return;
+        } else if (!read_varint(&next, MAX_VARINT_BYTES, &value)) {
+            return;
+        }
+    }
+}
+
+static Field *NO_TAGS[TAG_COUNT];
+static const Field NO_FIELDS = {.by_tag = NO_TAGS}; /* the type of a group that is skipped */
 
 /* Reads the fields of a message from `body`. For a group, `end_tag` is the tag that closes it, and
  * `body` is cut to the group's content. Returns the position after the message, or NULL. */
 static const uint8_t *walk(Decoder *decoder, const Field *message, size_t slot, Cursor *body,
                            uint64_t end_tag, int depth) {
     if (depth > MAX_DEPTH) return NULL;
-    Field *const fields = decoder->fields + message->spec.first;
     Cursor cursor = *body;
     while (!cursor_done(cursor)) {
-        uint64_t tag = cursor_peek(cursor), value;
-        Field *field;
-        if (tag < 0x80 && message->by_tag[tag]) {
-            field = &fields[message->by_tag[tag] - 1];
-            cursor.at++;
-        } else {
-            const uint8_t *start = cursor.at;
-            if (!read_varint(&cursor, MAX_LENGTH_BYTES, &tag)) return NULL;
+        const uint8_t *start = cursor.at;
+        take_shortcuts(message, slot, &cursor);
+        if (cursor.at != start) {
+            if (!depth) decoder->record_flags |= RECORD_HAS_KNOWN;
+            if (cursor_done(cursor)) break;
+            start = cursor.at;
+        }
+        uint64_t tag, value;
+        if (!read_varint(&cursor, MAX_LENGTH_BYTES, &tag)) return NULL;
+        Field *field = tag < 0x80 ? message->by_tag[tag] : NULL;
+        if (!field) {
             if (tag < 8 || tag > UINT32_MAX) return NULL;
             if (tag == end_tag) return body->end = start, cursor.at;
             field = find_field(decoder, message, tag);
@@ -284,17 +337,17 @@ static const uint8_t *walk(Decoder *decoder, const Field *message, size_t slot, 
         }
         if (!depth && field) decoder->record_flags |= RECORD_HAS_KNOWN;
 
-        if (field && field->shortcut) {
-            if (!reserve_values(decoder, field, slot + 1)) return NULL;
-            if (field->shortcut == COPY_4) {
-                if (!cursor_copy(&cursor, field->values.data + 4 * slot, 4)) return NULL;
-            } else if (field->shortcut == COPY_8) {
-                if (!cursor_copy(&cursor, field->values.data + 8 * slot, 8)) return NULL;
-            } else {
-                if (!read_varint(&cursor, MAX_VARINT_BYTES, &value)) return NULL;
-                write_number(field, slot, value);
-            }
-            field->present.data[slot] = 1;
+        /* Most elements of a list of messages hold only shortcuts, and then need no call. */
+        if (field && field->spec.flags == (FIELD_REPEATED | FIELD_STORED | FIELD_EXPANDED) &&
+            field->spec.type == TYPE_MESSAGE) {
+            Cursor content;
+            size_t item = field->items;
+            if (!read_delimited(&cursor, &content)) return NULL;
+            if (!add_items(decoder, field, slot, 1)) return NULL;
+            take_shortcuts(field, item, &content);
+            if (cursor_done(content)) continue;
+            Cursor rest = content;
+            if (!walk(decoder, field, item, &rest, 0, depth + 1)) return NULL;
             continue;
         }
 
@@ -370,6 +423,7 @@ uint8_t message_decode(Decoder *decoder, Cursor record) {
     Field *root = decoder->fields;
     size_t row = root->items++;
     decoder->record_flags = 0;
+    decoder->seen_bytes += cursor_left(record);
     bool regular = cursor_done(record) || walk(decoder, root, row, &record, 0, 0);
     regular &= maps_are_regular(decoder);
     return regular ? decoder->record_flags : RECORD_IRREGULAR;

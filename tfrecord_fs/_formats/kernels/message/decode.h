@@ -45,6 +45,7 @@ typedef struct {
 typedef struct {
     uint8_t *data;
     size_t capacity;
+    bool on_heap; /* and not in the arena */
 } Cells;
 
 typedef struct Field {
@@ -58,7 +59,7 @@ typedef struct Field {
     size_t checked_slots, checked_items; /* of a map: how far its keys are known to differ */
     struct Field *scope;                 /* the repeated field whose items are this field's slots */
     struct Field *next_map;
-    uint8_t by_tag[128]; /* for a tag of one byte, the position of its field from 1, or 0 */
+    struct Field **by_tag; /* of a message: for each byte, the field with that tag, or NULL */
 } Field;
 
 typedef struct {
@@ -66,6 +67,11 @@ typedef struct {
     size_t field_count;
     const int32_t *enum_values;
     Cells keys;
+    /* The caller may set the next three after `message_start`. They only save time. */
+    uint8_t *arena; /* aligned memory from a pool, which unlike malloc's is already paged in */
+    size_t arena_left;
+    uint64_t expected_bytes; /* of all records, from which arrays estimate their final size */
+    uint64_t seen_bytes;
     uint8_t record_flags;
     bool out_of_memory;
 } Decoder;
