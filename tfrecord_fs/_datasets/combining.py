@@ -1,18 +1,20 @@
 """`concat` and `mix`, which make one dataset of several."""
 
 import contextlib
+import copy
 import math
 import numbers as abstract_numbers
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from tfrecord_fs._base.arguments import check_count
 from tfrecord_fs._datasets.dataset.dataset import (
     Dataset,
+    is_mapped,
     items_of,
     sound_items_of,
     source_of,
@@ -48,6 +50,18 @@ class CombinedDataset(Dataset):
         for source in self._sources:
             source.__tfrecord_source__()  # It raises if the source is mapped.
         return super().__tfrecord_source__()
+
+    def __tfds_sources__(self) -> Sequence[Dataset]:
+        """`write_tfds` compares the descriptions of the sources."""
+        return self._sources
+
+    def __tfds_rows__(self) -> Self | None:
+        sources = [x for source in self._sources if (x := source.__tfds_rows__()) is not None]
+        if is_mapped(self) or len(sources) < len(self._sources):
+            return None
+        undecoded = copy.copy(self)
+        undecoded._sources = sources
+        return undecoded
 
     def _stored_records(self) -> FileSet:
         sets = [source_of(source) for source in self._sources]
