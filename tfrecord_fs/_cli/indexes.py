@@ -101,11 +101,19 @@ def _element_lines(facts: dict[str, Any]) -> dict[str, str]:
     }
 
 
+def _view_line(view: dict[str, Any]) -> str:
+    added = ", ".join(f"{name} ({data_type})" for name, data_type in view["added"].items())
+    return f"drawn from the {view['of_records']:,} records of these files" + (
+        added and f"; it adds {added}"
+    )
+
+
 def _record_lines(facts: dict[str, Any]) -> dict[str, str]:
     records, names = facts["records"], ", ".join(facts["features"])
     if names and (sampled := facts.get("features_sampled_from")):
         names += f" (in a sample of {sampled:,} records; `stats` reads them all)"
     return {
+        "view": _view_line(facts["view"]) if "view" in facts else "",
         "records": "not counted; run `count` or `index`" if records is None else f"{records:,}",
         "indexed": f"{facts['indexed']:,} of {_files(facts['files'])}",
         "payload": facts["payload"] or "",
@@ -118,7 +126,7 @@ def _describe(source: list[Any], **reading: Any) -> dict[str, Any]:
     from tfrecord_fs._cli.saved import describe_saved
     from tfrecord_fs._operations.statistics.names import FeatureNames, feature_names
     from tfrecord_fs._shards.index.finding import files_at_once, known_summaries
-    from tfrecord_fs._shards.sources.opening import open_source
+    from tfrecord_fs._shards.sources.opening import open_source, saved_view_url
 
     opened = open_source(source, "all", **reading)
     files, locator = opened.files, opened.options.locator
@@ -148,7 +156,13 @@ def _describe(source: list[Any], **reading: Any) -> dict[str, Any]:
     found = FeatureNames(sorted(features or ()), 1, is_complete=records <= 1)
     if samples and opened.is_repeatable:
         found = feature_names(opened)
+    view = {}
+    if saved_view_url(source) is not None:
+        added = opened.description.added
+        types = {field.name: str(field.type) for field in added.schema} if added else {}
+        view = {"view": {"of_records": sum(opened.counts or ()), "added": types}}
     return {
+        **view,
         "files": len(files),
         "bytes": sum(file.size or 0 for file in files),
         "compression": sorted({s.codec for s in known} | {look[0] for look in looks}),

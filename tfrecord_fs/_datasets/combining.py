@@ -2,12 +2,13 @@
 
 import contextlib
 import copy
+import functools
 import math
 import numbers as abstract_numbers
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -34,6 +35,9 @@ from tfrecord_fs._shards.sources.joined import (
     rows_by_label,
 )
 from tfrecord_fs._shards.sources.views import View
+
+if TYPE_CHECKING:
+    from tfrecord_fs._shards.sources.added import AddedColumns
 
 _DECODED_AT_ONCE = 32  # Items can be far larger than their payloads.
 
@@ -63,7 +67,7 @@ class CombinedDataset(Dataset):
         undecoded._sources = sources
         return undecoded
 
-    def _stored_records(self) -> FileSet:
+    def _opened_source(self) -> FileSet:
         sets = [source_of(source) for source in self._sources]
         # The view reads each source with its own options. These serve whatever reads whole files.
         options = ReadOptions(
@@ -74,7 +78,17 @@ class CombinedDataset(Dataset):
             progress=sets[0].options.progress,
         )
         joined = FileSet(self._joined.files, options, view=view_of(self))
-        return replace(joined, description=common_description([x.description for x in sets]))
+        description = common_description([x.description for x in sets])
+        if any(x.description.added for x in sets):
+            description = replace(description, added=self._joined_added)
+        return replace(joined, description=description)
+
+    @functools.cached_property
+    def _joined_added(self) -> "AddedColumns | None":
+        from tfrecord_fs._shards.sources.added import joined_columns  # It imports Arrow.
+
+        added = [source_of(source).description.added for source in self._sources]
+        return joined_columns(added, self._joined.offsets.tolist())
 
     def _decode(self, payloads: list[bytes], numbers: Sequence[int] | Int64s) -> list[Any]:
         items = np.empty(len(payloads), object)

@@ -15,7 +15,7 @@ from tfrecord_fs._datasets.dataset import tf_data_hints
 from tfrecord_fs._datasets.dataset.errors import NotATableError
 from tfrecord_fs._datasets.dataset.mapping import Functions, apply, apply_all
 from tfrecord_fs._datasets.dataset.positions import length_of, number_at, numbers_at, selected_by
-from tfrecord_fs._datasets.dataset.tables import SampledQueries, strict_table
+from tfrecord_fs._datasets.dataset.tables import SampledQueries, rows_to_add, strict_table
 from tfrecord_fs._formats.example.payloads import RecordRef
 from tfrecord_fs._formats.payload_format import ItemDecoder
 from tfrecord_fs._query.items import decode_items, stream_items
@@ -36,11 +36,13 @@ from tfrecord_fs._shards.sources.views import (
     shows,
     shows_all,
 )
+from tfrecord_fs._storage.connect import Options, Url
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from tfrecord_fs._datasets.html.record import Presenter
+    from tfrecord_fs._shards.sources.added import AddedColumns
 
 # A loop of small takes would read the same gaps many times. A large one needs to save requests.
 _LARGEST_FRUGAL_TAKE = 4096
@@ -69,6 +71,7 @@ class Dataset(Sequence[Any]):
         self._view, self._decoder = view, decoder
         self._records = view.records
         self._functions: Functions = ()
+        self._added: AddedColumns | None = None  # in place of those of the source's description
         self._queries = SampledQueries()  # All views share it, so that they sample once.
 
     def __repr__(self) -> str:
@@ -335,10 +338,146 @@ class Dataset(Sequence[Any]):
             >>> len(tfr.open_dataset("train.tfrecord").filter([("label", "=", 3)]))
             2
         """
-        from tfrecord_fs._datasets.dataset.filtering import matching_numbers
+        from tfrecord_fs._operations.selection.filtering import matching_numbers
 
         numbers = matching_numbers(self._stored_records(), self._view, filters)
         return self._with(Selected(self._records, numbers))
+
+    def with_columns(
+        self, data: Any, *, on: str | None = None, storage_options: Options = None
+    ) -> Self:
+        """Give the records more columns, such as a model's scores, without changing a file.
+
+        The columns show in tables, filters and batches. The items stay as they are.
+
+        Args:
+            data: What `write_table` takes, or the URL of Parquet files. It is held in memory.
+            on: The key that matches rows to records. A record without a row gets nulls. By default
+                the rows are those of this dataset's records, in order.
+            storage_options: Arguments for the filesystem of the Parquet files.
+
+        Returns:
+            A view of the same length and order.
+
+        Raises:
+            SchemaError: A key repeats in `data`, or a new column has the name of a feature.
+            ValueError: Without `on`, the number of rows is not this dataset's length.
+
+        Example:
+            >>> _ = tfr.write_table({"id": [1, 2, 3]}, "train.tfrecord")
+            >>> scores = {"id": [3, 1], "score": [0.9, 0.2]}
+            >>> scored = tfr.open_dataset("train.tfrecord").with_columns(scores, on="id")
+            >>> tfr.read_table(scored)["score"].to_pylist()
+            [0.2, None, 0.9]
+        """
+        from tfrecord_fs._operations.selection.adding import added_columns
+
+        source = self._stored_records()
+        rows = rows_to_add(data, source.files[0], storage_options)
+        added = added_columns(source, self._view, rows, on)
+        # A slice is fetched by number when damage is skipped, so each record keeps its own row.
+        extended = self._with(self._view) if isinstance(self._view, Selected) else self[:]
+        extended._added = added
+        return extended
+
+    def unique(self, features: str | Iterable[str] | None = None) -> Self:
+        """Drop duplicates, and keep the first record of each value.
+
+        Args:
+            features: The feature or features to compare. A record that has none of them is kept.
+                By default whole records are compared, as by `tfrecord-fs diff`.
+
+        Returns:
+            A view of the records that are kept, in their order here.
+
+        Raises:
+            SchemaError: No record has one of the features.
+            ImportError: Long values or whole records need the extra `looking`.
+
+        Example:
+            >>> _ = tfr.write_table({"id": [1, 2, 3], "text": ["a", "b", "a"]}, "train.tfrecord")
+            >>> tfr.read_table(tfr.open_dataset("train.tfrecord").unique("text"))["id"].to_pylist()
+            [1, 2]
+        """
+        from tfrecord_fs._operations.selection.unique import unique_numbers
+        from tfrecord_fs._query.schemas.options import checked_names
+
+        names = None if features is None else checked_names("features", features)
+        if names == ():
+            raise ValueError("features is empty; leave it out to compare whole records")
+        numbers = unique_numbers(self._stored_records(), self._view, names)
+        return self._with(Selected(self._records, numbers))
+
+    def random_split(
+        self, fractions: Iterable[float], *, by: str | None = None, seed: int = 0
+    ) -> list[Self]:
+        """Divide the records at random, as into a training and a validation set.
+
+        Args:
+            fractions: The share of each part. They must sum to 1.
+            by: A feature whose value decides each record's part, in every release and whatever
+                other records there are. Equal values stay together, so sizes are approximate. By
+                default positions decide, and the sizes are exact.
+            seed: Chooses another division.
+
+        Returns:
+            A view for each fraction, with the records in their order here.
+
+        Raises:
+            ValueError: The fractions do not sum to 1.
+            SchemaError: A record has no value for `by`.
+
+        Example:
+            >>> _ = tfr.write_table({"id": range(1000)}, "train.tfrecord")
+            >>> train, valid = tfr.open_dataset("train.tfrecord").random_split([0.9, 0.1])
+            >>> len(train), len(valid)
+            (900, 100)
+        """
+        from tfrecord_fs._operations.selection import splitting
+
+        shares, seed = splitting.checked_fractions(fractions), operator.index(seed)
+        if by is None:
+            parts = splitting.split_by_position(self._view, shares, seed)
+        else:
+            parts = splitting.split_by_value(self._stored_records(), self._view, shares, by, seed)
+        return [self._with(Selected(self._records, numbers)) for numbers in parts]
+
+    def save(
+        self,
+        url: Url,
+        *,
+        overwrite: bool = True,
+        storage_options: Options = None,
+        filesystem: Any = None,
+    ) -> str:
+        """Keep this view as one small file, which every reader and command takes as a source.
+
+        It names the records in their order, and holds the description and the added columns.
+
+        Args:
+            url: The file, whose name ends in `.tfrview`.
+            overwrite: False refuses to replace a file of that name.
+            storage_options: Arguments for the fsspec filesystem. On the data's kind of store, the
+                default is the data's.
+            filesystem: An fsspec or pyarrow filesystem to use instead.
+
+        Returns:
+            The URL of the file.
+
+        Raises:
+            TypeError: The dataset has a `map`, whose code a file cannot hold.
+            ValueError: The view cannot name one of its files, such as a local one from a bucket.
+
+        Example:
+            >>> _ = tfr.write_table({"label": [3, 0, 3]}, "s3://bucket/train.tfrecord")
+            >>> threes = tfr.open_dataset("s3://bucket/train.tfrecord").filter([("label", "=", 3)])
+            >>> len(tfr.open_dataset(threes.save("s3://bucket/threes.tfrview")))
+            2
+        """
+        from tfrecord_fs._operations.selection.saving import save_view
+
+        source = self.__tfrecord_source__()
+        return save_view(source, self._view, url, storage_options, filesystem, overwrite)
 
     @tf_data_hints.explains("num_parallel_calls", "deterministic")
     def map(self, function: Callable[[Any], Any]) -> Self:
@@ -424,6 +563,12 @@ class Dataset(Sequence[Any]):
 
     def _stored_records(self) -> FileSet:
         """The view's records as a source, before any `map`."""
+        source = self._opened_source()
+        if self._added is None:
+            return source
+        return replace(source, description=replace(source.description, added=self._added))
+
+    def _opened_source(self) -> FileSet:
         if not isinstance(self._records, TFRecords):
             raise NotATableError("only a dataset of TFRecords is a table or a source; use to_numpy")
         view = None if isinstance(self._view, Whole) else self._view

@@ -1,5 +1,6 @@
 """Reads a dataset's records as Arrow tables. Arrow is imported only when that happens."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -7,10 +8,14 @@ from typing import TYPE_CHECKING, Any
 from tfrecord_fs._query.planner.planner import plan_scan
 from tfrecord_fs._shards.sources.description import Description
 from tfrecord_fs._shards.sources.fileset import FileSet
+from tfrecord_fs._storage.connect import Options, connect_near
+from tfrecord_fs._storage.naming.listing import resolve_in
+from tfrecord_fs._storage.store import File
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from tfrecord_fs._query.arrow.encode import Rows
     from tfrecord_fs._query.planner.query import Query
 
 
@@ -40,3 +45,13 @@ def strict_table(query: "Query", source: FileSet) -> "pa.Table":
 
     resolved, strict = query.schema(), source.with_options(replace(source.options, on_damage=None))
     return pa.Table.from_batches(plan_scan(strict).with_schema(resolved).batches(), resolved.schema)
+
+
+def rows_to_add(data: Any, near: File, storage_options: Options) -> "Rows":
+    """The rows of a table, or of the Parquet files at a URL, which may share a file's store."""
+    from tfrecord_fs._operations.convert.parquet import read_parquet
+    from tfrecord_fs._query.arrow.encode import rows_of
+
+    if isinstance(data, str | os.PathLike):
+        return read_parquet(resolve_in(*connect_near(near, data, storage_options)), None)
+    return rows_of(data, exact=True)

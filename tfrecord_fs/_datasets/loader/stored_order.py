@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from tfrecord_fs._shards.index.format import Int64s
+from tfrecord_fs._shards.index.numbering import distinct
 from tfrecord_fs._shards.sources.joined import Concatenated, rows_by_label
 from tfrecord_fs._shards.sources.views import Evened, Selected, Shuffled, Sliced, View, Whole
 
@@ -62,7 +63,7 @@ class StoredOrder:
         self.record_bytes = int(view.records.sizes(sample).mean()) + RECORD_OVERHEAD
         skipped = np.quantile(np.diff(sample, prepend=sample[0] - 1), 0.75) - 1
         self.gap_bytes = int(skipped * self.record_bytes)
-        files = _distinct(view.records.numbering.find_all(sample)[0]).tolist()
+        files = distinct(view.records.numbering.find_all(sample)[0]).tolist()
         # If no sampled file is compressed, the other files' indexes are not loaded to make sure.
         self.compressed = list(self._parts(lists)) if any(view.records.restarts(files)) else []
 
@@ -81,7 +82,7 @@ class StoredOrder:
         """The numbers of some neighbouring records at each of several evenly spaced positions."""
         starts = np.arange(_SAMPLE_STARTS) * self.length // _SAMPLE_STARTS
         positions = (starts[:, None] + np.arange(_SAMPLE_RECORDS if self._is_sorted else 1)).ravel()
-        return _distinct(self.numbers(positions[positions < self.length]) - self._offset)
+        return distinct(self.numbers(positions[positions < self.length]) - self._offset)
 
     def _parts(self, lists: list[_Rising]) -> Iterator[CompressedPart]:
         records = self._view.records
@@ -93,12 +94,6 @@ class StoredOrder:
                     bounds = np.append(starts[file] + restarts.records, starts[file + 1])
                     cuts = first + np.unique(_count_below(numbers, bounds))
                     yield CompressedPart(cuts, restarts.is_aligned)
-
-
-def _distinct(numbers: Int64s) -> Int64s:
-    """`np.unique` for numbers that are at least 0, without its slow hash table (NumPy 2.3)."""
-    numbers = np.sort(numbers)
-    return numbers[np.diff(numbers, prepend=-1) > 0]
 
 
 def _count_below(numbers: _Rising, bounds: Int64s) -> Int64s:

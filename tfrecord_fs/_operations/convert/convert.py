@@ -20,13 +20,14 @@ from tfrecord_fs._operations.convert.formats import (
 )
 from tfrecord_fs._operations.convert.importing import Importer
 from tfrecord_fs._operations.convert.pipes import PipeTarget, spooled
+from tfrecord_fs._operations.selection.saving import save_matches
 from tfrecord_fs._operations.tables.copy import copies_payloads, copy_plan, payloads_of, records_of
 from tfrecord_fs._query.planner.planner import ScanPlan, plan_scan
 from tfrecord_fs._query.planner.query import Query
-from tfrecord_fs._query.schemas.options import types_of
 from tfrecord_fs._shards.sources.keywords import ReaderOptions
 from tfrecord_fs._shards.sources.opening import OpenedSource, Source
 from tfrecord_fs._storage.connect import Options, Url, as_text, connect
+from tfrecord_fs._storage.naming.roles import is_saved_view
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._writing.appending import Mode
 from tfrecord_fs._writing.indexing import IndexColumns
@@ -66,7 +67,8 @@ def convert(
     Args:
         source: The files, as in `list_files`, or a `Dataset` that has no `map`.
         target: The file to write, or the name that its shards share, or an open binary file. With
-            `partition_on`, `mode` or `job_id` it is a folder, as in `write_dask`.
+            `partition_on`, `mode` or `job_id` it is a folder, as in `write_dask`. A name that ends
+            in `.tfrview` saves a view of the matching records, and copies none.
         source_format: `"tfrecord"`, `"parquet"` or `"jsonl"`. By default detected from the suffix,
             and otherwise from the content.
         target_format: The same, for the target. An open file gets JSON Lines from TFRecord.
@@ -104,6 +106,12 @@ def convert(
         ['s3://bucket/train.parquet']
     """
     check_count("shards", shards, 1)
+    if isinstance(target, str | os.PathLike) and is_saved_view(as_text(target)):
+        writing = shards, partition_on, mode, job_id, store_schema, build_index, index_columns
+        if any(writing) or target_format:
+            raise ValueError("a saved view copies no records, so it takes no options for shards")
+        replaces = overwrite is not False
+        return [save_matches(source, reading, target, target_storage_options, replaces)]
     query = Query.open(source, reading)
     reads, schema = checked_format(source_format), reading.get("schema")
     if isinstance(source, OpenedSource) and reads not in (None, "tfrecord"):
@@ -157,11 +165,7 @@ def convert(
         importer = Importer(reads, query.options, query.filter, schema, writer.is_exact)
         return _import(query, importer, writer, job, to)
     query = query.with_stored_encodings()
-    if (
-        query.options.columns is None
-        and not types_of(schema)
-        and copies_payloads(query.source, writer)
-    ):
+    if query.source.description.shows_payloads and copies_payloads(query.source, writer):
         return _copy(query, writer, job, to, is_pipe)
     if job:
         size = job.task_bytes(query.source)

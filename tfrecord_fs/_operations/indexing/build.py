@@ -14,7 +14,7 @@ from tfrecord_fs._shards.index.keys import check_key_name, has_stored_keys, stor
 from tfrecord_fs._shards.index.locator import IndexLocator
 from tfrecord_fs._shards.index.manifest import update_manifests
 from tfrecord_fs._shards.sources.fileset import FileSet
-from tfrecord_fs._shards.sources.opening import Source, open_source
+from tfrecord_fs._shards.sources.opening import Source, open_source, saved_view_url
 from tfrecord_fs._shards.sources.tfrecords import catalog_of
 from tfrecord_fs._storage.connect import Options, Url
 
@@ -62,6 +62,7 @@ def build_index(
         adopt: Vouch that the files are exact copies of those that the indexes were built for.
             After a spot check the indexes are bound to the copies. Keys and stored columns are
             never taken on trust: a file that has columns is read again, and so is any for `key`.
+            Saved views beside the files are bound to the copies too.
         split: Take `source` as a TensorFlow Datasets folder, and read this split of it.
         checksums: False trusts the lengths alone, for files written with wrong checksums.
         compression: The files' compression, if it is not to be told from their content.
@@ -86,6 +87,11 @@ def build_index(
         [(500, 'built'), (500, 'built')]
     """
     check_key_name(key)
+    view = None
+    if adopt and (view_url := saved_view_url(source)) is not None:
+        from tfrecord_fs._operations.indexing.copied_views import CopiedView
+
+        source = view = CopiedView(view_url, storage_options, filesystem)
     opened = open_source(
         source,
         "all",
@@ -103,6 +109,12 @@ def build_index(
         from tfrecord_fs._query.stored_columns.writer import ColumnChoice
 
         choice = ColumnChoice.of(columns)
+    adopt_views = None
+    if adopt:
+        from tfrecord_fs._operations.indexing.copied_views import prepare_adoption, views_near
+
+        views = [view.saved] if view else views_near(files)
+        adopt_views = prepare_adoption(views, files, options.locator, is_named=bool(view))
     catalog = catalog_of(opened.with_options(replace(options, progress=False)))
     is_merged = key is not None and not force and has_stored_keys(catalog, key)
     indexer, readers = Indexer(options, force, adopt, key, choice, is_merged), files_at_once(files)
@@ -112,6 +124,8 @@ def build_index(
     else:
         outcomes = map_on(client, indexer, files, progress, "indexing")
     update_manifests(options.locator, zip(files, (x.summary for x in outcomes), strict=True))
+    if adopt_views:
+        adopt_views([outcome.summary.records for outcome in outcomes])
     _finish_columns(opened, [x.columns for x in outcomes], choice.names if choice else ())
     if key is not None and not is_merged:
         store_keys(catalog, key)

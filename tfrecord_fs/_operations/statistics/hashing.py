@@ -6,20 +6,14 @@ A hash is a column of 64-bit *lanes*, each with its own keys, so `n` hashes have
 
 import itertools
 import random
-from typing import TypeAlias
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
 from tfrecord_fs._formats.example.arrays import Offsets
-
-try:
-    import xxhash
-except ImportError as error:
-    raise ImportError(
-        "statistics and comparisons need xxhash: pip install 'tfrecord-fs[looking]'"
-    ) from error
 
 Hashes: TypeAlias = npt.NDArray[np.uint64]
 
@@ -31,6 +25,16 @@ _ROUNDS = [
     (np.uint64(27), np.uint64(0x94D049BB133111EB)),
 ]
 _CACHED_WORDS = 1 << 15
+
+
+def _xxh3() -> Callable[[Any, int], bytes]:
+    try:
+        from xxhash import xxh3_128_digest
+    except ImportError as error:
+        raise ImportError(
+            "statistics and comparisons need xxhash: pip install 'tfrecord-fs[looking]'"
+        ) from error
+    return xxh3_128_digest
 
 
 def mix(words: Hashes) -> Hashes:
@@ -71,7 +75,7 @@ class Hasher:
 
     def label(self, text: str) -> Hashes:
         """One hash, to add to others so that they depend on a name."""
-        digest = xxhash.xxh3_128_digest(text.encode(), self._seed)
+        digest = _xxh3()(text.encode(), self._seed)
         return np.frombuffer(digest, np.uint64)[: self.lanes, None]
 
     def singles(self, words: Hashes) -> Hashes:
@@ -122,5 +126,5 @@ class Hasher:
             parts = values.to_numpy(zero_copy_only=False).tolist()
         else:
             parts = map(data.data.__getitem__, map(slice, starts, starts + sizes))
-        digests = b"".join(map(xxhash.xxh3_128_digest, parts, itertools.repeat(self._seed)))
+        digests = b"".join(map(_xxh3(), parts, itertools.repeat(self._seed)))
         return np.frombuffer(digests, np.uint64).reshape(-1, 2).T[: self.lanes].copy()

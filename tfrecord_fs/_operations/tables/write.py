@@ -76,8 +76,7 @@ def write_table(
         return []
     if isinstance(data, OpenedSource):
         source = open_source(data, progress=progress, schema=schema)
-        is_whole = schema is None and "columns" not in source.description.table_shape
-        if is_whole and copies_payloads(source, writer):
+        if source.description.shows_payloads and copies_payloads(source, writer):
             return copy_plan(plan_scan(source), writer, shards or 1)
         quiet = source.with_options(replace(source.options, progress=False))
         data = Query(quiet).with_stored_encodings().reader()

@@ -81,6 +81,7 @@ def decode_columns(
                 else _origin_column(name, columns)
             )
         _build_described(options, decoded)
+        _take_added(options, columns)
         # Types that were asked for are given at once, since they may take far less memory.
         for name in options.decoded_types.keys() & decoded.arrays.keys():
             decoded.arrays[name] = _fit(name, decoded, options.decoded_types[name], is_asked=True)
@@ -100,6 +101,25 @@ def _build_described(options: TableOptions, decoded: Decoded) -> None:
         decoded.arrays[name] = array if array.type == options.overrides[name] else unwrap(array)
     for name in options.described_parts.difference(options.described, options.columns or ()):
         decoded.arrays.pop(name, None)
+
+
+def _take_added(options: TableOptions, columns: DecodedColumns) -> None:
+    """Add the array of each column that `with_columns` gave these records."""
+    if not (options.added and (names := options.added_names)):
+        return
+    decoded = columns.decoded
+    for name in decoded.types.keys() & names:
+        raise SchemaError(
+            f"{decoded.types[name].place} has a feature {name!r}, like a column that was added; "
+            "add the column under another name"
+        )
+    rows = options.added.take(columns.origins.indices(), names)
+    for name in names:
+        array, wanted = columns.keep(rows[name].combine_chunks()), options.overrides[name]
+        try:
+            decoded.arrays[name] = array.cast(wanted)
+        except CAST_ERRORS as error:
+            raise SchemaError(f"the added column {name!r} does not fit {wanted}: {error}") from None
 
 
 def _features_in(options: TableOptions, records: DecodeInput) -> Collection[str] | None:
@@ -163,6 +183,7 @@ def fit_stored(
     )
     _build_described(schema.options, decoded)
     columns = DecodedColumns(decoded, rows)
+    _take_added(schema.options, columns)
     for name in schema.options.specials:
         decoded.arrays[name] = _origin_column(name, columns)
     return fit_to_schema(schema, columns)

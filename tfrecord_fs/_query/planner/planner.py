@@ -39,9 +39,7 @@ class ScanPlan:
 
     def with_schema(self, schema: "ResolvedSchema") -> Self:
         tasks = [replace(task, schema=schema) for task in self.tasks]
-        return replace(
-            self, tasks=tasks, numbered=self.numbered or "__index" in schema.schema.names
-        )
+        return replace(self, tasks=tasks, numbered=self.numbered or schema.options.needs_numbers)
 
     def prepare(self, map_tasks: TaskMap) -> Self:
         """A plan whose tasks can run: files are cut and, if `numbered`, `first_index` is known.
@@ -149,7 +147,12 @@ def plan_scan(
         indexed = pushdown.stored if pushdown else ()
         tasks = [part for task in tasks for part in _divide(task, task_bytes, may_cut, indexed)]
     if pushdown:
-        tasks = [replace(task, pushdown=pushdown.for_fragments(task.fragments)) for task in tasks]
+        tasks = [
+            replace(
+                task, pushdown=pushdown if task.view else pushdown.for_fragments(task.fragments)
+            )
+            for task in tasks
+        ]
     numbered = bool(pushdown and pushdown.numbered)
     return ScanPlan(tasks or [ScanTask(options, first_index=0)], numbered)
 

@@ -40,6 +40,8 @@ def guarantee(
             return _equal_to(field, text)
         if facts is None or name in SPECIAL_TYPES or name in typed.schema.options.assembled:
             return None
+        if name in typed.schema.options.added_names:
+            return None
         if (described := typed.schema.options.described.get(name)) and not described.is_plain:
             return None  # The bounds are those of its stored values.
         if name not in facts.kinds:

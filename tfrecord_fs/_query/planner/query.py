@@ -21,7 +21,7 @@ from tfrecord_fs._query.planner.inference import (
 )
 from tfrecord_fs._query.planner.planner import ScanPlan, plan_scan
 from tfrecord_fs._query.schemas.described import described_options, with_stored_encodings
-from tfrecord_fs._query.schemas.options import INDEX, TableOptions
+from tfrecord_fs._query.schemas.options import TableOptions
 from tfrecord_fs._shards.sources.blocks import ScanBlock
 from tfrecord_fs._shards.sources.fileset import FileSet
 from tfrecord_fs._shards.sources.keywords import Filters, ReaderOptions
@@ -83,6 +83,14 @@ class Query:
         query.options = with_stored_encodings(self.options)
         return query
 
+    def filter_without_records(self) -> "TypedFilter | None":
+        """The filter with its types, if it looks at added columns alone."""
+        added = self._filter_options.added
+        if not (added and self.filter and self.filter.names):
+            return None
+        typed = self._typed(self.filter)
+        return typed if set(typed.schema.schema.names) <= set(added.schema.names) else None
+
     def narrowed(self, columns: Sequence[str] | None = None, filters: Filters = None) -> "Query":
         """This query with fewer of its columns and a further filter on them, as engines push."""
         from tfrecord_fs._query.filters.filters import all_of, parse_filters
@@ -127,11 +135,11 @@ class Query:
 
     def plan(self, task_bytes: int | None = None, may_cut: bool = True) -> ScanPlan:
         """The tasks that give the matching records. `table_plan` gives them as batches."""
-        return self._plan(task_bytes, may_cut, INDEX in self.options.specials, use_stored=False)
+        return self._plan(task_bytes, may_cut, self.options.needs_numbers, use_stored=False)
 
     def table_plan(self, task_bytes: int | None = None, may_cut: bool = True) -> ScanPlan:
         schema = self.schema()
-        plan = self._plan(task_bytes, may_cut, INDEX in schema.schema.names, use_stored=True)
+        plan = self._plan(task_bytes, may_cut, schema.options.needs_numbers, use_stored=True)
         return plan.with_schema(schema)
 
     def batches(self, limit: int | None = None) -> Generator[pa.RecordBatch, None, None]:
@@ -197,7 +205,9 @@ class Query:
             return Pushdown(None, {}, self.stored, numbered)
         typed = self._typed(self.filter)
         verdicts = file_verdicts(typed, self.source.files, self.stored)
-        return Pushdown(typed, verdicts, self.stored, numbered or INDEX in self.filter.names)
+        return Pushdown(
+            typed, verdicts, self.stored, numbered or typed.schema.options.needs_numbers
+        )
 
     def _typed(self, filter: "Filter") -> "TypedFilter":
         from tfrecord_fs._query.filters.filters import TypedFilter

@@ -50,16 +50,25 @@ def _features(schema: ResolvedSchema | None) -> list[str]:
 
 
 class StoredPart(NamedTuple):
-    """Some records of a shard that has stored columns, and the first one's `__index`."""
+    """Some records of a shard that has stored columns, and the first one's `__index`.
+
+    `chosen` has the rising numbers of those that are wanted, unless all are.
+    """
 
     file: File
     facts: ColumnFacts
     records: range
     first_index: int
     all_match: bool
+    chosen: Int64s | None = None
+
+    def wanted_in(self, records: range) -> Int64s:
+        if self.chosen is None:
+            return np.arange(records.start, records.stop)
+        return self.chosen[slice(*np.searchsorted(self.chosen, [records.start, records.stop]))]
 
 
-class Matches(NamedTuple):
+class Candidates(NamedTuple):
     """Records of one part that may match, and their batch if stored columns could give it."""
 
     part: StoredPart
@@ -85,7 +94,7 @@ class StoredReader:
     filter: TypedFilter | None
     schema: ResolvedSchema | None = None
 
-    def matches(self, parts: Sequence[StoredPart]) -> Generator[Matches, None, None]:
+    def matches(self, parts: Sequence[StoredPart]) -> Generator[Candidates, None, None]:
         """The candidates of each row group in order. Unusable columns leave all as candidates."""
         is_remote = parts[0].file.store.concurrent
         group_bytes = max(map(self._group_bytes, parts))
@@ -104,6 +113,14 @@ class StoredReader:
                     )
                 if len(matches.records):
                     yield matches
+
+    def row_bytes(self, facts: ColumnFacts) -> int:
+        """About the memory that one row of the schema takes."""
+        names = [name for name in _features(self.schema) if name in facts.kinds]
+        size = _NUMBER_BYTES * (len(self.schema.schema) if self.schema else 1)
+        if all(facts.kinds[x][0] != Kind.BYTES and facts.kinds[x][1] == SCALAR for x in names):
+            return size
+        return size + max(facts.group_bytes // _GROUP_ROWS, facts.size // (facts.records or 1))
 
     def _group_bytes(self, part: StoredPart) -> int:
         """About the most memory that the wanted columns of one of a part's row groups take."""
@@ -147,24 +164,29 @@ class StoredReader:
         groups = []
         for number, (rows, verdict) in enumerate(zip(columns.groups, verdicts, strict=True)):
             shared = range(max(rows.start, wanted.start), min(rows.stop, wanted.stop))
-            if shared and verdict is not False:
+            is_wanted = shared and (part.chosen is None or len(part.wanted_in(shared)))
+            if is_wanted and verdict is not False:
                 groups.append(_Group(part, shared, columns, number))
         return groups
 
-    def _read(self, group: _Group) -> tuple[Matches, BadIndexError | None]:
+    def _read(self, group: _Group) -> tuple[Candidates, BadIndexError | None]:
         part, records = group[:2]
-        numbers = np.arange(records.start, records.stop)
-        if group.fault:
-            return Matches(part, numbers), group.fault
+        numbers = part.wanted_in(records)
+        if group.fault or not len(numbers):
+            return Candidates(part, numbers), group.fault
         try:
             arrays = self._arrays(group)
         except BadIndexError as error:
-            return Matches(part, numbers), error
+            return Candidates(part, numbers), error
         shift = part.first_index - part.records.start
         origins = Origins(
             [part.file], None, records, range(records.start + shift, records.stop + shift)
         )
         types = part.facts.feature_types(part.file.url)
+        if len(numbers) < len(records):
+            rows = numbers - records.start
+            origins = origins.take(rows)
+            arrays = {name: array.take(rows) for name, array in arrays.items()}
         if typed := self._filter_for(part):
             rows = typed.rows(fit_stored(typed.schema, arrays, types, origins))
             numbers, origins = numbers[rows], origins.take(rows)
@@ -174,7 +196,7 @@ class StoredReader:
             if self.schema and len(numbers)
             else None
         )
-        return Matches(part, numbers, batch), None
+        return Candidates(part, numbers, batch), None
 
     def _arrays(self, group: _Group) -> dict[str, pa.Array]:
         first, others = self._names(group.part)
@@ -186,7 +208,7 @@ class StoredReader:
 
 
 def fetch_matches(
-    parts: Sequence[StoredPart], found: Iterable[Matches], options: ReadOptions
+    parts: Sequence[StoredPart], found: Iterable[Candidates], options: ReadOptions
 ) -> Generator[ScanBlock, None, None]:
     """The records of the candidates found in some parts, from many shards concurrently."""
     files, counts = [part.file for part in parts], [part.facts.records for part in parts]
@@ -201,8 +223,8 @@ def fetch_matches(
                 yield replace(block, origins=replace(block.origins, indices=indices))
 
 
-def _batched(found: Iterable[Matches]) -> Iterator[list[Matches]]:
-    held: list[Matches] = []
+def _batched(found: Iterable[Candidates]) -> Iterator[list[Candidates]]:
+    held: list[Candidates] = []
     count = 0
     for matches in found:
         held.append(matches)

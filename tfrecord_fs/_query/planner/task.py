@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from tfrecord_fs._query.arrow.schema import ResolvedSchema
     from tfrecord_fs._query.planner.routes import Pushdown, RoutedScan
+    from tfrecord_fs._query.planner.stored_view import StoredViewScan
     from tfrecord_fs._shards.sources.views import View
 
 
@@ -88,6 +89,8 @@ class ScanTask:
         assert self.part is None, "the task has to be cut first"
         if routed := self._routed(parallel):
             return routed.blocks(self.fragments)
+        if scattered := self._scattered():
+            return scattered.blocks()
         if self.view is not None:
             from tfrecord_fs._query.planner.fetch import fetch_blocks
 
@@ -115,6 +118,8 @@ class ScanTask:
         assert self.schema, "the plan has no schema"
         if routed := self._routed(parallel):
             return routed.batches(self.fragments, self.schema)
+        if scattered := self._scattered():
+            return scattered.batches(self.schema)
         return decode_batches(self.schema, self.blocks(parallel), self.options.on_damage)
 
     def count(self) -> int:
@@ -125,7 +130,18 @@ class ScanTask:
             return count_records(self.fragments, self.options)
         if routed := self._routed(parallel=False):
             return routed.count(self.fragments, self.pushdown.filter.schema.select([]))
+        if scattered := self._scattered():
+            return sum(map(len, scattered.batches(self.pushdown.filter.schema.select([]))))
         return sum(map(len, self.blocks()))
+
+    def _scattered(self) -> "StoredViewScan | None":
+        """The scan of a view, if stored columns or folder names can save fetching records."""
+        pushdown = self.pushdown
+        if self.view is None or pushdown is None or not (pushdown.stored or pushdown.verdicts):
+            return None
+        from tfrecord_fs._query.planner.stored_view import StoredViewScan
+
+        return StoredViewScan(self.view, pushdown, self.options)
 
     def _routed(self, parallel: bool) -> "RoutedScan | None":
         if self.pushdown is None or self.view is not None or self.started:

@@ -11,6 +11,7 @@ from tfrecord_fs._formats.example.arrays import is_bytes
 from tfrecord_fs._query.schemas.flattening import leaf_type
 from tfrecord_fs._query.schemas.options import TableOptions
 from tfrecord_fs._query.schemas.stored_options import with_stored_schema
+from tfrecord_fs._shards.sources.added import AddedColumns
 from tfrecord_fs._shards.sources.fileset import FileSet
 
 
@@ -21,12 +22,24 @@ def described_options(options: TableOptions, source: FileSet) -> TableOptions:
     """
     description = source.description
     if description.is_raw:
-        return options
+        return _with_added(options, description.added)
     if (root := description.connectors) is not None:
         options = _with_connectors(options, root, is_given=description.given is not None)
     if description.paths is not None and options.columns is None:
         options = options.choosing(_columns_at(description.paths, root, options.nested))
-    return with_stored_schema(options, source.files)
+    return _with_added(with_stored_schema(options, source.files), description.added)
+
+
+def _with_added(options: TableOptions, added: AddedColumns | None) -> TableOptions:
+    if added is None:
+        return options
+    overrides = {field.name: field.type for field in added.schema} | dict(options.overrides)
+    schema = options.schema
+    if schema is not None and options.columns is None:  # A stored schema gave it.
+        fields = [field.with_type(overrides[field.name]) for field in added.schema]
+        schema = pa.schema([*schema, *fields], schema.metadata)
+    assembled = {x: y for x, y in options.assembled.items() if x not in added.schema.names}
+    return replace(options, overrides=overrides, schema=schema, assembled=assembled, added=added)
 
 
 def with_stored_encodings(options: TableOptions) -> TableOptions:

@@ -17,6 +17,7 @@ from tfrecord_fs._shards.sources.keywords import SchemaLike, Text
 
 if TYPE_CHECKING:
     from tfrecord_fs._formats.connectors.columns import LeafColumn
+    from tfrecord_fs._shards.sources.added import AddedColumns
 
 INDEX, FILENAME, RECORD = "__index", "__filename", "__record"
 SPECIAL_TYPES = {INDEX: pa.int64(), FILENAME: pa.string(), RECORD: pa.binary()}
@@ -36,6 +37,7 @@ class TableOptions:
         categories: The stored dictionary of each dictionary column.
         has_stored_schema: Whether a stored schema has given every feature's type.
         described: The features that connectors decode, such as tensors.
+        added: The columns that `with_columns` added, which no record stores.
         metadata: The metadata of some features' fields, such as the names of classes.
     """
 
@@ -51,6 +53,7 @@ class TableOptions:
     has_stored_schema: bool = False
     described: Mapping[str, "LeafColumn"] = field(default_factory=dict)
     metadata: Mapping[str, Mapping[bytes, bytes]] = field(default_factory=dict)
+    added: "AddedColumns | None" = None
     format: PayloadFormat = EXAMPLES
 
     @classmethod
@@ -93,6 +96,8 @@ class TableOptions:
 
     def features_of(self, column: str) -> Iterable[str]:
         """The stored features from which a column is built."""
+        if column in self.added_names:
+            return ()
         features = self.assembled[column].features if column in self.assembled else (column,)
         return [name for feature in features for name in self.stored_names(feature)]
 
@@ -101,6 +106,17 @@ class TableOptions:
         return (
             self.described[feature].leaf.stored_names if feature in self.described else (feature,)
         )
+
+    @functools.cached_property
+    def added_names(self) -> list[str]:
+        """The added columns that are wanted."""
+        names = self.added.schema.names if self.added else []
+        return [name for name in names if self.columns is None or name in self.columns]
+
+    @property
+    def needs_numbers(self) -> bool:
+        """Whether a column depends on each record's number in the whole data set."""
+        return INDEX in self.specials or bool(self.added_names)
 
     @functools.cached_property
     def cast_features(self) -> frozenset[str]:

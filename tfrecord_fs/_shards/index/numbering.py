@@ -62,3 +62,9 @@ class Numbering:
         cuts = [0, *(np.flatnonzero(np.diff(owners)) + 1).tolist(), len(numbers)]
         spans = zip(owners[cuts[:-1]].tolist(), cuts, cuts[1:], strict=False)
         return {file: numbers[i:j] - starts[file] for file, i, j in spans}
+
+
+def distinct(numbers: Int64s) -> Int64s:
+    """`np.unique` for numbers that are at least 0, without its slow hash table (NumPy 2.3)."""
+    numbers = np.sort(numbers)
+    return numbers[np.diff(numbers, prepend=-1) > 0]

@@ -13,6 +13,7 @@ from tfrecord_fs._shards.sources.tfds.features import FeaturesFile
 
 if TYPE_CHECKING:  # Connectors need NumPy, without which a stream starts faster.
     from tfrecord_fs._formats.connectors.leaves import Connector
+    from tfrecord_fs._shards.sources.added import AddedColumns
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Description:
         is_raw: Whether `features=False` asked to ignore every stored description.
         decodes_items: Whether a dataset's items are decoded values instead of payloads.
         table_shape: The arguments of `TableShape` that were given.
+        added: The columns that `with_columns` added.
     """
 
     format: PayloadFormat = EXAMPLES
@@ -38,6 +40,7 @@ class Description:
     is_raw: bool = False
     decodes_items: bool = False
     table_shape: Mapping[str, Any] = field(default_factory=dict)
+    added: "AddedColumns | None" = None
 
     def with_features(self, features: Features) -> Self:
         """This description after a reader's `features` argument."""
@@ -62,6 +65,12 @@ class Description:
             if isinstance(given[name], Iterable) and not isinstance(given[name], str):
                 given[name] = tuple(given[name])  # An iterator could be read only once.
         return replace(self, table_shape={**self.table_shape, **given}) if given else self
+
+    @property
+    def shows_payloads(self) -> bool:
+        """Whether a table's rows are just the payloads, so that a copy of those is a copy of it."""
+        is_shaped = "columns" in self.table_shape or self.table_shape.get("schema")
+        return not (is_shaped or self.added or self.paths is not None)
 
     @functools.cached_property
     def connectors(self) -> "Connector | None":

@@ -19,10 +19,11 @@ from tfrecord_fs._shards.sources.tfds.detection import (
 )
 from tfrecord_fs._shards.sources.tfds.folder import TfdsFolder, UnnamedSplit, find_folder
 from tfrecord_fs._shards.sources.tfds.splits import OptionsFor, open_split
-from tfrecord_fs._storage.connect import Options, Url, connect
+from tfrecord_fs._storage.connect import Options, Url, as_text, connect
 from tfrecord_fs._storage.data_cache import with_data_cache
 from tfrecord_fs._storage.naming import listing
-from tfrecord_fs._storage.store import File
+from tfrecord_fs._storage.naming.roles import is_saved_view
+from tfrecord_fs._storage.store import File, redact
 
 
 @runtime_checkable
@@ -68,6 +69,13 @@ def open_source(
         opened = opened.with_options(
             _over_dataset(opened.options, options_for(opened.files), split)
         )
+    elif (url := saved_view_url(source)) is not None:
+        from tfrecord_fs._shards.sources.saved_view.opening import SavedView
+        from tfrecord_fs._shards.sources.saved_view.places import ViewPlace
+
+        if split is not None:
+            raise ValueError("a saved view has its records already, so it takes no split")
+        opened = SavedView.read(ViewPlace.of(url, storage_options, filesystem)).open(options_for)
     else:
         found = _find(source, split is not None, storage_options, filesystem)
         if isinstance(found, TfdsFolder):
@@ -88,6 +96,18 @@ def open_with_filters(
     opening: dict[str, Any] = dict(options)
     filters = opening.pop("filters", None)
     return open_source(source, unnamed_split, **opening), filters
+
+
+def saved_view_url(source: object) -> Url | None:
+    """The URL of the saved view that a source is, if it is one."""
+    items = source if isinstance(source, list | tuple) else [source]
+    views = [x for x in items if isinstance(x, str | os.PathLike) and is_saved_view(as_text(x))]
+    if views and len(items) > 1:
+        raise ValueError(
+            f"{redact(as_text(views[0]))}: a saved view is a whole source; to join it with others, "
+            "open each with open_dataset and pass them to concat"
+        )
+    return views[0] if views else None
 
 
 def _find(

@@ -78,6 +78,11 @@ def resolve_each(source: Source, storage_options: Options, filesystem: Any) -> l
     return map_all(expand, locations, 32 if waits else 1)
 
 
+def resolve_in(store: Store, path: str) -> list[File]:
+    """The files of one name, folder or glob in a store."""
+    return _expand(store, path)
+
+
 def _is_http(path: str) -> bool:
     return path.startswith(("http://", "https://"))
 

@@ -16,11 +16,12 @@ class Role(enum.IntEnum):
 
 
 INFO_FILE, FEATURES_FILE = "dataset_info.json", "features.json"  # of TensorFlow Datasets
+VIEW_SUFFIX = ".tfrview"
 
 _BOOKKEEPING = re.compile(
     r"""
       _tfr(index|jobs|replaced|schema|stage)\b.*                      # this package
-    | .*\.tfr([ikm]|journal) | \..*\.[0-9a-f]{16}\.tmp
+    | .*\.tfr([ikm]|journal|view) | \..*\.[0-9a-f]{16}\.tmp
     | _SUCCESS | _(common_)?metadata | \..*\.crc | .*_\$folder\$      # Hadoop and Spark
     | _(started|committed)_[^.]* | _delta_log | _spark_metadata
     | \.DS_Store | \._.* | __MACOSX | Thumbs\.db | desktop\.ini       # desktops
@@ -55,6 +56,12 @@ _COMPANION_SUFFIXES = (".json", ".txt", ".pbtxt", ".spec", ".idx", ".tfindex")
 def is_named_as_shard(name: str) -> bool:
     """Whether a name ends like `.tfrecord` or `-00000-of-00002`, before at most one suffix."""
     return bool(_SHARD.fullmatch(name))
+
+
+def is_saved_view(url: str) -> bool:
+    """Whether a URL or path names a saved view. That of a web server may have a query after it."""
+    is_web = url.startswith(("http://", "https://"))
+    return (url.partition("?")[0] if is_web else url).endswith(VIEW_SUFFIX)
 
 
 def has_temporary_suffix(name: str) -> bool:
