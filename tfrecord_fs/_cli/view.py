@@ -2,8 +2,12 @@
 
 import contextlib
 import errno
+import secrets
 import socket
+import tempfile
 import threading
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import click
@@ -25,10 +29,8 @@ _HOST = "127.0.0.1"
 def view(source: list[Any], port: int, no_browser: bool, where: str | None, **reading: Any) -> None:
     """Browse the records in a web page, until Ctrl-C.
 
-    The server only reads, and only this machine can reach it.
+    The server only reads, and answers only on this machine, at the secret address that it prints.
     """
-    import webbrowser
-
     from tfrecord_fs._cli.viewer.session import Session
     from tfrecord_fs._shards.sources.opening import open_source
 
@@ -38,17 +40,32 @@ def view(source: list[Any], port: int, no_browser: bool, where: str | None, **re
             Session(open_source(source, "train", **reading), reading["split"])
         ) as session,
         contextlib.suppress(KeyboardInterrupt),
+        contextlib.ExitStack() as stack,
     ):
-        url = f"http://{_HOST}:{listener.getsockname()[1]}/"
+        token = secrets.token_hex(16)
+        url = f"http://{_HOST}:{listener.getsockname()[1]}/{token}/"
         click.echo(url)
         click.echo("Press Ctrl-C to stop the viewer.", err=True)
-        if not no_browser:  # Opening waits for some browsers to end.
-            threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+        if not no_browser:
+            stack.enter_context(_opened_in_browser(url))
         # aiohttp loads while the browser starts. An early request waits at the listening socket.
         from tfrecord_fs._cli.viewer.guards import secrets_of
         from tfrecord_fs._cli.viewer.server import make_app, serve
 
-        serve(make_app(session, where, secrets_of(reading)), listener)
+        serve(make_app(session, token, where, secrets_of(reading)), listener)
+
+
+@contextlib.contextmanager
+def _opened_in_browser(url: str) -> Iterator[None]:
+    """Open the address through a private file, since any user can read a browser's arguments."""
+    import webbrowser
+
+    with tempfile.TemporaryDirectory(prefix="tfrecord-fs-") as folder:
+        file = Path(folder, "viewer.html")
+        file.write_text(f'<!doctype html><meta http-equiv="refresh" content="0;url={url}">')
+        # Opening waits for some browsers to end.
+        threading.Thread(target=webbrowser.open, args=[file.as_uri()], daemon=True).start()
+        yield
 
 
 def _listen(port: int) -> socket.socket:

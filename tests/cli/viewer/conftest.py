@@ -68,7 +68,8 @@ def viewer(loop):
 
     def start(source, where=None, **reading):
         sessions.append(Session(open_source(source, **reading), reading.get("split")))
-        return Viewer(loop.serve(make_app(sessions[-1], where, secrets_of(reading))))
+        app = make_app(sessions[-1], "token", where, secrets_of(reading))
+        return Viewer(loop.serve(app) + "/token")
 
     yield start
     for session in sessions:

@@ -3,6 +3,7 @@
 import bz2
 import io
 import json
+import queue
 import re
 import signal
 import socket
@@ -10,6 +11,7 @@ import subprocess
 import sys
 import wave
 from pathlib import Path
+from urllib.request import url2pathname
 
 import imagecodecs
 import numpy as np
@@ -18,6 +20,7 @@ import pytest
 import tfrecord_fs as tfr
 from tests.cli.viewer.installed import get, running
 from tests.support import pictures
+from tfrecord_fs._cli.view import _opened_in_browser
 from tfrecord_fs._cli.viewer import reader, summary
 from tfrecord_fs._cli.viewer.guards import secrets_of
 
@@ -381,10 +384,21 @@ def test_the_command_prints_its_address_listens_on_loopback_and_stops(numbers):
     with running(numbers, "--where", "id = 7") as (process, url):
         assert b"<title>" in get(url) and b"row 7" in get(f"{url}api/records?start=7")
         listening = [x for x in psutil.Process(process.pid).net_connections() if not x.raddr]
-        assert [f"http://{x.laddr.ip}:{x.laddr.port}/" for x in listening] == [url]
-        assert url.startswith("http://127.0.0.1:")
+        root = re.fullmatch(r"(http://127\.0\.0\.1:\d+/)[0-9a-f]{32}/", url)[1]
+        assert [f"http://{x.laddr.ip}:{x.laddr.port}/" for x in listening] == [root]
+        for path in ("", "api/records", "download", "0" * 32 + "/api/records", "%C3%A9/media"):
+            assert get(root + path).startswith(b"Open the whole address")
         process.send_signal(signal.SIGINT)
         assert process.wait() == 0 and b"Traceback" not in process.stderr.read()
+
+
+def test_the_browser_gets_the_address_in_a_private_file(monkeypatch):
+    opened = queue.Queue()
+    monkeypatch.setattr("webbrowser.open", opened.put)
+    with _opened_in_browser("http://127.0.0.1:1/secret/"):
+        file = Path(url2pathname(opened.get().removeprefix("file://")))
+        assert "/secret/" in file.read_text() and not file.parent.stat().st_mode & 0o077
+    assert not file.exists()
 
 
 def test_the_session_does_not_import_what_only_filters_and_routes_need():

@@ -1,5 +1,6 @@
-"""Keeps the server to its own page on this machine, and to reading."""
+"""Keeps the server to its own user and page on this machine, and to reading."""
 
+import hmac
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -7,6 +8,8 @@ from typing import Any
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
+
+TOKEN = web.AppKey("token", str)  # the secret with which every path starts
 
 _LOOPBACK_NAMES = {"127.0.0.1", "localhost", "[::1]"}
 _SHORTEST_SECRET = 4
@@ -42,8 +45,21 @@ async def refuse_strangers(request: web.Request, handler: Handler) -> web.Stream
             request.method, ["GET", "HEAD"], text="The viewer only reads."
         )
     is_foreign = request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
-    if is_foreign and request.path != "/":  # A link to the page may be followed from anywhere.
+    is_page = not request.path.strip("/").partition("/")[2]
+    if is_foreign and not is_page:  # A link to the page may be followed from anywhere.
         raise web.HTTPForbidden(text="The viewer answers only its own page.")
+    return await handler(request)
+
+
+@web.middleware
+async def require_token(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Refuse a request of another user of this machine, who can find the port but not the token.
+
+    The token is in the path, since a browser would send a cookie to every port of the machine.
+    """
+    given = request.path.removeprefix("/").partition("/")[0]
+    if not hmac.compare_digest(given.encode(errors="replace"), request.app[TOKEN].encode()):
+        raise web.HTTPForbidden(text="Open the whole address that `tfrecord-fs view` printed.")
     return await handler(request)
 
 

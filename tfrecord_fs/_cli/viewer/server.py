@@ -18,7 +18,7 @@ from tfrecord_fs._base.errors import SchemaError, TFRecordError
 from tfrecord_fs._base.threads import Pool
 from tfrecord_fs._cli.viewer.charts import Json
 from tfrecord_fs._cli.viewer.downloads import OPAQUE, saved_file, value_at
-from tfrecord_fs._cli.viewer.guards import add_headers, refuse_strangers
+from tfrecord_fs._cli.viewer.guards import TOKEN, add_headers, refuse_strangers, require_token
 from tfrecord_fs._cli.viewer.session import Session
 from tfrecord_fs._datasets.html.media import MediaFile, media_file
 from tfrecord_fs._datasets.html.notebook import stylesheet
@@ -40,9 +40,9 @@ _STATUSES: dict[type[Exception], int] = {
 
 
 def make_app(
-    session: Session, where: str | None = None, secrets: Sequence[str] = ()
+    session: Session, token: str, where: str | None = None, secrets: Sequence[str] = ()
 ) -> web.Application:
-    """The application. The page starts with the filter `where`, and no message has a secret."""
+    """The application at `/token/`. The page starts with `where`, and no message has a secret."""
 
     def hidden(message: str) -> str:
         for secret in secrets:
@@ -70,6 +70,8 @@ def make_app(
         return functools.partial(_on_thread, respond)
 
     async def index(request: web.Request) -> web.Response:
+        if not request.path.endswith("/"):  # The page's links are relative to its folder.
+            raise web.HTTPFound(f"/{token}/?{request.rel_url.raw_query_string}")
         if where and not request.query_string:
             raise web.HTTPFound("?" + urlencode({"where": where}))
         return _page_file(files, "index.html")
@@ -80,13 +82,15 @@ def make_app(
     files = {x.name: x.read_bytes() for x in (resources.files(__package__) / "page").iterdir()}
     files["records.css"] = stylesheet().encode()
     app = web.Application(
-        middlewares=[refuse_strangers], handler_args={"max_line_size": _LONGEST_URL}
+        middlewares=[refuse_strangers, require_token], handler_args={"max_line_size": _LONGEST_URL}
     )
     app.on_response_prepare.append(add_headers)
-    app.router.add_get("/", index)
-    app.router.add_get("/page/{name}", page_file)
+    app[TOKEN] = token
+    app.router.add_get("/{token}", index)
+    app.router.add_get("/{token}/", index)
+    app.router.add_get("/{token}/page/{name}", page_file)
     for path, answer in _routes(session).items():
-        app.router.add_get(path, threaded(answer))
+        app.router.add_get("/{token}" + path, threaded(answer))
     return app
 
 

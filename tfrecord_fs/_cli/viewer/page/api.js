@@ -20,6 +20,7 @@ export class Channel {
       answer = await response.json();
     } catch {
       if (signal.aborted) return null;
+      if (response?.status === 403) throw new Error("The viewer was started again. Open its new address.");
       throw new Error("The viewer does not answer. Is `tfrecord-fs view` still running?");
     }
     if (signal.aborted) return null;
