@@ -7,7 +7,8 @@ import os
 import stat
 import time
 import uuid
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from pathlib import PurePath
 
 from tfrecord_fs._base.config import MIB, settings
 from tfrecord_fs._formats.framing.layout import Buffer
@@ -43,6 +44,38 @@ def _confirm(file: File, descriptor: int) -> None:
     status = os.fstat(descriptor)
     if file.version and (_version(status), status.st_size) != (file.version, file.size):
         raise changed(file)
+
+
+def _sync(path: str) -> None:
+    """Flush a file or folder, where the platform and the filesystem can."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
+    except (PermissionError, FileNotFoundError):  # Windows opens no folder.
+        return
+    try:
+        _fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _fsync(descriptor: int) -> None:
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS):
+            raise
+
+
+def _may_change(path: str) -> bool:
+    """Whether this user may create, replace or remove a file of this name."""
+    folder = os.path.dirname(path)
+    while not os.path.exists(folder) and folder != os.path.dirname(folder):
+        folder = os.path.dirname(folder)
+    status = os.stat(folder)
+    is_owners_only = status.st_mode & stat.S_ISVTX and os.path.lexists(path)
+    if is_owners_only and os.geteuid() not in (0, status.st_uid, os.lstat(path).st_uid):
+        return False
+    return os.access(folder, os.W_OK | os.X_OK)
 
 
 def _read_fully(descriptor: int, size: int, start: int) -> bytes:
@@ -143,6 +176,16 @@ class LocalStore(Store):
         with contextlib.suppress(OSError):
             os.rmdir(folder)
 
+    def check_changeable(self, paths: Iterable[str]) -> None:
+        for path in itertools.filterfalse(_may_change, paths):
+            raise PermissionError(errno.EACCES, "its folder does not allow changes to it", path)
+
+    def sync(self, paths: Iterable[str]) -> None:
+        paths = list(paths)
+        folders = {str(folder) for path in paths for folder in PurePath(path).parents}
+        for path in [*paths, *sorted(folders, reverse=True)]:
+            _sync(path)
+
     def move(self, file: File, path: str) -> None:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         os.replace(file.path, path)
@@ -184,8 +227,9 @@ class _LocalUpload(Upload):
     def finish(self) -> None:
         if not self._handle.closed:
             with self._naming_errors():
-                if settings.fsync and not self._direct:
-                    os.fsync(self._handle.fileno())
+                # A crash after the rename must not leave an empty file in place of the old one.
+                if not self._direct and (settings.fsync or os.path.exists(self._target)):
+                    _fsync(self._handle.fileno())
                 self._handle.close()
 
     def commit(self) -> File:

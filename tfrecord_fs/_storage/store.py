@@ -131,6 +131,12 @@ class Store(abc.ABC):
     def prune(self, folder: str) -> None:  # noqa: B027 - most stores have no empty folders
         """Delete a folder, if it is there and empty."""
 
+    def check_changeable(self, paths: Iterable[str]) -> None:  # noqa: B027
+        """Raise `PermissionError` if the store can tell that a path cannot be made or removed."""
+
+    def sync(self, paths: Iterable[str]) -> None:  # noqa: B027 - most stores' writes are durable
+        """Return once these files and their names would survive a loss of power."""
+
     def move(self, file: File, path: str) -> None:
         """Give a file another name, under which it appears whole."""
         self.put(path, self.stream(file))

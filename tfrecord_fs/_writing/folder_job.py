@@ -21,8 +21,10 @@ from tfrecord_fs._writing.indexing import Indexing
 from tfrecord_fs._writing.jobs import check_job_id, is_committed
 from tfrecord_fs._writing.layouts import ShardFolder
 from tfrecord_fs._writing.options import WriteOptions
-from tfrecord_fs._writing.recovery import files_below, finish, remove_all, sidecar_names
+from tfrecord_fs._writing.recovery import files_below, finish, prepare, remove_all, sidecar_names
 from tfrecord_fs._writing.shard_set import Receipt, ShardSet, check_codec, naming_the_cure
+
+_MOST_CLAIMS = 3  # how often a job tries to commit when its claim keeps lapsing
 
 
 @dataclass(frozen=True, repr=False)
@@ -81,6 +83,12 @@ class FolderJob(ShardSet):
     def commit(self, receipts: Sequence[Receipt], findings: Findings | None = None) -> list[str]:
         if self.mode is None and self.job_id is None:
             return super().commit(receipts, findings)
+        for _ in range(_MOST_CLAIMS - 1):
+            with contextlib.suppress(claims.ClaimLostError):
+                return self._commit_in_turn(receipts, findings)
+        return self._commit_in_turn(receipts, findings)
+
+    def _commit_in_turn(self, receipts: Sequence[Receipt], findings: Findings | None) -> list[str]:
         store, root = self.layout.store, self.layout.root
         if own := self.own_journal():
             with naming_the_cure(own.command):
@@ -93,7 +101,7 @@ class FolderJob(ShardSet):
             overlaps = bool(other.mode) and any(map(is_replaced, other.shards))
             return overlaps or other.job_id == self.job_id
 
-        with claims.claimed(store, root, self.job):
+        with claims.Claim(store, root, self.job) as claim:
             self._finish_unfinished(must_precede)
             shards, unfinished = self._committed() if self.mode else ([], [])
             if done := [x.name for x in shards if f"-{self.job}-" in x.name.rpartition("/")[2]]:
@@ -102,9 +110,10 @@ class FolderJob(ShardSet):
                 self.abort()
                 return []
             if self.mode is None:
-                return super().commit(receipts, findings)
+                return self._replace_set(receipts, findings, claim.commit)
             journal, staged = self._plan(receipts, findings, shards, unfinished)
-            journal.write()
+            prepare(journal)
+            claim.commit(journal)
         self.publish(journal, staged)
         if self.job_id is not None:
             with contextlib.suppress(OSError):  # These are the stages of the job's other runs.

@@ -4,6 +4,7 @@ Every step can be interrupted and run again.
 """
 
 import contextlib
+import errno
 import re
 from collections.abc import Iterable
 from dataclasses import replace
@@ -14,7 +15,7 @@ from tfrecord_fs._shards.index.container import BadIndexError
 from tfrecord_fs._shards.index.finding import fresh_index, read_index
 from tfrecord_fs._shards.index.format import Index
 from tfrecord_fs._shards.index.locator import COLUMNS_SUFFIX, FOLDER, SUFFIX, IndexLocator
-from tfrecord_fs._storage.naming.journal import JOURNAL, Journal, is_journal
+from tfrecord_fs._storage.naming.journal import JOURNAL, AppendedName, Journal, is_journal
 from tfrecord_fs._storage.naming.patterns import Pattern
 from tfrecord_fs._storage.store import File, Store
 from tfrecord_fs._writing.indexing import Indexed, warn_of_unknown_columns, write_manifests
@@ -62,6 +63,28 @@ def keep_if_whole(journal: Journal) -> bool:
     return all(found)
 
 
+def prepare(journal: Journal) -> None:
+    """Before a journal is stored, make sure that it can be carried out, even after a crash.
+
+    Raises:
+        PermissionError: The store does not allow one of the steps.
+    """
+    store, root = journal.store, journal.root
+    probe = f"{root}{journal.stage}.probe"
+    try:
+        store.check_changeable(root + name for name in (*journal.old, *journal.shards))
+        store.move(store.put(probe, b"probe"), probe + "-moved")
+        store.remove(probe + "-moved")
+    except PermissionError as error:
+        raise PermissionError(
+            errno.EACCES,
+            f"{store.label(root)}: nothing was published, because this write needs the rights "
+            f"to read, write and delete here ({error})",
+        ) from error
+    if journal.old:
+        store.sync(root + journal.staged(name) for name in journal.shards)
+
+
 def publish_staged(journal: Journal, staged: dict[str, File]) -> None:
     """Replace the old files with the staged ones, given the stage's listing.
 
@@ -70,6 +93,8 @@ def publish_staged(journal: Journal, staged: dict[str, File]) -> None:
     """
     store, root = journal.store, journal.root
     _check_nothing_is_lost(journal, staged)
+    if journal.old:
+        store.sync([journal.path])
     map_all(journal.write_pointer, journal.pointers, _at_once(store))
     # The file that marks a whole set is empty, unless it is one of the set's own files.
     is_staged_marker = journal.success in journal.shards
@@ -84,7 +109,7 @@ def publish_staged(journal: Journal, staged: dict[str, File]) -> None:
     }
     marker = moves.pop(root + journal.success, None)
     store_schemas(journal)
-    map_all(lambda path: store.move(moves[path], path), moves, _at_once(store))
+    map_all(lambda path: _move_into_place(journal, moves[path], path), moves, _at_once(store))
     if marker:
         store.move(marker, root + journal.success)
     if journal.indexed:
@@ -96,7 +121,23 @@ def publish_staged(journal: Journal, staged: dict[str, File]) -> None:
     _prune(store, root, [*journal.old, *(sidecar_names(name)[0] for name in sources)])
     if journal.success and not is_staged_marker:
         store.put(root + journal.success, b"")
+    if journal.old:
+        store.sync(root + name for name in journal.shards)
     journal.retire()
+
+
+def _move_into_place(journal: Journal, staged: File, path: str) -> None:
+    """Move a shard, unless a job that took this slow one for dead has done so."""
+    try:
+        journal.store.move(staged, path)
+    except FileNotFoundError:
+        if not (own := AppendedName.parse(path)):
+            raise
+        # That job may also have replaced the partition since.
+        beside = journal.store.ls(path[: path.rfind("/") + 1] + "part-x")[0]
+        names = filter(None, (AppendedName.parse(file.path) for file in beside))
+        if not any(x.path == path for x in beside) and all(x <= own for x in names):
+            raise
 
 
 def store_schemas(journal: Journal) -> None:

@@ -27,6 +27,7 @@ from tfrecord_fs._writing.recovery import (
     finish,
     finish_at,
     keep_if_whole,
+    prepare,
     publish_staged,
     remove_all,
     store_schemas,
@@ -126,6 +127,14 @@ class ShardSet:
 
     def commit(self, receipts: Sequence[Receipt], findings: "Findings | None" = None) -> list[str]:
         """Make the staged files the set's only shards, and give their URLs. It can be run again."""
+        return self._replace_set(receipts, findings, Journal.write)
+
+    def _replace_set(
+        self,
+        receipts: Sequence[Receipt],
+        findings: "Findings | None",
+        store_journal: Callable[[Journal], None],
+    ) -> list[str]:
         layout, names = self.layout, [receipt.name for receipt in receipts]
         existing = layout.existing()
         if existing.journals and (own := self.own_journal()):
@@ -149,7 +158,8 @@ class ShardSet:
             old=dict.fromkeys(old, ""),
             pointers=layout.pointers([*names, *replaced]),
         )
-        journal.write()
+        prepare(journal)
+        store_journal(journal)
         self.publish(journal, staged)
         return self.urls(names)
 
@@ -250,7 +260,13 @@ class ShardSet:
             for output in outputs:
                 output.commit()
                 written.append(output.indexed)
-            store.remove(path)
+            try:
+                journal.retire()
+            except PermissionError:
+                warn(
+                    f"{store.label(path)} could not be removed. The shards are whole and this "
+                    "package reads them, but other programs' globs must leave that file out"
+                )
         except BaseException as error:
             is_whole = False
             with contextlib.suppress(OSError):  # Then the journal stays, and readers say so.

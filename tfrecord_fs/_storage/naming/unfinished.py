@@ -70,14 +70,28 @@ def refuse_unfinished(source: str, listed: Iterable[File], wanted: Callable[[str
 
     This makes no request unless the listing has a journal.
     """
+    listed = list(listed)
     for file in filter(is_journal, listed):
         journal = None
         with contextlib.suppress(PermissionError):
             journal = Journal.read(file.store, file.path)
         if journal is None:  # It has just been removed, but the listing was made before that.
             raise _unfinished(source, None, finish_command(file.store, file.path))
+        if journal.state == "creating" and _has_arrived(journal, listed, wanted):
+            continue
         if any(wanted(journal.root + name) for name in (*journal.shards, *journal.old)):
             raise _unfinished(source, journal.state, journal.command)
+
+
+def _has_arrived(journal: Journal, listed: Sequence[File], wanted: Callable[[str], bool]) -> bool:
+    """Whether a first write is whole, and the listing has all that the source names of it.
+
+    The journal of such a write stays if its writer may neither delete nor replace a file.
+    """
+    unlisted = {journal.root + name for name in journal.shards} - {file.path for file in listed}
+    if not journal.shards or any(map(wanted, unlisted)):
+        return False
+    return len(_stat_all(journal.store, unlisted)) == len(unlisted)
 
 
 def _unfinished(source: str, state: State | None, command: str) -> TFRecordError:

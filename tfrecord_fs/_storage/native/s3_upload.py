@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import os
+import re
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
@@ -14,7 +15,7 @@ from tfrecord_fs._base.threads import wait
 from tfrecord_fs._formats.framing.layout import Buffer
 from tfrecord_fs._storage.native.buckets import PartBuffer
 from tfrecord_fs._storage.native.remote import RemoteStore, timeout
-from tfrecord_fs._storage.native.retries import retrying
+from tfrecord_fs._storage.native.retries import TransientError, retrying
 from tfrecord_fs._storage.native.s3_client import S3Client, s3_file
 from tfrecord_fs._storage.store import File, Upload, changed
 
@@ -31,6 +32,17 @@ _COPIED_METADATA = (
     "ContentType",
     "Metadata",
 )
+_ARCHIVE_CLASSES = ("GLACIER", "DEEP_ARCHIVE")  # S3 neither serves nor copies such an object.
+_BOOKKEEPING = re.compile(
+    r".*(/_tfr(index|jobs|replaced|schema|stage)\b.*|\.tfrjournal)", re.DOTALL
+)
+# S3 starts to answer these calls with 200 before it knows whether they will succeed. Only an
+# ETag, in the named part of the answer, shows that they did.
+_RESULTS = {
+    "copy_object": "CopyObjectResult",
+    "upload_part_copy": "CopyPartResult",
+    "complete_multipart_upload": "",
+}
 
 
 class _Target:
@@ -48,10 +60,16 @@ class _Target:
 
     async def call(self, method: str, **arguments: Any) -> Any:
         """Make a call about the object, with retries."""
+        is_archiving = self._client().request_options.get("StorageClass") in _ARCHIVE_CLASSES
+        if is_archiving and _BOOKKEEPING.fullmatch(self._file.path):
+            arguments["StorageClass"] = "STANDARD"  # Stages, journals and indexes are read again.
 
         async def attempt() -> Any:
             async with asyncio.timeout(timeout(len(arguments.get("Body", b""))).total):
-                return await self._client().call(method, self._file, **arguments)
+                answer = await self._client().call(method, self._file, **arguments)
+            if method in _RESULTS and not answer.get(_RESULTS[method], answer).get("ETag"):
+                raise TransientError(f"the answer to {method} ended without a result")
+            return answer
 
         return await retrying(self._file.url, attempt)
 
