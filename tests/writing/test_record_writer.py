@@ -328,7 +328,7 @@ def test_a_close_on_another_thread_loses_no_accepted_record(local, make, eager_t
 
 @pytest.mark.parametrize(
     "lossy",
-    [0.1, [0.5, 1550083467.34637], [2**24 + 1, 0.5], np.full((2, 2), 0.1), [[0.5], [0.1]], (0.1,)],
+    [0.1, [0.5, 131071.99], np.full((2, 2), 0.1), [[0.5], [0.1]], (0.1,)],
     ids=repr,
 )
 def test_a_float_that_loses_digits_warns_once_for_each_feature(local, lossy):

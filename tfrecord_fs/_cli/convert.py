@@ -29,7 +29,11 @@ _FORMATS = click.Choice(["tfrecord", "parquet", "jsonl"])
     help="Add to the folder's shards, or replace those of the partitions written.",
 )
 @click.option("--job-id", metavar="NAME", help="Write nothing if the folder has committed it.")
-@click.option("--store-schema", is_flag=True, help="Keep the exact types beside the shards.")
+@click.option(
+    "--store-schema",
+    is_flag=True,
+    help="Keep the exact types beside the shards. A float64 is then stored as decimal text.",
+)
 @click.option("--overwrite", is_flag=True, help="Replace the shards that exist under this name.")
 @click.option("--index", "build_index", is_flag=True, help="Store an index for each file written.")
 @options.names_option(

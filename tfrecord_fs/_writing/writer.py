@@ -50,7 +50,8 @@ class Writer(abc.ABC):
 
         Raises:
             TypeError: The record is none of those.
-            SchemaError: A mapping's value has no place in an Example.
+            SchemaError: A mapping's value has no place in an Example, or float32 would move it by
+                0.005 or more. A cast with `numpy.float32` accepts the rounding.
             LimitError: The record is larger than `max_record_bytes`.
             ValueError: The writer is closed, or has failed.
             RuntimeError: The writer was opened in another process.

@@ -27,10 +27,10 @@ from tfrecord_fs._formats.connectors.images import (
 from tfrecord_fs._formats.connectors.layout import Leaf, SiblingLengths, leaves
 from tfrecord_fs._formats.connectors.leaves import ClassLabel, Connector, Image, Tensor, Text, fits
 from tfrecord_fs._formats.example.mappings import encode_example
+from tfrecord_fs._formats.example.rounding import RoundingError, check_array
 from tfrecord_fs._formats.media.image_headers import check_complete
 
 _INT64, _FLOAT32 = np.dtype(np.int64), np.dtype(np.float32)
-_MOST_ROUNDING = 0.005
 _NO_BYTES = np.empty(0, "S1")  # Unlike an empty list, it is stored with its kind.
 
 
@@ -141,16 +141,14 @@ class ExampleEncoder:
         if dtype.kind in "iub":
             return flat.astype(_INT64, copy=False)  # A uint64 keeps its bits.
         stored = cast(flat, _FLOAT32)
-        if dtype.itemsize > 4 and not np.array_equal(stored, flat, equal_nan=True):
-            with np.errstate(invalid="ignore"):
-                is_moved = np.abs(stored - flat) >= _MOST_ROUNDING
-            if is_moved.any():
-                raise ValueError(
-                    f"TFDS would store its value {flat[is_moved][0]} as the float32 "
-                    f"{float(stored[is_moved][0])}; a Tensor with encoding='bytes' is exact, and "
-                    "the dtype float32 accepts the rounding"
-                )
-            self.rounded.add(leaf.path)
+        try:
+            if dtype.itemsize > 4 and check_array(flat, stored):
+                self.rounded.add(leaf.path)
+        except RoundingError as error:
+            raise ValueError(
+                f"{error}, which is how TFDS stores it; a Tensor with encoding='bytes' is exact, "
+                "and the dtype float32 accepts the rounding"
+            ) from None
         return stored
 
     def _class_number(self, path: str, label: ClassLabel, value: Any) -> Any:

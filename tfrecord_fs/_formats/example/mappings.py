@@ -27,7 +27,8 @@ def encode_example(mapping: Mapping[str, Any]) -> bytes:
         The payload.
 
     Raises:
-        SchemaError: A value has no place in an Example.
+        SchemaError: A value has no place in an Example, or float32 would move it by 0.005 or more.
+            A cast with `numpy.float32` accepts the rounding.
         LimitError: The Example would be over 2 GiB, or have too many features.
 
     Example:

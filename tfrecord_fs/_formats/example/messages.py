@@ -1,8 +1,6 @@
 """Mappings to and from Examples through protobuf: the kernels' reference, and their fallback."""
 
-import math
 import numbers
-import struct
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +8,7 @@ from tfrecord_fs._base.errors import LimitError, SchemaError
 from tfrecord_fs._formats.example import protos
 from tfrecord_fs._formats.example.limits import MAX_EXAMPLE_BYTES, check_feature_count, too_large
 from tfrecord_fs._formats.example.nested_values import flatten_mapping
+from tfrecord_fs._formats.example.rounding import RoundingError, check_numbers
 
 _BYTES = (bytes, bytearray, memoryview)
 _KIND_OF_DTYPE = {
@@ -55,6 +54,12 @@ def encode(mapping: Mapping[str, Any]) -> bytes:
         if mapping[name] is not None:
             try:
                 _add(record, name, mapping[name])
+            except RoundingError as error:
+                lossy = "" if error.is_overflow else ", or numpy.float32(value) to accept that"
+                raise SchemaError(
+                    f"feature {name!r} cannot be written: {error}; pass an integer or "
+                    f"str(value) to keep it exactly{lossy}"
+                ) from None
             except (TypeError, ValueError, OverflowError) as error:
                 raise SchemaError(f"feature {name!r} cannot be written: {error}") from None
             except LimitError as error:
@@ -145,16 +150,8 @@ def _fill(feature: Any, kind: str | None, values: list[Any]) -> None:
         if values and not -(2**63) <= min(values) <= max(values) < 2**63:
             raise ValueError(f"{max(values, key=abs)} does not fit in an int64")
     else:
+        check_numbers(values)
         values = [float(value) for value in values]
-        _check_float32_range(values)
     target = getattr(feature, kind)
     target.SetInParent()
     target.value.extend(values)
-
-
-def _check_float32_range(values: list[float]) -> None:
-    largest = max(filter(math.isfinite, values), key=abs, default=0.0)
-    try:
-        struct.pack("<f", largest)
-    except OverflowError:
-        raise ValueError(f"{largest} is too large for a float32") from None

@@ -4,7 +4,6 @@ import itertools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from tfrecord_fs._formats.example.arrays import (
@@ -18,6 +17,7 @@ from tfrecord_fs._formats.example.arrays import (
     valid_flags,
 )
 from tfrecord_fs._formats.example.feature_types import SEQUENCE, Kind
+from tfrecord_fs._formats.example.rounding import check_array
 
 
 class Level(NamedTuple):
@@ -76,7 +76,7 @@ def store(array: pa.Array) -> Stored:
     if levels:
         _refuse_nulls(array)
     if pa.types.is_floating(array.type):
-        return Stored(Kind.FLOAT, tuple(levels), *_as_float32(array))
+        return Stored(Kind.FLOAT, tuple(levels), *as_float32(array))
     kind, values = _as_exact(array)
     return Stored(kind, tuple(levels), values, False)
 
@@ -102,13 +102,10 @@ def _as_exact(array: pa.Array) -> tuple[Kind, pa.Array]:
     raise ValueError(f"an Example has no place for {data_type}; convert or drop it")
 
 
-def _as_float32(array: pa.Array) -> tuple[pa.Array, bool]:
-    """Cast floats to float32, and say whether any was rounded. Overflow raises `ValueError`."""
+def as_float32(array: pa.Array, is_accepted: bool = False) -> tuple[pa.Array, bool]:
+    """Cast floats to float32 as `check_array` allows, and say whether any was rounded."""
     if array.type == pa.float32():
         return array, False
     narrow = array.cast(pa.float32(), safe=False)
     before, after = (numpy_of(x.drop_null() if x.null_count else x) for x in (array, narrow))
-    overflows = np.isinf(after) & np.isfinite(before)
-    if overflows.any():
-        raise ValueError(f"{before[overflows][0]} is too large for a float32")
-    return narrow, not np.array_equal(before, after, equal_nan=True)
+    return narrow, check_array(before, after, is_accepted)

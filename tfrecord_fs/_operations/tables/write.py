@@ -63,7 +63,7 @@ def write_table(
 
     Raises:
         SchemaError: A column has no place in an Example, or does not fit the folder that it is
-            added to. A float64 that loses digits only warns.
+            added to, or float32 would move a value by 0.005 or more.
         FileExistsError: There are shards or an unfinished write under this name, and `overwrite`
             is false.
 

@@ -14,13 +14,14 @@ import pyarrow as pa
 from tfrecord_fs._base.config import KIB, MIB, settings
 from tfrecord_fs._base.errors import LimitError, SchemaError, TFRecordError, warn
 from tfrecord_fs._base.threads import map_ahead
-from tfrecord_fs._formats.example.arrays import is_bytes, size_of, unwrap
+from tfrecord_fs._formats.example.arrays import is_bytes, is_list, size_of, unwrap
 from tfrecord_fs._formats.example.casting import CAST_ERRORS
 from tfrecord_fs._formats.example.decoding import decode_payloads
 from tfrecord_fs._formats.example.encoding import encode_columns, payload_array, payloads_of
 from tfrecord_fs._formats.example.feature_types import SEQUENCE, Kind
 from tfrecord_fs._formats.example.payloads import Payloads, RecordRef, pack
-from tfrecord_fs._formats.example.stored import Stored, store
+from tfrecord_fs._formats.example.rounding import RoundingError
+from tfrecord_fs._formats.example.stored import Stored, as_float32, store
 from tfrecord_fs._query.arrow.inputs import INPUT_ROWS
 from tfrecord_fs._query.schemas.assembling import Assembly
 from tfrecord_fs._query.schemas.flattening import EMPTY, NULLS, flatten, leaf_type, plain_type
@@ -36,6 +37,7 @@ from tfrecord_fs._shards.sources.keywords import SchemaLike
 _MOST_WORKERS = 8
 # Wide tables are encoded in larger slices, to amortize the Python overhead of each column.
 _SLICE_BYTES, _BYTES_PER_COLUMN, _LARGEST_SLICE = 2 * MIB, 32 * KIB, 32 * MIB
+_EXACT_WAY = "store_schema=True (--store-schema) keeps float64 exactly, as decimal text"
 
 
 class Rows(NamedTuple):
@@ -213,7 +215,7 @@ def _encode_all(
             for name in sorted(rounded - warned):
                 warn(
                     f"column {name!r} is float64, and loses digits as an Example stores float32; "
-                    "cast it to float32 to accept that, or pass store_schema=True"
+                    f"cast it to float32 to accept that. {_EXACT_WAY}"
                 )
             warned |= rounded
             yield payloads
@@ -292,8 +294,21 @@ def _features(column: pa.Field, array: pa.Array, is_exact: bool) -> list[tuple[s
             features.append((name, store(values)))
     except CAST_ERRORS as error:
         inside = "" if name == column.name else f" (in {name!r})"
-        raise SchemaError(f"column {column.name!r} cannot be written: {error}{inside}") from None
+        advice = _rounding_advice(column, error) if isinstance(error, RoundingError) else ""
+        raise SchemaError(
+            f"column {column.name!r} cannot be written: {error}{inside}{advice}"
+        ) from None
     return features
+
+
+def _rounding_advice(column: pa.Field, error: RoundingError) -> str:
+    if error.is_overflow:
+        return f". {_EXACT_WAY}"
+    lossy = "'float32'" if column.type == pa.float64() else "the same type with float32"
+    return (
+        f". Whole numbers stay exact as int64, and {_EXACT_WAY}. To accept the rounding, cast the "
+        f"column or pass schema={{{column.name!r}: {lossy}}} (--type)"
+    )
 
 
 def _kinds_in(payloads: Payloads) -> dict[str, str]:
@@ -326,9 +341,25 @@ def _cast(array: pa.Array, target: pa.DataType) -> pa.Array:
         return _cast(array, target.storage_type)
     if pa.types.is_dictionary(target):
         return _cast(array, target.value_type)
-    if leaf_type(array.type) == pa.float64() and leaf_type(target) == pa.float32():
-        store(array)  # This raises on overflow, where Arrow's cast would give infinity.
     array = unwrap(array)
+    _refuse_overflow(array, target)
+    if leaf_type(target) == pa.float32() and pa.types.is_integer(leaf_type(array.type)):
+        return array.cast(target, safe=False)  # Asking for float32 accepts the rounding.
     if is_bytes(array.type) and pa.types.is_temporal(target):  # Arrow parses dates only from text.
         array = array.cast(pa.large_string())
     return array.cast(target)
+
+
+def _refuse_overflow(array: pa.Array, target: pa.DataType) -> None:
+    """Refuse a float64 that Arrow's cast to a narrower float would make infinite."""
+    array, target = unwrap(array), plain_type(target)
+    if isinstance(array, pa.MapArray):
+        array = array.view(pa.list_(array.type.field(0)))
+    if is_list(array.type) and is_list(target):
+        _refuse_overflow(array.flatten(), target.value_type)
+    elif pa.types.is_struct(array.type) and pa.types.is_struct(target):
+        for child, values in zip(array.type, array.flatten(), strict=True):
+            if child.name in target.names:
+                _refuse_overflow(values, target.field(child.name).type)
+    elif (array.type, target) == (pa.float64(), pa.float32()):
+        as_float32(array, is_accepted=True)

@@ -9,6 +9,7 @@
 #include <math.h>
 
 #define FIRST_CAPACITY 2048
+#define MOST_ROUNDING 0.005 /* as in rounding.py */
 
 /* A buffer that is written from its end, and grows at its front. */
 typedef struct {
@@ -58,6 +59,7 @@ static bool put_value(Output *out, Kind kind, PyObject *value) {
         double wide = PyFloat_AsDouble(value);
         if (isfinite(wide) && fabs(wide) > FLT_MAX) return false;
         float narrow = (float)wide;
+        if (fabs(narrow - wide) >= MOST_ROUNDING) return false;
         out->is_rounded |= narrow != wide && !isnan(wide);
         out->at = prepend(out->at, &narrow, sizeof narrow);
         return true;
