@@ -1,6 +1,5 @@
 """`concat` and `mix`, which make one dataset of several."""
 
-import contextlib
 import copy
 import functools
 import math
@@ -15,13 +14,13 @@ import numpy as np
 from tfrecord_fs._base.arguments import check_count
 from tfrecord_fs._datasets.dataset.dataset import (
     Dataset,
+    intact_items_of,
     is_mapped,
     items_of,
-    sound_items_of,
+    needed_records,
     source_of,
     view_of,
 )
-from tfrecord_fs._query.planner.fetch import fetch_view
 from tfrecord_fs._shards.index.format import Int64s
 from tfrecord_fs._shards.index.locator import IndexLocator
 from tfrecord_fs._shards.sources.description import common_description
@@ -34,12 +33,11 @@ from tfrecord_fs._shards.sources.joined import (
     Mixed,
     rows_by_label,
 )
+from tfrecord_fs._shards.sources.records import Records
 from tfrecord_fs._shards.sources.views import View
 
 if TYPE_CHECKING:
     from tfrecord_fs._shards.sources.added import AddedColumns
-
-_DECODED_AT_ONCE = 32  # Items can be far larger than their payloads.
 
 
 class CombinedDataset(Dataset):
@@ -96,12 +94,12 @@ class CombinedDataset(Dataset):
             items[rows] = np.fromiter(items_of(source, own, own_numbers), object, len(rows))
         return items.tolist()
 
-    def _decode_sound(self, payloads: list[bytes], numbers: Int64s) -> tuple[list[Any], Int64s]:
-        items, is_sound = np.empty(len(payloads), object), np.zeros(len(payloads), bool)
+    def _decode_intact(self, payloads: list[bytes], numbers: Int64s) -> tuple[list[Any], Int64s]:
+        items, is_intact = np.empty(len(payloads), object), np.zeros(len(payloads), bool)
         for source, rows, own, own_numbers in self._by_source(payloads, numbers):
-            made, kept = sound_items_of(source, own, own_numbers)
-            items[rows[kept]], is_sound[rows[kept]] = np.fromiter(made, object, len(kept)), True
-        return items[is_sound].tolist(), np.flatnonzero(is_sound)
+            made, kept = intact_items_of(source, own, own_numbers)
+            items[rows[kept]], is_intact[rows[kept]] = np.fromiter(made, object, len(kept)), True
+        return items[is_intact].tolist(), np.flatnonzero(is_intact)
 
     def _by_source(
         self, payloads: list[bytes], numbers: Int64s
@@ -112,11 +110,17 @@ class CombinedDataset(Dataset):
             yield self._sources[source], rows, own, numbers[rows] - self._joined.offsets[source]
 
     def _decoded(self) -> Iterator[Any]:
-        with contextlib.closing(fetch_view(view_of(self), self._joined.on_damage)) as fetched:
-            for numbers, payloads in fetched:
-                for start in range(0, len(payloads), _DECODED_AT_ONCE):
-                    rows = slice(start, start + _DECODED_AT_ONCE)
-                    yield from self._decode_sound(payloads[rows], numbers[rows])[0]
+        return self._fetched_items()
+
+    def _needed_records(self) -> Records:
+        needed = list(map(needed_records, self._sources))
+        return self._joined if needed == list(self._joined.sources) else JoinedRecords(needed)
+
+
+def sources_of(dataset: Dataset) -> list[Dataset]:
+    """A dataset, and then every dataset that it combines, at any depth."""
+    inner = dataset.__tfds_sources__() if isinstance(dataset, CombinedDataset) else ()
+    return [dataset, *(x for source in inner for x in sources_of(source))]
 
 
 def _shared(values: list[Any], otherwise: Any) -> Any:
@@ -177,7 +181,7 @@ def mix(
     """Interleave datasets in given proportions, which hold in any few neighbouring items.
 
     Each source's items come in their own order. A source that is not used up gives its first
-    items, so `shuffle` it first to get a random part.
+    items, except under a shuffled `Loader`, which draws another part of it in each epoch.
 
     Args:
         datasets: Any datasets or views, from any stores. Each keeps its own options and `map`.

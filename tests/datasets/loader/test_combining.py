@@ -60,7 +60,9 @@ def test_a_mixture_is_fetched_in_batches(s3):
     traffic(s3)
     assert len(mixed.take(range(200))) == 200
     assert traffic(s3)[0] == 2
-    assert len(joined(loader(mixed, buffer_bytes=1 << 20))) == 1200
+    made = loader(mixed, buffer_bytes=1 << 20)
+    assert traffic(s3) == (2, 512)  # The end of each file identifies the data in a state.
+    assert len(joined(made)) == 1200
     assert traffic(s3)[0] == 2
 
 
@@ -117,3 +119,15 @@ def test_each_batch_has_the_weights_of_a_mixture_within_a_mixture(local):
     inner = tfr.mix([dataset[:600], dataset[600:900]], [2, 1])
     for batch in loader(tfr.mix([inner, dataset[900:]], [9, 1]), 100, buffer_bytes=1 << 20):
         assert 58 <= sum(number < 600 for number in batch) <= 62
+
+
+def test_a_concatenation_looks_up_the_keys_of_its_sources(tmp_path):
+    for name, keys in {"a": [1, 2], "b": [3, 4], "c": [4]}.items():
+        tfr.write_table({"id": keys}, tmp_path / name)
+    a, b, c = (tfr.open_dataset(tmp_path / x, key="id").map(tfr.decode_example) for x in "abc")
+    joined = tfr.concat([a, b[:1], b[1:]])
+    assert [joined.lookup(4), *joined.lookup_many([3, 1])] == [{"id": [n]} for n in (4, 3, 1)]
+    with pytest.raises(KeyError):
+        tfr.concat([a, b[:1]]).lookup(4)
+    with pytest.raises(tfr.SchemaError, match="key 4 is that of both"):
+        tfr.concat([b, c]).lookup(4)

@@ -28,9 +28,9 @@ VIEWS = {
     "repeats": lambda d: d[[5, 1, 5, 599, 5] * 20],
     "mask": lambda d: d[np.arange(600) % 3 == 0],
     "concat": lambda d: tfr.concat([d[500:], d[:0], d[[3, 2]], d[::9].map(bytes.upper)]),
-    "mix": lambda d: tfr.mix([d[:300], d[300:330], d[:0]], [3, 1, 0], length=333),
+    "mix": lambda d: tfr.mix([d[:300], d[300:330], d[:0]], [5, 1, 0], length=360),
     "part of a mix": lambda d: tfr.mix([d[:300], d[300:]])[50:400],
-    "mix of mixes": lambda d: tfr.mix([tfr.mix([d[:50], d[50:90]]), d[200:]], length=500),
+    "mix of mixes": lambda d: tfr.mix([tfr.mix([d[:50], d[50:100]]), d[400:]], length=400),
 }
 
 
@@ -85,9 +85,29 @@ def test_the_order_depends_only_on_the_arguments_and_the_data(local, memory):
         assert list(loader(numbered(memory))) == first
     assert list(pickle.loads(pickle.dumps(loader(dataset)))) == first
     later = loader(dataset)
-    assert list(later) == list(later) == first != list(loader(dataset, seed=1))
+    assert list(later) == first != list(loader(dataset, seed=1))
     later.set_epoch(1)
     assert list(later) != first
+
+
+@pytest.mark.parametrize("around", [lambda x: x, lambda x: tfr.concat([x.shuffle(1), x[:0]])])
+def test_each_epoch_draws_another_part_of_a_source_that_is_not_used_up(local, around):
+    dataset = numbered(local, count=2100)
+    mixture, seen = around(tfr.mix([dataset[:2000], dataset[2000:]])), set()
+    epochs = loader(mixture)
+    for _ in range(10):
+        drawn = joined(epochs)
+        assert len(set(drawn)) == len(mixture)
+        assert set(range(2000, 2100)) < set(drawn)
+        seen.update(drawn)
+    assert len(seen) > 700
+
+
+def test_each_rank_gets_most_classes_of_sorted_data_in_another_tools_gzip(local):
+    dataset = numbered(local, count=40_000, shards=1, size=100, codec="gzip")
+    for rank in range(8):
+        made = loader(dataset, 256, rank=rank, world_size=8, buffer_bytes=1 << 30)
+        assert len({n // 4000 for n in next(iter(made))}) >= 6
 
 
 def test_a_block_order_is_a_permutation_whose_stretches_cover_the_data():

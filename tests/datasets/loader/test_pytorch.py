@@ -37,7 +37,7 @@ def test_persistent_workers_follow_the_epoch_and_a_loaded_state(s3, start, tmp_p
     assert sorted(ids(joined(first))) == sorted(ids(joined(second))) == ALL
     made.load_state_dict(state)
     assert list(batches) == first[7:]
-    assert list(batches) == first
+    assert list(batches) == second
 
 
 def test_another_number_of_workers_goes_on_without_a_repeat(local):
@@ -48,6 +48,7 @@ def test_another_number_of_workers_goes_on_without_a_repeat(local):
         taken = list(itertools.islice(batches, count))
         seen, state = seen + joined(taken), made.state_dict(batches=len(taken))
     assert sorted(seen) == sorted(joined(batches)) == ALL
+    assert made.epoch == 1
 
 
 @pytest.mark.parametrize("workers", [0, 2])

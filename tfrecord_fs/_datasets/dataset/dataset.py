@@ -1,14 +1,21 @@
 """A data set as a list."""
 
+import contextlib
 import copy
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, SupportsIndex, Unpack, overload
 
 import numpy as np
 
-from tfrecord_fs._base.errors import CorruptRecordError, SchemaError, holding_warnings
+from tfrecord_fs._base.errors import (
+    CorruptRecordError,
+    SchemaError,
+    TFRecordError,
+    holding_warnings,
+)
+from tfrecord_fs._base.halving import by_halving
 from tfrecord_fs._base.keywords import expand_keywords
 from tfrecord_fs._base.threads import flatten
 from tfrecord_fs._datasets.dataset import tf_data_hints
@@ -16,7 +23,7 @@ from tfrecord_fs._datasets.dataset.errors import NotATableError
 from tfrecord_fs._datasets.dataset.mapping import Functions, apply, apply_all
 from tfrecord_fs._datasets.dataset.positions import length_of, number_at, numbers_at, selected_by
 from tfrecord_fs._datasets.dataset.tables import SampledQueries, rows_to_add, strict_table
-from tfrecord_fs._formats.example.payloads import RecordRef
+from tfrecord_fs._formats.example.payloads import Locate, RecordRef
 from tfrecord_fs._formats.payload_format import ItemDecoder
 from tfrecord_fs._query.items import decode_items, stream_items
 from tfrecord_fs._query.planner.fetch import fetch_view
@@ -25,7 +32,7 @@ from tfrecord_fs._shards.index.format import Int64s
 from tfrecord_fs._shards.index.ranges import FEW_BYTES, FEW_REQUESTS
 from tfrecord_fs._shards.sources.fileset import FileSet
 from tfrecord_fs._shards.sources.keywords import Filters, TableShape
-from tfrecord_fs._shards.sources.records import Location
+from tfrecord_fs._shards.sources.records import Location, Records
 from tfrecord_fs._shards.sources.tfrecords import TFRecords
 from tfrecord_fs._shards.sources.views import (
     Evened,
@@ -33,7 +40,7 @@ from tfrecord_fs._shards.sources.views import (
     Shuffled,
     View,
     Whole,
-    shows,
+    rebased,
     shows_all,
 )
 from tfrecord_fs._storage.connect import Options, Url
@@ -42,10 +49,12 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from tfrecord_fs._datasets.html.record import Presenter
+    from tfrecord_fs._query.planner.query import Query
     from tfrecord_fs._shards.sources.added import AddedColumns
 
 # A loop of small takes would read the same gaps many times. A large one needs to save requests.
 _LARGEST_FRUGAL_TAKE = 4096
+_DECODED_AT_ONCE = 32  # Items can be far larger than their payloads.
 
 
 class Dataset(Sequence[Any]):
@@ -110,11 +119,16 @@ class Dataset(Sequence[Any]):
         if (view := selected_by(self._view, item)) is not None:
             return self._with(view)
         number = number_at(self._view, item)
-        return apply(self._functions, self._decode([self._records.get(number)], [number])[0])
+        item = self._decode([self._needed_records().get(number)], [number])[0]
+        return apply(self._functions, item, number, self._records.reference)
 
     def __iter__(self) -> Iterator[Any]:
         items = self._decoded()
-        return (apply(self._functions, item) for item in items) if self._functions else items
+        if not (functions := self._functions):
+            return items
+        # After a skipped record, an item's position no longer tells which record it is.
+        locate = None if self._records.on_damage else self._reference_at
+        return (apply(functions, item, row, locate) for row, item in enumerate(items))
 
     def __reversed__(self) -> Iterator[Any]:
         return iter(self[::-1])
@@ -145,7 +159,7 @@ class Dataset(Sequence[Any]):
             )
         numbers = numbers_at(self._view, indices)
         merging = FEW_BYTES if len(numbers) <= _LARGEST_FRUGAL_TAKE else FEW_REQUESTS
-        return self._items(self._records.take_any(numbers, merging=merging), numbers)
+        return self._items(self._needed_records().take_any(numbers, merging=merging), numbers)
 
     def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[Any]:
         """PyTorch's `DataLoader` gets a whole batch through this."""
@@ -282,12 +296,11 @@ class Dataset(Sequence[Any]):
             [0]
         """
         file, record, payload = self._records.lookup(value)
-        is_whole = isinstance(self._view, Whole)
-        if not (is_whole or shows(self._view, self._records.numbering.starts()[file] + record)):
-            raise KeyError(value)
-        if self._decoder is None:
-            return apply(self._functions, payload)
-        return self._items([payload], [self._records.numbering.starts()[file] + record])[0]
+        if isinstance(self._view, Whole) and self._decoder is None:  # This counts no file.
+            url = self._records.files[file].url
+            return apply(self._functions, payload, record, lambda row: RecordRef(row, url))
+        number = self._records.numbering.starts()[file] + record
+        return self._items([payload], self._shown([value], [number]))[0]
 
     def lookup_many(self, values: Iterable[bytes | str | int]) -> list[Any]:
         """Fetch many records by their keys, with the requests running concurrently.
@@ -312,10 +325,7 @@ class Dataset(Sequence[Any]):
             raise TypeError("lookup_many takes an iterable of keys; lookup takes one")
         keys = list(values)
         numbers, payloads = self._records.lookup_many(keys)
-        for key, is_shown in zip(keys, shows_all(self._view, numbers), strict=True):
-            if not is_shown:
-                raise KeyError(key)
-        return self._items(payloads, numbers)
+        return self._items(payloads, self._shown(keys, numbers.tolist()))
 
     def filter(self, filters: Filters) -> Self:
         """Keep the records whose stored features match, whatever `map` makes of them.
@@ -574,42 +584,73 @@ class Dataset(Sequence[Any]):
         view = None if isinstance(self._view, Whole) else self._view
         return replace(self._records.source, view=view)
 
+    def _shown(self, keys: Sequence[object], numbers: list[int]) -> list[int]:
+        """The number under which the view shows each key's record, or a `KeyError`."""
+        aliases = list(map(self._records.aliases, numbers))
+        flags = iter(shows_all(self._view, np.array([n for x in aliases for n in x], np.int64)))
+        shown = [[number for number in own if next(flags)] for own in aliases]
+        if [] in shown:
+            raise KeyError(keys[shown.index([])])
+        return [own[0] for own in shown]
+
+    def _reference_at(self, position: int) -> RecordRef:
+        return self._records.reference(self._view.resolve(position))
+
+    def _locator(self, numbers: Sequence[int] | Int64s) -> Locate:
+        return lambda row: self._records.reference(int(numbers[row]))
+
+    def _needed_records(self) -> Records:
+        """The records to fetch for items. They may lack the features that no item has."""
+        return self._records
+
     def _items(self, payloads: list[bytes], numbers: Sequence[int] | Int64s) -> list[Any]:
         """The items for payloads that were fetched in any way: decoded, and then mapped."""
         items = self._decode(payloads, numbers)
-        return apply_all(self._functions, items, are_payloads=items is payloads)
+        return apply_all(self._functions, items, items is payloads, self._locator(numbers))
 
-    def _sound_items(self, payloads: list[bytes], numbers: Int64s) -> tuple[list[Any], Int64s]:
+    def _intact_items(self, payloads: list[bytes], numbers: Int64s) -> tuple[list[Any], Int64s]:
         """Like `_items`, without the records that `on_error` skips. Also gives the rows kept."""
-        items, rows = self._decode_sound(payloads, numbers)
-        return apply_all(self._functions, items, are_payloads=items is payloads), rows
+        items, rows = self._decode_intact(payloads, numbers)
+        if self._functions:
+            locate = self._locator(numbers[rows])
+            items = apply_all(self._functions, items, items is payloads, locate)
+        return items, rows
 
-    def _decode_sound(self, payloads: list[bytes], numbers: Int64s) -> tuple[list[Any], Int64s]:
-        """Like `_sound_items`, before any `map`. Halving finds the records that do not decode."""
-        try:
-            return self._decode(payloads, numbers), np.arange(len(payloads))
-        except (CorruptRecordError, SchemaError) as error:
-            if self._records.on_damage is None:
-                raise
-            if len(payloads) == 1:
-                self._records.on_damage(error)
-                return [], np.arange(0)
-        half = len(payloads) // 2
-        first, first_rows = self._decode_sound(payloads[:half], numbers[:half])
-        second, second_rows = self._decode_sound(payloads[half:], numbers[half:])
-        return first + second, np.append(first_rows, half + second_rows)
+    def _decode_intact(self, payloads: list[bytes], numbers: Int64s) -> tuple[list[Any], Int64s]:
+        """Like `_intact_items`, before any `map`."""
+        count, on_damage = len(payloads), self._records.on_damage
+        if on_damage is None:
+            return self._decode(payloads, numbers), np.arange(count)
+
+        def decode(rows: slice) -> list[Any]:
+            return self._decode(payloads[rows], numbers[rows])
+
+        items, is_kept = [], np.ones(count, bool)
+        for rows, found in by_halving(decode, slice(0, count), (CorruptRecordError, SchemaError)):
+            if isinstance(found, TFRecordError):
+                on_damage(found)
+                is_kept[rows] = False
+            else:
+                items += found
+        return items, np.flatnonzero(is_kept)
 
     def _decode(self, payloads: list[bytes], numbers: Sequence[int] | Int64s) -> list[Any]:
         """One item for each payload, before any `map`.
 
         `numbers` has each record's number in the whole data set, so that errors can name it.
         """
+        if self._decoder is None:
+            return payloads
+        return decode_items(self._decoder, payloads, self._locator(numbers))
 
-        def locate(row: int) -> RecordRef:
-            file, record = self._records.numbering.find(int(numbers[row]))
-            return RecordRef(record, self._records.files[file].url)
-
-        return payloads if self._decoder is None else decode_items(self._decoder, payloads, locate)
+    def _fetched_items(self) -> Iterator[Any]:
+        """Like `_decoded`, for records that are fetched by number."""
+        view = rebased(self._view, self._needed_records())
+        with contextlib.closing(fetch_view(view, self._records.on_damage)) as fetched:
+            for numbers, payloads in fetched:
+                for start in range(0, len(payloads), _DECODED_AT_ONCE):
+                    rows = slice(start, start + _DECODED_AT_ONCE)
+                    yield from self._decode_intact(payloads[rows], numbers[rows])[0]
 
     def _presenter(self) -> "Presenter":
         """How a notebook shows the items."""
@@ -660,8 +701,23 @@ def items_of(dataset: Dataset, payloads: list[bytes], numbers: Int64s) -> list[A
     return dataset._items(payloads, numbers)
 
 
-def sound_items_of(
+def intact_items_of(
     dataset: Dataset, payloads: list[bytes], numbers: Int64s
 ) -> tuple[list[Any], Int64s]:
     """Like `items_of`, without the records that `on_error` skips. Also gives the rows kept."""
-    return dataset._sound_items(payloads, numbers)
+    return dataset._intact_items(payloads, numbers)
+
+
+def needed_records(dataset: Dataset) -> Records:
+    """The records to fetch for the dataset's items."""
+    return dataset._needed_records()
+
+
+def decoder_of(dataset: Dataset) -> ItemDecoder | None:
+    """What makes the dataset's items of its payloads, if anything does."""
+    return dataset._decoder
+
+
+def query_of(dataset: Dataset, shape: Mapping[str, Any]) -> "Query":
+    """The dataset's query for these table arguments, with its types settled."""
+    return dataset._queries.get(dataset._stored_records(), shape)

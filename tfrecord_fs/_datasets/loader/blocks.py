@@ -1,5 +1,6 @@
 """The first step of the shuffle: it reorders blocks of neighbouring records."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,15 +17,23 @@ _MOST_LISTED_BLOCKS = 1 << 21
 # whole to be verified. Blocks of several spans keep that a small part of the bytes.
 _FEWEST_SPANS, _MOST_SPANS = 2, 8
 _FEWEST_LONG_BLOCKS = 16  # in a window, before they get more than the fewest spans
+_FEWEST_COMPRESSED_BLOCKS = 10.5  # With fewer in a window, mixing counts for more than bytes.
 _MOST_COLUMNS, _FEWEST_ROWS = 32, 4
 
 
 class Shape(NamedTuple):
-    """What the size and the order of blocks are fitted to."""
+    """What the size and the order of blocks are fitted to.
+
+    Attributes:
+        is_share: Whether one window holds all of a reader's records.
+        version: The version of the order.
+    """
 
     window_records: int
     window_bytes: int
     readers: int
+    is_share: bool
+    version: int
 
 
 class Spread:
@@ -71,11 +80,12 @@ class BlockOrder:
     def __init__(self, stored: StoredOrder, shape: Shape, seed: int, epoch: int) -> None:
         self._stored = stored
         aim = max(_BLOCK_BYTES, shape.window_bytes // _MOST_BLOCKS) // stored.record_bytes
+        aim = max(aim, stored.fewest_in_block)
         self._size = max(min(aim, shape.window_records // FEWEST_BLOCKS, stored.length), 1)
         # The rotation makes each epoch end with other records, which `drop_last` leaves out.
         self._rotation = seed_of(seed, epoch, "rotation") % stored.length
         if stored.compressed:
-            cuts = _cuts(stored, self._size, shape.window_records)
+            cuts = _cuts(stored, self._size, shape)
             spread = Spread(len(cuts) - 1, shape.readers, seed, epoch)
             order = spread.blocks(np.arange(len(cuts) - 1))
             self._ends = np.cumsum(np.diff(cuts)[order])
@@ -88,7 +98,7 @@ class BlockOrder:
         if self._stored.compressed:
             positions = (positions + self._rotation % self._ends[0]) % length
             shifts = self._shifts[np.searchsorted(self._ends, positions, "right")]
-            return self._stored.numbers(positions + shifts)
+            return self._stored.tickets(positions + shifts)
         # Plain files are cut into equal blocks, which need no list. A short last block stays last.
         slots = positions // self._size
         firsts = np.flatnonzero(np.diff(slots, prepend=-1))
@@ -97,25 +107,31 @@ class BlockOrder:
         blocks[whole] = self._spread.blocks(blocks[whole])
         shifts = (blocks - slots[firsts]) * self._size + self._rotation
         shifted = positions + np.repeat(shifts, np.diff(firsts, append=len(positions)))
-        return self._stored.numbers(shifted % length)
+        return self._stored.tickets(shifted % length)
 
 
-def _cuts(stored: StoredOrder, size: int, window_records: int) -> Int64s:
+def _cuts(stored: StoredOrder, size: int, shape: Shape) -> Int64s:
     """The bounds of blocks of about `size` records, moved to restart points in compressed files."""
     cuts = np.arange(0, stored.length, max(size, stored.length // _MOST_LISTED_BLOCKS))
     moved = cuts.copy()
+    longest = shape.window_records / _FEWEST_COMPRESSED_BLOCKS if shape.version > 1 else math.inf
     for allowed, is_aligned in stored.compressed:
-        if not is_aligned:
-            allowed = _thinned(allowed, window_records)
+        span = int(np.median(np.diff(allowed)))
+        if shape.is_share and span > longest:
+            # Each block then costs a whole span, but the reader has only these few blocks.
+            allowed = np.append(np.arange(allowed[0], allowed[-1], int(longest) or 1), allowed[-1])
+        elif not is_aligned:
+            spans = shape.window_records // _FEWEST_LONG_BLOCKS // span
+            spans = min(max(spans, _FEWEST_SPANS), _MOST_SPANS)
+            allowed = _thinned(allowed, max(min(spans * span, longest), span))
         inside = slice(*np.searchsorted(cuts, allowed[[0, -1]]))
         moved[inside] = allowed[np.searchsorted(allowed, cuts[inside])]
     return np.unique(np.append(moved, stored.length))
 
 
-def _thinned(cuts: Int64s, window_records: int) -> Int64s:
-    """The cuts that divide one file into about equal blocks of several spans."""
-    span, length = int(np.median(np.diff(cuts))), int(cuts[-1] - cuts[0])
-    spans = min(max(window_records // _FEWEST_LONG_BLOCKS // span, _FEWEST_SPANS), _MOST_SPANS)
-    blocks = max(round(length / (spans * span)), 1)
+def _thinned(cuts: Int64s, size: float) -> Int64s:
+    """The cuts that divide one file into about equal blocks of this size."""
+    length = int(cuts[-1] - cuts[0])
+    blocks = max(round(length / size), 1)
     even = cuts[0] + np.arange(blocks + 1) * length // blocks
     return np.unique(cuts[np.searchsorted(cuts[:-1] + cuts[1:], 2 * even)])

@@ -1,151 +1,180 @@
 """Fetches windows of records in stored order, and hands them out in shuffled order."""
 
+import abc
 import collections
 import itertools
 from collections.abc import Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tfrecord_fs._base.config import MIB
-from tfrecord_fs._base.errors import CorruptRecordError, TFRecordError
+from tfrecord_fs._base.errors import TFRecordError
 from tfrecord_fs._base.threads import Pool, wait
 from tfrecord_fs._datasets.loader.stored_order import RECORD_OVERHEAD
-from tfrecord_fs._query.planner.fetch import fetch_view
+from tfrecord_fs._datasets.loader.tickets import numbers_of
+from tfrecord_fs._query.planner.fetch import payloads_or_errors
 from tfrecord_fs._shards.index.format import Int64s
 from tfrecord_fs._shards.index.ranges import Merging
 from tfrecord_fs._shards.sources.records import Records
-from tfrecord_fs._shards.sources.views import Selected
 
-_FETCHES_AT_ONCE = 4
+T = TypeVar("T")
+
+FETCHES_AT_ONCE = 4
 _SMALLEST_FETCH, _LARGEST_FETCH = 4 * MIB, 16 * MIB
 _SLACK_BYTES = 8 * MIB  # A window may pass the budget by this much, since its size is estimated.
 
 
+class Reading(NamedTuple):
+    """What one reader fetches: the tickets of each window, within a budget of bytes."""
+
+    windows: Iterator[Int64s]
+    budget: int
+    merging: Merging
+
+
 @dataclass
-class _Window:
+class Window(Generic[T]):
     """Records in the order in which they are handed out.
 
     Attributes:
-        payloads: They are filled in by the fetches, and cleared as they are handed out.
+        held: What the fetches fill in. It is cleared as the records are handed out.
         unstarted: For each fetch that is still to start, its rows and their bytes.
-        held_bytes: The size of the records that are being fetched, or wait to be handed out.
+        started_bytes: The size of the records whose fetches have started.
     """
 
-    numbers: Int64s
-    payloads: NDArray[np.object_]
+    tickets: Int64s
+    held: T
     unstarted: collections.deque[tuple[Int64s, int]]
     fetches: list[Future[list[TFRecordError]]] = field(default_factory=list)
-    held_bytes: int = 0
+    started_bytes: int = 0
     done: int = 0
 
 
-class WindowBuffer:
+class WindowBuffer(abc.ABC, Generic[T]):
     """Holds one window, and fetches the next into the room that handing out records frees."""
 
-    def __init__(
-        self, records: Records, windows: Iterator[Int64s], budget: int, merging: Merging
-    ) -> None:
-        self._records, self._budget, self._merging = records, budget, merging
-        self._plans = itertools.chain.from_iterable(map(self._plan, windows))
-        self._pool = Pool(_FETCHES_AT_ONCE)
+    def __init__(self, records: Records, reading: Reading) -> None:
+        self.records, self.merging, self._budget = records, reading.merging, reading.budget
+        self._plans = itertools.chain.from_iterable(map(self._plan, reading.windows))
+        self._pool = Pool(FETCHES_AT_ONCE)
         # Planning fills the cache of index pages. glibc has a heap for each thread, so on changing
         # threads the room of an evicted page would not be reused, and memory would creep up.
         self._planner = Pool(1)
-        self._current = _Window(np.zeros(0, np.int64), np.zeros(0, object), collections.deque())
-        self._next: Future[_Window | None] | None = None
+        self._current: Window[T] | None = None
+        self._next: Future[Window[T] | None] | None = None
 
     def close(self) -> None:
         self._planner.close()
         self._pool.close()
 
-    def take(self, count: int) -> tuple[list[bytes], Int64s]:
-        """The next `count` payloads and their numbers, without those that `on_error` skips."""
-        self._pool.owner.check()
-        payloads: list[Any] = []
-        numbers = [np.zeros(0, np.int64)]
-        while len(payloads) < count:
-            if self._current.done == len(self._current.numbers):
-                self._advance()
-            window = self._current
-            rows = slice(window.done, min(window.done + count - len(payloads), len(window.numbers)))
-            payloads += window.payloads[rows].tolist()
-            window.payloads[rows] = None
-            numbers.append(window.numbers[rows])
-            taken, left = rows.stop - window.done, len(window.numbers) - window.done
-            window.held_bytes -= window.held_bytes * taken // left
-            window.done = rows.stop
-        self._fetch_ahead()
-        if self._records.on_damage and None in payloads:
-            is_sound = [payload is not None for payload in payloads]
-            return list(itertools.compress(payloads, is_sound)), np.concatenate(numbers)[is_sound]
-        return payloads, np.concatenate(numbers)
+    @abc.abstractmethod
+    def room_for(self, count: int, size: int) -> T:
+        """An empty holder for a window of so many records and bytes."""
 
-    def _advance(self) -> None:
-        """Make the next window the current one, once all its records have arrived."""
-        window = wait(self._next) if self._next else next(self._plans)
-        assert window, "the batches have more records than the windows"
-        self._current = window
+    @abc.abstractmethod
+    def fetch(self, window: Window[T], rows: Int64s) -> list[TFRecordError]:
+        """Fill in some rows. Returns the errors of those that stay empty, if damage is allowed."""
+
+    def fetch_bytes(self, numbers: Int64s) -> int:
+        """The size to aim at in each fetch of a window that has these rising numbers."""
+        return min(max(self._budget // 8, _SMALLEST_FETCH), _LARGEST_FETCH)
+
+    def window(self) -> Window[T] | None:
+        """The first window with records to hand out, once all have arrived. None after the last."""
+        self._pool.owner.check()
+        if self._current and self._current.done < len(self._current.tickets):
+            return self._current
+        self._current = window = wait(self._next) if self._next else next(self._plans, None)
+        if window is None:
+            return None
         while window.unstarted:
             self._start(window)
         self._next = self._planner.submit(next, self._plans, None)
         for fetch in window.fetches:
             for error in wait(fetch):
-                assert self._records.on_damage
-                self._records.on_damage(error)
+                assert self.records.on_damage
+                self.records.on_damage(error)
+        return window
 
-    def _fetch_ahead(self) -> None:
+    def fetch_ahead(self) -> None:
         # An error in planning is raised when the reader gets to that window.
-        if not (self._next and self._next.done()) or self._next.exception():
+        if not (self._current and self._next and self._next.done()) or self._next.exception():
             return
-        room = max(self._budget, _SLACK_BYTES) - self._current.held_bytes
-        window = self._next.result()
-        while window and window.unstarted and window.held_bytes + window.unstarted[0][1] <= room:
+        current, window = self._current, self._next.result()
+        # A value that several records share is freed only with the last of them.
+        freed = (current.done / len(current.tickets)) ** self.records.sharing
+        room = max(self._budget, _SLACK_BYTES) - current.started_bytes * (1 - freed)
+        while window and window.unstarted and window.started_bytes + window.unstarted[0][1] <= room:
             self._start(window)
 
-    def _start(self, window: _Window) -> None:
+    def _start(self, window: Window[T]) -> None:
         rows, size = window.unstarted.popleft()
-        window.held_bytes += size
-        window.fetches.append(self._pool.submit(self._fetch, window, rows))
+        window.started_bytes += size
+        window.fetches.append(self._pool.submit(self.fetch, window, rows))
 
-    def _fetch(self, window: _Window, rows: Int64s) -> list[TFRecordError]:
-        """Fill in some rows. Returns the errors of those that stay empty, if damage is allowed."""
-        errors: list[TFRecordError] = []
-        wanted = window.numbers[rows]
-        found: list[Any]
-        try:
-            found = self._records.take_any(wanted, _FETCHES_AT_ONCE, self._merging)
-        except CorruptRecordError:
-            if self._records.on_damage is None:
-                raise
-            sound: dict[int, bytes] = {}
-            for some, fetched in fetch_view(Selected(self._records, wanted), errors.append):
-                sound.update(zip(some.tolist(), fetched, strict=True))
-            found = list(map(sound.get, wanted.tolist()))
-        window.payloads[rows] = np.fromiter(found, object, len(found))
-        return errors
-
-    def _plan(self, numbers: Int64s) -> Iterator[_Window]:
+    def _plan(self, tickets: Int64s) -> Iterator[Window[T]]:
         """The window with its fetches. One of unusually large records is read in several parts."""
-        order = np.argsort(numbers)
-        rising = numbers[order]
-        totals = np.cumsum(self._records.sizes(rising) + RECORD_OVERHEAD)
-        parts = min(-(-int(totals[-1]) // (self._budget + _SLACK_BYTES)), len(numbers))
-        if parts > 1:
-            del order, rising, totals
-            for part in np.array_split(numbers, parts):
+        # Sorting numbers with their rows in the low bits is much faster than `argsort`.
+        row_bits = (len(tickets) - 1).bit_length()
+        packed = np.sort(numbers_of(tickets) << row_bits | np.arange(len(tickets)))
+        order, rising = packed & ((1 << row_bits) - 1), packed >> row_bits
+        totals = np.cumsum(self.records.sizes(rising) + RECORD_OVERHEAD)
+        size = int(totals[-1])
+        if (parts := min(-(-size // (self._budget + _SLACK_BYTES)), len(tickets))) > 1:
+            del packed, order, rising, totals
+            for part in np.array_split(tickets, parts):
                 yield from self._plan(part)
             return
-        aim = min(max(self._budget // 8, _SMALLEST_FETCH), _LARGEST_FETCH)
         fetches = collections.deque(
             (order[start:stop], int(totals[stop - 1] - (totals[start - 1] if start else 0)))
-            for start, stop in itertools.pairwise(_cuts(rising, totals, aim))
+            for start, stop in itertools.pairwise(_cuts(rising, totals, self.fetch_bytes(rising)))
         )
-        del order, rising, totals
-        yield _Window(numbers, np.empty(len(numbers), object), fetches)
+        del packed, order, rising, totals
+        yield Window(tickets, self.room_for(len(tickets), size), fetches)
+
+
+class PayloadBuffer(WindowBuffer[NDArray[np.object_]]):
+    """A buffer with one object for each record."""
+
+    def room_for(self, count: int, size: int) -> NDArray[np.object_]:
+        return np.empty(count, object)
+
+    def fetch(self, window: Window[NDArray[np.object_]], rows: Int64s) -> list[TFRecordError]:
+        def take(numbers: Int64s) -> list[Any]:
+            return self.records.take_any(numbers, FETCHES_AT_ONCE, self.merging)
+
+        numbers, errors = numbers_of(window.tickets[rows]), []
+        if self.records.on_damage is None:
+            found = take(numbers)
+        else:
+            found = payloads_or_errors(take, numbers)
+            errors = [x for x in found if isinstance(x, TFRecordError)]
+            found = (
+                [None if isinstance(x, TFRecordError) else x for x in found] if errors else found
+            )
+        window.held[rows] = np.fromiter(found, object, len(found))
+        return errors
+
+    def take(self, count: int) -> tuple[list[bytes], Int64s]:
+        """The next `count` payloads and their tickets, without those that `on_error` skips."""
+        payloads: list[Any] = []
+        tickets = [np.zeros(0, np.int64)]
+        while len(payloads) < count:
+            window = self.window()
+            assert window, "the batches have more records than the windows"
+            rows = slice(window.done, min(window.done + count - len(payloads), len(window.tickets)))
+            payloads += window.held[rows].tolist()
+            window.held[rows], window.done = None, rows.stop
+            tickets.append(window.tickets[rows])
+        self.fetch_ahead()
+        if self.records.on_damage and None in payloads:
+            is_kept = [payload is not None for payload in payloads]
+            return list(itertools.compress(payloads, is_kept)), np.concatenate(tickets)[is_kept]
+        return payloads, np.concatenate(tickets)
 
 
 def _cuts(numbers: Int64s, totals: Int64s, aim: int) -> Iterator[int]:

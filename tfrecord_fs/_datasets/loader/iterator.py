@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tfrecord_fs._datasets.loader.division import Stage
 from tfrecord_fs._datasets.loader.epochs import Epochs
 from tfrecord_fs._datasets.loader.progress import Progress
+from tfrecord_fs._datasets.loader.states import Position
 
 
 class BatchIterator(Iterator[Any]):
@@ -19,20 +19,26 @@ class BatchIterator(Iterator[Any]):
     ) -> None:
         self._epochs, self._progress = epochs, progress
         self._worker, self._workers = worker, workers or 1
-        stages = progress.begin(worker, workers, token)
-        self._iteration = progress.iteration
-        self._start(progress.epoch, stages, 0)
+        self._iteration, position = progress.begin(worker, workers, token)
+        self._identity = progress.iterator
+        self._start(position, 0)
 
-    def _start(self, epoch: int, stages: list[Stage], done: int) -> None:
-        """Go on after `stages`, and after `done` more batches of this worker."""
-        self._epoch, self._stages, self._done = epoch, stages, done
-        self._has_failed = False
-        *earlier, last = self._epochs.continued(stages, self._workers)
+    def _start(self, position: Position, done: int) -> None:
+        """Go on from a position, and after `done` more batches of this worker."""
+        self._position, self._done, self._has_failed = position, done, False
+        *earlier, last = self._epochs.continued(position.stages, self._workers)
         # A `DataLoader` asks its first worker first, so that one takes the next batch's reader.
         reader = (self._worker + last.batches) % self._workers
         steps = last.steps(self._epochs.last_length([*earlier, last]))
-        last = last._replace(batches=min(last.batches + done * self._workers, steps))
-        self._batches = self._epochs.batches(epoch, [*earlier, last], reader)
+        stages = *earlier, last._replace(batches=min(last.batches + done * self._workers, steps))
+        self._total = done + len(self._epochs.batch_numbers(stages, reader))
+        self._batches = self._epochs.batches(position._replace(stages=stages), reader)
+        self._report()
+
+    def _report(self) -> None:
+        if self._progress.iterator == self._identity:
+            epoch, is_done = self._position.epoch, self._done == self._total
+            self._progress.report(self._iteration, self._worker, epoch, is_done)
 
     def __next__(self) -> Any:
         # A generator ends after an error, and a caller would take that for the end of the epoch.
@@ -47,8 +53,10 @@ class BatchIterator(Iterator[Any]):
             self._has_failed = not isinstance(error, StopIteration)
             raise
         self._done += 1
-        if self._progress.iteration == self._iteration:
+        if self._progress.iterator == self._identity:
             self._progress.batches = self._done
+        if self._done == self._total:
+            self._report()
         return batch
 
     def close(self) -> None:
@@ -59,13 +67,13 @@ class BatchIterator(Iterator[Any]):
         return list(self._epochs.stage._replace(workers=self._workers)[:-1])
 
     def state_dict(self) -> dict[str, Any]:
-        start = self._epochs.states.write(self._epoch, self._stages)
+        start = self._epochs.write_state(self._position)
         return {"start": start, "arguments": self._arguments(), "batches": self._done}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         match state:
             case {"start": start, "arguments": [*arguments], "batches": int(done)} if done >= 0:
-                epoch, stages = self._epochs.states.read(start)
+                position = self._epochs.read_state(start)
             case _:
                 raise ValueError("this is not an iterator's state; pass what state_dict() returned")
         if arguments != self._arguments():
@@ -74,4 +82,4 @@ class BatchIterator(Iterator[Any]):
                 "arguments; to change them, save the loader's own state_dict(batches=n)"
             )
         self.close()
-        self._start(epoch, stages, done)
+        self._start(position, done)

@@ -1,10 +1,19 @@
 """A loader as PyTorch's `IterableDataset`. Importing this module imports PyTorch."""
 
+import sys
+
 from torch.utils.data import IterableDataset, get_worker_info
 
 from tfrecord_fs._datasets.loader.epochs import Epochs
 from tfrecord_fs._datasets.loader.iterator import BatchIterator
 from tfrecord_fs._datasets.loader.progress import Progress
+
+_NOT_UNDER_ACCELERATE = (
+    "Accelerate would divide this loader's batches among the ranks a second time, and so lose "
+    "records. Leave the DataLoader out of accelerator.prepare(...), and move each batch with "
+    "accelerate.utils.send_to_device(batch, accelerator.device). With Hugging Face's Trainer, "
+    "override get_train_dataloader to return DataLoader(loader.to_torch(), batch_size=None)"
+)
 
 
 class TorchBatches(IterableDataset):  # type: ignore[type-arg, unused-ignore]
@@ -25,4 +34,13 @@ class TorchBatches(IterableDataset):  # type: ignore[type-arg, unused-ignore]
 
     def set_epoch(self, epoch: int) -> None:
         """The same as `Loader.set_epoch`, for frameworks that call it on the dataset."""
-        self._progress.set_epoch(epoch)
+        if not sys._getframe(1).f_globals.get("__name__", "").startswith("accelerate."):
+            self._progress.set_epoch(epoch)
+            return
+        # Accelerate calls this at each `iter`. It is the only sign that it wraps the loader.
+        if self._epochs.stage.world_size > 1:
+            raise RuntimeError(_NOT_UNDER_ACCELERATE)
+        self._progress.is_read_ahead = True
+        # Accelerate counts from 0 in each run, which would discard a loaded state.
+        if epoch > self._progress.position.epoch:
+            self._progress.set_epoch(epoch)

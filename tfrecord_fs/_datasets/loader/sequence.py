@@ -7,18 +7,26 @@ import numpy as np
 
 from tfrecord_fs._base.config import MIB
 from tfrecord_fs._datasets.loader.blocks import FEWEST_BLOCKS, BlockOrder, Shape
-from tfrecord_fs._datasets.loader.stored_order import RECORD_OVERHEAD, CompressedPart, StoredOrder
+from tfrecord_fs._datasets.loader.stored_order import (
+    RECORD_OVERHEAD,
+    CompressedPart,
+    StoredOrder,
+    may_repeat,
+)
+from tfrecord_fs._datasets.loader.tickets import marked
 from tfrecord_fs._shards.index.format import Int64s
 from tfrecord_fs._shards.index.ranges import FEW_REQUESTS, Merging
-from tfrecord_fs._shards.sources.joined import Mixed, rows_by_label
+from tfrecord_fs._shards.sources.interleaving import Interleaving
+from tfrecord_fs._shards.sources.joined import Combined, Concatenated, Mixed, rows_by_label
 from tfrecord_fs._shards.sources.permutation import seed_of
 from tfrecord_fs._shards.sources.views import Shuffled, Sliced, View
 
-Numbers: TypeAlias = Callable[[Int64s], Int64s]  # from positions to record numbers
+Numbers: TypeAlias = Callable[[Int64s], Int64s]  # from positions to tickets
 
 _MOST_WINDOW_RECORDS = 1 << 20  # This bounds the arrays that planning a window needs.
 _UNSHUFFLED_WINDOW_BYTES = 32 * MIB
 _SAMPLE_RECORDS = 64
+_PASS_MARK = 104_729  # A large prime keeps the marks of passes apart from those within a source.
 
 
 class InOrder:
@@ -36,7 +44,9 @@ class InOrder:
         return _records_in(min(buffer_bytes // 4, _UNSHUFFLED_WINDOW_BYTES), self.record_bytes)
 
     def of_epoch(self, buffer_bytes: int, readers: int, seed: int, epoch: int) -> Numbers:
-        return self._view.resolve
+        if not may_repeat(self._view):
+            return self._view.resolve
+        return lambda positions: marked(self._view.resolve(positions), positions)
 
     def merging(self, buffer_bytes: int, readers: int) -> Merging:
         return FEW_REQUESTS
@@ -49,24 +59,27 @@ class InBlocks:
     every window has them in the exact proportions.
     """
 
-    def __init__(self, view: View, offset: int = 0) -> None:
-        while isinstance(view, Shuffled):
-            view = view.parent
-        self.length = view.length()
-        self._mixed = view if isinstance(view, Mixed) else None
+    def __init__(self, view: View, version: int, offset: int = 0) -> None:
+        view = _unshuffled(view)
+        self.length, self._version = view.length(), version
+        self._interleaving = view.interleaving if isinstance(view, Mixed) else None
+        if version > 1 and isinstance(view, Concatenated) and _has_mixture(view):
+            self._interleaving = Interleaving(tuple(float(x.length()) for x in view.parts))
         self._passes: list[list[tuple[int, InBlocks]]] = []
-        if self._mixed is None:
+        if self._interleaving is None:
             self._stored = StoredOrder(view, offset)
             self.record_bytes: int = self._stored.record_bytes
             self._gap_bytes: int = self._stored.gap_bytes
             self.compressed: list[CompressedPart] = self._stored.compressed
             return
-        counts = self._mixed.interleaving.counts(self.length)
-        for part, shift, count in zip(self._mixed.parts, self._mixed.offsets, counts, strict=True):
+        assert isinstance(view, Combined)
+        counts = self._interleaving.counts(self.length)
+        for part, shift, count in zip(view.parts, view.offsets, counts, strict=True):
             # A source gives some whole passes over its records, and then the start of another.
+            # Since each epoch shuffles that pass anew, its start is another part of the source.
             rest = count % max(part.length(), 1)
-            passes = (count - rest, part), (rest, Sliced(part, 0, rest, 1))
-            self._passes.append([(n, InBlocks(x, offset + shift)) for n, x in passes if n])
+            passes = (count - rest, part), (rest, part if version > 1 else Sliced(part, 0, rest, 1))
+            self._passes.append([(n, InBlocks(x, version, offset + shift)) for n, x in passes if n])
         drawn = [pair for passes in self._passes for pair in passes]
         self.record_bytes = sum(n * x.record_bytes for n, x in drawn) // self.length
         self._gap_bytes = max(x._gap_bytes for _, x in drawn)
@@ -89,12 +102,12 @@ class InBlocks:
 
     def _shape(self, buffer_bytes: int, readers: int) -> Shape:
         records = min(self.window_records(buffer_bytes), self.length // readers)
-        return Shape(records, records * self.record_bytes, readers)
+        is_share = records < self.window_records(buffer_bytes)
+        return Shape(records, records * self.record_bytes, readers, is_share, self._version)
 
     def _fitted(self, shape: Shape, seed: int, epoch: int) -> Numbers:
-        if self._mixed is None:
+        if (interleaving := self._interleaving) is None:
             return BlockOrder(self._stored, shape, seed, epoch).numbers
-        interleaving = self._mixed.interleaving
         sources = [
             [(n, x.length, x._fitted(shape, seed_of(seed, source, n), epoch)) for n, x in passes]
             for source, passes in enumerate(self._passes)
@@ -107,11 +120,23 @@ class InBlocks:
                 start = 0
                 for count, length, resolve in sources[source]:
                     within = rows[(earlier[rows] >= start) & (earlier[rows] < start + count)]
-                    found[within] = resolve((earlier[within] - start) % length)
+                    tickets = resolve((earlier[within] - start) % length)
+                    found[within] = marked(tickets, earlier[within] // length * _PASS_MARK)
                     start += count
             return found
 
         return numbers
+
+
+def _unshuffled(view: View) -> View:
+    return _unshuffled(view.parent) if isinstance(view, Shuffled) else view
+
+
+def _has_mixture(view: View) -> bool:
+    view = _unshuffled(view)
+    if isinstance(view, Concatenated):
+        return any(map(_has_mixture, view.parts))
+    return isinstance(view, Mixed)
 
 
 def _records_in(size: int, record_bytes: int) -> int:

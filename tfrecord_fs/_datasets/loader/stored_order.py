@@ -1,14 +1,24 @@
 """A view's records in the order in which they are stored, which is the order that reads cheaply."""
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from tfrecord_fs._datasets.loader.tickets import marked
 from tfrecord_fs._shards.index.format import Int64s
 from tfrecord_fs._shards.index.numbering import distinct
-from tfrecord_fs._shards.sources.joined import Concatenated, rows_by_label
-from tfrecord_fs._shards.sources.views import Evened, Selected, Shuffled, Sliced, View, Whole
+from tfrecord_fs._shards.sources.joined import Combined, Concatenated, Mixed, rows_by_label
+from tfrecord_fs._shards.sources.views import (
+    Derived,
+    Evened,
+    Selected,
+    Shuffled,
+    Sliced,
+    View,
+    Whole,
+)
 
 _Rising: TypeAlias = range | Int64s  # record numbers that never fall
 
@@ -37,7 +47,7 @@ class StoredOrder:
 
     Args:
         view: The records.
-        offset: It is added to every number that `numbers` returns.
+        offset: It is added to every number that `tickets` returns.
 
     Attributes:
         record_bytes: The mean size of a record in the buffer, from a fixed sample.
@@ -59,7 +69,9 @@ class StoredOrder:
             (x.start, x.step, 0) if isinstance(x, range) else (next(indices), 1, 1) for x in lists
         ]
         self._sequences = np.array(rows, np.int64)
+        self._may_repeat = may_repeat(view)
         sample = self._sample()
+        self.fewest_in_block = view.records.fewest_in_block
         self.record_bytes = int(view.records.sizes(sample).mean()) + RECORD_OVERHEAD
         skipped = np.quantile(np.diff(sample, prepend=sample[0] - 1), 0.75) - 1
         self.gap_bytes = int(skipped * self.record_bytes)
@@ -67,7 +79,11 @@ class StoredOrder:
         # If no sampled file is compressed, the other files' indexes are not loaded to make sure.
         self.compressed = list(self._parts(lists)) if any(view.records.restarts(files)) else []
 
-    def numbers(self, positions: Int64s) -> Int64s:
+    def tickets(self, positions: Int64s) -> Int64s:
+        numbers = self._numbers(positions)
+        return marked(numbers, positions) if self._may_repeat else numbers
+
+    def _numbers(self, positions: Int64s) -> Int64s:
         if not self._is_sorted:
             return self._view.resolve(positions) + self._offset
         which = np.searchsorted(self._first_positions, positions, "right") - 1
@@ -82,7 +98,7 @@ class StoredOrder:
         """The numbers of some neighbouring records at each of several evenly spaced positions."""
         starts = np.arange(_SAMPLE_STARTS) * self.length // _SAMPLE_STARTS
         positions = (starts[:, None] + np.arange(_SAMPLE_RECORDS if self._is_sorted else 1)).ravel()
-        return distinct(self.numbers(positions[positions < self.length]) - self._offset)
+        return distinct(self._numbers(positions[positions < self.length]) - self._offset)
 
     def _parts(self, lists: list[_Rising]) -> Iterator[CompressedPart]:
         records = self._view.records
@@ -94,6 +110,23 @@ class StoredOrder:
                     bounds = np.append(starts[file] + restarts.records, starts[file + 1])
                     cuts = first + np.unique(_count_below(numbers, bounds))
                     yield CompressedPart(cuts, restarts.is_aligned)
+
+
+def may_repeat(view: View) -> bool:
+    """Whether a view may show one record at several positions."""
+    if isinstance(view, Derived):
+        return may_repeat(view.parent)
+    if isinstance(view, Mixed):
+        counts = zip(view.interleaving.counts(view.size), view.parts, strict=True)
+        if any(count > part.length() for count, part in counts):
+            return True
+    if isinstance(view, Combined):
+        return any(map(may_repeat, view.parts))
+    if isinstance(view, Selected):
+        numbers = view.numbers
+        return not (numbers[1:] > numbers[:-1]).all() and len(distinct(numbers)) < len(numbers)
+    spans = sorted(view.ranges() or (), key=lambda span: span[0])
+    return any(end is None or start < end for (_, end), (start, _) in itertools.pairwise(spans))
 
 
 def _count_below(numbers: _Rising, bounds: Int64s) -> Int64s:

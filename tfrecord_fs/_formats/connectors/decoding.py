@@ -43,7 +43,7 @@ class ExampleDecoder:
     """
 
     def __init__(self, features: Connector, decode_images: bool, decode_audio: bool) -> None:
-        self.features = features
+        self.features, self.decode_images, self.decode_audio = features, decode_images, decode_audio
         all_leaves = list(leaves(features))
         described = [leaf for leaf in all_leaves if not leaf.obstacle]
         names = {name for leaf in described for name in leaf.stored_names}

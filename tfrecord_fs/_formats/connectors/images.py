@@ -44,7 +44,7 @@ class ImageDecoder:
     def one(self, data: bytes, budget: Budget) -> NDArray[Any]:
         checked = self.check(data)
         budget.spend(checked.size)
-        return self._decode(data, checked)
+        return self.decode(data, checked)
 
     def many(self, files: list[bytes], budget: Budget) -> NDArray[Any] | list[NDArray[Any]]:
         """One array if all images have the same shape, or else a list of arrays."""
@@ -59,7 +59,7 @@ class ImageDecoder:
         def fill(first: int) -> None:
             for number in range(first, len(files), workers):
                 checkpoint()
-                images[number] = self._decode(files[number], checks[number])
+                images[number] = self.decode(files[number], checks[number])
 
         map_all(fill, range(workers), workers)
         return images
@@ -84,7 +84,7 @@ class ImageDecoder:
             self._last_png = data[:PNG_HEADER_BYTES], checked
         return checked
 
-    def _decode(self, data: bytes, checked: _CheckedImage) -> NDArray[Any]:
+    def decode(self, data: bytes, checked: _CheckedImage) -> NDArray[Any]:
         header, shape, size = checked
         channels = self._channels or shape[-1]
         pixels = decode_pixels(data, header, prefer_grey=channels < 3)

@@ -17,7 +17,7 @@ from tfrecord_fs._formats.example.arrays import Flags, Offsets, offsets_of, spli
 from tfrecord_fs._formats.example.casting import conform
 from tfrecord_fs._formats.example.decoding import Decoded, decode_payloads
 from tfrecord_fs._formats.example.feature_types import SEQUENCE, FeatureType, Kind
-from tfrecord_fs._formats.example.payloads import RecordRef, pack
+from tfrecord_fs._formats.example.payloads import Locate, origins_in_batch, pack
 from tfrecord_fs._formats.example.specs import RaggedTensor, SparseTensor
 from tfrecord_fs._formats.framing.layout import Buffer
 
@@ -36,6 +36,7 @@ class _Lists(NamedTuple):
     values: npt.NDArray[Any]
     offsets: Offsets
     present: Flags
+    locate: Locate
 
     @property
     def lengths(self) -> Offsets:
@@ -126,10 +127,10 @@ def _slices(payloads: Sequence[Buffer]) -> Iterator[slice]:
 def _reader(payloads: Sequence[Buffer], keys: set[str]) -> _ReadFeature:
     """Decode the features in `keys` on all threads, and return a function that reads one."""
 
+    locate = origins_in_batch(payloads)
+
     def decode(rows: slice) -> Decoded:
-        return decode_payloads(
-            [pack(payloads[rows])], lambda row: RecordRef(rows.start + row), keys
-        )
+        return decode_payloads([pack(payloads[rows])], lambda row: locate(rows.start + row), keys)
 
     decoded_slices = map_all(decode, _slices(payloads), settings.threads)
 
@@ -141,6 +142,7 @@ def _reader(payloads: Sequence[Buffer], keys: set[str]) -> _ReadFeature:
             np.concatenate([part.to_numpy(zero_copy_only=False) for part in values]),
             offsets_of(np.concatenate([np.diff(part) for part in offsets])),
             np.concatenate([x.is_valid().to_numpy(zero_copy_only=False) for x in arrays]),
+            locate,
         )
 
     return read
@@ -188,12 +190,13 @@ def _default(value: Any, kind: Kind, size: int) -> npt.NDArray[Any]:
     return np.array(flat.tolist(), _DTYPES[kind])
 
 
-def _check_lengths(wrong: Flags, name: str, lengths: Offsets, expected: str) -> None:
-    """Raise `SchemaError` for the first record that `wrong` flags, if there is one."""
+def _check_lengths(
+    wrong: Flags, name: str, lengths: Offsets, expected: str, locate: Locate
+) -> None:
     if wrong.any():
-        record = int(wrong.argmax())
+        row = int(wrong.argmax())
         raise SchemaError(
-            f"in record {record}, feature {name!r} has {lengths[record]} values, not {expected}"
+            f"in {locate(row)}, feature {name!r} has {lengths[row]} values, not {expected}"
         )
 
 
@@ -202,12 +205,14 @@ def _parse_fixed_len(name: str, spec: Any, read: _ReadFeature) -> npt.NDArray[An
     size = math.prod(shape)
     default = None if spec.default_value is None else _default(spec.default_value, kind, size)
     lists = read(name, kind)
-    _check_lengths(lists.present & (lists.lengths != size), name, lists.lengths, str(size))
+    _check_lengths(
+        lists.present & (lists.lengths != size), name, lists.lengths, str(size), lists.locate
+    )
     if lists.present.all():
         return lists.values.reshape(-1, *shape)
     if default is None:
-        record = lists.present.argmin()
-        raise SchemaError(f"record {record} lacks the feature {name!r}, which has no default")
+        record = lists.locate(int(lists.present.argmin()))
+        raise SchemaError(f"{record} lacks the feature {name!r}, which has no default")
     result = np.tile(default, (len(lists.present), 1))
     result[lists.present] = lists.values.reshape(-1, size)
     return result.reshape(-1, *shape)
@@ -220,7 +225,9 @@ def _parse_fixed_len_sequence(name: str, spec: Any, read: _ReadFeature) -> npt.N
     zero = b"" if kind == Kind.BYTES else 0
     padding = _default(zero if spec.default_value is None else spec.default_value, kind, 1)
     lists, size = read(name, kind), math.prod(shape)
-    _check_lengths(lists.lengths % size != 0, name, lists.lengths, f"a multiple of {size}")
+    _check_lengths(
+        lists.lengths % size != 0, name, lists.lengths, f"a multiple of {size}", lists.locate
+    )
     rows, longest = len(lists.present), int(lists.lengths.max(initial=0))
     result = np.full((rows, longest), padding, padding.dtype)
     result[np.arange(longest) < lists.lengths[:, None]] = lists.values
@@ -241,7 +248,7 @@ def _parse_sparse(name: str, spec: Any, read: _ReadFeature) -> SparseTensor:
     for key in _as_list(keys):
         indices = read(key, Kind.INT64)
         wrong = indices.lengths != lists.lengths
-        _check_lengths(wrong, key, indices.lengths, f"as many as {spec.value_key!r}")
+        _check_lengths(wrong, key, indices.lengths, f"as many as {spec.value_key!r}", lists.locate)
         axes.append(indices.values)
     order = slice(None) if spec.already_sorted else np.lexsort(axes[::-1])
     shape = np.array([len(lists.present), *sizes], np.int64)
@@ -258,7 +265,9 @@ def _parse_ragged(name: str, spec: Any, read: _ReadFeature) -> RaggedTensor:
         form, lengths = type(partition).__name__, np.diff(batch.row_splits)
         if form == "UniformRowLength":
             (length,) = _shape([partition.length])
-            _check_lengths(lengths % length != 0, key, lengths, f"a multiple of {length}")
+            _check_lengths(
+                lengths % length != 0, key, lengths, f"a multiple of {length}", lists.locate
+            )
             batch = ragged.split_uniformly(batch, length)
         elif form in ("RowSplits", "RowLengths", "RowStarts", "RowLimits", "ValueRowIds"):
             numbers = read(partition.key, Kind.INT64)

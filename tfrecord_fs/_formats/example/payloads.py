@@ -1,5 +1,6 @@
 """Payloads that lie in a few buffers, and where in their files they came from."""
 
+import contextvars
 import itertools
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -40,6 +41,23 @@ class RecordRef(NamedTuple):
 
 
 Locate: TypeAlias = Callable[[int], RecordRef]
+
+
+# While a loader's `collate_fn` runs: the payloads of its batch, and where each came from.
+current_batch = contextvars.ContextVar[tuple[Sequence[object], Locate] | None](
+    "batch", default=None
+)
+
+
+def origins_in_batch(payloads: Sequence[object]) -> Locate:
+    """Names each payload by its record if a loader fetched it, and otherwise by its position."""
+    batch, locate = current_batch.get() or ((), RecordRef)
+
+    def origin(position: int) -> RecordRef:
+        rows = (row for row, payload in enumerate(batch) if payload is payloads[position])
+        return next(map(locate, rows), RecordRef(position))
+
+    return origin
 
 
 def pack(payloads: Sequence[Buffer]) -> Payloads:

@@ -79,5 +79,4 @@ def single_values(array: pa.Array, name: str, place: Callable[[int], str]) -> pa
 
 def record_at(view: View, number: int) -> str:
     """A record, as an error names it."""
-    file, record = view.records.numbering.find(int(number))
-    return f"record {record:,} of {view.records.files[file].url}"
+    return str(view.records.reference(int(number)))

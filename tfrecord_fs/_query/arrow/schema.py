@@ -13,7 +13,7 @@ from tfrecord_fs._query.arrow.inputs import INPUT_ROWS
 from tfrecord_fs._query.schemas.assembling import Assembly, nested_fields
 from tfrecord_fs._query.schemas.flattening import SEPARATOR
 from tfrecord_fs._query.schemas.hive import folder_types
-from tfrecord_fs._query.schemas.options import SPECIAL_TYPES, TableOptions
+from tfrecord_fs._query.schemas.options import RECORD, SPECIAL_TYPES, TableOptions
 from tfrecord_fs._storage.store import File
 
 _BATCH_BYTES, _FEWEST_ROWS = 32 * MIB, 256
@@ -44,6 +44,14 @@ class ResolvedSchema:
     def input_rows(self) -> int:
         """How many rows to decode at once. A null takes room too, so fewer in a wide table."""
         return max(min(INPUT_ROWS, _BATCH_BYTES // (8 * len(self.schema) + 1)), _FEWEST_ROWS)
+
+    @property
+    def stored_features(self) -> frozenset[str] | None:
+        """The stored features that the columns are made of, or None if one is the whole payload."""
+        if RECORD in self.schema.names:
+            return None
+        names = (name for name in self.schema.names if name not in SPECIAL_TYPES)
+        return frozenset(x for name in names for x in self.options.features_of(name))
 
     def select(self, columns: Sequence[str], skips_errors: bool = False) -> "ResolvedSchema":
         """A schema that decodes only these columns, and perhaps one more after them."""

@@ -1,13 +1,15 @@
 """The executor for scattered records: it fetches a view by record number, ahead of its reader."""
 
 import contextlib
-from collections.abc import Generator, Iterator
+import functools
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 import numpy as np
 
 from tfrecord_fs._base.config import settings
 from tfrecord_fs._base.errors import CorruptRecordError, OnDamage
+from tfrecord_fs._base.halving import by_halving
 from tfrecord_fs._base.threads import map_ahead
 from tfrecord_fs._formats.example.payloads import pack
 from tfrecord_fs._shards.index.format import Int64s
@@ -75,24 +77,24 @@ def _sizes(records: Records, numbers: Int64s, budget: int) -> Int64s:
 
 
 def _fetch(records: Records, numbers: Int64s) -> list[Any]:
-    """The payloads, with an error in the place of each damaged record. Halving finds those."""
-    try:
-        return records.take_any(numbers, _FETCHES_AHEAD)
-    except CorruptRecordError as error:
-        if len(numbers) == 1:
-            return [error]
-    return [item for half in np.array_split(numbers, 2) for item in _fetch(records, half)]
+    return payloads_or_errors(lambda some: records.take_any(some, _FETCHES_AHEAD), numbers)
+
+
+def payloads_or_errors(take: Callable[[Int64s], list[Any]], numbers: Int64s) -> list[Any]:
+    """What `take` gives for these records, with an error in the place of each damaged one."""
+    parts = by_halving(lambda rows: take(numbers[rows]), slice(0, len(numbers)), CorruptRecordError)
+    return functools.reduce(list.__iadd__, (x if isinstance(x, list) else [x] for _, x in parts))
 
 
 def _around_errors(
     numbers: Int64s, items: list[Any], on_damage: OnDamage | None
 ) -> Iterator[tuple[Int64s, list[bytes]]]:
-    """The sound records between the errors. Each error is handled when the reader gets to it."""
-    if set(map(type, items)) == {bytes}:
+    """The intact records between the errors. Each error is handled when the reader gets to it."""
+    if not any(issubclass(kind, CorruptRecordError) for kind in set(map(type, items))):
         yield numbers, items
         return
     for position, item in enumerate(items):
-        if type(item) is bytes:
+        if not isinstance(item, CorruptRecordError):
             yield numbers[position : position + 1], [item]
         elif on_damage is None:
             raise item

@@ -33,7 +33,9 @@ from tfrecord_fs._storage.store import File
 if TYPE_CHECKING:
     from tfrecord_fs._query.filters.filters import Filter, TypedFilter
     from tfrecord_fs._query.planner.routes import Pushdown
+    from tfrecord_fs._query.planner.stored_view import StoredViewScan
     from tfrecord_fs._query.stored_columns.facts import ColumnFacts
+    from tfrecord_fs._shards.sources.views import View
 
 T = TypeVar("T")
 
@@ -141,6 +143,18 @@ class Query:
         schema = self.schema()
         plan = self._plan(task_bytes, may_cut, schema.options.needs_numbers, use_stored=True)
         return plan.with_schema(schema)
+
+    def stored_scan(self, view: "View", schema: ResolvedSchema) -> "StoredViewScan | None":
+        """What reads records of a view from stored columns, if those have the whole schema."""
+        if not self.stored:
+            return None
+        from tfrecord_fs._query.planner.routes import Pushdown, Route
+        from tfrecord_fs._query.planner.stored_view import StoredViewScan
+
+        pushdown = Pushdown(None, {}, self.stored)
+        routes = {pushdown.route(x, schema) for x in self.source.whole_files() if x.file.size}
+        is_stored = routes == {Route.COLUMNS}
+        return StoredViewScan(view, pushdown, self.source.options) if is_stored else None
 
     def batches(self, limit: int | None = None) -> Generator[pa.RecordBatch, None, None]:
         """The first `limit` rows or all, in the types of `schema`."""

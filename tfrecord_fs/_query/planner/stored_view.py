@@ -67,10 +67,13 @@ class StoredViewScan:
             return pa.table({"": pa.nulls(int(is_match.sum()))}).select([])
         return table.take(arrow_of(rows[is_match]))
 
-    def _windows(self, schema: ResolvedSchema | None) -> Iterator[Int64s]:
+    def row_bytes(self, schema: ResolvedSchema | None) -> int:
+        """About the memory that one row takes."""
         reader = StoredReader(self._options, None, schema)
-        row_bytes = max(map(reader.row_bytes, self._pushdown.stored.values()), default=0)
-        size = min(max(_WINDOW_BYTES // (row_bytes + 1), 1), _MOST_WINDOW_ROWS)
+        return max(map(reader.row_bytes, self._pushdown.stored.values()), default=0)
+
+    def _windows(self, schema: ResolvedSchema | None) -> Iterator[Int64s]:
+        size = min(max(_WINDOW_BYTES // (self.row_bytes(schema) + 1), 1), _MOST_WINDOW_ROWS)
         start = 0
         while (stop := self._view.length(start + size)) > start:
             yield self._view.resolve(np.arange(start, stop))

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
+from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.errors import StaleIndexError, warn
 from tfrecord_fs._base.progress import Advance, no_progress, progress_bar
 from tfrecord_fs._base.threads import checkpoint, map_all
@@ -20,6 +21,8 @@ from tfrecord_fs._shards.index.numbering import Numbering
 from tfrecord_fs._storage.store import File
 
 T = TypeVar("T")
+
+_HELD_BYTES = 16 * MIB  # The indexes of further files are read a page at a time.
 
 
 class Catalog:
@@ -43,6 +46,7 @@ class Catalog:
         self._manifests_read = False
         self._locks: dict[object, threading.Lock] = {}
         self._warned = False
+        self._room = _HELD_BYTES
 
     def __reduce__(self) -> tuple[Any, ...]:
         options = self.locator, self.codec, self.progress
@@ -142,6 +146,7 @@ class Catalog:
                 f"{self.files[number].url}: it holds {found:,} records, not the {expected:,} "
                 "recorded for it, so the data set's numbering cannot be trusted"
             )
+        self._room -= index.release_beyond(self._room)
         self._counts[number], self._indexes[number] = found, index
         return index
 

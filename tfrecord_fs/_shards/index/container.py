@@ -155,6 +155,15 @@ class Container:
         first = store.read(file, 0, first_read or FIRST_READ_BYTES)
         return cls(file.url, kind, first, lambda start, end: store.read(file, start, end))
 
+    @property
+    def held_bytes(self) -> int:
+        return len(self._first)
+
+    def release(self) -> None:
+        """Forget the pages that the first read brought, if they can be read again."""
+        if self._read_more:
+            self._first, self.is_in_memory = b"", False
+
     def bad(self, why: str) -> BadIndexError:
         return BadIndexError(f"{self.url}: {why}")
 

@@ -10,6 +10,7 @@ import numpy as np
 from tfrecord_fs._base.config import settings
 from tfrecord_fs._base.errors import CorruptRecordError, StaleIndexError
 from tfrecord_fs._base.threads import checkpoint, map_ahead
+from tfrecord_fs._formats.example.payloads import Payloads, unpack
 from tfrecord_fs._formats.framing.kernels import kernels
 from tfrecord_fs._formats.framing.layout import (
     ANY_LENGTH,
@@ -67,21 +68,24 @@ class RecordFetch:
         self.checksums = index.checksums(numbers)
         self.reads = plan(file, index, starts, ends, merging)
 
-    def unpack(self, read: RangeRequest, stored: bytes, tries: int = 2) -> list[bytes]:
+    def unpack(self, read: RangeRequest, stored: bytes) -> list[bytes]:
+        return kernels.slices(*self.verified(read, stored))
+
+    def verified(self, read: RangeRequest, stored: bytes, tries: int = 2) -> Payloads:
         plain = read.plain(stored)
         starts, ends = read.places()
         whole = int(np.searchsorted(ends, len(plain), "right"))
         bad = kernels.first_bad_frame(plain, starts[:whole], ends[:whole]) if self.verify else -1
         if bad < 0 and whole == len(ends):
-            payloads = kernels.slices(plain, starts + HEADER_BYTES, ends - FOOTER_BYTES)
+            payloads = Payloads(plain, (starts + HEADER_BYTES).data, (ends - FOOTER_BYTES).data)
             if self.checksums is not None:
-                expected = self.checksums[read.first : read.first + len(payloads)]
-                if list(map(kernels.crc32c, payloads)) != expected.tolist():
+                expected = self.checksums[read.first : read.first + payloads.rows]
+                if list(map(kernels.crc32c, unpack([payloads]))) != expected.tolist():
                     raise changed(read.file)
             return payloads
         file = read.file
         if tries > 1:  # The fault may have been the network's.
-            return self.unpack(read, read.fetch_again(), tries - 1)
+            return self.verified(read, read.fetch_again(), tries - 1)
         if self.checksums is not None:
             raise changed(file)
         bad = whole if bad < 0 else bad
@@ -100,15 +104,19 @@ class RecordFetch:
 
 def fetch(fetches: Iterable[RecordFetch], concurrent_readers: int = 1) -> list[bytes]:
     """The payloads, file after file."""
+    lists = fetch_with(RecordFetch.unpack, fetches, concurrent_readers)
+    return functools.reduce(list.__iadd__, lists, [])
+
+
+def fetch_with(
+    finish: Callable[[RecordFetch, RangeRequest, bytes], T],
+    fetches: Iterable[RecordFetch],
+    concurrent_readers: int,
+) -> Iterator[T]:
+    """What `finish` makes of each request's bytes."""
     jobs = [(records, read) for records in fetches for read in records.reads]
-
-    def unpack(number: int, stored: bytes) -> list[bytes]:
-        records, read = jobs[number]
-        return records.unpack(read, stored)
-
-    return functools.reduce(
-        list.__iadd__, send_requests([read for _, read in jobs], unpack, concurrent_readers), []
-    )
+    reads = [read for _, read in jobs]
+    return send_requests(reads, lambda n, stored: finish(*jobs[n], stored), concurrent_readers)
 
 
 def fetch_one(file: File, record: int, index: Index, verify: bool = True) -> bytes:

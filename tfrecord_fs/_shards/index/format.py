@@ -30,6 +30,7 @@ _PAGE_POINTS, _PAGE_WINDOW_BYTES = 1024, MIB
 _POINT = struct.Struct("<QQQII")  # offset, bit, size of the window, CRCs before and through
 _MOST_EXPANSION = 1032  # of deflate
 _DECODED_PAGES = 2048  # kept in memory by one process: 128 MiB of offsets, at 4 bytes each
+_RUN = 16  # neighbouring records
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,6 +177,12 @@ class Index:
         """The plain pages of a section that another module owns; none if it is absent."""
         return self._container.pages(tag)
 
+    def release_beyond(self, room: int) -> int:
+        """Keep the stored pages in memory only if they fit. Returns the bytes that are kept."""
+        if self._container.held_bytes > room:
+            self._container.release()
+        return self._container.held_bytes
+
     def check_sections(self) -> None:
         """Raise damage to any page, including those that `check_all` does not understand."""
         self._container.check()
@@ -196,7 +203,9 @@ class Index:
 
     def frames(self, numbers: Int64s) -> tuple[Int64s, Int64s]:
         """Where the frames of these records, in rising order, start and end."""
-        parts = self._by_page(numbers, _cached_bounds)
+        # A reader of runs passes on, so its pages would only fill the cache of random access.
+        has_runs = len(numbers) >= _RUN and (numbers[1:_RUN] - numbers[: _RUN - 1] < 4).all()
+        parts = self._by_page(numbers, _passing_bounds if has_runs else _cached_bounds)
         starts = np.concatenate([bounds.at(at) for bounds, at in parts])
         return starts, np.concatenate([bounds.at(at + 1) for bounds, at in parts])
 
@@ -288,11 +297,14 @@ class _Bounds(NamedTuple):
         return np.add(self.offsets[positions], self.origin, dtype=np.int64)
 
 
-@functools.lru_cache(_DECODED_PAGES)
-def _cached_bounds(index: Index, page: int) -> _Bounds:
+def _compact_bounds(index: Index, page: int) -> _Bounds:
     bounds = _bounds(index, page)
     offsets = bounds - bounds[0]
     return _Bounds(int(bounds[0]), offsets.astype(np.uint32) if offsets[-1] < 2**32 else offsets)
+
+
+_cached_bounds = functools.lru_cache(_DECODED_PAGES)(_compact_bounds)
+_passing_bounds = functools.lru_cache(_DECODED_PAGES // 8)(_compact_bounds)
 
 
 def _checksums(index: Index, page: int) -> Int64s:

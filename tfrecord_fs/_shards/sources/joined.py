@@ -1,15 +1,18 @@
 """The records of several datasets under one numbering, and the views that combine them."""
 
 import abc
+import contextlib
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
-from tfrecord_fs._base.errors import TFRecordError
+from tfrecord_fs._base.errors import SchemaError, TFRecordError
 from tfrecord_fs._base.threads import map_all
+from tfrecord_fs._formats.example.payloads import Payloads, RecordRef
 from tfrecord_fs._shards.index.format import Int64s
 from tfrecord_fs._shards.index.numbering import Numbering
 from tfrecord_fs._shards.index.ranges import FEW_REQUESTS, Merging, Restarts
@@ -17,7 +20,9 @@ from tfrecord_fs._shards.sources.interleaving import Interleaving
 from tfrecord_fs._shards.sources.records import Location, Records
 from tfrecord_fs._shards.sources.views import NumberRange, Positions, View
 
-_SOURCES_AT_ONCE = 8
+T = TypeVar("T")
+
+_SOURCES_AT_ONCE, _LOOKUPS_AT_ONCE = 8, 32
 _SEARCHED_AT_ONCE = 65536
 
 
@@ -43,6 +48,7 @@ class JoinedRecords(Records):
         counts = (count for source in sources for count in source.numbering.counts)
         self.numbering = Numbering(counts, lambda _: None)  # Every file has been counted.
         self.on_damage = self._report if any(source.on_damage for source in sources) else None
+        self.sharing = max(source.sharing for source in sources)
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.sources,)
@@ -68,11 +74,60 @@ class JoinedRecords(Records):
     def take(
         self, numbers: Int64s, concurrent_readers: int = 1, merging: Merging = FEW_REQUESTS
     ) -> list[bytes]:
+        return self._joined(lambda x: x.take, numbers, concurrent_readers, merging)
+
+    def take_packed(
+        self, numbers: Int64s, concurrent_readers: int = 1, merging: Merging = FEW_REQUESTS
+    ) -> list[Payloads]:
+        return self._joined(lambda x: x.take_packed, numbers, concurrent_readers, merging)
+
+    def _joined(
+        self,
+        method: Callable[[Records], Callable[[Int64s, int, Merging], list[T]]],
+        numbers: Int64s,
+        concurrent_readers: int,
+        merging: Merging,
+    ) -> list[T]:
         wanted = self._by_source(numbers)
         at_once = min(len(wanted), _SOURCES_AT_ONCE)
         readers = concurrent_readers * at_once
-        taken = map_all(lambda pair: pair[0].take(pair[1], readers, merging), wanted, at_once)
+        taken = map_all(lambda pair: method(pair[0])(pair[1], readers, merging), wanted, at_once)
         return list(itertools.chain.from_iterable(taken))
+
+    def only(self, names: Collection[str] | None) -> Records:
+        return JoinedRecords([source.only(names) for source in self.sources])
+
+    def identity(self) -> list[object]:
+        return [part for source in self.sources for part in source.identity()]
+
+    def reference(self, number: int) -> RecordRef:
+        source, own = self._find(number)
+        return source.reference(own)
+
+    def lookup(self, value: object) -> tuple[int, int, bytes]:
+        found, first = [], 0
+        for source in self.sources:
+            with contextlib.suppress(KeyError):
+                file, record, payload = source.lookup(value)
+                found.append((first + file, record, payload))
+            first += len(source.files)
+        if not found:
+            raise KeyError(value)
+        if len(places := {(self.files[file], record) for file, record, _ in found}) > 1:
+            names = sorted(str(RecordRef(record, file.url)) for file, record in places)
+            raise SchemaError(f"the key {value!r} is that of both {names[0]} and {names[1]}")
+        return found[0]
+
+    def lookup_many(self, values: Sequence[object]) -> tuple[Int64s, list[bytes]]:
+        found, starts = map_all(self.lookup, values, _LOOKUPS_AT_ONCE), self.numbering.starts()
+        numbers = np.array([starts[file] + record for file, record, _ in found], np.int64)
+        return numbers, [payload for *_, payload in found]
+
+    def aliases(self, number: int) -> list[int]:
+        """The numbers of one record in every source that has its file."""
+        file, record = self.numbering.find(number)
+        pairs = zip(self.files, self.numbering.starts(), strict=False)
+        return [start + record for other, start in pairs if other == self.files[file]]
 
     def sizes(self, numbers: Int64s) -> Int64s:
         return np.concatenate([source.sizes(part) for source, part in self._by_source(numbers)])

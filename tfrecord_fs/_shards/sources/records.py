@@ -1,12 +1,13 @@
 """Random access by record number, as an interface that each record format implements."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tfrecord_fs._base.errors import OnDamage
+from tfrecord_fs._formats.example.payloads import Payloads, RecordRef, pack
 from tfrecord_fs._formats.framing.kernels import kernels
 from tfrecord_fs._shards.index.format import Int64s
 from tfrecord_fs._shards.index.numbering import Numbering
@@ -29,6 +30,8 @@ class Records(abc.ABC):
     files: Sequence[File]
     numbering: Numbering
     on_damage: OnDamage | None  # what iteration does at damage; None raises
+    sharing = 1  # how many neighbouring records hold each value that is fetched
+    fewest_in_block = 1  # A loader fetches at least so many neighbours together.
 
     @abc.abstractmethod
     def take(
@@ -49,6 +52,29 @@ class Records(abc.ABC):
     @abc.abstractmethod
     def restarts(self, files: Sequence[int]) -> list[Restarts | None]:
         """For the files of these rising numbers, where reading can start; None for a plain file."""
+
+    def reference(self, number: int) -> RecordRef:
+        """A record, as an error names it."""
+        file, record = self.numbering.find(number)
+        return RecordRef(record, self.files[file].url)
+
+    def aliases(self, number: int) -> list[int]:
+        """All numbers of one stored record. Joined sources may each have it."""
+        return [number]
+
+    def identity(self) -> list[object]:
+        """What decides the records apart from the files, for a loader's state."""
+        return []
+
+    def only(self, names: Collection[str] | None) -> "Records":
+        """Records with the same numbers, whose payloads may lack all but these features."""
+        return self
+
+    def take_packed(
+        self, numbers: Int64s, concurrent_readers: int = 1, merging: Merging = FEW_REQUESTS
+    ) -> list[Payloads]:
+        """Like `take`, with the payloads in a few buffers."""
+        return [pack(self.take(numbers, concurrent_readers, merging))]
 
     def get(self, number: int) -> bytes:
         return self.take(np.array([number]))[0]

@@ -3,15 +3,16 @@
 import bisect
 import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from tfrecord_fs._base.config import KIB
 from tfrecord_fs._base.errors import CorruptRecordError
+from tfrecord_fs._formats.example.payloads import Payloads
 from tfrecord_fs._shards.index.catalog import Catalog
-from tfrecord_fs._shards.index.fetching import RecordFetch, fetch, fetch_one
+from tfrecord_fs._shards.index.fetching import RecordFetch, fetch, fetch_one, fetch_with
 from tfrecord_fs._shards.index.finding import existing_index
 from tfrecord_fs._shards.index.format import Index, Int64s
 from tfrecord_fs._shards.index.fragments import fragment_of_records
@@ -70,13 +71,21 @@ class TFRecords(Records):
         merging: Merging = FEW_REQUESTS,
     ) -> list[bytes]:
         """The payloads of some records of each file, given by their rising numbers in that file."""
+        return fetch(self._fetches(wanted, merging), concurrent_readers)
+
+    def take_packed(
+        self, numbers: Int64s, concurrent_readers: int = 1, merging: Merging = FEW_REQUESTS
+    ) -> list[Payloads]:
+        fetches = self._fetches(self.numbering.by_file(numbers), merging)
+        return list(fetch_with(RecordFetch.verified, fetches, concurrent_readers))
+
+    def _fetches(self, wanted: dict[int, Int64s], merging: Merging) -> Iterator[RecordFetch]:
         self.catalog.load(list(wanted))
         plan = functools.partial(RecordFetch, verify=self.catalog.checksums, merging=merging)
-        fetches = (
+        return (
             self.catalog.use(file, functools.partial(plan, self.files[file], records))
             for file, records in wanted.items()
         )
-        return fetch(fetches, concurrent_readers)
 
     def sizes(self, numbers: Int64s) -> Int64s:
         wanted = self.numbering.by_file(numbers)

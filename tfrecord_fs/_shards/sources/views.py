@@ -207,12 +207,8 @@ def rebased(view: View | None, records: Records) -> View:
     return replace(view, records=records)  # type: ignore[type-var]
 
 
-def shows(view: View, number: int) -> bool:
-    """Whether a view has this record at any position."""
-    return bool(shows_all(view, np.array([number]))[0])
-
-
 def shows_all(view: View, numbers: Int64s) -> list[bool]:
+    """For each record, whether a view has it at any position."""
     root = view
     while isinstance(root, Derived):
         root = root.parent

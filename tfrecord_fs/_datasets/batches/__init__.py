@@ -1,0 +1,1 @@
+"""Turns records and items into the arrays of a batch."""

@@ -1,0 +1,72 @@
+"""Decodes the picture files of a batch on threads, straight into one array."""
+
+from typing import Any
+
+import numpy as np
+
+from tfrecord_fs._base.budget import Budget
+from tfrecord_fs._base.config import settings
+from tfrecord_fs._base.errors import LimitError
+from tfrecord_fs._base.threads import checkpoint, map_all
+from tfrecord_fs._datasets.batches.columns import Array
+from tfrecord_fs._formats.connectors.images import ImageDecoder
+from tfrecord_fs._formats.connectors.leaves import Image
+from tfrecord_fs._formats.example.casting import Misfit
+
+
+class Pictures:
+    """The pictures of one feature."""
+
+    def __init__(self, image: Image) -> None:
+        self._image, self._decoder = image, ImageDecoder(image)
+
+    def stacked(self, files: Array, blank: Any) -> Array:
+        """The pixels for an array of files, in which empty bytes stand for a `blank` picture.
+
+        A file that is damaged is a `Misfit` with its row, and sizes that differ a `SizesDiffer`.
+        """
+        flat, per_row = files.ravel().tolist(), max(files[:1].size, 1)
+        checks = {}
+        for number, data in enumerate(flat):
+            try:
+                if data:
+                    checks[number] = checked = self._decoder.check(data)
+                    Budget().spend(checked.size)
+            except (ValueError, LimitError) as error:
+                raise Misfit(number // per_row, str(error)) from None
+        shape = next((x.shape for x in checks.values()), [size or 0 for size in self._image.shape])
+        for number, checked in checks.items():
+            if checked.shape != shape:
+                cause = f"its picture has the shape {checked.shape}, and another {shape}"
+                raise SizesDiffer(number // per_row, f"{cause}; resize them with transform=")
+        pixels = np.empty((len(flat), *shape), self._image.dtype)
+        pixels[[number for number, data in enumerate(flat) if not data]] = blank
+        numbers, workers = list(checks), settings.threads
+
+        def decode(first: int) -> None:
+            for number in numbers[first::workers]:
+                checkpoint()
+                try:
+                    pixels[number] = self._decoder.decode(flat[number], checks[number])
+                except ValueError as error:
+                    raise Misfit(number // per_row, str(error)) from None
+
+        map_all(decode, range(min(workers, len(numbers))), workers)
+        return pixels.reshape(*files.shape, *shape)
+
+    def decoded(self, files: Any, blank: Any) -> Any:
+        """The pixels for one item's file, or for its lists of files. Damage is a `ValueError`."""
+        if isinstance(files, list):
+            return [self.decoded(inner, blank) for inner in files]
+        if isinstance(files, np.ndarray):
+            arrays = [self.decoded(inner, blank) for inner in files]
+            if not arrays:
+                return self.decoded(b"", blank)[None][:0]
+            return np.stack(arrays) if len({x.shape for x in arrays}) == 1 else arrays
+        if not files:
+            return np.full([size or 1 for size in self._image.shape], blank, self._image.dtype)
+        return self._decoder.one(files, Budget())
+
+
+class SizesDiffer(Misfit):
+    """The pictures are intact, but cannot be stacked."""

@@ -1,0 +1,161 @@
+"""Reads the columns of scattered records, from stored columns or straight from fetched blocks."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tfrecord_fs._base.config import MIB
+from tfrecord_fs._base.errors import CorruptRecordError, SchemaError, TFRecordError
+from tfrecord_fs._base.halving import by_halving
+from tfrecord_fs._formats.example.arrays import arrow_of
+from tfrecord_fs._formats.example.payloads import Payloads
+from tfrecord_fs._query.arrow.decode import decode_batch
+from tfrecord_fs._query.arrow.encode import empty_batch
+from tfrecord_fs._query.arrow.inputs import INPUT_ROWS, DecodeInput
+from tfrecord_fs._query.arrow.schema import ResolvedSchema, SampleError
+from tfrecord_fs._query.planner.query import Query
+from tfrecord_fs._query.schemas.options import RECORD
+from tfrecord_fs._shards.index.format import Int64s
+from tfrecord_fs._shards.index.ranges import Merging
+from tfrecord_fs._shards.sources.blocks import Origins, ScanBlock
+from tfrecord_fs._shards.sources.records import Records
+from tfrecord_fs._shards.sources.views import Whole
+
+_TRIAL_ROWS = 32
+_CHEAP_BYTES = 16 * MIB  # So few bytes of stored columns are read whatever the records cost.
+
+
+class Rows(NamedTuple):
+    """Some records, either decoded or as one column of their payloads."""
+
+    numbers: Int64s
+    batch: pa.RecordBatch
+    is_decoded: bool = True
+
+    def take(self, rows: Int64s) -> "Rows":
+        # Undecoded payloads alternate with the framing between them.
+        taken = self.batch.take(arrow_of(rows if self.is_decoded else 2 * rows))
+        return Rows(self.numbers[rows], taken, self.is_decoded)
+
+
+class ColumnReader:
+    """Reads records of one source in one schema. It can be pickled, and shared by threads.
+
+    Args:
+        skips_misfits: Whether `on_error` also skips a record that does not fit its description.
+    """
+
+    def __init__(
+        self, query: Query, schema: ResolvedSchema, records: Records, skips_misfits: bool
+    ) -> None:
+        self.schema, self._skips_misfits = schema, skips_misfits
+        self._whole = records
+        self.records = records.only(schema.stored_features)
+        self._stored = query.stored_scan(Whole(records), schema)
+        self._expands: bool | None = None
+
+    def prefers_stored(self, numbers: Int64s) -> bool:
+        """Whether stored columns have these rising records, for fewer bytes than the shards."""
+        if self._stored is None:
+            return False
+        groups = int(np.count_nonzero(np.diff(numbers // INPUT_ROWS))) + 1
+        rows = min(groups * INPUT_ROWS, self._whole.numbering.length())
+        size = rows * self._stored.row_bytes(self.schema)
+        return size < _CHEAP_BYTES or size < self.records.sizes(numbers).sum()
+
+    def read(
+        self, numbers: Int64s, readers: int, merging: Merging
+    ) -> tuple[Rows, list[TFRecordError]]:
+        """These strictly rising records, in the form that takes less memory, and any errors."""
+        if self._stored and self.prefers_stored(numbers):
+            table = self._stored.stored_table(numbers, self.schema)
+            if table is not None:
+                return Rows(numbers, self.joined(table.to_batches())), []
+
+        def take(rows: slice) -> list[Payloads]:
+            return self.records.take_packed(numbers[rows], readers, merging)
+
+        parts, errors, is_kept = [], list[TFRecordError](), np.ones(len(numbers), bool)
+        failures = (CorruptRecordError,) if self.records.on_damage else ()
+        for rows, found in by_halving(take, slice(0, len(numbers)), failures):
+            if isinstance(found, TFRecordError):
+                errors.append(found)
+                is_kept[rows] = False
+            else:
+                parts += found
+        if not parts:
+            return Rows(numbers[:0], self.joined([])), errors
+        blocks = self._blocks(parts, numbers[is_kept])
+        if self._expands is None:
+            trial = blocks[0].cut(0, _TRIAL_ROWS)
+            self._expands = self._decode([trial])[0].batch.nbytes > 1.1 * trial.payloads.span
+        if self._expands:
+            return Rows(numbers[is_kept], _payload_batch(parts), is_decoded=False), errors
+        decoded, misfits = self._decode(blocks)
+        return decoded, errors + misfits
+
+    def decoded(self, pieces: Sequence[Rows]) -> tuple[Rows, list[TFRecordError]]:
+        """Pieces of one form, which `Rows.take` gave, joined and decoded."""
+        numbers = np.concatenate([piece.numbers for piece in pieces])
+        if pieces[0].is_decoded:
+            return Rows(numbers, self.joined([piece.batch for piece in pieces])), []
+        parts = []
+        for piece in pieces:
+            _, offsets, data = piece.batch.column(0).buffers()
+            bounds = np.frombuffer(offsets, np.int64, len(piece.numbers) + 1).data
+            parts.append(Payloads(memoryview(data or b"").cast("B"), bounds[:-1], bounds[1:]))
+        return self._decode(self._blocks(parts, numbers))
+
+    def joined(self, batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+        if len(filled := list(filter(len, batches))) < 2:
+            return filled[0] if filled else empty_batch(self.schema.schema)
+        columns = zip(*(batch.columns for batch in filled), strict=True)
+        return pa.RecordBatch.from_arrays(
+            list(map(pa.concat_arrays, columns)), schema=self.schema.schema
+        )
+
+    def _blocks(self, parts: Sequence[Payloads], numbers: Int64s) -> list[ScanBlock]:
+        origins = Origins(self._whole.files, *self._whole.numbering.find_all(numbers), numbers)
+        bounds = itertools.pairwise(itertools.accumulate((x.rows for x in parts), initial=0))
+        return [ScanBlock(x, origins.cut(*rows)) for x, rows in zip(parts, bounds, strict=True)]
+
+    def _decode(self, blocks: list[ScanBlock]) -> tuple[Rows, list[TFRecordError]]:
+        numbers = DecodeInput(blocks).origins.indices()
+
+        def decode(rows: slice) -> pa.RecordBatch:
+            return decode_batch(self.schema, DecodeInput(list(_cut(blocks, rows))))[0]
+
+        kinds = (CorruptRecordError, SchemaError) if self._skips_misfits else (CorruptRecordError,)
+        batches, errors, is_kept = [], list[TFRecordError](), np.ones(len(numbers), bool)
+        failures = kinds if self.records.on_damage else ()
+        for rows, found in by_halving(decode, slice(0, len(numbers)), failures):
+            if isinstance(found, SampleError):  # The types are at fault, and not the record.
+                raise found
+            if isinstance(found, TFRecordError):
+                errors.append(found)
+                is_kept[rows] = False
+            else:
+                batches.append(found)
+        return Rows(numbers[is_kept], self.joined(batches)), errors
+
+
+def _cut(blocks: list[ScanBlock], rows: slice) -> Iterator[ScanBlock]:
+    first = 0
+    for block in blocks:
+        start, stop = max(rows.start - first, 0), min(rows.stop - first, len(block))
+        if start < stop:
+            yield block.cut(start, stop)
+        first += len(block)
+
+
+def _payload_batch(parts: Sequence[Payloads]) -> pa.RecordBatch:
+    """One column in which each payload is followed by an item for the bytes up to the next."""
+    arrays = []
+    for data, starts, ends in parts:
+        bounds = np.append(np.stack([starts, ends], axis=1), ends[-1])
+        buffers = [None, pa.py_buffer(bounds), pa.py_buffer(data)]
+        arrays.append(pa.Array.from_buffers(pa.large_binary(), len(bounds) - 1, buffers))
+    return pa.RecordBatch.from_arrays([pa.concat_arrays(arrays)], [RECORD])
