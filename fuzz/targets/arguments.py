@@ -15,8 +15,7 @@ import tfrecord_fs as tfr
 from tfrecord_fs._datasets.loader import loader  # noqa: F401 - so that its coverage counts
 from tfrecord_fs._engines.cluster_scan import parse_blocksize
 from tfrecord_fs._engines.spark import options
-from tfrecord_fs._query.filters.filters import Filter, parse_filters
-from tfrecord_fs._query.filters.where import parse_where
+from tfrecord_fs._query.filters.filters import parse_filters, parse_where
 from tfrecord_fs._query.schemas import hive
 from tfrecord_fs._storage.naming import shards
 from tfrecord_fs._storage.naming.appends import select_committed
@@ -35,14 +34,15 @@ CONDITIONS = [
     b"d >= timestamp '2024-01-31 10:00:00' and e <> 1.25 and b = '\\x00'::blob",
     b"starts_with(b, 'x') or contains(b, 'y') or isnan(c) or len(a) > 1",
     b"a is distinct from 1 and (b is not distinct from 'x') is true",
+    b"list_contains(a, 1) or list_min(c) < any(a) or a[-1] = '2'::int or f.g['h'] is null",
     b"a in (%s)" % b",".join(b"%d" % n for n in range(66)),
 ]
 
 
-@target(lambda: CONDITIONS, 500, ValueError)
+@target(lambda: CONDITIONS, 500, ValueError, tfr.SchemaError)
 def where(data):
-    parsed = Filter.of(parse_where(text_of(data)))
-    assert parsed.fitted(TYPES).names == parsed.names
+    parsed = parse_where(text_of(data))
+    assert len(parsed.fitted(TYPES, "url").names) <= len(parsed.names)
 
 
 def filter_seeds():
@@ -52,10 +52,10 @@ def filter_seeds():
 @target(filter_seeds, 1500, ValueError, TypeError, tfr.SchemaError)
 def filters(data):
     """Splitting a filter into its terms, and joining them again, keeps the same rows."""
-    if (expression := parse_filters(json_of(data))) is None:
+    if (parsed := parse_filters(json_of(data))) is None:
         return False
-    whole = Filter.of(expression)
-    rows = whole.fitted(ROWS.schema).matching_rows(ROWS, "url").tolist()
+    whole = parsed.fitted(ROWS.schema, "url")
+    rows = whole.matching_rows(ROWS, "url").tolist()
     assert whole.restricted(lambda name: True).matching_rows(ROWS, "url").tolist() == rows
     return None
 

@@ -26,7 +26,7 @@ from tests.support.queries import (
     set_with_a_late_feature,
 )
 from tests.support.samples import flip, framed
-from tfrecord_fs._query.filters.where import parse_where
+from tfrecord_fs._query.filters.filters import parse_where
 from tfrecord_fs._query.planner.task import ScanTask
 
 PROJECTIONS = [["id"], ["real", "id", "day"], ["id", "blob", "tags", "word"]]

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 import tfrecord_fs as tfr
-from tfrecord_fs._query.filters.where import parse_where
+from tfrecord_fs._query.filters.filters import matching_rows, parse_where
 
 TABLE = pa.table(
     {
@@ -34,6 +34,9 @@ CONDITIONS = [
     *("s like 'a!%_' escape '!'", "starts_with(s, 'a')", "contains(s, '%')", "s < 'a'"),
     *('"image/Class" = 2 or n = 0 and x < 1', "len(tags) > 1", "not isnan(x)", "true", "null"),
     *("day > '2024-01-03'", "day = date '2024-01-02'"),
+    *("day = '2024-01-02 10:00'::date", "day < timestamp '2024-01-02 00:00:01'", "n = 1.5::int"),
+    *("day >= '2024-01-03 01:00:00+02'::timestamptz", "x = 0.1::double", "x = 0.1::float"),
+    *("n = try_cast('one' as int)", "s = 5::varchar", "n > 1.5::double", "n > x", "n = true"),
 ]
 
 
@@ -46,6 +49,7 @@ def path(tmp_path_factory):
 
 def test_a_condition_keeps_the_rows_that_duckdb_keeps(path):
     with duckdb.connect() as database:
+        database.execute("set TimeZone = 'UTC'")
         database.register("arrow_rows", TABLE)
         database.execute("create table native as select * from arrow_rows")
         expected = {
@@ -54,15 +58,15 @@ def test_a_condition_keeps_the_rows_that_duckdb_keeps(path):
         }
 
     def ids(text):
-        options = {"columns": ["id"], "schema": {"day": "date32"}, "filters": parse_where(text)}
+        options = {"columns": ["id"], "schema": {"day": "date32"}, "filters": text}
         return tfr.read_table(path, **options)["id"].to_pylist()
 
     assert {text: ids(text) for text in CONDITIONS} == expected
 
 
 def test_a_blob_literal_matches_bytes_that_are_not_text():
-    table = pa.table({"b": [b"\xff\x00", b"a"]})
-    assert table.filter(parse_where(r"b = '\xff\x00'::blob"))["b"].to_pylist() == [b"\xff\x00"]
+    batch = pa.record_batch({"b": [b"a", b"\xff\x00"]})
+    assert matching_rows(r"b = '\xff\x00'::blob", batch, "url").tolist() == [1]
 
 
 @pytest.mark.parametrize(
@@ -74,6 +78,7 @@ def test_a_blob_literal_matches_bytes_that_are_not_text():
         ("s = 'a", "check its quotes"),
         ("image/Class = 1", "needs double quotes"),
         ("n in (select 1)", "not supported"),
+        ("n = 'one'::int", "has no value"),
         ("select 1", "not supported"),
         ('"\udc91" = 1', "not UTF-8"),
         ("s like s", "must be a string"),

@@ -119,7 +119,7 @@ def _client(context: click.Context, _: object, address: str | None) -> Any:
 def _where(_: object, __: object, texts: tuple[str, ...]) -> Any:
     if not texts:
         return None
-    from tfrecord_fs._query.filters.where import parse_where
+    from tfrecord_fs._query.filters.filters import parse_where
 
     try:
         return functools.reduce(operator.and_, map(parse_where, texts))

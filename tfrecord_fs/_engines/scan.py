@@ -95,6 +95,7 @@ class EngineScan:
                 yield batch.select(columns)
 
     def _filtered_after_limit(self, columns: Sequence[str], condition: Filter) -> Batches:
+        condition = condition.fitted(self.schema, self.url)
         names = list(dict.fromkeys([*columns, *condition.names]))
         with contextlib.closing(_first(self._read(names, None, False), self.limit)) as batches:
             for batch in batches:

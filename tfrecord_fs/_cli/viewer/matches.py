@@ -9,6 +9,7 @@ import numpy as np
 from tfrecord_fs._base.errors import SchemaError
 from tfrecord_fs._cli.viewer.jobs import Job
 from tfrecord_fs._cli.viewer.reader import STREAMED_PAGES, Reader
+from tfrecord_fs._query.arrow.schema import UnknownFeatureError
 from tfrecord_fs._query.planner.query import Query
 from tfrecord_fs._query.schemas.options import INDEX
 from tfrecord_fs._shards.index.format import Int64s
@@ -29,7 +30,7 @@ class Matches:
     def __init__(
         self, reader: Reader, where: str, known_features: Callable[[], set[str] | None]
     ) -> None:
-        from tfrecord_fs._query.filters.where import parse_where  # It needs an extra.
+        from tfrecord_fs._query.filters.filters import parse_where
 
         self._reader, self._filter = reader, parse_where(where)
         self._known_features = known_features
@@ -67,13 +68,14 @@ class Matches:
         query, known = Query(source, self._filter, [INDEX]), self._known_features()
         if known is None or query.filter is None:
             return query
-        if unknown := [name for name in query.filter.names if name not in known]:
+        if not known.issuperset(query.filter.names):
             try:
                 query.plan()
-            except SchemaError as error:
-                for name in unknown:
-                    if f"no feature {name!r}" in str(error):
-                        raise _unknown_feature(name, known) from None
+            except UnknownFeatureError as error:
+                if error.name not in known:
+                    raise _unknown_feature(error.name, known) from None
+            except SchemaError:
+                pass  # The query reports it, unless the exact types cure it.
         return query
 
     def _stream(self, source: FileSet, count: int) -> list[int]:

@@ -31,7 +31,7 @@ def _flag_or_names(text: str) -> bool | list[str]:
 
 
 def _where(text: str) -> Any:
-    from tfrecord_fs._query.filters.where import parse_where
+    from tfrecord_fs._query.filters.filters import parse_where
 
     return parse_where(text)
 

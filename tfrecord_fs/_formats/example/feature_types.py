@@ -11,6 +11,14 @@ from tfrecord_fs._formats.example.limits import check_feature_count
 from tfrecord_fs._formats.example.payloads import RecordRef
 
 
+class MixedKindsError(SchemaError):
+    """Records store one feature in ways that no column holds. `conflict` names two of them."""
+
+    def __init__(self, message: str, conflict: str = "") -> None:
+        super().__init__(message)
+        self.conflict = conflict
+
+
 class Kind(enum.IntEnum):
     """The list that a `Feature` holds, by its field number."""
 
@@ -72,10 +80,9 @@ def merge(
         return (old if old.kind == Kind.FLOAT else new)._replace(depth=max(old.depth, new.depth))
     two_kinds = old.kind and new.kind and old.kind != new.kind
     if two_kinds or (old.depth == SEQUENCE) != (new.depth == SEQUENCE):
-        raise SchemaError(
-            f"feature {name!r} is {old} in {old.place} but {new} in {new.place}; "
-            "leave it out with columns=[...], or read such records with read_examples"
-        )
+        conflict = f"feature {name!r} is {old} in {old.place} but {new} in {new.place}"
+        cure = "leave it out with columns=[...], or read such records with read_examples"
+        raise MixedKindsError(f"{conflict}; {cure}", conflict)
     if not (old.kind and new.kind):
         return old if old.kind else new
     return old._replace(depth=max(old.depth, new.depth), is_text=old.is_text and new.is_text)

@@ -68,7 +68,8 @@ class Importer:
             return self._read(source, columns, shape)
         read = columns and self.options.choosing([*columns, *self.filter.names]).columns
         schema, batches, _ = self._read(source, read, shape)
-        matches, url = self.filter.fitted(schema).matching_rows, source.files[0].url
+        url = source.files[0].url
+        matches = self.filter.fitted(schema, url).matching_rows
         matches(empty_batch(schema), url)
         names = [x for x in schema.names if not columns or self._is_chosen(x, columns)]
         kept = (batch.select(names).take(matches(batch, url)) for batch in batches)

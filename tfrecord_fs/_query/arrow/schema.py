@@ -23,6 +23,18 @@ class SampleError(SchemaError):
     """The sample that the types were inferred from did not show everything."""
 
 
+class UnknownFeatureError(SchemaError):
+    """No record that was looked at has the feature `name`."""
+
+    def __init__(self, message: str, name: str = "") -> None:
+        super().__init__(message)
+        self.name = name
+
+
+class _UnsampledFeatureError(UnknownFeatureError, SampleError):
+    """No record of the sample has the feature, but another may."""
+
+
 class SeenTypes(NamedTuple):
     """The features' types in so many records, which may be only a sample."""
 
@@ -82,10 +94,11 @@ def resolve_schema(options: TableOptions, files: Sequence[File], seen: SeenTypes
     names = flat if options.columns is None else options.columns
     asked = options.text_names if options.columns is None else options.features or ()
     if rows and (unknown := sorted(set(asked) - known - members.keys())):
-        raise (SampleError if is_sample else SchemaError)(
+        raise (_UnsampledFeatureError if is_sample else UnknownFeatureError)(
             f"{files[0].url}: there is no feature {unknown[0]!r} in the {rows:,} records "
             f"{'sampled' if is_sample else 'read'}; infer_schema lists the features, and "
-            f"schema={{{unknown[0]!r}: type}} gives a column that may be all null"
+            f"schema={{{unknown[0]!r}: type}} gives a column that may be all null",
+            unknown[0],
         )
     given = {**folders, **{name: SPECIAL_TYPES[name] for name in options.specials}}
     given.update(options.overrides)

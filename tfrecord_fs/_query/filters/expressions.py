@@ -6,28 +6,68 @@ An expression pickles as an Arrow file whose schema metadata lists its tree in p
 import ctypes
 import struct
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrecord_fs._query.filters.literals import typed
+from tfrecord_fs._query.filters.scope import Operand, Path, Scope
 
 _Node = tuple[bytes, bytes]
 _AND = (b"call", b"and_kleene")
+_COMPARISONS = (b"equal", b"not_equal", b"less", b"less_equal", b"greater", b"greater_equal")
 _METADATA_OFFSET = 2 * ctypes.sizeof(ctypes.c_void_p)  # in the C data interface's ArrowSchema
+
+
+@dataclass
+class _Tree:
+    """A call with its arguments and options, a literal, or a reference with its names."""
+
+    key: bytes
+    value: bytes
+    children: list["_Tree"] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, nodes: list[_Node]) -> "_Tree":
+        opened, rest = [cls(b"", b"")], iter(nodes)
+        for key, value in rest:
+            if key == b"end":
+                opened.pop()
+                continue
+            opened[-1].children.append(tree := cls(key, value))
+            if key == b"call":
+                opened.append(tree)
+            elif key == b"nested_field_ref":
+                tree.children = [cls(*next(rest)) for _ in range(int(value))]
+        return opened[0].children[0]
+
+    @property
+    def path(self) -> Path:
+        """The names of a reference, or none."""
+        if not self.key.endswith(b"field_ref"):
+            return ()
+        return tuple(name.value.decode() for name in self.children or [self])
+
+    def walk(self) -> Iterator[tuple["_Tree", bool]]:
+        """Each part as it opens, and each call again as it closes. A long chain cannot recurse."""
+        waiting = [(self, False)]
+        while waiting:
+            tree, closes = waiting.pop()
+            yield tree, closes
+            if tree.key == b"call" and not closes:
+                waiting += [(tree, True), *((child, False) for child in reversed(tree.children))]
+
+    def nodes(self) -> Iterator[_Node]:
+        for tree, closes in self.walk():
+            yield b"end" if closes else tree.key, tree.value
+            if tree.key == b"nested_field_ref":
+                yield from ((name.key, name.value) for name in tree.children)
 
 
 def column_names(expression: pc.Expression) -> list[str]:
     """The columns that an expression refers to, in order of appearance."""
-    names, children = [], 0
-    for key, value in _nodes(_serialized(expression).schema):
-        if key == b"nested_field_ref":  # Its first name is the column, and the rest are children.
-            children = -int(value)
-        elif key == b"field_ref":
-            if children <= 0:
-                names.append(value.decode())
-            children = max(abs(children) - 1, 0)
-    return list(dict.fromkeys(names))
+    parts = _Tree.of(_nodes(_serialized(expression).schema)).walk()
+    return list(dict.fromkeys(tree.path[0] for tree, _ in parts if tree.path))
 
 
 def function_names(expression: pc.Expression) -> set[str]:
@@ -50,22 +90,45 @@ def conjuncts(expression: pc.Expression) -> list[pc.Expression]:
     return [_deserialized(batch, nodes) for nodes in _terms(_nodes(batch.schema))]
 
 
-def with_typed_literals(expression: pc.Expression, schema: pa.Schema) -> pc.Expression:
-    """The expression with each SQL literal in the type of the column that it is compared with."""
+def fitted_expression(expression: pc.Expression, scope: Scope) -> pc.Expression:
+    """The expression with tensors as lists, and with names and bools as the numbers they mean."""
     batch = _serialized(expression)
-    nodes = _nodes(batch.schema)
-    types = {field.name.encode(): field.type for field in schema}
-    for n in reversed(range(2, len(nodes))):
-        if nodes[n - 1] != (b"call", b"struct_field") or nodes[n][0] != b"literal":
-            continue
-        position = int(nodes[n][1])
-        # The call has four nodes, and the comparison's other operand is before or after them.
-        neighbours = nodes[n + 3 : n + 4] if nodes[n - 2][0] == b"call" else nodes[n - 2 : n - 1]
-        column = next((types.get(name) for kind, name in neighbours if kind == b"field_ref"), None)
-        if (value := typed(batch.column(position)[0], column)) is not None:
-            batch = batch.set_column(position, "", pa.repeat(value, 1))
-            nodes[n - 1 : n + 3] = [nodes[n]]
-    return _deserialized(batch, nodes)
+    literals = batch.columns
+    root = _Tree(b"call", b"", [_Tree.of(_nodes(batch.schema))])
+    for call in [tree for tree, closes in root.walk() if closes]:
+        constants = [int(x.value) for x in call.children if x.key in (b"literal", b"options")]
+        for place, argument in enumerate(call.children):
+            if not argument.path:
+                continue
+            operand = scope.column(argument.path)
+            if call.value.startswith(b"list_") and not place:
+                operand = scope.as_list(operand)
+            elif call.value in (*_COMPARISONS, b"is_in"):
+                operand = scope.as_value(operand)
+                for n in constants:
+                    operand, literals[n] = _comparable(scope, operand, literals[n])
+            if not (len(argument.path) == 1 and operand.path == argument.path):
+                call.children[place] = _Tree.of(_nodes(_serialized(operand.expression).schema))
+    batch = pa.record_batch(literals, [""] * len(literals)) if literals else batch
+    return _deserialized(batch, list(root.children[0].nodes()))
+
+
+def _comparable(scope: Scope, operand: Operand, values: pa.Array) -> tuple[Operand, pa.Array]:
+    """A column and a literal, or the options of `is_in`, in types that can be compared."""
+    if pa.types.is_struct(values.type) and values.type.field(0).name == "value_set":
+        sets, *others = values.flatten()
+        operand, items = _comparable(scope, operand, sets.flatten())
+        sets = pa.ListArray.from_arrays([0, len(items)], items)
+        return operand, pa.StructArray.from_arrays([sets, *others], [x.name for x in values.type])
+    if operand.is_list:
+        return operand, values
+    if operand.numbers and pa.types.is_string(values.type):
+        names = values.to_pylist()
+        values = pa.array([x if x is None else operand.number_of(x) for x in names], pa.int64())
+    elif pa.types.is_boolean(values.type) and pa.types.is_integer(operand.type):
+        values = values.cast(operand.type)
+    is_number = pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
+    return scope.as_number(operand) if is_number else operand, values
 
 
 def _deserialized(batch: pa.RecordBatch, nodes: list[_Node]) -> pc.Expression:

@@ -1,10 +1,7 @@
-"""SQL literals, which take the type of the column that they are compared with.
-
-A condition is parsed before the types are known. So a literal is a struct of a default value and
-its text, from which the expression reads the default until `typed` replaces it.
-"""
+"""SQL literals, which take the type of the column that they are compared with."""
 
 import contextlib
+import functools
 import math
 from decimal import Decimal
 from typing import TypeAlias
@@ -13,48 +10,55 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-Value: TypeAlias = Decimal | str | bytes
+Value: TypeAlias = Decimal | str | pa.Scalar  # A scalar comes from a cast, and keeps its type.
 
-_DEFAULT, _TEXT = "default", "sql_literal"
 _PAST_INTEGERS = Decimal(2**64)
 
 
-def untyped(value: Value) -> pc.Expression:
-    """A literal that by default suits the types that features have."""
-    if isinstance(value, Decimal):
-        default = _integer(value, pa.int64())
-        if pa.types.is_decimal(default.type):
-            default = _float(value, pa.float32())
-    else:
-        try:
-            default = pa.scalar(value)
-        except UnicodeEncodeError:  # The command line had bytes that are not UTF-8.
-            default = pa.scalar(str(value).encode(errors="surrogateescape"))
-    if default.type == pa.binary():
-        return pc.scalar(default)
-    arrays = [pa.repeat(default, 1), pa.array([str(value)])]
-    return pc.struct_field(pc.scalar(pa.StructArray.from_arrays(arrays, [_DEFAULT, _TEXT])[0]), 0)
+@functools.lru_cache(maxsize=1024)
+def cast_value(sql: str) -> Value:
+    """The value that DuckDB gives a cast of a literal. Raises `ValueError` if it gives none."""
+    import duckdb
+
+    config = {"autoinstall_known_extensions": False, "enable_external_access": False, "threads": 1}
+    try:
+        with duckdb.connect(config=config) as database:  # type: ignore[arg-type]
+            database.execute("set TimeZone = 'UTC'")
+            value = pa.table(database.sql(f"select {sql}")).column(0)[0]
+    except duckdb.Error as error:
+        raise ValueError(f"{sql:.200} has no value: {str(error).splitlines()[0]}") from None
+    if value.is_valid and (pa.types.is_integer(value.type) or pa.types.is_decimal(value.type)):
+        return Decimal(value.as_py())
+    if value.is_valid and value.type == pa.month_day_nano_interval():
+        months, days, nanoseconds = value.as_py()  # DuckDB compares a month as 30 days.
+        return pa.scalar(
+            (months * 30 + days) * 86_400 * 10**6 + nanoseconds // 1000, "duration[us]"
+        )
+    return value.as_py() if value.is_valid and value.type == pa.string() else value
 
 
-def typed(literal: pa.Scalar, column: pa.DataType | None) -> pa.Scalar | None:
-    """The value of `untyped`'s struct beside a column of this type. None for any other literal."""
-    if not pa.types.is_struct(literal.type) or list(literal) != [_DEFAULT, _TEXT]:
-        return None
-    default, text = literal[_DEFAULT], literal[_TEXT].as_py()
-    if column is None:
-        return default
-    column = column.value_type if pa.types.is_dictionary(column) else column
-    # A literal that does not convert keeps its default, and the comparison reports the mismatch.
+def typed(value: Value, column: pa.DataType) -> pa.Scalar:
+    """A literal beside a column of this type."""
+    if isinstance(value, pa.Scalar):
+        is_moment = pa.types.is_date(value.type) or pa.types.is_timestamp(value.type)
+        return _in_zone(value, column) if is_moment else value
+    # A literal that does not convert keeps its own type, and the comparison reports the mismatch.
     with contextlib.suppress(ArithmeticError, ValueError, pa.ArrowException):
         if pa.types.is_integer(column):
-            return _integer(Decimal(text), pa.uint64() if column == pa.uint64() else pa.int64())
+            return _integer(Decimal(value), pa.uint64() if column == pa.uint64() else pa.int64())
         if pa.types.is_floating(column):
-            return _float(Decimal(text), column)
+            return _float(Decimal(value), column)
         if pa.types.is_decimal(column):
-            return pa.scalar(Decimal(text))
-        if default.type == pa.string() and pa.types.is_temporal(column):
-            return _moment(default, column)
-    return default
+            return pa.scalar(Decimal(value))
+        if isinstance(value, str) and pa.types.is_temporal(column):
+            return _moment(pa.scalar(value), column)
+    if isinstance(value, Decimal):
+        whole = _integer(value, pa.int64())
+        return _float(value, pa.float64()) if pa.types.is_decimal(whole.type) else whole
+    try:
+        return pa.scalar(value)
+    except UnicodeEncodeError:  # The command line had bytes that are not UTF-8.
+        return pa.scalar(value.encode(errors="surrogateescape"))
 
 
 def _integer(number: Decimal, data_type: pa.DataType) -> pa.Scalar:
@@ -71,12 +75,24 @@ def _float(number: Decimal, data_type: pa.DataType) -> pa.Scalar:
     """The nearest value of the type. A number too large or too small for it stays a double."""
     with np.errstate(over="ignore"):
         rounded = np.dtype(f"f{data_type.byte_width}").type(float(number))
-    return pa.scalar(rounded if np.isfinite(rounded) and (rounded or not number) else float(number))
+    if not np.isfinite(rounded) or (number and not rounded):
+        return pa.scalar(float(number))
+    return pa.scalar(np.float32(rounded) if data_type == pa.float16() else rounded)
 
 
 def _moment(text: pa.Scalar, column: pa.DataType) -> pa.Scalar:
-    """A date or a time. A timestamp without an offset is in its column's time zone."""
+    if pa.types.is_time(column) or pa.types.is_duration(column):
+        quoted = text.as_py().replace("'", "''")
+        return cast_value(f"'{quoted}'::{'time' if pa.types.is_time(column) else 'interval'}")
     with contextlib.suppress(pa.ArrowInvalid):
         return text.cast(column)
-    naive, zone = text.cast(pa.timestamp("us")), getattr(column, "tz", None)
+    return _in_zone(text.cast(pa.timestamp("us")), column)
+
+
+def _in_zone(moment: pa.Scalar, column: pa.DataType) -> pa.Scalar:
+    """A time without an offset is in its column's zone, and a column without a zone is in UTC."""
+    zone, own = getattr(column, "tz", None), getattr(moment.type, "tz", None)
+    if bool(zone) == bool(own):
+        return moment
+    naive = moment.cast(pa.timestamp(getattr(moment.type, "unit", "us")))
     return pc.assume_timezone(naive, zone) if zone else naive

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 import pyarrow as pa
 
 from tfrecord_fs._base.errors import ReportOnce, SchemaError
+from tfrecord_fs._formats.example.feature_types import LIST, SCALAR
 from tfrecord_fs._query.arrow.batches import decode_table, first_rows
 from tfrecord_fs._query.arrow.schema import ResolvedSchema, SampleError, SeenTypes, resolve_schema
 from tfrecord_fs._query.planner.inference import (
@@ -21,6 +22,7 @@ from tfrecord_fs._query.planner.inference import (
 )
 from tfrecord_fs._query.planner.planner import ScanPlan, plan_scan
 from tfrecord_fs._query.schemas.described import described_options, with_stored_encodings
+from tfrecord_fs._query.schemas.flattening import SEPARATOR, leaf_type
 from tfrecord_fs._query.schemas.options import TableOptions
 from tfrecord_fs._shards.sources.blocks import ScanBlock
 from tfrecord_fs._shards.sources.fileset import FileSet
@@ -43,10 +45,9 @@ T = TypeVar("T")
 def _parsed(filters: Filters) -> "Filter | None":
     if filters is None:
         return None
-    from tfrecord_fs._query.filters.filters import Filter, parse_filters
+    from tfrecord_fs._query.filters.filters import parse_filters
 
-    expression = parse_filters(filters)
-    return None if expression is None else Filter.of(expression)
+    return parse_filters(filters)
 
 
 class Query:
@@ -95,11 +96,12 @@ class Query:
 
     def narrowed(self, columns: Sequence[str] | None = None, filters: Filters = None) -> "Query":
         """This query with fewer of its columns and a further filter on them, as engines push."""
-        from tfrecord_fs._query.filters.filters import all_of, parse_filters
-
-        schema, own = self.schema(), self.filter and self.filter.expression
+        schema, own, further = self.schema(), self.filter, _parsed(filters)
         query = copy.copy(self)
-        query.stored, query.filter = self.stored, _parsed(all_of([own, parse_filters(filters)]))
+        query.stored, query.filter = (
+            self.stored,
+            own & further if own and further else own or further,
+        )
         skips = self.source.options.on_damage is not None
         query._schema = schema if columns is None else schema.select(columns, skips)
         return query
@@ -231,11 +233,21 @@ class Query:
             schema = resolve_schema(options, self.source.files, SeenTypes({}, 0))
         else:
             schema = self._resolve(options, small_sample=True)
-        typed = TypedFilter(filter.fitted(schema.schema), schema, self.source.files[0].url)
+        # An inferred feature that is used as a list is decoded as one, to tell empty from missing.
+        types, single, url = dict(schema.types), set(), self.source.files[0].url
+        for path in filter.list_paths:
+            name = SEPARATOR.join(path)
+            if name in types and types[name].depth == SCALAR and not options.lists:
+                types[name] = types[name]._replace(depth=LIST)
+                single.add(path)
+        if single:
+            schema = resolve_schema(options, self.source.files, SeenTypes(types, 0))
         try:
+            typed = TypedFilter(filter.fitted(schema.schema, url, single), schema, url)
             typed.check()
         except SchemaError as error:
-            if self._seen and self._seen.is_sample and typed.may_fit_wider_types():
+            has_no_type = pa.null() in map(leaf_type, schema.schema.types)
+            if self._seen and self._seen.is_sample and has_no_type:
                 raise SampleError(
                     f"{error}. The types came from a sample; give them with schema="
                 ) from None

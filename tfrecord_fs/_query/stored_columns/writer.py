@@ -22,6 +22,7 @@ from tfrecord_fs._formats.example.feature_types import (
     SCALAR,
     FeatureType,
     Kind,
+    MixedKindsError,
     merge_into,
     nest,
 )
@@ -119,9 +120,9 @@ class ColumnWriter:
                 if found.kind == Kind.BYTES:
                     decoded.types[name] = found._replace(is_text=is_utf8(decoded.arrays[name]))
             merge_into(self._types, decoded.types)
-        except SchemaError as error:
-            cause = str(error).partition(";")[0]
-            raise SchemaError(f"stored columns need one type for each feature: {cause}") from None
+        except MixedKindsError as error:
+            need = "stored columns need one type for each feature"
+            raise SchemaError(f"{need}: {error.conflict}") from None
         self._records += decoded.rows
         kept = {name: array for name, array in decoded.arrays.items() if self._keeps(name, array)}
         if len(self._sizes) - len(self._too_large) > MOST_COLUMNS:
