@@ -222,10 +222,43 @@ def test_a_failed_rolling_writer_keeps_only_whole_shards(local):
     assert local.names() == ["0", "1"]
 
 
-def test_a_shorter_run_warns_of_the_shards_left_over(local):
-    local.put("1", b"")
-    with pytest.warns(UserWarning, match="1 is left from an earlier run"):
-        tfr.ShardedWriter(local.url("{shard}")).close()
+@pytest.mark.parametrize("earlier", [(0, 1, 2), (1,), (0, 7, 12)])
+def test_a_shorter_run_sets_the_rest_of_an_earlier_run_aside(writable, earlier):
+    for number in earlier:
+        writable.put(f"p-{number}", tfr.frame_record(b"old"))
+    writer = tfr.ShardedWriter(writable.url("p-{shard}"), **writable.options)
+    with pytest.warns(UserWarning, match="of the earlier run to"), writer:
+        writer.write(b"new")
+    assert list(tfr.read_records(writable.url(), **writable.options)) == [b"new"]
+    assert len(writable.names()) == len({0, *earlier})
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda url, **options: tfr.RecordWriter(url("0"), **options).close(),
+        lambda url, **options: tfr.ShardedWriter(url("{shard}"), **options).close(),
+        lambda url, **options: tfr.write_table({"a": [1]}, url("0"), **options),
+        lambda url, **options: tfr.write_table({"a": [1]}, url("0"), store_schema=True, **options),
+        lambda url, **options: tfr.convert(url("in"), url("0"), **options),
+        lambda url, **options: tfr.convert(url("in"), url("0"), target_format="jsonl", **options),
+    ],
+)
+def test_only_an_explicit_false_protects_a_single_file(local, write):
+    tfr.write_table({"a": [2]}, local.url("in"))
+    write(local.url, overwrite=False)
+    local.put("0", b"old")
+    with pytest.raises(FileExistsError, match="/0 exists"):
+        write(local.url, overwrite=False)
+    assert local.get("0") == b"old"
+    write(local.url)
+    assert local.get("0") != b"old"
+
+
+def test_a_file_that_appears_during_the_write_is_protected_too(local):
+    with pytest.raises(FileExistsError), tfr.RecordWriter(local.url("a"), overwrite=False):
+        local.put("a", b"other")
+    assert (local.names(), local.get("a")) == (["a"], b"other")
 
 
 @pytest.mark.parametrize("pattern", ["part", "part-{}", "part-{number}"])

@@ -80,8 +80,8 @@ def configure(**changes: Unpack[SettingChanges]) -> _Change:
               The default is 10.
             - retry_seconds: How long a request is retried after its first failure. The default is
               20.
-            - fsync: Whether to flush a local file to the disk before it is published. The default
-              is False.
+            - fsync: Whether to flush a new local file to the disk before it is published. The
+              default is False. A file that replaces another is always flushed.
             - max_record_bytes: The size of the largest record or tensor that is read or written.
               The default is 2 GiB.
             - max_features: The most features in one record or table. The default is 1,000,000.

@@ -34,7 +34,11 @@ _FORMATS = click.Choice(["tfrecord", "parquet", "jsonl"])
     is_flag=True,
     help="Keep the exact types beside the shards. A float64 is then stored as decimal text.",
 )
-@click.option("--overwrite", is_flag=True, help="Replace the shards that exist under this name.")
+@click.option(
+    "--overwrite/--no-overwrite",
+    default=None,
+    help="Replace the shards under this name, or not even a single file.",
+)
 @click.option("--index", "build_index", is_flag=True, help="Store an index for each file written.")
 @options.names_option(
     "--index-columns",

@@ -2,8 +2,10 @@
 
 import contextlib
 import itertools
+import re
 import string
 import uuid
+from collections.abc import Iterator
 
 from tfrecord_fs._base.errors import warn
 from tfrecord_fs._storage.naming.journal import JOURNAL, Journal, is_journal
@@ -14,50 +16,70 @@ class EarlierRun:
     """The shards that already have the names of a writer's pattern."""
 
     def __init__(self, store: Store, pattern: str) -> None:
-        self._store, self._pattern = store, pattern
-        self._listed: dict[str, File] | None = None  # None if the store refused the listing
+        self._store, self._pattern, self._prefix = store, pattern, _before_field(pattern)
+        self._root, self._job = self._prefix[: self._prefix.rfind("/") + 1], uuid.uuid4().hex[:12]
+        self._shards: dict[int, File] = {}
         self._journal: Journal | None = None
 
-    def begin_replacing(self) -> None:
+    def begin_replacing(self, overwrite: bool) -> None:
         """Write a journal if there are shards to mix with. Call it before the first is published.
 
         Raises:
-            FileExistsError: Another kind of writer has an unfinished write under these names.
+            FileExistsError: There are shards and `overwrite` is false, or another kind of writer
+                has an unfinished write under these names.
         """
-        store, prefix = self._store, _before_field(self._pattern)
-        root, path = prefix[: prefix.rfind("/") + 1], prefix + JOURNAL
-        has_folders = "/" in self._pattern.format(shard=0)[len(prefix) :]
-        try:
-            files = store.walk(prefix, lambda _: True) if has_folders else store.ls(prefix)[0]
-        except PermissionError:  # Writing may be all that is allowed.
-            return
-        listed = self._listed = {file.path: file for file in files}
+        store, path = self._store, self._prefix + JOURNAL
+        listed = {file.path: file for file in self._files()}
         found = Journal.read(store, path) if path in listed and is_journal(listed[path]) else None
         if found and found.state != "rolling":
             raise FileExistsError(
                 f"{store.label(self._pattern)}: a write of these shards is unfinished; "
                 f"first finish it with: {found.command}"
             )
-        paths = (self._pattern.format(shard=number) for number in itertools.count())
-        old = {
-            path[len(root) :]: listed[path].version or "unknown"
-            for path in itertools.takewhile(listed.__contains__, paths)
-        }
-        if found and old:  # The shards are a mix already, so the first counts as replaced.
-            old[next(iter(old))] = "replaced"
-        if found or len(old) > 1:
-            self._journal = Journal(store, path, "rolling", uuid.uuid4().hex[:12], old=old)
+        # A number may follow a gap in the run, or be written in another base than ten.
+        numbers = {int(x) for name in listed for x in re.findall(r"\d+", name[len(self._prefix) :])}
+        paths = {n: self._path(n) for n in sorted(numbers.union(range(len(listed))))}
+        self._shards = {n: listed[x] for n, x in paths.items() if x in listed}
+        if self._shards and not overwrite:
+            raise FileExistsError(
+                f"{next(iter(self._shards.values())).url} exists; pass overwrite=True to replace it"
+            )
+        if found or self._shards.keys() - {0}:
+            versions = {0: "absent"} | {n: x.version or "unknown" for n, x in self._shards.items()}
+            if found:  # The shards are a mix already, so the first counts as replaced.
+                versions[0] = "replaced"
+            old = {self._path(n)[len(self._root) :]: version for n, version in versions.items()}
+            self._journal = Journal(store, path, "rolling", self._job, old=old)
             self._journal.write()
 
     def end_replacing(self, shards: int) -> None:
-        """Remove the journal, and warn if the earlier run had more than so many shards."""
-        if self._journal:
+        """Set aside the earlier run's shards after the first so many, and remove the journal."""
+        if self._journal is None:
+            return
+        from tfrecord_fs._writing.recovery import naming_the_finish_command, set_aside
+
+        store, outcome = self._store, None
+        with naming_the_finish_command(self._journal.command):
+            if rest := [x for n, x in self._shards.items() if n >= shards and store.stat(x.path)]:
+                store.sync(map(self._path, range(shards)))
+                outcome = set_aside(store, self._root, self._job, rest)
             self._journal.retire()
-        path = self._pattern.format(shard=shards)
-        if self._listed is None or path in self._listed:
-            with contextlib.suppress(OSError):
-                if stale := self._store.stat(path):
-                    warn(f"{stale.url} is left from an earlier run, and a glob will read it too")
+        if outcome:
+            warn(f"{store.label(self._pattern)}: {outcome}, which you can delete")
+
+    def _path(self, number: int) -> str:
+        return self._pattern.format(shard=number)
+
+    def _files(self) -> Iterator[File]:
+        """The files that start like the shards. Without the right to list, they are looked up."""
+        store, prefix = self._store, self._prefix
+        has_folders = "/" in self._path(0)[len(prefix) :]
+        try:
+            yield from store.walk(prefix, lambda _: True) if has_folders else store.ls(prefix)[0]
+        except PermissionError:
+            with contextlib.suppress(PermissionError):  # S3 then denies a name that is missing.
+                found = (store.stat(self._path(number)) for number in itertools.count())
+                yield from filter(None, itertools.takewhile(bool, found))
 
 
 def _before_field(pattern: str) -> str:

@@ -21,8 +21,15 @@ from tfrecord_fs._writing.indexing import Indexing
 from tfrecord_fs._writing.jobs import check_job_id, is_committed
 from tfrecord_fs._writing.layouts import ShardFolder
 from tfrecord_fs._writing.options import WriteOptions
-from tfrecord_fs._writing.recovery import files_below, finish, prepare, remove_all, sidecar_names
-from tfrecord_fs._writing.shard_set import Receipt, ShardSet, check_codec, naming_the_cure
+from tfrecord_fs._writing.recovery import (
+    files_below,
+    finish,
+    naming_the_finish_command,
+    prepare,
+    remove_all,
+    sidecar_names,
+)
+from tfrecord_fs._writing.shard_set import Receipt, ShardSet, check_codec
 
 _MOST_CLAIMS = 3  # how often a job tries to commit when its claim keeps lapsing
 
@@ -91,7 +98,7 @@ class FolderJob(ShardSet):
     def _commit_in_turn(self, receipts: Sequence[Receipt], findings: Findings | None) -> list[str]:
         store, root = self.layout.store, self.layout.root
         if own := self.own_journal():
-            with naming_the_cure(own.command):
+            with naming_the_finish_command(own.command):
                 finish(own)
             return self.urls(own.shards)
         findings = findings or Findings()
@@ -110,7 +117,7 @@ class FolderJob(ShardSet):
                 self.abort()
                 return []
             if self.mode is None:
-                return self._replace_set(receipts, findings, claim.commit)
+                return self.replace_set(receipts, findings, claim.commit)
             journal, staged = self._plan(receipts, findings, shards, unfinished)
             prepare(journal)
             claim.commit(journal)
@@ -198,7 +205,7 @@ class FolderJob(ShardSet):
                 last, deadline = progress, time.monotonic() + claims.LEASE_SECONDS
             elif time.monotonic() > deadline:
                 for journal in journals:
-                    with naming_the_cure(journal.command):
+                    with naming_the_finish_command(journal.command):
                         finish(journal)
             next(waits)
 

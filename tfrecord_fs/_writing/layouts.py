@@ -33,6 +33,7 @@ from tfrecord_fs._storage.naming.patterns import Pattern
 from tfrecord_fs._storage.naming.roles import is_hidden
 from tfrecord_fs._storage.naming.shards import ShardName
 from tfrecord_fs._storage.store import File, Store
+from tfrecord_fs._writing.output import refuse_existing
 from tfrecord_fs._writing.recovery import REQUESTS_AT_ONCE, sidecar_names
 
 _TFRECORD_NAME = re.compile(r".*\.tfrecords?")
@@ -97,6 +98,9 @@ class Layout(abc.ABC):
         sidecars = {name for shard in shards for name in sidecar_names(shard)}
         return shards + [file.name for file in indexes if file.name in sidecars]
 
+    def check_vacant(self) -> None:  # noqa: B027 - `existing` finds all other layouts' files
+        """Raise `FileExistsError` for a file that only `overwrite=False` protects."""
+
     def occupied(self, shards: Sequence[File]) -> FileExistsError:
         """The error for a write that may not replace these shards."""
         return FileExistsError(
@@ -143,6 +147,9 @@ class SingleFile(NumberedShards):
 
     def name(self, number: int, total: int | None, subfolder: str = "") -> str:
         return self.stem + self.suffix
+
+    def check_vacant(self) -> None:
+        refuse_existing(self.store, self.root + self.name(0, 1))
 
     def existing(self) -> Existing:
         try:

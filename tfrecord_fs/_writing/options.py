@@ -17,7 +17,7 @@ class WriterArguments(TypedDict, total=False):
     mode: Mode | None
     job_id: str | None
     store_schema: bool
-    overwrite: bool
+    overwrite: bool | None
     build_index: bool
     index_columns: IndexColumns
     compression: str | None
@@ -34,7 +34,7 @@ class WriteOptions:
     mode: Mode | None = None
     job_id: str | None = None
     store_schema: bool = False
-    overwrite: bool = False
+    overwrite: bool | None = None
     build_index: bool = False
     index_columns: IndexColumns = None
     compression: str | None = "infer"

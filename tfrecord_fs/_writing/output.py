@@ -40,15 +40,19 @@ class Output:
         codec: Codec,
         level: int | None,
         indexing: Indexing | None = None,
+        *,
+        overwrite: bool = True,
     ) -> None:
         self.url = store.label(path)
         self.records = 0
         self.plain_bytes = 0
         self.indexed: Indexed | None = None  # after the commit, if an index was stored
-        self._codec = codec
+        self._store, self._path, self._codec, self._overwrite = store, path, codec, overwrite
         check_level(codec, level)
         if indexing and codec not in SEEKABLE:
             raise NotSeekableError(f"{self.url}: {codec} cannot be indexed; use gzip or zlib")
+        if not overwrite:
+            refuse_existing(store, path)
         self._indexer = ShardIndexer(self.url, indexing) if indexing else None
         self._held: list[bytes] = []
         self._held_until = _HELD_BYTES
@@ -180,6 +184,8 @@ class Output:
         """Publish the file, and then its index."""
         with self._or_abort():
             self._end_stream()
+            if not self._overwrite:
+                refuse_existing(self._store, self._path)
             file = self._upload.commit()
             self._dropped.detach()
         file = replace(file, name=file.path.rpartition("/")[2])
@@ -239,6 +245,12 @@ class LimitedOutput(Output):
     def _has_room(self, records: int, plain_bytes: int) -> bool:
         has_slots = self.records + records <= self.max_records
         return has_slots and self.plain_bytes + plain_bytes <= self.max_bytes and not self._finished
+
+
+def refuse_existing(store: Store, path: str) -> None:
+    """Raise if a write to `path` would replace a file. A device or pipe is not replaced."""
+    if (file := store.stat(path)) and (file.seekable or not store.on_disk):
+        raise FileExistsError(f"{file.url} exists; pass overwrite=True (--overwrite) to replace it")
 
 
 def _discard(upload: Upload, stream: Compressor, url: str) -> None:

@@ -24,10 +24,12 @@ class RecordWriter(Writer):
         build_index: Store the file's index beside it, at no further reading.
         index_columns: Features to keep as stored columns too, or True for every feature with
             small values. It implies `build_index`.
+        overwrite: False refuses to replace a file of that name.
         storage_options: Arguments for the fsspec filesystem.
         filesystem: An fsspec or pyarrow filesystem to use instead.
 
     Raises:
+        FileExistsError: `overwrite` is false, and a name is taken.
         NotSeekableError: `build_index` is true, and the compression cannot be indexed.
         ValueError: The compression or its level is unknown.
 
@@ -44,6 +46,7 @@ class RecordWriter(Writer):
         level: int | None = None,
         build_index: bool = False,
         index_columns: IndexColumns = None,
+        overwrite: bool = True,
         storage_options: Options = None,
         filesystem: Any = None,
     ) -> None:
@@ -55,7 +58,7 @@ class RecordWriter(Writer):
             codec_for_writing(compression, path),
             Indexing.of(build_index, index_columns),
         )
-        self._output = Output(store, path, codec, level, indexing)
+        self._output = Output(store, path, codec, level, indexing, overwrite=overwrite)
         self._write = self._output.write
 
     @property

@@ -6,7 +6,7 @@ Every step can be interrupted and run again.
 import contextlib
 import errno
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from tfrecord_fs._base.errors import TFRecordError, warn
@@ -140,6 +140,22 @@ def _move_into_place(journal: Journal, staged: File, path: str) -> None:
             raise
 
 
+@contextlib.contextmanager
+def naming_the_finish_command(command: str) -> Iterator[None]:
+    """Add the command that finishes the job to an error that comes after the commit point."""
+    advice = f"The write is unfinished, but nothing is lost. Finish it with: {command}"
+    try:
+        yield
+    except OSError as error:
+        kind = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
+        explained = kind(f"{error}. {advice}")
+        explained.errno = error.errno
+        raise explained from error
+    except KeyboardInterrupt as error:
+        error.add_note(advice)
+        raise
+
+
 def store_schemas(journal: Journal) -> None:
     """Store the new shards' schema, and withdraw those of the files that they replace."""
     from tfrecord_fs._query.schemas.schema_files import update_schemas
@@ -215,12 +231,15 @@ def _set_earlier_run_aside(journal: Journal) -> str:
         if file and (file.version or "") != journal.old[name]
     ]
     earlier = [file for file in files[replaced[-1] + 1 :] if file] if replaced else []
-    aside = f"{root}_tfrreplaced-{journal.job}/"
-    for file in earlier:
-        store.move(file, aside + file.path[len(root) :])
+    outcome = set_aside(store, root, journal.job, earlier) if earlier else None
     journal.retire()
-    if not earlier:
-        return "kept the shards, which are all from one run"
+    return outcome or "kept the shards, which are all from one run"
+
+
+def set_aside(store: Store, root: str, job: str, earlier: Sequence[File]) -> str:
+    """Move the shards that are left of an earlier run out of readers' sight, and say so."""
+    aside = f"{root}_tfrreplaced-{job}/"
+    map_all(lambda x: store.move(x, aside + x.path[len(root) :]), earlier, _at_once(store))
     return f"moved {len(earlier):,} shards of the earlier run to {store.label(aside)}"
 
 

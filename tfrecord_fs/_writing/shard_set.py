@@ -27,6 +27,7 @@ from tfrecord_fs._writing.recovery import (
     finish,
     finish_at,
     keep_if_whole,
+    naming_the_finish_command,
     prepare,
     publish_staged,
     remove_all,
@@ -69,7 +70,7 @@ class ShardSet:
     codec: Codec
     level: int | None
     indexing: Indexing | None
-    overwrite: bool
+    overwrite: bool | None  # None replaces a single file, but no shards
     replaces: bool  # whether there were shards when the job began
     job: str = field(default_factory=_new_job)
 
@@ -82,7 +83,7 @@ class ShardSet:
         level: int | None = None,
         build_index: bool = False,
         index_columns: IndexColumns = None,
-        overwrite: bool = False,
+        overwrite: bool | None = None,
     ) -> tuple[Self, list[File]]:
         """Begin a job, and give the shards that it will replace. Nothing new is written yet.
 
@@ -95,10 +96,15 @@ class ShardSet:
     def begun(self) -> tuple[Self, list[File]]:
         """This job once it has looked at what exists, and the shards that it will replace."""
         check_codec(self.layout, self.codec, self.level, self.indexing)
+        self._check_vacant()
         old = _settled(self.layout, self.layout.existing(), self.overwrite).shards
         if old and not self.overwrite:
             raise self.layout.occupied(old)
         return replace(self, layout=self.layout.beside(old), replaces=bool(old)), old
+
+    def _check_vacant(self) -> None:
+        if self.overwrite is False:
+            self.layout.check_vacant()
 
     def restarted(self) -> Self:
         """The same write with a new stage, which an earlier attempt's late tasks cannot reach."""
@@ -127,18 +133,19 @@ class ShardSet:
 
     def commit(self, receipts: Sequence[Receipt], findings: "Findings | None" = None) -> list[str]:
         """Make the staged files the set's only shards, and give their URLs. It can be run again."""
-        return self._replace_set(receipts, findings, Journal.write)
+        return self.replace_set(receipts, findings, Journal.write)
 
-    def _replace_set(
+    def replace_set(
         self,
         receipts: Sequence[Receipt],
         findings: "Findings | None",
         store_journal: Callable[[Journal], None],
     ) -> list[str]:
+        """Like `commit`, with the function that stores the journal at the commit point."""
         layout, names = self.layout, [receipt.name for receipt in receipts]
         existing = layout.existing()
         if existing.journals and (own := self.own_journal()):
-            with naming_the_cure(own.command):
+            with naming_the_finish_command(own.command):
                 finish(own)
             return self.urls(names)
         existing = _settled(layout, existing, self.overwrite)
@@ -148,7 +155,7 @@ class ShardSet:
         if is_moved and layout.has_fresh_names and set(names) <= {x.name for x in existing.shards}:
             return self.urls(names)  # An earlier call has committed them.
         journal = self.new_journal(receipts, staged, findings)
-        replaced = layout.replaced(existing, self.overwrite)
+        replaced = layout.replaced(existing, bool(self.overwrite))
         if journal.schema and not layout.has_fresh_names:
             replaced += names  # An old file must never be read in the schema of its successor.
         old = [*replaced, *sorted(stages.keys() - staged.keys())]  # and what failed jobs left
@@ -188,7 +195,7 @@ class ShardSet:
         )
 
     def publish(self, journal: Journal, staged: dict[str, File]) -> None:
-        with naming_the_cure(journal.command):
+        with naming_the_finish_command(journal.command):
             publish_staged(journal, staged)
 
     def abort(self) -> None:
@@ -282,9 +289,11 @@ class ShardSet:
             store, path = self.layout.store, self.layout.root + name
             with byte_sink(store, path, self.codec, self.level) as sink:
                 content(sink)
+                self._check_vacant()
             return 0
         with contextlib.ExitStack() as exits:
             output = self._filled(name, content, exits)
+            self._check_vacant()
             output.commit()
         if not name.startswith(self.stage_folder):
             warn_of_unknown_columns([output.indexed])
@@ -315,7 +324,7 @@ def check_codec(layout: Layout, codec: Codec, level: int | None, indexing: Index
         raise NotSeekableError(f"{layout.url}: {codec} cannot be indexed; use gzip or zlib")
 
 
-def _settled(layout: Layout, existing: Existing, overwrite: bool) -> Existing:
+def _settled(layout: Layout, existing: Existing, overwrite: bool | None) -> Existing:
     """What exists once other jobs' unfinished writes are finished, which takes `overwrite`."""
     if not existing.journals:
         return existing
@@ -325,22 +334,6 @@ def _settled(layout: Layout, existing: Existing, overwrite: bool) -> Existing:
             f"it, or finish it with: {finish_command(layout.store, existing.journals[0].path)}"
         )
     for file in existing.journals:
-        with naming_the_cure(finish_command(file.store, file.path)):
+        with naming_the_finish_command(finish_command(file.store, file.path)):
             finish_at(file.store, file.path)
     return layout.existing()
-
-
-@contextlib.contextmanager
-def naming_the_cure(command: str) -> Iterator[None]:
-    """Add the command that finishes the job to an error that comes after the commit point."""
-    cure = f"The write is unfinished, but nothing is lost. Finish it with: {command}"
-    try:
-        yield
-    except OSError as error:
-        kind = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
-        explained = kind(f"{error}. {cure}")
-        explained.errno = error.errno
-        raise explained from error
-    except KeyboardInterrupt as error:
-        error.add_note(cure)
-        raise

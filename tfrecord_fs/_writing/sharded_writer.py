@@ -25,7 +25,8 @@ class ShardedWriter(Writer):
 
     After an exception the finished shards stay and the unfinished one does not appear. While the
     writer is replacing an earlier run's shards, and after it fails there, reading their folder or
-    a glob raises an error instead of giving a mix of the two runs.
+    a glob raises an error instead of giving a mix of the two runs. If the earlier run had more
+    shards, `close` moves the rest to a hidden folder, and warns.
 
     Args:
         pattern: A URL with a `{shard}` field, which counts from 0.
@@ -37,6 +38,7 @@ class ShardedWriter(Writer):
         build_index: Store each shard's index, and a manifest at the end.
         index_columns: Features to keep as stored columns too, or True for every feature with
             small values. It implies `build_index`.
+        overwrite: False refuses to replace an earlier run's shards.
         storage_options: Arguments for the fsspec filesystem.
         filesystem: An fsspec or pyarrow filesystem to use instead.
 
@@ -44,6 +46,7 @@ class ShardedWriter(Writer):
         urls: The shards published so far.
 
     Raises:
+        FileExistsError: `overwrite` is false, and a name is taken.
         ValueError: The pattern has no `{shard}` field, or a limit is less than 1.
 
     Example:
@@ -66,6 +69,7 @@ class ShardedWriter(Writer):
         level: int | None = None,
         build_index: bool = False,
         index_columns: IndexColumns = None,
+        overwrite: bool = True,
         storage_options: Options = None,
         filesystem: Any = None,
     ) -> None:
@@ -86,6 +90,7 @@ class ShardedWriter(Writer):
         self._options = codec_for_writing(compression, self._pattern), level, indexing
         self._published: list[Indexed | None] = []
         self._earlier_records = self._earlier_bytes = 0
+        self._overwrite = overwrite
         self._earlier_run = EarlierRun(self._store, self._pattern)
         self._output = self._next_output()
         self._write = self._output.write
@@ -122,7 +127,7 @@ class ShardedWriter(Writer):
 
     def _next_output(self) -> LimitedOutput:
         path = self._pattern.format(shard=len(self.urls))
-        output = LimitedOutput(self._store, path, *self._options)
+        output = LimitedOutput(self._store, path, *self._options, overwrite=self._overwrite)
         output.max_records, output.max_bytes = self._max_records, self._max_bytes
         output.on_full = weakref.WeakMethod(self._write_after)
         return output
@@ -143,7 +148,7 @@ class ShardedWriter(Writer):
     def _commit(self) -> None:
         if not self.urls and self._output.is_open:
             try:
-                self._earlier_run.begin_replacing()
+                self._earlier_run.begin_replacing(self._overwrite)
             except BaseException:
                 self._output.abort()
                 raise

@@ -50,7 +50,7 @@ def convert(
     mode: Mode | None = None,
     job_id: str | None = None,
     store_schema: bool = False,
-    overwrite: bool = False,
+    overwrite: bool | None = None,
     build_index: bool = False,
     index_columns: IndexColumns = None,
     target_compression: str | None = "infer",
@@ -80,7 +80,8 @@ def convert(
         job_id: A name for this write. If the folder has committed it before, nothing is written.
         store_schema: Keep the Arrow schema beside the shards, so that table readers give back
             exactly the source's table.
-        overwrite: Replace shards that exist under this name, whatever their number.
+        overwrite: True replaces the shards under this name, whatever their number. By default only
+            a single file is replaced, and with False nothing is.
         build_index: Store each new file's index beside it.
         index_columns: Features to keep as stored columns too, or True for every feature with
             small values. It implies `build_index`.
@@ -96,7 +97,7 @@ def convert(
         The URLs of the files written.
 
     Raises:
-        FileExistsError: There are shards under this name, and `overwrite` is false.
+        FileExistsError: The target exists, and `overwrite` does not allow replacing it.
         SchemaError: A column does not fit the target's format, or the type asked for.
         CorruptRecordError: The source is damaged.
 

@@ -49,7 +49,8 @@ def write_table(
               the partitions that get rows. Several such jobs may run at once.
             - job_id: A name for this write. If the folder has committed it, nothing is written.
             - store_schema: Keep the Arrow schema, so that readers give back exactly this table.
-            - overwrite: Replace the shards that exist under this name, whatever their number.
+            - overwrite: True replaces the shards under this name, whatever their number. By
+              default only a single file is replaced, and with False nothing is.
             - build_index: Store each shard's index beside it, and a manifest.
             - index_columns: Features to keep as stored columns too, or True for every feature
               with small values. It implies `build_index`.
@@ -64,8 +65,8 @@ def write_table(
     Raises:
         SchemaError: A column has no place in an Example, or does not fit the folder that it is
             added to, or float32 would move a value by 0.005 or more.
-        FileExistsError: There are shards or an unfinished write under this name, and `overwrite`
-            is false.
+        FileExistsError: The name has a file, shards or an unfinished write, and `overwrite` does
+            not allow replacing them.
 
     Example:
         >>> tfr.write_table({"label": [0, 1, 1]}, "s3://bucket/train.gz", shards=2)
