@@ -4,4 +4,6 @@ Each key is a line that `broken_promises` reports. Its value is a phrase of the 
 CHANGELOG.md that gives the upgrade step.
 """
 
-DELIBERATE_BREAKS = {}
+DELIBERATE_BREAKS = {
+    "convert has lost: keyword overwrite=False": "now protects a single file too",
+}

@@ -1,6 +1,8 @@
 """Appending, replacing partitions, and running a job again."""
 
+import shutil
 import threading
+import tracemalloc
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +12,9 @@ import pytest
 import tfrecord_fs as tfr
 from tests.support.samples import flip
 from tfrecord_fs._query.arrow.encode import Findings
+from tfrecord_fs._query.stored_columns.manifest import find_columns
+from tfrecord_fs._shards.index.locator import IndexLocator
+from tfrecord_fs._shards.sources.opening import open_source
 from tfrecord_fs._storage.connect import connect
 from tfrecord_fs._storage.naming.journal import JOURNAL, Journal
 from tfrecord_fs._writing.appending import check_fit
@@ -186,3 +191,25 @@ def test_a_journal_with_a_damaged_schema_is_named(local):
     journal = Journal(store, f"{root}/{JOURNAL}", "creating", "job", schema={"arrow": "x"})
     with pytest.raises(tfr.TFRecordError, match=f"{JOURNAL}.*schema in its journal"):
         check_fit(local.url(), Findings(), [], [journal])
+
+
+def test_indexing_a_copy_keeps_its_stored_columns(local):
+    tfr.write_table({"id": range(4)}, local.url("a/t"), shards=2, index_columns=["id"])
+    shutil.copytree(local.url("a"), local.url("b"))
+    tfr.build_index(local.url("b"))
+    files = open_source(local.url("b")).files
+    assert [x.stored for x in find_columns(files, IndexLocator()).values()] == [["id"]] * 2
+
+
+def test_a_first_write_holds_no_records_of_its_finished_shards(local):
+    def peak(shards):
+        batch = pa.record_batch({"id": range(5), "image": [bytes(100_000)] * 5})
+        rows = pa.Table.from_batches([batch] * shards)
+        tracemalloc.start()
+        try:
+            tfr.write_table(rows, local.url(f"t{shards}"), shards=shards, index_columns=["id"])
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(80) < peak(20) + 15_000_000

@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.errors import warn
 from tfrecord_fs._formats.framing.kernels import kernels
+from tfrecord_fs._storage.access import make_private_folder
 
 _FORMAT_FOLDER, _LEDGER = "v1", "ledger"
 _KEY, _NUMBER = re.compile(r"[0-9a-f]{32}"), re.compile(r"[0-9]+")
@@ -46,7 +47,7 @@ class ChunkFolder:
         self._ledger = f"{self._root}/{_LEDGER}"
         self._has_warned = False
         try:
-            os.makedirs(self._root, exist_ok=True)
+            make_private_folder(self._root)
         except (FileExistsError, NotADirectoryError):
             raise NotADirectoryError(f"{folder}: data_cache must be a folder") from None
         except OSError as error:
@@ -88,7 +89,7 @@ class ChunkFolder:
                 # Another process may remove the key's folder at any time, if it is empty.
                 with contextlib.suppress(FileNotFoundError, FileExistsError):
                     os.makedirs(f"{self._root}/{key}", exist_ok=True)
-                    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | _BINARY, 0o666)
+                    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | _BINARY, 0o600)
                     with open(descriptor, "wb") as file:
                         file.write(entry)
                         file.truncate()
@@ -97,7 +98,7 @@ class ChunkFolder:
 
     def _reserve(self, units: int) -> None:
         """Enter a chunk in the ledger, and make room for it if the folder is full."""
-        os.makedirs(self._root, exist_ok=True)
+        make_private_folder(self._root)
         with open(self._ledger, "ab", buffering=0) as ledger:
             ledger.write(bytes(units))
             entered = os.fstat(ledger.fileno()).st_size

@@ -4,12 +4,13 @@ import hashlib
 import itertools
 import json
 import os
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import replace
 
 from tfrecord_fs._base.arguments import check_count
 from tfrecord_fs._base.config import KIB
 from tfrecord_fs._base.errors import warn
+from tfrecord_fs._storage.access import Access
 from tfrecord_fs._storage.chunk_folder import ChunkFolder
 from tfrecord_fs._storage.local import local_path
 from tfrecord_fs._storage.store import File, Listing, Store, Upload
@@ -119,6 +120,12 @@ class CachedStore(Store):
 
     def upload(self, path: str) -> Upload:
         return self._store.upload(path)
+
+    def upload_within(self, path: str, access: Access | None) -> Upload:
+        return self._store.upload_within(path, access)
+
+    def access(self, paths: Iterable[str]) -> Access | None:
+        return self._store.access(paths)
 
     def remove(self, path: str) -> None:
         self._store.remove(path)

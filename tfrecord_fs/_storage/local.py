@@ -12,6 +12,7 @@ from pathlib import PurePath
 
 from tfrecord_fs._base.config import MIB, settings
 from tfrecord_fs._formats.framing.layout import Buffer
+from tfrecord_fs._storage.access import Access, access_of, create
 from tfrecord_fs._storage.mounts import is_bucket_mount
 from tfrecord_fs._storage.store import File, Listing, Store, Upload, changed
 
@@ -166,7 +167,13 @@ class LocalStore(Store):
             yield from iter(lambda: handle.read(MIB), b"")
 
     def upload(self, path: str) -> Upload:
-        return _LocalUpload(self, path)
+        return self.upload_within(path, None)
+
+    def upload_within(self, path: str, access: Access | None) -> Upload:
+        return _LocalUpload(self, path, access)
+
+    def access(self, paths: Iterable[str]) -> Access | None:
+        return access_of(paths)
 
     def remove(self, path: str) -> None:
         with contextlib.suppress(FileNotFoundError):
@@ -194,7 +201,7 @@ class LocalStore(Store):
 class _LocalUpload(Upload):
     """Writes a hidden sibling, and renames it once it is whole."""
 
-    def __init__(self, store: LocalStore, path: str) -> None:
+    def __init__(self, store: LocalStore, path: str, access: Access | None) -> None:
         self._store = store
         self._path = path
         with self._naming_errors():
@@ -206,10 +213,10 @@ class _LocalUpload(Upload):
             self._target = path if self._direct else local_path(os.path.realpath(path))
             self._temporary = path if self._direct else temporary_name(self._target)
             os.makedirs(os.path.dirname(self._target), exist_ok=True)
-            self._handle = open(self._temporary, "wb", buffering=0)  # noqa: SIM115
-        if mode is not None and not self._direct:
-            with contextlib.suppress(OSError):  # Not every filesystem has modes.
-                os.chmod(self._temporary, stat.S_IMODE(mode))
+            if old := access_of([path]):
+                access = old.within(access)
+            opened = path if self._direct else create(self._temporary, old and old.mode, access)
+            self._handle = open(opened, "wb", buffering=0)  # noqa: SIM115
 
     @contextlib.contextmanager
     def _naming_errors(self) -> Iterator[None]:

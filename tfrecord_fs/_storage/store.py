@@ -1,6 +1,7 @@
 """Defines the interface of every store, its files and uploads, and its errors."""
 
 import abc
+import collections
 import errno
 import re
 from collections.abc import Callable, Generator, Iterable, Sequence
@@ -9,6 +10,7 @@ from typing import TypeAlias
 
 from tfrecord_fs._base.errors import CorruptRecordError, NotSeekableError, StaleIndexError
 from tfrecord_fs._formats.framing.layout import Buffer
+from tfrecord_fs._storage.access import Access
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,6 +126,14 @@ class Store(abc.ABC):
     @abc.abstractmethod
     def upload(self, path: str) -> Upload: ...
 
+    def upload_within(self, path: str, access: Access | None) -> Upload:
+        """Like `upload`, for a file that may allow no more than `access`, if files have modes."""
+        return self.upload(path)
+
+    def access(self, paths: Iterable[str]) -> Access | None:
+        """What all of these files allow, or None if none exists or the store has no modes."""
+        return None
+
     @abc.abstractmethod
     def remove(self, path: str) -> None:
         """Delete a file, if it is there."""
@@ -142,9 +152,9 @@ class Store(abc.ABC):
         self.put(path, self.stream(file))
         self.remove(file.path)
 
-    def put(self, path: str, data: bytes | Iterable[bytes]) -> File:
+    def put(self, path: str, data: bytes | Iterable[bytes], access: Access | None = None) -> File:
         """Write a whole object, atomically, from its bytes or from chunks of them."""
-        upload = self.upload(path)
+        upload = self.upload_within(path, access)
         try:
             for chunk in [data] if isinstance(data, bytes) else data:
                 upload.write(chunk)
@@ -156,6 +166,16 @@ class Store(abc.ABC):
     def read_all(self, path: str, limit: int) -> bytes:
         """A small file's bytes, up to `limit`, in one request."""
         return self.read(File(self, path), 0, limit)
+
+
+def shared_access(files: Iterable[File]) -> Access | None:
+    """What all of these files allow, whatever their stores."""
+    paths, found = collections.defaultdict(list), None
+    for file in files:
+        paths[file.store].append(file.path)
+    for access in filter(None, (store.access(some) for store, some in paths.items())):
+        found = access.within(found)
+    return found
 
 
 def redact(text: str) -> str:

@@ -72,7 +72,8 @@ class FolderJob(ShardSet):
         indexing = appending.inherited_indexing(shards, indexing)
         layout = ShardFolder.at(store, path, chosen)
         check_codec(layout, chosen, level, indexing)
-        return replace(job, layout=layout, codec=chosen, indexing=indexing), shards
+        access = store.access(x.path for x in shards) if mode == "overwrite_partitions" else None
+        return replace(job, layout=layout, codec=chosen, indexing=indexing, access=access), shards
 
     @property
     def journal_path(self) -> str:

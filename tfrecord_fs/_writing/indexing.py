@@ -1,15 +1,17 @@
 """What a writer stores beside each shard, from the frames that it writes and with no reading."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple, Self
 
+from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.errors import TFRecordError, warn
 from tfrecord_fs._formats.compression.codecs import Codec
 from tfrecord_fs._formats.example.payloads import Payloads
 from tfrecord_fs._formats.framing.block import RecordBlock
 from tfrecord_fs._formats.framing.kernels import kernels
 from tfrecord_fs._formats.framing.layout import ANY_LENGTH, CHECK_NONE
+from tfrecord_fs._storage.spool import Spool
 from tfrecord_fs._storage.store import File
 
 # A plain write needs neither NumPy nor Arrow, so what does is imported where it is used.
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
     from tfrecord_fs._shards.index.format import Index, Summary
 
 IndexColumns = bool | Iterable[str] | None
+
+SPOOL_MEMORY = 8 * MIB
 
 
 @dataclass(frozen=True)
@@ -55,20 +59,33 @@ class Indexed(NamedTuple):
         return cls(file, index.summary, ColumnFacts.in_index(index))
 
 
+class _Sealed(NamedTuple):
+    """A finished index that is not yet bound to a version of its file."""
+
+    spool: Spool
+    extent: tuple[int, int]  # where the index is in the spool
+    parquet: list[tuple[int, int]]  # where the chunks of its stored columns are
+    facts: "ColumnFacts | None"
+
+    def read_index(self, start: int, end: int) -> bytes:
+        return self.spool.read(self.extent[0] + start, self.extent[0] + end)
+
+
 class ShardIndexer:
     """Takes a shard's frames in order. Records that rule out columns or keys cost only those."""
 
-    def __init__(self, url: str, indexing: Indexing) -> None:
+    def __init__(self, file: File, indexing: Indexing) -> None:
         from tfrecord_fs._shards.index.format import IndexWriter
         from tfrecord_fs._shards.index.shard_keys import KeyWriter
 
-        self._url, self._index = url, IndexWriter()
+        self._file, self._url, self._index = file, file.url, IndexWriter()
+        self._sealed: _Sealed | None = None
         self._keys = {key: KeyWriter(key) for key in sorted(indexing.keys)}
         self._columns: ColumnWriter | None = None
         if indexing.columns:
             from tfrecord_fs._query.stored_columns import writer
 
-            self._columns = writer.ColumnWriter(url, indexing.columns)
+            self._columns = writer.ColumnWriter(file.url, indexing.columns)
 
     def add(self, frames: bytes) -> None:
         import numpy as np
@@ -85,29 +102,51 @@ class ShardIndexer:
         except TFRecordError as error:
             self._give_up_extras(error)
 
+    def seal(self, codec: Codec, points: Sequence["RestartPoint"], spool: Spool) -> _Sealed:
+        """End the shard, and move all that is held for it to a spool, which shards can share."""
+        from tfrecord_fs._formats.compression.survey import thin
+        from tfrecord_fs._shards.index.format import Index, IndexWriter
+        from tfrecord_fs._shards.index.shard_keys import section_of
+
+        file = replace(self._file, size=points[-1].bit // 8 if points else self._index.plain_size)
+        index = Index.from_bytes(self._index.finish(file, codec, thin(list(points))), self._url)
+        parquet: list[tuple[int, int]] = []
+        facts = None
+        try:
+            if self._columns:
+                facts = self._columns.finish(lambda data: parquet.extend(map(spool.append, data)))
+        except TFRecordError as error:
+            self._give_up_extras(error)
+        keys = {section_of(key): writer.finish() for key, writer in self._keys.items()}
+        start = spool.size
+        for chunk in index.with_sections(file, facts.section() if facts else {}, keys):
+            spool.append(chunk)
+        self._index, self._columns, self._keys = IndexWriter(), None, {}
+        self._sealed = _Sealed(spool, (start, spool.size), parquet, facts)
+        return self._sealed
+
     def store(self, file: File, codec: Codec, points: Sequence["RestartPoint"]) -> Indexed | None:
         """Store the published file's index. It is a cache, so a failure only warns."""
-        from tfrecord_fs._formats.compression.survey import thin
-        from tfrecord_fs._shards.index.format import Index
+        from tfrecord_fs._shards.index.container import Container
+        from tfrecord_fs._shards.index.format import KIND, Index
         from tfrecord_fs._shards.index.locator import IndexLocator
-        from tfrecord_fs._shards.index.shard_keys import section_of
 
         if (index_path := IndexLocator().sidecar(file)) is None:
             warn(f"{self._url}: no index was stored, as its store gives no version to bind it to")
             return None
-        data, facts = self._index.finish(file, codec, thin(list(points))), None
-        index = Index.from_bytes(data, index_path.url)
         try:
-            try:
-                facts = self._columns.finish(index_path) if self._columns else None
-            except TFRecordError as error:
-                self._give_up_extras(error)
-            keys = {section_of(key): writer.finish() for key, writer in self._keys.items()}
-            index_path.put(index.with_sections(file, facts.section() if facts else {}, keys))
+            sealed = self._sealed or self.seal(codec, points, Spool(SPOOL_MEMORY))
+            head = sealed.read_index(0, min(sealed.extent[1] - sealed.extent[0], MIB))
+            index = Index(Container(index_path.url, KIND, head, sealed.read_index))
+            if sealed.parquet:
+                from tfrecord_fs._query.stored_columns.facts import columns_path
+
+                columns_path(index_path).put(sealed.spool.read(*x) for x in sealed.parquet)
+            index_path.put(index.with_sections(file, {}, {}))
         except OSError as error:  # Raising would say that the old file is still there.
             warn(f"{self._url} was written, but its index could not be stored ({error})")
             return None
-        return Indexed(file, index.summary, facts)
+        return Indexed(file, index.summary_for(file), sealed.facts)
 
     def close(self) -> None:
         if self._columns:

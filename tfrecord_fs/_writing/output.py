@@ -17,6 +17,8 @@ from tfrecord_fs._formats.compression.compressors import Compressor, check_level
 from tfrecord_fs._formats.framing.kernels import kernels
 from tfrecord_fs._formats.framing.layout import OVERHEAD, Buffer
 from tfrecord_fs._formats.framing.scanner import check_length
+from tfrecord_fs._storage.access import Access
+from tfrecord_fs._storage.spool import Spool
 from tfrecord_fs._storage.store import File, Store, Upload
 from tfrecord_fs._writing.indexing import Indexed, Indexing, ShardIndexer
 
@@ -42,6 +44,7 @@ class Output:
         indexing: Indexing | None = None,
         *,
         overwrite: bool = True,
+        access: Access | None = None,
     ) -> None:
         self.url = store.label(path)
         self.records = 0
@@ -53,13 +56,13 @@ class Output:
             raise NotSeekableError(f"{self.url}: {codec} cannot be indexed; use gzip or zlib")
         if not overwrite:
             refuse_existing(store, path)
-        self._indexer = ShardIndexer(self.url, indexing) if indexing else None
+        self._indexer = ShardIndexer(File(store, path), indexing) if indexing else None
         self._held: list[bytes] = []
         self._held_until = _HELD_BYTES
         self._finished = False
         self._lock = threading.RLock()
         self._is_inherited = False
-        self._upload = store.upload(path)
+        self._upload = store.upload_within(path, access)
         self._compressor = compressor(self._upload.write, codec, level)
         self._dropped = weakref.finalize(self, _abandon, self._upload, self._compressor, self.url)
         _outputs.add(self)
@@ -174,11 +177,14 @@ class Output:
             self._compressor.finish()
             self._compressor.close()
 
-    def finish(self) -> None:
-        """Send everything, and free the memory, but do not publish yet."""
+    def finish(self, spool: Spool) -> None:
+        """Send everything, but do not publish yet. The index waits in `spool`, not in memory."""
         with self._or_abort():
             self._end_stream()
             self._upload.finish()
+            if self._indexer:
+                self._indexer.seal(self._codec, self._compressor.points, spool)
+            self._compressor.points.clear()
 
     def commit(self) -> File:
         """Publish the file, and then its index."""
@@ -281,11 +287,13 @@ if hasattr(os, "register_at_fork"):
 
 
 @contextlib.contextmanager
-def byte_sink(store: Store, path: str, codec: Codec, level: int | None) -> Iterator[ByteSink]:
+def byte_sink(
+    store: Store, path: str, codec: Codec, level: int | None, access: Access | None = None
+) -> Iterator[ByteSink]:
     """A function that takes the bytes of a file of another format, which appears at a clean end."""
     from zlib_ng import zlib_ng
 
-    upload = store.upload(path)
+    upload = store.upload_within(path, access)
     try:
         if codec in ("gzip", "zlib"):  # The records' deflater takes only whole frames.
             deflater = zlib_ng.compressobj(

@@ -162,7 +162,13 @@ def store_schemas(journal: Journal) -> None:
 
     removed = [name for name in journal.old if Pattern("").matches(name)]
     update_schemas(
-        journal.store, journal.root, journal.job, journal.schema, journal.shards, removed
+        journal.store,
+        journal.root,
+        journal.job,
+        journal.schema,
+        journal.shards,
+        removed,
+        journal.access,
     )
 
 

@@ -11,10 +11,13 @@ from tfrecord_fs._base.progress import Advance, no_progress
 from tfrecord_fs._formats.compression.codecs import SEEKABLE, Codec
 from tfrecord_fs._formats.compression.compressors import check_level
 from tfrecord_fs._formats.example.payloads import Payloads
+from tfrecord_fs._storage.access import Access
 from tfrecord_fs._storage.naming.journal import Journal, finish_command
+from tfrecord_fs._storage.spool import Spool
 from tfrecord_fs._storage.store import File, missing
 from tfrecord_fs._writing.dealing import deal
 from tfrecord_fs._writing.indexing import (
+    SPOOL_MEMORY,
     IndexColumns,
     Indexing,
     warn_of_unknown_columns,
@@ -73,6 +76,7 @@ class ShardSet:
     overwrite: bool | None  # None replaces a single file, but no shards
     replaces: bool  # whether there were shards when the job began
     job: str = field(default_factory=_new_job)
+    access: Access | None = None  # what the replaced shards allowed
 
     @classmethod
     def open(
@@ -100,7 +104,9 @@ class ShardSet:
         old = _settled(self.layout, self.layout.existing(), self.overwrite).shards
         if old and not self.overwrite:
             raise self.layout.occupied(old)
-        return replace(self, layout=self.layout.beside(old), replaces=bool(old)), old
+        paths = [self.layout.root + self.layout.name(0, 1), *(file.path for file in old)]
+        access = self.layout.store.access(paths)
+        return replace(self, layout=self.layout.beside(old), replaces=bool(old), access=access), old
 
     def _check_vacant(self) -> None:
         if self.overwrite is False:
@@ -241,11 +247,11 @@ class ShardSet:
             if shards == 1:
                 self._write_file(names[0], *contents)
             else:
-                outputs = []
+                outputs, spool = [], exits.enter_context(contextlib.closing(Spool(SPOOL_MEMORY)))
                 for name, payloads in zip(names, contents, strict=True):
                     assert not callable(payloads)
                     outputs.append(output := self._filled(name, payloads, exits))
-                    output.finish()
+                    output.finish(spool)
                 self._create(names, outputs)
         if not callable(content):  # One of the names may have held a file with a stored schema.
             shard_sizes = dict.fromkeys(names, 0)
@@ -287,7 +293,7 @@ class ShardSet:
         """Write one file, and return its number of records, which is 0 in another format."""
         if callable(content):
             store, path = self.layout.store, self.layout.root + name
-            with byte_sink(store, path, self.codec, self.level) as sink:
+            with byte_sink(store, path, self.codec, self.level, self.access) as sink:
                 content(sink)
                 self._check_vacant()
             return 0
@@ -304,7 +310,7 @@ class ShardSet:
     ) -> Output:
         """An output that holds the payloads. `exits` aborts it, unless it is committed first."""
         store, path = self.layout.store, self.layout.root + name
-        output = Output(store, path, self.codec, self.level, self.indexing)
+        output = Output(store, path, self.codec, self.level, self.indexing, access=self.access)
         exits.callback(output.abort)
         for some in payloads:
             output.write_slices(*some)

@@ -127,7 +127,11 @@ class ShardedWriter(Writer):
 
     def _next_output(self) -> LimitedOutput:
         path = self._pattern.format(shard=len(self.urls))
-        output = LimitedOutput(self._store, path, *self._options, overwrite=self._overwrite)
+        # A run that is longer than the one that it replaces stays as private as its first shard.
+        access = self._store.access([self._pattern.format(shard=0)])
+        output = LimitedOutput(
+            self._store, path, *self._options, overwrite=self._overwrite, access=access
+        )
         output.max_records, output.max_bytes = self._max_records, self._max_bytes
         output.on_full = weakref.WeakMethod(self._write_after)
         return output

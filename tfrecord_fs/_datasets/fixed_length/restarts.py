@@ -34,7 +34,7 @@ class RestartCatalog(Catalog):
 
     def _shared_path(self, file: File) -> IndexPath | None:
         folder = self.locator.folder
-        return folder.child(self._name(file)) if folder and file.version else None
+        return folder.child(self._name(file), [file]) if folder and file.version else None
 
     def _stored(self, file: File) -> Index | None:
         return fresh_index(file, self._shared_path(file))

@@ -70,11 +70,17 @@ def save(
         raise ValueError(f"TensorFlow loads no {codec}; use None, 'gzip', 'zlib' or 'snappy'")
     folder, run = as_folder(path), str(secrets.randbits(63))
     encoder = _Encoder(store.label(folder))
-    output = None
+    earlier = store.walk(folder, lambda _: True) if store.on_disk else []
+    output, access = (
+        None,
+        store.access(file.path for file in earlier if file.path.endswith(".snapshot")),
+    )
     try:
         with progress_bar(progress, "saving", None, unit=" elements") as advance:
             for payloads in map(encoder.encode, elements):
-                output = output or Output(store, f"{folder}{run}/{_DATA_FILE}", codec, None)
+                output = output or Output(
+                    store, f"{folder}{run}/{_DATA_FILE}", codec, None, access=access
+                )
                 for payload in payloads:
                     output.write(payload)
                 advance(1)

@@ -46,7 +46,7 @@ def export_dali_index(
     exports, urls = IndexLocator.of(files, folder, *access), []
     assert exports.folder
     for number, file in enumerate(files):
-        index_path = exports.folder.child(exports.name(file) + ".idx")
+        index_path = exports.folder.child(exports.name(file) + ".idx", [file])
         index_path.put(catalog.use(number, _text))
         urls.append(index_path.url)
     return urls

@@ -70,8 +70,7 @@ class Indexer:
             raise _cannot_store(file)
         stored = None if self.force else _sound_index(index_path)
         # A fetch checks the offset that it uses, but nothing would notice a wrong stored value.
-        is_to_adopt = self.adopt and stored and not stored.summary.describes(file)
-        if is_to_adopt and (facts := self._facts(stored)):
+        if stored and not stored.summary.describes(file) and (facts := self._facts(stored)):
             return self._anew(facts)(file, advance, concurrent_readers)
         action, data, index = self._reusable(file, index_path, stored)
         key = self._missing_key(index)
@@ -97,8 +96,7 @@ class Indexer:
         if self.force:
             return "built", None, None
         if stored and stored.summary.describes(file):
-            # An index that may have been found under its former name is stored under the new one.
-            return "kept", stored.adopted_by(file) if index_path.former else None, stored
+            return "kept", None, stored
         if stored and self.adopt:
             data = _adopt(file, stored, self.options.checksums)
             return "adopted", data, Index.from_bytes(data, index_path.url)
@@ -167,7 +165,11 @@ class Indexer:
                     on_block(block)
             first: Sections = {}
             if column_writer:
-                facts = replace(column_writer.finish(index_path), verified=reader.checksums)
+                from tfrecord_fs._query.stored_columns.facts import columns_path
+
+                facts = replace(
+                    column_writer.finish(columns_path(index_path).put), verified=reader.checksums
+                )
                 first = facts.section()
         last = {section_of(key): key_writer.finish()} if key_writer and key is not None else {}
         index_path.put(index.with_sections(file, first, last))

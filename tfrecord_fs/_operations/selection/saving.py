@@ -20,7 +20,7 @@ from tfrecord_fs._shards.sources.tfrecords import TFRecords
 from tfrecord_fs._shards.sources.views import Selected, View, Whole
 from tfrecord_fs._storage.connect import Options, Url, as_text, connect_near
 from tfrecord_fs._storage.naming.roles import VIEW_SUFFIX, is_saved_view
-from tfrecord_fs._storage.store import File
+from tfrecord_fs._storage.store import File, shared_access
 
 
 def save_view(
@@ -60,7 +60,7 @@ def save_view(
         data = format.encode(document, pa.schema(fields), groups())
     except pa.ArrowNotImplementedError as error:
         raise ValueError(f"{place.url}: an added column cannot be saved: {error}") from None
-    place.store.put(place.path, data)
+    place.store.put(place.path, data, shared_access(source.files))
     return place.store.url(place.path)
 
 

@@ -15,6 +15,7 @@ from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.errors import NotSeekableError, TFRecordError
 from tfrecord_fs._base.threads import map_all
 from tfrecord_fs._query.schemas.stored_schema import StoredSchema
+from tfrecord_fs._storage.access import Access
 from tfrecord_fs._storage.fileobject import FileObjectStore
 from tfrecord_fs._storage.naming.journal import SCHEMA_PARTS, SCHEMA_SUMMARY
 from tfrecord_fs._storage.store import File, Store
@@ -73,6 +74,7 @@ def update_schemas(
     schema: Mapping[str, Any],
     shards: Mapping[str, int],
     removed: Collection[str] = (),
+    access: Access | None = None,
 ) -> None:
     """Record a job's shards under its `schema`, or as having none if that is empty.
 
@@ -88,18 +90,23 @@ def update_schemas(
     def update(folder: str) -> None:
         names = {name[len(folder) :]: name for name in folders[folder]}
         own = {short: shards[name] for short, name in names.items() if schema and name in shards}
-        _update_folder(store, root + folder, job, _Part(text, own), names.keys())
+        _update_folder(store, root + folder, job, _Part(text, own), names.keys(), access)
 
     map_all(update, list(folders), 32 if store.concurrent else 1)
 
 
 def _update_folder(
-    store: Store, folder: str, job: str, own: _Part, superseded: Collection[str]
+    store: Store,
+    folder: str,
+    job: str,
+    own: _Part,
+    superseded: Collection[str],
+    access: Access | None,
 ) -> None:
     summary = folder + SCHEMA_SUMMARY
     known = _read(store, summary) or {}
     if own.shards:
-        store.put(_part_path(folder, job), _dump({job: own}))
+        store.put(_part_path(folder, job), _dump({job: own}), access)
     parts = _current_parts(store, folder, known)
     for name, part in list(parts.items()):
         kept = {shard: size for shard, size in part.shards.items() if shard not in superseded}
@@ -113,7 +120,7 @@ def _update_folder(
     # Whichever of several concurrent writers stores the summary last has seen all their parts.
     while True:
         if parts:
-            store.put(summary, _dump(parts))
+            store.put(summary, _dump(parts), access)
         else:
             store.remove(summary)
             store.prune(folder + SCHEMA_PARTS)

@@ -22,7 +22,7 @@ _FIELD_TYPES = (int, str, list, bool, list, dict, int, int, int, bool, int)
 def columns_path(index_path: IndexPath) -> IndexPath:
     """Where the Parquet file of the shard with this index is."""
     path = index_path.path.removesuffix(SUFFIX) + COLUMNS_SUFFIX
-    return index_path._replace(path=path, former=None)
+    return index_path._replace(path=path)
 
 
 @dataclass(frozen=True, slots=True)

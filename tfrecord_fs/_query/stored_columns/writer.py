@@ -5,7 +5,7 @@ import json
 import pickle
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Self
 
@@ -31,9 +31,8 @@ from tfrecord_fs._formats.framing.kernels import kernels
 from tfrecord_fs._query.arrow.inputs import INPUT_BYTES, INPUT_ROWS
 from tfrecord_fs._query.schemas.options import checked_names
 from tfrecord_fs._query.stored_columns.bounds import Bounds, bounds_of, union
-from tfrecord_fs._query.stored_columns.facts import ColumnFacts, columns_path, types_text
+from tfrecord_fs._query.stored_columns.facts import ColumnFacts, types_text
 from tfrecord_fs._query.stored_columns.parquet import BOUNDS_KEY, CRCS_KEY, chunk_range
-from tfrecord_fs._shards.index.locator import IndexPath
 from tfrecord_fs._storage.spool import Spool
 
 SMALL_VALUE_BYTES = 64  # the most that `columns=True` stores of a feature, on average for a record
@@ -92,8 +91,8 @@ class ColumnWriter:
     def close(self) -> None:
         self._spool.close()
 
-    def finish(self, index_path: IndexPath) -> ColumnFacts:
-        """Store the Parquet file. The facts that are returned belong in the shard's index."""
+    def finish(self, store: Callable[[Iterable[bytes]], object]) -> ColumnFacts:
+        """Pass any Parquet file to `store`, and return the facts for the shard's index."""
         self._decode()
         with contextlib.closing(self), tempfile.SpooledTemporaryFile(_SPOOL_MEMORY) as parquet:
             schema = self._schema()
@@ -102,7 +101,7 @@ class ColumnWriter:
             footer = _seal(parquet) if size else b""
             if size:
                 parquet.seek(0)
-                columns_path(index_path).put(iter(lambda: parquet.read(_SPOOL_MEMORY), b""))
+                store(iter(lambda: parquet.read(_SPOOL_MEMORY), b""))
         choice = sorted(self._choice.names), self._choice.all_small
         parquet_facts = size, len(footer), kernels.crc32c(footer)
         types = types_text(self._types)

@@ -110,8 +110,9 @@ def _merge(catalog: Catalog, feature: str) -> tuple[dict[str, object], Sections]
 
 def _stored_path(files: Sequence[File], locator: IndexLocator, feature: str) -> IndexPath | None:
     home = locator.home(files[0]) if all(file.version for file in files) else None
-    hashes = (fingerprint(feature, *map(x, files)) for x in (locator.name, locator.former_name))
-    return home and home.child(*(f"keys-{hashed}.tfrk" for hashed in hashes))
+    return home and home.child(
+        f"keys-{fingerprint(feature, *map(locator.name, files))}.tfrk", files
+    )
 
 
 def _fresh(keys_path: IndexPath | None, files: Sequence[File], feature: str) -> Container | None:

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 from tfrecord_fs._base.config import settings
 from tfrecord_fs._base.errors import NotSeekableError, warn
 from tfrecord_fs._shards.index.container import Container
+from tfrecord_fs._storage.access import PRIVATE, make_private_folder
 from tfrecord_fs._storage.connect import LOCAL, Options, Url, connect_near
 from tfrecord_fs._storage.local import local_path
-from tfrecord_fs._storage.store import File, Store
+from tfrecord_fs._storage.store import File, Store, shared_access
 from tfrecord_fs._storage.versions import with_plain_name
 
 FOLDER = "_tfrindex/"
@@ -29,29 +30,23 @@ class IndexPath(NamedTuple):
     store: Store
     path: str
     chosen: bool = False  # True under `index_url`, which the user expects to be readable.
-    former: str | None = None  # The path that an earlier release used, which is tried second.
+    sources: tuple[File, ...] = ()  # What is stored here is no more readable than these files.
+    is_private: bool = False
 
     @property
     def url(self) -> str:
         return self.store.label(self.path)
 
-    def child(self, name: str, former_name: str | None = None) -> "IndexPath":
-        former = self.path + former_name if former_name and former_name != name else None
-        return self._replace(path=self.path + name, former=former)
+    def child(self, name: str, sources: Iterable[File] = ()) -> "IndexPath":
+        return self._replace(path=self.path + name, sources=tuple(sources))
 
     def open(self, kind: str, *first_read: int) -> Container | None:
         """Open the container at this path, or return None if it is missing or cannot be read.
 
         A denial counts as missing, because S3 denies a missing name to those who may not list.
         """
-        container = self._open(self.path, kind, *first_read)
-        if container is None and self.former:
-            return self._open(self.former, kind, *first_read)
-        return container
-
-    def _open(self, path: str, kind: str, *first_read: int) -> Container | None:
         try:
-            return Container.open(self.store, path, kind, *first_read)
+            return Container.open(self.store, self.path, kind, *first_read)
         except ConnectionError:
             raise
         except (OSError, NotSeekableError) as error:
@@ -60,7 +55,9 @@ class IndexPath(NamedTuple):
             return None
 
     def put(self, data: bytes | Iterable[bytes]) -> None:
-        self.store.put(self.path, data)
+        if self.is_private and not settings.cache_dir:  # A chosen folder may hold other things.
+            make_private_folder(self.path.rpartition("/")[0])
+        self.store.put(self.path, data, PRIVATE if self.is_private else shared_access(self.sources))
 
     def put_if_possible(self, data: bytes) -> None:
         with contextlib.suppress(OSError):
@@ -77,7 +74,7 @@ def in_cache(name: str) -> IndexPath:
     folder = settings.cache_dir or os.path.join(
         os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tfrecord-fs"
     )
-    return IndexPath(LOCAL, local_path(os.path.join(folder, name)))
+    return IndexPath(LOCAL, local_path(os.path.join(folder, name)), is_private=True)
 
 
 def _has_query(file: File) -> bool:
@@ -96,7 +93,6 @@ class IndexLocator:
 
     folder: IndexPath | None = None  # `index_url`
     root: str = ""  # the deepest folder that holds all of the source's files
-    former_root: str | None = None  # `root` for `former_name`, if a file's URL names a version
 
     @classmethod
     def of(
@@ -107,21 +103,12 @@ class IndexLocator:
             return cls()
         store, path = connect_near(files[0], index_url, options, filesystem)
         folder = IndexPath(store, path.rstrip("/") + "/", chosen=True)
-        plain = list(map(with_plain_name, files))
-        # S3 takes a former name for a version of another object, so no index there has one.
-        has_former = plain != list(files) and not folder.url.startswith("s3://")
-        return cls(folder, _common_root(plain), _common_root(files) if has_former else None)
+        return cls(folder, _common_root(list(map(with_plain_name, files))))
 
     def name(self, file: File) -> str:
         """Return the name under which the manifest lists the file."""
-        return self._name(with_plain_name(file), self.root)
-
-    def former_name(self, file: File) -> str:
-        """Return the file's name in earlier releases, which left `?versionId=V` as it is."""
-        return self.name(file) if self.former_root is None else self._name(file, self.former_root)
-
-    def _name(self, file: File, root: str) -> str:
-        name = file.path[len(root) :] if self.folder else file.name
+        file = with_plain_name(file)
+        name = file.path[len(self.root) :] if self.folder else file.name
         if _has_query(file):  # The query may hold a credential, so it is never stored.
             name, _, query = name.partition("?")
             name += "" if file.digest else f"-{fingerprint(query)}"
@@ -140,6 +127,6 @@ class IndexLocator:
         if self.home(file) is None:
             return None
         if self.folder:
-            return self.folder.child(self.name(file) + SUFFIX, self.former_name(file) + SUFFIX)
+            return self.folder.child(self.name(file) + SUFFIX, [file])
         folder, slash, name = with_plain_name(file).path.rpartition("/")
-        return IndexPath(file.store, f"{folder}{slash}{FOLDER}{name}{SUFFIX}")
+        return IndexPath(file.store, f"{folder}{slash}{FOLDER}{name}{SUFFIX}", sources=(file,))

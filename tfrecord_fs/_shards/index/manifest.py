@@ -66,8 +66,10 @@ class Manifest(Generic[Row]):
     def update(self, locator: IndexLocator, rows: Iterable[tuple[File, Row]], least: int) -> None:
         """Add or replace these rows in each folder that gets `least` of them, and keep the rest."""
         homes = collections.defaultdict[IndexPath, dict[str, Row]](dict)
+        sources = collections.defaultdict[IndexPath, list[File]](list)
         for file, row in rows:
             if home := locator.home(file):
+                sources[home].append(file)
                 homes[home][locator.name(file)] = row
         for home, added in homes.items():
             if len(added) < least:
@@ -75,7 +77,9 @@ class Manifest(Generic[Row]):
             old = self.read(home)
             # For a single file, a manifest would save no request.
             if len(new := {**old, **added}) > 1 and new != old:
-                home.child(self.name).put(pack(self.kind, {}, {_FILES: self.encode(new)}))
+                home.child(self.name, sources[home]).put(
+                    pack(self.kind, {}, {_FILES: self.encode(new)})
+                )
 
 
 def manifest_summaries(files: Sequence[File], locator: IndexLocator) -> list[Summary | None]:

@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple, Self, TypeAlias, get_args
 
 from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.errors import TFRecordError
+from tfrecord_fs._storage.access import Access
 from tfrecord_fs._storage.store import File, Store
 
 # The name is not hidden, so that the listing which finds the shards also finds their journal.
@@ -96,6 +97,12 @@ class Journal:
         return self.path[: self.path.rfind("/") + 1]
 
     @property
+    def access(self) -> Access | None:
+        """What the new shards allow. Their schema has the values of their categories."""
+        names = (*self.shards, *map(self.staged, self.shards)) if self.schema else ()
+        return self.store.access(self.root + name for name in names)
+
+    @property
     def command(self) -> str:
         return finish_command(self.store, self.path)
 
@@ -124,7 +131,7 @@ class Journal:
     def write(self) -> None:
         fields = {name: getattr(self, name) for name in _FIELD_TYPES}
         fields |= {name: getattr(self, name) for name in _OPTIONAL_TYPES if getattr(self, name)}
-        self.store.put(self.path, _dump(fields))
+        self.store.put(self.path, _dump(fields), self.access)
 
     def write_pointer(self, name: str) -> None:
         pointer = {"journal": self.path[len(self.root) :], "depth": name.count("/")}

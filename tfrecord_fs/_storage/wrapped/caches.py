@@ -8,6 +8,7 @@ from typing import Any
 
 from fsspec.implementations.cached import WholeFileCacheFileSystem
 
+from tfrecord_fs._storage.access import PRIVATE, create
 from tfrecord_fs._storage.fsspec_internals import cached_copy, register_copy
 from tfrecord_fs._storage.local import temporary_name
 from tfrecord_fs._storage.store import File, changed
@@ -68,6 +69,7 @@ class CacheStore(GenericStore):
         copy = _copy_path(fs, file.path)
         temporary = temporary_name(copy)
         try:
+            os.close(create(temporary, PRIVATE.mode, None))
             if fs.compression:
                 source = fs.fs.open(file.path, "rb", compression=fs.compression)
                 with source, open(temporary, "wb") as target:
@@ -78,6 +80,8 @@ class CacheStore(GenericStore):
             # A web server's size may be that of the encoded bytes, which the client has inflated.
             if self._size_of_copy(file) not in (None, size) and fs.size(file.path) != file.size:
                 raise changed(file)
+            with contextlib.suppress(OSError):  # `get_file` may have made the file anew.
+                os.chmod(temporary, PRIVATE.mode)
             os.replace(temporary, copy)
         finally:
             with contextlib.suppress(FileNotFoundError):
