@@ -197,8 +197,7 @@ def test_convert_stores_the_schema_of_parquet(local, tmp_path, workers):
         tfr.convert(source, local.url("t"), store_schema=True, client=pool if workers else None)
     tfr.convert(local.url(), tmp_path / "out.parquet")
     assert pq.read_table(tmp_path / "out.parquet") == table
-    with pytest.warns(UserWarning, match="lacks their stored schema"):
-        tfr.convert(local.url(), tmp_path / "copy")
+    assert tfr.read_table(tfr.convert(local.url(), tmp_path / "copy")) == table
 
 
 def test_a_stored_folder_of_version_1_is_read_and_a_later_version_is_refused(local):

@@ -3,7 +3,6 @@ import lzma
 
 import pytest
 
-import tfrecord_fs as tfr
 from tests.storage.test_listing import fill, listed
 from tests.support.samples import framed
 from tfrecord_fs._storage.connect import LOCAL
@@ -162,12 +161,3 @@ def test_the_search_for_holes_is_linear_in_files(memory, monkeypatch):
     with pytest.warns(UserWarning, match="shards are missing"):
         assert len(listed(memory)) == 300
     assert len(calls) < 10 * 300
-
-
-def test_partition_folders_in_a_list_warn_that_they_are_no_column(tmp_path):
-    for day in (1, 2):
-        tfr.write_table({"id": [day]}, tmp_path / f"day={day}/p.tfrecord")
-    assert tfr.read_table(tmp_path / "day=*").to_pydict() == {"day": [1, 2], "id": [1, 2]}
-    for source in ([tmp_path / "day=1", tmp_path / "day=2"], tfr.list_files(tmp_path)):
-        with pytest.warns(UserWarning, match="'day' is not a column"):
-            assert tfr.read_table(source).column_names == ["id"]

@@ -138,15 +138,10 @@ def test_a_stream_is_partitioned_in_order(local):
     assert ids(local) == table.sort_by("day")["id"].to_pylist()
 
 
-def test_a_text_key_that_would_read_as_an_integer_warns(local):
-    with pytest.warns(UserWarning, match="day=01234 for the integer 1234; pass store_schema"):
-        write(local, [1], ["01234"])
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"mode": "overwrite"}, "overwrite=True"),
+        ({"mode": "replace"}, "or 'overwrite'"),
         ({"mode": "append", "overwrite": True}, "rules out"),
         ({"mode": "overwrite_partitions"}, "needs partition_on"),
         ({"mode": "append"}, r"partitioned on \['day'\]"),

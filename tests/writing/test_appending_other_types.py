@@ -60,12 +60,6 @@ def test_replacing_partitions_deletes_nothing_of_a_data_set_in_a_subfolder(local
     assert local.names() == names
 
 
-def test_a_value_that_turns_an_integer_key_into_text_warns(local):
-    tfr.write_table({"id": [1], "key": [1]}, local.url(), **REPLACING)
-    with pytest.warns(UserWarning, match="'key' were all integers, but the new rows have 'x'"):
-        tfr.write_table({"id": [2], "key": ["x"]}, local.url(), **REPLACING)
-
-
 def test_a_day_without_lines_adds_nothing(local):
     tfr.write_table({"id": [1], "key": [1]}, local.url(), **REPLACING)
     assert tfr.convert(io.BytesIO(), local.url(), source_format="jsonl", **REPLACING) == []

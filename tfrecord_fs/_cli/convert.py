@@ -25,13 +25,13 @@ _FORMATS = click.Choice(["tfrecord", "parquet", "jsonl"])
 @options.names_option("--partition-on", "Columns that name key=value folders.")
 @click.option(
     "--mode",
-    type=click.Choice(["append", "overwrite_partitions"]),
-    help="Add to the folder's shards, or replace those of the partitions written.",
+    type=click.Choice(["append", "overwrite_partitions", "overwrite"]),
+    help="Add to the folder's shards, replace those of the partitions written, or replace all.",
 )
 @click.option("--job-id", metavar="NAME", help="Write nothing if the folder has committed it.")
 @click.option(
-    "--store-schema",
-    is_flag=True,
+    "--store-schema/--no-store-schema",
+    default=None,
     help="Keep the exact types beside the shards. A float64 is then stored as decimal text.",
 )
 @click.option(

@@ -18,9 +18,9 @@ from tfrecord_fs._formats.framing.block import RecordBlock
 from tfrecord_fs._query.arrow.encode import Findings, kind_name
 from tfrecord_fs._query.schemas.assembling import Assembly
 from tfrecord_fs._query.schemas.flattening import leaf_type
-from tfrecord_fs._query.schemas.hive import folder_values, is_int64, values_in
-from tfrecord_fs._query.schemas.schema_files import find_schemas
-from tfrecord_fs._query.schemas.stored_schema import StoredSchema, distinct
+from tfrecord_fs._query.schemas.hive import is_int64, values_in
+from tfrecord_fs._query.schemas.schema_files import find_schemas, find_stored_types
+from tfrecord_fs._query.schemas.stored_schema import StoredSchema, TextKeys, distinct, parse_entry
 from tfrecord_fs._query.stored_columns.manifest import find_columns
 from tfrecord_fs._query.stored_columns.writer import ColumnChoice
 from tfrecord_fs._shards.index.container import BadIndexError
@@ -80,24 +80,42 @@ def next_sequence(names: Iterable[str]) -> int:
 
 def check_partitioning(url: str, shards: Sequence[File], keys: Sequence[str]) -> None:
     for file in shards:
-        if (own := list(folder_values(file))) != list(keys):
+        if (own := list(values_in(file.name))) != list(keys):
             raise ValueError(
                 f"{url} is partitioned on {own}, as in {file.url}, but partition_on is "
                 f"{list(keys)}; give the folder's own keys"
             )
 
 
-def warn_of_keys_made_text(url: str, shards: Sequence[File], names: Sequence[str]) -> None:
-    """Warn if the new shards' folders make text of a key that readers took for integers."""
-    old, new = list(map(folder_values, shards)), list(map(values_in, names))
+def folders_of(shards: Iterable[File]) -> list[str]:
+    """The names of the partitions that these shards are in, each ending in "/"."""
+    return sorted({file.name[: file.name.rfind("/") + 1] for file in shards} - {""})
+
+
+def with_key_types(
+    url: str, findings: Findings, shards: Sequence[File], names: Sequence[str]
+) -> Findings:
+    """The findings of rows that join a folder in which each key of integers stays one.
+
+    Raises:
+        SchemaError: A new value would change, or would make readers take such a key for text.
+    """
+    old, new = list(map(values_in, folders_of(shards))), list(map(values_in, names))
     for key in new[0]:
-        values = [value for x in old if (value := x.get(key)) is not None]
-        texts = [value for x in new if (value := x[key]) is not None and not is_int64(value)]
-        if texts and values and all(map(is_int64, values)):
-            warn(
-                f"{url}: the values of {key!r} were all integers, but the new rows have "
-                f"{texts[0]!r}, so readers now take the whole column for text"
+        values, added = ([y for x in z if (y := x.get(key)) is not None] for z in (old, new))
+        if key not in findings.digit_keys and all(map(is_int64, added)):
+            continue
+        if not (values and all(map(is_int64, values))) or key in find_stored_types(shards)[1]:
+            continue
+        is_padded = any(str(int(x)) != x for x in values)
+        if misfits := [x for x in added if not (is_int64(x) and (is_padded or str(int(x)) == x))]:
+            raise SchemaError(
+                f"{url}: the values of {key!r} are integers, but the new rows have {misfits[0]!r}, "
+                f"so nothing was published. Cast the column with schema={{{key!r}: 'int64'}}, or "
+                f"first convert the folder onto itself with schema={{{key!r}: 'string'}}"
             )
+        findings = replace(findings, digit_keys=tuple(x for x in findings.digit_keys if x != key))
+    return findings
 
 
 def inherited_indexing(shards: Sequence[File], asked: Indexing | None) -> Indexing | None:
@@ -122,7 +140,8 @@ def check_fit(
     """Refuse new rows that could not be read in one table with those that the folder keeps."""
     described = find_schemas(shards)
     schemas = distinct(described.values())
-    schemas += (_schema_of(journal) for journal in unfinished if journal.schema)
+    entries = (_entry_of(journal) for journal in unfinished if journal.schema)
+    schemas += (entry for entry in entries if isinstance(entry, StoredSchema))
     try:
         if findings.schema:
             if schemas:
@@ -142,9 +161,9 @@ def check_fit(
         ) from None
 
 
-def _schema_of(journal: Journal) -> StoredSchema:
+def _entry_of(journal: Journal) -> StoredSchema | TextKeys:
     try:
-        return StoredSchema.from_json(journal.schema)
+        return parse_entry(journal.schema)
     except ValueError as error:
         raise TFRecordError(
             f"{journal.store.label(journal.path)}: a write is unfinished, and the schema in its "

@@ -168,7 +168,8 @@ class FolderJob(ShardSet):
                 sizes = {file.name: file.size or 0 for file in kept}
                 update_schemas(store, root, f"{self.job}-empty", schema, sizes)
             if not findings.schema:
-                appending.warn_of_keys_made_text(layout.url, kept, [x.name for x in receipts])
+                added = [receipt.name for receipt in receipts]
+                findings = appending.with_key_types(layout.url, findings, kept, added)
         names = itertools.chain((x.name for x in shards), *(x.shards for x in unfinished))
         stem = AppendedName(appending.next_sequence(names), self.job, len(receipts)).stem
         name = replace(layout, stem=stem).name

@@ -1,29 +1,78 @@
 """The options that every writer of tables takes."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
-from typing import Any, Self, TypedDict, get_args
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self, TypedDict, get_args
 
+from tfrecord_fs._base.keywords import Keyword
 from tfrecord_fs._query.schemas.options import checked_names
 from tfrecord_fs._storage.connect import Options
 from tfrecord_fs._writing.appending import Mode
 from tfrecord_fs._writing.indexing import IndexColumns
 
 
-class WriterArguments(TypedDict, total=False):
-    """The fields of `WriteOptions`, for the functions that take them as `**writing`."""
+class TargetOptions(TypedDict, total=False):
+    """What to write at a target. `_base/keywords.py` says how functions take these."""
 
-    partition_on: str | Iterable[str] | None
-    mode: Mode | None
-    job_id: str | None
-    store_schema: bool
-    overwrite: bool | None
-    build_index: bool
-    index_columns: IndexColumns
-    compression: str | None
-    level: int | None
-    storage_options: Options
-    filesystem: Any
+    partition_on: Annotated[
+        str | Iterable[str] | None,
+        Keyword(None, "Columns that become `key=value` folders, and are left out of the records."),
+    ]
+    mode: Annotated[
+        Mode | Literal["overwrite"] | None,
+        Keyword(
+            None,
+            '`"append"` adds to the folder\'s shards, and `"overwrite_partitions"` replaces only '
+            'the partitions that get rows. Several such jobs may run at once. `"overwrite"` '
+            "replaces the whole folder.",
+        ),
+    ]
+    job_id: Annotated[
+        str | None,
+        Keyword(None, "A name for this write. If the folder has committed it, nothing is written."),
+    ]
+    store_schema: Annotated[
+        bool | None,
+        Keyword(
+            None,
+            "Keep the Arrow schema, so that table readers give back exactly this table. A float64 "
+            "is then stored as decimal text. By default, an append or a copy keeps it.",
+        ),
+    ]
+    overwrite: Annotated[
+        bool | None,
+        Keyword(
+            None,
+            "True replaces the shards under this name, whatever their number. They stay until the "
+            "new ones are written, so they can be the input. By default only a single file is "
+            "replaced, and with False nothing is.",
+        ),
+    ]
+    build_index: Annotated[
+        bool, Keyword(False, "Store each shard's index beside it, and a manifest.")
+    ]
+    index_columns: Annotated[
+        IndexColumns,
+        Keyword(
+            None,
+            "Features to keep as stored columns too, or True for every feature with small values. "
+            "It implies `build_index`.",
+        ),
+    ]
+    level: Annotated[
+        int | None, Keyword(None, "The compression level; 3 by default for gzip and zlib.")
+    ]
+
+
+class WriterArguments(TargetOptions, total=False):
+    """The options of every function that writes a table. `convert` has other names for these."""
+
+    compression: Annotated[
+        str | None,
+        Keyword("infer", "The codec. By default it is told from the suffix of the target's name."),
+    ]
+    storage_options: Annotated[Options, Keyword(None, "Arguments for the fsspec filesystem.")]
+    filesystem: Annotated[Any, Keyword(None, "An fsspec or pyarrow filesystem to use instead.")]
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,7 +82,7 @@ class WriteOptions:
     partition_on: str | Iterable[str] | None = None
     mode: Mode | None = None
     job_id: str | None = None
-    store_schema: bool = False
+    store_schema: bool | None = None
     overwrite: bool | None = None
     build_index: bool = False
     index_columns: IndexColumns = None
@@ -41,17 +90,21 @@ class WriteOptions:
     level: int | None = None
     storage_options: Options = None
     filesystem: Any = None
+    is_folder: bool = False  # whether the target is a folder even if no other option says so
 
     @classmethod
     def of(cls, arguments: WriterArguments) -> Self:
-        # Python's own message would name this class, which the user did not call.
-        if unknown := arguments.keys() - {field.name for field in fields(cls)}:
-            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-        return cls(**arguments)
+        given: dict[str, Any] = dict(arguments)
+        if given.get("mode") == "overwrite":
+            if given.get("overwrite") is False:
+                raise ValueError("mode='overwrite' rules out overwrite=False")
+            given |= {"mode": None, "overwrite": True, "is_folder": True}
+        return cls(**given)
 
     @property
     def needs_folder(self) -> bool:
-        return any(option is not None for option in (self.partition_on, self.mode, self.job_id))
+        options = self.partition_on, self.mode, self.job_id
+        return self.is_folder or any(option is not None for option in options)
 
     def checked_keys(self) -> tuple[str, ...]:
         """The partition keys. Raises `ValueError` if `mode` does not fit the other options."""
@@ -59,8 +112,7 @@ class WriteOptions:
         keys = () if given is None else checked_names("partition_on", given)
         if mode is not None and mode not in get_args(Mode):
             raise ValueError(
-                f"mode is 'append' or 'overwrite_partitions', not {mode!r}; to replace the whole "
-                "folder, pass overwrite=True"
+                f"mode is 'append', 'overwrite_partitions' or 'overwrite', not {mode!r}"
             )
         if mode and self.overwrite:
             raise ValueError(f"overwrite=True replaces every shard, so it rules out mode={mode!r}")

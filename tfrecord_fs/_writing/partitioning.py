@@ -168,9 +168,14 @@ def _float_texts(floats: pa.Array) -> pa.Array:
     return pc.if_else(arrow_of(is_whole), integers.cast(pa.string()), floats.cast(pa.string()))
 
 
+def _escaped(text: str) -> str:
+    """Only ASCII is escaped, because Spark takes each `%XX` for a character and not for UTF-8."""
+    return "".join(quote(letter, safe="") if letter.isascii() else letter for letter in text)
+
+
 def _folder_name(key: str, value: str | None) -> str:
-    text = NULL_VALUE if value is None else quote(value, safe="")
+    text = NULL_VALUE if value is None else _escaped(value)
     if value == NULL_VALUE:
         text = text.replace("_", "%5F", 1)
-    name = f"{quote(key, safe='')}={text}/"
+    name = f"{_escaped(key)}={text}/"
     return "%2E" + name[1:] if name.startswith(".") else name  # Readers pass over hidden folders.

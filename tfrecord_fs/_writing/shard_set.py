@@ -197,7 +197,7 @@ class ShardSet:
             indexed=self.indexing is not None,
             success=self.layout.success,
             sources={x.name: x.source for x in receipts if x.staged != x.name},
-            schema=findings.schema.to_json() if findings and findings.schema else {},
+            schema=findings.to_store() if findings else {},
         )
 
     def publish(self, journal: Journal, staged: dict[str, File]) -> None:

@@ -10,7 +10,7 @@ from typing import Self, Unpack
 
 import pyarrow as pa
 
-from tfrecord_fs._base.errors import SchemaError, holding_warnings, warn
+from tfrecord_fs._base.errors import SchemaError, holding_warnings
 from tfrecord_fs._base.progress import Advance, no_progress
 from tfrecord_fs._base.workers import Tuning, warn_once_each
 from tfrecord_fs._formats.example.payloads import Payloads
@@ -22,13 +22,14 @@ from tfrecord_fs._query.schemas.stored_schema import distinct
 from tfrecord_fs._query.schemas.unifying import adapted, common_type
 from tfrecord_fs._shards.sources.keywords import SchemaLike
 from tfrecord_fs._storage.connect import Url
+from tfrecord_fs._storage.store import File
 from tfrecord_fs._writing import appending
-from tfrecord_fs._writing.appending import Mode
+from tfrecord_fs._writing.appending import Mode, partition_of
 from tfrecord_fs._writing.dealing import deal
 from tfrecord_fs._writing.folder_job import FolderJob
 from tfrecord_fs._writing.options import WriteOptions, WriterArguments
 from tfrecord_fs._writing.partitioning import Partitioner, check_key
-from tfrecord_fs._writing.shard_set import Receipt, ShardSet
+from tfrecord_fs._writing.shard_set import Receipt, ShardSet, check_codec
 
 __all__ = ["Mode", "TableWriter", "TaskReceipt"]
 
@@ -58,6 +59,7 @@ class TableWriter:
     keys: tuple[str, ...] = ()
     is_done: bool = False  # whether the `job_id` was committed before, so that no task need run
     folder_types: Mapping[str, pa.DataType] = field(default_factory=dict)  # from stored schemas
+    old_folders: Sequence[str] = ()  # the partitions whose names new shards should take
     tuning: Tuning = field(default_factory=Tuning.current)
 
     @classmethod
@@ -65,8 +67,15 @@ class TableWriter:
         cls, folder: Url, *, schema: SchemaLike = None, **writing: Unpack[WriterArguments]
     ) -> Self:
         """Begin a write to a folder. Nothing new is written."""
-        options = WriteOptions.of(writing)
-        keys, mode, store_schema = options.checked_keys(), options.mode, options.store_schema
+        return cls.for_folder(folder, schema, WriteOptions.of(writing))
+
+    @classmethod
+    def for_folder(
+        cls, folder: Url, schema: SchemaLike, options: WriteOptions, prefers_schema: bool = False
+    ) -> Self:
+        """With `prefers_schema`, the schema is stored unless the folder's rows have none."""
+        keys, mode = options.checked_keys(), options.mode
+        store_schema = bool(options.store_schema or prefers_schema)
         types_of(schema)
         job, old = FolderJob.open_folder(folder, options)
         if old is None:
@@ -75,18 +84,27 @@ class TableWriter:
             return cls(job, schema, store_schema, keys)
         appending.check_partitioning(job.layout.url, old, keys)
         stored = distinct(find_schemas(old).values())
+        folders = appending.folders_of(old) if mode == "append" else ()
         if appending.are_empty(old):
-            return cls(job, schema, store_schema or bool(stored), keys)
-        if store_schema and not stored:
+            return cls(job, schema, store_schema or bool(stored), keys, old_folders=folders)
+        if options.store_schema and not stored:
             raise ValueError(
                 f"{job.layout.url} has no stored schema, so the new shards cannot have one; "
-                "leave out store_schema, or write the whole folder again with it"
+                "leave out store_schema, or first convert the folder onto itself with it"
             )
         types: dict[str, pa.DataType] = {}
         for column in (column for x in stored for column in x.schema):
             known = types.get(column.name, column.type)
             types[column.name] = common_type(known, column.type) or known
-        return cls(job, schema, bool(stored), keys, folder_types=types)
+        return cls(job, schema, bool(stored), keys, folder_types=types, old_folders=folders)
+
+    def succeeding(self, shards: Sequence[File]) -> Self:
+        """This write with the indexes and the folder names of the shards that it replaces."""
+        job = self.shard_set
+        indexing = appending.inherited_indexing(shards, job.indexing)
+        check_codec(job.layout, job.codec, job.level, indexing)
+        folders = appending.folders_of(shards)
+        return replace(self, shard_set=replace(job, indexing=indexing), old_folders=folders)
 
     def restarted(self) -> Self:
         """The same write as a new job, which an earlier attempt's late tasks cannot reach."""
@@ -142,8 +160,7 @@ class TableWriter:
             messages = [message for task in tasks for message in task.warnings]
             if messages and not self.shard_set.is_superseded():
                 warn_once_each(messages)
-            if not self.is_exact:
-                self._warn_of_keys_read_as_integers(findings, shards)
+            findings.digit_keys = _digit_keys(findings.text_keys, shards)
             return self.shard_set.commit(shards, findings)
 
     def abort(self) -> None:
@@ -209,7 +226,9 @@ class TableWriter:
             with contextlib.closing(encoded(noted)) as payloads:
                 for some in payloads:
                     partitioner.add(some)
-            yield from partitioner.folders()
+            known = {partition_of(x, findings.text_keys): x for x in self.old_folders}
+            for folder, count, rows in partitioner.folders():
+                yield known.get(partition_of(folder, findings.text_keys), folder), count, rows
 
     def _encoded(self, rows: Rows, findings: Findings) -> Generator[Payloads, None, None]:
         for key in self.keys:
@@ -245,19 +264,10 @@ class TableWriter:
             merged.add(task.findings)
         return merged
 
-    def _warn_of_keys_read_as_integers(self, findings: Findings, shards: list[Receipt]) -> None:
-        partitions = [values_in(shard.name) for shard in shards]
-        for key in sorted(findings.text_keys):
-            values = sorted({value for x in partitions if (value := x[key]) is not None})
-            numbers = [value for value in values if is_int64(value)]
-            changed = [value for value in numbers if str(int(value)) != value]
-            if changed or (numbers and numbers == values):
-                example = (changed or numbers)[0]
-                warn(
-                    f"{self.shard_set.layout.url}: column {key!r} is text, but readers take a "
-                    f"folder such as {key}={example} for the integer {int(example)}; pass "
-                    f"store_schema=True, or read with schema={{{key!r}: 'string'}}"
-                )
+
+def _digit_keys(text_keys: Iterable[str], shards: Sequence[Receipt]) -> tuple[str, ...]:
+    partitions = [values_in(shard.name) for shard in shards]
+    return tuple(x for x in sorted(text_keys) if any(is_int64(y[x] or "") for y in partitions))
 
 
 def _record_batches(items: Iterable[pa.RecordBatch | pa.Table]) -> Iterator[pa.RecordBatch]:

@@ -78,12 +78,6 @@ def test_a_parquet_folder_key_that_is_asked_for_as_text_keeps_its_zeros(local, t
     assert tfr.read_table(local.url("t"))["zip"].to_pylist() == [b"01234"]
 
 
-def test_a_folder_key_that_json_lines_lack_is_not_lost_in_silence(local):
-    local.put("in/zone=7/a.jsonl", LINES.encode())
-    with pytest.warns(UserWarning, match="does not become the feature 'zone'"):
-        tfr.convert(local.url("in"), local.url("t"))
-
-
 def test_json_lines_with_a_stored_schema_get_the_narrowest_type_that_holds_each_field(local):
     lines = b'{"a": "x", "b": true, "c": "x", "d": true}\n{"c": {"base64": "/w=="}, "d": 2}\n'
     tfr.convert(io.BytesIO(lines), local.url("t"), store_schema=True)

@@ -12,6 +12,7 @@ from dask.callbacks import Callback
 from dask.delayed import Delayed, delayed
 
 from tfrecord_fs._base.errors import holding_warnings, warn
+from tfrecord_fs._base.keywords import expand_keywords
 from tfrecord_fs._base.progress import no_progress, progress_bar
 from tfrecord_fs._engines.dask.expressions import meta_of, pandas_sources
 from tfrecord_fs._engines.dask.sharding import Job
@@ -23,6 +24,7 @@ from tfrecord_fs._writing.options import WriterArguments
 from tfrecord_fs._writing.table_writer import TableWriter, TaskReceipt
 
 
+@expand_keywords
 def write_dask(
     data: dd.DataFrame | dd.Series,
     folder_url: Url,
@@ -41,24 +43,9 @@ def write_dask(
         data: A Dask frame or series. If its only column is `__record`, those payloads are written.
         folder_url: The folder.
         schema: Types to cast to first. Numbers and times have the frame's `dtypes` by default.
+            Asking for float32 accepts its rounding.
         compute: False gives a `Delayed` that does the work.
         progress: Whether to show a bar. By default, on long work in a terminal or notebook.
-        **writing: The options that every writer of tables takes.
-
-            - partition_on: Columns that become `key=value` folders, and leave the records.
-            - mode: `"append"` adds to the folder's shards. `"overwrite_partitions"` replaces only
-              the partitions that get rows. Several such jobs may run at once.
-            - job_id: A name for this write. If the folder has committed it, nothing is written.
-            - store_schema: Keep the Arrow schema, so that readers give back exactly this table.
-            - overwrite: Replace all existing shards. They stay until the new ones are written, so
-              they can be the job's input.
-            - build_index: Store each shard's index beside it, and a manifest.
-            - index_columns: Features to keep as stored columns too, or True for every feature
-              with small values. It implies `build_index`.
-            - compression: The codec. By default it is told from the suffix of the target's name.
-            - level: The compression level; 3 by default for gzip and zlib.
-            - storage_options: Arguments for the fsspec filesystem.
-            - filesystem: An fsspec or pyarrow filesystem to use instead.
 
     Returns:
         The URLs of the new shards.

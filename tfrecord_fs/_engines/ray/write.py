@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Unpack
 
+from tfrecord_fs._base.keywords import expand_keywords
 from tfrecord_fs._engines.ray import require_ray
 from tfrecord_fs._shards.sources.keywords import SchemaLike
 from tfrecord_fs._storage.connect import Url
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     import ray.data
 
 
+@expand_keywords
 def write_ray(
     dataset: "ray.data.Dataset",
     folder_url: Url,
@@ -27,23 +29,7 @@ def write_ray(
     Args:
         dataset: The rows. If the only column is `__record`, those payloads are written.
         folder_url: The folder, which every worker must be able to reach.
-        schema: Types to cast to first.
-        **writing: The options that every writer of tables takes.
-
-            - partition_on: Columns that become `key=value` folders, and leave the records.
-            - mode: `"append"` adds to the folder's shards. `"overwrite_partitions"` replaces only
-              the partitions that get rows. Several such jobs may run at once.
-            - job_id: A name for this write. If the folder has committed it, nothing is written.
-            - store_schema: Keep the Arrow schema, so that readers give back exactly this table.
-            - overwrite: Replace all existing shards. They stay until the new ones are written, so
-              they can be the job's input.
-            - build_index: Store each shard's index beside it, and a manifest.
-            - index_columns: Features to keep as stored columns too, or True for every feature
-              with small values. It implies `build_index`.
-            - compression: The codec. By default it is told from the suffix of the target's name.
-            - level: The compression level; 3 by default for gzip and zlib.
-            - storage_options: Arguments for the fsspec filesystem.
-            - filesystem: An fsspec or pyarrow filesystem to use instead.
+        schema: Types to cast to first. Asking for float32 accepts its rounding.
 
     Returns:
         The URLs of the new shards.

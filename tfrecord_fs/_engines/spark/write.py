@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Unpack
 
+from tfrecord_fs._base.keywords import expand_keywords
 from tfrecord_fs._engines.spark import require_spark
 from tfrecord_fs._shards.sources.keywords import SchemaLike
 from tfrecord_fs._storage.connect import Url
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
+@expand_keywords
 def write_spark(
     frame: "DataFrame",
     folder_url: Url,
@@ -22,28 +24,13 @@ def write_spark(
     """Compute a Spark frame, and write a shard for each partition. Rows are as in `write_table`.
 
     The shards are published together, once all are written. Only one attempt at each task counts,
-    so a lost executor or a speculative task leaves each row once.
+    so a lost executor or a speculative task leaves each row once. `mode="overwrite"` follows the
+    session's `partitionOverwriteMode`.
 
     Args:
         frame: The rows. If the only column is `__record`, those payloads are written.
         folder_url: The folder, which every worker must be able to reach.
-        schema: Types to cast to first.
-        **writing: The options that every writer of tables takes.
-
-            - partition_on: Columns that become `key=value` folders, and leave the records.
-            - mode: `"append"` adds to the folder's shards. `"overwrite_partitions"` replaces only
-              the partitions that get rows. Several such jobs may run at once.
-            - job_id: A name for this write. If the folder has committed it, nothing is written.
-            - store_schema: Keep the Arrow schema, so that readers give back exactly this table.
-            - overwrite: Replace all existing shards. They stay until the new ones are written, so
-              they can be the job's input.
-            - build_index: Store each shard's index beside it, and a manifest.
-            - index_columns: Features to keep as stored columns too, or True for every feature
-              with small values. It implies `build_index`.
-            - compression: The codec. By default it is told from the suffix of the target's name.
-            - level: The compression level; 3 by default for gzip and zlib.
-            - storage_options: Arguments for the fsspec filesystem.
-            - filesystem: An fsspec or pyarrow filesystem to use instead.
+        schema: Types to cast to first. Asking for float32 accepts its rounding.
 
     Returns:
         The URLs of the new shards.
@@ -71,6 +58,10 @@ def write_spark(
 
     if not isinstance(frame, DataFrame):
         raise TypeError(f"frame is a Spark frame, not {type(frame).__name__}; see write_table")
+    if writing.get("mode") == "overwrite" and writing.get("partition_on"):
+        scope = frame.sparkSession.conf.get("spark.sql.sources.partitionOverwriteMode")
+        if str(scope).lower() == "dynamic":
+            writing["mode"] = "overwrite_partitions"
     writer = TableWriter.open(folder_url, schema=schema, **writing)
     if writer.is_done:
         return []

@@ -2,8 +2,8 @@
 
 import functools
 import os
-from collections.abc import Iterable
-from typing import IO, Unpack, cast
+from collections.abc import Sequence
+from typing import IO, Any, Unpack, cast
 
 from tfrecord_fs._base.arguments import check_count
 from tfrecord_fs._base.keywords import expand_keywords
@@ -21,21 +21,25 @@ from tfrecord_fs._operations.convert.formats import (
 from tfrecord_fs._operations.convert.importing import Importer
 from tfrecord_fs._operations.convert.pipes import PipeTarget, spooled
 from tfrecord_fs._operations.selection.saving import save_matches
-from tfrecord_fs._operations.tables.copy import copies_payloads, copy_plan, payloads_of, records_of
+from tfrecord_fs._operations.tables.copy import copy_plan, payloads_of, records_of
+from tfrecord_fs._operations.tables.rewriting import open_rewrite, plan_rewrite
 from tfrecord_fs._query.planner.planner import ScanPlan, plan_scan
 from tfrecord_fs._query.planner.query import Query
-from tfrecord_fs._shards.sources.keywords import ReaderOptions
+from tfrecord_fs._shards.sources.keywords import ReaderOptions, SchemaLike
 from tfrecord_fs._shards.sources.opening import OpenedSource, Source
 from tfrecord_fs._storage.connect import Options, Url, as_text, connect
 from tfrecord_fs._storage.naming.roles import is_saved_view
 from tfrecord_fs._storage.store import File
-from tfrecord_fs._writing.appending import Mode
-from tfrecord_fs._writing.indexing import IndexColumns
+from tfrecord_fs._writing.folder_job import FolderJob
 from tfrecord_fs._writing.layouts import PartFiles, SingleFile
-from tfrecord_fs._writing.options import WriteOptions
+from tfrecord_fs._writing.options import TargetOptions, WriteOptions, WriterArguments
 from tfrecord_fs._writing.shard_set import ShardSet
 from tfrecord_fs._writing.table_writer import TableWriter
 from tfrecord_fs._writing.target import Target
+
+
+class ConvertOptions(TargetOptions, ReaderOptions, total=False):
+    """The options for the target, and those for the source."""
 
 
 @expand_keywords
@@ -46,23 +50,16 @@ def convert(
     source_format: Format | None = None,
     target_format: Format | None = None,
     shards: int | None = None,
-    partition_on: str | Iterable[str] | None = None,
-    mode: Mode | None = None,
-    job_id: str | None = None,
-    store_schema: bool = False,
-    overwrite: bool | None = None,
-    build_index: bool = False,
-    index_columns: IndexColumns = None,
     target_compression: str | None = "infer",
-    level: int | None = None,
     target_storage_options: Options = None,
     client: Client | None = None,
-    **reading: Unpack[ReaderOptions],
+    **keywords: Unpack[ConvertOptions],
 ) -> list[str]:
     """Convert TFRecord to TFRecord, Parquet or JSON Lines, or back, in bounded memory.
 
-    From TFRecord to TFRecord the payloads are copied unchanged, whatever they are, unless
-    `columns`, `schema`, `partition_on` or `store_schema` is given.
+    From TFRecord to TFRecord the table stays the same. The payloads are copied unchanged, whatever
+    they are, unless options, `key=value` folders or a stored schema need them encoded anew. A
+    target that replaces its source keeps the partitions, the stored schema and the stored columns.
 
     Args:
         source: The files, as in `list_files`, or a `Dataset` that has no `map`.
@@ -74,20 +71,8 @@ def convert(
         target_format: The same, for the target. An open file gets JSON Lines from TFRecord.
         shards: Write so many files of equal length, `target-00000-of-0000N`. A Parquet or JSON
             Lines target is then a folder of them.
-        partition_on: Columns that become `key=value` folders, and are left out of the records.
-        mode: `"append"` adds to the folder's shards, and `"overwrite_partitions"` replaces those
-            of the partitions that the rows are in. Several such jobs may run at once.
-        job_id: A name for this write. If the folder has committed it before, nothing is written.
-        store_schema: Keep the Arrow schema beside the shards, so that table readers give back
-            exactly the source's table.
-        overwrite: True replaces the shards under this name, whatever their number. By default only
-            a single file is replaced, and with False nothing is.
-        build_index: Store each new file's index beside it.
-        index_columns: Features to keep as stored columns too, or True for every feature with
-            small values. It implies `build_index`.
         target_compression: By default detected from the target's suffix. For Parquet it is the
             codec inside the file: snappy by default, gzip, zstd, brotli, lz4 or None.
-        level: The compression level; 3 by default for gzip and zlib.
         target_storage_options: Arguments for the target's fsspec filesystem.
         client: A Dask `Client` or a `concurrent.futures.Executor`, whose workers each write a
             shard. The shards are then of about equal size, by default 128 MiB of the source, and
@@ -107,11 +92,16 @@ def convert(
         ['s3://bucket/train.parquet']
     """
     check_count("shards", shards, 1)
+    given: dict[str, Any] = dict(keywords)
+    writing = {x: given.pop(x) for x in TargetOptions.__annotations__ if x in given}
+    reading = cast(ReaderOptions, given)
+    access = {"compression": target_compression, "storage_options": target_storage_options}
+    options = WriteOptions.of(cast(WriterArguments, writing | access))
+    of_tfrecords = [x for x, value in writing.items() if value and x not in ("overwrite", "level")]
     if isinstance(target, str | os.PathLike) and is_saved_view(as_text(target)):
-        writing = shards, partition_on, mode, job_id, store_schema, build_index, index_columns
-        if any(writing) or target_format:
+        if of_tfrecords or shards or target_format:
             raise ValueError("a saved view copies no records, so it takes no options for shards")
-        replaces = overwrite is not False
+        replaces = options.overwrite is not False
         return [save_matches(source, reading, target, target_storage_options, replaces)]
     query = Query.open(source, reading)
     reads, schema = checked_format(source_format), reading.get("schema")
@@ -127,22 +117,8 @@ def convert(
     writes = writes or ("jsonl" if pipe and reads == "tfrecord" else "tfrecord")
     if "tfrecord" not in (reads, writes):
         raise ValueError(f"one side must be TFRecord, but this is {reads} to {writes}")
-    options = WriteOptions(
-        partition_on=partition_on,
-        mode=mode,
-        job_id=job_id,
-        store_schema=store_schema,
-        overwrite=overwrite,
-        build_index=build_index,
-        index_columns=index_columns,
-        compression=target_compression,
-        level=level,
-        storage_options=target_storage_options,
-    )
     to = Target(url, shards, options)
-    if (pipe or writes != "tfrecord") and (
-        options.needs_folder or store_schema or build_index or index_columns
-    ):
+    if (pipe or writes != "tfrecord") and (of_tfrecords or options.needs_folder):
         raise ValueError(
             "partition_on, mode, job_id, store_schema and an index are for TFRecord files, and "
             f"the target is {'an open file' if pipe else writes}"
@@ -152,21 +128,21 @@ def convert(
     job = None if client is None else DistributedJob(client, shards, query.source.options.progress)
     if writes != "tfrecord":
         return _export(query, writes, to, pipe, job)
-    cast_to = None if reads == "tfrecord" else schema
-    if pipe:
-        codec = codec_for_writing(target_compression, pipe.path)
-        shard_set = ShardSet.open(SingleFile.at(pipe, pipe.path), codec, level=level)[0]
-        writer = TableWriter(shard_set, cast_to)
-    else:
-        writer, old = to.open(cast_to, numbered=job is not None)
-        _check_inputs_stay(query, old if job else [])
-    if writer.is_done:
-        return []
     if reads != "tfrecord":
+        writer = _pipe_writer(pipe, options, schema) if pipe else to.open(schema, bool(job))[0]
+        if writer.is_done:
+            return []
         importer = Importer(reads, query.options, query.filter, schema, writer.is_exact)
         return _import(query, importer, writer, job, to)
-    query = query.with_stored_encodings()
-    if query.source.description.shows_payloads and copies_payloads(query.source, writer):
+    if pipe:
+        rewrite = plan_rewrite(query, _pipe_writer(pipe, options, None))
+    else:
+        rewrite, old = open_rewrite(query, to, numbered=job is not None)
+        _check_inputs_stay(query, old if job else [])
+    query, writer, copies_payloads = rewrite
+    if writer.is_done:
+        return []
+    if copies_payloads:
         return _copy(query, writer, job, to, is_pipe)
     if job:
         size = job.task_bytes(query.source)
@@ -179,7 +155,15 @@ def convert(
     return write(_final_plan(query)) if pipe else query.retrying(lambda: write(query.table_plan()))
 
 
-def _check_inputs_stay(query: Query, old: list[File]) -> None:
+def _pipe_writer(pipe: PipeTarget, options: WriteOptions, schema: SchemaLike) -> TableWriter:
+    codec, layout = (
+        codec_for_writing(options.compression, pipe.path),
+        SingleFile.at(pipe, pipe.path),
+    )
+    return TableWriter(ShardSet.open(layout, codec, level=options.level)[0], schema)
+
+
+def _check_inputs_stay(query: Query, old: Sequence[File]) -> None:
     if both := {file.url for file in old} & {file.url for file in query.source.files}:
         raise ValueError(f"{min(both)}: workers cannot replace what they read; give a new name")
 
@@ -213,7 +197,7 @@ def _copy(
         if job is None:
             return copy_plan(query.plan(), writer.restarted(), to.shards or 1)
         plan = query.plan(job.task_bytes(query.source))
-        if to.options.needs_folder:
+        if isinstance(writer.shard_set, FolderJob):
             return job.run_table(plan, records_of, writer)
         return job.run(plan, payloads_of, writer.shard_set)
 

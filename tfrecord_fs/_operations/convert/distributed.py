@@ -80,4 +80,6 @@ def _write(
     number, plan = job
     with work(plan) as (rows, schema):
         batches = itertools.chain([empty_batch(rows.schema)], rows.batches)
-        return replace(writer, schema=schema).write(batches, number, total)
+        return (writer if schema is None else replace(writer, schema=schema)).write(
+            batches, number, total
+        )

@@ -17,6 +17,7 @@ from tfrecord_fs._operations.convert.parquet import read_parquet
 from tfrecord_fs._query.arrow.encode import Rows, empty_batch
 from tfrecord_fs._query.planner.planner import ScanPlan
 from tfrecord_fs._query.schemas.flattening import has_struct, leaf_type, plain_type
+from tfrecord_fs._query.schemas.hive import folder_types
 from tfrecord_fs._query.schemas.options import TableOptions, types_of
 from tfrecord_fs._shards.sources.fileset import FileSet
 from tfrecord_fs._shards.sources.keywords import SchemaLike
@@ -39,9 +40,16 @@ class Importer:
     is_exact: bool  # whether the target stores its schema
     folder_types: Mapping[str, pa.DataType] = field(default_factory=dict)  # for JSON Lines
     shape: Shape = field(default_factory=dict)  # of the structs that JSON objects become
+    keys: Mapping[str, pa.DataType] = field(default_factory=dict)  # of the source's folders
 
     def open(self, source: FileSet, writer: TableWriter) -> tuple[Self, Rows]:
         """The rows to write, and the importer that gives workers the same types."""
+        # A key that is asked for as text stays so even if it is digits, as `01234` is.
+        texts = [name for name, x in types_of(self.schema).items() if is_bytes(plain_type(x))]
+        keys = {x: pa.string() if x in texts else y for x, y in folder_types(source.files).items()}
+        return replace(self, keys=keys)._typed(source, writer)
+
+    def _typed(self, source: FileSet, writer: TableWriter) -> tuple[Self, Rows]:
         if self.reads != "jsonl" or isinstance(self.schema, pa.Schema):
             return self, self._matching(source, {})
         given, url, shape = types_of(self.schema), source.files[0].url, self.shape
@@ -81,10 +89,11 @@ class Importer:
 
     def _read(self, source: FileSet, columns: Sequence[str] | None, shape: Shape) -> Rows:
         if self.reads == "parquet":
-            texts = [name for name, x in types_of(self.schema).items() if is_bytes(plain_type(x))]
-            return read_parquet(source.files, columns, texts)
+            return read_parquet(source.files, columns, self.keys)
         codec, on_damage = source.options.codec, source.options.on_damage
-        return read_json_lines(source.files, columns, codec, on_damage, self.is_exact, shape)
+        return read_json_lines(
+            source.files, columns, codec, on_damage, self.is_exact, shape, self.keys
+        )
 
     @contextlib.contextmanager
     def on_worker(self, common: pa.Schema, plan: ScanPlan) -> Iterator[tuple[Rows, SchemaLike]]:

@@ -4,7 +4,7 @@ import codecs
 import contextlib
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -90,6 +90,7 @@ def read_json_lines(
     on_damage: OnDamage | None,
     is_exact: bool,
     shape: Shape,
+    keys: Mapping[str, pa.DataType],
 ) -> Rows:
     """The files' objects. They are read twice: first for the types, so that `1` and `1.5` agree.
 
@@ -98,7 +99,7 @@ def read_json_lines(
     """
     fields: dict[str, _Field] = {}
     total = 0
-    for location, _, row in _objects(files, columns, codec, on_damage, shape):
+    for location, _, row in _objects(files, columns, codec, on_damage, shape, keys):
         total += 1
         for name, value in row.items():
             if name not in fields:
@@ -117,18 +118,12 @@ def read_json_lines(
     for name in columns or ():
         if total and not any(_is_chosen(x.removesuffix(EMPTY), [name]) for x in fields):
             raise SchemaError(f"{files[0].url}: no line has the field {name!r}")
-    keys = {key: file for file in files for key in folder_values(file) if key not in fields}
-    if total and columns is None and keys:
-        warn(
-            f"{keys[min(keys)].url}: the name of its folder does not become the feature "
-            f"{min(keys)!r}, and no line has that field; add it to the lines to keep it"
-        )
     schema = pa.schema([(name, field.arrow_type) for name, field in fields.items()])
 
     def batches() -> Iterator[pa.RecordBatch]:
         rows, size = [], 0
         quietly = on_damage and (lambda error: None)
-        for _, length, row in _objects(files, columns, codec, quietly, shape):
+        for _, length, row in _objects(files, columns, codec, quietly, shape, keys):
             spread_empty_lists(row, members)
             rows.append({name: fields[name].shape(x) for name, x in row.items() if name in fields})
             size += length
@@ -254,10 +249,12 @@ def _objects(
     codec: Codec | None,
     on_damage: OnDamage | None,
     shape: Shape,
+    keys: Mapping[str, pa.DataType],
 ) -> Iterator[tuple[str, int, dict[str, Any]]]:
     """The location, the size and the features of each line that is not blank."""
     for file in files:
-        url = file.url
+        url, texts = file.url, folder_values(file)
+        folders = {key: pa.scalar(texts.get(key)).cast(x).as_py() for key, x in keys.items()}
         for number, line in enumerate(_lines(file, codec), 1):
             if not line.removeprefix(codecs.BOM_UTF8).strip():
                 continue
@@ -270,6 +267,7 @@ def _objects(
                     raise error from None
                 on_damage(error)
                 continue
+            document = folders | document
             if columns is not None:
                 document = {x: value for x, value in document.items() if _may_hold(x, columns)}
             try:

@@ -2,7 +2,7 @@
 
 import contextlib
 import io
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -61,12 +61,11 @@ def _opened(file: File, buffer_size: int = 0) -> Iterator[pq.ParquetFile]:
 
 
 def read_parquet(
-    files: Sequence[File], columns: Sequence[str] | None, text_names: Container[str] = ()
+    files: Sequence[File],
+    columns: Sequence[str] | None,
+    keys: Mapping[str, pa.DataType] | None = None,
 ) -> Rows:
-    """The files' rows in one schema, with their `key=value` folders as columns.
-
-    The keys in `text_names` stay text even if they are digits, so that `01234` keeps its zero.
-    """
+    """The files' rows in one schema, with their folders' `keys`, by default all, as columns."""
 
     def footer(file: File) -> tuple[pa.Schema, int]:
         with _opened(file) as parquet:
@@ -82,8 +81,7 @@ def read_parquet(
         except (pa.ArrowTypeError, pa.ArrowInvalid) as error:
             raise SchemaError(f"{file.url}: its columns clash with earlier ones: {error}") from None
     stored = dict(zip(schema.names, schema.types, strict=True))
-    keys = folder_types(files, lambda key: key not in stored and key in (columns or [key]))
-    types = {key: pa.string() if key in text_names else x for key, x in keys.items()} | stored
+    types = {**(folder_types(files) if keys is None else keys), **stored}
     for name in columns or ():
         if name not in types:
             raise SchemaError(f"{files[0].url}: there is no column {name!r}")

@@ -3,8 +3,10 @@
 from dataclasses import replace
 from typing import Any, Unpack
 
+from tfrecord_fs._base.keywords import expand_keywords
 from tfrecord_fs._base.progress import progress_bar
-from tfrecord_fs._operations.tables.copy import copies_payloads, copy_plan
+from tfrecord_fs._operations.tables.copy import copy_plan
+from tfrecord_fs._operations.tables.rewriting import open_rewrite
 from tfrecord_fs._query.arrow.encode import rows_of
 from tfrecord_fs._query.planner.planner import plan_scan
 from tfrecord_fs._query.planner.query import Query
@@ -15,6 +17,7 @@ from tfrecord_fs._writing.options import WriteOptions, WriterArguments
 from tfrecord_fs._writing.target import Target
 
 
+@expand_keywords
 def write_table(
     data: Any,
     url: Url,
@@ -34,30 +37,14 @@ def write_table(
 
     Args:
         data: A pandas or Polars frame, a mapping of columns, or any Arrow table or stream. A
-            frame's index is written if it has a name. The payloads of a `Dataset` are copied
-            byte for byte, unless `schema`, `partition_on` or `store_schema` is given.
+            frame's index is written if it has a name. A `Dataset` is written as by `convert`.
         url: The file, or the name that the shards share. With `partition_on`, `mode` or `job_id`
             it is a folder, as in `write_dask`, and `shards` counts the files of each partition.
         schema: Types to cast to first: a whole `pyarrow.Schema`, or a mapping for some columns.
+            Asking for float32 accepts its rounding.
         shards: Write so many files of equal length, `url-00000-of-0000N`, keeping a compression
             suffix last. A stream of unknown length goes through a temporary file to be counted.
         progress: Whether to show a bar. By default, on long work in a terminal or notebook.
-        **writing: The options that every writer of tables takes.
-
-            - partition_on: Columns that become `key=value` folders, and leave the records.
-            - mode: `"append"` adds to the folder's shards. `"overwrite_partitions"` replaces only
-              the partitions that get rows. Several such jobs may run at once.
-            - job_id: A name for this write. If the folder has committed it, nothing is written.
-            - store_schema: Keep the Arrow schema, so that readers give back exactly this table.
-            - overwrite: True replaces the shards under this name, whatever their number. By
-              default only a single file is replaced, and with False nothing is.
-            - build_index: Store each shard's index beside it, and a manifest.
-            - index_columns: Features to keep as stored columns too, or True for every feature
-              with small values. It implies `build_index`.
-            - compression: The codec. By default it is told from the suffix of the target's name.
-            - level: The compression level; 3 by default for gzip and zlib.
-            - storage_options: Arguments for the fsspec filesystem.
-            - filesystem: An fsspec or pyarrow filesystem to use instead.
 
     Returns:
         The URLs of the files written.
@@ -72,15 +59,18 @@ def write_table(
         >>> tfr.write_table({"label": [0, 1, 1]}, "s3://bucket/train.gz", shards=2)
         ['s3://bucket/train-00000-of-00002.gz', 's3://bucket/train-00001-of-00002.gz']
     """
-    writer, _ = Target(url, shards, WriteOptions.of(writing)).open(schema)
-    if writer.is_done:
-        return []
+    to = Target(url, shards, WriteOptions.of(writing))
     if isinstance(data, OpenedSource):
         source = open_source(data, progress=progress, schema=schema)
-        if source.description.shows_payloads and copies_payloads(source, writer):
+        (query, writer, copies_payloads), _ = open_rewrite(Query(source), to)
+        if writer.is_done:
+            return []
+        if copies_payloads:
             return copy_plan(plan_scan(source), writer, shards or 1)
-        quiet = source.with_options(replace(source.options, progress=False))
-        data = Query(quiet).with_stored_encodings().reader()
+        data = query.over(source.with_options(replace(source.options, progress=False))).reader()
+        writer = replace(writer, schema=schema)
+    elif (writer := to.open(schema)[0]).is_done:
+        return []
     rows = rows_of(data, schema, writer.is_exact)
     with progress_bar(progress, "writing", rows.total, "rows") as advance:
         return writer.write_all(rows, shards or 1, advance)

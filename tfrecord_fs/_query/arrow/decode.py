@@ -289,7 +289,7 @@ def _folder_column(field: pa.Field, columns: DecodedColumns) -> pa.Array:
         if (row := pc.not_equal(stored, column).index(True).as_py()) >= 0:
             raise SchemaError(
                 f"in {decoded.locate(row)}, feature {name!r} is {stored[row]}, but its folder "
-                f"says {column[row]}; to read the feature, name the files and not their folder"
+                f"says {column[row]}; to read the feature, read each folder by itself"
             )
         column = pc.coalesce(column, stored)
     return conform(column, field.type)

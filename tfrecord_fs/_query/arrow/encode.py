@@ -31,7 +31,7 @@ from tfrecord_fs._query.schemas.options import (
     UNNAMED_INDEX,
     types_of,
 )
-from tfrecord_fs._query.schemas.stored_schema import StoredSchema, categories_of
+from tfrecord_fs._query.schemas.stored_schema import StoredSchema, TextKeys, categories_of
 from tfrecord_fs._shards.sources.keywords import SchemaLike
 
 _MOST_WORKERS = 8
@@ -140,13 +140,21 @@ class Findings:
         is_exact: Whether to use the exact encodings, and to keep their `schema`.
         kinds: The `kind_name` of each feature that had a value.
         text_keys: The partition keys that are strings or bytes.
+        digit_keys: Those text keys that readers would take for integers.
     """
 
     is_exact: bool = False
     rows: int = 0
     kinds: dict[str, str] = field(default_factory=dict)
     text_keys: set[str] = field(default_factory=set)
+    digit_keys: tuple[str, ...] = ()
     schema: StoredSchema | None = None
+
+    def to_store(self) -> dict[str, Any]:
+        """What readers need beside the shards to give the columns their types, if anything."""
+        if self.schema:
+            return self.schema.to_json()
+        return TextKeys(self.digit_keys).to_json() if self.digit_keys else {}
 
     def add(self, other: "Findings") -> None:
         for name, kind in other.kinds.items():

@@ -78,10 +78,7 @@ class ResolvedSchema:
 def resolve_schema(options: TableOptions, files: Sequence[File], seen: SeenTypes) -> ResolvedSchema:
     """The schema for some files, given the types that their records were seen to have."""
     types, rows, is_sample = seen
-    wanted = options.columns if options.schema is None else options.schema.names
-    folders = folder_types(
-        files, lambda key: key not in types and (wanted is None or key in wanted)
-    )
+    folders = folder_types(files, types.__contains__)
     if options.schema is not None:
         return ResolvedSchema(
             options, _annotated(options.schema, options), types, frozenset(folders)

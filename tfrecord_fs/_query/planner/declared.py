@@ -41,7 +41,7 @@ class DeclaredColumns:
         options = Query(
             replace(source, description=replace(description, table_shape=shape))
         ).options
-        folders = folder_types(source.files, lambda key: False)
+        folders = folder_types(source.files)
         parts = {x for name, y in options.assembled.items() for x in y.features if x != name}
         known = {*options.overrides, *folders, *options.specials} - parts
         names = options.columns if options.schema is None else options.schema.names

@@ -36,7 +36,7 @@ def guarantee(
     def of_column(field: pa.Field) -> pc.Expression | None:
         name = field.name
         # A record may hold the feature where its folder gives no value.
-        if (text := folders.get(name)) is not None:
+        if name in typed.schema.folders and (text := folders.get(name)) is not None:
             return _equal_to(field, text)
         if facts is None or name in SPECIAL_TYPES or name in typed.schema.options.assembled:
             return None

@@ -256,9 +256,10 @@ class Query:
 
     @functools.cached_property
     def _folders(self) -> Mapping[str, pa.DataType]:
+        """The keys that are columns whatever features the records have."""
         from tfrecord_fs._query.schemas.hive import folder_types
 
-        return folder_types(self.source.files, lambda key: False)
+        return folder_types(self.source.files, is_feature=lambda key: True)
 
     def _resolve(self, options: TableOptions, small_sample: bool) -> ResolvedSchema:
         is_given = options.schema is not None or options.features == frozenset()

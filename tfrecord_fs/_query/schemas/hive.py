@@ -1,12 +1,11 @@
 """Folders named `key=value` as columns, by the rules of Spark and Hive."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from urllib.parse import unquote_to_bytes
 
 import pyarrow as pa
 
-from tfrecord_fs._base.errors import warn
 from tfrecord_fs._storage.store import File
 
 NULL_VALUE = "__HIVE_DEFAULT_PARTITION__"
@@ -14,8 +13,8 @@ _INTEGER = re.compile(r"-?[0-9]{1,19}")
 
 
 def folder_values(file: File) -> dict[str, str | None]:
-    """The keys and values in the names of the folders between the source's root and a file."""
-    return values_in(file.name)
+    """The keys and values of all folders above a file. `folder_types` says which are columns."""
+    return values_in(file.root) | values_in(file.name)
 
 
 def values_in(path: str) -> dict[str, str | None]:
@@ -35,43 +34,23 @@ def _unescaped(text: str) -> str:
 
 
 def folder_types(
-    files: Iterable[File], is_needed: Callable[[str], bool] = bool
+    files: Iterable[File], is_feature: Callable[[str], bool] = lambda key: False
 ) -> dict[str, pa.DataType]:
-    """int64 for each key whose values are all integers, and string for the others.
+    """The keys that are columns: int64 if all values are integers, and otherwise string.
 
-    Warns of each key that tells the files apart but is above their roots, and so is no column,
-    unless `is_needed` is false for the key.
+    A key below the folder that the source names is a column. One above it is a column if it tells
+    the files apart, unless the records have a feature of that name.
     """
-    files = list(files)
-    warn_of_keys_above_roots(files, is_needed)
-    values: dict[str, set[str]] = {}
-    for file in files:
-        for key, value in folder_values(file).items():
-            values.setdefault(key, set()).update(() if value is None else (value,))
-    return {
-        key: pa.int64() if found and all(map(is_int64, found)) else pa.string()
-        for key, found in values.items()
-    }
-
-
-def warn_of_keys_above_roots(
-    files: Sequence[File], is_needed: Callable[[str], bool] = bool
-) -> None:
-    """Warn of each `key=value` folder that tells the files apart, but is above their roots."""
-    by_root = {file.root: file for file in files}
-    above = {root: values_in(root) for root in by_root}
-    seen: dict[str, list[str | None]] = {}
-    for values in above.values():
-        for key, value in values.items():
-            seen.setdefault(key, []).append(value)
-    for key, found in seen.items():
-        if is_needed(key) and (len(set(found)) > 1 or len(found) < len(above)):
-            file = next(by_root[root] for root, values in above.items() if key in values)
-            warn(
-                f"{file.url}: its folder's {key!r} is not a column, because only folders below "
-                f"those that the source names are; to get the column, name the folder above "
-                f"them, or use a glob like {key}=*"
-            )
+    by_folder = {(file.root, file.name[: file.name.rfind("/") + 1]): file for file in files}
+    below = {key for _, folder in by_folder for key in values_in(folder)}
+    folders = list(map(folder_values, by_folder.values()))
+    types = {}
+    for key in dict.fromkeys(key for values in folders for key in values):
+        found = {values.get(key) for values in folders}
+        if key in below or (len(found) > 1 and not is_feature(key)):
+            texts = [text for text in found if text is not None]
+            types[key] = pa.int64() if texts and all(map(is_int64, texts)) else pa.string()
+    return types
 
 
 def is_int64(text: str) -> bool:

@@ -38,6 +38,7 @@ class TableOptions:
         has_stored_schema: Whether a stored schema has given every feature's type.
         described: The features that connectors decode, such as tensors.
         added: The columns that `with_columns` added, which no record stores.
+        unread: The partition keys to take from folder names without looking in the records.
         metadata: The metadata of some features' fields, such as the names of classes.
     """
 
@@ -55,6 +56,7 @@ class TableOptions:
     metadata: Mapping[str, Mapping[bytes, bytes]] = field(default_factory=dict)
     added: "AddedColumns | None" = None
     format: PayloadFormat = EXAMPLES
+    unread: frozenset[str] = frozenset()
 
     @classmethod
     def of(
@@ -96,7 +98,7 @@ class TableOptions:
 
     def features_of(self, column: str) -> Iterable[str]:
         """The stored features from which a column is built."""
-        if column in self.added_names:
+        if column in self.added_names or column in self.unread:
             return ()
         features = self.assembled[column].features if column in self.assembled else (column,)
         return [name for feature in features for name in self.stored_names(feature)]

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.errors import NotSeekableError, TFRecordError
 from tfrecord_fs._base.threads import map_all
-from tfrecord_fs._query.schemas.stored_schema import StoredSchema
+from tfrecord_fs._query.schemas.stored_schema import StoredSchema, TextKeys, parse_entry
 from tfrecord_fs._storage.access import Access
 from tfrecord_fs._storage.fileobject import FileObjectStore
 from tfrecord_fs._storage.naming.journal import SCHEMA_PARTS, SCHEMA_SUMMARY
@@ -32,13 +32,18 @@ class _Part(NamedTuple):
 
 
 def find_schemas(files: Sequence[File]) -> dict[File, StoredSchema]:
-    """The schema of each file that a stored schema names, with the size that the file has.
+    """The schema of each file that a stored schema names, with the size that the file has."""
+    return find_stored_types(files)[0]
+
+
+def find_stored_types(files: Sequence[File]) -> tuple[dict[File, StoredSchema], set[str]]:
+    """The result of `find_schemas`, and the partition keys that other files' writers mark as text.
 
     Files with equal schemas share one object. A folder without a schema costs at most one request.
     """
-    found: dict[File, StoredSchema] = {}
+    found: dict[File, StoredSchema | TextKeys] = {}
     candidates = [x for x in files if x.size is not None and x.may_have_schema and _is_named(x)]
-    parse = functools.cache(lambda text: StoredSchema.from_json(json.loads(text)))
+    parse = functools.cache(lambda text: parse_entry(json.loads(text)))
 
     def look(item: tuple[tuple[Store, str], list[File]], is_own_folder: bool) -> None:
         (store, folder), members = item
@@ -64,7 +69,8 @@ def find_schemas(files: Sequence[File]) -> dict[File, StoredSchema]:
     map_all(lambda item: look(item, False), shared, workers)
     by_folder = _grouped((_folder(file.path), file) for file in candidates if file not in found)
     map_all(lambda item: look(item, True), list(by_folder.items()), workers)
-    return found
+    texts = {key for x in found.values() if isinstance(x, TextKeys) for key in x.names}
+    return {file: x for file, x in found.items() if isinstance(x, StoredSchema)}, texts
 
 
 def update_schemas(

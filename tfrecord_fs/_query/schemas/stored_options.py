@@ -1,7 +1,7 @@
 """Turns the schemas stored beside a source's shards into the options of a table reader."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import pyarrow as pa
@@ -12,7 +12,7 @@ from tfrecord_fs._query.schemas.assembling import Assembly, nested_fields
 from tfrecord_fs._query.schemas.flattening import SEPARATOR, has_struct, leaf_type
 from tfrecord_fs._query.schemas.hive import folder_types
 from tfrecord_fs._query.schemas.options import KEEPS_CATEGORIES, SPECIAL_TYPES, TableOptions
-from tfrecord_fs._query.schemas.schema_files import find_schemas
+from tfrecord_fs._query.schemas.schema_files import find_stored_types
 from tfrecord_fs._query.schemas.stored_schema import StoredSchema, distinct
 from tfrecord_fs._storage.store import File
 
@@ -22,8 +22,10 @@ def with_stored_schema(options: TableOptions, files: Sequence[File]) -> TableOpt
 
     Types that the caller gave take precedence.
     """
-    if (stored := _common_schema(files)) is None:
-        return options
+    found, text_keys = find_stored_types(files)
+    if (stored := _common_schema(found, files)) is None:
+        texts = {key: pa.string() for key in text_keys and folder_types(files) if key in text_keys}
+        return replace(options, overrides=texts | dict(options.overrides)) if texts else options
     fields = _columns(stored, options, files)
     assembled, types = dict(options.assembled), dict[str, pa.DataType]()
     for name, column in fields.items():
@@ -56,8 +58,10 @@ def with_stored_schema(options: TableOptions, files: Sequence[File]) -> TableOpt
     )
 
 
-def _common_schema(files: Sequence[File]) -> StoredSchema | None:
-    if not (found := find_schemas(files)):
+def _common_schema(
+    found: Mapping[File, StoredSchema], files: Sequence[File]
+) -> StoredSchema | None:
+    if not found:
         return None
     if others := [file for file in files if file not in found and file.size != 0]:
         warn(
@@ -77,8 +81,8 @@ def _common_schema(files: Sequence[File]) -> StoredSchema | None:
 def _columns(
     stored: StoredSchema, options: TableOptions, files: Sequence[File]
 ) -> dict[str, pa.Field]:
-    """The stored columns, and of the partition keys those that are below the source's folder."""
-    folders = folder_types(files, lambda key: False)
+    """The stored columns, and of the partition keys those that the source has."""
+    folders = folder_types(files, lambda key: key in stored.schema.names and key not in stored.keys)
     fields = [x for x in stored.schema if x.name in folders or x.name not in stored.keys]
     if options.nested and any(SEPARATOR in x.name for x in fields):
         try:

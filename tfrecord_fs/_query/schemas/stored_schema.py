@@ -92,6 +92,29 @@ class StoredSchema:
         return cls(schema, frozenset(markers), categories, tuple(keys))
 
 
+@dataclass(frozen=True)
+class TextKeys:
+    """What a write without a stored schema keeps: its text keys whose values look like integers."""
+
+    names: tuple[str, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"version": 1, "text_keys": list(self.names)}
+
+
+def parse_entry(document: Any) -> StoredSchema | TextKeys:
+    """Undo the `to_json` of either class. Raises `ValueError` for anything else."""
+    if not (isinstance(document, Mapping) and "text_keys" in document):
+        return StoredSchema.from_json(document)
+    if document.get("version") != 1:
+        raise ValueError(
+            f"its text keys have version {document.get('version')}; upgrade tfrecord-fs"
+        )
+    if type(names := document["text_keys"]) is not list or {*map(type, names)} - {str}:
+        raise ValueError("its text keys are not a list of names")
+    return TextKeys(tuple(names))
+
+
 def _check_readable(schema: pa.Schema) -> None:
     """Arrow checks a schema's structure, but neither its names nor its metadata."""
     if len(set(schema.names)) < len(schema):

@@ -61,6 +61,12 @@ def without_views(data_type: pa.DataType) -> pa.DataType:
     return _with_inner_types(data_type, without_views)
 
 
+def with_leaf_type(data_type: pa.DataType, leaf: pa.DataType) -> pa.DataType:
+    """The same lists around values of another type."""
+    plain = plain_type(data_type)
+    return _with_inner_types(plain, lambda x: with_leaf_type(x, leaf)) if is_list(plain) else leaf
+
+
 def _without_wrappers(data_type: pa.DataType) -> pa.DataType:
     plain = data_type if pa.types.is_map(data_type) else plain_type(data_type)
     return _with_inner_types(without_views(plain), _without_wrappers)

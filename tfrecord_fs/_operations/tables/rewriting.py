@@ -1,0 +1,110 @@
+"""Plans the writing of a TFRecord source as TFRecord, so that its table stays the same.
+
+A table is more than its payloads: folder names hold columns, and a stored schema holds types.
+"""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from tfrecord_fs._base.errors import warn
+from tfrecord_fs._query.planner.query import Query
+from tfrecord_fs._query.schemas.flattening import leaf_type
+from tfrecord_fs._query.schemas.hive import folder_types, folder_values, values_in
+from tfrecord_fs._query.schemas.options import RECORD, types_of
+from tfrecord_fs._query.schemas.schema_files import find_schemas
+from tfrecord_fs._query.schemas.unifying import with_leaf_type
+from tfrecord_fs._storage.store import File
+from tfrecord_fs._writing.table_writer import TableWriter
+from tfrecord_fs._writing.target import Target
+
+
+class Rewrite(NamedTuple):
+    """What to read, and the writer that takes it."""
+
+    query: Query
+    writer: TableWriter
+    copies_payloads: bool  # whether the records are written as they are, without a table
+
+
+def open_rewrite(
+    query: Query, to: Target, numbered: bool = False
+) -> tuple[Rewrite, Sequence[File]]:
+    """The plan for a named target, and the shards that `Target.open` gives with its writer.
+
+    A target that replaces its source takes over the partitions, the stored schema and the indexes.
+    """
+    files, description = query.source.files, query.source.description
+    if to.shards is None and to.options.overwrite and to.is_root_of(files):
+        to = to.as_folder()
+    replaced, described = to.replaced_among(files), find_schemas(files)
+    is_copy = description.shows_payloads and not (to.options.partition_on or description.is_raw)
+    keeps_schema = bool(described) and to.options.store_schema is None and bool(replaced or is_copy)
+    if keeps_schema and not query.options.has_stored_schema:
+        if replaced:
+            raise ValueError(
+                f"{next(iter(described)).url}: the source is not read in this file's stored "
+                "schema, which replacing the file would destroy; pass store_schema=True to store "
+                "the types that are read, or store_schema=False to store none"
+            )
+        keeps_schema = False
+    if replaced:
+        to = to.succeeding(replaced)
+    writer, old = to.open(None, numbered, keeps_schema)
+    if replaced:
+        writer, chosen = writer.succeeding(replaced), query.options.columns
+        if chosen is not None and not set(writer.keys) <= set(chosen):
+            query = copy.copy(query)
+            query.options = query.options.choosing([*chosen, *writer.keys])
+    return plan_rewrite(query, writer, needs_types=keeps_schema), old
+
+
+def plan_rewrite(query: Query, writer: TableWriter, needs_types: bool = False) -> Rewrite:
+    """The plan for an open writer. `needs_types` rules out a copy of the exact encodings."""
+    files, description = query.source.files, query.source.description
+    query, keys = query.with_stored_encodings(), folder_types(files)
+    if writer.is_exact or needs_types or not description.shows_payloads:
+        return _rounding_on_write(query, writer)
+    layout = writer.shard_set.layout
+    named = values_in(layout.root)
+    unnamed = {x for x in keys if any(folder_values(y).get(x) != named.get(x) for y in files)}
+    if not (unnamed or writer.keys):
+        if query.options.has_stored_schema:
+            warn(
+                f"{layout.url} gets the payloads without their stored schema, so it has the stored "
+                "encodings, such as text for float64"
+            )
+        return Rewrite(query, writer, True)
+    query = copy.copy(query)
+    if not query.options.has_stored_schema:
+        if unnamed <= set(writer.keys) <= keys.keys():
+            options = query.options.choosing([RECORD, *writer.keys])
+            query.options = replace(options, unread=frozenset(writer.keys))
+        elif not writer.keys:  # As lists, an empty feature stays apart from a missing one.
+            query.options = replace(query.options, lists=True)
+    return Rewrite(query, writer, False)
+
+
+def _rounding_on_write(query: Query, writer: TableWriter) -> Rewrite:
+    """Leave the casts to float32 that `schema` asks for to the writer, as readers never round."""
+    asked, options = types_of(query.source.description.table_shape.get("schema")), query.options
+    narrow = {
+        name: x
+        for name, x in asked.items()
+        if leaf_type(x) == pa.float32()
+        and name in options.overrides
+        and name in (options.columns or [name])
+    }
+    if narrow:
+        wide = {name: with_leaf_type(x, pa.float64()) for name, x in narrow.items()}
+        query, whole = copy.copy(query), options.schema and _with_types(options.schema, wide)
+        query.options = replace(options, overrides={**options.overrides, **wide}, schema=whole)
+        writer = replace(writer, schema=narrow)
+    return Rewrite(query, writer, False)
+
+
+def _with_types(schema: pa.Schema, types: Mapping[str, pa.DataType]) -> pa.Schema:
+    return pa.schema((x.with_type(types.get(x.name, x.type)) for x in schema), schema.metadata)
