@@ -21,10 +21,11 @@ from tfrecord_fs._cli.viewer.detail import one_step, whole_record
 from tfrecord_fs._cli.viewer.downloads import ServerLinks, saved_file
 from tfrecord_fs._cli.viewer.episodes import step_count, with_steps
 from tfrecord_fs._cli.viewer.guards import refuse_strangers
-from tfrecord_fs._cli.viewer.session import Session
+from tfrecord_fs._cli.viewer.plots import plots
+from tfrecord_fs._cli.viewer.sessions import Sessions
 from tfrecord_fs._datasets.html import layouts
 from tfrecord_fs._datasets.html.media import media_file
-from tfrecord_fs._datasets.html.record import stored_record
+from tfrecord_fs._datasets.html.presenters import Presenter
 from tfrecord_fs._datasets.html.wire import wire_lines
 from tfrecord_fs._formats.media.content import HEAD_BYTES, PREFIXES, SIGNATURES, content_of
 from tfrecord_fs._formats.media.image_headers import read_header
@@ -81,7 +82,7 @@ def record_seeds():
 @target(record_seeds, 600)
 def record_display(data):
     """Any payload can be laid out in every way, and sent as strict JSON."""
-    record, links = with_steps(stored_record(0, data)), ServerLinks()
+    record, links = with_steps(Presenter().stored(0, data)), ServerLinks()
     shown = [whole_record(record, links), layouts.table([record], links, str)]
     if cover := layouts.cover_feature([record]):
         shown.append(layouts.gallery([record], cover, links, str))
@@ -90,6 +91,7 @@ def record_display(data):
     json.dumps(shown, allow_nan=False)
     for values in record.features.values():
         saved_file(values)
+        plots(values)
     return False if record.problem else None
 
 
@@ -104,9 +106,9 @@ def statistics(data):
 
 
 @functools.cache
-def routes():
+def session():
     written()
-    return server._routes(Session(open_source("memory://" + ROOT, split="train"), "train"))
+    return Sessions("memory://" + ROOT, {"split": "train"}).get("")
 
 
 def request_seeds():
@@ -127,7 +129,9 @@ BLANK_REQUEST = make_mocked_request("GET", "/")
 def viewer_request(data):
     """The input is a route, a Range header and the parameters. A filter would run, so it goes."""
     match json_of(data):
-        case [str(path), str(byte_range), dict(query)] if path in routes() and "stat" not in path:
+        case [str(path), str(byte_range), dict(query)] if (
+            path in server.ROUTES and "stat" not in path
+        ):
             query = {
                 name.encode(errors="replace").decode(): str(value).encode(errors="replace").decode()
                 for name, value in query.items()
@@ -137,7 +141,7 @@ def viewer_request(data):
             return False
     headers = {"Range": byte_range.encode(errors="replace").decode()}
     url = BLANK_REQUEST.rel_url.with_query(query)
-    answer = routes()[path](BLANK_REQUEST.clone(rel_url=url, headers=headers))
+    answer = server.ROUTES[path](session(), BLANK_REQUEST.clone(rel_url=url, headers=headers))
     if isinstance(answer, dict):
         json.dumps(answer, allow_nan=False)
     return None

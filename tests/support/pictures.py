@@ -118,3 +118,48 @@ def detection_example(image):
         "image/object/class/text": ["cat"],
         **{f"image/object/bbox/{name}": [edge] for name, edge in edges.items()},
     }
+
+
+def write_scans(folder, count=2, height=24, width=32):
+    """A TFDS folder with depth as float32 and as uint16, a photo, and a mask of three classes."""
+    tfds, ramp = tfr.tfds, np.linspace(0, 1, width) * np.ones((height, 1))
+    row = {
+        "depth": (0.5 + 4 * ramp[..., None]).astype(np.float32),
+        "lidar": (900 * ramp[..., None]).astype(np.uint16),
+        "rgb": scene(np.random.default_rng(0), height, width)[0],
+        "things": (2.99 * ramp[..., None]).astype(np.uint8),
+    }
+    features = {
+        "depth": tfds.Image(shape=(None, None, 1), dtype="float32"),
+        "lidar": tfds.Image(shape=(None, None, 1), dtype="uint16"),
+        "rgb": tfds.Image(),
+        "things": tfds.LabeledImage(labels=["sky", "road", "car"]),
+    }
+    tfr.write_tfds({"train": [row] * count}, f"{folder}/scans/1.0.0", features=features)
+    return f"{folder}/scans"
+
+
+def write_long_episode(folder, steps=1202):
+    """An episode of 14 action dimensions on different scales, whose only reward is its last."""
+    tfds = tfr.tfds
+    step = {"action": tfds.Tensor((14,), "float32"), "camera": tfds.Image(), "reward": "float32"}
+    scales, camera = 10.0 ** np.arange(-7, 7), png()
+    rows = [
+        {
+            "action": np.float32(scales * np.sin(n / 50)),
+            "camera": camera,
+            "reward": float(n == steps - 1),
+        }
+        for n in range(steps)
+    ]
+    rows[601]["reward"] = -1.0
+    url = f"{folder}/arm/1.0.0"
+    tfr.write_tfds({"train": [{"steps": rows}]}, url, features={"steps": tfds.Dataset(step)})
+    return url
+
+
+def boxed(image, boxes, names):
+    """An Example in the Object Detection API's layout. A box is xmin, ymin, xmax and ymax."""
+    edges = zip(("xmin", "ymin", "xmax", "ymax"), np.float32(boxes).T, strict=True)
+    boxes = {f"image/object/bbox/{name}": values for name, values in edges}
+    return {"image/encoded": image, "image/object/class/text": names, **boxes}

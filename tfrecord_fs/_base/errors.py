@@ -64,6 +64,19 @@ class CorruptRecordError(TFRecordError):
         self.unsure = unsure
 
 
+def foreign_payload(
+    message: str, url: str | None, offset: int | None, record: int | None, size: int
+) -> CorruptRecordError:
+    """The error for a sound record whose payload does not have the source's format."""
+    error = CorruptRecordError(message, url, offset, record, size)
+    vars(error)["_is_foreign_payload"] = True
+    return error
+
+
+def is_foreign_payload(error: Exception) -> bool:
+    return "_is_foreign_payload" in vars(error)
+
+
 class TruncatedError(CorruptRecordError):
     """A file ends inside a record or before its compressed stream does, or a save is unfinished.
 

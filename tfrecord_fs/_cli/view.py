@@ -6,6 +6,7 @@ import secrets
 import socket
 import tempfile
 import threading
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -31,14 +32,11 @@ def view(source: list[Any], port: int, no_browser: bool, where: str | None, **re
 
     The server only reads, and answers only on this machine, at the secret address that it prints.
     """
-    from tfrecord_fs._cli.viewer.session import Session
-    from tfrecord_fs._shards.sources.opening import open_source
+    from tfrecord_fs._cli.viewer.sessions import Sessions
 
     with (
         _listen(port) as listener,
-        contextlib.closing(
-            Session(open_source(source, "train", **reading), reading["split"])
-        ) as session,
+        contextlib.closing(Sessions(source, reading, warnings.warn)) as sessions,
         contextlib.suppress(KeyboardInterrupt),
         contextlib.ExitStack() as stack,
     ):
@@ -52,7 +50,7 @@ def view(source: list[Any], port: int, no_browser: bool, where: str | None, **re
         from tfrecord_fs._cli.viewer.guards import secrets_of
         from tfrecord_fs._cli.viewer.server import make_app, serve
 
-        serve(make_app(session, token, where, secrets_of(reading)), listener)
+        serve(make_app(sessions, token, where, secrets_of(reading)), listener)
 
 
 @contextlib.contextmanager

@@ -1,12 +1,15 @@
 """Fixtures: `viewer` serves a source, and `page` is a tab of the session's one Chromium."""
 
+import datetime
 import json
 import shutil
 import time
 import urllib.error
 import urllib.request
+from decimal import Decimal
 from urllib.parse import urlencode
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -14,8 +17,7 @@ import tfrecord_fs as tfr
 from tests.support import pictures
 from tfrecord_fs._cli.viewer.guards import secrets_of
 from tfrecord_fs._cli.viewer.server import make_app
-from tfrecord_fs._cli.viewer.session import Session
-from tfrecord_fs._shards.sources.opening import open_source
+from tfrecord_fs._cli.viewer.sessions import Sessions
 
 # With these, Chromium contacts nothing but the page, and resolves no name.
 CHROMIUM_FLAGS = [
@@ -67,7 +69,7 @@ def viewer(loop):
     sessions = []
 
     def start(source, where=None, **reading):
-        sessions.append(Session(open_source(source, **reading), reading.get("split")))
+        sessions.append(Sessions(source, reading))
         app = make_app(sessions[-1], "token", where, secrets_of(reading))
         return Viewer(loop.serve(app) + "/token")
 
@@ -129,3 +131,38 @@ def page(browser):
     yield page
     page.context.close()
     assert not faults
+
+
+@pytest.fixture
+def expect():
+    from playwright.sync_api import expect
+
+    return expect
+
+
+@pytest.fixture(scope="session")
+def trips(tmp_path_factory):
+    """A partitioned folder with a stored schema, and columns of many types."""
+    folder, rows = tmp_path_factory.mktemp("trips"), range(60)
+    start = datetime.datetime(2026, 3, 1)
+    times = [start + datetime.timedelta(hours=n) for n in rows]
+    columns = {
+        "at": pa.array(times, pa.timestamp("us")),
+        "paid": [n % 3 > 0 for n in rows],
+        "big": pa.array([2**64 - 1 - n for n in rows], pa.uint64()),
+        "stops": [[[3, None, 5], [], None, [1]][n % 4] for n in rows],
+        "fare": [n + 0.1 for n in rows],
+        "city": ["Bern" if n < 40 else "Oslo" for n in rows],
+        "zoned": pa.array(times, pa.timestamp("ns", "Asia/Kolkata")),
+        "day": [x.date() for x in times],
+        "clock": [x.time() for x in times],
+        "wait": [x - start for x in times],
+        "price": [Decimal(n) / 20 for n in rows],
+        "half": pa.array(np.arange(60, dtype=np.float16) / 7),
+        "ratio": pa.array([n / 10 if n % 7 else np.nan for n in rows], pa.float32()),
+        "small": pa.array([4 * n - 110 for n in rows], pa.int8()),
+        "kind": pa.array(["ab"[n % 2] for n in rows]).dictionary_encode(),
+        "place": [{"x": n % 2, "name": "here"} for n in rows],
+    }
+    tfr.write_table(columns, folder, partition_on=["city"], store_schema=True)
+    return folder

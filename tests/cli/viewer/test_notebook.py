@@ -50,7 +50,7 @@ def large(s3):
 
 def test_showing_takes_a_few_requests_and_builds_no_index(large, s3, cache):
     assert column(large) == list("01234567")
-    assert len(s3.requests()) == 1
+    assert len(s3.requests()) == 2  # One looks for a stored schema.
     assert column(large[3::2]) == [str(n) for n in range(3, 19, 2)]
     assert len(s3.requests()) <= 4
     assert "needs an index" in shown(large.shuffle(0))
@@ -189,3 +189,22 @@ def test_a_pipe_is_not_used_up():
 def test_fixed_length_records_are_shown(tmp_path):
     (tmp_path / "letters").write_bytes(b"abcdef")
     assert column(tfr.open_fixed_length(tmp_path / "letters", 3)) == ["abc", "def"]
+
+
+def test_declared_partition_and_added_columns_are_shown(trips):
+    dataset = tfr.open_dataset(trips)[39:41].with_columns({"loss": [0.25, 0.75]})
+    assert column(dataset, 0)[0] == "2026-03-02 15:00:00" and column(dataset, 5) == ["Bern", "Oslo"]
+    assert column(dataset, -1) == ["0.25", "0.75"]
+
+
+@pytest.mark.parametrize("form", ["CMYK", "P", "floats", "channels first", "floats first"])
+def test_other_forms_of_a_picture_have_its_colours(numbers, form):
+    pixels = np.zeros((10, 12, 3), np.uint8)
+    pixels[:4], pixels[4:, :5] = (255, 0, 51), (0, 102, 255)
+    if form in ("CMYK", "P"):
+        item = pytest.importorskip("PIL.Image").fromarray(pixels).convert(form)
+    else:
+        item = pixels / np.float32(255) if "floats" in form else pixels
+        item = item.transpose(2, 0, 1) if "first" in form else item
+    image = images(tfr.open_dataset(numbers)[:1].map(lambda _: item))[0]
+    assert np.array_equal(imagecodecs.png_decode(image), pixels)

@@ -10,13 +10,6 @@ from tests.support import pictures
 pytestmark = pytest.mark.browser
 
 
-@pytest.fixture
-def expect():
-    from playwright.sync_api import expect
-
-    return expect
-
-
 def test_a_user_pages_jumps_and_goes_back(page, expect, viewer, numbers):
     page.goto(viewer(numbers).url)
     shown = page.get_by_role("status").first
@@ -32,7 +25,7 @@ def test_a_user_pages_jumps_and_goes_back(page, expect, viewer, numbers):
     expect(page.locator("tbody tr").first).to_contain_text("row 950")
 
 
-def test_bars_add_replace_and_remove_conditions(page, expect, viewer, numbers):
+def test_bars_add_and_remove_conditions(page, expect, viewer, numbers):
     page.goto(viewer(numbers, where="id < 100 or id >= 900").url)
     box, shown = page.get_by_role("textbox", name="Filter"), page.locator("#range")
     expect(shown).to_contain_text("of 200")
@@ -40,8 +33,10 @@ def test_bars_add_replace_and_remove_conditions(page, expect, viewer, numbers):
     expect(box).to_have_value('(id < 100 or id >= 900) and "label" = 3')
     expect(shown).to_have_text("Matches 1\u201350 of 50")
     page.get_by_role("button", name="label 1: 250").click()
-    expect(box).to_have_value('(id < 100 or id >= 900) and "label" = 1')
-    page.get_by_role("button", name="label 1: 250", pressed=True).click()
+    expect(box).to_have_value('(id < 100 or id >= 900) and ("label" = 1 or "label" = 3)')
+    page.reload()
+    for label in "13":
+        page.get_by_role("button", name=f"label {label}: 250", pressed=True).click()
     expect(shown).to_contain_text("of 200")
     page.get_by_label("Clear the filter").click()
     page.reload()
@@ -107,8 +102,8 @@ def test_everything_works_by_keyboard_and_the_address_restores_it(page, expect, 
     page.get_by_role("button", name="label 0: 250").focus()
     for key in ("ArrowDown", "Enter"):
         page.keyboard.press(key)
-    expect(page.locator("#where")).to_have_value('label = 2 and "label" = 1')
-    expect(page.locator("#records")).to_have_text("No record matches this filter.")
+    expect(page.locator("#where")).to_have_value('"label" = 1 or "label" = 2')
+    expect(page.locator("#range")).to_contain_text("of 500")
 
 
 def test_a_box_lies_where_its_coordinates_say(page, expect, viewer, tmp_path):

@@ -70,7 +70,7 @@ def test_the_first_page_takes_one_request_and_no_index(viewer, s3, cache):
         s3.put(f"part-{shard}", b"".join(frames(400, pad=bytes(1000))))
     served = viewer(s3.url("part-*"), **s3.options)
     assert len(rows(served.ask("records"))) == 50
-    assert len([x for x in s3.requests() if not x.is_listing]) == 1
+    assert len([x for x in s3.requests() if "/part-" in x.path]) == 1
     assert not cache.exists()
     status = served.wait_for("status", "total")
     assert (status["total"], status["fraction"]) == (800, 1)
@@ -151,6 +151,42 @@ def test_each_bar_filters_to_exactly_its_count(viewer, numbers):
     for bar in [*charts["kind"], *charts["score"][13:16], charts["id"][-1], charts["label"][0]]:
         served.ask("records", where=bar["where"])
         assert served.wait_for("status", "matches", where=bar["where"])["matches"] == bar["count"]
+
+
+TYPED = "at paid big stops fare city zoned day clock wait price half ratio small kind place/x"
+
+
+@pytest.mark.parametrize("name", TYPED.split())
+def test_the_bars_of_every_type_filter_to_their_counts(viewer, trips, name):
+    served = viewer(trips)
+    (chart,) = (x for x in served.wait_for("statistics", "done")["charts"] if x["name"] == name)
+    bars = [*chart["bins"][:2], *chart["bins"][-1:], *chart["bars"]]
+    assert len({bar["label"] for bar in bars}) == len(bars) > 1
+    for bar in bars[-2:] if name == "stops" else bars:
+        assert len(served.ask("records", where=bar["where"])["positions"]) == bar["count"], bar
+
+
+def test_a_saved_view_shows_its_records_with_its_added_columns(viewer, numbers, tmp_path):
+    view = tfr.open_dataset(numbers)[[900, 3, 512]].with_columns({"loss": [0.5, 1.5, 2.5]})
+    view.save(tmp_path / "worst.tfrview")
+    served = viewer(tmp_path / "worst.tfrview")
+    assert [x[:3] for x in rows(served.ask("records"))] == [
+        ["0", "0.5", "900"],
+        ["1", "1.5", "3"],
+        ["2", "2.5", "512"],
+    ]
+    assert served.ask("records", where="loss > 1")["positions"] == [1, 2]
+    edition = served.ask("check")["edition"]
+    view[:1].save(tmp_path / "worst.tfrview", overwrite=True)
+    assert served.ask("check")["edition"] > edition and len(rows(served.ask("records"))) == 1
+
+
+def test_a_fetched_record_has_the_partition_of_its_own_file(viewer, tmp_path):
+    columns = {"id": range(900), "part": [n // 300 for n in range(900)]}
+    tfr.write_table(columns, tmp_path, partition_on=["part"])
+    for start in (0, 590):
+        shown = rows(viewer(tmp_path).ask("records", start=start))
+        assert shown == [[str(n), str(n // 300), str(n)] for n in range(start, start + 50)]
 
 
 def test_bars_are_exact_or_grey_for_odd_names_values_and_payloads(viewer, tmp_path):

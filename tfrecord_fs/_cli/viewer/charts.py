@@ -1,121 +1,156 @@
 """Turns a feature's statistics into the bars that the page draws, each with its SQL condition."""
 
-import base64
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+import math
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from tfrecord_fs._datasets.html.record import PAYLOAD
-from tfrecord_fs._datasets.html.text import number_text, scalar_text
+from tfrecord_fs._datasets.html.text import number_text, scalar_text, shortened, time_text
 from tfrecord_fs._operations.diff.abbreviation import human_size
+
+if TYPE_CHECKING:  # Arrow would delay the start.
+    from tfrecord_fs._operations.statistics.histogram import Bin
+    from tfrecord_fs._operations.statistics.results import Common, FeatureStatistics
 
 Json: TypeAlias = dict[str, Any]
 
 _COMMONEST = 5  # How many of a text's many values have a bar.
-_FILTERABLE = ("int64", "float32", "binary")  # A condition cannot look inside a list.
+_NARROW_FLOATS: dict[str, Any] = {"float16": np.float16, "float32": np.float32}
 
 
-def chart(feature: Mapping[str, Any], records: int, class_names: Sequence[str]) -> Json:
-    """The chart of one feature of `Statistics.to_json`. All numbers in labels are already text."""
-    from tfrecord_fs._query.schemas.options import (
-        SPECIAL_TYPES,  # Arrow would delay the first page.
-    )
+def chart(feature: "FeatureStatistics", records: int) -> Json:
+    """The chart of one feature. All numbers in labels are already text."""
+    from tfrecord_fs._query.schemas.options import SPECIAL_TYPES
 
-    name, common, content = feature["feature"], feature["common"], feature["content"] or {}
-    quoted = '"' + name.replace('"', '""') + '"'
-    can_be_named = name != "" and name not in SPECIAL_TYPES
-    column = quoted if can_be_named and feature["type"] in _FILTERABLE else None
-    is_few = bool(common) and feature["distinct"] <= len(common)
+    name, common, content = feature.feature, feature.common, feature.content
+    quoted = '"' + name.replace('"', '""') + '"' if name and name not in SPECIAL_TYPES else None
+    is_list = feature.type.startswith("list") or feature.type.endswith("]") > feature.is_temporal
+    column = None if is_list or feature.conflicts else quoted
+    is_few = bool(common) and feature.distinct <= len(common)
     is_text = bool(content) and set(content) <= {"text", "empty", "SVG", "HTML"}
-    repeats = bool(common) and common[0]["count"] > 1
-    has_values = class_names or (is_few and (is_text or not content)) or (is_text and repeats)
+    has_classes = any(x.name is not None for x in common)
+    repeats = bool(common) and common[0].times > 1
     bars, bins = [], []
-    if has_values:
-        if is_few and all(isinstance(x["value"], int | float) for x in common):
-            common = sorted(common, key=lambda x: x["value"])
-        common = common if is_few or class_names else common[:_COMMONEST]
-        bars = [_value_bar(x, column, class_names) for x in common]
+    if has_classes or (is_few and (is_text or not content)) or (is_text and repeats):
+        if is_few and not content:
+            common = sorted(
+                common, key=lambda x: (len(str(x.value)) * feature.is_temporal, x.value)
+            )
+        common = common if is_few or has_classes else common[:_COMMONEST]
+        bars = [_value_bar(feature, x, column) for x in common]
     else:
-        bins = [_bin(x, None if content else column, bool(content)) for x in feature["histogram"]]
-    if name != PAYLOAD and (missing := records - feature["present"]) and not feature["conflicts"]:
-        where = f"{quoted} is null" if can_be_named else None
-        bars.append({"label": "(missing)", "count": missing, "where": where})
+        bins = [_bin(feature, x, None if content else column) for x in feature.histogram]
+    if name != PAYLOAD and not feature.conflicts:
+        bars += _bars_without_values(feature, records, quoted, is_list)
     return {
         "name": name,
-        "type": feature["type"],
+        "type": feature.type,
         "facts": _facts(feature, is_few),
         "bars": bars,
         "bins": bins,
-        "ends": [bins[0]["low"], bins[-1]["high"]] if bins else [],
+        # A range that reaches an end of the histogram needs no bound there.
+        "isOpen": not feature.infinite,
     }
 
 
-def _facts(feature: Mapping[str, Any], is_few: bool) -> list[str]:
-    facts = []
-    if content := feature["content"]:
-        facts.append(", ".join(content))
-    if isinstance(feature["mean"], float) and not is_few:
-        facts.append(f"mean {feature['mean']:,.5g}")
-    if not is_few and feature["distinct"]:
-        facts.append(f"{'' if feature['exact'] else 'about '}{feature['distinct']:,} distinct")
-    if feature["type"].startswith("list") and (lengths := feature["lengths"]):
-        ends = dict.fromkeys((lengths["min"], lengths["max"]))
+def _bars_without_values(
+    feature: "FeatureStatistics", records: int, column: str | None, is_list: bool
+) -> list[Json]:
+    """In a column of single values, a table has a null for an empty list."""
+    missing, empty = records - feature.present, feature.empty
+    if is_list:
+        found = [
+            ("(empty)", empty, f"len({column}) = 0"),
+            ("(missing)", missing, f"{column} is null"),
+        ]
+    else:
+        label = " or ".join(["missing"] * bool(missing) + ["empty"] * bool(empty))
+        found = [(f"({label})", missing + empty, f"{column} is null")]
+    if feature.nan and not is_list:
+        found.insert(0, ("NaN", feature.nan, f"isnan({column})"))
+    return [{"label": x, "count": n, "where": column and where} for x, n, where in found if n]
+
+
+def _facts(feature: "FeatureStatistics", is_few: bool) -> list[str]:
+    facts = [", ".join(feature.content)] if feature.content else []
+    if feature.mean is not None and math.isfinite(feature.mean) and not is_few:
+        facts.append(f"mean {_mean_text(feature, feature.mean)}")
+    if not is_few and feature.distinct:
+        facts.append(f"{'' if feature.exact else 'about '}{feature.distinct:,} distinct")
+    if feature.type.startswith("list") and (lengths := feature.lengths):
+        ends = dict.fromkeys((lengths.min, lengths.max))
         facts.append("length " + " to ".join(f"{n:,}" for n in ends))
-    facts += [
-        f"{feature[key]:,} {word}"
-        for key, word in (("nan", "NaN"), ("infinite", "infinite"))
-        if feature[key]
-    ]
-    facts += [f"{kind} in {count:,}" for kind, count in (feature["conflicts"] or {}).items()]
-    return facts
+    facts += [f"{n:,} {x}" for n, x in ((feature.nan, "NaN"), (feature.infinite, "infinite")) if n]
+    return facts + [f"{kind} in {count:,}" for kind, count in feature.conflicts.items()]
 
 
-def _value_bar(common: Mapping[str, Any], column: str | None, names: Sequence[str]) -> Json:
-    value, literal = common["value"], None
-    if isinstance(value, dict):  # These are bytes that are not UTF-8.
-        value = base64.b64decode(value["base64"])
-    elif not isinstance(value, str):
+def _mean_text(feature: "FeatureStatistics", mean: float) -> str:
+    """The mean, with five digits more than all the values share."""
+    if feature.is_temporal or not feature.histogram:
+        return _edge_text(feature, mean)
+    span = feature.histogram[-1].high - feature.histogram[0].low
+    shared = math.ceil(math.log10(max(abs(mean) / span, 1))) if span else 0
+    return f"{mean:,.{min(5 + shared, 17)}g}"
+
+
+def _value_bar(feature: "FeatureStatistics", common: "Common", column: str | None) -> Json:
+    value, literal = common.shown, None
+    label = shortened(common.name, 60) if common.name else scalar_text(value, 60)
+    if isinstance(value, bytes):
+        text = value.decode(errors="surrogateescape")
+        literal = _quoted(text) if common.size is None and text.isprintable() else None
+    elif isinstance(value, str):
+        label, literal = time_text(value), _time_literal(value)
+    elif feature.type == "float32":
         literal = number_text(value)
-    elif common["size"] is None and value.isprintable():
-        literal = "'" + value.replace("'", "''") + "'"
+    else:
+        label, literal = (common.name and label) or str(value), str(value).lower()
     where = f"{column} = {literal}" if column and literal else None
-    return {
-        "label": scalar_text(value, 60, names) or '""',
-        "count": common["count"],
-        "where": where,
-    }
+    return {"label": label or '""', "count": common.times, "where": where}
 
 
-def _bin(found: Mapping[str, Any], column: str | None, is_sizes: bool) -> Json:
-    edges = found["low"], found["high"]
-    low, high = (human_size(x) if is_sizes else _edge_text(x) for x in edges)
-    is_single = isinstance(edges[0], int) and edges[1] - edges[0] == 1
-    where = f"{column} >= {_literal(edges[0])} and {column} < {_literal(edges[1])}"
-    if is_single:
-        where, high = f"{column} = {edges[0]}", low
-    label = low if is_single else f"{low} to under {high}"
-    return {
-        "label": label,
-        "low": low,
-        "high": high,
-        "count": found["count"],
-        "where": column and where,
-    }
+def _bin(feature: "FeatureStatistics", found: "Bin", column: str | None) -> Json:
+    """`from` and `to` are the conditions with which a range of bins starts and ends here."""
+    edges = found.low, found.high
+    low, high = (_edge_text(feature, x) for x in edges)
+    first, second = (_literal(feature, x) for x in edges)
+    start, end = f"{column} >= {first}", f"{column} < {second}"
+    label, where = f"{low} to under {high}", f"{start} and {end}"
+    if isinstance(found.low, int) and found.high - found.low == 1:
+        label, high, where, end = low, low, f"{column} = {first}", f"{column} <= {first}"
+    elif not math.isfinite(found.high):
+        where = start
+    conditions = {"where": where, "from": start, "to": end} if column else {"where": None}
+    return {"label": label, "low": low, "high": high, "count": found.values, **conditions}
 
 
-def _edge_text(edge: float | str) -> str:
-    if isinstance(edge, str):
-        return edge
-    return f"{edge:,}" if isinstance(edge, int) else f"{edge:,.6g}"
+def _edge_text(feature: "FeatureStatistics", edge: float) -> str:
+    """An edge with all of its digits, so that no two look alike."""
+    if feature.content:
+        return human_size(int(edge)) if edge % 2**10 == 0 else f"{edge:,} bytes"
+    if feature.is_temporal:
+        return time_text(feature.shown(edge))
+    return f"{edge:,}".removesuffix(".0")
 
 
-def _literal(edge: float | str) -> str:
-    """A float is rounded up to float32, so that the condition keeps exactly the bin's values."""
-    if isinstance(edge, int | str):
-        return repr(edge)
-    with np.errstate(over="ignore"):
-        rounded = np.float32(edge)
-        if float(rounded) < edge:
-            rounded = np.nextafter(rounded, np.float32(np.inf))
-    return str(rounded) if np.isfinite(rounded) else repr(edge)
+def _literal(feature: "FeatureStatistics", edge: float) -> str:
+    """A float is rounded up to its type, so that the condition keeps exactly the bin's values."""
+    if feature.is_temporal:
+        return _time_literal(feature.shown(edge))
+    if (narrow := _NARROW_FLOATS.get(feature.type)) is not None:
+        with np.errstate(over="ignore"):
+            rounded = narrow(edge)
+            if float(rounded) < edge:
+                rounded = np.nextafter(rounded, narrow(np.inf))
+        if np.isfinite(rounded):
+            return str(rounded).removesuffix(".0")
+    return repr(edge).removesuffix(".0")
+
+
+def _time_literal(text: str) -> str:
+    return _quoted(time_text(text))
+
+
+def _quoted(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"

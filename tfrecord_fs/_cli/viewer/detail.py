@@ -1,6 +1,6 @@
 """Lays out one record whole, and one step of an episode."""
 
-from tfrecord_fs._cli.viewer.episodes import plot, stepped_names
+from tfrecord_fs._cli.viewer.episodes import stepped_names
 from tfrecord_fs._datasets.html.layouts import feature_names, name_text, notices
 from tfrecord_fs._datasets.html.markup import Content, Element, element
 from tfrecord_fs._datasets.html.media import image_of
@@ -9,7 +9,7 @@ from tfrecord_fs._datasets.html.values import DisplayLimits, Links, extent, firs
 
 _ONE_PICTURE = DisplayLimits(edge=720, values=2000, media=1, characters=100_000, is_full=True)
 _WHOLE = DisplayLimits(edge=200, values=2000, media=100, characters=100_000, is_full=True)
-_STEP = DisplayLimits(edge=256, values=32, media=8, characters=2000, is_full=True)
+_STEP = DisplayLimits(edge=256, values=64, media=8, characters=2000, is_full=True)
 # A record of very many features gives each less space, so that its page stays small.
 _MANY_FEATURES = 200
 _CROWDED = DisplayLimits(edge=96, values=20, media=1, characters=500, is_full=True)
@@ -44,9 +44,10 @@ def one_step(record: Record, step: int, links: Links) -> Element:
             pictures.append(element("figure", element("figcaption", name_text(name)), shown))
         else:
             shown = show_feature(record, name, _STEP, links, step)
-            rows.append(_row(name_text(name), [shown, plot(values, step)]))
+            rows.append(_row(name_text(name), shown, name))
     return element("div", element("div.cameras", pictures), element("dl", rows))
 
 
-def _row(name: Content, value: Content) -> Element:
-    return element("div", element("dt", name), element("dd", value))
+def _row(name: Content, value: Content, plot: str | None = None) -> Element:
+    """`plot` names the feature whose plots the page puts into the row."""
+    return element("div", element("dt", name), element("dd", value), data_plot=plot)

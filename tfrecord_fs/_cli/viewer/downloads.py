@@ -1,33 +1,44 @@
 """Gives out a record's values as files: pictures and sounds to show, and anything to save."""
 
+import io
 import json
+import re
 from typing import Any
 from urllib.parse import urlencode
 
 import numpy as np
 
-from tfrecord_fs._datasets.html.media import MediaFile, media_file
-from tfrecord_fs._datasets.html.record import Pixels, Record, Samples, is_nested
+from tfrecord_fs._datasets.html.media import wav_file
+from tfrecord_fs._datasets.html.record import NULL, Pixels, Raster, Record, Samples, is_nested
 from tfrecord_fs._datasets.html.values import Address
 from tfrecord_fs._formats.example.json_form import to_json
+from tfrecord_fs._formats.media.content import content_of
 
 OPAQUE = "application/octet-stream"
+_SUFFIXES = {"JPEG": "jpg", "text": "txt", "empty": "txt", "gzip": "gz", "NumPy": "npy"}
+_SUFFIXES |= dict.fromkeys(["binary", "serialized tensor"], "bin")
 
 
 class ServerLinks:
-    """The addresses under which the server gives out values."""
+    """The addresses under which the server gives out the values of one split.
+
+    A browser keeps pictures by their address, so each edition of the files has its own.
+    """
+
+    def __init__(self, split: str | None = None, edition: int = 0) -> None:
+        self._common = {"edition": edition} | ({"split": split} if split else {})
 
     def media(self, address: Address, value: Any, edge: int | None) -> str:
         # Thumbnails have twice the pixels, for dense screens.
-        return "media?" + _query(address) + (f"&edge={2 * edge}" if edge else "")
+        return "media?" + self._query(address) + (f"&edge={2 * edge}" if edge else "")
 
     def download(self, address: Address) -> str:
-        return "download?" + _query(address)
+        return "download?" + self._query(address)
 
-
-def _query(address: Address) -> str:
-    at = ",".join(map(str, address.indices))
-    return urlencode({"record": address.position, "feature": address.feature, "at": at})
+    def _query(self, address: Address) -> str:
+        at = ",".join(map(str, address.indices))
+        query = {"record": address.position, "feature": address.feature, "at": at}
+        return urlencode(query | self._common)
 
 
 def value_at(record: Record, address: Address) -> Any:
@@ -40,18 +51,46 @@ def value_at(record: Record, address: Address) -> Any:
     return value
 
 
-def saved_file(value: Any) -> MediaFile:
-    """Bytes as they are stored, and lists as JSON."""
-    if isinstance(value, Pixels | Samples | bytes) and (file := media_file(value)):
-        return file
+def saved_name(record: Record, address: Address) -> str:
+    """A file's name without its suffix: the record, the feature, and the step or the item."""
+    parts = ["record", str(record.position), re.sub(r"[^\w-]+", "_", address.feature)[:100]]
+    if address.feature in record.hints.stepped and address.indices:
+        parts.append("step")
+    elif len(record.features[address.feature]) == 1 and len(address.indices) == 1:
+        return "-".join(parts)
+    return "-".join([*parts, *map(str, address.indices)])
+
+
+def saved_file(value: Any) -> tuple[bytes, str]:
+    """A file with exactly the stored values, and its suffix."""
+    if isinstance(value, Pixels) and isinstance(value.stored, bytes):
+        return value.stored, "raw"
+    if isinstance(value, Samples) and value.rate and _is_pcm(value.stored):
+        return wav_file(value.stored, value.rate), "wav"
+    if isinstance(value, Pixels | Raster | Samples) and not isinstance(value.stored, bytes):
+        with io.BytesIO() as buffer:
+            np.save(buffer, value.stored)
+            return buffer.getvalue(), "npy"
+    value = value.stored if isinstance(value, Raster) else value
+    value = value.encode(errors="replace") if isinstance(value, str) else value
     if isinstance(value, bytes):
-        return MediaFile(OPAQUE, value)
-    return MediaFile("application/json", json.dumps(to_json(_plain(value)), default=str).encode())
+        content = content_of(value)
+        # A browser would run saved markup when the file is opened.
+        return value, "txt" if content.family == "markup" else _SUFFIXES.get(
+            content.name, content.name.lower()
+        )
+    return json.dumps(to_json(_plain(value)), default=str).encode(), "json"
+
+
+def _is_pcm(samples: Any) -> bool:
+    return samples.dtype.kind == "i" and bool((samples.astype(np.int16) == samples).all())
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, Pixels | Samples):
-        value = value.array
+    if isinstance(value, Pixels | Raster | Samples):
+        value = value.stored
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
+    if value is NULL:
+        return None
     return list(map(_plain, value)) if isinstance(value, list) else value

@@ -1,5 +1,6 @@
 """Finds the records that match one filter: the first ones at once, and all in the background."""
 
+import bisect
 import contextlib
 import difflib
 from collections.abc import Callable
@@ -9,6 +10,7 @@ import numpy as np
 from tfrecord_fs._base.errors import SchemaError
 from tfrecord_fs._cli.viewer.jobs import Job
 from tfrecord_fs._cli.viewer.reader import STREAMED_PAGES, Reader
+from tfrecord_fs._datasets.html.first_records import found_in
 from tfrecord_fs._query.arrow.schema import UnknownFeatureError
 from tfrecord_fs._query.planner.query import Query
 from tfrecord_fs._query.schemas.options import INDEX
@@ -55,6 +57,10 @@ class Matches:
             numbers = self._first[start:stop]
         return list(map(self._position, numbers))
 
+    def count_before(self, position: int) -> int:
+        """How many matches come before a position in the source."""
+        return bisect.bisect_left(self.all.result(), position, key=lambda x: self._position(int(x)))
+
     def _position(self, number: int) -> int:
         position = self._reader.view.position_of(number)
         assert position is not None
@@ -87,10 +93,9 @@ class Matches:
             with contextlib.closing(query.plan().blocks()) as blocks:
                 for block in blocks:
                     kept = block.cut(0, min(count - len(numbers), len(block)))
-                    payloads = kept.copies()
-                    for number, payload in zip(kept.origins.indices, payloads, strict=True):
-                        numbers.append(int(number))
-                        self._reader.remember(self._position(int(number)), payload)
+                    for found in found_in(kept):
+                        numbers.append(found.number)
+                        self._reader.remember(self._position(found.number), found)
                     if len(numbers) == count:
                         break
             return numbers

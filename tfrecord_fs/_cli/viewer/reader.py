@@ -6,18 +6,24 @@ indexes. A source that cannot have indexes, for its damage or its codec, is stre
 
 import collections
 import contextlib
-import itertools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
 from typing import TypeAlias, TypeVar
 
 import numpy as np
 
 from tfrecord_fs._base.config import MIB
-from tfrecord_fs._base.errors import CorruptRecordError, NotSeekableError, TFRecordError
+from tfrecord_fs._base.errors import (
+    CorruptRecordError,
+    NotSeekableError,
+    TFRecordError,
+    is_foreign_payload,
+)
 from tfrecord_fs._base.progress import Advance
 from tfrecord_fs._cli.viewer.jobs import Job
+from tfrecord_fs._cli.viewer.notices import Notices
+from tfrecord_fs._datasets.html.first_records import Beginning, Found, fetched, streamed
 from tfrecord_fs._query.planner.planner import plan_scan
 from tfrecord_fs._shards.index.catalog import Catalog
 from tfrecord_fs._shards.sources.fileset import FileSet
@@ -26,7 +32,7 @@ from tfrecord_fs._shards.sources.views import rebased
 from tfrecord_fs._storage.store import File
 
 T = TypeVar("T")
-Payload: TypeAlias = bytes | CorruptRecordError
+Payload: TypeAlias = Found | CorruptRecordError
 
 STREAMED_PAGES = 4  # So many pages are streamed while the indexes are not ready.
 _PAGE_RECORDS, _PAGE_BYTES = 50, 16 * MIB
@@ -42,12 +48,17 @@ _NO_INDEX = (CorruptRecordError, NotSeekableError)
 class _WatchedCatalog(Catalog):
     """A catalog that notes how far each build is, and does not repeat one that cannot succeed."""
 
-    def __init__(self, source: FileSet) -> None:
+    def __init__(self, source: FileSet, notices: Notices) -> None:
         options = source.options
         arguments = options.locator, options.codec, False, source.counts, options.checksums
         super().__init__(source.files, *arguments)
         self.scanned = collections.Counter[File]()
         self._failures: dict[File, Exception] = {}
+        self._notices = notices
+
+    def _warn(self, message: str) -> None:
+        with self._notices.collecting():
+            super()._warn(message)
 
     def _scan(self, file: File, advance: Advance, concurrent_readers: int) -> bytes:
         if failure := self._failures.get(file):
@@ -72,10 +83,11 @@ class Reader:
         record_bytes: The mean size of the first page's records.
     """
 
-    def __init__(self, source: FileSet) -> None:
+    def __init__(self, source: FileSet, notices: Notices) -> None:
         options = replace(source.options, on_damage=None, progress=False)
         whole = replace(source, options=options, view=None)
-        self._catalog = _WatchedCatalog(whole)
+        self._catalog = _WatchedCatalog(whole, notices)
+        self._notices = notices
         self.view = rebased(source.view, TFRecords(whole, catalog=self._catalog))
         self.source = replace(whole, view=source.view and self.view)
         self.counting = Job(self._count)
@@ -84,7 +96,7 @@ class Reader:
         self.page_size, self.record_bytes = _PAGE_RECORDS, 1
         is_restreamable = source.counts is None or source.stored_bytes <= _LARGEST_RESTREAMED
         self._may_stream = source.view is None and is_restreamable
-        self._cache = collections.OrderedDict[int, bytes]()
+        self._cache = collections.OrderedDict[int, Found]()
         self._cache_bytes = 0
         self._end: int | None = None  # the number of records, if a sound stream has reached it
         self._lock = threading.RLock()
@@ -94,19 +106,20 @@ class Reader:
         """Whether damage is skipped, so that positions count only the readable records."""
         return isinstance(self.obstacle, CorruptRecordError)
 
-    def open(self) -> None:
+    def open(self) -> list[Found]:
         """Read the first page, and one record to show that there are more."""
-        sizes: list[int] = []
-        with contextlib.suppress(CorruptRecordError), self._stream(self.source) as payloads:
-            for position, payload in payloads:
-                self.remember(position, payload)
-                if position == _PAGE_RECORDS or sum(sizes) >= _PAGE_BYTES:
-                    self.page_size = position
-                    break
-                sizes.append(len(payload))
-            else:
-                self._end = len(sizes)
-        self.record_bytes = sum(sizes) // max(len(sizes), 1) + 1
+        with contextlib.closing(self._stream(self.source)) as stream:
+            first = Beginning(stream, _PAGE_BYTES)
+            with contextlib.suppress(CorruptRecordError):
+                if not first.read(_PAGE_RECORDS):
+                    self.page_size = len(first.found)
+                first.most_bytes = first.size + 1
+                first.read(self.page_size + 1)
+        for position, found in enumerate(first.found):
+            self.remember(position, found)
+        self._end = len(first.found) if first.is_whole else None
+        self.record_bytes = first.size // max(len(first.found), 1) + 1
+        return first.found[: self.page_size]
 
     def indexed_fraction(self) -> float:
         """How much of the source has been counted, by its stored bytes."""
@@ -139,29 +152,36 @@ class Reader:
         return self._pick(self._tolerant(), missing(), found)
 
     def scan(self, run: Callable[[FileSet], T]) -> T:
-        """Call `run` with the source. At damage, call it again with one that skips damage."""
-        if not self.damage:
-            try:
-                return run(self.source)
-            except CorruptRecordError as error:
-                self._note(error)
+        """Call `run` with the source. At damage, call it again with one that skips damage.
+
+        That one also skips payloads of another format, which match no filter.
+        """
+        with self._notices.collecting():
+            if not self.damage:
+                try:
+                    return run(self.source)
+                except CorruptRecordError as error:
+                    self._note(error)
+            return run(self._skipping())
+
+    def _skipping(self) -> FileSet:
         if self._may_stream and not self.obstacle:
             try:
                 self._catalog.load(range(len(self.source.files)))
             except _NO_INDEX as error:
                 self._give_up_indexes(error)
         # With indexes, fetching keeps the numbers of the records that follow a damaged one.
-        return run(self._tolerant() if self.obstacle else replace(self._tolerant(), view=self.view))
+        return self._tolerant() if self.obstacle else replace(self._tolerant(), view=self.view)
 
-    def remember(self, position: int, payload: bytes) -> None:
-        """Keep a payload for the requests that follow a page, such as those for its pictures."""
+    def remember(self, position: int, found: Found) -> None:
+        """Keep a record for the requests that follow a page, such as those for its pictures."""
         with self._lock:
             if position not in self._cache:
-                self._cache_bytes += len(payload) + _ENTRY_BYTES
-            self._cache[position] = payload
+                self._cache_bytes += len(found.payload) + _ENTRY_BYTES
+            self._cache[position] = found
             self._cache.move_to_end(position)
             while self._cache_bytes > _CACHE_BYTES and len(self._cache) > 1:
-                self._cache_bytes -= len(self._cache.popitem(last=False)[1]) + _ENTRY_BYTES
+                self._cache_bytes -= len(self._cache.popitem(last=False)[1].payload) + _ENTRY_BYTES
 
     def _count(self) -> int:
         if self._end is not None:
@@ -181,16 +201,16 @@ class Reader:
         if self._may_stream:  # A file that has no index fails here, and a damaged record below.
             self._catalog.load(np.unique(records.numbering.find_all(numbers)[0]).tolist())
         try:
-            found.update(zip(positions, records.take_any(numbers), strict=True))
+            found.update(zip(positions, fetched(records, numbers), strict=True))
         except CorruptRecordError:
             for position, number in zip(positions, numbers.tolist(), strict=True):
                 try:
-                    found[position] = records.get(number)
+                    found[position] = fetched(records, np.array([number]))[0]
                 except CorruptRecordError as error:
                     found[position] = error
         with self._lock:  # Another thread may have renumbered the records during the fetch.
             for position in () if self.obstacle else positions:
-                if isinstance(payload := found[position], bytes):
+                if isinstance(payload := found[position], Found):
                     self.remember(position, payload)
         return found
 
@@ -200,28 +220,25 @@ class Reader:
         """Stream from the start as far as the last of these rising positions."""
         if positions:
             wanted = set(positions)
-            with self._stream(source) as payloads:
-                for position, payload in itertools.islice(
-                    payloads, positions[0], positions[-1] + 1
+            with contextlib.closing(self._stream(source, positions[0])) as stream:
+                for position, record in zip(
+                    range(positions[0], positions[-1] + 1), stream, strict=False
                 ):
                     if position in wanted:
-                        found[position] = payload
-                        self.remember(position, payload)
+                        found[position] = record
+                        self.remember(position, record)
         return found
 
-    @contextlib.contextmanager
-    def _stream(self, source: FileSet) -> Iterator[Iterator[tuple[int, bytes]]]:
-        if not self.obstacle:  # Otherwise the page may lie far into the stream.
-            source = source.with_options(replace(source.options, most_ahead=_READ_AHEAD))
-        with contextlib.closing(plan_scan(source).payloads()) as payloads:  # type: ignore[type-var]
-            yield enumerate(payloads)
+    def _stream(self, source: FileSet, start: int = 0) -> Generator[Found, None, None]:
+        # Without indexes, the page may lie far into the stream.
+        return streamed(source, None if self.obstacle else _READ_AHEAD, start)
 
     def _tolerant(self) -> FileSet:
         return self.source.with_options(replace(self.source.options, on_damage=self._note))
 
     def _note(self, error: TFRecordError) -> None:
         """Readers word the same damage differently, so its file and record tell repeats apart."""
-        if len(self.damage) < _DAMAGE_MESSAGES:
+        if len(self.damage) < _DAMAGE_MESSAGES and not is_foreign_payload(error):
             place = getattr(error, "url", None), getattr(error, "record", None)
             self.damage.setdefault(place, str(error))
 

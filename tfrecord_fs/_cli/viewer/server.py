@@ -3,27 +3,30 @@
 import asyncio
 import contextlib
 import functools
-import mimetypes
 import socket
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from importlib import resources
-from typing import Any
-from urllib.parse import urlencode
+from typing import TypeAlias
+from urllib.parse import quote, urlencode
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from tfrecord_fs._base.errors import SchemaError, TFRecordError
-from tfrecord_fs._base.threads import Pool
+from tfrecord_fs._base.errors import SchemaError, StaleIndexError, TFRecordError
+from tfrecord_fs._base.threads import Pool, checkpoint
 from tfrecord_fs._cli.viewer.charts import Json
-from tfrecord_fs._cli.viewer.downloads import OPAQUE, saved_file, value_at
+from tfrecord_fs._cli.viewer.downloads import OPAQUE, saved_file, saved_name, value_at
 from tfrecord_fs._cli.viewer.guards import TOKEN, add_headers, refuse_strangers, require_token
 from tfrecord_fs._cli.viewer.session import Session
+from tfrecord_fs._cli.viewer.sessions import Sessions
+from tfrecord_fs._datasets.html.first_records import Found
 from tfrecord_fs._datasets.html.media import MediaFile, media_file
 from tfrecord_fs._datasets.html.notebook import stylesheet
 from tfrecord_fs._datasets.html.record import describe_error
 from tfrecord_fs._datasets.html.values import Address
+
+_Route: TypeAlias = Callable[[Session, web.Request], Json | web.Response]
 
 _LARGEST_NUMBER = 2**53 - 1  # what JavaScript holds exactly
 _LONGEST_URL = 1 << 16
@@ -40,7 +43,7 @@ _STATUSES: dict[type[Exception], int] = {
 
 
 def make_app(
-    session: Session, token: str, where: str | None = None, secrets: Sequence[str] = ()
+    sessions: Sessions, token: str, where: str | None = None, secrets: Sequence[str] = ()
 ) -> web.Application:
     """The application at `/token/`. The page starts with `where`, and no message has a secret."""
 
@@ -49,10 +52,10 @@ def make_app(
             message = message.replace(secret, "…")
         return message
 
-    def threaded(answer: Callable[[web.Request], Json | web.Response]) -> Handler:
+    def threaded(route: _Route) -> Handler:
         def respond(request: web.Request) -> web.Response:
             try:
-                result = answer(request)
+                result = _answer(sessions, route, request)
             except CancelledError:
                 return web.json_response({"error": "The work was stopped."}, status=503)
             except Exception as error:
@@ -89,46 +92,72 @@ def make_app(
     app.router.add_get("/{token}", index)
     app.router.add_get("/{token}/", index)
     app.router.add_get("/{token}/page/{name}", page_file)
-    for path, answer in _routes(session).items():
-        app.router.add_get("/{token}" + path, threaded(answer))
+
+    def check(session: Session, request: web.Request) -> Json:
+        split, is_urgent = request.query.get("split", ""), "retry" in request.query
+        return {"edition": sessions.checked(split, is_urgent).edition}
+
+    for path, route in {**ROUTES, "/api/check": check}.items():
+        app.router.add_get("/{token}" + path, threaded(route))
     return app
 
 
-def _routes(session: Session) -> dict[str, Callable[[web.Request], Json | web.Response]]:
-    def value(request: web.Request) -> Any:
-        at = request.query.get("at", "")
-        indices = tuple(_parse_number("at", x) for x in at.split(",")) if at else ()
-        address = Address(_number(request, "record"), request.query.get("feature", ""), indices)
-        return value_at(session.record(address.position), address)
+def _answer(sessions: Sessions, route: _Route, request: web.Request) -> Json | web.Response:
+    """The route's answer. If the files have changed meanwhile, a new session gives it."""
+    split = request.query.get("split", "")
+    session = sessions.get(split)
+    try:
+        return route(session, request)
+    except CancelledError:
+        checkpoint()  # The request itself may have been given up.
+        if (new := sessions.get(split)) is session:
+            raise
+    except (StaleIndexError, FileNotFoundError):
+        if (new := sessions.checked(split, is_urgent=True)) is session:
+            raise
+    return route(new, request)
 
-    def media(request: web.Request) -> web.Response:
-        if not (file := media_file(value(request), _number(request, "edge") or None)):
-            raise LookupError("This value is not a picture or a sound that can be shown.")
-        return _ranged(request, file)
 
-    def download(request: web.Request) -> web.Response:
-        position = _number(request, "record")
-        if "feature" in request.query:
-            file = saved_file(value(request))
-        elif isinstance(payload := session.payload(position), bytes):
-            file = MediaFile(OPAQUE, payload)
-        else:
-            raise payload
-        suffix = mimetypes.guess_extension(file.content_type) or ".bin"
-        headers = {"Content-Disposition": f'attachment; filename="record-{position}{suffix}"'}
-        return web.Response(body=file.data, content_type=OPAQUE, headers=headers)
+def _address(request: web.Request) -> Address:
+    at = request.query.get("at", "")
+    indices = tuple(_parse_number("at", x) for x in at.split(",")) if at else ()
+    return Address(_number(request, "record"), request.query.get("feature", ""), indices)
 
-    return {
-        "/api/records": lambda r: session.page(
-            r.query.get("where", ""), _number(r, "start"), r.query.get("layout", "")
-        ),
-        "/api/record": lambda r: session.detail(_number(r, "record")),
-        "/api/step": lambda r: session.step(_number(r, "record"), _number(r, "step")),
-        "/api/status": lambda r: session.status(r.query.get("where", ""), "retry" in r.query),
-        "/api/statistics": lambda r: session.statistics("retry" in r.query, "all" in r.query),
-        "/media": media,
-        "/download": download,
-    }
+
+def _media(session: Session, request: web.Request) -> web.Response:
+    address = _address(request)
+    value = value_at(session.record(address.position), address)
+    if not (file := media_file(value, _number(request, "edge") or None)):
+        raise LookupError("This value is not a picture or a sound that can be shown.")
+    return _ranged(request, file)
+
+
+def _download(session: Session, request: web.Request) -> web.Response:
+    address = _address(request)
+    if "feature" in request.query:
+        record = session.record(address.position)
+        data, suffix = saved_file(value_at(record, address))
+        name = f"{saved_name(record, address)}.{suffix}"
+    elif isinstance(found := session.payload(address.position), Found):
+        data, name = found.payload, f"record-{address.position}.bin"
+    else:
+        raise found
+    headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name)}"}
+    return web.Response(body=data, content_type=OPAQUE, headers=headers)
+
+
+ROUTES: dict[str, _Route] = {
+    "/api/records": lambda s, r: s.page(
+        r.query.get("where", ""), _number(r, "start"), r.query.get("layout", "")
+    ),
+    "/api/find": lambda s, r: s.find(r.query.get("where", ""), _number(r, "record")),
+    "/api/record": lambda s, r: s.detail(_number(r, "record")),
+    "/api/step": lambda s, r: s.step(_number(r, "record"), _number(r, "step")),
+    "/api/status": lambda s, r: s.status(r.query.get("where", ""), "retry" in r.query),
+    "/api/statistics": lambda s, r: s.statistics("retry" in r.query, "all" in r.query),
+    "/media": _media,
+    "/download": _download,
+}
 
 
 def serve(app: web.Application, listener: socket.socket) -> None:

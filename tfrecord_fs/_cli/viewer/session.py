@@ -4,22 +4,25 @@ import collections
 import functools
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from tfrecord_fs._base.errors import NotSeekableError
+from tfrecord_fs._base.errors import NotSeekableError, TFRecordError
 from tfrecord_fs._base.threads import map_all
 from tfrecord_fs._cli.viewer.charts import Json
-from tfrecord_fs._cli.viewer.description import find_presenter
 from tfrecord_fs._cli.viewer.detail import one_step, whole_record
 from tfrecord_fs._cli.viewer.downloads import ServerLinks
-from tfrecord_fs._cli.viewer.episodes import step_count, with_steps
+from tfrecord_fs._cli.viewer.episodes import step_count, stepped_names, with_steps
 from tfrecord_fs._cli.viewer.jobs import Job
+from tfrecord_fs._cli.viewer.notices import Notices
+from tfrecord_fs._cli.viewer.plots import plots
 from tfrecord_fs._cli.viewer.reader import Payload, Reader
 from tfrecord_fs._cli.viewer.summary import Summary
 from tfrecord_fs._datasets.html import layouts
+from tfrecord_fs._datasets.html.first_records import Found
 from tfrecord_fs._datasets.html.markup import Element, element
-from tfrecord_fs._datasets.html.record import Presenter, Record, describe_error
+from tfrecord_fs._datasets.html.presenters import Presenter
+from tfrecord_fs._datasets.html.record import Record, describe_error
 from tfrecord_fs._datasets.html.text import counted
 from tfrecord_fs._operations.diff.abbreviation import human_size
 from tfrecord_fs._shards.sources.fileset import FileSet
@@ -33,20 +36,22 @@ _KEPT_FILTERS, _KEPT_RECORDS = 4, 4
 class Session:
     """Everything that the viewer learns of a source while it runs.
 
-    Args:
-        split: The split expression that the source was opened with, for the title.
+    Attributes:
+        edition: It differs between sessions, so that the page can tell that the files changed.
     """
 
-    def __init__(self, source: FileSet, split: str | None = None) -> None:
+    def __init__(self, source: FileSet, notices: Notices, edition: int = 0) -> None:
         if not source.is_repeatable:
             raise ValueError("a pipe can be read only once, so it cannot be viewed; save it first")
-        self._reader, self._split = Reader(source), split
-        self._summary = Summary(self._reader)
-        self._links = ServerLinks()
+        self.source, self.edition, self._notices = source, edition, notices
+        self._reader = Reader(source, notices)
+        self._summary = Summary(self._reader, bool(notices.of_listing))
+        self._links = ServerLinks(source.split, edition)
+        self._columns: list[str] = []  # in the order in which pages have shown them
         self._filters: collections.OrderedDict[str, Matches] = collections.OrderedDict()
         self._lock = threading.Lock()
         # An episode is decoded once for all of its steps and pictures.
-        self._present = functools.lru_cache(_KEPT_RECORDS)(self._decode)
+        self._present = functools.lru_cache(_KEPT_RECORDS)(lambda n, x: self._decode({n: x})[0])
         self._opening = Job(self._open)
         self._opening.start()  # The first page is read while the browser starts.
 
@@ -68,29 +73,42 @@ class Session:
         found = self._reader.read(positions)
         positions = [position for position in positions if position in found]
         preceding = matches.positions(start - 1, start) if matches and start else [start - 1]
-        records = [self._decode(position, found[position]) for position in positions[:size]]
+        records = self._decode({position: found[position] for position in positions[:size]})
+        names = self._note_columns(records)
         cover = layouts.cover_feature(records)
         if is_gallery := cover is not None and layout != "table":
             content = layouts.gallery(records, cover or "", self._links, _link)
         else:
-            content = layouts.table(records, self._links, _link)
+            content = layouts.table(records, self._links, _link, self._columns)
         return {
             "positions": positions[:size],
             "size": size,
             "renumbered": is_renumbered,
+            "edition": self.edition,
+            "total": self._count(matches) if start and not records else None,
             "preceding": preceding[0] if start and preceding else None,
             "following": positions[size] if len(positions) > size else None,
             "layout": "gallery" if is_gallery else "table",
             "pictures": cover is not None,
-            "features": layouts.feature_names(records),
+            "features": names,
             "content": content if records else None,
             "notices": layouts.notices(records),
         }
 
+    def find(self, where: str, position: int) -> Json:
+        """The start of the page of matches that begins at a record, or at the next match."""
+        self._opening.result()
+        matches = self._matches(where)
+        return {"start": matches.count_before(position) if matches else position}
+
     def detail(self, position: int) -> Json:
         """One record whole, apart from its steps."""
         record = self.record(position)
-        return {"content": whole_record(record, self._links), "steps": step_count(record)}
+        return {
+            "content": whole_record(record, self._links),
+            "steps": step_count(record),
+            "plots": [(x, y) for x in stepped_names(record) if (y := plots(record.features[x]))],
+        }
 
     def step(self, position: int, step: int) -> Json:
         record = self.record(position)
@@ -112,10 +130,11 @@ class Session:
         """The source's name, and how far counting is. This waits for nothing."""
         reader, files = self._reader, self._reader.source.files
         name = os.path.commonprefix([files[0].url, files[-1].url]) + "…" * (len(files) > 1)
-        if self._split is not None:
+        if (split := self.source.split) is not None:
             name = files[0].store.label(files[0].root).rstrip("/")
         facts = [counted(len(files), "file"), human_size(reader.source.stored_bytes)]
-        status: Json = {"name": name, "split": self._split, "facts": facts, "notices": []}
+        status: Json = {"name": name, "split": split, "splits": self.source.splits, "facts": facts}
+        status["notices"] = list(self._notices.messages)
         if not self._opening.is_done:
             return status
         with self._lock:
@@ -128,24 +147,53 @@ class Session:
             status["error"] = describe_error(error)
         status["renumbered"] = reader.is_renumbered
         status["fraction"] = None if reader.obstacle else reader.indexed_fraction()
-        status["notices"] = [*self._opening.result()[1], *self._damage_notices()]
+        status["notices"] = [*self._notices.messages, *self._damage_notices()]
         return status
 
     def statistics(self, retry: bool, wants_all: bool) -> Json:
-        report = self._summary.report(self._opening.result()[0].hints, retry, wants_all)
+        self._opening.result()
+        report = self._summary.report(retry, wants_all)
         return report | {"renumbered": self._reader.is_renumbered}
 
-    def _open(self) -> tuple[Presenter, list[str]]:
+    def _open(self) -> Presenter:
         """Read the first page and the description side by side."""
-        reader = self._reader
-        steps: list[Callable[[], Any]] = [reader.open, lambda: find_presenter(reader.source)]
-        return map_all(lambda step: step(), steps, len(steps))[1]
+        steps: list[Callable[[], Any]] = [self._reader.open, self._find_presenter]
+        first, presenter = map_all(lambda step: step(), steps, len(steps))
+        # The columns have the same order whichever page is shown first.
+        self._note_columns(presenter.records(range(len(first)), first))
+        return presenter
 
-    def _decode(self, position: int, payload: Payload) -> Record:
-        if not isinstance(payload, bytes):
-            return Record(position, {}, problem=f"This record is damaged. {payload}")
-        presenter = self._opening.result()[0]
-        return with_steps(presenter.record(position, payload, self._reader.view.resolve(position)))
+    def _find_presenter(self) -> Presenter:
+        source = self._reader.source
+        try:
+            with self._notices.collecting():
+                self._warn_of_undecoded()
+                return Presenter.of(source)
+        except (TFRecordError, ImportError) as error:
+            self._notices.add(f"The stored values are shown. {describe_error(error)}")
+            return Presenter(source.description.format)
+
+    def _warn_of_undecoded(self) -> None:
+        description = self._reader.source.description
+        if not description.is_raw:
+            description.with_features(True).item_decoder()
+
+    def _note_columns(self, records: list[Record]) -> list[str]:
+        names = layouts.feature_names(records)
+        with self._lock:
+            self._columns = list(dict.fromkeys([*self._columns, *names]))
+        return names
+
+    def _decode(self, payloads: Mapping[int, Payload]) -> list[Record]:
+        sound = {n: x for n, x in payloads.items() if isinstance(x, Found)}
+        records = map(with_steps, self._opening.result().records(list(sound), list(sound.values())))
+        return [
+            next(records) if n in sound else Record(n, {}, problem=f"This record is damaged. {x}")
+            for n, x in payloads.items()
+        ]
+
+    def _count(self, matches: "Matches | None") -> int:
+        return len(matches.all.result()) if matches else self._reader.counting.result()
 
     def _matches(self, where: str) -> "Matches | None":
         """The matches of a filter. Those of the last few are kept, and the scans of others stop."""

@@ -6,7 +6,7 @@ from tfrecord_fs._base.config import MIB
 from tfrecord_fs._cli.viewer.charts import Json, chart
 from tfrecord_fs._cli.viewer.jobs import Job
 from tfrecord_fs._cli.viewer.reader import Reader
-from tfrecord_fs._datasets.html.record import PAYLOAD, Hints
+from tfrecord_fs._datasets.html.record import PAYLOAD
 from tfrecord_fs._datasets.html.text import counted
 from tfrecord_fs._operations.diff.abbreviation import human_size
 from tfrecord_fs._shards.sources.fileset import FileSet
@@ -22,13 +22,13 @@ _LARGEST_SEARCHED = 64 * MIB  # Up to this size, a search for an unknown feature
 class Summary:
     """The statistics of the whole source, which `job` computes once it is polled."""
 
-    def __init__(self, reader: Reader) -> None:
-        self._reader = reader
+    def __init__(self, reader: Reader, may_lack_files: bool) -> None:
+        self._reader, self._may_lack_files = reader, may_lack_files
         self._latest: Statistics | None = None
         self._wants_all = reader.source.stored_bytes <= _LARGEST_UNASKED
         self.job = Job(lambda: reader.scan(self._compute))
 
-    def report(self, hints: Hints, retry: bool, wants_all: bool) -> Json:
+    def report(self, retry: bool, wants_all: bool) -> Json:
         """The charts of the records that have been read. An error of the pass is raised."""
         if wants_all and not self._wants_all:
             self._wants_all = True
@@ -36,18 +36,17 @@ class Summary:
         final = self.job.poll(retry)
         if (found := final or self._latest) is None:
             return {"done": False, "fraction": None, "extent": "", "charts": []}
-        features = found.to_json()["features"]
         # A payload that is not an Example matches no filter, so it does not count as missing.
-        examples = found.records - sum(x["present"] for x in features if x["feature"] == PAYLOAD)
+        examples = found.records - sum(x.present for x in found.features if x.feature == PAYLOAD)
         is_sample = final is not None and found.sampled
+        extent = counted(found.records, "record")
+        whole = f"the {extent} found" if self._may_lack_files else f"all {extent}"
         return {
             "done": final is not None,
             "fraction": found.fraction,
-            "extent": ("first " if found.sampled else "all ") + counted(found.records, "record"),
+            "extent": f"first {extent}" if found.sampled else whole,
             "rest": human_size(self._reader.source.stored_bytes) if is_sample else None,
-            "charts": [
-                chart(x, examples, hints.class_names.get(x["feature"], ())) for x in features
-            ],
+            "charts": [chart(x, examples) for x in found.features],
         }
 
     def feature_names(self) -> set[str] | None:

@@ -48,7 +48,7 @@ from tfrecord_fs._storage.connect import Options, Url
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from tfrecord_fs._datasets.html.record import Presenter
+    from tfrecord_fs._datasets.html.presenters import Presenter
     from tfrecord_fs._query.planner.query import Query
     from tfrecord_fs._shards.sources.added import AddedColumns
 
@@ -654,13 +654,16 @@ class Dataset(Sequence[Any]):
 
     def _presenter(self) -> "Presenter":
         """How a notebook shows the items."""
-        from tfrecord_fs._datasets.html.described import tfds_presenter
-        from tfrecord_fs._datasets.html.record import Presenter
+        from tfrecord_fs._datasets.html.presenters import Presenter
 
         # After `map`, a name may no longer mean what the description says.
-        if self._functions or self.features is None:
-            return Presenter(lambda payload, number: self._items([payload], [number])[0])
-        return tfds_presenter(self.features, with_undescribed=self._decoder is None)
+        if self._functions or not isinstance(self._records, TFRecords):
+            return Presenter(
+                decode=lambda found: self._items(
+                    [x.payload for x in found], [x.number for x in found]
+                )
+            )
+        return Presenter.of(self._stored_records(), self._decoder is None or self.features is None)
 
     def _decoded(self) -> Iterator[Any]:
         """The view's items before any `map`, decoded ahead of the reader."""

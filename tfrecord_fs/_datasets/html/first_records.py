@@ -1,8 +1,9 @@
-"""Reads the first records of a view in a few requests, and never builds an index for that."""
+"""Reads records with their places, and the first ones of a view without building an index."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,13 +12,76 @@ from tfrecord_fs._base.errors import NotSeekableError
 from tfrecord_fs._base.progress import Advance
 from tfrecord_fs._query.planner.planner import plan_scan
 from tfrecord_fs._shards.index.catalog import Catalog
+from tfrecord_fs._shards.index.format import Int64s
+from tfrecord_fs._shards.sources.blocks import ScanBlock
 from tfrecord_fs._shards.sources.fileset import FileSet
+from tfrecord_fs._shards.sources.records import Records
 from tfrecord_fs._shards.sources.tfrecords import TFRecords
 from tfrecord_fs._shards.sources.views import Derived, Positions, View, Whole, rebased
 from tfrecord_fs._storage.store import File
 
 _MOST_BYTES = 4 * MIB  # No further record is read after so many bytes.
 _MOST_INDEXES = 16
+
+
+class Found(NamedTuple):
+    """A payload, and its place, on which its partition columns and its added columns depend."""
+
+    payload: bytes
+    number: int  # in the whole data set
+    file: File
+    record: int  # its number in that file
+
+
+def found_in(block: ScanBlock) -> Iterator[Found]:
+    origins = block.origins
+    for row, payload in enumerate(block.copies()):
+        file = origins.files[0 if origins.file_numbers is None else origins.file_numbers[row]]
+        yield Found(payload, int(origins.indices[row]), file, int(origins.records[row]))
+
+
+def streamed(
+    source: FileSet, most_ahead: int | None, start: int = 0
+) -> Generator[Found, None, None]:
+    """The records from a position on, read from the start with at most so many bytes ahead."""
+    source = source.with_options(replace(source.options, most_ahead=most_ahead))
+    with contextlib.closing(plan_scan(source).blocks()) as blocks:
+        for block in blocks:
+            if start < len(block):
+                yield from found_in(block.cut(start, len(block)))
+            start = max(start - len(block), 0)
+
+
+def fetched(records: Records, numbers: Int64s) -> list[Found]:
+    """The records of these numbers, through the indexes."""
+    places = [(number, *records.numbering.find(number)) for number in numbers.tolist()]
+    return [
+        Found(payload, number, records.files[file], record)
+        for payload, (number, file, record) in zip(records.take_any(numbers), places, strict=True)
+    ]
+
+
+@dataclass
+class Beginning:
+    """The start of a stream. It is read as far as is asked, but not once it has `most_bytes`."""
+
+    stream: Iterator[Found]
+    most_bytes: int
+    found: list[Found] = field(default_factory=list)
+    size: int = 0
+    is_whole: bool = False  # whether the stream has ended
+
+    def read(self, count: int | None) -> bool:
+        """Read so many records or all, and say whether the bytes sufficed for that."""
+        while not self.is_whole and (count is None or len(self.found) < count):
+            if self.size >= self.most_bytes:
+                return False
+            if (record := next(self.stream, None)) is None:
+                self.is_whole = True
+            else:
+                self.found.append(record)
+                self.size += len(record.payload) + 16
+        return True
 
 
 class NeedsIndexError(Exception):
@@ -44,9 +108,7 @@ class _Streamed(View):
     """All records, of which those near the start can be counted and read by streaming."""
 
     records: TFRecords
-    stream: Iterator[bytes]
-    payloads: list[bytes] = field(default_factory=list)
-    size: int = 0
+    beginning: Beginning
 
     def length(self, up_to: int | None = None) -> int:
         if None not in self.records.numbering.counts:
@@ -61,23 +123,18 @@ class _Streamed(View):
     def position_of(self, number: int) -> int:
         return number
 
-    def get(self, number: int) -> bytes:
+    def get(self, number: int) -> Found:
         self._read(number + 1)
-        return self.payloads[number]
+        return self.beginning.found[number]
 
     def _read(self, count: int | None) -> int:
-        while count is None or len(self.payloads) < count:
-            if self.size > _MOST_BYTES:
-                raise NeedsIndexError
-            if (payload := next(self.stream, None)) is None:
-                return len(self.payloads)
-            self.payloads.append(payload)
-            self.size += len(payload) + 16
-        return count
+        if not self.beginning.read(count):
+            raise NeedsIndexError
+        return len(self.beginning.found[:count])
 
 
-def first_records(view: View, records: TFRecords, count: int) -> Iterator[tuple[int, bytes]]:
-    """The number and the payload of up to `count` first records, and fewer if they are large.
+def first_records(view: View, records: TFRecords, count: int) -> Iterator[Found]:
+    """Up to `count` first records, and fewer if they are large.
 
     Raises:
         NeedsIndexError: Not even the first is near the start of the files or in an existing index.
@@ -89,24 +146,21 @@ def first_records(view: View, records: TFRecords, count: int) -> Iterator[tuple[
         with contextlib.suppress(NeedsIndexError, NotSeekableError):
             yield from _fetched(view, source, records.numbering.counts, count)
             return
-    with contextlib.closing(plan_scan(source).payloads()) as stream:  # type: ignore[type-var]
-        whole = _Streamed(records, stream)
-        streamed = _over(view, whole)
+    with contextlib.closing(streamed(source, MIB)) as stream:
+        whole = _Streamed(records, Beginning(stream, _MOST_BYTES))
+        view = _over(view, whole)
         for position in range(count):
             try:
-                if streamed.length(position + 1) <= position:
+                if view.length(position + 1) <= position:
                     return
-                number = streamed.resolve(position)
-                yield number, whole.get(number)
+                yield whole.get(view.resolve(position))
             except NeedsIndexError:
                 if position == 0:
                     raise
                 return
 
 
-def _fetched(
-    view: View, source: FileSet, counts: list[int | None], count: int
-) -> list[tuple[int, bytes]]:
+def _fetched(view: View, source: FileSet, counts: list[int | None], count: int) -> list[Found]:
     options = source.options
     arguments = options.locator, options.codec, False, counts, options.checksums
     records = TFRecords(source, catalog=_ExistingIndexes(source.files, *arguments))
@@ -115,8 +169,7 @@ def _fetched(
         return []
     distinct, inverse = np.unique(numbers, return_inverse=True)
     totals = np.cumsum(records.sizes(distinct)[inverse])
-    numbers = numbers[: np.searchsorted(totals, _MOST_BYTES) + 1]
-    return list(zip(numbers.tolist(), records.take_any(numbers), strict=True))
+    return fetched(records, numbers[: np.searchsorted(totals, _MOST_BYTES) + 1])
 
 
 def _over(view: View, whole: View) -> View:

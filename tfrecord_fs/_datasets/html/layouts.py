@@ -7,7 +7,7 @@ from typing import TypeAlias
 from tfrecord_fs._datasets.html.boxes import describes_boxes
 from tfrecord_fs._datasets.html.markup import Content, Element, element
 from tfrecord_fs._datasets.html.media import image_of, sound_type
-from tfrecord_fs._datasets.html.record import PAYLOAD, Record
+from tfrecord_fs._datasets.html.record import PAYLOAD, Raster, Record
 from tfrecord_fs._datasets.html.text import as_text, counted, shortened
 from tfrecord_fs._datasets.html.values import DisplayLimits, Links, first_leaf, show_feature
 
@@ -19,6 +19,7 @@ _CELL = DisplayLimits(edge=96, values=6, media=1, characters=160)
 _COVER = DisplayLimits(edge=220, values=1, media=1, characters=40)
 _CAPTION = DisplayLimits(edge=48, values=4, media=1, characters=80)
 _CAPTION_LINES = 3
+_USUAL_COVERS = ("image", "image/encoded")
 _USUAL_CAPTIONS = ("label", "instruction", "caption", "text", "name")
 
 
@@ -30,23 +31,33 @@ def feature_names(records: Sequence[Record]) -> list[str]:
         for name, values in record.features.items()
         if len(values)
     }
-    names = dict.fromkeys(name for record in records for name in record.features)
+    declared = {x: n for record in records[:1] for n, x in enumerate(record.hints.declared)}
+    found = dict.fromkeys(name for record in records for name in record.features)
+    names = sorted(
+        found, key=lambda x: declared.get(x, declared.get(x.partition("/")[0], len(declared)))
+    )
     return sorted(names, key=lambda x: not (image_of(firsts.get(x)) or sound_type(firsts.get(x))))
 
 
 def cover_feature(records: Sequence[Record]) -> str | None:
-    """The feature that a gallery shows: the first with the most images, or else None."""
-    found = collections.Counter(
-        name
-        for record in records
-        for name, values in record.features.items()
-        if image_of(first_leaf(values))
-    )
-    return max(found, key=lambda x: (found[x], x in ("image", "image/encoded")), default=None)
+    """The feature that a gallery shows: the first with the most photos, else with most rasters."""
+    found, photos = collections.Counter[str](), collections.Counter[str]()
+    for record in records:
+        for name, values in record.features.items():
+            if image_of(first := first_leaf(values)):
+                found[name] += 1
+                photos[name] += not isinstance(first, Raster)
+    return max(found, key=lambda x: (photos[x], found[x], x in _USUAL_COVERS), default=None)
 
 
-def table(records: Sequence[Record], links: Links, heading: Heading) -> Element:
-    names = feature_names(records)
+def table(
+    records: Sequence[Record], links: Links, heading: Heading, columns: Sequence[str] = ()
+) -> Element:
+    """A table that starts with `columns`. Those without a value go only if room is short."""
+    own = dict.fromkeys(feature_names(records))
+    names = list(dict.fromkeys([*columns, *own]))
+    if len(names) > MOST_COLUMNS:
+        names = [name for name in names if name in own]
     shown, hidden = names[:MOST_COLUMNS], names[MOST_COLUMNS:]
     titles = [element("th", name_text(name), scope="col") for name in shown]
     if hidden:
@@ -124,5 +135,5 @@ def _caption_features(records: Sequence[Record]) -> list[str]:
 def _constant_step(record: Record, name: str) -> int | None:
     """Step 0 for a text that an episode repeats in every step, such as its instruction."""
     values = record.features[name]
-    is_text = isinstance(values, list) and all(isinstance(x, bytes) for x in values)
+    is_text = isinstance(values, list) and all(isinstance(x, bytes | str) for x in values)
     return 0 if name.startswith("steps/") and is_text and len(set(values)) == 1 else None

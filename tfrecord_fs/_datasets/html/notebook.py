@@ -1,7 +1,7 @@
 """Presents a dataset's first records as the HTML that a notebook shows."""
 
 import base64
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from importlib import resources
 from typing import Any
 
@@ -9,10 +9,11 @@ import numpy as np
 
 from tfrecord_fs._base.config import MIB
 from tfrecord_fs._datasets.html import layouts
-from tfrecord_fs._datasets.html.first_records import NeedsIndexError, first_records
+from tfrecord_fs._datasets.html.first_records import Found, NeedsIndexError, fetched, first_records
 from tfrecord_fs._datasets.html.markup import Element, element, to_html
 from tfrecord_fs._datasets.html.media import media_file
-from tfrecord_fs._datasets.html.record import Presenter, Record, describe_error
+from tfrecord_fs._datasets.html.presenters import Presenter
+from tfrecord_fs._datasets.html.record import Record, describe_error
 from tfrecord_fs._datasets.html.text import counted
 from tfrecord_fs._datasets.html.values import Address
 from tfrecord_fs._shards.sources.tfrecords import TFRecords
@@ -36,8 +37,8 @@ class _Embedded:
     def media(self, address: Address, value: Any, edge: int | None) -> str | None:
         try:
             file = media_file(value, edge)
-        except ImportError as error:
-            self.notices.add(f"Arrays of {error}")
+        except (ImportError, ValueError) as error:
+            self.notices.add(f"Some pictures are left out: {error}")
             return None
         if file is None or len(file.data) > self._room:
             self.notices.add("Some files are left out to keep the notebook small.")
@@ -60,8 +61,8 @@ def notebook_html(title: str, view: View, make_presenter: Callable[[], Presenter
     problem, length, shown = None, None, []
     try:
         presenter = make_presenter()
-        for position, (number, payload) in enumerate(_payloads(view)):
-            records.append(presenter.record(position, payload, number))
+        for position, found in enumerate(_first(view)):
+            records += presenter.records([position], [found])
         if None not in view.records.numbering.counts:
             length = view.length()
     except NeedsIndexError:
@@ -85,13 +86,12 @@ def _extent(shown: int, length: int | None) -> str:
     return total if shown == (length or 0) else f"first {shown} of {total}"
 
 
-def _payloads(view: View) -> Iterator[tuple[int, bytes]]:
+def _first(view: View) -> Iterable[Found]:
     records = view.records
     if not isinstance(records, TFRecords):
         if None in records.numbering.counts:
             raise NeedsIndexError
-        numbers = view.resolve(np.arange(view.length(_RECORDS)))
-        return zip(numbers.tolist(), records.take_any(numbers), strict=True)
+        return fetched(records, view.resolve(np.arange(view.length(_RECORDS))))
     if not records.source.is_repeatable:
         raise ValueError("A pipe can be read only once, so its records are not shown.")
     return first_records(view, records, _RECORDS)

@@ -1,17 +1,31 @@
 """Presents the values of one feature: pictures with boxes, players, class names, numbers, text."""
 
 import itertools
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tfrecord_fs._datasets.html.boxes import Box, boxes_of
+from tfrecord_fs._datasets.html.boxes import boxes_of
 from tfrecord_fs._datasets.html.markup import Content, Element, element
 from tfrecord_fs._datasets.html.media import ASSUMED_RATE, MOST_PIXELS, Image, image_of, sound_type
-from tfrecord_fs._datasets.html.record import PAYLOAD, Pixels, Record, Samples, Values, is_nested
+from tfrecord_fs._datasets.html.overlays import (
+    MOST_BOXES,
+    box_legend,
+    colour_of,
+    drawn_boxes,
+    raster_legend,
+)
+from tfrecord_fs._datasets.html.record import (
+    NULL,
+    PAYLOAD,
+    Raster,
+    Record,
+    Samples,
+    Values,
+    is_nested,
+)
 from tfrecord_fs._datasets.html.text import (
     as_text,
     class_name,
@@ -21,12 +35,8 @@ from tfrecord_fs._datasets.html.text import (
     shortened,
 )
 from tfrecord_fs._datasets.html.wire import wire_lines
-from tfrecord_fs._formats.media.content import content_of
+from tfrecord_fs._formats.media.content import content_of, printable_text
 from tfrecord_fs._operations.diff.abbreviation import human_size
-
-_COLOURS = 8  # records.css has a class for each
-_MOST_BOXES = 500
-_SMALLEST_LABELLED = 120  # Labels would hide a smaller picture.
 
 
 class Address(NamedTuple):
@@ -73,7 +83,12 @@ def leaves(values: Values, indices: tuple[int, ...] = ()) -> Iterator[tuple[tupl
 
 
 def first_leaf(values: Values) -> Any:
-    return next(leaves(values), ((), None))[1]
+    """The first value that is not null, or else a null, or None if there is no value."""
+    first = None
+    for _, first in leaves(values):
+        if first is not NULL:
+            break
+    return first
 
 
 def extent(values: Values) -> str:
@@ -94,7 +109,8 @@ def show_feature(
     if first is None:
         return element("span.dim", "empty")
     is_media = image_of(first) or sound_type(first)
-    is_binary = isinstance(first, bytes) and as_text(first) is None
+    is_binary = isinstance(first, bytes) and _text_of(name, first) is None
+    is_text = isinstance(first, bytes | str) and not (is_media or is_binary)
     limit = limits.media if is_media or is_binary else limits.values
     shown = list(itertools.islice(leaves(values, indices), limit + 1))
     is_cut, shown = len(shown) > limit, shown[:limit]
@@ -109,7 +125,9 @@ def show_feature(
                 element("span.dim", (";\n" if limits.is_full else "; ") if starts_row else ", ")
             )
         address = Address(record.position, name, at)
-        parts.append(_show_value(record, address, value, limits, length, links))
+        content = _show_value(record, address, value, limits, length, links)
+        is_item = is_text and len(shown) > 1 and value is not NULL
+        parts.append(element("bdi.item", content) if is_item else content)
     if is_cut:
         note = f"… {extent(values)}"
         if is_media:
@@ -117,7 +135,13 @@ def show_feature(
         whole = Address(record.position, name, ())
         parts += [" ", element("span.more", note), _download(whole, limits, links, "all as JSON")]
     kind = "media" if is_media else "text" if isinstance(first, bytes | str) else "numbers"
-    return element(f"span.{kind}", parts)
+    return element(f"span.{kind}", parts, dir="auto" if is_text and len(shown) == 1 else None)
+
+
+def _text_of(feature: str, value: bytes | str) -> str | None:
+    """A whole payload with any control character is more likely a message than a text."""
+    is_payload = feature == PAYLOAD and isinstance(value, bytes)
+    return None if is_payload and printable_text(value) is None else as_text(value)  # type: ignore[arg-type]
 
 
 def _show_value(
@@ -129,10 +153,12 @@ def _show_value(
         return _player(address, value, limits, links)
     if name := class_name(value, record.hints.class_names.get(address.feature, ())):
         number = element("span.dim", f" {value}")
-        return element(f"span.label.c{_colour(int(value))}", shortened(name, length), number)
+        return element(f"span.label.c{colour_of(int(value))}", shortened(name, length), number)
+    if value is NULL:
+        return element("span.dim", "null")
     if not isinstance(value, bytes | str):
-        return scalar_text(value, 40)
-    text = as_text(value)
+        return scalar_text(value, 80)
+    text = _text_of(address.feature, value)
     if text is None:
         assert isinstance(value, bytes)
         return _binary(address, value, limits, links)
@@ -146,8 +172,11 @@ def _picture(
     record: Record, address: Address, value: Any, image: Image, limits: DisplayLimits, links: Links
 ) -> Element:
     facts = f"{image.width:,} \N{MULTIPLICATION SIGN} {image.height:,} "
-    facts += "pixels" if isinstance(value, Pixels) else f"{image.format.upper()}, "
-    facts += "" if isinstance(value, Pixels) else human_size(len(value))
+    stored = getattr(value, "stored", value)
+    if image.format != "pixels":
+        facts += f"{image.format.upper()}, {human_size(len(stored))}"
+    else:
+        facts += "pixels" if isinstance(stored, bytes) else f"pixels of {stored.dtype}"
     is_safe = image.width * image.height <= MOST_PIXELS
     url = links.media(address, value, None if limits.is_full else limits.edge) if is_safe else None
     download = _download(address, limits, links, "download")
@@ -158,40 +187,27 @@ def _picture(
     width, height = (max(round(scale * side), 1) for side in (image.width, image.height))
     tag = "img.coarse" if scale >= 2 else "img"
     alt = f"{address.feature}: {facts}"
-    picture = element(tag, src=url, alt=alt, title=alt, width=width, height=height, loading="lazy")
+    sizes = {"width": width, "height": height, "data_size": f"{image.width} {image.height}"}
+    picture = element(tag, src=url, alt=alt, title=alt, **sizes, loading="lazy")
     boxes = boxes_of(record, address.feature, image.width, image.height)
-    drawn = [_box(box, limits.edge >= _SMALLEST_LABELLED) for box in boxes[:_MOST_BOXES]]
-    frame = element("span.picture", picture, element("svg.boxes", drawn) if drawn else None)
-    if len(boxes) > _MOST_BOXES:
-        facts += f", with the first {_MOST_BOXES} of {len(boxes):,} boxes"
+    frame = element("span.picture", picture, drawn_boxes(boxes, width, height))
+    if len(boxes) > MOST_BOXES:
+        facts += f", with {MOST_BOXES} of {len(boxes):,} boxes"
     elif not limits.is_full:
         return frame
-    return element("span.figure", frame, element("span.dim", facts, download))
-
-
-def _box(box: Box, is_labelled: bool) -> Element:
-    left, right = sorted((box.left, box.right))
-    top, bottom = sorted((box.top, box.bottom))
-    corner = {"x": f"{left:.2%}", "y": f"{top:.2%}"}
-    return element(
-        f"g.c{_colour(box.key)}",
-        element("rect", **corner, width=f"{right - left:.2%}", height=f"{bottom - top:.2%}"),
-        element("text", box.label, **corner, dx=4, dy=13) if is_labelled and box.label else None,
-    )
-
-
-def _colour(key: int | str) -> int:
-    """The same class has the same colour in every record."""
-    return (key if isinstance(key, int) else zlib.crc32(key.encode())) * 3 % _COLOURS
+    legends = [box_legend(boxes)] if limits.is_full else []
+    if limits.is_full and isinstance(value, Raster):
+        legends.append(raster_legend(value, record.hints.class_names.get(address.feature, ())))
+    return element("span.figure", frame, legends, element("span.dim", facts, download))
 
 
 def _player(address: Address, value: Any, limits: DisplayLimits, links: Links) -> Element:
     if not isinstance(value, Samples):
         facts = f"{content_of(value).name}, {human_size(len(value))}"
     elif value.rate:
-        facts = f"{len(value.array) / value.rate:.1f} s at {value.rate:,} Hz"
+        facts = f"{len(value.stored) / value.rate:.1f} s at {value.rate:,} Hz"
     else:
-        facts = f"{counted(len(value.array), 'sample')}, played at {ASSUMED_RATE:,} Hz"
+        facts = f"{counted(len(value.stored), 'sample')}, played at {ASSUMED_RATE:,} Hz"
     url = links.media(address, value, None)
     player = url and element("audio", src=url, controls="", preload="none", aria_label=facts)
     download = _download(address, limits, links, "download")
@@ -206,7 +222,7 @@ def _binary(address: Address, data: bytes, limits: DisplayLimits, links: Links) 
     if limits.is_full:
         dump = hex_dump(data[:256]) + "\n…" * (len(data) > 256)
         return [blob, element("pre", "\n".join(lines) if lines else dump)]
-    start = " ".join(line.strip() for line in lines) if lines else scalar_text(data, 23)
+    start = " ".join(line.strip() for line in lines) if lines else shortened(data[:23].hex(" "), 23)
     return [blob, " ", element("code", shortened(start, limits.characters))]
 
 

@@ -9,7 +9,8 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from tfrecord_fs._datasets.html.text import as_text, scalar_text, shortened
+from tfrecord_fs._datasets.html.text import scalar_text, shortened
+from tfrecord_fs._formats.media.content import printable_text
 
 _FIXED64, _DELIMITED, _GROUP, _FIXED32 = 1, 2, 3, 5  # protobuf's wire types
 _DEEPEST, _LARGEST = 12, 4 << 20
@@ -47,7 +48,7 @@ def _lines(fields: Any, depth: int) -> Iterator[str]:
 
 def _is_plain_text(data: bytes) -> bool:
     """A message's first byte is often a newline or a tab, and a text's rarely is."""
-    return as_text(data) is not None and not data.startswith((b"\n", b"\t", b"\r"))
+    return printable_text(data) is not None and not data.startswith((b"\n", b"\t", b"\r"))
 
 
 def _value_text(kind: int, value: Any) -> str:
@@ -57,6 +58,6 @@ def _value_text(kind: int, value: Any) -> str:
     if kind == _FIXED64:
         return repr(struct.unpack("<d", struct.pack("<Q", value))[0])
     if kind == _DELIMITED:
-        text = as_text(value)
+        text = printable_text(value)
         return f"<{scalar_text(value, 48)}>" if text is None else repr(shortened(text, 200))
     return str(value)

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from tfrecord_fs._base.config import settings
-from tfrecord_fs._base.errors import CorruptRecordError, LimitError
+from tfrecord_fs._base.errors import CorruptRecordError, LimitError, foreign_payload
 from tfrecord_fs._formats.example import protos
 from tfrecord_fs._formats.example.feature_types import LIST, SEQUENCE, FeatureType, Kind, nest
 from tfrecord_fs._formats.example.kernels import kernels
@@ -144,7 +144,7 @@ def _normalize(
         except CorruptRecordError as cause:
             reference = locate(row)
             size = len(payload) + OVERHEAD
-            error = CorruptRecordError(
+            error = foreign_payload(
                 f"{reference} is {cause}", reference.url, reference.offset, reference.record, size
             )
             if not skip_errors:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from google.protobuf import message_factory
 
-from tfrecord_fs._base.errors import CorruptRecordError, LimitError, SchemaError
+from tfrecord_fs._base.errors import CorruptRecordError, LimitError, SchemaError, foreign_payload
 from tfrecord_fs._formats import kernels as _kernels
 from tfrecord_fs._formats.example.arrays import Flags
 from tfrecord_fs._formats.example.payloads import Locate, Payloads, pack, unpack
@@ -130,7 +130,7 @@ def _normalize(
         except CorruptRecordError as cause:
             place, size = locate(row), len(payload) + OVERHEAD
             text = f"{place} is {cause}"
-            error = CorruptRecordError(text, place.url, place.offset, place.record, size)
+            error = foreign_payload(text, place.url, place.offset, place.record, size)
             if not skip_errors:
                 raise error from None
             errors.append(error)

@@ -76,6 +76,7 @@ class FeatureStatistics:
     content: dict[str, int]
     conflicts: dict[str, int]
     declared: DeclaredType | None = None
+    empty: int = 0  # how many of the present cells are lists without items
 
     def shown(self, number: float | None) -> Any:
         """`min`, `max` or a bin's edge as the feature's own value: a bool, or a time as text."""
@@ -106,7 +107,9 @@ class FeatureStatistics:
 
 
 _FIELDS = [
-    field.name for field in dataclasses.fields(FeatureStatistics) if field.name != "declared"
+    field.name
+    for field in dataclasses.fields(FeatureStatistics)
+    if field.name not in ("declared", "empty")
 ]
 _SPREAD = pa.struct({"min": pa.int64(), "max": pa.int64(), "mean": pa.float64()})
 _TYPES = {

@@ -33,16 +33,19 @@ class _Lengths:
     total: int = 0
     low: int = 2**63
     high: int = 0
+    zeros: int = 0
 
     @classmethod
     def of(cls, lengths: Offsets) -> "_Lengths":
         if not len(lengths):
             return cls()
-        return cls(len(lengths), int(lengths.sum()), int(lengths.min()), int(lengths.max()))
+        zeros = len(lengths) - int(np.count_nonzero(lengths))
+        return cls(len(lengths), int(lengths.sum()), int(lengths.min()), int(lengths.max()), zeros)
 
     def add(self, other: "_Lengths") -> None:
         self.count, self.total = self.count + other.count, self.total + other.total
         self.low, self.high = min(self.low, other.low), max(self.high, other.high)
+        self.zeros += other.zeros
 
     def spread(self) -> MinMaxMean | None:
         return MinMaxMean(self.low, self.high, self.total / self.count) if self.count else None
@@ -270,4 +273,5 @@ def feature_statistics(name: str, tallies: Sequence[Tally]) -> FeatureStatistics
         content=dict(content.most_common()),
         conflicts={x.type: x.lengths.count for x in kinds} if len(kinds) > 1 else {},
         declared=main.declared,
+        empty=lengths.zeros,
     )

@@ -61,6 +61,8 @@ class FileSet:
         counts: The number of records that the source's metadata declares for each file.
         view: Which records to read and in what order, or None for all of them in file order.
         description: What the records hold.
+        split: The split expression, if the source is a TensorFlow Datasets folder.
+        splits: The names of all of that folder's splits.
     """
 
     files: Sequence[File]
@@ -68,6 +70,8 @@ class FileSet:
     counts: Sequence[int] | None = None
     view: "View | None" = None
     description: Description = field(default_factory=Description)
+    split: str | None = None
+    splits: tuple[str, ...] = ()
 
     @property
     def is_repeatable(self) -> bool:

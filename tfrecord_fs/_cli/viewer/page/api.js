@@ -1,5 +1,7 @@
 // Asks the server.
 
+import { current } from "./state.js";
+
 const LASTING_STATUSES = [400, 404, 501];
 
 /** One line of questions, in which a new question abandons the one before it. */
@@ -14,9 +16,10 @@ export class Channel {
   async ask(route, parameters = {}) {
     this.abandon();
     const { signal } = (this.#controller = new AbortController());
+    const query = new URLSearchParams({ ...parameters, split: current().split });
     let response, answer;
     try {
-      response = await fetch(`api/${route}?${new URLSearchParams(parameters)}`, { signal });
+      response = await fetch(`api/${route}?${query}`, { signal });
       answer = await response.json();
     } catch {
       if (signal.aborted) return null;

@@ -1,7 +1,9 @@
 // The dialog that shows one record whole.
 
 import { Channel } from "./api.js";
-import { build, byId, element, failure, grouped } from "./dom.js";
+import { byId, element, failure, grouped } from "./dom.js";
+import { enlargeable } from "./enlarge.js";
+import { build } from "./markup.js";
 import { events, shownPage } from "./records.js";
 import { current, go, onChange } from "./state.js";
 import { setSteps } from "./steps.js";
@@ -13,15 +15,15 @@ let shown = null;
 
 async function load(record) {
   byId("detail-title").textContent = `Record ${grouped(record)}`;
-  byId("payload").href = `download?record=${record}`;
+  byId("payload").href = `download?${new URLSearchParams({ record, split: current().split })}`;
   byId("payload").hidden = true;
   content.replaceChildren(element("p", { class: "empty" }, ["Reading…"]));
   try {
     const answer = await channel.ask("record", { record });
     if (!answer) return;
-    content.replaceChildren(build(answer.content));
+    content.replaceChildren(enlargeable(build(answer.content)));
     byId("payload").hidden = false;
-    setSteps(answer.steps);
+    setSteps(answer.steps, answer.plots);
   } catch (error) {
     content.replaceChildren(failure(error, () => load(record)));
   }
@@ -55,12 +57,15 @@ for (const [id, direction] of [["previous-record", -1], ["next-record", 1]]) {
 const close = () => go({ record: null, step: 0 });
 byId("close").addEventListener("click", close);
 dialog.addEventListener("close", () => dialog.open || current().record === null || close());
-dialog.addEventListener("pointerdown", ({ clientX, clientY }) => {
+dialog.addEventListener("pointerdown", ({ target, clientX, clientY }) => {
+  if (target !== dialog) return;
   const { left, right, top, bottom } = dialog.getBoundingClientRect();
   if (clientX < left || clientX > right || clientY < top || clientY > bottom) close();
 });
 events.addEventListener("page", drawArrows);
-events.addEventListener("renumber", () => shown === null || load(shown));
+for (const change of ["renumber", "edition"]) {
+  events.addEventListener(change, () => shown === null || load(shown));
+}
 
 onChange(({ record }) => {
   drawArrows();

@@ -15,13 +15,6 @@ export function element(tag, attributes = {}, children = []) {
   return node;
 }
 
-/** Builds the tree that the server sends: a string, or [tag, attributes, children]. */
-export function build(tree) {
-  if (typeof tree === "string") return tree;
-  const [tag, attributes, children] = tree;
-  return element(tag, attributes, children.map(build));
-}
-
 export function button(label, onClick) {
   const node = element("button", { type: "button" }, [label]);
   node.addEventListener("click", onClick);

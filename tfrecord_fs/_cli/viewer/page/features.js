@@ -1,10 +1,10 @@
 // The panel of features. It lists their names at once, and their charts as statistics arrive.
 
 import { Channel } from "./api.js";
-import { drawChart, markChosen } from "./charts.js";
+import { Chart } from "./charts.js";
 import { button, byId, element, failure, grouped, setProgress } from "./dom.js";
-import { checkNumbering, events, shownPage } from "./records.js";
-import { onChange } from "./state.js";
+import { checkFiles, checkNumbering, events, shownPage } from "./records.js";
+import { current, onChange } from "./state.js";
 import { refresh } from "./status.js";
 
 const POLL_MILLISECONDS = 600;
@@ -14,6 +14,8 @@ const channel = new Channel();
 const list = byId("features");
 let charts = [];
 let drawn = "";
+let shown = [];
+let marked = null; // the filter whose bars are marked
 let isStarted = false;
 let isPressed = false;
 
@@ -27,7 +29,7 @@ async function poll(more = {}) {
   } catch (error) {
     isStarted = error.isLasting;
     byId("describing").hidden = true;
-    return byId("panel-notices").replaceChildren(failure(error, () => poll({ retry: 1 })));
+    return byId("panel-notices").replaceChildren(failure(error, () => checkFiles({ retry: 1 }).then(() => poll({ retry: 1 }))));
   }
   if (!report) return;
   checkNumbering(report);
@@ -50,17 +52,29 @@ function draw() {
   const key = JSON.stringify([found.length, found.slice(0, MOST_CHARTS)]);
   if (key === drawn) return;
   drawn = key;
-  const focused = document.activeElement?.dataset.where;
-  list.replaceChildren(...found.slice(0, MOST_CHARTS).map(drawChart));
+  const focused = shown.find(({ node }) => node.contains(document.activeElement));
+  const bar = focused?.nodes.indexOf(document.activeElement);
+  const names = new Set(charts.map(({ name }) => name));
+  shown = found.slice(0, MOST_CHARTS).map((data) => new Chart(data, names));
+  list.replaceChildren(...shown.map(({ node }) => node));
   if (found.length > MOST_CHARTS) {
     const rest = `${grouped(found.length - MOST_CHARTS)} more. Find them by name.`;
     list.append(element("p", { class: "tfr-dim" }, [rest]));
   }
   byId("find").hidden = charts.length < SEARCHED_FROM;
-  markChosen(list);
-  [...list.querySelectorAll("button")].find((bar) => bar.dataset.where === focused)?.focus();
+  markChosen();
+  shown.find(({ data }) => data.name === focused?.data.name)?.nodes[bar]?.focus();
 }
 
+function markChosen() {
+  marked = current().where;
+  for (const chart of shown) chart.mark(marked);
+}
+
+byId("to-charts").addEventListener("click", () => {
+  byId("panel").open = true;
+  (list.querySelector('[tabindex="0"]') ?? byId("panel").firstElementChild).focus();
+});
 byId("find").addEventListener("input", draw);
 byId("panel").open = matchMedia("(min-width: 801px)").matches;
 list.addEventListener("pointerdown", () => (isPressed = true));
@@ -70,7 +84,11 @@ for (const end of ["pointerup", "pointercancel"]) {
     isPressed = false;
   });
 }
-onChange(() => markChosen(list));
+onChange(({ where }) => where === marked || markChosen());
+events.addEventListener("edition", () => {
+  channel.abandon();
+  [charts, isStarted] = [[], false];
+});
 
 // The statistics start after the first page, which they would otherwise slow down.
 events.addEventListener("page", () => {

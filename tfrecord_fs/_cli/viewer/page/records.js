@@ -1,16 +1,26 @@
 // The page of records, with its filter, its layout and its pager.
 
 import { Channel } from "./api.js";
-import { build, byId, element, failure, grouped, notice } from "./dom.js";
+import { byId, element, failure, grouped, notice } from "./dom.js";
+import { build } from "./markup.js";
 import { address, current, go, onChange } from "./state.js";
 
+const RECORD = "tbody tr, li";
 const channel = new Channel();
+const checks = new Channel();
+const jumps = new Channel();
 const content = byId("records");
 let requested = null; // the part of the state that the page was last loaded for
 let page = null;
 let count = null; // the number of matching records, once it is known
+let edition = null; // It changes when the server has opened changed files.
+let remarks = []; // notices for the next page
+let scrolledLeft = 0;
 
-/** Dispatches "load" when a request starts, "page" when it ends, and "renumber" after damage. */
+/**
+ * Dispatches "load" when a request starts, "page" when it ends, "renumber" after damage, and
+ * "edition" when the files have changed.
+ */
 export const events = new EventTarget();
 
 export const shownPage = () => page;
@@ -27,8 +37,35 @@ export function checkNumbering({ renumbered }) {
   events.dispatchEvent(new Event("renumber"));
 }
 
-async function load() {
+/** Has the server list the files again, and shows them anew if they have changed. */
+export async function checkFiles(more = {}) {
+  try {
+    const answer = await checks.ask("check", more);
+    if (answer && noteEdition(answer.edition)) await load({ isChecked: true });
+  } catch (error) {
+    if (page) byId("page-notices").replaceChildren(notice(`These records may be out of date. ${error.message}`));
+  }
+}
+
+function noteEdition(found) {
+  const hasChanged = edition !== null && found > edition;
+  edition = Math.max(edition ?? found, found);
+  if (hasChanged) {
+    count = null;
+    remarks.push("The files have changed, so they were opened again.");
+    events.dispatchEvent(new Event("edition"));
+  }
+  return hasChanged;
+}
+
+async function retry() {
+  await checks.ask("check", { retry: 1 }).catch(() => {});
+  load({ isChecked: true });
+}
+
+async function load({ isChecked = false } = {}) {
   const { where, start, layout } = current();
+  if (content.querySelector("table")) scrolledLeft = content.scrollLeft;
   content.setAttribute("aria-busy", "true");
   byId("where").removeAttribute("aria-invalid");
   page = null;
@@ -38,25 +75,39 @@ async function load() {
     const answer = await channel.ask("records", { where, start, layout });
     if (!answer) return;
     page = answer;
+    noteEdition(page.edition);
+    const hadFocus = content.contains(document.activeElement);
     content.replaceChildren(page.content ? build(page.content) : emptyMessage(where, start));
+    makeTabStop(content.querySelector(RECORD), hadFocus);
   } catch (error) {
-    content.replaceChildren(failure(error, load));
+    content.replaceChildren(failure(error, retry));
     byId("where").setAttribute("aria-invalid", Boolean(where) && error.status === 400);
   }
   content.setAttribute("aria-busy", "false");
-  content.scrollTo(0, 0);
+  content.scrollTo(scrolledLeft, 0);
   for (const link of content.querySelectorAll("a[data-record]")) {
     link.href = address({ record: Number(link.dataset.record), step: 0 });
   }
-  byId("page-notices").replaceChildren(...(page?.notices ?? []).map(notice));
+  byId("page-notices").replaceChildren(...[...remarks.splice(0), ...(page?.notices ?? [])].map(notice));
   drawPager();
   drawLayouts();
   events.dispatchEvent(new Event("page"));
+  if (page && !isChecked) checkFiles();
+}
+
+/** Tab stops at one record only, so that the charts are near. */
+function makeTabStop(record, takesFocus) {
+  for (const stop of content.querySelectorAll("a, audio")) stop.tabIndex = record?.contains(stop) ? 0 : -1;
+  if (takesFocus) record?.querySelector("a").focus({ preventScroll: true });
 }
 
 function emptyMessage(where, start) {
   let message = where ? "No record matches this filter." : "This source has no records.";
-  if (start) message = where ? "There are no more matches." : `There is no record ${grouped(start)}.`;
+  if (start && page.total) {
+    const [total, last] = [page.total, page.total - 1].map(grouped);
+    message = `There is no record ${grouped(start)}. The source has ${total}, numbered from 0 to ${last}.`;
+    if (where) message = `There are no more matches. The filter has ${total}.`;
+  }
   return element("p", { class: "empty" }, [message]);
 }
 
@@ -83,7 +134,7 @@ function targets() {
   const hasMore = page !== null && page.following !== null;
   return {
     first: start ? 0 : null,
-    previous: start && page ? Math.max(start - page.size, 0) : null,
+    previous: start && page ? Math.max(Math.min(start, page.total ?? start) - page.size, 0) : null,
     next: hasMore ? start + page.size : null,
     last: hasMore || !page?.positions.length ? last : null,
   };
@@ -118,21 +169,49 @@ byId("clear").addEventListener("click", () => {
   byId("where").focus();
 });
 
-byId("jump").addEventListener("submit", (event) => {
+byId("jump").addEventListener("submit", async (event) => {
   event.preventDefault();
-  const digits = byId("position").value.replace(/\D/g, "");
-  go({ where: "", start: Math.min(Number(digits), 10 ** 15 - 1) });
+  const { where } = current();
+  const record = Math.min(Number(byId("position").value.replace(/\D/g, "")), 10 ** 15 - 1);
   byId("position").value = "";
+  if (!where) return go({ start: record });
+  byId("page-notices").replaceChildren(notice(`Finding the matches up to record ${grouped(record)}…`));
+  try {
+    const answer = await jumps.ask("find", { where, record });
+    if (!answer) return;
+    remarks.push(`The filter still applies, so these are its matches from record ${grouped(record)} on.`);
+    requested = null;
+    go({ start: answer.start });
+  } catch (error) {
+    byId("page-notices").replaceChildren(notice(error.message));
+  }
 });
 
 content.addEventListener("click", (event) => {
-  const link = event.target.closest("tbody tr, li")?.querySelector("a[data-record]");
+  const link = event.target.closest(RECORD)?.querySelector("a[data-record]");
   const isOther = event.ctrlKey || event.metaKey || event.shiftKey || event.target.closest("audio");
   if (!link || isOther || (event.target !== link && String(getSelection()))) return;
   event.preventDefault();
-  link.focus(); // The focus returns here when the record is closed.
+  link.focus({ preventScroll: true }); // The focus returns here when the record is closed.
   go({ record: Number(link.dataset.record), step: 0 });
 });
+
+content.addEventListener("focusin", ({ target }) => {
+  if (target.closest(RECORD)) makeTabStop(target.closest(RECORD), false);
+});
+
+content.addEventListener("keydown", (event) => {
+  const side = { ArrowUp: "previousSibling", ArrowDown: "nextSibling" }[event.key];
+  const record = event.target.matches("a") && event.target.closest(RECORD)?.[side];
+  if (!record) return;
+  event.preventDefault();
+  const left = content.scrollLeft;
+  makeTabStop(record, true);
+  record.scrollIntoView({ block: "nearest" });
+  content.scrollLeft = left;
+});
+
+addEventListener("focus", () => page && checkFiles());
 
 onChange(({ where, start, layout }) => {
   if (requested?.where === where && requested.start === start && requested.layout === layout) return;
@@ -141,6 +220,7 @@ onChange(({ where, start, layout }) => {
     byId("where").value = where;
     byId("clear").hidden = !where;
   }
+  jumps.abandon();
   requested = { where, start, layout };
   load();
 });

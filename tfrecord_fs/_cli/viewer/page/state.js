@@ -9,6 +9,7 @@ function number(text) {
 export function current() {
   const query = new URLSearchParams(location.search);
   return {
+    split: query.get("split") ?? "",
     where: query.get("where") ?? "",
     start: number(query.get("start")) ?? 0,
     layout: query.get("layout") ?? "",

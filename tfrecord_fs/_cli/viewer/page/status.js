@@ -1,9 +1,9 @@
 // The header: the source's name and size, the progress of counting, and notices of damage.
 
 import { Channel } from "./api.js";
-import { byId, failure, grouped, notice, setProgress } from "./dom.js";
-import { checkNumbering, events, setCount, shownPage } from "./records.js";
-import { current } from "./state.js";
+import { byId, element, failure, grouped, notice, setProgress } from "./dom.js";
+import { checkFiles, checkNumbering, events, setCount, shownPage } from "./records.js";
+import { address, current } from "./state.js";
 
 const POLL_MILLISECONDS = 400;
 const channel = new Channel();
@@ -34,11 +34,17 @@ async function poll(more = {}) {
   checkNumbering(status);
 }
 
-function drawHeader({ name, split, facts }, total) {
+function drawHeader({ name, split, splits, facts }, total) {
   const records = total === null ? [] : [`${grouped(total)} record${total === 1 ? "" : "s"}`];
-  const text = [...(split ? [`split ${split}`] : []), ...records, ...facts].join(" · ");
+  const text = [...records, ...facts].join(" · ");
   if (byId("source").textContent !== name) byId("source").textContent = name;
   byId("facts").textContent = text;
+  if (split && !byId("split").length) {
+    const names = [...new Set([...splits, ...(splits.length > 1 ? ["all"] : []), split])];
+    byId("split").append(...names.map((x) => element("option", {}, [x])));
+    byId("split").value = split;
+    byId("split").parentNode.hidden = false;
+  }
   document.title = `${name.replace(/\/?…$/, "").split("/").pop()} · tfrecord-fs`;
 }
 
@@ -48,10 +54,16 @@ function drawNotices(messages, error) {
   shownNotices = key;
   const nodes = messages.map(notice);
   // Where the page itself has failed, it already says why.
-  if (error && shownPage()) nodes.push(failure(error, () => poll({ retry: 1 })));
+  if (error && shownPage()) nodes.push(failure(error, () => checkFiles({ retry: 1 }).then(() => poll({ retry: 1 }))));
   else if (error) shownNotices = "";
   byId("source-notices").replaceChildren(...nodes);
 }
+
+// Another split is another page. One that Back restores has to show its own split again.
+byId("split").addEventListener("change", ({ target }) => {
+  location.assign(address({ split: target.value, start: 0, record: null, step: 0 }));
+});
+addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
 
 export const refresh = () => poll();
 

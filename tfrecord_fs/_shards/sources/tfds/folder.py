@@ -20,8 +20,9 @@ from tfrecord_fs._storage.store import File, Store, missing
 DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 VERSION = re.compile(r"\d+\.\d+\.\d+")
 
-# What a reader takes from a data set of several splits, if it is not told.
-UnnamedSplit: TypeAlias = Literal["refuse", "train", "all"]
+# What a reader takes from a data set of several splits, if it is not told. "first" is `train`,
+# or else the first that is listed.
+UnnamedSplit: TypeAlias = Literal["refuse", "train", "all", "first"]
 
 _MAX_METADATA_BYTES = 64 * MIB
 _MAX_SHARDS = 10_000_000
@@ -98,6 +99,8 @@ class TfdsFolder:
         """The split expression for a reader that was given none."""
         if len(self.splits) == 1:
             return next(iter(self.splits))
+        if unnamed == "first":
+            return "train" if "train" in self.splits else next(iter(self.splits), "train")
         if unnamed == "refuse":
             raise ValueError(
                 f"{self.info_url}: the data set has the splits {', '.join(self.splits)}; choose "

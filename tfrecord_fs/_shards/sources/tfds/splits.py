@@ -50,7 +50,8 @@ def open_split(folder: TfdsFolder, expression: str, options_for: OptionsFor) -> 
     counts = [x[shard] for name, shard in shards if (x := folder.splits[name].lengths)]
     declared = counts if len(counts) == len(files) else None
     description = Description(features_file=FeaturesFile.of(folder))
-    source = FileSet(files, options_for(files), declared, description=description)
+    splits = tuple(name for name, split in folder.splits.items() if split.shards)
+    source = FileSet(files, options_for(files), declared, None, description, expression, splits)
     if len(shards) == len(selections) and all(x.records is None for x in selections):
         return source
     from tfrecord_fs._shards.sources.ranges_view import Ranges
