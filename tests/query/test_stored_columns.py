@@ -17,6 +17,7 @@ from tfrecord_fs._query.stored_columns import manifest, writer
 from tfrecord_fs._query.stored_columns.facts import ColumnFacts
 from tfrecord_fs._shards.index.finding import read_index
 from tfrecord_fs._shards.index.locator import IndexLocator
+from tfrecord_fs._shards.sources.opening import open_source
 from tfrecord_fs._storage.naming.listing import resolve
 
 LABEL_3 = [("label", "=", 3)]
@@ -224,11 +225,12 @@ def test_malformed_facts_with_sound_checksums_give_the_right_rows(local, monkeyp
 
 
 @pytest.mark.parametrize("records", [-1, 2**40, 2**63])
-def test_a_manifest_with_an_impossible_count_gives_the_right_rows(local, monkeypatch, records):
+def test_a_manifest_with_an_impossible_count_gives_the_right_rows(local, records):
     tfr.write_table({"id": range(4)}, local.url("a"), shards=2)
-    row = manifest._row
-    monkeypatch.setattr(manifest, "_row", lambda file, x: row(file, replace(x, records=records)))
     tfr.build_index(local.url(), columns=True)
+    found = manifest.find_columns(open_source(local.url()).files, IndexLocator())
+    wrong = [(file, replace(facts, records=records)) for file, facts in found.items()]
+    manifest.update_column_manifests(IndexLocator(), wrong)
     assert tfr.read_table(local.url(), filters=[("id", ">", 0)])["id"].to_pylist() == [1, 2, 3]
 
 

@@ -257,7 +257,10 @@ def test_stored_categories_of_two_types_are_refused_by_name(local):
         tfr.write_table({"kind": column}, local.url(), store_schema=True, mode="append")
     document = json.loads(local.get("_tfrschema.json"))
     numbers = StoredSchema(pa.schema([]), categories={"kind": pa.array([1])})
-    document["schemas"][1]["categories"] = numbers.to_json()["categories"]
+    document["schemas"].append(
+        document["schemas"][0] | {"categories": numbers.to_json()["categories"]}
+    )
+    next(iter(document["parts"].values()))["schema"] = 1
     local.put("_tfrschema.json", json.dumps(document).encode())
     with pytest.raises(tfr.SchemaError, match=r"part-.*categories.*(string and int64|int64 and)"):
         tfr.read_table(local.url())

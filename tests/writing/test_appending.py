@@ -108,10 +108,9 @@ def test_an_append_keeps_indexes_columns_and_keys_fresh_and_reads_no_shard(s3):
     assert not [x for x in s3.requests() if x.method == "GET" and x.path.endswith(".tfrecord")]
     assert tfr.read_table(s3.url(), columns=["id"], **s3.options)["id"].to_pylist() == [1, 2, 3]
     assert not [x for x in s3.requests() if x.path.endswith((".tfrecord", ".tfrecord.tfri"))]
-    names = s3.names()
+    assert len([x for x in s3.names() if x.endswith(".tfrk")]) == 2  # one for each segment
     built = tfr.build_index(s3.url(), columns=["id"], key="id", **s3.options)
-    assert ({x.action for x in built}, s3.names()) == ({"kept"}, names)
-    assert len([x for x in names if x.endswith(".tfrk")]) == 1
+    assert {x.action for x in built} == {"kept"}
 
 
 def test_an_append_indexes_its_keys_though_a_page_of_an_earlier_index_is_damaged(local):

@@ -26,14 +26,14 @@ from tfrecord_fs._query.stored_columns.writer import ColumnChoice
 from tfrecord_fs._shards.index.container import BadIndexError
 from tfrecord_fs._shards.index.finding import fresh_index
 from tfrecord_fs._shards.index.format import KIND, Index
-from tfrecord_fs._shards.index.keys import store_keys
-from tfrecord_fs._shards.index.locator import FOLDER, IndexLocator, fingerprint
+from tfrecord_fs._shards.index.keys import stored_segments, update_segments
+from tfrecord_fs._shards.index.locator import IndexLocator, IndexPath
 from tfrecord_fs._shards.index.manifest import manifest_summaries
 from tfrecord_fs._shards.index.shard_keys import section_of
 from tfrecord_fs._shards.sources.fileset import FileSet
 from tfrecord_fs._shards.sources.tfrecords import catalog_of
 from tfrecord_fs._shards.stream import Fragment, FragmentReader
-from tfrecord_fs._storage.naming.journal import AppendedName, Journal
+from tfrecord_fs._storage.naming.journal import Journal, turn_of
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._writing.indexing import Indexed, Indexing, write_manifests
 from tfrecord_fs._writing.recovery import REQUESTS_AT_ONCE
@@ -75,7 +75,7 @@ def newest_first(shards: Iterable[File]) -> list[File]:
 
 def next_sequence(names: Iterable[str]) -> int:
     """The number that makes a job's shards sort after those of all earlier jobs."""
-    return 1 + max((x.sequence for x in map(AppendedName.parse, names) if x), default=0)
+    return 1 + max(map(turn_of, names), default=0)
 
 
 def check_partitioning(url: str, shards: Sequence[File], keys: Sequence[str]) -> None:
@@ -246,20 +246,21 @@ def _reference(first: int, url: str, row: int) -> RecordRef:
 
 
 def refresh_catalog(
-    list_shards: Callable[[], Sequence[File]], earlier: Sequence[File], indexing: Indexing
+    home: IndexPath,
+    list_shards: Callable[[], Sequence[File]],
+    earlier: Sequence[File],
+    indexing: Indexing,
 ) -> None:
     """Bring the manifests and the key indexes up to date from the shards' own indexes.
 
     This also restores the rows that one of two concurrent jobs has written over.
     """
     try:
+        segments = {key: stored_segments(home, key) for key in sorted(indexing.keys)}
         if shards := sorted(list_shards(), key=lambda file: file.path):
             _refresh_manifests(shards)
-            for key in sorted(indexing.keys):
-                store_keys(catalog_of(FileSet(shards)), key)
-                if (names := sorted(x.name for x in earlier)) != [x.name for x in shards]:
-                    superseded = f"{FOLDER}keys-{fingerprint(key, *names)}.tfrk"
-                    shards[0].store.remove(shards[0].root + superseded)
+            for key, stored in segments.items():
+                update_segments(catalog_of(FileSet(shards)), key, stored, earlier)
     except (OSError, TFRecordError) as error:
         warn(f"the shards were written, but an index could not be stored ({error})")
 
@@ -276,4 +277,5 @@ def _refresh_manifests(shards: Sequence[File]) -> None:
     found = list(filter(None, map_all(look_up, absent[:_MOST_PROBES], REQUESTS_AT_ONCE)))
     known = {**summaries, **{indexed.file: indexed.summary for indexed in found}}
     columns = find_columns(newest_first(shards), locator)
-    write_manifests(Indexed(file, x, columns.get(file)) for file, x in known.items() if x)
+    indexed = (Indexed(file, x, columns.get(file)) for file, x in known.items() if x)
+    write_manifests(indexed, {file.name for file in shards}.__contains__)

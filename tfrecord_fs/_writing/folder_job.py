@@ -10,16 +10,23 @@ from typing import Self
 from tfrecord_fs._formats.compression.codecs import codec_for_writing
 from tfrecord_fs._query.arrow.encode import Findings
 from tfrecord_fs._query.schemas.hive import values_in
-from tfrecord_fs._query.schemas.schema_files import update_schemas
-from tfrecord_fs._shards.index.locator import fingerprint
+from tfrecord_fs._query.schemas.schema_files import forget_partitions, update_schemas
+from tfrecord_fs._shards.index.locator import FOLDER, IndexPath, fingerprint
 from tfrecord_fs._storage.connect import Url, connect
-from tfrecord_fs._storage.naming.journal import JOURNAL, STAGE, AppendedName, Journal, is_journal
+from tfrecord_fs._storage.naming.journal import (
+    JOURNAL,
+    STAGE,
+    AppendedName,
+    Journal,
+    is_journal,
+    turn_of,
+)
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._writing import appending, claims
 from tfrecord_fs._writing.appending import Mode, partition_of
 from tfrecord_fs._writing.indexing import Indexing
 from tfrecord_fs._writing.jobs import check_job_id, is_committed
-from tfrecord_fs._writing.layouts import ShardFolder
+from tfrecord_fs._writing.layouts import ShardFolder, only_shards
 from tfrecord_fs._writing.options import WriteOptions
 from tfrecord_fs._writing.recovery import (
     files_below,
@@ -123,11 +130,17 @@ class FolderJob(ShardSet):
             prepare(journal)
             claim.commit(journal)
         self.publish(journal, staged)
+        if journal.schema:
+            live = {x.name for x in shards}.union(*(x.shards for x in (journal, *unfinished)))
+            turn = appending.next_sequence(live) - 1
+            with contextlib.suppress(OSError):
+                forget_partitions(store, root, lambda x: x not in live and turn_of(x) <= turn)
         if self.job_id is not None:
             with contextlib.suppress(OSError):  # These are the stages of the job's other runs.
                 remove_all(store, root, files_below(store, root, self.stage_prefix))
         if self.indexing:
-            appending.refresh_catalog(self.visible_shards, shards, self.indexing)
+            home = IndexPath(store, root + FOLDER)
+            appending.refresh_catalog(home, self.visible_shards, shards, self.indexing)
         return self.urls(journal.shards)
 
     def new_journal(
@@ -155,7 +168,7 @@ class FolderJob(ShardSet):
         # An empty shard is worth keeping only as the sign that a folder has an empty table.
         receipts = [x for x in receipts if x.records] or ([] if shards else receipts[:1])
         is_replaced = self._replacing(receipts, findings)
-        old = {file.name for file in shards if is_replaced(file.name)}
+        old = {x.name for x in only_shards([x for x in shards if is_replaced(x.name)])}
         layout.check_replaceable((x for x in shards if x.name in old), f"mode={self.mode!r}")
         if receipts:
             kept = [file for file in shards if file.name not in old]
@@ -215,7 +228,7 @@ class FolderJob(ShardSet):
         """The shards that no unfinished job adds or removes, and the journals of those jobs."""
         # A job that ends during the listing is in the first of these, so it is never half seen.
         journals = self._journals()
-        existing = self.layout.existing()
+        existing = self.layout.existing(is_sampled=True)
         journals = list({x.path: x for x in [*journals, *self._journals()]}.values())
         if whole := [journal for journal in journals if not journal.mode]:
             raise FileExistsError(
@@ -226,4 +239,4 @@ class FolderJob(ShardSet):
         return [file for file in existing.shards if file.name not in changing], journals
 
     def visible_shards(self) -> list[File]:
-        return self.layout.existing().shards
+        return self.layout.existing(is_sampled=True).shards

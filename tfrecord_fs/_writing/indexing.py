@@ -1,6 +1,6 @@
 """What a writer stores beside each shard, from the frames that it writes and with no reading."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -158,18 +158,20 @@ class ShardIndexer:
         warn(f"{self._url} gets an index without stored columns or keys: {cause}")
 
 
-def write_manifests(shards: Iterable[Indexed | None]) -> None:
-    """Enter the indexed files of a whole job in their folder's manifests."""
+def write_manifests(
+    shards: Iterable[Indexed | None], keeps: Callable[[str], bool] = lambda name: True
+) -> None:
+    """Enter a job's indexed files in their manifests, and keep the rows that `keeps` accepts."""
     if not (indexed := list(filter(None, shards))):
         return
     from tfrecord_fs._shards.index.locator import IndexLocator
     from tfrecord_fs._shards.index.manifest import update_manifests
 
-    update_manifests(IndexLocator(), [(x.file, x.summary) for x in indexed])
+    update_manifests(IndexLocator(), [(x.file, x.summary) for x in indexed], keeps)
     if stored := [(x.file, x.columns) for x in indexed if x.columns]:
         from tfrecord_fs._query.stored_columns.manifest import update_column_manifests
 
-        update_column_manifests(IndexLocator(), stored)
+        update_column_manifests(IndexLocator(), stored, keeps)
 
 
 def warn_of_unknown_columns(shards: Iterable[Indexed | None]) -> None:

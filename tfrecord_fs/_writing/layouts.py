@@ -18,6 +18,7 @@ from tfrecord_fs._base.errors import (
 )
 from tfrecord_fs._base.threads import map_all
 from tfrecord_fs._formats.compression.codecs import SUFFIXES, Codec, split_suffix
+from tfrecord_fs._formats.framing.kernels import claimed_length
 from tfrecord_fs._formats.framing.layout import HEADER_BYTES
 from tfrecord_fs._shards.index.locator import FOLDER, fingerprint
 from tfrecord_fs._shards.stream import Fragment, FragmentReader
@@ -222,7 +223,9 @@ class ShardFolder(Layout):
     def stage_prefix(self) -> str:
         return STAGE
 
-    def existing(self) -> Existing:
+    def existing(self, is_sampled: bool = False) -> Existing:
+        """With `is_sampled`, one shard vouches for all whose names differ only in digits."""
+
         def enter(folder: str) -> bool:
             name = folder[:-1].rpartition("/")[2]
             return f"{name}/" in (FOLDER, SCHEMA_PARTS) or not is_hidden(name)
@@ -231,7 +234,7 @@ class ShardFolder(Layout):
         data = [file for file in files if Pattern("").matches(file.name)]
         companions = [file for file in files if _is_companion(file.name)]
         return Existing(
-            list(itertools.compress(data, map_all(_is_shard, data, REQUESTS_AT_ONCE))),
+            only_shards(data, is_sampled),
             [file for file in files if is_journal(file) and _is_in_layout(file.name)],
             companions,
         )
@@ -256,10 +259,28 @@ def _refuse_file(store: Store, path: str) -> None:
         raise FileExistsError(f"{store.label(path)} is a file, and shards need a folder")
 
 
+def only_shards(files: Sequence[File], is_sampled: bool = False) -> list[File]:
+    """The files that are shards, as opposed to other things that a folder holds."""
+
+    def family(file: File) -> object:
+        return re.sub(r"\d+", "0", file.name.rpartition("/")[2]) if is_sampled else file
+
+    samples = {family(file): file for file in files}
+    verdicts = dict(
+        zip(samples, map_all(_is_shard, samples.values(), REQUESTS_AT_ONCE), strict=True)
+    )
+    rest = [x for x in files if not verdicts[family(x)] and samples[family(x)] != x]
+    found = set(only_shards(rest)) if rest else set()
+    return [file for file in files if verdicts[family(file)] or file in found]
+
+
 def _is_shard(file: File) -> bool:
     """Whether a file is named as TFRecord, starts with a record, or is an empty shard."""
     name = split_suffix(file.name)[0]
     if _TFRECORD_NAME.fullmatch(name):
+        return True
+    has_header = (file.size or 0) >= HEADER_BYTES and file.seekable
+    if has_header and claimed_length(file.store.read(file, 0, HEADER_BYTES)) is not None:
         return True
     try:
         return _has_a_record(file) or bool(_SHARD_NAME.fullmatch(name))

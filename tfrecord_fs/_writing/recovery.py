@@ -219,7 +219,8 @@ def _publish_indexes(journal: Journal, staged: dict[str, File]) -> None:
         return Indexed.of(file, adopted) if adopted else None
 
     try:
-        write_manifests(indexed := map_all(adopt, journal.shards, _at_once(store)))
+        indexed = map_all(adopt, journal.shards, _at_once(store))
+        write_manifests(indexed, lambda name: name not in journal.old)
     except OSError as error:
         warn(f"{store.label(root)} was written, but an index could not be stored ({error})")
         return

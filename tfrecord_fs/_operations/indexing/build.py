@@ -12,7 +12,7 @@ from tfrecord_fs._operations.indexing.indexer import Action, Indexer
 from tfrecord_fs._shards.index.finding import files_at_once
 from tfrecord_fs._shards.index.keys import check_key_name, has_stored_keys, store_keys
 from tfrecord_fs._shards.index.locator import IndexLocator
-from tfrecord_fs._shards.index.manifest import update_manifests
+from tfrecord_fs._shards.index.manifest import Keeps, keep_all, update_manifests
 from tfrecord_fs._shards.sources.fileset import FileSet
 from tfrecord_fs._shards.sources.opening import Source, open_source, saved_view_url
 from tfrecord_fs._shards.sources.tfrecords import catalog_of
@@ -123,10 +123,14 @@ def build_index(
             outcomes = map_all(lambda file: indexer(file, advance, readers), files, readers)
     else:
         outcomes = map_on(client, indexer, files, progress, "indexing")
-    update_manifests(options.locator, zip(files, (x.summary for x in outcomes), strict=True))
+    # The listing of a whole folder shows which of its manifests' files are gone.
+    is_whole = split is None and not options.locator.folder and all(x.in_folder for x in files)
+    keeps = {file.name for file in files}.__contains__ if is_whole else keep_all
+    summaries = zip(files, (x.summary for x in outcomes), strict=True)
+    update_manifests(options.locator, summaries, keeps)
     if adopt_views:
         adopt_views([outcome.summary.records for outcome in outcomes])
-    _finish_columns(opened, [x.columns for x in outcomes], choice.names if choice else ())
+    _finish_columns(opened, [x.columns for x in outcomes], choice.names if choice else (), keeps)
     if key is not None and not is_merged:
         store_keys(catalog, key)
     return [
@@ -136,7 +140,7 @@ def build_index(
 
 
 def _finish_columns(
-    source: FileSet, facts: Sequence["ColumnFacts | None"], asked: Iterable[str]
+    source: FileSet, facts: Sequence["ColumnFacts | None"], asked: Iterable[str], keeps: Keeps
 ) -> None:
     """Enter the files that have stored columns in their manifest, and check the names asked for."""
     if not (stored := [(file, x) for file, x in zip(source.files, facts, strict=True) if x]):
@@ -144,7 +148,7 @@ def _finish_columns(
     from tfrecord_fs._query.schemas.hive import folder_values
     from tfrecord_fs._query.stored_columns.manifest import update_column_manifests
 
-    update_column_manifests(source.options.locator, stored)
+    update_column_manifests(source.options.locator, stored, keeps)
     known = {name for file, x in stored for name in (*x.kinds, *folder_values(file))}
     if known and (unknown := sorted(set(asked) - known)):
         raise SchemaError(

@@ -1,23 +1,24 @@
 """Stores and finds the schemas of a folder's shards. docs/tables.md specifies the files.
 
 Each write stores a part of its own, so that concurrent writes cannot lose each other's schema.
-The summary copies all parts, so that a reader needs one request.
+The summary copies all parts, so that a reader needs one request. In it, appends that differ only
+in their categories share one schema, so that it does not grow by a dictionary with each append.
 """
 
 import collections
 import contextlib
 import functools
 import json
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tfrecord_fs._base.config import MIB
-from tfrecord_fs._base.errors import NotSeekableError, TFRecordError
+from tfrecord_fs._base.errors import NotSeekableError, SchemaError, TFRecordError
 from tfrecord_fs._base.threads import map_all
 from tfrecord_fs._query.schemas.stored_schema import StoredSchema, TextKeys, parse_entry
 from tfrecord_fs._storage.access import Access
 from tfrecord_fs._storage.fileobject import FileObjectStore
-from tfrecord_fs._storage.naming.journal import SCHEMA_PARTS, SCHEMA_SUMMARY
+from tfrecord_fs._storage.naming.journal import SCHEMA_PARTS, SCHEMA_SUMMARY, turn_of
 from tfrecord_fs._storage.store import File, Store
 
 VERSION = 1
@@ -96,24 +97,40 @@ def update_schemas(
     def update(folder: str) -> None:
         names = {name[len(folder) :]: name for name in folders[folder]}
         own = {short: shards[name] for short, name in names.items() if schema and name in shards}
-        _update_folder(store, root + folder, job, _Part(text, own), names.keys(), access)
+        known = _read(store, root + folder + SCHEMA_SUMMARY) or {}
+        _update_folder(store, root + folder, known, job, _Part(text, own), names.keys(), access)
 
     map_all(update, list(folders), 32 if store.concurrent else 1)
+
+
+def forget_partitions(store: Store, root: str, is_gone: Callable[[str], bool]) -> None:
+    """Drop the top folder's entries for shards that were deleted by other means.
+
+    A partition has its own copy of its schema, so one that is moved back still reads right.
+    """
+    known = _read(store, root + SCHEMA_SUMMARY) or {}
+    if gone := {x for part in known.values() for x in part.shards if "/" in x and is_gone(x)}:
+        _update_folder(store, root, known, "", _Part("", {}), gone, None)
 
 
 def _update_folder(
     store: Store,
     folder: str,
+    known: dict[str, _Part],
     job: str,
     own: _Part,
     superseded: Collection[str],
     access: Access | None,
 ) -> None:
     summary = folder + SCHEMA_SUMMARY
-    known = _read(store, summary) or {}
     if own.shards:
         store.put(_part_path(folder, job), _dump({job: own}), access)
-    parts = _current_parts(store, folder, known)
+    # A shared schema may have categories that go with the superseded shards.
+    losing = {x.schema for x in known.values() if any(name in superseded for name in x.shards)}
+    doubtful = set(filter(_has_categories, losing - {own.schema}))
+    parts = _current_parts(
+        store, folder, {n: x for n, x in known.items() if x.schema not in doubtful}
+    )
     for name, part in list(parts.items()):
         kept = {shard: size for shard, size in part.shards.items() if shard not in superseded}
         if name != job and len(kept) < len(part.shards):
@@ -126,7 +143,7 @@ def _update_folder(
     # Whichever of several concurrent writers stores the summary last has seen all their parts.
     while True:
         if parts:
-            store.put(summary, _dump(parts), access)
+            store.put(summary, _dump(_sharing_categories(parts)), access)
         else:
             store.remove(summary)
             store.prune(folder + SCHEMA_PARTS)
@@ -135,16 +152,47 @@ def _update_folder(
             return
 
 
+def _has_categories(schema: str) -> bool:
+    return bool(json.loads(schema).get("categories"))
+
+
+def _sharing_categories(parts: Mapping[str, _Part]) -> dict[str, _Part]:
+    """The parts, where appends whose schemas differ only in categories have the merged schema."""
+    appends = [x for x in parts.values() if all(map(turn_of, x.shards))]
+    appends.sort(key=lambda part: min(map(turn_of, part.shards), default=0))
+    texts = list(dict.fromkeys(part.schema for part in appends))
+    merged: list[StoredSchema] = []
+    filling: dict[object, int] = {}  # for each form of schema, the one of `merged` that has room
+    groups: dict[str, int] = {}
+    for text in filter(_has_categories, texts if len(texts) > 1 else ()):
+        with contextlib.suppress(ValueError, SchemaError):  # Then the part keeps its own.
+            stored = StoredSchema.from_json(json.loads(text))
+            form = tuple(stored.schema), stored.markers, stored.keys, frozenset(stored.categories)
+            if form in filling and (both := merged[filling[form]].merged(stored)).keeps_categories:
+                merged[filling[form]] = both
+            else:
+                filling[form] = len(merged)
+                merged.append(stored)
+            groups[text] = filling[form]
+    shared = [json.dumps(stored.to_json(), sort_keys=True) for stored in merged]
+    return {
+        job: x._replace(schema=shared[groups[x.schema]])
+        if x.schema in groups and all(map(turn_of, x.shards))
+        else x
+        for job, x in parts.items()
+    }
+
+
 def _current_parts(store: Store, folder: str, known: Mapping[str, _Part]) -> dict[str, _Part]:
     """The parts that exist now. Only those that are not `known` are read."""
-    parts = {}
-    for file in store.ls(folder + SCHEMA_PARTS)[0]:
-        name = file.path.rpartition("/")[2].removesuffix(".json")
-        if name in known:
-            parts[name] = known[name]
-        elif file.path.endswith(".json"):
-            parts.update(_read(store, file.path) or {})
-    return parts
+    paths = [x.path for x in store.ls(folder + SCHEMA_PARTS)[0] if x.path.endswith(".json")]
+
+    def load(path: str) -> dict[str, _Part]:
+        name = path.rpartition("/")[2].removesuffix(".json")
+        return {name: known[name]} if name in known else _read(store, path) or {}
+
+    loaded = map_all(load, paths, 8 if store.concurrent and len(paths) > len(known) + 1 else 1)
+    return {name: part for some in loaded for name, part in some.items()}
 
 
 def _part_path(folder: str, job: str) -> str:
@@ -183,6 +231,8 @@ def _read(store: Store, path: str) -> dict[str, _Part] | None:
         data = store.read_all(path, _MAX_BYTES)
     except FileNotFoundError:
         return None
+    if len(data) == _MAX_BYTES and path.endswith(SCHEMA_SUMMARY):
+        return {}  # A summary that is too large is passed over for the parts that it copies.
     if path.startswith(("http://", "https://")) and _FORMAT.encode() not in data[:100]:
         return None  # Some servers answer any name with a page.
     try:

@@ -63,6 +63,11 @@ class StoredSchema:
         keys = tuple(dict.fromkeys(self.keys + other.keys))
         return type(self)(schema, self.markers | other.markers, categories, keys)
 
+    @property
+    def keeps_categories(self) -> bool:
+        """Whether every dictionary is small enough to be stored."""
+        return all(size_of(x) <= _LARGEST_CATEGORIES for x in self.categories.values())
+
     def to_json(self) -> dict[str, Any]:
         kept = {name: x for name, x in self.categories.items() if size_of(x) <= _LARGEST_CATEGORIES}
         return {

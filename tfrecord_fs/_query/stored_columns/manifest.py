@@ -1,23 +1,22 @@
 """Finds the stored columns of many shards in few requests, through a manifest of their facts."""
 
 import contextlib
-import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tfrecord_fs._base.config import KIB, MIB
+from tfrecord_fs._base.config import KIB
 from tfrecord_fs._base.errors import LimitError
 from tfrecord_fs._base.threads import map_all
 from tfrecord_fs._query.stored_columns.facts import MALFORMED, SECTION, ColumnFacts
-from tfrecord_fs._shards.index.container import BadIndexError, Page
+from tfrecord_fs._shards.index.container import BadIndexError
 from tfrecord_fs._shards.index.finding import files_at_once
 from tfrecord_fs._shards.index.format import KIND, Index, Summary, most_records
 from tfrecord_fs._shards.index.locator import IndexLocator
-from tfrecord_fs._shards.index.manifest import Manifest
+from tfrecord_fs._shards.index.manifest import Keeps, Manifest, keep_all
 from tfrecord_fs._storage.store import File
 
 NAME = "columns.tfrm"
-_PAGE_BYTES = MIB
+_MANIFEST = Manifest(NAME, "columns", is_keyed=True, least=1)
 _PROBE_BYTES = 16 * KIB  # The facts are an index's first page.
 
 
@@ -28,8 +27,8 @@ def find_columns(files: Sequence[File], locator: IndexLocator) -> dict[File, Col
     a set that has none costs two requests.
     """
     found: dict[File, ColumnFacts] = {}
-    for file, row in zip(files, _MANIFEST.rows_of(files, locator), strict=True):
-        if row and (facts := _facts_in(row, file)):
+    for file, values in zip(files, _MANIFEST.values_of(files, locator), strict=True):
+        if values and (facts := _facts_in(values[0], file)):
             found[file] = facts
     rest = [file for file in files if file not in found and locator.home(file)]
     if rest and (first := _probe(rest[0], locator)):
@@ -41,25 +40,17 @@ def find_columns(files: Sequence[File], locator: IndexLocator) -> dict[File, Col
 
 
 def update_column_manifests(
-    locator: IndexLocator, stored: Iterable[tuple[File, ColumnFacts]]
+    locator: IndexLocator, stored: Iterable[tuple[File, ColumnFacts]], keeps: Keeps = keep_all
 ) -> None:
-    """Add or replace the rows of these files, and keep the rows of all other files."""
-    _MANIFEST.update(locator, ((file, _row(file, facts)) for file, facts in stored), least=1)
+    """Add or replace the rows of these files."""
+    _MANIFEST.update(locator, ((file, [facts.to_json()]) for file, facts in stored), keeps)
 
 
-def _row(file: File, facts: ColumnFacts) -> Any:
-    """A file's row as it would be read back, so that an unchanged row compares equal."""
-    row = [file.size or 0, file.version or "", file.digest or "", facts.to_json()]
-    return json.loads(json.dumps(row))
-
-
-def _facts_in(row: Any, file: File) -> ColumnFacts | None:
-    """The facts in a manifest's row, if they are sound and describe this version of the file."""
+def _facts_in(document: Any, file: File) -> ColumnFacts | None:
+    """The facts in a manifest's row, unless they are malformed."""
     with contextlib.suppress(*MALFORMED):
-        size, version, digest, document = row[:4]
-        if Summary(size, version, digest, "none", 0, 0).describes(file):
-            facts = ColumnFacts.from_json(document)
-            return facts if 0 <= facts.records <= most_records(size) else None
+        facts = ColumnFacts.from_json(document)
+        return facts if 0 <= facts.records <= most_records(file.size or 0) else None
     return None
 
 
@@ -73,18 +64,3 @@ def _probe(file: File, locator: IndexLocator) -> tuple[Summary, ColumnFacts] | N
             facts = ColumnFacts.in_index(index)
             return (index.summary, facts) if facts else None
     return None
-
-
-def _encode(rows: Mapping[str, Any]) -> list[Page]:
-    pages: list[list[str]] = [[]]
-    size = 0
-    for name in sorted(rows):
-        entry = json.dumps({name: rows[name]}, separators=(",", ":"))[1:-1]
-        if pages[-1] and size + len(entry) > _PAGE_BYTES:
-            pages, size = [*pages, []], 0
-        pages[-1].append(entry)
-        size += len(entry)
-    return [Page.of(n, ("{" + ",".join(page) + "}").encode()) for n, page in enumerate(pages)]
-
-
-_MANIFEST = Manifest[Any](NAME, "columns", dict, _encode)

@@ -1,5 +1,9 @@
-"""The keys of a data set: from a feature's value to the record that has it."""
+"""The keys of a data set: from a feature's value to the record that has it.
 
+They are in one key index, or in one for each segment of a folder that jobs append to.
+"""
+
+import collections
 import contextlib
 import hashlib
 import itertools
@@ -30,6 +34,7 @@ from tfrecord_fs._shards.index.shard_keys import (
     stored_keys,
 )
 from tfrecord_fs._shards.stream import Fragment, FragmentReader
+from tfrecord_fs._storage.naming.journal import turn_of
 from tfrecord_fs._storage.store import File
 
 T = TypeVar("T")
@@ -42,6 +47,13 @@ class Entry(NamedTuple):
     key: bytes  # b"b" and the bytes, or b"i" and the integer in decimal
     file: int
     record: int
+
+
+class _Part(NamedTuple):
+    """The key index of some of a data set's files."""
+
+    container: Container
+    numbers: Sequence[int]  # of those files, in the data set
 
 
 def check_key_name(key: object) -> None:
@@ -64,9 +76,11 @@ def _identity(files: Sequence[File]) -> str:
     return fingerprint([(file.size, file.digest or file.version) for file in files])
 
 
-def _each_key(catalog: Catalog, feature: str, receive: Callable[[int, ShardKeys], None]) -> None:
+def _each_key(
+    catalog: Catalog, files: Sequence[File], feature: str, receive: Callable[[int, ShardKeys], None]
+) -> None:
     """Pass on each file's keys: from its index as far as it has them, and else from its records."""
-    files, readers = catalog.files, files_at_once(catalog.files)
+    readers = files_at_once(files)
     total = sum(file.size or 0 for file in files)
     with progress_bar(catalog.progress, "reading keys", total) as advance:
         reader = FragmentReader(None, catalog.checksums, advance, readers)
@@ -86,18 +100,20 @@ def _each_key(catalog: Catalog, feature: str, receive: Callable[[int, ShardKeys]
         map_all(read, range(len(files)), readers)
 
 
-def _merge(catalog: Catalog, feature: str) -> tuple[dict[str, object], Sections]:
-    """Return the facts and the sections of the key index of all files."""
+def _merge(
+    catalog: Catalog, files: Sequence[File], feature: str
+) -> tuple[dict[str, object], Sections]:
+    """Return the facts and the sections of the key index of these files."""
     from tfrecord_fs._shards.index.key_sorting import (
         KeySorter,  # Looking up a stored key needs no Arrow.
     )
 
     with contextlib.closing(KeySorter()) as sorter:
-        _each_key(catalog, feature, sorter.add)
+        _each_key(catalog, files, feature, sorter.add)
         pages = sorter.pages()
-    files, total, lacking = catalog.files, sorter.records, sorter.keyless
+    total, lacking = sorter.records, sorter.keyless
     source = files[0].store.label(files[0].root)
-    if total and lacking == total:
+    if total and lacking == total and len(files) == len(catalog.files):
         raise SchemaError(f"{source}: no record has a value for the key {feature!r}")
     if lacking:
         warn(f"{source}: {lacking:,} of {total:,} records have no {feature!r} to be looked up by")
@@ -108,11 +124,29 @@ def _merge(catalog: Catalog, feature: str) -> tuple[dict[str, object], Sections]
     return {"feature": feature, "files": _identity(files), "keyless": lacking}, {_SECTION: pages}
 
 
-def _stored_path(files: Sequence[File], locator: IndexLocator, feature: str) -> IndexPath | None:
+def _segments(files: Sequence[File]) -> list[list[int]]:
+    """The numbers of the files, grouped by their jobs' turns into ranges of 2**k turns.
+
+    An append changes only the last segment, as a carry changes the last digits of a count.
+    """
+    turns = [turn_of(file.path) for file in files]
+    end, segments = max(turns) + 1, collections.defaultdict(list)
+    for number, turn in enumerate(turns):
+        segments[(turn ^ end).bit_length()].append(number)
+    return list(segments.values())
+
+
+def _segment_prefix(feature: str) -> str:
+    return f"keys-{fingerprint(feature)}-"
+
+
+def _stored_path(
+    files: Sequence[File], locator: IndexLocator, feature: str, is_segment: bool = False
+) -> IndexPath | None:
     home = locator.home(files[0]) if all(file.version for file in files) else None
-    return home and home.child(
-        f"keys-{fingerprint(feature, *map(locator.name, files))}.tfrk", files
-    )
+    prefix = _segment_prefix(feature) if is_segment else "keys-"
+    name = f"{prefix}{fingerprint(feature, *map(locator.name, files))}.tfrk"
+    return home and home.child(name, files)
 
 
 def _fresh(keys_path: IndexPath | None, files: Sequence[File], feature: str) -> Container | None:
@@ -125,7 +159,7 @@ def _fresh(keys_path: IndexPath | None, files: Sequence[File], feature: str) -> 
 
 
 def has_stored_keys(catalog: Catalog, feature: str) -> bool:
-    """Whether a sound key index for exactly these versions of the files is stored."""
+    """Whether an undamaged key index for exactly these versions of the files is stored."""
     files = catalog.files
     with contextlib.suppress(BadIndexError, LimitError):
         if container := _fresh(_stored_path(files, catalog.locator, feature), files, feature):
@@ -138,7 +172,38 @@ def store_keys(catalog: Catalog, feature: str) -> None:
     """Merge the keys of the files into one key index, and store it beside the manifest."""
     keys_path = _stored_path(catalog.files, catalog.locator, feature)
     assert keys_path, "every file was indexed, so each has a version"
-    keys_path.put(pack_in_chunks(_KIND, *_merge(catalog, feature)))
+    keys_path.put(pack_in_chunks(_KIND, *_merge(catalog, catalog.files, feature)))
+
+
+def stored_segments(home: IndexPath, feature: str) -> list[File]:
+    """The key indexes of segments that are in a folder of indexes."""
+    return home.store.ls(home.path + _segment_prefix(feature))[0]
+
+
+def update_segments(
+    catalog: Catalog, feature: str, stored: Sequence[File], earlier: Sequence[File]
+) -> None:
+    """Store the segments that a folder lacks, and remove the key indexes that they supersede.
+
+    Args:
+        stored: The segments, listed before the catalog's files, so that none is newer than they.
+        earlier: The folder's shards before the append.
+    """
+    locator, superseded = catalog.locator, {file.path for file in stored}
+    for numbers in _segments(catalog.files):
+        files = [catalog.files[number] for number in numbers]
+        if keys_path := _stored_path(files, locator, feature, is_segment=True):
+            if keys_path.path not in superseded or not _fresh(keys_path, files, feature):
+                keys_path.put(pack_in_chunks(_KIND, *_merge(catalog, files, feature)))
+            superseded.discard(keys_path.path)
+    earlier = sorted(earlier, key=lambda file: file.path)
+    if (
+        earlier
+        and earlier != list(catalog.files)
+        and (whole := _stored_path(earlier, locator, feature))
+    ):
+        superseded.add(whole.path)
+    map_all(catalog.files[0].store.remove, superseded, 16)
 
 
 class Keys:
@@ -148,42 +213,58 @@ class Keys:
         check_key_name(feature)
         self.feature = feature
         self._catalog = catalog
-        self._container: Container | None = None
+        self._parts: list[_Part] = []
 
-    def _use(self, question: Callable[[Container], T]) -> T:
-        files = self._catalog.files
+    def _use(self, question: Callable[[_Part], list[T]]) -> list[T]:
+        """The answers of all parts, joined."""
+
+        def ask() -> list[T]:
+            threads = 1 if all(part.container.is_in_memory for part in self._parts) else 16
+            return list(itertools.chain.from_iterable(map_all(question, self._parts, threads)))
+
         with self._catalog.once("keys"):
-            self._container = (
-                self._container
-                or _fresh(self._cache(), files, self.feature)
-                or _fresh(
-                    _stored_path(files, self._catalog.locator, self.feature), files, self.feature
-                )
-                or self._build()
-            )
+            self._parts = self._parts or self._open()
         try:
-            return question(self._container)
+            return ask()
         except BadIndexError as error:
             warn(f"{error}; reading the keys again")
-            self._container = self._build()
-            return question(self._container)
+            self._parts = [self._build(range(len(self._catalog.files)))]
+            return ask()
 
-    def _cache(self) -> IndexPath | None:
+    def _open(self) -> list[_Part]:
         files = self._catalog.files
+        if whole := self._existing(range(len(files)), is_segment=False):
+            return [whole]
+        segments = _segments(files) if any(turn_of(x.path) for x in files) else []
+        parts = map_all(lambda numbers: self._existing(numbers, is_segment=True), segments, 16)
+        if not any(parts):
+            return [self._build(range(len(files)))]
+        return [part or self._build(x) for part, x in zip(parts, segments, strict=True)]
+
+    def _existing(self, numbers: Sequence[int], is_segment: bool) -> _Part | None:
+        files = [self._catalog.files[number] for number in numbers]
+        stored = _stored_path(files, self._catalog.locator, self.feature, is_segment)
+        for keys_path in (self._cache(files), stored):
+            if container := _fresh(keys_path, files, self.feature):
+                return _Part(container, numbers)
+        return None
+
+    def _cache(self, files: Sequence[File]) -> IndexPath | None:
         name = fingerprint(self.feature, *(file.url for file in files)) + ".tfrk"
         return in_cache(name) if all(file.version for file in files) else None
 
-    def _build(self) -> Container:
-        files, cache = self._catalog.files, self._cache()
-        content = _merge(self._catalog, self.feature)
-        if cache:
+    def _build(self, numbers: Sequence[int]) -> _Part:
+        files = [self._catalog.files[number] for number in numbers]
+        content = _merge(self._catalog, files, self.feature)
+        if cache := self._cache(files):
             with contextlib.suppress(OSError):
                 cache.put(pack_in_chunks(_KIND, *content))
                 if container := _fresh(cache, files, self.feature):
-                    return container
-        return Container(files[0].url, _KIND, pack(_KIND, *content))
+                    return _Part(container, numbers)
+        return _Part(Container(files[0].url, _KIND, pack(_KIND, *content)), numbers)
 
-    def _entries(self, container: Container, page: int) -> Iterator[Entry]:
+    def _entries(self, part: _Part, page: int) -> Iterator[Entry]:
+        container = part.container
         plain = container.page(_SECTION, page)
         count = int.from_bytes(plain[:8], "little")
         at = 8 + 24 * count
@@ -191,10 +272,10 @@ class Keys:
             raise container.bad("a page of keys is malformed")
         files, records, sizes = np.frombuffer(plain[8:at], "<u8").reshape(3, count).tolist()
         bounds = list(itertools.accumulate(sizes, initial=at))
-        if bounds[-1] != len(plain) or max(files) >= len(self._catalog.files):
+        if bounds[-1] != len(plain) or max(files) >= len(part.numbers):
             raise container.bad("a page of keys is malformed")
         keys = (plain[start:end] for start, end in itertools.pairwise(bounds))
-        return map(Entry, keys, files, records)
+        return map(Entry, keys, map(part.numbers.__getitem__, files), records)
 
     def find(self, value: object) -> tuple[int, int]:
         """The file and the number in it of the one record with this key."""
@@ -205,18 +286,17 @@ class Keys:
         keys = list(map(_checked_key, values))
         wanted = set(keys)
 
-        def matches(container: Container) -> dict[bytes, list[Entry]]:
+        def matches(part: _Part) -> list[Entry]:
             def read(page: int) -> list[Entry]:
-                return [entry for entry in self._entries(container, page) if entry.key in wanted]
+                return [entry for entry in self._entries(part, page) if entry.key in wanted]
 
-            pages = {container.find(_SECTION, _hash(key)) for key in wanted} - {-1}
-            found: dict[bytes, list[Entry]] = {}
-            for entries in map_all(read, pages, 1 if container.is_in_memory else 32):
-                for entry in entries:
-                    found.setdefault(entry.key, []).append(entry)
-            return found
+            pages = {part.container.find(_SECTION, _hash(key)) for key in wanted} - {-1}
+            threads = 1 if part.container.is_in_memory else 32
+            return list(itertools.chain.from_iterable(map_all(read, pages, threads)))
 
-        found = self._use(matches)
+        found: dict[bytes, list[Entry]] = {}
+        for entry in self._use(matches):
+            found.setdefault(entry.key, []).append(entry)
         for value, key in zip(values, keys, strict=True):
             if key not in found:
                 raise KeyError(value)
@@ -225,7 +305,7 @@ class Keys:
         return [(found[key][0].file, found[key][0].record) for key in keys]
 
     def duplicate(self, entries: Iterable[Entry]) -> SchemaError:
-        first, second, *_ = entries
+        first, second, *_ = sorted(entries)
         a, b = (self._catalog.files[entry.file].url for entry in (first, second))
         return SchemaError(
             f"the key {self.feature!r} is not unique: record {first.record:,} of {a} and record "
@@ -233,12 +313,13 @@ class Keys:
         )
 
     def entries(self) -> list[Entry]:
-        """Every key, with the first two records that have it."""
+        """Every key, with at least the first two records that have it."""
 
-        def read(container: Container) -> list[Entry]:
+        def read(part: _Part) -> list[Entry]:
+            container = part.container
             pages = range(len(container.keys(_SECTION)))
             workers = 1 if container.is_in_memory else 16
-            found = map_all(lambda page: self._entries(container, page), pages, workers)
+            found = map_all(lambda page: self._entries(part, page), pages, workers)
             entries = list(itertools.chain.from_iterable(found))
             if not all(x.key[:1] == b"b" or _INTEGER_KEY.fullmatch(x.key) for x in entries):
                 raise container.bad("a page of keys is malformed")

@@ -3,8 +3,8 @@
 import collections
 import dataclasses
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
 
 from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.errors import LimitError
@@ -14,102 +14,116 @@ from tfrecord_fs._shards.index.format import Summary
 from tfrecord_fs._shards.index.locator import IndexLocator, IndexPath
 from tfrecord_fs._storage.store import File
 
-Row = TypeVar("Row")
+Keeps: TypeAlias = Callable[[str], bool]  # whether the earlier row for a file's name stays
 
 NAME = "manifest.tfrm"
 _FILES = "files"
-_PAGE_FILES = 2048
-_TYPES = [str, int, str, str, str, int, int]
+_PAGE_BYTES = MIB
 _UNREADABLE = (BadIndexError, LimitError, ValueError, TypeError, LookupError, RecursionError)
 
 
+def keep_all(name: str) -> bool:
+    return True
+
+
 @dataclasses.dataclass(frozen=True)
-class Manifest(Generic[Row]):
-    """One kind of manifest, which has a row for each file under the file's name.
+class Manifest:
+    """One kind of manifest. A file's row has its size, version and digest, and then its values.
 
     Attributes:
         name: Its file's name.
         kind: Its container's kind.
-        decode: Gives the names and rows in one page, from the page's parsed JSON.
-        encode: Gives the pages for some rows.
+        is_keyed: Whether a page is a JSON object of rows, or a list of rows that start with a name.
+        least: How many rows a folder must get for its manifest to be updated.
     """
 
     name: str
     kind: str
-    decode: Callable[[Any], Mapping[str, Row]]
-    encode: Callable[[Mapping[str, Row]], list[Page]]
+    is_keyed: bool
+    least: int
 
-    def read(self, home: IndexPath) -> dict[str, Row]:
-        """Return the rows by file name. A missing or damaged manifest counts as empty."""
-        rows: dict[str, Row] = {}
-        try:
-            if container := home.child(self.name).open(self.kind, 32 * MIB):
-                for page in container.pages(_FILES):
-                    rows.update(self.decode(json.loads(page)))
-        except _UNREADABLE:
-            return {}
-        return rows
-
-    def rows_of(self, files: Sequence[File], locator: IndexLocator) -> list[Row | None]:
-        """For each file, the row under its name, which may be for another version of it.
+    def values_of(self, files: Sequence[File], locator: IndexLocator) -> list[list[Any]]:
+        """For each file, the values in the row for its current version, or else none.
 
         A manifest is read only if it could cover more than one of the files.
         """
         homes = [locator.home(file) for file in files]
         shared = [home for home, count in collections.Counter(homes).items() if home and count > 1]
-        manifests = dict(zip(shared, map_all(self.read, shared, 16), strict=True))
+        manifests = dict(zip(shared, map_all(self._read, shared, 16), strict=True))
         return [
-            manifests[home].get(locator.name(file)) if home in manifests else None
+            _values_for(file, manifests[home].get(locator.name(file))) if home in manifests else []
             for file, home in zip(files, homes, strict=True)
         ]
 
-    def update(self, locator: IndexLocator, rows: Iterable[tuple[File, Row]], least: int) -> None:
-        """Add or replace these rows in each folder that gets `least` of them, and keep the rest."""
-        homes = collections.defaultdict[IndexPath, dict[str, Row]](dict)
-        sources = collections.defaultdict[IndexPath, list[File]](list)
-        for file, row in rows:
+    def update(
+        self, locator: IndexLocator, values: Iterable[tuple[File, Sequence[Any]]], keeps: Keeps
+    ) -> None:
+        """Add or replace the rows of these files in their folders' manifests."""
+        homes = collections.defaultdict[IndexPath, dict[File, list[Any]]](dict)
+        for file, own in values:
             if home := locator.home(file):
-                sources[home].append(file)
-                homes[home][locator.name(file)] = row
+                row = [file.size or 0, file.version or "", file.digest or "", *own]
+                homes[home][file] = json.loads(json.dumps(row))  # as it would be read back
         for home, added in homes.items():
-            if len(added) < least:
+            if len(added) < self.least:
                 continue
-            old = self.read(home)
-            # For a single file, a manifest would save no request.
-            if len(new := {**old, **added}) > 1 and new != old:
-                home.child(self.name, sources[home]).put(
-                    pack(self.kind, {}, {_FILES: self.encode(new)})
+            old = self._read(home)
+            new = {name: row for name, row in old.items() if keeps(name)}
+            new |= {locator.name(file): row for file, row in added.items()}
+            # For a single file, a new manifest would save no request.
+            if (old or len(new) > 1) and new != old:
+                pages = list(self._pages(new))
+                home.child(self.name, added).put(pack(self.kind, {}, {_FILES: pages}))
+
+    def _read(self, home: IndexPath) -> dict[str, Any]:
+        """Return the rows by file name. A missing or damaged manifest counts as empty."""
+        rows: dict[str, Any] = {}
+        try:
+            if container := home.child(self.name).open(self.kind, 32 * MIB):
+                for page in map(json.loads, container.pages(_FILES)):
+                    rows.update(page if self.is_keyed else ((row[0], row[1:]) for row in page))
+        except _UNREADABLE:
+            return {}
+        return {name: row for name, row in rows.items() if (type(name), type(row)) == (str, list)}
+
+    def _pages(self, rows: Mapping[str, list[Any]]) -> Iterator[Page]:
+        entries, size = list[str](), 0
+        for count, name in enumerate(sorted(rows), 1):
+            alone = {name: rows[name]} if self.is_keyed else [[name, *rows[name]]]
+            text = json.dumps(alone, separators=(",", ":"))
+            entries.append(text[1:-1])
+            if (size := size + len(text)) >= _PAGE_BYTES or count == len(rows):
+                yield Page.of(
+                    count - len(entries), (text[0] + ",".join(entries) + text[-1]).encode()
                 )
+                entries, size = [], 0
+
+
+def _values_for(file: File, row: list[Any] | None) -> list[Any]:
+    is_current = (
+        row and len(row) > 3 and Summary(row[0], row[1], row[2], "none", 0, 0).describes(file)
+    )
+    return row[3:] if row and is_current else []
+
+
+_SUMMARIES = Manifest(NAME, "manifest", is_keyed=False, least=2)
 
 
 def manifest_summaries(files: Sequence[File], locator: IndexLocator) -> list[Summary | None]:
     """For each file, its summary from a manifest, or None if none matches its current version."""
-    found = zip(files, _SUMMARIES.rows_of(files, locator), strict=True)
-    return [summary if summary and summary.describes(file) else None for file, summary in found]
+    # A later release may add values after these three.
+    found = zip(files, (values[:3] for values in _SUMMARIES.values_of(files, locator)), strict=True)
+    return [Summary.of(file, *values) if _is_valid(values) else None for file, values in found]
 
 
-def update_manifests(locator: IndexLocator, indexed: Iterable[tuple[File, Summary]]) -> None:
+def _is_valid(values: list[Any]) -> bool:
+    has_types = list(map(type, values)) == [str, int, int]
+    return has_types and all(0 <= number <= MAX_NUMBER for number in values[1:])
+
+
+def update_manifests(
+    locator: IndexLocator, indexed: Iterable[tuple[File, Summary]], keeps: Keeps = keep_all
+) -> None:
     """Enter the summaries of these files. A file that is alone in its folder costs no request."""
-    _SUMMARIES.update(locator, indexed, least=2)
-
-
-def _decode(rows: Any) -> dict[str, Summary]:
-    return {row[0]: Summary(*row[1 : len(_TYPES)]) for row in rows if _is_sound(row)}
-
-
-def _is_sound(row: list[object]) -> bool:
-    """Whether a row has the expected column types, and numbers within the format's limit."""
-    row = row[: len(_TYPES)]  # A later release may add columns.
-    numbers = (value for value in row if isinstance(value, int))
-    return list(map(type, row)) == _TYPES and all(0 <= n <= MAX_NUMBER for n in numbers)
-
-
-def _encode(summaries: Mapping[str, Summary]) -> list[Page]:
-    rows = [[name, *dataclasses.astuple(summaries[name])] for name in sorted(summaries)]
-    return [
-        Page.of(start, json.dumps(rows[start : start + _PAGE_FILES]).encode())
-        for start in range(0, len(rows), _PAGE_FILES)
-    ]
-
-
-_SUMMARIES = Manifest(NAME, "manifest", _decode, _encode)
+    values = ((file, (x.codec, x.records, x.plain_size)) for file, x in indexed)
+    _SUMMARIES.update(locator, values, keeps)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Self, TypeAlias, get_args
 
 from tfrecord_fs._base.config import MIB
-from tfrecord_fs._base.errors import TFRecordError
+from tfrecord_fs._base.errors import LimitError, TFRecordError
 from tfrecord_fs._storage.access import Access
 from tfrecord_fs._storage.store import File, Store
 
@@ -46,6 +46,11 @@ class AppendedName(NamedTuple):
     def stem(self) -> str:
         """The "x" sorts after the digits and the "v" in the names of a folder's first shards."""
         return f"part-x{self.sequence:06d}-{self.job}-n{self.shards}"
+
+
+def turn_of(path: str) -> int:
+    """The turn of the job that appended a shard, or 0 for a shard of the folder's first write."""
+    return name.sequence if (name := AppendedName.parse(path)) else 0
 
 
 @dataclass(frozen=True)
@@ -131,7 +136,13 @@ class Journal:
     def write(self) -> None:
         fields = {name: getattr(self, name) for name in _FIELD_TYPES}
         fields |= {name: getattr(self, name) for name in _OPTIONAL_TYPES if getattr(self, name)}
-        self.store.put(self.path, _dump(fields), self.access)
+        if len(data := _dump(fields)) > _MAX_BYTES:
+            raise LimitError(
+                f"{self.store.label(self.root)}: nothing was published, because the write's schema "
+                f"and file names take more than {_MAX_BYTES // MIB} MiB; store columns with many "
+                "categories as plain values"
+            )
+        self.store.put(self.path, data, self.access)
 
     def write_pointer(self, name: str) -> None:
         pointer = {"journal": self.path[len(self.root) :], "depth": name.count("/")}
