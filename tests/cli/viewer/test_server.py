@@ -166,6 +166,25 @@ def test_the_bars_of_every_type_filter_to_their_counts(viewer, trips, name):
         assert len(served.ask("records", where=bar["where"])["positions"]) == bar["count"], bar
 
 
+@pytest.mark.parametrize("store_schema", [False, True])
+def test_a_bar_of_a_list_finds_the_records_with_that_item(viewer, tmp_path, store_schema):
+    columns = {"tags": [[1, 2, 2], [], [2], None], "one": [["a"], [], ["b"], None]}
+    columns["wide"] = [list(range(12)), [11], [3], [4]]
+    tfr.write_table(columns, tmp_path / "lists", store_schema=store_schema)
+    served = viewer(tmp_path / "lists")
+    found = {
+        (x["name"], bar["label"]): (
+            bar["count"],
+            served.ask("records", where=bar["where"])["positions"],
+        )
+        for x in served.wait_for("statistics", "done")["charts"]
+        for bar in x["bars"] + x["bins"][-1:]
+    }
+    assert (found["tags", "2"], found["wide", "11"]) == ((3, [0, 2]), (2, [0, 1]))
+    assert (found["tags", "(empty)"], found["tags", "(missing)"]) == ((1, [1]), (1, [3]))
+    assert store_schema or found["one", "(missing or empty)"] == (2, [1, 3])
+
+
 def test_a_saved_view_shows_its_records_with_its_added_columns(viewer, numbers, tmp_path):
     view = tfr.open_dataset(numbers)[[900, 3, 512]].with_columns({"loss": [0.5, 1.5, 2.5]})
     view.save(tmp_path / "worst.tfrview")

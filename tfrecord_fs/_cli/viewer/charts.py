@@ -1,6 +1,7 @@
 """Turns a feature's statistics into the bars that the page draws, each with its SQL condition."""
 
 import math
+from collections.abc import Container
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -19,14 +20,11 @@ _COMMONEST = 5  # How many of a text's many values have a bar.
 _NARROW_FLOATS: dict[str, Any] = {"float16": np.float16, "float32": np.float32}
 
 
-def chart(feature: "FeatureStatistics", records: int) -> Json:
-    """The chart of one feature. All numbers in labels are already text."""
-    from tfrecord_fs._query.schemas.options import SPECIAL_TYPES
-
+def chart(feature: "FeatureStatistics", records: int, declared: Container[str] = ()) -> Json:
+    """The chart of one feature. `declared` has the columns, of which it may be a struct's field."""
     name, common, content = feature.feature, feature.common, feature.content
-    quoted = '"' + name.replace('"', '""') + '"' if name and name not in SPECIAL_TYPES else None
-    is_list = feature.type.startswith("list") or feature.type.endswith("]") > feature.is_temporal
-    column = None if is_list or feature.conflicts else quoted
+    is_list = _is_list(feature)
+    column = None if feature.conflicts else _reference(name, declared)
     is_few = bool(common) and feature.distinct <= len(common)
     is_text = bool(content) and set(content) <= {"text", "empty", "SVG", "HTML"}
     has_classes = any(x.name is not None for x in common)
@@ -41,17 +39,42 @@ def chart(feature: "FeatureStatistics", records: int) -> Json:
         bars = [_value_bar(feature, x, column) for x in common]
     else:
         bins = [_bin(feature, x, None if content else column) for x in feature.histogram]
+    facts = _facts(feature, is_few)
+    if is_list and (bars or bins):
+        facts.append("bars count items")
     if name != PAYLOAD and not feature.conflicts:
-        bars += _bars_without_values(feature, records, quoted, is_list)
+        bars += _bars_without_values(feature, records, column, is_list)
     return {
         "name": name,
         "type": feature.type,
-        "facts": _facts(feature, is_few),
+        "facts": facts,
         "bars": bars,
         "bins": bins,
         # A range that reaches an end of the histogram needs no bound there.
         "isOpen": not feature.infinite,
     }
+
+
+def _is_list(feature: "FeatureStatistics") -> bool:
+    return feature.type.startswith("list") or bool(feature.declared and feature.declared.is_list)
+
+
+def _reference(name: str, declared: Container[str]) -> str | None:
+    """How a condition names a feature, or None if it cannot."""
+    from tfrecord_fs._query.schemas.options import SPECIAL_TYPES
+
+    if not name or name in SPECIAL_TYPES:
+        return None
+    parts = name.split("/")
+    size = next((n for n in range(len(parts), 0, -1) if "/".join(parts[:n]) in declared), None)
+    path = ["/".join(parts[:size]), *parts[size:]] if size else [name]
+    return ".".join('"' + part.replace('"', '""') + '"' for part in path)
+
+
+def _has_value(feature: "FeatureStatistics", column: str | None, literal: str | None) -> str | None:
+    if not (column and literal):
+        return None
+    return f"list_contains({column}, {literal})" if _is_list(feature) else f"{column} = {literal}"
 
 
 def _bars_without_values(
@@ -106,7 +129,7 @@ def _value_bar(feature: "FeatureStatistics", common: "Common", column: str | Non
         literal = number_text(value)
     else:
         label, literal = (common.name and label) or str(value), str(value).lower()
-    where = f"{column} = {literal}" if column and literal else None
+    where = _has_value(feature, column, literal)
     return {"label": label or '""', "count": common.times, "where": where}
 
 
@@ -116,12 +139,16 @@ def _bin(feature: "FeatureStatistics", found: "Bin", column: str | None) -> Json
     low, high = (_edge_text(feature, x) for x in edges)
     first, second = (_literal(feature, x) for x in edges)
     start, end = f"{column} >= {first}", f"{column} < {second}"
-    label, where = f"{low} to under {high}", f"{start} and {end}"
+    label = f"{low} to under {high}"
+    where: str | None = f"{start} and {end}" if math.isfinite(found.high) else start
     if isinstance(found.low, int) and found.high - found.low == 1:
-        label, high, where, end = low, low, f"{column} = {first}", f"{column} <= {first}"
-    elif not math.isfinite(found.high):
-        where = start
-    conditions = {"where": where, "from": start, "to": end} if column else {"where": None}
+        label, high, end = low, low, f"{column} <= {first}"
+        where = _has_value(feature, column, first)
+    elif not column or _is_list(feature):  # No condition asks for one item between two bounds.
+        where = None
+    conditions = {"where": where} | (
+        {"from": start, "to": end} if where and not _is_list(feature) else {}
+    )
     return {"label": label, "low": low, "high": high, "count": found.values, **conditions}
 
 

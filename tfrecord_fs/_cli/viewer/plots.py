@@ -61,5 +61,7 @@ def _end_texts(low: Any, high: Any) -> list[str]:
     """Two numbers in as few digits as tell them apart, and at least four."""
     if low.dtype.kind != "f":
         return [str(low), str(high)]
+    if float(high) - float(low) >= 10_000 and max(-low, high) < 1e12:
+        return [f"{low:,.0f}", f"{high:,.0f}"]
     texts = ([f"{low:.{digits}g}", f"{high:.{digits}g}"] for digits in range(4, 18))
     return next(pair for pair in texts if pair[0] != pair[1] or low == high)

@@ -129,7 +129,10 @@ class Session:
     def status(self, where: str, retry: bool) -> Json:
         """The source's name, and how far counting is. This waits for nothing."""
         reader, files = self._reader, self._reader.source.files
-        name = os.path.commonprefix([files[0].url, files[-1].url]) + "…" * (len(files) > 1)
+        name = os.path.commonprefix([files[0].url, files[-1].url])
+        if "/" in files[0].url[len(name) :]:  # The files are in several folders.
+            name = name[: name.rfind("/") + 1]
+        name += "…" * (len(files) > 1)
         if (split := self.source.split) is not None:
             name = files[0].store.label(files[0].root).rstrip("/")
         facts = [counted(len(files), "file"), human_size(reader.source.stored_bytes)]
@@ -151,8 +154,7 @@ class Session:
         return status
 
     def statistics(self, retry: bool, wants_all: bool) -> Json:
-        self._opening.result()
-        report = self._summary.report(retry, wants_all)
+        report = self._summary.report(self._opening.result().hints.declared, retry, wants_all)
         return report | {"renumbered": self._reader.is_renumbered}
 
     def _open(self) -> Presenter:

@@ -1,5 +1,6 @@
 """Computes the statistics in the background, and gives the page their charts so far."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tfrecord_fs._base.config import MIB
@@ -28,7 +29,7 @@ class Summary:
         self._wants_all = reader.source.stored_bytes <= _LARGEST_UNASKED
         self.job = Job(lambda: reader.scan(self._compute))
 
-    def report(self, retry: bool, wants_all: bool) -> Json:
+    def report(self, declared: Sequence[str], retry: bool, wants_all: bool) -> Json:
         """The charts of the records that have been read. An error of the pass is raised."""
         if wants_all and not self._wants_all:
             self._wants_all = True
@@ -39,6 +40,7 @@ class Summary:
         # A payload that is not an Example matches no filter, so it does not count as missing.
         examples = found.records - sum(x.present for x in found.features if x.feature == PAYLOAD)
         is_sample = final is not None and found.sampled
+        columns = set(declared)
         extent = counted(found.records, "record")
         whole = f"the {extent} found" if self._may_lack_files else f"all {extent}"
         return {
@@ -46,7 +48,7 @@ class Summary:
             "fraction": found.fraction,
             "extent": f"first {extent}" if found.sampled else whole,
             "rest": human_size(self._reader.source.stored_bytes) if is_sample else None,
-            "charts": [chart(x, examples) for x in found.features],
+            "charts": [chart(x, examples, columns) for x in found.features],
         }
 
     def feature_names(self) -> set[str] | None:

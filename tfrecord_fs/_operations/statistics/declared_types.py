@@ -39,6 +39,10 @@ class DeclaredType:
         return 0 if is_bytes(leaf) or pa.types.is_null(leaf) else max(leaf.bit_width // 8, 1)
 
     @property
+    def is_list(self) -> bool:
+        return is_list(plain_type(self.type))
+
+    @property
     def is_temporal(self) -> bool:
         return bool(pa.types.is_temporal(leaf_type(self.type)))
 

@@ -17,6 +17,16 @@ function tokens(text) {
   });
 }
 
+/** The tokens' names, with a struct's field `a.b` as its chart is named: `a/b`. */
+function paths(text) {
+  const found = [];
+  tokens(text).forEach(({ name }, n, all) => {
+    if (all[n - 1]?.keyword === "." && found.length) found.push(`${found.pop()}/${name}`);
+    else if (all[n].keyword !== ".") found.push(name);
+  });
+  return found;
+}
+
 const normal = (text) => JSON.stringify(tokens(text).map(({ form }) => form));
 const nesting = (keyword) => ["(", "[", "case"].includes(keyword) - [")", "]", "end"].includes(keyword);
 
@@ -51,6 +61,7 @@ function unbracketed(text) {
 /** The condition of the bins from one to another. */
 function rangeOf({ bins, isOpen }, first, last) {
   if (first === last) return bins[first].where;
+  if (!bins[first].from) return bins.slice(first, last + 1).map(({ where }) => where).join(" or ");
   if (isOpen && last === bins.length - 1) return bins[first].from;
   if (isOpen && first === 0) return bins[last].to;
   return `${bins[first].from} and ${bins[last].to}`;
@@ -74,7 +85,7 @@ export function readChoice(where, chart, featureNames) {
   // A comment that ends with the line would swallow whatever is added.
   const text = where.replace(TOKEN, (word) => (word.startsWith("--") ? `/*${word.slice(2)} */` : word));
   const isOwn = (part) => {
-    const named = tokens(part).map(({ name }) => name).filter((name) => featureNames.has(name));
+    const named = paths(part).filter((name) => featureNames.has(name));
     return named.length > 0 && named.every((name) => name === chart.name);
   };
   const parts = hasOr(text) ? [text] : split(text, "and");
