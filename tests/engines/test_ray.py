@@ -84,3 +84,11 @@ def test_a_workers_warning_that_is_an_error_is_printed_and_stops_no_later_one(ra
     assert f"UserWarning: {url}" in capsys.readouterr().err
     with pytest.warns(UserWarning, match="record 2"):
         assert len(tfr.read_ray(url, on_error="skip").take_all()) == 2
+
+
+def test_a_feature_that_the_sample_missed_is_not_dropped(ray, tmp_path):
+    with tfr.RecordWriter(path := tmp_path / "events.tfrecord") as writer:
+        writer.write_many({"id": n, "pad": bytes(100_000)} for n in range(400))
+        writer.write({"id": 400, "pad": b"", "late": 7})
+    with pytest.raises(Exception, match="'late'"):
+        tfr.read_ray(path, blocksize=None).materialize()

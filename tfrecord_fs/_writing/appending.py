@@ -2,15 +2,19 @@
 
 import contextlib
 import functools
+import itertools
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal, TypeAlias
 
+import numpy as np
+import pyarrow as pa
+
 from tfrecord_fs._base.errors import LimitError, SchemaError, TFRecordError, warn
 from tfrecord_fs._base.threads import map_all
 from tfrecord_fs._formats.compression.codecs import codec_for_writing
-from tfrecord_fs._formats.example.arrays import BINARY_TYPES, STRING_TYPES
+from tfrecord_fs._formats.example.arrays import BINARY_TYPES, STRING_TYPES, is_list, numpy_of
 from tfrecord_fs._formats.example.decoding import decode_payloads
 from tfrecord_fs._formats.example.feature_types import FeatureType
 from tfrecord_fs._formats.example.payloads import Payloads, RecordRef
@@ -19,8 +23,8 @@ from tfrecord_fs._query.arrow.encode import Findings, kind_name
 from tfrecord_fs._query.schemas.assembling import Assembly
 from tfrecord_fs._query.schemas.flattening import leaf_type
 from tfrecord_fs._query.schemas.hive import is_int64, values_in
-from tfrecord_fs._query.schemas.schema_files import find_schemas, find_stored_types
-from tfrecord_fs._query.schemas.stored_schema import StoredSchema, TextKeys, distinct, parse_entry
+from tfrecord_fs._query.schemas.schema_files import find_stored_types
+from tfrecord_fs._query.schemas.stored_schema import StoredSchema, TypeNotes, distinct, parse_entry
 from tfrecord_fs._query.stored_columns.manifest import find_columns
 from tfrecord_fs._query.stored_columns.writer import ColumnChoice
 from tfrecord_fs._shards.index.container import BadIndexError
@@ -35,6 +39,7 @@ from tfrecord_fs._shards.sources.tfrecords import catalog_of
 from tfrecord_fs._shards.stream import Fragment, FragmentReader
 from tfrecord_fs._storage.naming.journal import Journal, turn_of
 from tfrecord_fs._storage.store import File
+from tfrecord_fs._writing.fitting import required_fields
 from tfrecord_fs._writing.indexing import Indexed, Indexing, write_manifests
 from tfrecord_fs._writing.recovery import REQUESTS_AT_ONCE
 
@@ -43,6 +48,7 @@ Partition: TypeAlias = tuple[tuple[str, str | None], ...]
 
 _MOST_PROBES = 64  # the most shards that one job enters in the manifests for other jobs
 _LARGEST_EMPTY_SHARD = 64  # bytes, in any codec
+_RECENT = 315_532_800, 7_258_118_400  # the years 1980 to 2200, in seconds
 _NUMBER = re.compile(r"(-?)0*(\d+)(?:\.0*|(\.\d*?[1-9])0*)?")
 _TIME = re.compile(r"(?:(\d{4}-\d\d-\d\d)[ T])?(\d\d:\d\d:\d\d)(?:\.(\d*?)0*)?(Z|[-+][\d:]+)?")
 
@@ -105,7 +111,10 @@ def with_key_types(
         values, added = ([y for x in z if (y := x.get(key)) is not None] for z in (old, new))
         if key not in findings.digit_keys and all(map(is_int64, added)):
             continue
-        if not (values and all(map(is_int64, values))) or key in find_stored_types(shards)[1]:
+        if (
+            not (values and all(map(is_int64, values)))
+            or key in find_stored_types(shards)[1].text_keys
+        ):
             continue
         is_padded = any(str(int(x)) != x for x in values)
         if misfits := [x for x in added if not (is_int64(x) and (is_padded or str(int(x)) == x))]:
@@ -138,20 +147,25 @@ def check_fit(
     url: str, findings: Findings, shards: Sequence[File], unfinished: Sequence[Journal]
 ) -> None:
     """Refuse new rows that could not be read in one table with those that the folder keeps."""
-    described = find_schemas(shards)
+    described, notes = find_stored_types(shards)
     schemas = distinct(described.values())
-    entries = (_entry_of(journal) for journal in unfinished if journal.schema)
+    entries = [_entry_of(journal) for journal in unfinished if journal.schema]
     schemas += (entry for entry in entries if isinstance(entry, StoredSchema))
     try:
         if findings.schema:
             if schemas:
                 folder = functools.reduce(StoredSchema.merged, schemas)
-                _check_text_stays(folder, folder.merged(findings.schema))
+                _check_types_stay(folder, folder.merged(findings.schema))
         elif schemas and findings.kinds:
             raise SchemaError("it has a stored schema, and they have none; pass store_schema=True")
         for journal in unfinished:
             _compare(findings.kinds, journal.kinds, "a concurrent job")
         others = [file for file in shards if file not in described]
+        for noted in (notes, *(entry for entry in entries if isinstance(entry, TypeNotes))):
+            _compare(findings.time_units, noted.time_units, "the folder")
+        unnoted = {x: y for x, y in findings.time_units.items() if x not in notes.time_units}
+        if stamps := {x: y for x, y in unnoted.items() if pa.types.is_timestamp(y)}:
+            _compare(stamps, _likely_units(stamps, others), "the folder, to judge by its values,")
         for name, kind, place in find_kinds(findings.kinds, others):
             _compare(findings.kinds, {name: kind}, place)
     except SchemaError as error:
@@ -161,7 +175,7 @@ def check_fit(
         ) from None
 
 
-def _entry_of(journal: Journal) -> StoredSchema | TextKeys:
+def _entry_of(journal: Journal) -> StoredSchema | TypeNotes:
     try:
         return parse_entry(journal.schema)
     except ValueError as error:
@@ -171,14 +185,36 @@ def _entry_of(journal: Journal) -> StoredSchema | TextKeys:
         ) from None
 
 
-def _compare(new: Mapping[str, str], old: Mapping[str, str], place: str) -> None:
+def _compare(new: Mapping[str, object], old: Mapping[str, object], place: str) -> None:
     for name in sorted(new.keys() & old.keys()):
         if new[name] != old[name]:
             raise SchemaError(f"{name!r} is {old[name]} in {place} but {new[name]} in the new rows")
 
 
-def _check_text_stays(old: StoredSchema, new: StoredSchema) -> None:
-    """The type that holds both strings and bytes would give the folder's strings as bytes."""
+def _likely_units(names: Collection[str], shards: Sequence[File]) -> dict[str, pa.DataType]:
+    """The unit in which each of these features starts with a recent time in the newest shard."""
+    units = {}
+    for file in newest_first(x for x in shards if x.size != 0)[:1]:
+        with _blocks(file) as blocks, contextlib.suppress(TFRecordError):
+            for block in itertools.islice(blocks, 1):
+                payloads = Payloads(block.data, block.starts, block.ends)
+                for name, array in decode_payloads([payloads], RecordRef, names).arrays.items():
+                    while is_list(array.type):
+                        array = array.flatten()
+                    if array.type == pa.int64() and len(values := array.drop_null()):
+                        middle = np.median(numpy_of(values))
+                        for power, unit in enumerate(("s", "ms", "us", "ns")):
+                            if _RECENT[0] <= middle / 1000**power < _RECENT[1]:
+                                units[name] = pa.timestamp(unit)
+    return units
+
+
+def _check_types_stay(old: StoredSchema, new: StoredSchema) -> None:
+    """Refuse a merged schema that has lost a required field, an order or the type of text."""
+    if optional := sorted({*required_fields(old.schema)} - {*required_fields(new.schema)}):
+        raise SchemaError(f"{optional[0]!r} is required in the folder, but the new rows lack it")
+    if unordered := sorted(old.ordered - new.ordered):
+        raise SchemaError(f"the categories of {unordered[0]!r} have another order in the folder")
     before, after = (
         {
             name: leaf_type(data_type)

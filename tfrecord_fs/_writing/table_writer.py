@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import uuid
-from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Self, Unpack
@@ -17,15 +17,15 @@ from tfrecord_fs._formats.example.payloads import Payloads
 from tfrecord_fs._query.arrow.encode import Findings, Rows, empty_batch, encode_rows, record_rows
 from tfrecord_fs._query.schemas.hive import is_int64, values_in
 from tfrecord_fs._query.schemas.options import types_of
-from tfrecord_fs._query.schemas.schema_files import find_schemas
+from tfrecord_fs._query.schemas.schema_files import find_stored_types
 from tfrecord_fs._query.schemas.stored_schema import distinct
-from tfrecord_fs._query.schemas.unifying import adapted, common_type
 from tfrecord_fs._shards.sources.keywords import SchemaLike
 from tfrecord_fs._storage.connect import Url
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._writing import appending
 from tfrecord_fs._writing.appending import Mode, partition_of
 from tfrecord_fs._writing.dealing import deal
+from tfrecord_fs._writing.fitting import FolderTypes
 from tfrecord_fs._writing.folder_job import FolderJob
 from tfrecord_fs._writing.options import WriteOptions, WriterArguments
 from tfrecord_fs._writing.partitioning import Partitioner, check_key
@@ -58,7 +58,7 @@ class TableWriter:
     is_exact: bool = False  # whether the schema is stored, and with it the exact encodings
     keys: tuple[str, ...] = ()
     is_done: bool = False  # whether the `job_id` was committed before, so that no task need run
-    folder_types: Mapping[str, pa.DataType] = field(default_factory=dict)  # from stored schemas
+    folder_types: FolderTypes = field(default_factory=FolderTypes)
     old_folders: Sequence[str] = ()  # the partitions whose names new shards should take
     tuning: Tuning = field(default_factory=Tuning.current)
 
@@ -83,7 +83,8 @@ class TableWriter:
         if not (mode and old):
             return cls(job, schema, store_schema, keys)
         appending.check_partitioning(job.layout.url, old, keys)
-        stored = distinct(find_schemas(old).values())
+        described, notes = find_stored_types(old)
+        stored = distinct(described.values())
         folders = appending.folders_of(old) if mode == "append" else ()
         if appending.are_empty(old):
             return cls(job, schema, store_schema or bool(stored), keys, old_folders=folders)
@@ -92,10 +93,7 @@ class TableWriter:
                 f"{job.layout.url} has no stored schema, so the new shards cannot have one; "
                 "leave out store_schema, or first convert the folder onto itself with it"
             )
-        types: dict[str, pa.DataType] = {}
-        for column in (column for x in stored for column in x.schema):
-            known = types.get(column.name, column.type)
-            types[column.name] = common_type(known, column.type) or known
+        types = FolderTypes.of(stored) if stored else FolderTypes(time_units=notes.time_units)
         return cls(job, schema, bool(stored), keys, folder_types=types, old_folders=folders)
 
     def succeeding(self, shards: Sequence[File]) -> Self:
@@ -161,6 +159,10 @@ class TableWriter:
             if messages and not self.shard_set.is_superseded():
                 warn_once_each(messages)
             findings.digit_keys = _digit_keys(findings.text_keys, shards)
+            if findings.schema:
+                findings.schema = self.folder_types.with_required(findings.schema)
+            if not (isinstance(self.shard_set, FolderJob) and self.shard_set.mode):
+                findings.time_units = {}  # Only a folder that is added to is worth another file.
             return self.shard_set.commit(shards, findings)
 
     def abort(self) -> None:
@@ -233,19 +235,7 @@ class TableWriter:
     def _encoded(self, rows: Rows, findings: Findings) -> Generator[Payloads, None, None]:
         for key in self.keys:
             check_key(empty_batch(rows.schema), key, types_of(self.schema), self.is_exact)
-        return encode_rows(rows, self._cast_for(rows.schema), findings, self.keys)
-
-    def _cast_for(self, schema: pa.Schema) -> SchemaLike:
-        """The caller's `schema`, with what the folder's types add to it and to the columns'."""
-
-        def fitted(name: str, data_type: pa.DataType) -> pa.DataType:
-            stored = self.folder_types.get(name)
-            return data_type if stored is None else adapted(data_type, stored)
-
-        if isinstance(whole := self.schema, pa.Schema):
-            return pa.schema((x.with_type(fitted(x.name, x.type)) for x in whole), whole.metadata)
-        changed = {x.name: x.type for x in schema if fitted(x.name, x.type) != x.type}
-        return {name: fitted(name, x) for name, x in (changed | types_of(self.schema)).items()}
+        return encode_rows(*self.folder_types.fitted(rows, self.schema), findings, self.keys)
 
     def _merged_findings(self, tasks: Sequence[TaskReceipt]) -> Findings:
         merged, url = Findings(self.is_exact), self.shard_set.layout.url

@@ -73,7 +73,11 @@ class TFRecordDatasource(Datasource):
         if data_context is not None or self._plan.numbered:
             self._plan = self._plan.prepare(self._map_tasks)
         columns = self._columns
-        plan = self._plan.with_schema(self._query.narrowed(columns).schema())
+        # A read of every column is not narrowed, so that a feature the sample missed is an error.
+        is_everything = bool(columns) and set(columns) == set(self._query.schema().schema.names)
+        plan = self._plan.with_schema(
+            self._query.narrowed(None if is_everything else columns).schema()
+        )
         schema = pa.schema(map(self._query.schema().schema.field, columns))
         return [
             ReadTask(

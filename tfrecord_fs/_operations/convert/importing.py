@@ -47,17 +47,18 @@ class Importer:
         # A key that is asked for as text stays so even if it is digits, as `01234` is.
         texts = [name for name, x in types_of(self.schema).items() if is_bytes(plain_type(x))]
         keys = {x: pa.string() if x in texts else y for x, y in folder_types(source.files).items()}
-        return replace(self, keys=keys)._typed(source, writer)
+        return replace(self, keys=keys).typed(source, writer)
 
-    def _typed(self, source: FileSet, writer: TableWriter) -> tuple[Self, Rows]:
+    def typed(self, source: FileSet, writer: TableWriter) -> tuple[Self, Rows]:
+        """The result of `open`, once the keys are known."""
         if self.reads != "jsonl" or isinstance(self.schema, pa.Schema):
             return self, self._matching(source, {})
         given, url, shape = types_of(self.schema), source.files[0].url, self.shape
         if self.is_exact:
-            _refuse_fields_of_structs(given, writer.folder_types, url)
+            _refuse_fields_of_structs(given, writer.folder_types.types, url)
             types = {
                 name: data_type
-                for name, data_type in writer.folder_types.items()
+                for name, data_type in writer.folder_types.types.items()
                 if not any(x == name or x.startswith(name + "/") for x in given)
             }
             structs = {name: x for name, x in given.items() if has_struct(x)}

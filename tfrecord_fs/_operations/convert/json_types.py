@@ -100,9 +100,12 @@ def _markers(name: str, data_type: pa.DataType, own: Set[str]) -> dict[str, pa.D
 
 
 def _with_room(data_type: pa.DataType) -> pa.DataType:
-    """The type, with indices that are wide enough for new categories."""
-    if pa.types.is_dictionary(data_type) and data_type.index_type.bit_width < 32:
-        return pa.dictionary(pa.int32(), data_type.value_type, data_type.ordered)
+    """The type, with room for new categories. The writer gives them the folder's order."""
+    if pa.types.is_dictionary(data_type):
+        is_narrow = data_type.index_type.bit_width < 32
+        return pa.dictionary(
+            pa.int32() if is_narrow else data_type.index_type, data_type.value_type
+        )
     return data_type
 
 

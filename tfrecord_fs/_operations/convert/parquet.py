@@ -2,17 +2,22 @@
 
 import contextlib
 import io
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from tfrecord_fs._base.config import KIB, MIB
 from tfrecord_fs._base.errors import CorruptRecordError, SchemaError
 from tfrecord_fs._base.threads import map_all
+from tfrecord_fs._formats.example.arrays import is_list
 from tfrecord_fs._formats.example.casting import CAST_ERRORS
 from tfrecord_fs._operations.convert.parquet_batches import read_row_group
 from tfrecord_fs._query.arrow.encode import Rows
+from tfrecord_fs._query.schemas.flattening import leaf_type
 from tfrecord_fs._query.schemas.hive import folder_types, folder_values
 from tfrecord_fs._storage.store import File, unseekable
 
@@ -47,9 +52,14 @@ class _Ranges(io.RawIOBase):
 
 
 @contextlib.contextmanager
-def _opened(file: File, buffer_size: int = 0) -> Iterator[pq.ParquetFile]:
+def _opened(file: File, buffer_size: int = 0, int96_unit: str = "ns") -> Iterator[pq.ParquetFile]:
     try:
-        with pq.ParquetFile(_Ranges(file), buffer_size=buffer_size, pre_buffer=False) as parquet:
+        with pq.ParquetFile(
+            _Ranges(file),
+            buffer_size=buffer_size,
+            pre_buffer=False,
+            coerce_int96_timestamp_unit=int96_unit,
+        ) as parquet:
             yield parquet
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, UnicodeError, OSError) as error:
         # Arrow reports some damage as a bare OSError; a store's own failures are more specific.
@@ -67,13 +77,16 @@ def read_parquet(
 ) -> Rows:
     """The files' rows in one schema, with their folders' `keys`, by default all, as columns."""
 
-    def footer(file: File) -> tuple[pa.Schema, int]:
+    def footer(file: File) -> tuple[pa.Schema, int, str]:
         with _opened(file) as parquet:
             _check_footer(parquet)
+            unit, own = _int96_unit(file, parquet, columns), parquet.schema_arrow
             ranges = [pa.field(name, pa.int64()) for name in _range_indexes(parquet)]
-            return pa.schema([*ranges, *parquet.schema_arrow]), parquet.metadata.num_rows
+            return pa.schema([*ranges, *own]), parquet.metadata.num_rows, unit
 
-    schemas, counts = zip(*map_all(footer, files, _FOOTERS_AT_ONCE), strict=True)
+    schemas, counts, units = zip(*map_all(footer, files, _FOOTERS_AT_ONCE), strict=True)
+    if "us" in units:  # Arrow would unify the files' times as nanoseconds.
+        schemas = tuple(_schema_in_microseconds(x, y) for x, y in zip(files, schemas, strict=True))
     schema = schemas[0]
     for file, other in zip(files, schemas, strict=True):
         try:
@@ -86,8 +99,50 @@ def read_parquet(
         if name not in types:
             raise SchemaError(f"{files[0].url}: there is no column {name!r}")
     names = columns or list(types)
-    schema = pa.schema([(name, types[name]) for name in names])
-    return Rows(schema, (batch for file in files for batch in _batches(file, schema)), sum(counts))
+    required = set.intersection(*({x.name for x in own if not x.nullable} for own in schemas))
+    schema = pa.schema([pa.field(name, types[name], name not in required) for name in names])
+    batches = (_batches(file, schema, unit) for file, unit in zip(files, units, strict=True))
+    return Rows(schema, itertools.chain.from_iterable(batches), sum(counts))
+
+
+def _int96_unit(file: File, parquet: pq.ParquetFile, columns: Sequence[str] | None) -> str:
+    """The unit for Spark's INT96 times: nanoseconds, unless a date is outside their 584 years."""
+    leaves = map(parquet.schema.column, range(parquet.metadata.num_columns))
+    paths = [x.path for x in leaves if x.physical_type == "INT96"]
+    paths = [x for x in paths if not columns or any(f"{x}.".startswith(f"{y}.") for y in columns)]
+    if not paths:
+        return "ns"
+    is_far = has_nanoseconds = False
+    with _opened(file, MIB, "ns") as fine, _opened(file, MIB, "us") as coarse:
+        for batches in zip(*(x.iter_batches(columns=paths) for x in (fine, coarse)), strict=True):
+            nanos, micros = (np.concatenate([*_times_in(x.to_struct_array())]) for x in batches)
+            is_far |= bool((np.abs(micros) >= 2**63 // 1000).any())
+            has_nanoseconds |= bool((micros * 1000 != nanos).any())  # Both overflow alike.
+    if is_far and has_nanoseconds:
+        raise SchemaError(
+            f"{file.url}: its INT96 times have both nanoseconds and years outside 1678 to 2261, "
+            "which no one timestamp type holds"
+        )
+    return "us" if is_far else "ns"
+
+
+def _times_in(array: pa.Array) -> Iterator[NDArray[np.int64]]:
+    """The integers of all timestamps inside an array."""
+    if pa.types.is_timestamp(array.type):
+        yield array.drop_null().view(pa.int64()).to_numpy()
+    elif pa.types.is_struct(array.type):
+        for child in array.flatten():
+            yield from _times_in(child)
+    elif pa.types.is_map(array.type):
+        yield from _times_in(array.values)
+    elif is_list(array.type):
+        yield from _times_in(array.flatten())
+
+
+def _schema_in_microseconds(file: File, schema: pa.Schema) -> pa.Schema:
+    with _opened(file, 0, "us") as parquet:
+        fields = {x.name: x for x in parquet.schema_arrow}
+    return pa.schema(fields.get(x.name, x) for x in schema)
 
 
 def _check_footer(parquet: pq.ParquetFile) -> None:
@@ -114,10 +169,10 @@ def _range_indexes(parquet: pq.ParquetFile) -> dict[str, range]:
     return {x: y for x, y in ranges.items() if x not in schema.names}
 
 
-def _batches(file: File, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+def _batches(file: File, schema: pa.Schema, int96_unit: str) -> Iterator[pa.RecordBatch]:
     buffer_size = min(max(_BUFFERS_BYTES // (len(schema) + 1), 16 * KIB), 4 * MIB)
     folders = folder_values(file)
-    with _opened(file, buffer_size) as parquet:
+    with _opened(file, buffer_size, int96_unit) as parquet:
         stored = set(parquet.schema_arrow.names)
         names = [name for name in schema.names if name in stored]
         absent = [name for name in schema.names if name not in stored]
@@ -148,6 +203,10 @@ def _batches(file: File, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
 def _in_schema(file: File, arrays: list[pa.Array], schema: pa.Schema) -> pa.RecordBatch:
     for i, field in enumerate(schema):
         try:
+            if pa.types.is_decimal(leaf_type(arrays[i].type)) and pa.types.is_floating(
+                leaf_type(field.type)
+            ):
+                raise ValueError("its decimals would lose digits")
             arrays[i] = arrays[i].cast(field.type)
         except CAST_ERRORS as error:
             raise SchemaError(

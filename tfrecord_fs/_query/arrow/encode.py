@@ -31,7 +31,8 @@ from tfrecord_fs._query.schemas.options import (
     UNNAMED_INDEX,
     types_of,
 )
-from tfrecord_fs._query.schemas.stored_schema import StoredSchema, TextKeys, categories_of
+from tfrecord_fs._query.schemas.stored_schema import StoredSchema, TypeNotes, categories_of
+from tfrecord_fs._query.schemas.unifying import with_leaf_type
 from tfrecord_fs._shards.sources.keywords import SchemaLike
 
 _MOST_WORKERS = 8
@@ -140,6 +141,7 @@ class Findings:
         is_exact: Whether to use the exact encodings, and to keep their `schema`.
         kinds: The `kind_name` of each feature that had a value.
         text_keys: The partition keys that are strings or bytes.
+        time_units: The type of each feature of times, without any zone.
         digit_keys: Those text keys that readers would take for integers.
     """
 
@@ -147,6 +149,7 @@ class Findings:
     rows: int = 0
     kinds: dict[str, str] = field(default_factory=dict)
     text_keys: set[str] = field(default_factory=set)
+    time_units: dict[str, pa.DataType] = field(default_factory=dict)
     digit_keys: tuple[str, ...] = ()
     schema: StoredSchema | None = None
 
@@ -154,19 +157,27 @@ class Findings:
         """What readers need beside the shards to give the columns their types, if anything."""
         if self.schema:
             return self.schema.to_json()
-        return TextKeys(self.digit_keys).to_json() if self.digit_keys else {}
+        notes = TypeNotes(self.digit_keys, self.time_units)
+        return {} if notes == TypeNotes() else notes.to_json()
 
     def add(self, other: "Findings") -> None:
         for name, kind in other.kinds.items():
             if (known := self.kinds.setdefault(name, kind)) != kind:
-                raise SchemaError(
-                    f"column {name!r} is {known} in some rows but {kind} in others; give it one "
-                    f"type with schema={{{name!r}: type}}"
-                )
+                raise _two_types(name, known, kind)
+        for name, unit in other.time_units.items():
+            if (first := self.time_units.setdefault(name, unit)) != unit:
+                raise _two_types(name, first, unit)
         self.rows += other.rows
         self.text_keys |= other.text_keys
         if other.schema:
             self.schema = self.schema.merged(other.schema) if self.schema else other.schema
+
+
+def _two_types(name: str, first: object, second: object) -> SchemaError:
+    return SchemaError(
+        f"column {name!r} is {first} in some rows but {second} in others; give it one type with "
+        f"schema={{{name!r}: type}}"
+    )
 
 
 class _Plan(NamedTuple):
@@ -176,6 +187,7 @@ class _Plan(NamedTuple):
     keys: Sequence[str]  # the columns that are left out of the records
     is_exact: bool
     is_observed: bool
+    time_units: Mapping[str, pa.DataType]
 
 
 def encode_rows(
@@ -197,10 +209,22 @@ def encode_rows(
     declared = {x.name: x for x in (*rows.schema, *(whole or ()))}
     fields = [declared[name].with_type(given.get(name, declared[name].type)) for name in names]
     written = pa.schema(fields, (whole and whole.metadata) or rows.schema.metadata)
-    plan = _Plan(written, keys, bool(findings and findings.is_exact), findings is not None)
+    is_exact = bool(findings and findings.is_exact)
+    units = _time_units(written) if findings and not is_exact else {}
+    plan = _Plan(written, keys, is_exact, findings is not None, units)
     findings = findings or Findings()
     findings.add(_encode(empty_batch(rows.schema).select(names), plan)[2])
     return _encode_all((batch.select(names) for batch in rows.batches), plan, findings)
+
+
+def _time_units(schema: pa.Schema) -> dict[str, pa.DataType]:
+    features = (Assembly.of(x.name, x.type).features for x in schema)
+    leaves = {name: leaf_type(x) for types in features for name, x in types.items()}
+    return {
+        name: pa.timestamp(x.unit) if pa.types.is_timestamp(x) else x
+        for name, x in leaves.items()
+        if pa.types.is_temporal(x)
+    }
 
 
 def _range_indexes(schema: pa.Schema) -> list[str]:
@@ -288,6 +312,7 @@ def _encode(batch: pa.RecordBatch, plan: _Plan) -> tuple[Payloads, set[str], Fin
         found.kinds = {
             x: kind_name(y.kind, len(y.levels)) for x, y in columns.items() if y.has_kind
         }
+        found.time_units = {x: y for x, y in plan.time_units.items() if x in found.kinds}
     if plan.is_exact:
         found.schema = _stored_schema(batch, plan, columns)
     return payloads, {name for name, column in columns.items() if column.is_rounded}, found
@@ -353,6 +378,9 @@ def _cast(array: pa.Array, target: pa.DataType) -> pa.Array:
     _refuse_overflow(array, target)
     if leaf_type(target) == pa.float32() and pa.types.is_integer(leaf_type(array.type)):
         return array.cast(target, safe=False)  # Asking for float32 accepts the rounding.
+    if pa.types.is_floating(leaf_type(array.type)) and pa.types.is_decimal(leaf_type(target)):
+        # As text, 19.99 is that decimal and not the float nearest to it, and no digit is dropped.
+        array = array.cast(with_leaf_type(array.type, pa.large_string()))
     if is_bytes(array.type) and pa.types.is_temporal(target):  # Arrow parses dates only from text.
         array = array.cast(pa.large_string())
     return array.cast(target)

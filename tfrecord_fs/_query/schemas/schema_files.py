@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.errors import NotSeekableError, SchemaError, TFRecordError
 from tfrecord_fs._base.threads import map_all
-from tfrecord_fs._query.schemas.stored_schema import StoredSchema, TextKeys, parse_entry
+from tfrecord_fs._query.schemas.stored_schema import StoredSchema, TypeNotes, parse_entry
 from tfrecord_fs._storage.access import Access
 from tfrecord_fs._storage.fileobject import FileObjectStore
 from tfrecord_fs._storage.naming.journal import SCHEMA_PARTS, SCHEMA_SUMMARY, turn_of
@@ -37,12 +37,12 @@ def find_schemas(files: Sequence[File]) -> dict[File, StoredSchema]:
     return find_stored_types(files)[0]
 
 
-def find_stored_types(files: Sequence[File]) -> tuple[dict[File, StoredSchema], set[str]]:
-    """The result of `find_schemas`, and the partition keys that other files' writers mark as text.
+def find_stored_types(files: Sequence[File]) -> tuple[dict[File, StoredSchema], TypeNotes]:
+    """The result of `find_schemas`, and the notes that were stored for the other files.
 
     Files with equal schemas share one object. A folder without a schema costs at most one request.
     """
-    found: dict[File, StoredSchema | TextKeys] = {}
+    found: dict[File, StoredSchema | TypeNotes] = {}
     candidates = [x for x in files if x.size is not None and x.may_have_schema and _is_named(x)]
     parse = functools.cache(lambda text: parse_entry(json.loads(text)))
 
@@ -70,8 +70,9 @@ def find_stored_types(files: Sequence[File]) -> tuple[dict[File, StoredSchema], 
     map_all(lambda item: look(item, False), shared, workers)
     by_folder = _grouped((_folder(file.path), file) for file in candidates if file not in found)
     map_all(lambda item: look(item, True), list(by_folder.items()), workers)
-    texts = {key for x in found.values() if isinstance(x, TextKeys) for key in x.names}
-    return {file: x for file, x in found.items() if isinstance(x, StoredSchema)}, texts
+    notes = {id(x): x for x in found.values() if isinstance(x, TypeNotes)}.values()
+    schemas = {file: x for file, x in found.items() if isinstance(x, StoredSchema)}
+    return schemas, functools.reduce(TypeNotes.merged, notes, TypeNotes())
 
 
 def update_schemas(

@@ -22,9 +22,10 @@ def with_stored_schema(options: TableOptions, files: Sequence[File]) -> TableOpt
 
     Types that the caller gave take precedence.
     """
-    found, text_keys = find_stored_types(files)
+    found, notes = find_stored_types(files)
     if (stored := _common_schema(found, files)) is None:
-        texts = {key: pa.string() for key in text_keys and folder_types(files) if key in text_keys}
+        keys = folder_types(files) if notes.text_keys else ()
+        texts = {key: pa.string() for key in notes.text_keys if key in keys}
         return replace(options, overrides=texts | dict(options.overrides)) if texts else options
     fields = _columns(stored, options, files)
     assembled, types = dict(options.assembled), dict[str, pa.DataType]()

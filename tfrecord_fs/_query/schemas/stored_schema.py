@@ -12,6 +12,7 @@ from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.errors import SchemaError
 from tfrecord_fs._formats.example.arrays import size_of
 from tfrecord_fs._query.schemas.assembling import Assembly
+from tfrecord_fs._query.schemas.orders import joined_order
 from tfrecord_fs._query.schemas.unifying import common_type, without_views
 
 _LARGEST_CATEGORIES = 4 * MIB  # A larger dictionary is data, and is rebuilt from the values read.
@@ -42,8 +43,15 @@ class StoredSchema:
     categories: Mapping[str, pa.Array] = field(default_factory=dict)
     keys: tuple[str, ...] = ()
 
+    @property
+    def ordered(self) -> set[str]:
+        """The columns of ordered categories."""
+        return {x.name for x in self.schema if pa.types.is_dictionary(x.type) and x.type.ordered}
+
     def merged(self, other: Self) -> Self:
         """The schema of the shards of both. A column that one of them lacks becomes nullable.
+
+        Ordered categories get an order that agrees with both, or lose their order if none does.
 
         Raises:
             SchemaError: A column has two types whose values are encoded differently, or two
@@ -60,6 +68,13 @@ class StoredSchema:
             name: joined_categories(self.categories.get(name), other.categories.get(name))
             for name in {*self.categories, *other.categories}
         }
+        for name in self.ordered & other.ordered & self.categories.keys() & other.categories.keys():
+            order, _ = joined_order(*(x.categories[name].to_pylist() for x in (self, other)))
+            if order is not None:
+                categories[name] = pa.array(order, categories[name].type)
+            elif pa.types.is_dictionary((column := schema.field(name)).type):
+                unordered = pa.dictionary(column.type.index_type, column.type.value_type)
+                schema = schema.set(schema.get_field_index(name), column.with_type(unordered))
         keys = tuple(dict.fromkeys(self.keys + other.keys))
         return type(self)(schema, self.markers | other.markers, categories, keys)
 
@@ -98,26 +113,36 @@ class StoredSchema:
 
 
 @dataclass(frozen=True)
-class TextKeys:
-    """What a write without a stored schema keeps: its text keys whose values look like integers."""
+class TypeNotes:
+    """What a write without a stored schema keeps of the types that its shards do not show.
 
-    names: tuple[str, ...]
+    Attributes:
+        text_keys: The partition keys that are text, though some values look like integers.
+        time_units: The type of each feature of times, without any zone.
+    """
+
+    text_keys: tuple[str, ...] = ()
+    time_units: Mapping[str, pa.DataType] = field(default_factory=dict)
+
+    def merged(self, other: Self) -> Self:
+        keys = tuple(sorted({*self.text_keys, *other.text_keys}))
+        return type(self)(keys, {**self.time_units, **other.time_units})
 
     def to_json(self) -> dict[str, Any]:
-        return {"version": 1, "text_keys": list(self.names)}
+        units = {name: str(x) for name, x in self.time_units.items()}
+        return {"version": 1, "text_keys": list(self.text_keys), "time_units": units}
 
 
-def parse_entry(document: Any) -> StoredSchema | TextKeys:
+def parse_entry(document: Any) -> StoredSchema | TypeNotes:
     """Undo the `to_json` of either class. Raises `ValueError` for anything else."""
     if not (isinstance(document, Mapping) and "text_keys" in document):
         return StoredSchema.from_json(document)
-    if document.get("version") != 1:
-        raise ValueError(
-            f"its text keys have version {document.get('version')}; upgrade tfrecord-fs"
-        )
-    if type(names := document["text_keys"]) is not list or {*map(type, names)} - {str}:
-        raise ValueError("its text keys are not a list of names")
-    return TextKeys(tuple(names))
+    if (version := document.get("version")) != 1:
+        raise ValueError(f"its notes on types have version {version}; upgrade tfrecord-fs")
+    keys, units = document["text_keys"], document.get("time_units", {})
+    if (type(keys), type(units)) != (list, dict) or {*map(type, [*keys, *units.values()])} - {str}:
+        raise ValueError("its notes on types are not text")
+    return TypeNotes(tuple(keys), {name: pa.type_for_alias(x) for name, x in units.items()})
 
 
 def _check_readable(schema: pa.Schema) -> None:

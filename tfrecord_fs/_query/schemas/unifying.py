@@ -9,6 +9,8 @@ from tfrecord_fs._formats.example.arrays import STRING_TYPES, is_bytes, is_list
 from tfrecord_fs._query.schemas.assembling import Assembly
 from tfrecord_fs._query.schemas.flattening import NULLS, is_tensor, plain_type
 
+_TIME_FAMILIES = pa.types.is_date, pa.types.is_time, pa.types.is_duration
+
 
 def common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType | None:
     """A type that the features of both read as, or None if they are encoded differently."""
@@ -24,7 +26,10 @@ def common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType | None:
 
 
 def adapted(new: pa.DataType, stored: pa.DataType, is_item: bool = False) -> pa.DataType:
-    """The type to append a column in: text stays text, and untyped list items get a shape."""
+    """The type to append a column in: the stored unit of time, and text for stored text.
+
+    Untyped list items get the stored shape.
+    """
     stored = plain_type(stored)
     if (plain := plain_type(new)) != new:
         if (changed := adapted(plain, stored, is_item)) == plain:
@@ -37,6 +42,10 @@ def adapted(new: pa.DataType, stored: pa.DataType, is_item: bool = False) -> pa.
         return _without_wrappers(stored)
     if is_bytes(new) and new not in STRING_TYPES and stored in STRING_TYPES:
         return pa.large_string() if stored == pa.large_string() else pa.string()
+    if pa.types.is_timestamp(new) and pa.types.is_timestamp(stored):
+        return pa.timestamp(stored.unit, new.tz)
+    if any(is_a(new) and is_a(stored) for is_a in _TIME_FAMILIES):
+        return stored
     if pa.types.is_struct(new) and pa.types.is_struct(stored):
         types = {x.name: x.type for x in stored}
         return pa.struct(
@@ -45,6 +54,19 @@ def adapted(new: pa.DataType, stored: pa.DataType, is_item: bool = False) -> pa.
     if is_list(new) and is_list(stored) and not is_tensor(stored):
         return _with_inner_types(new, lambda item: adapted(item, stored.value_type, True))
     return new
+
+
+def with_required(new: pa.Field, stored: pa.Field) -> pa.Field:
+    """The field, which may not be null wherever the stored one may not, at any depth."""
+    data_type = new.type
+    if pa.types.is_struct(data_type) and pa.types.is_struct(stored.type):
+        inner = {x.name: x for x in stored.type}
+        data_type = pa.struct(with_required(x, inner.get(x.name, x)) for x in data_type)
+    elif all(is_list(x) and not pa.types.is_map(x) for x in (data_type, stored.type)):
+        data_type = _with_item(
+            data_type, with_required(data_type.value_field, stored.type.value_field)
+        )
+    return new.with_type(data_type).with_nullable(new.nullable and stored.nullable)
 
 
 def schema_without_views(schema: pa.Schema) -> pa.Schema:
@@ -80,8 +102,11 @@ def _with_inner_types(
         return pa.struct(x.with_type(change(x.type)) for x in data_type)
     if pa.types.is_map(data_type) or not is_list(data_type):
         return data_type
-    item = data_type.value_field.with_type(change(data_type.value_type))
-    if item.type == data_type.value_type:
+    return _with_item(data_type, data_type.value_field.with_type(change(data_type.value_type)))
+
+
+def _with_item(data_type: pa.DataType, item: pa.Field) -> pa.DataType:
+    if item == data_type.value_field:
         return data_type
     if pa.types.is_fixed_size_list(data_type):
         return pa.list_(item, data_type.list_size)
