@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfrecord_fs._base.config import MIB
+from tfrecord_fs._base.dealer import Dealer, equal_counts
 from tfrecord_fs._base.progress import Advance
 from tfrecord_fs._formats.example.payloads import Payloads
 from tfrecord_fs._storage.spool import Spool
@@ -23,28 +24,14 @@ def deal(
     with contextlib.ExitStack() as exits:
         if total is None and shards > 1:
             payloads, total = exits.enter_context(_spooled(payloads))
-        source, bounds = (
-            _Source(payloads, advance),
-            [(total or 0) * n // shards for n in range(shards)],
-        )
-        counts = [bounds[n + 1] - bounds[n] for n in range(shards - 1)]
-        yield map(source.take, [*counts, None])
+        dealer = Dealer(payloads, lambda some: some.rows, Payloads.cut)
 
+        def take(count: int | None) -> Iterator[Payloads]:
+            for some in dealer.take(count):
+                yield some
+                advance(some.rows)
 
-class _Source:
-    def __init__(self, payloads: Iterable[Payloads], advance: Advance) -> None:
-        self._advance = advance
-        self._payloads = iter(payloads)
-        self._rest: Payloads | None = None
-
-    def take(self, count: int | None) -> Iterator[Payloads]:
-        """The next `count` payloads, or all that are left."""
-        while count != 0 and (some := self._rest or next(self._payloads, None)):
-            rows = some.rows if count is None else min(count, some.rows)
-            self._rest = some.cut(rows) if rows < some.rows else None
-            count = None if count is None else count - rows
-            yield some.cut(0, rows)
-            self._advance(rows)
+        yield map(take, equal_counts(total or 0, shards))
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ from typing import Self
 
 import pyarrow as pa
 
+from tfrecord_fs._base.dealer import Dealer, equal_counts
 from tfrecord_fs._formats.compression.codecs import Codec, codec_for_writing
 from tfrecord_fs._operations.convert.formats import Format
 from tfrecord_fs._operations.convert.json_lines import write_json_lines
@@ -65,10 +66,9 @@ class Exporter:
             raise ValueError("shards of equal length need two passes; save the pipe to a file")
         total = query.over(source.with_options(source.options.quiet())).count()
         with table_of(query.table_plan(), parallel=True) as (rows, _), shard_set.aborting():
-            batches, receipts = _Batches(rows.batches), []
-            for n in range(shards):
-                count = total * (n + 1) // shards - total * n // shards
-                content = self._content(rows.schema, batches.take(count, n == shards - 1))
+            batches, receipts = Dealer(rows.batches), []
+            for n, count in enumerate(equal_counts(total, shards)):
+                content = self._content(rows.schema, batches.take(count))
                 receipts.append(shard_set.stage(shard_set.layout.name(n, shards), content))
             return shard_set.commit(receipts)
 
@@ -76,18 +76,3 @@ class Exporter:
         if self.writes == "parquet":
             return functools.partial(write_parquet, schema, batches, *self.parquet_options)
         return functools.partial(write_json_lines, batches)
-
-
-class _Batches:
-    def __init__(self, batches: Iterable[pa.RecordBatch]) -> None:
-        self._batches = iter(batches)
-        self._rest: pa.RecordBatch | None = None
-
-    def take(self, count: int, is_last: bool) -> Iterator[pa.RecordBatch]:
-        """The next `count` rows or, for the last file, all that are left."""
-        while count > 0 or is_last:
-            if (batch := self._rest or next(self._batches, None)) is None:
-                return
-            self._rest = None if is_last else batch[count:]
-            yield batch if is_last else batch[:count]
-            count -= len(batch)

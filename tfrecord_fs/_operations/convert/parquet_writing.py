@@ -2,7 +2,8 @@
 
 import contextlib
 import io
-from collections.abc import Callable, Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterable
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,6 +11,7 @@ import pyarrow.parquet as pq
 from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.errors import SchemaError
 from tfrecord_fs._formats.framing.layout import Buffer
+from tfrecord_fs._query.arrow.inputs import batch_groups
 from tfrecord_fs._query.schemas.unifying import schema_without_views
 
 _ROW_GROUP_BYTES, _LARGE_VALUE_BYTES, _CHUNK_BYTES = 32 * MIB, MIB, MIB
@@ -87,28 +89,15 @@ def write_parquet(
             )
             return exits.enter_context(opened)
 
-        for group in _row_groups(batches):
+        for group in batch_groups(batches, sys.maxsize, _ROW_GROUP_BYTES):
+            if not schema.names:
+                raise SchemaError("the records have no features, and Parquet would drop such rows")
             writer = writer or open_writer(group)
             writer.write_table(pa.Table.from_batches(group))
             group.clear()  # It is freed before the next is read.
         if writer is None:
             open_writer([])
     sink.emit_held()
-
-
-def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
-    held, size = [], 0
-    for batch in batches:
-        if len(batch) and not batch.num_columns:
-            raise SchemaError("the records have no features, and Parquet would drop such rows")
-        held.append(batch)
-        size += batch.get_total_buffer_size()
-        del batch
-        if size >= _ROW_GROUP_BYTES:
-            yield held
-            held, size = [], 0
-    if held:
-        yield held
 
 
 def _large_columns(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> pa.Schema:

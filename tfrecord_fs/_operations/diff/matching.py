@@ -6,22 +6,21 @@ memory is spread again.
 """
 
 import contextlib
-import itertools
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
-from tfrecord_fs._base.config import KIB
+from tfrecord_fs._base.config import KIB, MIB
+from tfrecord_fs._base.dealer import Dealer
+from tfrecord_fs._storage.hash_partitions import LEVELS, HashPartitions
 from tfrecord_fs._storage.spool import Spool
 
 Entries: TypeAlias = npt.NDArray[np.uint64]
 
 NUMBER = 2
-_BITS = 5  # Each level has 2 * 2**5 files open.
-_DEEPEST = 64 // _BITS - 1
-_SPOOLED_BYTES = 256 * KIB
+_SPOOLED_BYTES, _RUN_BYTES = 256 * KIB, 4 * MIB
 HELD_ENTRIES = 1 << 20
 
 
@@ -61,7 +60,8 @@ class Matcher:
 
     def __init__(self, width: int, level: int = 0) -> None:
         self._width, self._level = width, level
-        self._partitions = [(EntrySpool(width), EntrySpool(width)) for _ in range(1 << _BITS)]
+        self._sides = [HashPartitions(level, _RUN_BYTES) for _ in range(2)]
+        self._held = [bytearray(), bytearray()]
         self._first_hash: Entries | None = None
         self._is_one_hash = True
 
@@ -71,34 +71,41 @@ class Matcher:
         if self._first_hash is None:
             self._first_hash = entries[0, :2].copy()
         self._is_one_hash = self._is_one_hash and bool((entries[:, :2] == self._first_hash).all())
-        numbers = (entries[:, 0] >> np.uint64(_BITS * self._level)).astype(np.uint8) % (1 << _BITS)
-        ends = np.bincount(numbers, minlength=1 << _BITS).cumsum()
-        parts = np.split(entries.take(numbers.argsort(kind="stable"), axis=0), ends[:-1])
-        for spools, part in zip(self._partitions, parts, strict=True):
-            spools[side].add(part)
+        self._held[side] += entries.tobytes()
+        if len(self._held[side]) >= _RUN_BYTES:
+            self._spill(side)
 
     def matches(self) -> Iterator[Matches]:
-        """Every entry, once. This empties the matcher."""
-        none = np.zeros((0, self._width), np.uint64)
-        for a, b in self._partitions:
-            is_small = a.count + b.count <= HELD_ENTRIES or self._level == _DEEPEST
+        """Every entry, once."""
+        none = self._parse(b"")
+        for side in range(2):
+            self._spill(side)
+        for partition, count in enumerate(self._sides[0].rows + self._sides[1].rows):
+            a, b = (Dealer(map(self._parse, side.read(partition))) for side in self._sides)
+            is_small = count <= HELD_ENTRIES or self._level == LEVELS - 1
             if is_small or self._is_one_hash:  # With one hash, any two slices pair as the whole.
-                size = a.count + b.count + 1 if is_small else HELD_ENTRIES // 2
-                pairs = itertools.zip_longest(a.slices(size), b.slices(size), fillvalue=none)
-                yield from itertools.starmap(_match, pairs)
+                size = None if is_small else HELD_ENTRIES // 2
+                while any(
+                    map(len, pair := [np.concatenate([none, *x.take(size)]) for x in (a, b)])
+                ):
+                    yield _match(*pair)
             else:
                 with contextlib.closing(Matcher(self._width, self._level + 1)) as finer:
-                    for side, spool in enumerate((a, b)):
-                        for entries in spool.slices(HELD_ENTRIES // 2):
+                    for side, dealer in enumerate((a, b)):
+                        for entries in dealer.take(None):
                             finer.add(side, entries)
-                        spool.close()
                     yield from finer.matches()
-            a.close()
-            b.close()
+
+    def _spill(self, side: int) -> None:
+        entries, self._held[side] = self._parse(self._held[side]), bytearray()
+        self._sides[side].add(entries[:, 0], lambda rows: entries.take(rows, axis=0).tobytes())
+
+    def _parse(self, data: bytes | bytearray) -> Entries:
+        return np.frombuffer(data, np.uint64).reshape(-1, self._width)
 
     def close(self) -> None:
-        for spool in itertools.chain.from_iterable(self._partitions):
-            spool.close()
+        for side in self._sides:
+            side.close()
 
 
 def _by_number(entries: Entries) -> Entries:

@@ -117,7 +117,7 @@ def build_index(
         adopt_views = prepare_adoption(views, files, options.locator, is_named=bool(view))
     catalog = catalog_of(opened.with_options(replace(options, progress=False)))
     is_merged = key is not None and not force and has_stored_keys(catalog, key)
-    indexer, readers = Indexer(options, force, adopt, key, choice, is_merged), files_at_once(files)
+    indexer, readers = Indexer(options, force, adopt, key, choice), files_at_once(files)
     if client is None:
         with progress_bar(progress, "indexing", opened.stored_bytes) as advance:
             outcomes = map_all(lambda file: indexer(file, advance, readers), files, readers)

@@ -42,17 +42,13 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Indexer:
-    """Indexes one file at a time, in this process or another.
-
-    With `is_key_merged`, the key index of the whole set is known to be fresh.
-    """
+    """Indexes one file at a time, in this process or another."""
 
     options: ReadOptions
     force: bool = False
     adopt: bool = False
     key: str | None = None
     columns: "ColumnChoice | None" = None
-    is_key_merged: bool = False
 
     def __call__(
         self, file: File, advance: Advance = no_progress, concurrent_readers: int = 1
@@ -73,7 +69,7 @@ class Indexer:
         if stored and not stored.summary.describes(file) and (facts := self._facts(stored)):
             return self._anew(facts)(file, advance, concurrent_readers)
         action, data, index = self._reusable(file, index_path, stored)
-        key = self._missing_key(index)
+        key = None if self.key is None or has_keys(index, self.key) else self.key
         columns = self._missing_columns(index, index_path)
         if index is None or key is not None or columns:
             reader = FragmentReader(None, self.options.checksums, advance, concurrent_readers)
@@ -110,14 +106,6 @@ class Indexer:
         from tfrecord_fs._query.stored_columns.facts import ColumnFacts
 
         return ColumnFacts.in_index(index)
-
-    def _missing_key(self, index: Index | None) -> str | None:
-        if self.key is None:
-            return None
-        # An index of the first release has only offsets, and is not built again for that.
-        if index and self.is_key_merged and all(map(_holds_no_values, index.tags)):
-            return None
-        return None if has_keys(index, self.key) else self.key
 
     def _missing_columns(self, index: Index | None, index_path: IndexPath) -> "ColumnChoice | None":
         """The columns to store, with those stored before, or None if there is nothing to do."""

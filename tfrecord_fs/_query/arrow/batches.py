@@ -17,7 +17,13 @@ from tfrecord_fs._query.arrow.decode import (
     decode_columns,
     fit_to_schema,
 )
-from tfrecord_fs._query.arrow.inputs import INPUT_ROWS, DecodeInput, InputCutter, input_bytes
+from tfrecord_fs._query.arrow.inputs import (
+    INPUT_ROWS,
+    DecodeInput,
+    InputCutter,
+    batch_groups,
+    input_bytes,
+)
 from tfrecord_fs._query.arrow.schema import ResolvedSchema, SeenTypes, resolve_schema
 from tfrecord_fs._query.arrow.sparsity import SparsityWatch
 from tfrecord_fs._query.schemas.options import TableOptions
@@ -122,22 +128,13 @@ def first_rows(
 
 def rebatch(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
     """Batches of `size` rows, or fewer at the end and where they would be too large."""
-    held: list[pa.RecordBatch] = []
-    rows = held_bytes = 0
-    for batch in batches:
-        row_bytes = batch.get_total_buffer_size() // len(batch)
-        while len(batch):
-            part, batch = batch[: size - rows], batch[size - rows :]
-            held.append(part)
-            rows, held_bytes = rows + len(part), held_bytes + row_bytes * len(part)
-            if rows == size or held_bytes >= _LARGEST_BATCH_BYTES:
-                yield from _join(held, held_bytes)
-                rows = held_bytes = 0
-    yield from _join(held, held_bytes)
+    for group in batch_groups(batches, size, _LARGEST_BATCH_BYTES):
+        yield from _join(group)
 
 
-def _join(parts: list[pa.RecordBatch], size: int) -> list[pa.RecordBatch]:
+def _join(parts: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
     """The parts in one batch. It empties the list, so that they are freed."""
+    size = sum(part.get_total_buffer_size() for part in parts)
     # Arrow's own pool keeps several freed buffers of this size; the system's gives each back.
     pool = pa.system_memory_pool() if size > _LARGEST_POOLED_BYTES else None
     joined = parts.copy()

@@ -1,4 +1,4 @@
-"""Regroups a scan's blocks into inputs of the right size for one call of the decoder."""
+"""Regroups by rows and bytes: a scan's blocks for the decoder, and batches for their readers."""
 
 import bisect
 import functools
@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from tfrecord_fs._base.config import KIB, MIB
 from tfrecord_fs._formats.example.arrays import Offsets
@@ -110,3 +111,23 @@ class InputCutter:
             if self._rest or room <= 0:
                 break
         return taken
+
+
+def batch_groups(
+    batches: Iterable[pa.RecordBatch], max_rows: int, enough_bytes: int
+) -> Iterator[list[pa.RecordBatch]]:
+    """Slices of the batches, in groups that end at `max_rows` or once they have `enough_bytes`."""
+    held: list[pa.RecordBatch] = []
+    rows = size = 0
+    for batch in batches:
+        row_bytes = batch.get_total_buffer_size() // max(len(batch), 1)
+        while batch:
+            count = min(len(batch), max_rows - rows)
+            held.append(batch[:count])
+            batch = batch[count:] or None  # An empty slice would keep a huge batch in memory.
+            rows, size = rows + count, size + row_bytes * count
+            if rows == max_rows or size >= enough_bytes:
+                yield held
+                held, rows, size = [], 0, 0
+    if held:
+        yield held

@@ -28,7 +28,7 @@ from tfrecord_fs._formats.example.feature_types import (
 )
 from tfrecord_fs._formats.example.payloads import Payloads, RecordRef
 from tfrecord_fs._formats.framing.kernels import kernels
-from tfrecord_fs._query.arrow.inputs import INPUT_BYTES, INPUT_ROWS
+from tfrecord_fs._query.arrow.inputs import INPUT_BYTES, INPUT_ROWS, batch_groups
 from tfrecord_fs._query.schemas.options import checked_names
 from tfrecord_fs._query.stored_columns.bounds import Bounds, bounds_of, union
 from tfrecord_fs._query.stored_columns.facts import ColumnFacts, types_text
@@ -170,7 +170,8 @@ class ColumnWriter:
             write_statistics=False,
             use_compliant_nested_type=False,
         ) as writer:
-            for group in self._row_groups(schema):
+            groups_of_batches = batch_groups(self._batches(schema), INPUT_ROWS, _GROUP_BYTES)
+            for group in map(pa.Table.from_batches, groups_of_batches):
                 writer.write_table(group, row_group_size=len(group))
                 self._group_bytes = max(self._group_bytes, group.nbytes)
                 groups.append({name: self._bounds(name, group[name]) for name in scalars})
@@ -183,18 +184,11 @@ class ColumnWriter:
         scalar = self._types[name].kind.arrow_type
         return bounds_of(pa.chunked_array([conform(chunk, scalar) for chunk in column.chunks]))
 
-    def _row_groups(self, schema: pa.Schema) -> Iterator[pa.Table]:
-        held: list[pa.RecordBatch] = []
+    def _batches(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         for extent in self._spooled:
             rows, arrays = pickle.loads(self._spool.read(*extent))
             columns = [conform(arrays.get(x.name, pa.nulls(rows)), x.type) for x in schema]
-            held.append(pa.RecordBatch.from_arrays(columns, schema=schema))
-            is_full = (
-                sum(map(len, held)) >= INPUT_ROWS or sum(x.nbytes for x in held) >= _GROUP_BYTES
-            )
-            if is_full or extent == self._spooled[-1]:
-                yield pa.Table.from_batches(held)
-                held = []
+            yield pa.RecordBatch.from_arrays(columns, schema=schema)
 
 
 def _known(bounds: Mapping[str, Bounds | None]) -> dict[str, Bounds]:

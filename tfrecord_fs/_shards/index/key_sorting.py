@@ -1,8 +1,8 @@
 """Sorts the keys of a data set into the pages of a key index, in bounded memory.
 
 Keys are sorted in runs of a few megabytes. If there is more than one run, each is cut by the
-leading bits of the hash into buckets in a temporary file, and each bucket is sorted in the same
-way by the bits that follow.
+leading bits of the hash into partitions in a temporary file, and each of those is sorted in the
+same way by the bits that follow.
 """
 
 import contextlib
@@ -17,16 +17,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrecord_fs._base.config import KIB, MIB, settings
-from tfrecord_fs._base.threads import checkpoint, map_ahead
+from tfrecord_fs._base.threads import map_ahead
 from tfrecord_fs._formats.example.arrays import offsets_of
 from tfrecord_fs._formats.framing.kernels import kernels
 from tfrecord_fs._shards.index.container import Page, PageSpool
 from tfrecord_fs._shards.index.shard_keys import LEVEL, PAGE_KEYS, ShardKeys
-from tfrecord_fs._storage.spool import Spool
+from tfrecord_fs._storage.hash_partitions import LEVELS, PARTITIONS, HashPartitions
 
 RUN_BYTES = 4 * MIB
 _BATCH_OVERHEAD = 2 * KIB  # what Arrow's and Python's objects take for a batch of any size
-_BITS = 6  # of the hash, for each level of buckets
 _MOST_THREADS = 4  # More would only wait for the thread that sorts.
 _SCHEMA = pa.schema(
     {"hash": pa.uint64(), "key": pa.large_binary(), "file": pa.uint64(), "record": pa.uint64()}
@@ -68,14 +67,13 @@ def _sorted(rows: pa.RecordBatch) -> pa.RecordBatch:
 
 
 class _Sorter:
-    """Sorts rows whose hashes are equal in all but the lowest `bits` bits."""
+    """Sorts rows that were in one partition at each of so many levels."""
 
-    def __init__(self, bits: int = 64) -> None:
-        self._bits = bits
+    def __init__(self, level: int = 0) -> None:
+        self._level = level
         self._held: list[pa.RecordBatch] = []
         self._held_bytes = 0
-        self._spool = Spool(1)
-        self._runs: list[npt.NDArray[np.int64]] = []  # the bounds of each run's buckets
+        self._spilled = HashPartitions(min(level, LEVELS - 1))
 
     def add(self, rows: pa.RecordBatch) -> None:
         self._held.append(rows)
@@ -83,7 +81,7 @@ class _Sorter:
         if self._held_bytes < RUN_BYTES:
             return
         run = self._take_run()
-        if self._bits >= _BITS:
+        if self._level < LEVELS:
             self._spill(run)
         else:  # The hashes cannot be divided again, so these rows repeat a very few keys.
             self._held.append(run)
@@ -93,34 +91,27 @@ class _Sorter:
         return _sorted(rows)
 
     def _spill(self, run: pa.RecordBatch) -> None:
-        buckets = _to_numpy(run["hash"]) >> np.uint64(self._bits - _BITS) & np.uint64(2**_BITS - 1)
-        cuts = np.searchsorted(buckets, np.arange(2**_BITS + 1, dtype=np.uint64)).tolist()
-        bounds = [self._spool.size]
-        for start, end in itertools.pairwise(cuts):
-            if start < end:
-                self._spool.append(run[start:end].serialize())
-            bounds.append(self._spool.size)
-        self._runs.append(np.array(bounds))
+        def serialize(rows: npt.NDArray[np.intp]) -> Any:
+            return run[rows[0] : rows[-1] + 1].serialize()  # The run is sorted by hash.
+
+        self._spilled.add(_to_numpy(run["hash"]), serialize)
 
     def finish(self) -> Iterator[pa.RecordBatch]:
         """Yield the rows in order. Rows with equal hashes are in one batch."""
-        if not self._runs:
+        if not self._spilled.rows.any():
             if self._held:
                 yield self._take_run()
             return
         if self._held:
             self._spill(self._take_run())
-        for bucket in range(2**_BITS):
-            with contextlib.closing(_Sorter(self._bits - _BITS)) as inner:
-                for start, end in (bounds[bucket : bucket + 2].tolist() for bounds in self._runs):
-                    checkpoint()
-                    if start < end:
-                        data = pa.py_buffer(self._spool.read(start, end))
-                        inner.add(pa.ipc.read_record_batch(data, _SCHEMA))
+        for partition in range(PARTITIONS):
+            with contextlib.closing(_Sorter(self._level + 1)) as inner:
+                for data in self._spilled.read(partition):
+                    inner.add(pa.ipc.read_record_batch(pa.py_buffer(data), _SCHEMA))
                 yield from inner.finish()
 
     def close(self) -> None:
-        self._spool.close()
+        self._spilled.close()
 
 
 class KeySorter:
