@@ -26,6 +26,7 @@ class File:
     name: str = ""  # the end of the path, below the root of the source that named it
     in_folder: bool = False  # found by reading a folder, not by a name or pattern
     may_have_schema: bool = field(default=True, compare=False)  # False if a listing showed none
+    may_grow: bool = False  # a live log, which has no version; `size` is the part to read
     descriptions: tuple[str, ...] = field(default=(), compare=False)  # those listed beside it
 
     @property

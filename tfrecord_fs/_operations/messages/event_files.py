@@ -23,10 +23,9 @@ def find_runs(source: listing.Source, storage_options: Options, filesystem: Any)
     root = os.path.commonprefix([file.root for file in files])
     start = root.rfind("/") + 1
     # An event file only grows. Without its version, a live one is read up to its listed size.
-    return {
-        replace(file, version=None, digest=None): posixpath.dirname(file.path[start:]) or "."
-        for file in sorted(files, key=lambda file: file.url)
-    }
+    logs = [replace(file, version=None, digest=None, may_grow=True) for file in files]
+    logs.sort(key=lambda file: file.url)
+    return {file: posixpath.dirname(file.path[start:]) or "." for file in logs}
 
 
 def _event_files(item: Any, storage_options: Options, filesystem: Any) -> list[File]:

@@ -187,7 +187,8 @@ def _body_size(file: File, answer: Answer, start: int, end: int) -> int | None:
     got = content_range(answer)
     if got is None or got[0] != start:
         raise TransientError(f"another range came than bytes {start:,} to {end:,}")
-    if file.size is not None and got[2] not in (None, file.size):
+    has_grown = file.may_grow and (got[2] or 0) > (file.size or 0)
+    if file.size is not None and got[2] not in (None, file.size) and not has_grown:
         raise changed(file)
     if got[1] != min(end, got[2] or end):
         raise TransientError(f"bytes {start:,} to {end:,} were asked for; {got[1]:,} ended it")
