@@ -118,7 +118,8 @@ def replace_page(suffix, kind, tag, data):
     return packed
 
 
-SHARD_KEYS = "0.tfrecord.tfri", format.KIND, shard_keys.section_of("id")
+KEY = shard_keys.KeyFeature("id")
+SHARD_KEYS = "0.tfrecord.tfri", format.KIND, shard_keys.section_of(KEY)
 MERGED_KEYS = ".tfrk", "keys", "keys"
 MANIFEST = manifest.NAME, "manifest", "files"
 
@@ -127,9 +128,9 @@ MANIFEST = manifest.NAME, "manifest", "files"
 def keys_of_shard(data):
     """Keys that are accepted are one for each record, and have all of the page's bytes."""
     index = format.Index.from_bytes(replace_page(*SHARD_KEYS, data), "index")
-    if not shard_keys.has_keys(index, "id"):
+    if not shard_keys.has_keys(index, KEY):
         return False
-    (keys,) = shard_keys.stored_keys(index, "id")
+    (keys,) = shard_keys.stored_keys(index, KEY)
     assert len(keys.sizes) == 3 and keys.data == data[8:]
     return None
 

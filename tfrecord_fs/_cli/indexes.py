@@ -31,6 +31,7 @@ _WORTH_COUNTING = 256_000_000
 @click.option("--force", is_flag=True, help="Build fresh indexes again too.")
 @click.option("--adopt", is_flag=True, help="Vouch that the files are copies of the indexed ones.")
 @click.option("--dali", metavar="FOLDER", help="Write DALI's text indexes there instead.")
+@options.message_options
 @options.source_options
 @options.index_options
 @options.scheduler
@@ -44,6 +45,7 @@ def index(
         building["columns"] = True
     if dali is not None:
         others = [building.pop(name) for name in ("columns", "force", "adopt", "client")]
+        del building["message"]
         if keys or any(others):
             raise click.UsageError(
                 "--dali does not go with --key, --force, --adopt or --scheduler, or with columns"
@@ -69,6 +71,7 @@ def _files(number: int) -> str:
 @click.command()
 @options.sources
 @options.as_json
+@options.message_options
 @options.source_options
 @options.index_options
 def info(source: list[Any], as_json: bool, **arguments: Any) -> None:
@@ -125,10 +128,11 @@ def _describe(source: list[Any], **reading: Any) -> dict[str, Any]:
     from tfrecord_fs._base.threads import map_all
     from tfrecord_fs._cli.saved import describe_saved
     from tfrecord_fs._operations.statistics.names import FeatureNames, feature_names
+    from tfrecord_fs._query.schemas.stored_options import with_stored_message
     from tfrecord_fs._shards.index.finding import files_at_once, known_summaries
     from tfrecord_fs._shards.sources.opening import open_source, saved_view_url
 
-    opened = open_source(source, "all", **reading)
+    opened = with_stored_message(open_source(source, "all", **reading))
     files, locator = opened.files, opened.options.locator
     if saved := describe_saved(files):
         return saved
@@ -154,7 +158,9 @@ def _describe(source: list[Any], **reading: Any) -> dict[str, Any]:
         records, counting = sum(opened.counts), True
     # A pipe was used up by counting, so only its first record is at hand.
     found = FeatureNames(sorted(features or ()), 1, is_complete=records <= 1)
-    if samples and opened.is_repeatable:
+    if message := opened.description.format.message:
+        kind, found = message.name, FeatureNames(list(message.descriptor.fields_by_name), 1, True)
+    elif samples and opened.is_repeatable:
         found = feature_names(opened)
     view = {}
     if saved_view_url(source) is not None:

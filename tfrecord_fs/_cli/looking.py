@@ -78,6 +78,7 @@ def _one_key(_: object, __: object, keys: tuple[str, ...]) -> str | None:
     help="How many records to list for each kind of change; 100 by default.",
 )
 @options.as_json
+@options.message_options
 @options.source_options
 @options.storage_option("-O", "--b-option", "b_options", "source B, which then ignores -o")
 @click.option("--b-split", metavar="SPLIT", help="The split of B, or '' if only A has splits.")

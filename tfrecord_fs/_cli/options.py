@@ -140,6 +140,53 @@ def _features(_: object, __: object, name: str | None) -> Any:
     return found
 
 
+def _remember(context: click.Context, option: click.Parameter, value: Any) -> None:
+    context.meta[option.opts[0]] = value
+
+
+def _message(context: click.Context, _: object, name: str | None) -> Any:
+    proto, folders = context.meta["--proto"], context.meta["--proto-path"]
+    if name is None and proto is None and not folders:
+        return None
+    if name == "tensorflow.Event" and proto is None:
+        from tfrecord_fs._formats.message.events import event_type
+
+        return event_type()
+    if name is None or proto is None:
+        raise click.UsageError("give --proto FILE together with --message NAME")
+    from tfrecord_fs._operations.messages.loading import load_message
+
+    return load_message(proto, name, include=folders)
+
+
+def message_options(command: F) -> F:
+    """`--proto`, `--proto-path` and `--message`, which together are the argument `message`."""
+    early: dict[str, Any] = {"is_eager": True, "expose_value": False, "callback": _remember}
+    for option in (
+        click.option(
+            "--message",
+            metavar="NAME",
+            callback=_message,
+            help="The full name of the protobuf message that each record is.",
+        ),
+        click.option(
+            "--proto-path",
+            metavar="FOLDER",
+            multiple=True,
+            help="Where the imports of --proto are; by default, beside it. Can be repeated.",
+            **early,
+        ),
+        click.option(
+            "--proto",
+            metavar="FILE",
+            help="The .proto file, or the FileDescriptorSet, that declares --message.",
+            **early,
+        ),
+    ):
+        command = option(command)
+    return command
+
+
 def describing_options(command: F) -> F:
     """The options of every command that reads values, which say what the records hold."""
     return click.option(
@@ -148,7 +195,7 @@ def describing_options(command: F) -> F:
         callback=_features,
         help="A features.json that describes the records; or true for the source's own "
         "description, or false for the stored values.",
-    )(command)
+    )(message_options(command))
 
 
 def names_option(flag: str, help: str) -> Callable[[F], F]:

@@ -91,10 +91,10 @@ def head(
 
 
 def _print(record: dict[str, Any] | bytes, raw: bool) -> None:
-    if isinstance(record, dict):
-        print_mapping(record)
-    else:
+    if isinstance(record, bytes):
         print_records([record], raw)
+    else:  # The JSON of a well-known message, such as a Timestamp, need not be an object.
+        print_mapping(record if isinstance(record, dict) else {"value": record})
 
 
 def _query(source: "FileSet", filters: Any, columns: Sequence[str] = ()) -> "Query":
@@ -143,6 +143,10 @@ def get(
 
     key = opening.pop("key")
     opened = open_source(source, **opening)
+    if key is not None:
+        from tfrecord_fs._query.schemas.stored_options import with_stored_message
+
+        opened = with_stored_message(opened)
     records = TFRecords.of(opened, key)
     view = rebased(opened.view, records)
     dataset = tfr.Dataset(view)
@@ -152,7 +156,9 @@ def get(
     else:
         wanted, payloads = map(list, zip(*(_lookup(dataset, key, x) for x in numbers), strict=True))
     declared = None if raw or item is not None else declared_to_show(opened)
-    if declared is not None and (feature is None or feature in declared.schema.names):
+    format = declared.options.format if declared else opened.description.format
+    is_declared = declared and feature in declared.schema.names and not format.message
+    if declared is not None and (feature is None or is_declared):
         for value, payload in zip(wanted, payloads, strict=True):
             place = records.lookup(value) if key else records.numbering.find(number_at(view, value))
             block = ScanBlock.single(payload, records.files[place[0]], place[1])
@@ -164,7 +170,7 @@ def get(
         print_records(payloads, raw)
     else:
         labels = (f"record {number}" for number in numbers)
-        print_feature(zip(labels, payloads, strict=True), feature, item, raw)
+        print_feature(format, zip(labels, payloads, strict=True), feature, item, raw)
 
 
 def _lookup(dataset: "tfr.Dataset", key: str, text: str) -> tuple[Any, bytes]:

@@ -3,12 +3,15 @@
 import json
 import sys
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tfrecord_fs._base.errors import CorruptRecordError
 from tfrecord_fs._formats.media.content import TEXTUAL, content_of
 from tfrecord_fs._operations.diff.abbreviation import abbreviate
 from tfrecord_fs._operations.diff.abbreviation import human_size as human_size
+
+if TYPE_CHECKING:
+    from tfrecord_fs._formats.payload_format import PayloadFormat
 
 _LONGEST_LIST, _MOST_RAW_BYTES, _NAMES_IN_ERROR = 64, 1000, 20
 
@@ -24,10 +27,10 @@ def printable(text: str) -> str:
 
 def features_of(payload: bytes) -> dict[str, Any] | None:
     """Decode an Example or a SequenceExample. Return None for any other payload."""
-    from tfrecord_fs._formats.example.mappings import decode_example
+    from tfrecord_fs._formats.example.format import EXAMPLES
 
     try:
-        return decode_example(payload)
+        return EXAMPLES.decode_mapping(payload)
     except CorruptRecordError:
         return None
 
@@ -52,7 +55,11 @@ def print_records(payloads: Iterable[bytes], raw: bool) -> None:
 
 
 def print_feature(
-    records: Iterable[tuple[str, bytes]], name: str, item: int | None, raw: bool
+    format: "PayloadFormat",
+    records: Iterable[tuple[str, bytes]],
+    name: str,
+    item: int | None,
+    raw: bool,
 ) -> None:
     """Print one feature of each record as JSON or, with `raw`, as the bytes of its one value.
 
@@ -61,7 +68,7 @@ def print_feature(
             unless every record has what is asked for.
         item: Which of the feature's values, counted across all steps, or None for all.
     """
-    chosen = [_chosen_values(label, payload, name, item, raw) for label, payload in records]
+    chosen = [_chosen_values(format, label, payload, name, item, raw) for label, payload in records]
     for values in chosen:
         if raw:
             _print_bytes(values[0])
@@ -69,8 +76,10 @@ def print_feature(
             _print_json({name: values})
 
 
-def _chosen_values(label: str, payload: bytes, name: str, item: int | None, raw: bool) -> list[Any]:
-    features = features_of(payload)
+def _chosen_values(
+    format: "PayloadFormat", label: str, payload: bytes, name: str, item: int | None, raw: bool
+) -> list[Any]:
+    features = _field_of(format, payload, name) if format.message else features_of(payload)
     if features is None:
         raise ValueError(f"{label} is not an Example; --raw without --feature gives its bytes")
     if name not in features:
@@ -88,6 +97,13 @@ def _chosen_values(label: str, payload: bytes, name: str, item: int | None, raw:
         return [values[item]]
     advice = f"; choose one with --item, from 0 to {len(values) - 1}" if values else ""
     raise ValueError(f"in {label}, {name!r} has {len(values):,} values{advice}")
+
+
+def _field_of(format: "PayloadFormat", payload: bytes, name: str) -> dict[str, Any]:
+    from tfrecord_fs._formats.message.message_type import as_json
+
+    values = format.feature_values(payload, name) or []
+    return {name: [as_json(x) if hasattr(x, "DESCRIPTOR") else x for x in values]}
 
 
 def terminal_json(value: Any) -> str:

@@ -3,7 +3,7 @@
 A format is one folder of `_formats` with a class that follows `PayloadFormat`.
 """
 
-from collections.abc import Callable, Collection, Container, Sequence
+from collections.abc import Callable, Collection, Container, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from tfrecord_fs._formats.example.payloads import Locate, Payloads
@@ -14,10 +14,19 @@ if TYPE_CHECKING:
 
     from tfrecord_fs._base.budget import Budget
     from tfrecord_fs._formats.example.decoding import Decoded
+    from tfrecord_fs._formats.message.message_type import MessageType
 
 
-class PayloadFormat(Protocol):
+class PayloadFormat(Hashable, Protocol):
     """Turns payloads into the values that they store. It can be pickled and compared."""
+
+    @property
+    def message(self) -> "MessageType | None":
+        """The protobuf type that declares every column, or None if the records decide them."""
+
+    @property
+    def fingerprint(self) -> str:
+        """Tells apart the formats whose stored keys and columns differ. Empty for Examples."""
 
     def decode_columns(
         self,

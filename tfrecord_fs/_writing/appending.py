@@ -17,8 +17,10 @@ from tfrecord_fs._formats.compression.codecs import codec_for_writing
 from tfrecord_fs._formats.example.arrays import BINARY_TYPES, STRING_TYPES, is_list, numpy_of
 from tfrecord_fs._formats.example.decoding import decode_payloads
 from tfrecord_fs._formats.example.feature_types import FeatureType
+from tfrecord_fs._formats.example.format import EXAMPLES
 from tfrecord_fs._formats.example.payloads import Payloads, RecordRef
 from tfrecord_fs._formats.framing.block import RecordBlock
+from tfrecord_fs._formats.payload_format import PayloadFormat
 from tfrecord_fs._query.arrow.encode import Findings, kind_name
 from tfrecord_fs._query.schemas.assembling import Assembly
 from tfrecord_fs._query.schemas.flattening import leaf_type
@@ -33,7 +35,7 @@ from tfrecord_fs._shards.index.format import KIND, Index
 from tfrecord_fs._shards.index.keys import stored_segments, update_segments
 from tfrecord_fs._shards.index.locator import IndexLocator, IndexPath
 from tfrecord_fs._shards.index.manifest import manifest_summaries
-from tfrecord_fs._shards.index.shard_keys import section_of
+from tfrecord_fs._shards.index.shard_keys import KeyFeature
 from tfrecord_fs._shards.sources.fileset import FileSet
 from tfrecord_fs._shards.sources.tfrecords import catalog_of
 from tfrecord_fs._shards.stream import Fragment, FragmentReader
@@ -127,7 +129,9 @@ def with_key_types(
     return findings
 
 
-def inherited_indexing(shards: Sequence[File], asked: Indexing | None) -> Indexing | None:
+def inherited_indexing(
+    shards: Sequence[File], asked: Indexing | None, format: PayloadFormat = EXAMPLES
+) -> Indexing | None:
     """What was asked for, and whatever the newest and the oldest shard have beside them."""
     ordered = newest_first(shards)
     for file in dict.fromkeys(ordered[:1] + ordered[-1:]):
@@ -135,12 +139,33 @@ def inherited_indexing(shards: Sequence[File], asked: Indexing | None) -> Indexi
             sidecar = IndexLocator().sidecar(file)
             if not (container := sidecar and sidecar.open(KIND)):
                 continue
-            asked, prefix = asked or Indexing(), section_of("")
-            keys = {tag[len(prefix) :] for tag in container.tags if tag.startswith(prefix)}
-            asked = replace(asked, keys=asked.keys | keys)
-            if facts := Indexed.of(file, Index(container)).columns:
-                asked = replace(asked, columns=(asked.columns or ColumnChoice()).including(facts))
+            asked = asked or Indexing()
+            keys = filter(None, (KeyFeature.of_section(tag, format) for tag in container.tags))
+            asked = replace(asked, keys=asked.keys.union(keys))
+            facts = Indexed.of(file, Index(container)).columns
+            if facts and facts.message == format.fingerprint:
+                choice = asked.columns or ColumnChoice(format=format)
+                asked = replace(asked, columns=choice.including(facts))
     return asked
+
+
+def check_messages(url: str, shards: Sequence[File], format: PayloadFormat) -> None:
+    """Refuse to add messages to a folder whose newest records are of another kind."""
+    file = next(x for x in newest_first(shards) if not are_empty([x]))
+    with _blocks(file) as blocks:
+        if (block := next(blocks, None)) is None:
+            return
+        parts = [Payloads(block.data, block.starts, block.ends)]
+        found = format.decode_columns(parts, RecordRef, skip_errors=True)
+        is_other = bool(found.errors) or (found.foreign is not None and found.foreign.all())
+        with contextlib.suppress(TFRecordError):
+            types = EXAMPLES.decode_columns(parts, RecordRef, types_only=True).types
+            is_other |= any(feature.kind for feature in types.values())
+    if is_other and format.message:
+        raise SchemaError(
+            f"{url}: the new rows are {format.message.name}, but {file.url} holds other records; "
+            "write to another folder"
+        )
 
 
 def check_fit(
@@ -251,7 +276,7 @@ def find_kinds(names: Collection[str], shards: Sequence[File]) -> Iterator[tuple
             for block in blocks:
                 payloads = Payloads(block.data, block.starts, block.ends)
                 locate = functools.partial(_reference, block.first, file.url)
-                decoded = decode_payloads(
+                decoded = EXAMPLES.decode_columns(
                     [payloads], locate, unseen, skip_errors=True, types_only=True
                 )
                 yield from see(decoded.types, file.url)
@@ -292,7 +317,7 @@ def refresh_catalog(
     This also restores the rows that one of two concurrent jobs has written over.
     """
     try:
-        segments = {key: stored_segments(home, key) for key in sorted(indexing.keys)}
+        segments = {key: stored_segments(home, key) for key in sorted(indexing.keys, key=repr)}
         if shards := sorted(list_shards(), key=lambda file: file.path):
             _refresh_manifests(shards)
             for key, stored in segments.items():

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from tfrecord_fs._query.stored_columns.facts import ColumnFacts
     from tfrecord_fs._query.stored_columns.writer import ColumnChoice, ColumnWriter
     from tfrecord_fs._shards.index.format import Index, Summary
+    from tfrecord_fs._shards.index.shard_keys import KeyFeature
 
 IndexColumns = bool | Iterable[str] | None
 
@@ -31,7 +32,7 @@ class Indexing:
     """Each shard gets an index, and with it these stored columns and the values of these keys."""
 
     columns: "ColumnChoice | None" = None
-    keys: frozenset[str] = field(default_factory=frozenset)
+    keys: "frozenset[KeyFeature]" = field(default_factory=frozenset)
 
     @classmethod
     def of(cls, build_index: bool, index_columns: IndexColumns = None) -> Self | None:
@@ -80,12 +81,10 @@ class ShardIndexer:
 
         self._file, self._url, self._index = file, file.url, IndexWriter()
         self._sealed: _Sealed | None = None
-        self._keys = {key: KeyWriter(key) for key in sorted(indexing.keys)}
+        self._keys = {key: KeyWriter(key) for key in sorted(indexing.keys, key=repr)}
         self._columns: ColumnWriter | None = None
         if indexing.columns:
-            from tfrecord_fs._query.stored_columns import writer
-
-            self._columns = writer.ColumnWriter(file.url, indexing.columns)
+            self._columns = indexing.columns.writer(file.url)
 
     def add(self, frames: bytes) -> None:
         import numpy as np
@@ -181,5 +180,7 @@ def warn_of_unknown_columns(shards: Iterable[Indexed | None]) -> None:
     from tfrecord_fs._query.schemas.hive import folder_values
 
     known = {name for file, facts in stored for name in (*facts.kinds, *folder_values(file))}
-    if known and (unknown := sorted(set(stored[0][1].asked) - known)):
+    known |= {name.partition(".")[0] for name in known} if stored[0][1].message else set()
+    asked = {x.partition(".")[0] if stored[0][1].message else x for x in stored[0][1].asked}
+    if known and (unknown := sorted(asked - known)):
         warn(f"{stored[0][0].url}: no record has the feature {unknown[0]!r}, so it is no column")

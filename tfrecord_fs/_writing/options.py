@@ -67,6 +67,12 @@ class TargetOptions(TypedDict, total=False):
 class WriterArguments(TargetOptions, total=False):
     """The options of every function that writes a table. `convert` has other names for these."""
 
+    message: Annotated[
+        Any,
+        Keyword(
+            None, "A protobuf class to write instead of Examples. Each column is a field of it."
+        ),
+    ]
     compression: Annotated[
         str | None,
         Keyword("infer", "The codec. By default it is told from the suffix of the target's name."),
@@ -90,6 +96,7 @@ class WriteOptions:
     level: int | None = None
     storage_options: Options = None
     filesystem: Any = None
+    message: Any = None
     is_folder: bool = False  # whether the target is a folder even if no other option says so
 
     @classmethod

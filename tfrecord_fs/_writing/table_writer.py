@@ -6,19 +6,22 @@ import uuid
 from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from typing import Self, Unpack
+from typing import Any, Self, Unpack
 
 import pyarrow as pa
 
 from tfrecord_fs._base.errors import SchemaError, holding_warnings
 from tfrecord_fs._base.progress import Advance, no_progress
 from tfrecord_fs._base.workers import Tuning, warn_once_each
+from tfrecord_fs._formats.example.format import EXAMPLES
 from tfrecord_fs._formats.example.payloads import Payloads
+from tfrecord_fs._formats.payload_format import PayloadFormat
 from tfrecord_fs._query.arrow.encode import Findings, Rows, empty_batch, encode_rows, record_rows
 from tfrecord_fs._query.schemas.hive import is_int64, values_in
 from tfrecord_fs._query.schemas.options import types_of
 from tfrecord_fs._query.schemas.schema_files import find_stored_types
 from tfrecord_fs._query.schemas.stored_schema import distinct
+from tfrecord_fs._shards.sources.description import format_for
 from tfrecord_fs._shards.sources.keywords import SchemaLike
 from tfrecord_fs._storage.connect import Url
 from tfrecord_fs._storage.store import File
@@ -60,6 +63,7 @@ class TableWriter:
     is_done: bool = False  # whether the `job_id` was committed before, so that no task need run
     folder_types: FolderTypes = field(default_factory=FolderTypes)
     old_folders: Sequence[str] = ()  # the partitions whose names new shards should take
+    format: PayloadFormat = EXAMPLES
     tuning: Tuning = field(default_factory=Tuning.current)
 
     @classmethod
@@ -77,29 +81,43 @@ class TableWriter:
         keys, mode = options.checked_keys(), options.mode
         store_schema = bool(options.store_schema or prefers_schema)
         types_of(schema)
+        format_for(options.message)
         job, old = FolderJob.open_folder(folder, options)
-        if old is None:
-            return cls(job, schema, store_schema, keys, is_done=True)
         if not (mode and old):
-            return cls(job, schema, store_schema, keys)
+            return cls(job, schema, store_schema, keys, old is None).of_messages(options.message)
         appending.check_partitioning(job.layout.url, old, keys)
         described, notes = find_stored_types(old)
         stored = distinct(described.values())
+        message = options.message or next((x.message for x in stored), None)
         folders = appending.folders_of(old) if mode == "append" else ()
         if appending.are_empty(old):
-            return cls(job, schema, store_schema or bool(stored), keys, old_folders=folders)
+            writer = cls(job, schema, store_schema or bool(stored), keys, old_folders=folders)
+            return writer.of_messages(message, old)
+        if message and not stored:
+            appending.check_messages(job.layout.url, old, format_for(message))
         if options.store_schema and not stored:
             raise ValueError(
                 f"{job.layout.url} has no stored schema, so the new shards cannot have one; "
                 "leave out store_schema, or first convert the folder onto itself with it"
             )
         types = FolderTypes.of(stored) if stored else FolderTypes(time_units=notes.time_units)
-        return cls(job, schema, bool(stored), keys, folder_types=types, old_folders=folders)
+        writer = cls(job, schema, bool(stored), keys, folder_types=types, old_folders=folders)
+        return writer.of_messages(message, old)
+
+    def of_messages(self, message: Any, beside: Sequence[File] = ()) -> Self:
+        """This write of a `message` argument, with the keys and columns of the shards `beside`."""
+        if message is None:
+            return self
+        format, indexing = format_for(message), self.shard_set.indexing
+        if indexing and indexing.columns:
+            indexing = replace(indexing, columns=replace(indexing.columns, format=format))
+        indexing = appending.inherited_indexing(beside, indexing, format)
+        return replace(self, format=format, shard_set=replace(self.shard_set, indexing=indexing))
 
     def succeeding(self, shards: Sequence[File]) -> Self:
         """This write with the indexes and the folder names of the shards that it replaces."""
         job = self.shard_set
-        indexing = appending.inherited_indexing(shards, job.indexing)
+        indexing = appending.inherited_indexing(shards, job.indexing, self.format)
         check_codec(job.layout, job.codec, job.level, indexing)
         folders = appending.folders_of(shards)
         return replace(self, shard_set=replace(job, indexing=indexing), old_folders=folders)
@@ -133,7 +151,7 @@ class TableWriter:
     def write_all(self, rows: Rows, shards: int = 1, advance: Advance = no_progress) -> list[str]:
         """Do the whole job in this process, with `shards` files for each partition."""
         if not (self.is_exact or isinstance(self.shard_set, FolderJob)):
-            with contextlib.closing(encode_rows(rows, self.schema)) as payloads:
+            with contextlib.closing(encode_rows(rows, self.schema, format=self.format)) as payloads:
                 return self.shard_set.write(payloads, shards, rows.total, advance)
         # An empty input, such as a file of no lines, has no columns to check the options against.
         groups = [] if rows.total == 0 and not rows.schema.names else [rows]
@@ -235,7 +253,9 @@ class TableWriter:
     def _encoded(self, rows: Rows, findings: Findings) -> Generator[Payloads, None, None]:
         for key in self.keys:
             check_key(empty_batch(rows.schema), key, types_of(self.schema), self.is_exact)
-        return encode_rows(*self.folder_types.fitted(rows, self.schema), findings, self.keys)
+        return encode_rows(
+            *self.folder_types.fitted(rows, self.schema), findings, self.keys, self.format
+        )
 
     def _merged_findings(self, tasks: Sequence[TaskReceipt]) -> Findings:
         merged, url = Findings(self.is_exact), self.shard_set.layout.url

@@ -48,7 +48,8 @@ class Target:
             index_columns=options.index_columns,
             overwrite=options.overwrite,
         )
-        return TableWriter(shard_set, schema, bool(options.store_schema or prefers_schema)), old
+        writer = TableWriter(shard_set, schema, bool(options.store_schema or prefers_schema))
+        return writer.of_messages(options.message), old
 
     def as_folder(self) -> Self:
         return replace(self, options=replace(self.options, is_folder=True))

@@ -17,8 +17,9 @@ def open_dataset(
 ) -> Dataset:
     """Open the records of a source as one list. This only lists the files.
 
-    The items are payloads, or decoded dicts if `features` is given. A missing index is built when
-    it is first needed, and kept in the local cache. `columns`, `schema`, `text`, `lists` and
+    The items are payloads, decoded dicts with `features`, or messages with `message`. A missing
+    index is built when it is first needed, and kept in the local cache.
+    `columns`, `schema`, `text`, `lists` and
     `nested` apply wherever the dataset is read as a table. `on_error` applies to iteration: asking
     for a damaged record by its index always raises.
 
@@ -39,6 +40,10 @@ def open_dataset(
         (1000, {'label': [765]})
     """
     opened, filters = open_with_filters(source, options)
+    if key is not None or options.get("features") is True:
+        from tfrecord_fs._query.schemas.stored_options import with_stored_message
+
+        opened = with_stored_message(opened)
     if shape := opened.description.table_shape:
         from tfrecord_fs._query.schemas.options import TableOptions
 

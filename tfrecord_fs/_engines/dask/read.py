@@ -81,5 +81,6 @@ def _content_token(source: FileSet, plan: ScanPlan, schema: ResolvedSchema) -> s
         fingerprint(files, [(len(task.fragments), task.part) for task in plan.tasks]),
         source.view and uuid.uuid4().hex,
         (schema.schema.serialize().to_pybytes(), table.columns, sorted(table.overrides)),
+        table.format.fingerprint,
         (reading.codec, reading.checksums, reading.on_damage, Tuning.current().changes),
     )

@@ -42,12 +42,14 @@ def _overwrite_mode(text: str) -> str:
     return text.lower()
 
 
+_MESSAGE: dict[str, Callable[[str], Any]] = {"proto": str, "proto_path": _names, "message": str}
 _READING: dict[str, Callable[[str], Any]] = {
     "path": str,
     "paths": _json_names,
     "blocksize": str,
     "columns": _names,
     "where": _where,
+    **_MESSAGE,
     "text": _flag_or_names,
     "lists": _flag,
     "nested": _flag,
@@ -62,6 +64,7 @@ _WRITING: dict[str, Callable[[str], Any]] = {
     "partition_on": _names,
     "partitionOverwriteMode": _overwrite_mode,
     "job_id": str,
+    **_MESSAGE,
     "store_schema": _flag,
     "build_index": _flag,
     "index_columns": _flag_or_names,
@@ -112,4 +115,11 @@ def _parsed(
             given[name] = parsers[name](text)
         except ValueError as error:
             raise ValueError(f"option {name}: {error}") from None
+    if given.keys() & _MESSAGE.keys():
+        if not given.keys() >= {"proto", "message"}:
+            raise ValueError("give the option proto together with the option message")
+        from tfrecord_fs._operations.messages.loading import load_message
+
+        include = given.pop("proto_path", None)
+        given["message"] = load_message(given.pop("proto"), given["message"], include=include)
     return given

@@ -27,6 +27,8 @@ def register_spark(
     `compression` and `level` as in `write_spark`, and Spark's `partitionOverwriteMode`. Its mode
     must be `append` or `overwrite`. Lists of names have commas between them, or are JSON.
 
+    Both take `proto`, `proto_path` and `message` for protobuf messages, as the command line does.
+
     Credentials are given here, because Spark shows options in its plans. What `configure` has
     changed by now holds for the format.
 

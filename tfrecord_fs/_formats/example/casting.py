@@ -1,7 +1,9 @@
 """Gives decoded arrays the Arrow type that was inferred or asked for, or says what does not fit."""
 
 import bisect
+import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
@@ -28,13 +30,18 @@ class Misfit(Exception):
         self.row = row
 
 
-def conform(array: pa.Array, target: pa.DataType) -> pa.Array:
+_Cast = Callable[[pa.Array, pa.DataType], pa.Array]
+
+
+def conform(array: pa.Array, target: pa.DataType, cast: _Cast | None = None) -> pa.Array:
     """The same values in the target type. Raises `Misfit` for the first row that does not fit."""
+    cast = cast or _cast
     try:
-        return _cast(array, target)
+        return cast(array, target)
     except CAST_ERRORS:
-        row = bisect.bisect(range(len(array)), False, key=lambda i: bool(_fault(array, i, target)))
-        raise Misfit(row, _fault(array, row, target)) from None
+        fault = functools.partial(_fault, cast, array, target)
+        row = bisect.bisect(range(len(array)), False, key=lambda row: bool(fault(row)))
+        raise Misfit(row, fault(row)) from None
 
 
 def is_utf8(array: pa.Array) -> bool:
@@ -48,10 +55,10 @@ def is_utf8(array: pa.Array) -> bool:
     return True
 
 
-def _fault(array: pa.Array, row: int, target: pa.DataType) -> str:
+def _fault(cast: _Cast, array: pa.Array, target: pa.DataType, row: int) -> str:
     """Why the rows up to this one do not fit, or nothing if they do."""
     try:
-        _cast(array[: row + 1], target)
+        cast(array[: row + 1], target)
     except CAST_ERRORS as error:
         return str(error)[:200]
     return ""

@@ -9,6 +9,7 @@ import pyarrow as pa
 from tfrecord_fs._base.config import settings
 from tfrecord_fs._base.errors import CorruptRecordError, LimitError, foreign_payload
 from tfrecord_fs._formats.example import protos
+from tfrecord_fs._formats.example.arrays import Flags
 from tfrecord_fs._formats.example.feature_types import LIST, SEQUENCE, FeatureType, Kind, nest
 from tfrecord_fs._formats.example.kernels import kernels
 from tfrecord_fs._formats.example.limits import too_many_features
@@ -34,6 +35,7 @@ class Decoded:
     locate: Locate  # of a row of the arrays
     errors: list[CorruptRecordError] = field(default_factory=list)
     kept: list[int] | None = None  # the records that became rows, if not all did
+    foreign: Flags | None = None  # of messages: the rows that have fields, but only unknown ones
 
 
 def decode_payloads(

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 class ExampleFormat:
     """The format that a source has unless its description names another."""
 
+    message = None
+    fingerprint = ""
+
     def decode_columns(
         self,
         parts: Sequence[Payloads],

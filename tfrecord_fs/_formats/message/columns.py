@@ -17,6 +17,7 @@ from tfrecord_fs._formats.message.message_type import MessageType, is_map, is_re
 
 MAX_DEPTH = 30  # A level can be a list and a struct, and Arrow exchanges at most 64 nested types.
 MAX_FIELDS = 10_000
+MAP_KEY = "#key"  # ends the name of the leaf that holds a map's keys
 
 _NUMBER_TYPES = {
     FieldDescriptor.CPPTYPE_INT32: pa.int32(),
@@ -93,6 +94,23 @@ def arrow_schema(message: MessageType, names: Iterable[str] | None = None) -> pa
     """The schema of all columns, or of those that these names choose, in order of first mention."""
     columns = choose_columns(message, None if names is None else tuple(names))
     return pa.schema([column.arrow_field for column in columns])
+
+
+def leaf_names(message: MessageType, names: Iterable[str] | None) -> tuple[str, ...]:
+    """The dotted name of each chosen field that has none below it, in the order of the schema."""
+    return _leaf_names(message, None if names is None else tuple(names))
+
+
+@functools.lru_cache(maxsize=256)
+def _leaf_names(message: MessageType, names: tuple[str, ...] | None) -> tuple[str, ...]:
+    def leaves(column: Column) -> list[str]:
+        if column.is_map:
+            return [column.path + MAP_KEY, *leaves(column.children[1])]
+        if column.time_type or not column.children:
+            return [column.path]
+        return [name for child in column.children for name in leaves(child)]
+
+    return tuple(name for column in choose_columns(message, names) for name in leaves(column))
 
 
 def needed_numbers(message: MessageType, names: Iterable[str] | None) -> frozenset[int]:

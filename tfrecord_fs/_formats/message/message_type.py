@@ -1,11 +1,13 @@
 """A message type as a value that can be hashed, stored and sent to workers."""
 
+import base64
 import contextlib
 import difflib
 import functools
 import hashlib
 import importlib
 import operator
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -15,6 +17,8 @@ from google.protobuf.message import DecodeError, Message
 from tfrecord_fs._base.errors import CorruptRecordError, SchemaError
 from tfrecord_fs._formats.framing.layout import Buffer
 from tfrecord_fs._formats.message.classes import classes_in, descriptors_of
+
+_VERSION = 1
 
 
 def is_repeated(field: Any) -> bool:
@@ -90,21 +94,55 @@ class MessageType:
         """A digest of all that decides the columns. File names and comments do not count."""
         return _fingerprint(self.descriptor)
 
+    def declares(self, name: str) -> bool:
+        """Whether a dotted name starts with one of the top fields."""
+        return name.partition(".")[0] in self.descriptor.fields_by_name
+
+    def fields_at(self, name: str) -> list[Any]:
+        """The descriptor of each part of a dotted name, which passes through a map's values."""
+        fields, message = [], self.descriptor
+        for part in name.split("."):
+            known = list(message.fields_by_name) if message else []
+            if part not in known:
+                close = difflib.get_close_matches(part, known, 1)
+                hint = f"; did you mean {close[0]!r}?" if close else ""
+                raise SchemaError(f"{self.name} has no field {name!r}{hint}")
+            fields.append(found := message.fields_by_name[part])
+            holder = found.message_type.fields_by_name["value"] if is_map(found) else found
+            message = holder.message_type
+        return fields
+
+    def to_document(self) -> dict[str, Any]:
+        """The type as JSON to store. It names no module, so reading it runs no code."""
+        text = base64.b64encode(self.descriptors).decode()
+        return {"version": _VERSION, "name": self.name, "descriptors": text}
+
+    @classmethod
+    def from_document(cls, document: Mapping[str, Any]) -> Self:
+        """Raises a builtin error for anything but what `to_document` gave."""
+        if document["version"] != _VERSION:
+            raise ValueError(f"its message has version {document['version']}; upgrade tfrecord-fs")
+        message = cls(base64.b64decode(document["descriptors"]), str(document["name"]))
+        _ = message.descriptor
+        return message
+
     def parse(self, payload: Buffer) -> Any:
         """One payload as a message. The caller adds the record's place to an error."""
         return parse(self.message_class, payload)
 
     def to_json(self, payload: Buffer) -> Any:
         """One payload as protobuf's JSON, in dicts and lists, with the fields' own names."""
-        message = self.parse(payload)
-        try:
-            return json_format.MessageToDict(
-                message,
-                preserving_proto_field_name=True,
-                descriptor_pool=message.DESCRIPTOR.file.pool,
-            )
-        except (json_format.Error, DecodeError, TypeError, ValueError) as error:
-            raise SchemaError(f"this {self.name} has no JSON form: {error}") from None
+        return as_json(self.parse(payload))
+
+
+def as_json(message: Any) -> Any:
+    descriptor = message.DESCRIPTOR
+    try:
+        return json_format.MessageToDict(
+            message, preserving_proto_field_name=True, descriptor_pool=descriptor.file.pool
+        )
+    except (json_format.Error, DecodeError, TypeError, ValueError) as error:
+        raise SchemaError(f"this {descriptor.full_name} has no JSON form: {error}") from None
 
 
 def parse(message_class: Any, payload: Buffer) -> Any:

@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import IO, Any, Unpack, cast
 
 from tfrecord_fs._base.arguments import check_count
@@ -61,6 +62,8 @@ def convert(
     they are, unless options, `key=value` folders or a stored schema need them encoded anew. A
     target that replaces its source keeps the partitions, the stored schema and the stored columns.
 
+    `message` describes whichever side is TFRecord, and JSON Lines then holds protobuf's JSON.
+
     Args:
         source: The files, as in `list_files`, or a `Dataset` that has no `map`.
         target: The file to write, or the name that its shards share, or an open binary file. With
@@ -95,7 +98,11 @@ def convert(
     given: dict[str, Any] = dict(keywords)
     writing = {x: given.pop(x) for x in TargetOptions.__annotations__ if x in given}
     reading = cast(ReaderOptions, given)
-    access = {"compression": target_compression, "storage_options": target_storage_options}
+    access: dict[str, Any] = {
+        "compression": target_compression,
+        "storage_options": target_storage_options,
+    }
+    access["message"] = reading.get("message")
     options = WriteOptions.of(cast(WriterArguments, writing | access))
     of_tfrecords = [x for x, value in writing.items() if value and x not in ("overwrite", "level")]
     if isinstance(target, str | os.PathLike) and is_saved_view(as_text(target)):
@@ -132,10 +139,18 @@ def convert(
         writer = _pipe_writer(pipe, options, schema) if pipe else to.open(schema, bool(job))[0]
         if writer.is_done:
             return []
-        importer = Importer(reads, query.options, query.filter, schema, writer.is_exact)
+        importer = Importer(
+            reads,
+            replace(query.options, format=writer.format),
+            query.filter,
+            schema,
+            writer.is_exact,
+        )
         return _import(query, importer, writer, job, to)
     if pipe:
-        rewrite = plan_rewrite(query, _pipe_writer(pipe, options, None))
+        rewrite = plan_rewrite(
+            query, _pipe_writer(pipe, options, None).of_messages(query.options.format.message)
+        )
     else:
         rewrite, old = open_rewrite(query, to, numbered=job is not None)
         _check_inputs_stay(query, old if job else [])
@@ -160,7 +175,9 @@ def _pipe_writer(pipe: PipeTarget, options: WriteOptions, schema: SchemaLike) ->
         codec_for_writing(options.compression, pipe.path),
         SingleFile.at(pipe, pipe.path),
     )
-    return TableWriter(ShardSet.open(layout, codec, level=options.level)[0], schema)
+    return TableWriter(ShardSet.open(layout, codec, level=options.level)[0], schema).of_messages(
+        options.message
+    )
 
 
 def _check_inputs_stay(query: Query, old: Sequence[File]) -> None:
@@ -210,6 +227,9 @@ def _export(
     options = to.options
     store, path = (pipe, pipe.path) if pipe else connect(to.url, options.storage_options)
     exporter, shards = Exporter.of(writes, options.compression, options.level, path), to.shards
+    query = query.without_loss()
+    if query.options.format.message and writes == "jsonl":
+        query, exporter = exporter.for_messages(query)
     layout = (
         PartFiles.in_folder(store, path, writes) if job or shards else SingleFile.at(store, path)
     )

@@ -2,8 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Self
 
 import pyarrow as pa
@@ -16,6 +16,7 @@ from tfrecord_fs._operations.convert.parquet_writing import parquet_codec, write
 from tfrecord_fs._query.arrow.encode import Rows
 from tfrecord_fs._query.planner.planner import ScanPlan
 from tfrecord_fs._query.planner.query import Query
+from tfrecord_fs._query.schemas.options import RECORD
 from tfrecord_fs._shards.sources.keywords import SchemaLike
 from tfrecord_fs._writing.shard_set import Content, ShardSet
 
@@ -37,6 +38,7 @@ class Exporter:
     codec: Codec
     level: int | None
     parquet_options: tuple[str, int | None] = ("snappy", None)
+    write_lines: Callable[..., None] = write_json_lines
 
     @classmethod
     def of(cls, writes: Format, compression: str | None, level: int | None, path: str) -> Self:
@@ -48,6 +50,15 @@ class Exporter:
                 "its codec with target_compression"
             )
         return cls(writes, "none", None, (parquet_codec(compression, level), level))
+
+    def for_messages(self, query: Query) -> tuple[Query, Self]:
+        """The query and the exporter that give protobuf's JSON, which is made from the payloads."""
+        from tfrecord_fs._operations.convert.json_messages import write_json_messages
+
+        assert query.options.format.message
+        names = query.options.columns or query.schema().schema.names
+        write = functools.partial(write_json_messages, query.options.format.message, names)
+        return query.choosing([*names, RECORD]), replace(self, write_lines=write)
 
     @contextlib.contextmanager
     def content(self, plan: ScanPlan, parallel: bool = False) -> Iterator[Content]:
@@ -75,4 +86,4 @@ class Exporter:
     def _content(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Content:
         if self.writes == "parquet":
             return functools.partial(write_parquet, schema, batches, *self.parquet_options)
-        return functools.partial(write_json_lines, batches)
+        return functools.partial(self.write_lines, batches)

@@ -51,7 +51,8 @@ class Importer:
 
     def typed(self, source: FileSet, writer: TableWriter) -> tuple[Self, Rows]:
         """The result of `open`, once the keys are known."""
-        if self.reads != "jsonl" or isinstance(self.schema, pa.Schema):
+        is_typed = isinstance(self.schema, pa.Schema) or self.options.format.message
+        if self.reads != "jsonl" or is_typed:
             return self, self._matching(source, {})
         given, url, shape = types_of(self.schema), source.files[0].url, self.shape
         if self.is_exact:
@@ -80,6 +81,10 @@ class Importer:
         url = source.files[0].url
         matches = self.filter.fitted(schema, url).matching_rows
         matches(empty_batch(schema), url)
+        if columns and self.options.format.message and self.reads == "jsonl":
+            chosen = self._read(source, columns, shape).schema  # without the filter's branches
+            rows = (x.take(matches(x, url)).select(chosen.names).cast(chosen) for x in batches)
+            return Rows(chosen, rows, None)
         names = [x for x in schema.names if not columns or self._is_chosen(x, columns)]
         kept = (batch.select(names).take(matches(batch, url)) for batch in batches)
         return Rows(pa.schema(map(schema.field, names)), kept, None)
@@ -91,6 +96,10 @@ class Importer:
     def _read(self, source: FileSet, columns: Sequence[str] | None, shape: Shape) -> Rows:
         if self.reads == "parquet":
             return read_parquet(source.files, columns, self.keys)
+        if message := self.options.format.message:
+            from tfrecord_fs._operations.convert.json_messages import read_json_messages
+
+            return read_json_messages(source, message, columns, self.keys)
         codec, on_damage = source.options.codec, source.options.on_damage
         return read_json_lines(
             source.files, columns, codec, on_damage, self.is_exact, shape, self.keys

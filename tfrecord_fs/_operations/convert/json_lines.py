@@ -243,6 +243,26 @@ class _Field:
         return SchemaError(f"{location}: field {self._name!r}: {cause}")
 
 
+def documents_in(
+    file: File, codec: Codec | None, on_damage: OnDamage | None
+) -> Iterator[tuple[str, bytes, dict[str, Any]]]:
+    """The location, the text and the object of each line that is not blank."""
+    url = file.url
+    for number, line in enumerate(_lines(file, codec), 1):
+        if not line.removeprefix(codecs.BOM_UTF8).strip():
+            continue
+        location = f"{url}: line {number:,}"
+        try:
+            document = _parse(line)
+        except (ValueError, RecursionError) as cause:
+            error = CorruptRecordError(f"{location}: {cause}", url, None, number - 1, len(line))
+            if on_damage is None:
+                raise error from None
+            on_damage(error)
+            continue
+        yield location, line, document
+
+
 def _objects(
     files: Sequence[File],
     columns: Sequence[str] | None,
@@ -253,20 +273,9 @@ def _objects(
 ) -> Iterator[tuple[str, int, dict[str, Any]]]:
     """The location, the size and the features of each line that is not blank."""
     for file in files:
-        url, texts = file.url, folder_values(file)
+        texts = folder_values(file)
         folders = {key: pa.scalar(texts.get(key)).cast(x).as_py() for key, x in keys.items()}
-        for number, line in enumerate(_lines(file, codec), 1):
-            if not line.removeprefix(codecs.BOM_UTF8).strip():
-                continue
-            location = f"{url}: line {number:,}"
-            try:
-                document = _parse(line)
-            except (ValueError, RecursionError) as cause:
-                error = CorruptRecordError(f"{location}: {cause}", url, None, number - 1, len(line))
-                if on_damage is None:
-                    raise error from None
-                on_damage(error)
-                continue
+        for location, line, document in documents_in(file, codec, on_damage):
             document = folders | document
             if columns is not None:
                 document = {x: value for x, value in document.items() if _may_hold(x, columns)}

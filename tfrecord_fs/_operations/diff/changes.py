@@ -9,7 +9,8 @@ import numpy as np
 
 from tfrecord_fs._formats.example.arrays import Flags, is_list
 from tfrecord_fs._formats.example.mixed import Column
-from tfrecord_fs._formats.example.payloads import pack, unpack
+from tfrecord_fs._formats.example.payloads import RecordRef, pack, unpack
+from tfrecord_fs._formats.payload_format import PayloadFormat
 from tfrecord_fs._operations.diff.abbreviation import abbreviate
 from tfrecord_fs._operations.diff.differences import Difference
 from tfrecord_fs._operations.diff.fingerprints import (
@@ -79,17 +80,17 @@ def _read_again(
     is_listed[listed] = True
     is_wanted = (pairs != 0) | is_listed
     pairs, is_listed = pairs[is_wanted], is_listed[is_wanted]
-    totals, records = Totals(), []
+    totals, records, format = Totals(), [], source.description.format
     quiet = source.with_options(source.options.quiet())  # The first pass reported any damage.
     with contextlib.closing(plan_scan(quiet).blocks()) as blocks:
         for part in InputCutter(_only(is_wanted, blocks)).inputs():
             rows = slice(totals.records, totals.records + len(part.origins))
-            totals.add(fingerprint(hasher, None, partitions, part, pairs[rows])[1])
+            totals.add(fingerprint(hasher, format, None, partitions, part, pairs[rows])[1])
             if is_listed[rows].any():
                 payloads = itertools.compress(unpack(part.payloads), is_listed[rows])
                 files, file_of_row = part.origins.files()
                 folders = partition_columns(partitions, files, file_of_row[is_listed[rows]])
-                records += _cells_of(hasher, key, list(payloads), folders)
+                records += _cells_of(hasher, format, key, list(payloads), folders)
     return totals, dict(zip(sorted(listed), records, strict=True))
 
 
@@ -105,11 +106,15 @@ def _only(is_wanted: Flags, blocks: Iterable[ScanBlock]) -> Generator[ScanBlock,
 
 
 def _cells_of(
-    hasher: Hasher, key: str, payloads: list[memoryview], folders: Iterable[Column]
+    hasher: Hasher,
+    format: PayloadFormat,
+    key: str,
+    payloads: list[memoryview],
+    folders: Iterable[Column],
 ) -> list[dict[str, _Cell]]:
     """Each record's features. Only the key's values are kept whole, as the others may be huge."""
     records: list[dict[str, _Cell]] = [{} for _ in payloads]
-    for column, hashes in hashed_columns(hasher, [pack(payloads)], folders):
+    for column, hashes in hashed_columns(hasher, format, [pack(payloads)], RecordRef, folders):
         for position, row in enumerate(column.rows.tolist()):
             values = column.cells[position].as_py()
             if not is_list(column.cells.type):

@@ -8,6 +8,7 @@ import contextlib
 import functools
 import secrets
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -28,6 +29,7 @@ from tfrecord_fs._operations.statistics.hashing import Hasher
 from tfrecord_fs._query.arrow.batches import streaming_workers
 from tfrecord_fs._query.arrow.inputs import DecodeInput, InputCutter, input_bytes
 from tfrecord_fs._query.planner.planner import plan_scan
+from tfrecord_fs._query.schemas.stored_options import with_stored_message
 from tfrecord_fs._shards.sources.fileset import FileSet
 
 # Hashing has a fixed cost for each feature of an input, so wide records get larger inputs.
@@ -49,7 +51,8 @@ def compare(
     # With a new seed each time, no two records collide by construction.
     hasher = Hasher(lanes=2, seed=secrets.randbits(64))
     partitions = partition_keys((a, b))
-    work = functools.partial(fingerprint, hasher, key, partitions)
+    a, b = _in_one_format(with_stored_message(a), with_stored_message(b))
+    work = functools.partial(fingerprint, hasher, a.description.format, key, partitions)
     with contextlib.ExitStack() as stack:
         matcher = stack.enter_context(contextlib.closing(Matcher(3 if key is None else 5)))
         orders = [stack.enter_context(contextlib.closing(EntrySpool(2))) for _ in "ab"]
@@ -72,6 +75,13 @@ def compare(
         names += explain((a, b), hasher, key, partitions, result, pairs)
     result.features = {x: (totals[0].present[x], totals[1].present[x]) for x in sorted(names)}
     return result
+
+
+def _in_one_format(*sources: FileSet) -> list[FileSet]:
+    """The sources in the first message type that any of them has, if there is one."""
+    formats = [source.description.format for source in sources]
+    format = next((x for x in formats if x.message), formats[0])
+    return [replace(x, description=replace(x.description, format=format)) for x in sources]
 
 
 def _read(

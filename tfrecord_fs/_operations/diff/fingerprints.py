@@ -12,7 +12,8 @@ from tfrecord_fs._formats.example.arrays import is_list, split_lists, valid_flag
 from tfrecord_fs._formats.example.feature_types import Kind
 from tfrecord_fs._formats.example.limits import check_feature_count
 from tfrecord_fs._formats.example.mixed import Column, decode_any
-from tfrecord_fs._formats.example.payloads import Payloads
+from tfrecord_fs._formats.example.payloads import Locate, Payloads
+from tfrecord_fs._formats.payload_format import PayloadFormat
 from tfrecord_fs._operations.diff.matching import NUMBER, Entries
 from tfrecord_fs._operations.diff.partitions import partition_columns
 from tfrecord_fs._operations.statistics.hashing import Hasher, Hashes, bits_of, mix
@@ -41,6 +42,7 @@ class Totals:
 
 def fingerprint(
     hasher: Hasher,
+    format: PayloadFormat,
     key: str | None,
     partitions: Sequence[str],
     records: DecodeInput,
@@ -58,7 +60,9 @@ def fingerprint(
     totals, has_key = Totals(count), np.zeros(count, bool)
     sums, keys = np.zeros((2, 2, count), np.uint64)
     folders = partition_columns(partitions, *records.origins.files()) if partitions else ()
-    columns = list(hashed_columns(hasher, records.payloads, folders))
+    columns = list(
+        hashed_columns(hasher, format, records.payloads, records.origins.reference, folders)
+    )
     for column, hashes in columns:
         _add_cells(sums, column, hashes)
         if column.name == key and column.kind:
@@ -85,14 +89,23 @@ def differing(a: Totals, b: Totals) -> list[str]:
 
 
 def hashed_columns(
-    hasher: Hasher, parts: Sequence[Payloads], folders: Iterable[Column] = ()
+    hasher: Hasher,
+    format: PayloadFormat,
+    parts: Sequence[Payloads],
+    locate: Locate,
+    folders: Iterable[Column] = (),
 ) -> Iterator[tuple[Column, Hashes]]:
     """Each column of the records, with a hash of each cell's name, kind and values.
 
     A cell's hash does not depend on the other records, which decide whether a single value is
     decoded as a list, and which kind a feature list without values is given.
     """
-    for column in itertools.chain(decode_any(parts, strict=True), folders):
+    if format.message:
+        from tfrecord_fs._operations.diff.message_fields import hashed_fields
+
+        yield from hashed_fields(hasher, format.message, parts, locate)
+    features = () if format.message else decode_any(parts, strict=True)
+    for column in itertools.chain(features, folders):
         if not len(column.rows):
             continue
         if column.is_sequence:

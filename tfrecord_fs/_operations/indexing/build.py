@@ -13,6 +13,7 @@ from tfrecord_fs._shards.index.finding import files_at_once
 from tfrecord_fs._shards.index.keys import check_key_name, has_stored_keys, store_keys
 from tfrecord_fs._shards.index.locator import IndexLocator
 from tfrecord_fs._shards.index.manifest import Keeps, keep_all, update_manifests
+from tfrecord_fs._shards.index.shard_keys import KeyFeature
 from tfrecord_fs._shards.sources.fileset import FileSet
 from tfrecord_fs._shards.sources.opening import Source, open_source, saved_view_url
 from tfrecord_fs._shards.sources.tfrecords import catalog_of
@@ -38,6 +39,7 @@ def build_index(
     index_url: Url | None = None,
     key: str | None = None,
     columns: bool | Iterable[str] | None = None,
+    message: Any = None,
     force: bool = False,
     adopt: bool = False,
     split: str | None = None,
@@ -58,6 +60,8 @@ def build_index(
         key: A feature that names each record. Its values are stored too, for `Dataset.lookup`.
         columns: Features to copy into stored columns, which make filters and counts cheap; or
             True for every feature with small values. Columns stored earlier are kept.
+        message: The protobuf class of records that are not Examples. `key` and `columns` then
+            take the dotted names of its fields.
         force: Build fresh indexes again too, with only the key and columns that are given now.
         adopt: Vouch that the files are exact copies of those that the indexes were built for.
             After a spot check the indexes are bound to the copies. Keys and stored columns are
@@ -96,6 +100,7 @@ def build_index(
         source,
         "all",
         split=split,
+        message=message,
         compression=compression,
         checksums=checksums,
         storage_options=storage_options,
@@ -104,11 +109,17 @@ def build_index(
     if index_url is not None:  # It may differ from a dataset's own.
         locator = IndexLocator.of(opened.files, index_url, index_storage_options, filesystem)
         opened = opened.with_options(replace(opened.options, locator=locator))
+    if key is not None or columns:
+        from tfrecord_fs._query.schemas.stored_options import with_stored_message
+
+        opened = with_stored_message(opened)
     files, options, choice = opened.files, opened.options, None
+    format = opened.description.format
+    feature = None if key is None else KeyFeature(key, format)
     if columns is not None:
         from tfrecord_fs._query.stored_columns.writer import ColumnChoice
 
-        choice = ColumnChoice.of(columns)
+        choice = ColumnChoice.of(columns, format)
     adopt_views = None
     if adopt:
         from tfrecord_fs._operations.indexing.copied_views import prepare_adoption, views_near
@@ -116,8 +127,8 @@ def build_index(
         views = [view.saved] if view else views_near(files)
         adopt_views = prepare_adoption(views, files, options.locator, is_named=bool(view))
     catalog = catalog_of(opened.with_options(replace(options, progress=False)))
-    is_merged = key is not None and not force and has_stored_keys(catalog, key)
-    indexer, readers = Indexer(options, force, adopt, key, choice), files_at_once(files)
+    is_merged = feature is not None and not force and has_stored_keys(catalog, feature)
+    indexer, readers = Indexer(options, force, adopt, feature, choice), files_at_once(files)
     if client is None:
         with progress_bar(progress, "indexing", opened.stored_bytes) as advance:
             outcomes = map_all(lambda file: indexer(file, advance, readers), files, readers)
@@ -131,8 +142,8 @@ def build_index(
     if adopt_views:
         adopt_views([outcome.summary.records for outcome in outcomes])
     _finish_columns(opened, [x.columns for x in outcomes], choice.names if choice else (), keeps)
-    if key is not None and not is_merged:
-        store_keys(catalog, key)
+    if feature is not None and not is_merged:
+        store_keys(catalog, feature)
     return [
         IndexedFile(file.url, outcome.index_url, outcome.summary.records, outcome.action)
         for file, outcome in zip(files, outcomes, strict=True)
@@ -150,6 +161,8 @@ def _finish_columns(
 
     update_column_manifests(source.options.locator, stored, keeps)
     known = {name for file, x in stored for name in (*x.kinds, *folder_values(file))}
+    if message := source.description.format.message:
+        known |= {"", *filter(message.declares, asked)}
     if known and (unknown := sorted(set(asked) - known)):
         raise SchemaError(
             f"{source.files[0].url}: no record has the feature {unknown[0]!r}, so it is no "

@@ -19,7 +19,13 @@ from tfrecord_fs._shards.index.fetching import spot_check
 from tfrecord_fs._shards.index.finding import cache_path, read_index
 from tfrecord_fs._shards.index.format import Index, Summary
 from tfrecord_fs._shards.index.locator import IndexPath
-from tfrecord_fs._shards.index.shard_keys import KeyWriter, has_keys, section_of
+from tfrecord_fs._shards.index.shard_keys import (
+    KEYS_PREFIX,
+    KeyFeature,
+    KeyWriter,
+    has_keys,
+    section_of,
+)
 from tfrecord_fs._shards.sources.fileset import ReadOptions
 from tfrecord_fs._shards.stream import Fragment, FragmentReader
 from tfrecord_fs._storage.store import File, unseekable
@@ -47,7 +53,7 @@ class Indexer:
     options: ReadOptions
     force: bool = False
     adopt: bool = False
-    key: str | None = None
+    key: KeyFeature | None = None
     columns: "ColumnChoice | None" = None
 
     def __call__(
@@ -83,6 +89,8 @@ class Indexer:
         """An indexer that reuses nothing, and also stores the columns that `facts` describe."""
         from tfrecord_fs._query.stored_columns.writer import ColumnChoice
 
+        if facts.message and self.columns is None:  # Without their type, they cannot be rebuilt.
+            return replace(self, force=True)
         return replace(self, force=True, columns=(self.columns or ColumnChoice()).including(facts))
 
     def _reusable(
@@ -123,7 +131,7 @@ class Indexer:
         index_path: IndexPath,
         reader: FragmentReader,
         index: Index | None,
-        key: str | None,
+        key: KeyFeature | None,
         columns: "ColumnChoice | None",
     ) -> Outcome:
         """Read the file for whatever is missing, and store its new index."""
@@ -131,11 +139,7 @@ class Indexer:
         facts = self._facts(index)
         with contextlib.ExitStack() as exits:
             if columns:
-                from tfrecord_fs._query.stored_columns.writer import ColumnWriter
-
-                column_writer = exits.enter_context(
-                    contextlib.closing(ColumnWriter(file.url, columns))
-                )
+                column_writer = exits.enter_context(contextlib.closing(columns.writer(file.url)))
 
             def on_block(block: RecordBlock) -> None:
                 if key_writer:
@@ -200,4 +204,4 @@ def _adopt(file: File, index: Index, checksums: bool) -> bytes:
 
 
 def _holds_no_values(section: str) -> bool:
-    return section != "columns" and not section.startswith(section_of(""))
+    return section != "columns" and not section.startswith(KEYS_PREFIX)

@@ -31,8 +31,8 @@ def read_records(
         limit: Read only so many records.
 
     Returns:
-        An iterator of payloads, or of decoded dicts if `features` is given. Its `close` method
-        stops the downloads.
+        An iterator of payloads, of decoded dicts if `features` is given, or of messages if
+        `message` is. Its `close` method stops the downloads.
 
     Raises:
         FileNotFoundError: The source names no file.
@@ -66,7 +66,8 @@ def read_examples(
 
     Returns:
         An iterator of `{name: values}`. A SequenceExample's feature list is a list of lists. With
-        `features`, the dicts hold the described features, decoded as by `open_dataset`.
+        `features`, the dicts hold the described features, decoded as by `open_dataset`. With
+        `message`, they are the rows of `read_table`.
 
     Raises:
         FileNotFoundError: The source names no file.
@@ -80,6 +81,10 @@ def read_examples(
     opened, plan = _planned(source, options, limit)
     if columns is not None:
         columns = [columns] if isinstance(columns, str) else list(columns)
+    if opened.description.format.message:
+        rows = _message_rows(opened, plan, columns)
+        return rows if limit is None else _first(rows, limit)
+    if columns is not None:
         opened = replace(opened, description=opened.description.with_features(columns))
     items = _described_items(opened, plan, options)
     if items is None:
@@ -92,6 +97,10 @@ def _planned(source: Source, options: RecordOptions, limit: int | None) -> tuple
     """The opened source, and the plan that gives the records which match its filter."""
     check_count("limit", limit, 0)
     opened, filters = open_with_filters(source, options)
+    if options.get("features") is True:
+        from tfrecord_fs._query.schemas.stored_options import with_stored_message
+
+        opened = with_stored_message(opened)
     if filters is None:
         return opened, plan_scan(opened)
     from tfrecord_fs._query.planner.query import Query  # It imports Arrow, which is slow.
@@ -102,13 +111,24 @@ def _planned(source: Source, options: RecordOptions, limit: int | None) -> tuple
 def _described_items(
     source: FileSet, plan: ScanPlan, options: RecordOptions
 ) -> Iterator[Any] | None:
-    """The decoded items, if this call was given `features`."""
-    features = options.get("features")
-    if features is None or (decoder := source.description.item_decoder()) is None:
+    """The decoded items, if this call was given `features` or `message`."""
+    is_asked = options.get("features") is not None or options.get("message") is not None
+    if not is_asked or (decoder := source.description.item_decoder()) is None:
         return None
     from tfrecord_fs._query.items import stream_items
 
     return flatten(stream_items(decoder, plan.blocks(), source.options.on_damage))
+
+
+def _message_rows(
+    source: FileSet, plan: ScanPlan, columns: Sequence[str] | None
+) -> Iterator[dict[str, Any]]:
+    from tfrecord_fs._query.arrow.batches import decode_batches
+    from tfrecord_fs._query.planner.query import Query
+
+    schema = Query(source, None, columns).schema()
+    batches = decode_batches(schema, plan.blocks(), source.options.on_damage)
+    return flatten(batch.to_pylist() for batch in batches)
 
 
 def _first(items: Any, limit: int) -> Iterator[Any]:

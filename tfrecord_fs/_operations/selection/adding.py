@@ -16,7 +16,8 @@ from tfrecord_fs._operations.selection.equal_values import (
 )
 from tfrecord_fs._operations.selection.reading import record_at, reduce_rows, single_values
 from tfrecord_fs._operations.statistics.hashing import Hasher, Hashes
-from tfrecord_fs._query.arrow.encode import Rows
+from tfrecord_fs._query.arrow.encode import Rows, empty_batch
+from tfrecord_fs._query.filters.lists import named_column
 from tfrecord_fs._query.planner.query import Query
 from tfrecord_fs._query.schemas.flattening import SEPARATOR, flags_of, leaf_type
 from tfrecord_fs._query.schemas.options import SPECIAL_TYPES, checked_names
@@ -87,7 +88,9 @@ def _matching_rows(
     source: FileSet, view: View, keys: pa.ChunkedArray, on: str
 ) -> tuple[Int64s, pa.Array | None]:
     """The records' numbers, and each one's row or null. None stands for the rows in order."""
-    key_type = leaf_type(Query(source, columns=[on]).schema().schema.field(on).type)
+    key_type = leaf_type(
+        named_column(empty_batch(Query(source, columns=[on]).schema().schema), on).type
+    )
     # An integer is its own exact word. Anything else is compared by a hash of 128 bits.
     is_integer = pa.types.is_integer(key_type) or pa.types.is_temporal(key_type)
     hasher = Hasher(lanes=1 if is_integer else 2, seed=secrets.randbits(64))

@@ -14,6 +14,7 @@ from tfrecord_fs._formats.example.arrays import is_list, numpy_of
 from tfrecord_fs._formats.example.casting import Misfit, conform
 from tfrecord_fs._operations.statistics.hashing import Hashes
 from tfrecord_fs._query.arrow.batches import streaming_workers
+from tfrecord_fs._query.filters.lists import named_column
 from tfrecord_fs._query.planner.query import Query
 from tfrecord_fs._query.schemas.options import INDEX
 from tfrecord_fs._shards.index.format import Int64s
@@ -47,7 +48,7 @@ def reduce_rows(
 
     def work(batch: pa.RecordBatch) -> tuple[Int64s, Hashes]:
         numbers = numpy_of(batch[INDEX])
-        return numbers, reduce(batch.select(list(names)), numbers)
+        return numbers, reduce(pa.record_batch({x: named_column(batch, x) for x in names}), numbers)
 
     def run() -> tuple[Int64s, Hashes]:
         with contextlib.closing(query.batches()) as batches:

@@ -16,6 +16,7 @@ from tfrecord_fs._operations.statistics.hashing import Hasher, Hashes
 from tfrecord_fs._query.arrow.inputs import DecodeInput, InputCutter
 from tfrecord_fs._query.planner.planner import plan_scan
 from tfrecord_fs._query.schemas.flattening import flags_of
+from tfrecord_fs._query.schemas.stored_options import with_stored_message
 from tfrecord_fs._shards.index.format import Int64s
 from tfrecord_fs._shards.sources.fileset import FileSet
 from tfrecord_fs._shards.sources.views import View
@@ -46,10 +47,10 @@ def _hashes(hasher: Hasher, batch: pa.RecordBatch, numbers: Int64s) -> Hashes:
 
 
 def _fingerprints(source: FileSet, view: View, hasher: Hasher) -> tuple[Int64s, Hashes]:
-    partitions = partition_keys([source])
+    partitions, format = partition_keys([source]), with_stored_message(source).description.format
 
     def work(records: DecodeInput) -> tuple[Int64s, Hashes]:
-        entries, _ = fingerprint(hasher, None, partitions, records)
+        entries, _ = fingerprint(hasher, format, None, partitions, records)
         return records.origins.indices(), entries[:, :2].T
 
     with contextlib.closing(plan_scan(source).blocks(parallel=True)) as blocks:

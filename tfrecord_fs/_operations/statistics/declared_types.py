@@ -12,6 +12,8 @@ from tfrecord_fs._formats.example.arrays import is_bytes, is_list, split_lists, 
 from tfrecord_fs._formats.example.feature_types import Kind
 from tfrecord_fs._formats.example.mixed import Column
 from tfrecord_fs._formats.field_metadata import CLASS_NAMES
+from tfrecord_fs._query.filters.lists import as_lists, field_of
+from tfrecord_fs._query.filters.scope import innermost
 from tfrecord_fs._query.schemas.flattening import flags_of, flatten, leaf_type, lists_of, plain_type
 
 _FLOAT_NAMES = {pa.float16(): "float16", pa.float32(): "float32", pa.float64(): "float64"}
@@ -70,11 +72,29 @@ def declared_columns(batch: pa.RecordBatch) -> Iterator[tuple[Column, DeclaredTy
         if leaf_type(field.type) == pa.struct([]):
             continue
         for name, cells in flatten(field.name, array, exact=False):
-            declared, cells = DeclaredType.of(cells.type, field), unwrap(cells)
-            rows = np.flatnonzero(flags_of(cells))
-            kind, cells = _countable(cells)
-            present = cells.take(rows) if len(rows) < len(cells) else cells
-            yield Column(name, kind, False, rows, present), declared
+            yield _counted(name, cells, DeclaredType.of(cells.type, field))
+
+
+def field_columns(batch: pa.RecordBatch) -> Iterator[tuple[Column, DeclaredType]]:
+    """Like `declared_columns`, for messages: each field that has none below it, by dotted name."""
+
+    def leaves(name: str, array: pa.Array) -> Iterator[tuple[str, pa.Array]]:
+        inner = innermost(pa.field(name, array.type)).type
+        if not pa.types.is_struct(inner):
+            yield name, as_lists(array) if pa.types.is_map(array.type) else array
+        for field in inner if pa.types.is_struct(inner) else ():
+            yield from leaves(f"{name}.{field.name}", field_of(array, field.name))
+
+    for top, array in zip(batch.schema.names, batch.columns, strict=True):
+        for name, cells in leaves(top, array):
+            yield _counted(name, cells, DeclaredType(cells.type))
+
+
+def _counted(name: str, cells: pa.Array, declared: DeclaredType) -> tuple[Column, DeclaredType]:
+    rows = np.flatnonzero(flags_of(cells := unwrap(cells)))
+    kind, cells = _countable(cells)
+    present = cells.take(rows) if len(rows) < len(cells) else cells
+    return Column(name, kind, False, rows, present), declared
 
 
 def _countable(array: pa.Array) -> tuple[Kind, pa.Array]:

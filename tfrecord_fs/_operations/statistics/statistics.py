@@ -22,7 +22,11 @@ from tfrecord_fs._formats.example.feature_types import Kind
 from tfrecord_fs._formats.example.limits import check_feature_count
 from tfrecord_fs._formats.example.mixed import Column, decode_any
 from tfrecord_fs._formats.example.payloads import RecordRef
-from tfrecord_fs._operations.statistics.declared_types import DeclaredType, declared_columns
+from tfrecord_fs._operations.statistics.declared_types import (
+    DeclaredType,
+    declared_columns,
+    field_columns,
+)
 from tfrecord_fs._operations.statistics.results import Statistics
 from tfrecord_fs._operations.statistics.tallies import (
     ColumnSummary,
@@ -57,7 +61,8 @@ def describe(
 
     NaN, a feature with two kinds, and payloads that are not Examples are reported, not raised.
     The last are described as the values of a feature named `__record`. A feature that the
-    source's description declares has that type, as in `read_table`.
+    source's description declares has that type, as in `read_table`. A message's fields have dotted
+    names.
 
     Args:
         source: The files, as in `list_files`, or a `Dataset` that has no `map`.
@@ -179,7 +184,8 @@ def _reduce(declared: DeclaredColumns, records: DecodeInput) -> _Result:
     count, errors = len(records.origins), list[CorruptRecordError]()
     if declared.schema.names:
         batch, errors = declared.batch(records)
-        for column, declared_type in declared_columns(batch):
+        columns_of = field_columns if declared.options.format.message else declared_columns
+        for column, declared_type in columns_of(batch):
             types[column.name] = declared_type
             groups[column.name, column.kind, False].append(column)
     if not declared.is_complete:

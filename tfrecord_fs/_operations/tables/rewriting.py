@@ -38,6 +38,8 @@ def open_rewrite(
     A target that replaces its source takes over the partitions, the stored schema and the indexes.
     """
     files, description = query.source.files, query.source.description
+    if to.options.message is None and query.options.format.message:
+        to = replace(to, options=replace(to.options, message=query.options.format.message))
     if to.shards is None and to.options.overwrite and to.is_root_of(files):
         to = to.as_folder()
     replaced, described = to.replaced_among(files), find_schemas(files)
@@ -57,8 +59,7 @@ def open_rewrite(
     if replaced:
         writer, chosen = writer.succeeding(replaced), query.options.columns
         if chosen is not None and not set(writer.keys) <= set(chosen):
-            query = copy.copy(query)
-            query.options = query.options.choosing([*chosen, *writer.keys])
+            query = query.choosing([*chosen, *writer.keys])
     return plan_rewrite(query, writer, needs_types=keeps_schema), old
 
 
@@ -66,11 +67,12 @@ def plan_rewrite(query: Query, writer: TableWriter, needs_types: bool = False) -
     """The plan for an open writer. `needs_types` rules out a copy of the exact encodings."""
     files, description = query.source.files, query.source.description
     query, keys = query.with_stored_encodings(), folder_types(files)
+    if writer.format.message or query.options.format.message:
+        return _rewrite_messages(query, writer)
     if writer.is_exact or needs_types or not description.shows_payloads:
         return _rounding_on_write(query, writer)
     layout = writer.shard_set.layout
-    named = values_in(layout.root)
-    unnamed = {x for x in keys if any(folder_values(y).get(x) != named.get(x) for y in files)}
+    unnamed = _unnamed_keys(files, writer)
     if not (unnamed or writer.keys):
         if query.options.has_stored_schema:
             warn(
@@ -86,6 +88,22 @@ def plan_rewrite(query: Query, writer: TableWriter, needs_types: bool = False) -
         elif not writer.keys:  # As lists, an empty feature stays apart from a missing one.
             query.options = replace(query.options, lists=True)
     return Rewrite(query, writer, False)
+
+
+def _unnamed_keys(files: Sequence[File], writer: TableWriter) -> set[str]:
+    """The keys of the source's folders whose values the target's own path does not give."""
+    named, values = values_in(writer.shard_set.layout.root), list(map(folder_values, files))
+    return {key for key in folder_types(files) if any(x.get(key) != named.get(key) for x in values)}
+
+
+def _rewrite_messages(query: Query, writer: TableWriter) -> Rewrite:
+    """Whole messages are copied with their unknown fields, also into new partitions."""
+    source, is_same = query.source, query.options.format.fingerprint == writer.format.fingerprint
+    in_folders = _unnamed_keys(source.files, writer) <= set(writer.keys)
+    if not (is_same and in_folders and source.description.shows_payloads):
+        return Rewrite(query.without_loss(), writer, False)
+    query = query.choosing([RECORD, *writer.keys])
+    return Rewrite(query, writer, not (writer.keys or writer.is_exact))
 
 
 def _rounding_on_write(query: Query, writer: TableWriter) -> Rewrite:

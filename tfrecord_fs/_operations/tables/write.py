@@ -71,6 +71,6 @@ def write_table(
         writer = replace(writer, schema=schema)
     elif (writer := to.open(schema)[0]).is_done:
         return []
-    rows = rows_of(data, schema, writer.is_exact)
+    rows = rows_of(data, schema, writer.is_exact, writer.format)
     with progress_bar(progress, "writing", rows.total, "rows") as advance:
         return writer.write_all(rows, shards or 1, advance)

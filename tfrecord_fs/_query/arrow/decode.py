@@ -13,6 +13,7 @@ from tfrecord_fs._formats.example.casting import CAST_ERRORS, Misfit, conform, i
 from tfrecord_fs._formats.example.decoding import Decoded
 from tfrecord_fs._formats.example.feature_types import SEQUENCE, FeatureType, Kind, merge
 from tfrecord_fs._formats.example.payloads import Payloads, unpack
+from tfrecord_fs._query.arrow.foreign import check_known_fields
 from tfrecord_fs._query.arrow.inputs import DecodeInput, RowOrigins
 from tfrecord_fs._query.arrow.schema import ResolvedSchema, SampleError
 from tfrecord_fs._query.schemas.assembling import Assembly
@@ -68,6 +69,7 @@ def decode_columns(
             overridden=options.cast_features,
             allocate=allocate,
         )
+    check_known_fields(options.format, decoded, records.origins)
     columns = DecodedColumns(decoded, records.origins)
     if options.all_text:
         for name, found in decoded.types.items():
@@ -84,7 +86,9 @@ def decode_columns(
         _take_added(options, columns)
         # Types that were asked for are given at once, since they may take far less memory.
         for name in options.decoded_types.keys() & decoded.arrays.keys():
-            decoded.arrays[name] = _fit(name, decoded, options.decoded_types[name], is_asked=True)
+            decoded.arrays[name] = _fit(
+                name, decoded, options.decoded_types[name], True, bool(options.format.message)
+            )
     return columns
 
 
@@ -147,7 +151,7 @@ def fit_to_schema(
         if name not in decoded.arrays:
             return nulls(decoded.rows, data_type)
         is_asked = name in options.text_names or name in options.overrides
-        return _fit(name, decoded, data_type, is_asked)
+        return _fit(name, decoded, data_type, is_asked, bool(options.format.message))
 
     for field in schema.schema:
         name = field.name
@@ -177,10 +181,10 @@ def fit_stored(
 ) -> pa.RecordBatch:
     """A batch from arrays that were decoded earlier and kept as stored columns."""
     features = (x for name in schema.schema.names for x in schema.options.features_of(name))
-    rows, names = RowOrigins([origins]), [name for name in features if name in arrays]
-    decoded = Decoded(
-        len(rows), {x: types[x] for x in names}, {x: arrays[x] for x in names}, rows.reference
-    )
+    if schema.options.format.message:  # The arrays are top fields, perhaps with more branches.
+        features, types = (name for name in schema.schema.names), {}
+    rows, own = RowOrigins([origins]), {x: arrays[x] for x in features if x in arrays}
+    decoded = Decoded(len(rows), {x: types[x] for x in own if x in types}, own, rows.reference)
     _build_described(schema.options, decoded)
     columns = DecodedColumns(decoded, rows)
     _take_added(schema.options, columns)
@@ -238,8 +242,12 @@ def _assembled(
         ) from None
 
 
-def _fit(name: str, decoded: Decoded, target: pa.DataType, is_asked: bool) -> pa.Array:
+def _fit(
+    name: str, decoded: Decoded, target: pa.DataType, is_asked: bool, is_field: bool = False
+) -> pa.Array:
     try:
+        if is_field:
+            return _cast_field(decoded.arrays[name], target)
         return conform(decoded.arrays[name], target)
     except Misfit as misfit:
         place = decoded.locate(misfit.row)
@@ -248,6 +256,13 @@ def _fit(name: str, decoded: Decoded, target: pa.DataType, is_asked: bool) -> pa
             raise SchemaError(message) from None
         cure = f"or give its type with schema={{{name!r}: type}}, or pass lists=True"
         raise SampleError(f"{message}. {_RESAMPLE}, {cure}") from None
+
+
+def _cast_field(array: pa.Array, target: pa.DataType) -> pa.Array:
+    """A message's field in another type. `conform` knows only the types that Examples store."""
+    if array.type == target or isinstance(target, pa.BaseExtensionType):
+        return conform(array, target)
+    return conform(array, target, lambda values, data_type: values.cast(data_type))
 
 
 def _origin_column(name: str, columns: DecodedColumns) -> pa.Array:

@@ -16,12 +16,13 @@ from tfrecord_fs._base.errors import LimitError, SchemaError, TFRecordError, war
 from tfrecord_fs._base.threads import map_ahead
 from tfrecord_fs._formats.example.arrays import is_bytes, is_list, size_of, unwrap
 from tfrecord_fs._formats.example.casting import CAST_ERRORS
-from tfrecord_fs._formats.example.decoding import decode_payloads
 from tfrecord_fs._formats.example.encoding import encode_columns, payload_array, payloads_of
 from tfrecord_fs._formats.example.feature_types import SEQUENCE, Kind
+from tfrecord_fs._formats.example.format import EXAMPLES
 from tfrecord_fs._formats.example.payloads import Payloads, RecordRef, pack
 from tfrecord_fs._formats.example.rounding import RoundingError
 from tfrecord_fs._formats.example.stored import Stored, as_float32, store
+from tfrecord_fs._formats.payload_format import PayloadFormat
 from tfrecord_fs._query.arrow.inputs import INPUT_ROWS
 from tfrecord_fs._query.schemas.assembling import Assembly
 from tfrecord_fs._query.schemas.flattening import EMPTY, NULLS, flatten, leaf_type, plain_type
@@ -49,8 +50,14 @@ class Rows(NamedTuple):
     total: int | None  # the number of rows, if it is known beforehand
 
 
-def rows_of(data: Any, schema: SchemaLike = None, exact: bool = False) -> Rows:
+def rows_of(
+    data: Any, schema: SchemaLike = None, exact: bool = False, format: PayloadFormat = EXAMPLES
+) -> Rows:
     """Open a pandas or Polars frame, a mapping of columns or any Arrow stream as `Rows`."""
+    if format.message:
+        from tfrecord_fs._query.arrow.message_inputs import with_map_entries
+
+        data = with_map_entries(data, format.message)
     if "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame):
         from tfrecord_fs._query.arrow.pandas import from_pandas
 
@@ -188,6 +195,7 @@ class _Plan(NamedTuple):
     is_exact: bool
     is_observed: bool
     time_units: Mapping[str, pa.DataType]
+    format: PayloadFormat
 
 
 def encode_rows(
@@ -195,6 +203,7 @@ def encode_rows(
     schema: SchemaLike = None,
     findings: Findings | None = None,
     keys: Sequence[str] = (),
+    format: PayloadFormat = EXAMPLES,
 ) -> Generator[Payloads, None, None]:
     """Encode the rows on all cores, lazily. Unsupported column types raise at once.
 
@@ -210,8 +219,8 @@ def encode_rows(
     fields = [declared[name].with_type(given.get(name, declared[name].type)) for name in names]
     written = pa.schema(fields, (whole and whole.metadata) or rows.schema.metadata)
     is_exact = bool(findings and findings.is_exact)
-    units = _time_units(written) if findings and not is_exact else {}
-    plan = _Plan(written, keys, is_exact, findings is not None, units)
+    units = _time_units(written) if findings and not (is_exact or format.message) else {}
+    plan = _Plan(written, keys, is_exact, findings is not None, units, format)
     findings = findings or Findings()
     findings.add(_encode(empty_batch(rows.schema).select(names), plan)[2])
     return _encode_all((batch.select(names) for batch in rows.batches), plan, findings)
@@ -239,7 +248,9 @@ def _encode_all(
 ) -> Generator[Payloads, None, None]:
     """Encode slices in parallel, and warn once for each column that is rounded to float32."""
     workers = min(settings.threads, _MOST_WORKERS)
-    results = map_ahead(lambda part: _encode(part, plan), _slices(batches), workers, workers + 1)
+    results = map_ahead(
+        lambda part: _encode(part[1], plan, part[0]), _slices(batches), workers, workers + 1
+    )
     warned: set[str] = set()
     with contextlib.closing(results):
         for payloads, rounded, found in results:
@@ -276,33 +287,44 @@ def _chosen_names(
     return names
 
 
-def _slices(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Cut the batches into slices of a suitable size for one thread to encode."""
+def _slices(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """Slices of a suitable size for one thread to encode, each after its first row's number."""
+    first = 0
     for batch in filter(len, batches):
         size = min(max(_SLICE_BYTES, batch.num_columns * _BYTES_PER_COLUMN), _LARGEST_SLICE)
         step = min(max(len(batch) * size // (size_of(batch) + 1), 1), INPUT_ROWS)
         for start in range(0, len(batch), step):
-            yield batch.slice(start, step)
+            yield first + start, batch.slice(start, step)
+        first += len(batch)
 
 
-def _encode(batch: pa.RecordBatch, plan: _Plan) -> tuple[Payloads, set[str], Findings]:
+def _encode(
+    batch: pa.RecordBatch, plan: _Plan, first_row: int = 0
+) -> tuple[Payloads, set[str], Findings]:
     """Return a batch's payloads, the features that were rounded to float32, and its findings."""
     found, columns = Findings(rows=len(batch)), dict[str, Stored]()
     for column, array in zip(plan.written, batch.columns, strict=True):
         if column.name in plan.keys:
             found.text_keys.update([column.name] * is_bytes(plain_type(column.type)))
             continue
+        if plan.format.message and column.name != RECORD:
+            continue
         for name, stored in _features(column, array, plan.is_exact):
             if name in plan.keys or columns.setdefault(name, stored) is not stored:
                 raise SchemaError(f"two columns or fields would both be the feature {name!r}")
+    if (message := plan.format.message) and plan.is_exact:
+        keys = pa.schema(map(plan.written.field, plan.keys))
+        found.schema = StoredSchema(keys, keys=tuple(plan.keys), message=message)
     if record := columns.get(RECORD):
         if record.kind != Kind.BYTES or record.levels or record.values.null_count:
             raise SchemaError(f"column {RECORD!r} must hold bytes, and no nulls")
-        if plan.is_exact:
+        if plan.is_exact and not message:
             raise SchemaError(f"the payloads in {RECORD!r} have no schema to store")
         payloads = payloads_of(record.values)
-        found.kinds = _kinds_in(payloads) if plan.is_observed and len(batch) else {}
+        found.kinds = _kinds_in(payloads) if plan.is_observed and len(batch) and not message else {}
         return payloads, set(), found
+    if message:
+        return _encode_messages(batch, plan, first_row), set(), found
     try:
         payloads = encode_columns(columns, len(batch)) if len(batch) else pack([])
     except LimitError as error:
@@ -316,6 +338,25 @@ def _encode(batch: pa.RecordBatch, plan: _Plan) -> tuple[Payloads, set[str], Fin
     if plan.is_exact:
         found.schema = _stored_schema(batch, plan, columns)
     return payloads, {name for name, column in columns.items() if column.is_rounded}, found
+
+
+def _encode_messages(batch: pa.RecordBatch, plan: _Plan, first_row: int) -> Payloads:
+    """A partition key that is a field stays in the records, so that each message is whole."""
+    from tfrecord_fs._formats.message.encoding import encode_batch
+
+    message = plan.format.message
+    assert message
+    batch = batch.select(
+        [x for x in batch.schema.names if x not in plan.keys or message.declares(x)]
+    )
+    for number, name in enumerate(batch.schema.names):
+        try:
+            batch = batch.set_column(
+                number, name, _cast(batch[name], plan.written.field(name).type)
+            )
+        except CAST_ERRORS as error:
+            raise SchemaError(f"column {name!r} cannot be written: {error}") from None
+    return encode_batch(message, batch, first_row)
 
 
 def _features(column: pa.Field, array: pa.Array, is_exact: bool) -> list[tuple[str, Stored]]:
@@ -347,7 +388,7 @@ def _rounding_advice(column: pa.Field, error: RoundingError) -> str:
 def _kinds_in(payloads: Payloads) -> dict[str, str]:
     """The kinds of copied payloads. Those that are not Examples of one schema have none."""
     try:
-        types = decode_payloads([payloads], RecordRef, types_only=True).types
+        types = EXAMPLES.decode_columns([payloads], RecordRef, types_only=True).types
     except TFRecordError:
         return {}
     return {name: kind_name(x.kind, x.depth) for name, x in types.items() if x.kind}

@@ -13,6 +13,7 @@ from tfrecord_fs._query.arrow.inputs import INPUT_ROWS
 from tfrecord_fs._query.schemas.assembling import Assembly, nested_fields
 from tfrecord_fs._query.schemas.flattening import SEPARATOR
 from tfrecord_fs._query.schemas.hive import folder_types
+from tfrecord_fs._query.schemas.messages import message_schema
 from tfrecord_fs._query.schemas.options import RECORD, SPECIAL_TYPES, TableOptions
 from tfrecord_fs._storage.store import File
 
@@ -71,7 +72,10 @@ class ResolvedSchema:
         if skips_errors and set(names) <= SPECIAL_TYPES.keys():
             # Only decoding finds the records to skip, and the rows must not depend on the columns.
             names += [name for name in self.schema.names if name not in SPECIAL_TYPES][:1]
-        options = replace(self.options, columns=tuple(names))
+        chosen = names
+        if self.options.format.message:  # A column keeps the branches that were chosen of it.
+            chosen = [x for name in names for x in self.options.features_of(name) or [name]]
+        options = replace(self.options, columns=tuple(chosen))
         return replace(self, options=options, schema=pa.schema(map(self.schema.field, names)))
 
 
@@ -83,6 +87,9 @@ def resolve_schema(options: TableOptions, files: Sequence[File], seen: SeenTypes
         return ResolvedSchema(
             options, _annotated(options.schema, options), types, frozenset(folders)
         )
+    if options.format.message:
+        schema = message_schema(options, folders, files[0].url)
+        return ResolvedSchema(options, schema, {}, frozenset(folders))
     known = {*types, *folders, *options.overrides}
     _check_described(options, files, seen)
     inner = {x for name, part in options.assembled.items() for x in part.features if x != name}

@@ -3,7 +3,8 @@
 Each takes arrays of one length and gives another. Nulls are treated as in DuckDB.
 """
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -64,6 +65,17 @@ def field_of(values: pa.Array, name: str) -> pa.Array:
         return pc.struct_field(values, [values.type.get_field_index(name)])
     offsets, items = split_lists(as_lists(values))
     return _lists(offsets, field_of(items, name), values)
+
+
+def values_at(column: pa.Array, path: Sequence[str]) -> tuple[Offsets, pa.Array]:
+    """Each row's values of a field at any depth, without the lists that are around them."""
+    return _leaves(functools.reduce(field_of, path, column))
+
+
+def named_column(batch: pa.RecordBatch, name: str) -> pa.Array:
+    """A column, or the field of one that a dotted name gives."""
+    top, *path = [name] if name in batch.schema.names else name.split(".")
+    return functools.reduce(field_of, path, batch[top])
 
 
 def only_value(lists: pa.Array) -> pa.Array:

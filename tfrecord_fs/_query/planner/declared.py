@@ -41,6 +41,8 @@ class DeclaredColumns:
         options = Query(
             replace(source, description=replace(description, table_shape=shape))
         ).options
+        if options.format.message:
+            return cls(options, resolve_schema(options, source.files, SeenTypes({}, 0)))
         folders = folder_types(source.files)
         parts = {x for name, y in options.assembled.items() for x in y.features if x != name}
         known = {*options.overrides, *folders, *options.specials} - parts
@@ -57,10 +59,14 @@ class DeclaredColumns:
     def is_complete(self) -> bool:
         """Whether no other feature is wanted."""
         columns = self.options.columns
+        if self.options.format.message:
+            return True
         return self.options.schema is not None or set(columns or [None]) <= set(self.schema.names)
 
     def is_other(self, feature: str) -> bool:
         """Whether a stored feature is wanted, and is part of no declared column."""
+        if self.options.format.message:
+            return False
         is_declared = feature in (self.resolved.options.features or ())
         return not is_declared and (feature in SPECIAL_TYPES or self.options.wants(feature))
 

@@ -44,8 +44,8 @@ def guarantee(
             return None
         if (described := typed.schema.options.described.get(name)) and not described.is_plain:
             return None  # The bounds are those of its stored values.
-        if name not in facts.kinds:
-            return pc.field(name).is_null()
+        if name not in facts.kinds:  # The facts of messages list only the stored leaves.
+            return None if facts.message else pc.field(name).is_null()
         # Arrow rounds a set's values to these types to filter rows, but not to compare bounds.
         is_rounded = pa.types.is_floating(field.type) or pa.types.is_date(field.type)
         if is_rounded and name in typed.filter.names_in_set_lookups:

@@ -86,6 +86,22 @@ class Query:
         query.options = with_stored_encodings(self.options)
         return query
 
+    def choosing(self, columns: Iterable[str]) -> "Query":
+        """This query with other columns."""
+        query = copy.copy(self)
+        query.options, query._schema = self.options.choosing(columns), None
+        return query
+
+    def without_loss(self) -> "Query":
+        """This query for a copy, which refuses to drop unknown fields unless `columns` chose."""
+        format = self.options.format
+        if not format.message or self.options.columns is not None:
+            return self
+        query = copy.copy(self)
+        query.options = replace(self.options, format=replace(format, refuses_unknown=True))  # type: ignore[type-var]
+        query.stored, query._schema = {}, None  # Stored columns do not show unknown fields.
+        return query
+
     def filter_without_records(self) -> "TypedFilter | None":
         """The filter with its types, if it looks at added columns alone."""
         added = self._filter_options.added
@@ -119,6 +135,8 @@ class Query:
 
         options = self.source.options
         found = find_columns(self.source.files, options.locator)
+        fingerprint = self.options.format.fingerprint
+        found = {file: x for file, x in found.items() if x.message == fingerprint}
         return {file: x for file, x in found.items() if x.verified or not options.checksums}
 
     def schema(self) -> ResolvedSchema:
@@ -128,7 +146,8 @@ class Query:
 
     def exact_schema(self, limit: int | None = None) -> ResolvedSchema:
         """The schema that fits every record, or the first `limit`."""
-        if self.options.has_stored_schema and self.options.schema is not None:
+        is_stored = self.options.has_stored_schema and self.options.schema is not None
+        if is_stored or self.options.format.message:
             return self.schema()
         seen = None
         if limit is None and self.source.view is None:
@@ -192,6 +211,8 @@ class Query:
         return run()
 
     def _table(self, limit: int | None) -> pa.Table:
+        if self.options.format.message:
+            self.schema()  # A misspelled field is refused before anything is read.
         may_use_stored = self.filter is not None or self.options.columns is not None
         if may_use_stored and self.stored:
             return pa.Table.from_batches(self.batches(limit), self.schema().schema)
@@ -228,7 +249,9 @@ class Query:
     def _typed(self, filter: "Filter") -> "TypedFilter":
         from tfrecord_fs._query.filters.filters import TypedFilter
 
-        options = self._filter_options.choosing(filter.names)
+        is_message = self.options.format.message is not None
+        names = map(".".join, filter.paths) if is_message else filter.names
+        options = self._filter_options.choosing(names)
         if {*self._folders, *options.overrides} >= (options.features or set()) and not self._seen:
             schema = resolve_schema(options, self.source.files, SeenTypes({}, 0))
         else:
@@ -263,7 +286,7 @@ class Query:
 
     def _resolve(self, options: TableOptions, small_sample: bool) -> ResolvedSchema:
         is_given = options.schema is not None or options.features == frozenset()
-        if self._seen is None and not is_given:
+        if self._seen is None and not (is_given or options.format.message):
             self._seen = self._sampled_types(small_sample)
         return resolve_schema(options, self.source.files, self._seen or SeenTypes({}, 0))
 

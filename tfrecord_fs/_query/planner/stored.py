@@ -38,15 +38,13 @@ _FETCHED_AT_ONCE = 1 << 16
 
 def covers(facts: ColumnFacts, schema: ResolvedSchema, name: str) -> bool:
     """Whether a column can be given without reading the shard."""
-    return name != RECORD and all(map(facts.has, schema.options.features_of(name)))
+    return name != RECORD and all(map(facts.has, schema.options.leaves_of(name)))
 
 
 def _features(schema: ResolvedSchema | None) -> list[str]:
     if schema is None:
         return []
-    return list(
-        dict.fromkeys(x for y in schema.schema.names for x in schema.options.features_of(y))
-    )
+    return list(dict.fromkeys(x for y in schema.schema.names for x in schema.options.leaves_of(y)))
 
 
 class StoredPart(NamedTuple):

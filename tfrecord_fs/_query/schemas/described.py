@@ -9,6 +9,7 @@ from tfrecord_fs._formats.connectors.layout import is_within, leaves
 from tfrecord_fs._formats.connectors.leaves import Connector
 from tfrecord_fs._formats.example.arrays import is_bytes
 from tfrecord_fs._query.schemas.flattening import leaf_type
+from tfrecord_fs._query.schemas.messages import with_message
 from tfrecord_fs._query.schemas.options import TableOptions
 from tfrecord_fs._query.schemas.stored_options import with_stored_schema
 from tfrecord_fs._shards.sources.added import AddedColumns
@@ -23,6 +24,8 @@ def described_options(options: TableOptions, source: FileSet) -> TableOptions:
     description = source.description
     if description.is_raw:
         return _with_added(options, description.added)
+    if description.format.message:
+        options = with_message(options, description.format)
     if (root := description.connectors) is not None:
         options = _with_connectors(options, root, is_given=description.given is not None)
     if description.paths is not None and options.columns is None:

@@ -97,11 +97,22 @@ class TableOptions:
         return frozenset(names).difference(SPECIAL_TYPES)
 
     def features_of(self, column: str) -> Iterable[str]:
-        """The stored features from which a column is built."""
+        """The stored features from which a column is built, or the chosen branches of a field."""
         if column in self.added_names or column in self.unread:
             return ()
+        if self.format.message:
+            return [x for x in self.columns or () if x.partition(".")[0] == column] or [column]
         features = self.assembled[column].features if column in self.assembled else (column,)
         return [name for feature in features for name in self.stored_names(feature)]
+
+    def leaves_of(self, column: str) -> Iterable[str]:
+        """The stored columns that can give a column."""
+        features = self.features_of(column)
+        if not (message := self.format.message):
+            return features
+        from tfrecord_fs._formats.message.columns import leaf_names
+
+        return leaf_names(message, filter(message.declares, features))
 
     def stored_names(self, feature: str) -> Iterable[str]:
         """The features that store one. A described one may have lengths and shapes beside it."""

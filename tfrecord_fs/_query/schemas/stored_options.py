@@ -11,9 +11,12 @@ from tfrecord_fs._formats.example.arrays import is_bytes, is_list
 from tfrecord_fs._query.schemas.assembling import Assembly, nested_fields
 from tfrecord_fs._query.schemas.flattening import SEPARATOR, has_struct, leaf_type
 from tfrecord_fs._query.schemas.hive import folder_types
+from tfrecord_fs._query.schemas.messages import with_message
 from tfrecord_fs._query.schemas.options import KEEPS_CATEGORIES, SPECIAL_TYPES, TableOptions
 from tfrecord_fs._query.schemas.schema_files import find_stored_types
 from tfrecord_fs._query.schemas.stored_schema import StoredSchema, distinct
+from tfrecord_fs._shards.sources.description import format_for
+from tfrecord_fs._shards.sources.fileset import FileSet
 from tfrecord_fs._storage.store import File
 
 
@@ -23,11 +26,18 @@ def with_stored_schema(options: TableOptions, files: Sequence[File]) -> TableOpt
     Types that the caller gave take precedence.
     """
     found, notes = find_stored_types(files)
+    if given := options.format.message:  # Only the types of the partition keys still count.
+        found = {file: replace(x, message=given) for file, x in found.items() if x.message}
+        found = found if len(found) == len(files) else {}
     if (stored := _common_schema(found, files)) is None:
         keys = folder_types(files) if notes.text_keys else ()
         texts = {key: pa.string() for key in notes.text_keys if key in keys}
         return replace(options, overrides=texts | dict(options.overrides)) if texts else options
     fields = _columns(stored, options, files)
+    if stored.message:
+        options = with_message(options, format_for(stored.message))
+        keys = {x: y.type for x, y in fields.items() if not stored.message.declares(x)}
+        return replace(options, overrides=keys | dict(options.overrides), has_stored_schema=True)
     assembled, types = dict(options.assembled), dict[str, pa.DataType]()
     for name, column in fields.items():
         asked = options.overrides.get(name, column.type)
@@ -57,6 +67,19 @@ def with_stored_schema(options: TableOptions, files: Sequence[File]) -> TableOpt
         categories=stored.categories,
         has_stored_schema=True,
     )
+
+
+def with_stored_message(source: FileSet) -> FileSet:
+    """The source with its stored message type, unless something else describes it."""
+    description = source.description
+    if description.is_raw or description.format.message or description.given is not None:
+        return source
+    found = find_stored_types(source.files)[0]
+    if not any(x.message for x in found.values()):
+        return source
+    stored = _common_schema(found, source.files)
+    described = description.with_message(stored and stored.message, description.decodes_items)
+    return replace(source, description=described)
 
 
 def _common_schema(

@@ -4,7 +4,7 @@ import base64
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 
@@ -14,6 +14,9 @@ from tfrecord_fs._formats.example.arrays import size_of
 from tfrecord_fs._query.schemas.assembling import Assembly
 from tfrecord_fs._query.schemas.orders import joined_order
 from tfrecord_fs._query.schemas.unifying import common_type, without_views
+
+if TYPE_CHECKING:
+    from tfrecord_fs._formats.message.message_type import MessageType
 
 _LARGEST_CATEGORIES = 4 * MIB  # A larger dictionary is data, and is rebuilt from the values read.
 _DAMAGE = (
@@ -36,12 +39,14 @@ class StoredSchema:
         markers: The `#nulls` and `#empty` features that the shards have.
         categories: The dictionary of each dictionary column, in its order.
         keys: The columns that are in folder names, and not in the records.
+        message: The type of records that are messages. `schema` then has only the keys.
     """
 
     schema: pa.Schema
     markers: frozenset[str] = frozenset()
     categories: Mapping[str, pa.Array] = field(default_factory=dict)
     keys: tuple[str, ...] = ()
+    message: "MessageType | None" = None
 
     @property
     def ordered(self) -> set[str]:
@@ -57,6 +62,10 @@ class StoredSchema:
             SchemaError: A column has two types whose values are encoded differently, or two
                 columns have one feature.
         """
+        if len({x.message and x.message.fingerprint for x in (self, other)}) > 1:
+            one, two = (x.message.name if x.message else "Examples" for x in (self, other))
+            two = "another version of it" if one == two else two
+            raise SchemaError(f"some records are {one}, and others {two}")
         schema = self.schema
         if schema != other.schema:
             ours, theirs = ({x.name: x for x in y.schema} for y in (self, other))
@@ -76,7 +85,7 @@ class StoredSchema:
                 unordered = pa.dictionary(column.type.index_type, column.type.value_type)
                 schema = schema.set(schema.get_field_index(name), column.with_type(unordered))
         keys = tuple(dict.fromkeys(self.keys + other.keys))
-        return type(self)(schema, self.markers | other.markers, categories, keys)
+        return type(self)(schema, self.markers | other.markers, categories, keys, self.message)
 
     @property
     def keeps_categories(self) -> bool:
@@ -85,8 +94,10 @@ class StoredSchema:
 
     def to_json(self) -> dict[str, Any]:
         kept = {name: x for name, x in self.categories.items() if size_of(x) <= _LARGEST_CATEGORIES}
+        arrow: dict[str, Any] = {"arrow": base64.b64encode(self.schema.serialize()).decode()}
+        # A release that knows no messages finds no "arrow", and so refuses the document.
         return {
-            "arrow": base64.b64encode(self.schema.serialize()).decode(),
+            **({"message": self.message.to_document() | arrow} if self.message else arrow),
             "markers": sorted(self.markers),
             "categories": {name: _array_to_text(kept[name]) for name in sorted(kept)},
             "keys": list(self.keys),
@@ -96,7 +107,12 @@ class StoredSchema:
     def from_json(cls, document: Mapping[str, Any]) -> Self:
         """Raises `ValueError` for anything but a sound document."""
         try:
-            schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(document["arrow"])))
+            message, arrow = None, document.get("message", document)["arrow"]
+            if "message" in document:
+                from tfrecord_fs._formats.message.message_type import MessageType
+
+                message = MessageType.from_document(document["message"])
+            schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(arrow)))
             texts, markers, keys = (
                 dict(document["categories"]),
                 document["markers"],
@@ -109,7 +125,7 @@ class StoredSchema:
             categories = {name: _array_of(text) for name, text in texts.items()}
         except _DAMAGE as error:
             raise ValueError(f"{type(error).__name__}: {error}") from None
-        return cls(schema, frozenset(markers), categories, tuple(keys))
+        return cls(schema, frozenset(markers), categories, tuple(keys), message)
 
 
 @dataclass(frozen=True)

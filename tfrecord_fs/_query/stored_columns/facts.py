@@ -13,10 +13,10 @@ from tfrecord_fs._shards.index.container import Page
 from tfrecord_fs._shards.index.format import Index
 from tfrecord_fs._shards.index.locator import COLUMNS_SUFFIX, SUFFIX, IndexPath
 
-FORMAT = 1
+FORMAT, MESSAGE_FORMAT = 1, 2  # A release that knows no messages ignores their columns.
 SECTION = "columns"
 MALFORMED = (ValueError, TypeError, KeyError, IndexError, OverflowError, RecursionError)
-_FIELD_TYPES = (int, str, list, bool, list, dict, int, int, int, bool, int)
+_FIELD_TYPES = (int, str, list, bool, list, dict, int, int, int, bool, int, str)
 
 
 def columns_path(index_path: IndexPath) -> IndexPath:
@@ -38,6 +38,8 @@ class ColumnFacts:
         size, footer_size, footer_crc: Of the Parquet file. They bind it to the index.
         verified: False if the shard was read with `checksums=False`.
         group_bytes: The size in memory of the largest row group, with all its columns.
+        message: The fingerprint of the type, if the records are messages. `stored` then has the
+            dotted name of each Parquet leaf, and `types` has only those.
     """
 
     records: int
@@ -51,15 +53,17 @@ class ColumnFacts:
     footer_crc: int
     verified: bool = True
     group_bytes: int = 0
+    message: str = ""
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> Self:
         """Raises one of `MALFORMED` for anything but sound facts of this format."""
-        document = {"verified": True, "group_bytes": 0, **document}
+        document = {"verified": True, "group_bytes": 0, "message": "", **document}
         facts = cls(*(document[name] for name in cls.__slots__))
         values = (getattr(facts, name) for name in cls.__slots__)
         is_typed = tuple(map(type, values)) == _FIELD_TYPES
-        if document["format"] != FORMAT or not is_typed or not 0 <= facts.footer_size <= facts.size:
+        is_known = document["format"] == (MESSAGE_FORMAT if facts.message else FORMAT)
+        if not (is_known and is_typed) or not 0 <= facts.footer_size <= facts.size:
             raise ValueError("unknown format")
         if not facts.kinds.keys() >= {*facts.stored} or {*map(type, facts.asked)} - {str}:
             raise ValueError("unknown feature")
@@ -78,7 +82,10 @@ class ColumnFacts:
         return facts if facts.records == index.summary.records else None
 
     def to_json(self) -> dict[str, Any]:
-        return {"format": FORMAT, **{name: getattr(self, name) for name in self.__slots__}}
+        document = {name: getattr(self, name) for name in self.__slots__}
+        if not self.message:
+            del document["message"]
+        return {"format": MESSAGE_FORMAT if self.message else FORMAT, **document}
 
     def section(self) -> dict[str, list[Page]]:
         """These facts as the section to add to the shard's index."""
@@ -96,7 +103,7 @@ class ColumnFacts:
 
     def has(self, name: str) -> bool:
         """Whether a column needs no read of the shard: it is stored, or no record has it."""
-        return name not in self.kinds or name in self.stored
+        return name in self.stored or not (self.message or name in self.kinds)
 
 
 def types_text(types: Mapping[str, FeatureType]) -> str:

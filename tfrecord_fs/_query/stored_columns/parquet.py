@@ -61,7 +61,7 @@ class ColumnFile:
                 check_bounds(bounds, facts.kinds)
 
     def read(self, group: int, names: Sequence[str]) -> dict[str, pa.Array]:
-        """Some stored columns of one row group."""
+        """Some stored columns of one row group. The leaves of a message's field are one array."""
         columns = sorted(map(self._facts.stored.index, names))
         with self._faults():
             ranges = [chunk_range(self._metadata, group, column) for column in columns]
@@ -75,7 +75,7 @@ class ColumnFile:
             table = parquet.reader.read_row_group(group, columns, use_threads=False)
             if len(table) != len(self.groups[group]):
                 raise ValueError("its rows do not add up")
-            return {name: table[name].combine_chunks() for name in names}
+            return {name: table[name].combine_chunks() for name in table.column_names}
 
     def _fetch(self, ranges: list[tuple[int, int]]) -> list[bytes]:
         requests: list[list[tuple[int, int]]] = []

@@ -6,7 +6,7 @@ import pickle
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Self
 
 import pyarrow as pa
@@ -14,9 +14,8 @@ import pyarrow.parquet as pq
 
 from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.errors import LimitError, SchemaError
-from tfrecord_fs._formats.example.arrays import is_list
+from tfrecord_fs._formats.example.arrays import is_bytes, is_list
 from tfrecord_fs._formats.example.casting import conform, is_utf8
-from tfrecord_fs._formats.example.decoding import decode_payloads
 from tfrecord_fs._formats.example.feature_types import (
     LIST,
     SCALAR,
@@ -26,8 +25,10 @@ from tfrecord_fs._formats.example.feature_types import (
     merge_into,
     nest,
 )
-from tfrecord_fs._formats.example.payloads import Payloads, RecordRef
+from tfrecord_fs._formats.example.format import EXAMPLES
+from tfrecord_fs._formats.example.payloads import Locate, Payloads, RecordRef
 from tfrecord_fs._formats.framing.kernels import kernels
+from tfrecord_fs._formats.payload_format import PayloadFormat
 from tfrecord_fs._query.arrow.inputs import INPUT_BYTES, INPUT_ROWS, batch_groups
 from tfrecord_fs._query.schemas.options import checked_names
 from tfrecord_fs._query.stored_columns.bounds import Bounds, bounds_of, union
@@ -47,29 +48,47 @@ class ColumnChoice:
 
     names: frozenset[str] = frozenset()
     all_small: bool = False
+    format: PayloadFormat = EXAMPLES
 
     @classmethod
-    def of(cls, columns: bool | Iterable[str] | None) -> Self | None:
+    def of(
+        cls, columns: bool | Iterable[str] | None, format: PayloadFormat = EXAMPLES
+    ) -> Self | None:
         """From a `columns` argument. None if nothing is to be stored."""
         if columns is None or isinstance(columns, bool):
-            return cls(all_small=True) if columns else None
-        return cls(frozenset(checked_names("columns", columns)))
+            return cls(all_small=True, format=format) if columns else None
+        return cls(frozenset(checked_names("columns", columns)), format=format)
+
+    def __post_init__(self) -> None:
+        if message := self.format.message:
+            for name in filter(message.declares, self.names):
+                message.fields_at(name)
 
     def including(self, facts: ColumnFacts) -> Self:
-        """This choice, and the one that some stored columns were built with."""
-        return type(self)(self.names.union(facts.asked), self.all_small or facts.all_small)
+        """This choice, and the one that some stored columns of its format were built with."""
+        if facts.message != self.format.fingerprint:
+            return self
+        all_small = self.all_small or facts.all_small
+        return replace(self, names=self.names.union(facts.asked), all_small=all_small)
 
     def is_met_by(self, facts: ColumnFacts) -> bool:
-        return (
-            all(map(facts.has, self.names - set(facts.asked))) and facts.all_small >= self.all_small
-        )
+        has_names = all(map(facts.has, self.names - set(facts.asked)))
+        is_same_format = facts.message == self.format.fingerprint
+        return is_same_format and has_names and facts.all_small >= self.all_small
+
+    def writer(self, url: str) -> "ColumnWriter":
+        if not self.format.message:
+            return ColumnWriter(url, self)
+        from tfrecord_fs._query.stored_columns.message_writer import MessageColumnWriter
+
+        return MessageColumnWriter(url, self)
 
 
 class ColumnWriter:
     """Takes all payloads of a shard in order. Columns wait on disk until their types are known."""
 
     def __init__(self, url: str, choice: ColumnChoice) -> None:
-        self._url, self._choice = url, choice
+        self._url, self._choice, self._named = url, choice, choice.names
         self._held: list[Payloads] = []
         self._held_bytes = self._held_rows = self._records = 0
         self._types: dict[str, FeatureType] = {}
@@ -105,16 +124,21 @@ class ColumnWriter:
         choice = sorted(self._choice.names), self._choice.all_small
         parquet_facts = size, len(footer), kernels.crc32c(footer)
         types = types_text(self._types)
-        facts = self._records, types, *choice, schema.names, bounds, *parquet_facts
-        return ColumnFacts(*facts, group_bytes=self._group_bytes)
+        facts = self._records, types, *choice, self._stored_names(schema), bounds, *parquet_facts
+        return ColumnFacts(
+            *facts, group_bytes=self._group_bytes, message=self._choice.format.fingerprint
+        )
 
     def _decode(self) -> None:
         if not self._held:
             return
         held, first = self._held, self._records
         self._held, self._held_bytes, self._held_rows = [], 0, 0
+        self._add_decoded(held, lambda row: RecordRef(first + row, self._url))
+
+    def _add_decoded(self, held: Sequence[Payloads], locate: Locate) -> None:
         try:
-            decoded = decode_payloads(held, lambda row: RecordRef(first + row, self._url))
+            decoded = self._choice.format.decode_columns(held, locate)
             for name, found in decoded.types.items():
                 if found.kind == Kind.BYTES:
                     decoded.types[name] = found._replace(is_text=is_utf8(decoded.arrays[name]))
@@ -123,7 +147,7 @@ class ColumnWriter:
             need = "stored columns need one type for each feature"
             raise SchemaError(f"{need}: {error.conflict}") from None
         self._records += decoded.rows
-        kept = {name: array for name, array in decoded.arrays.items() if self._keeps(name, array)}
+        kept = {name: x for name, x in decoded.arrays.items() if self._keeps(name, x.nbytes)}
         if len(self._sizes) - len(self._too_large) > MOST_COLUMNS:
             raise LimitError(
                 f"{self._url}: more than {MOST_COLUMNS:,} features would be stored as columns; "
@@ -132,19 +156,17 @@ class ColumnWriter:
         self._listed.update(name for name, array in kept.items() if is_list(array.type))
         self._spooled.append(self._spool.append(pickle.dumps((decoded.rows, kept))))
 
-    def _keeps(self, name: str, array: pa.Array) -> bool:
-        if name not in self._choice.names and (
-            not self._choice.all_small or name in self._too_large
-        ):
+    def _keeps(self, name: str, size: int) -> bool:
+        if name not in self._named and (not self._choice.all_small or name in self._too_large):
             return False
-        self._sizes[name] = self._sizes.get(name, 0) + array.nbytes
+        self._sizes[name] = self._sizes.get(name, 0) + size
         if not self._is_small(name, self._records + _ROWS_OF_SLACK):
             self._too_large.add(name)
         return name not in self._too_large
 
     def _is_small(self, name: str, rows: int) -> bool:
         offsets_bytes = 8
-        is_named = name in self._choice.names
+        is_named = name in self._named
         return is_named or self._sizes[name] <= (SMALL_VALUE_BYTES + offsets_bytes) * rows
 
     def _schema(self) -> pa.Schema:
@@ -156,16 +178,23 @@ class ColumnWriter:
                 fields.append((name, nest(kind.arrow_type, depth)))
         return pa.schema(fields)
 
+    def _stored_names(self, schema: pa.Schema) -> list[str]:
+        """The name of each leaf column of the Parquet file."""
+        return schema.names
+
+    def _fitted(self, array: pa.Array, data_type: pa.DataType) -> pa.Array:
+        return conform(array, data_type)
+
     def _write(self, schema: pa.Schema, sink: IO[bytes]) -> dict[str, Bounds]:
         """Write the Parquet file, and return the bounds of the whole shard."""
         integers = [field.name for field in schema if field.type == pa.int64()]
-        scalars = [name for name in schema.names if self._types[name].depth == SCALAR]
+        scalars = [name for name in self._stored_names(schema) if self._types[name].depth == SCALAR]
         groups: list[dict[str, Bounds | None]] = []
         with pq.ParquetWriter(
             pa.PythonFile(sink, "w"),
             schema,
             compression="zstd",
-            use_dictionary=[field.name for field in schema if field.type == pa.binary()],
+            use_dictionary=[field.name for field in schema if is_bytes(field.type)],
             column_encoding=dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
             write_statistics=False,
             use_compliant_nested_type=False,
@@ -176,7 +205,7 @@ class ColumnWriter:
                 self._group_bytes = max(self._group_bytes, group.nbytes)
                 groups.append({name: self._bounds(name, group[name]) for name in scalars})
             bounds = json.dumps(list(map(_known, groups)), separators=(",", ":"))
-            blank = "0" * 8 * len(groups) * len(schema)
+            blank = "0" * 8 * len(groups) * len(self._stored_names(schema))
             writer.add_key_value_metadata({BOUNDS_KEY: bounds, CRCS_KEY: blank})
         return _known({name: union([group[name] for group in groups]) for name in scalars})
 
@@ -187,7 +216,7 @@ class ColumnWriter:
     def _batches(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         for extent in self._spooled:
             rows, arrays = pickle.loads(self._spool.read(*extent))
-            columns = [conform(arrays.get(x.name, pa.nulls(rows)), x.type) for x in schema]
+            columns = [self._fitted(arrays.get(x.name, pa.nulls(rows)), x.type) for x in schema]
             yield pa.RecordBatch.from_arrays(columns, schema=schema)
 
 

@@ -27,6 +27,7 @@ from tfrecord_fs._shards.index.container import (
 from tfrecord_fs._shards.index.finding import files_at_once, fresh_index
 from tfrecord_fs._shards.index.locator import IndexLocator, IndexPath, fingerprint, in_cache
 from tfrecord_fs._shards.index.shard_keys import (
+    KeyFeature,
     ShardKeys,
     encode_key,
     key_of,
@@ -77,7 +78,10 @@ def _identity(files: Sequence[File]) -> str:
 
 
 def _each_key(
-    catalog: Catalog, files: Sequence[File], feature: str, receive: Callable[[int, ShardKeys], None]
+    catalog: Catalog,
+    files: Sequence[File],
+    feature: KeyFeature,
+    receive: Callable[[int, ShardKeys], None],
 ) -> None:
     """Pass on each file's keys: from its index as far as it has them, and else from its records."""
     readers = files_at_once(files)
@@ -101,7 +105,7 @@ def _each_key(
 
 
 def _merge(
-    catalog: Catalog, files: Sequence[File], feature: str
+    catalog: Catalog, files: Sequence[File], feature: KeyFeature
 ) -> tuple[dict[str, object], Sections]:
     """Return the facts and the sections of the key index of these files."""
     from tfrecord_fs._shards.index.key_sorting import (
@@ -121,7 +125,9 @@ def _merge(
         values, are = ("value", "is") if repeated == 1 else ("values", "are")
         how_many = f"{repeated:,} {values} of the key {feature!r}"
         warn(f"{source}: {how_many} {are} in more than one record")
-    return {"feature": feature, "files": _identity(files), "keyless": lacking}, {_SECTION: pages}
+    return {"feature": feature.stored_name, "files": _identity(files), "keyless": lacking}, {
+        _SECTION: pages
+    }
 
 
 def _segments(files: Sequence[File]) -> list[list[int]]:
@@ -136,29 +142,31 @@ def _segments(files: Sequence[File]) -> list[list[int]]:
     return list(segments.values())
 
 
-def _segment_prefix(feature: str) -> str:
-    return f"keys-{fingerprint(feature)}-"
+def _segment_prefix(feature: KeyFeature) -> str:
+    return f"keys-{fingerprint(feature.stored_name)}-"
 
 
 def _stored_path(
-    files: Sequence[File], locator: IndexLocator, feature: str, is_segment: bool = False
+    files: Sequence[File], locator: IndexLocator, feature: KeyFeature, is_segment: bool = False
 ) -> IndexPath | None:
     home = locator.home(files[0]) if all(file.version for file in files) else None
     prefix = _segment_prefix(feature) if is_segment else "keys-"
-    name = f"{prefix}{fingerprint(feature, *map(locator.name, files))}.tfrk"
+    name = f"{prefix}{fingerprint(feature.stored_name, *map(locator.name, files))}.tfrk"
     return home and home.child(name, files)
 
 
-def _fresh(keys_path: IndexPath | None, files: Sequence[File], feature: str) -> Container | None:
+def _fresh(
+    keys_path: IndexPath | None, files: Sequence[File], feature: KeyFeature
+) -> Container | None:
     with contextlib.suppress(BadIndexError):
         container = keys_path and keys_path.open(_KIND)
         facts = container.facts if container else {}
-        if (facts.get("feature"), facts.get("files")) == (feature, _identity(files)):
+        if (facts.get("feature"), facts.get("files")) == (feature.stored_name, _identity(files)):
             return container
     return None
 
 
-def has_stored_keys(catalog: Catalog, feature: str) -> bool:
+def has_stored_keys(catalog: Catalog, feature: KeyFeature) -> bool:
     """Whether an undamaged key index for exactly these versions of the files is stored."""
     files = catalog.files
     with contextlib.suppress(BadIndexError, LimitError):
@@ -168,20 +176,20 @@ def has_stored_keys(catalog: Catalog, feature: str) -> bool:
     return False
 
 
-def store_keys(catalog: Catalog, feature: str) -> None:
+def store_keys(catalog: Catalog, feature: KeyFeature) -> None:
     """Merge the keys of the files into one key index, and store it beside the manifest."""
     keys_path = _stored_path(catalog.files, catalog.locator, feature)
     assert keys_path, "every file was indexed, so each has a version"
     keys_path.put(pack_in_chunks(_KIND, *_merge(catalog, catalog.files, feature)))
 
 
-def stored_segments(home: IndexPath, feature: str) -> list[File]:
+def stored_segments(home: IndexPath, feature: KeyFeature) -> list[File]:
     """The key indexes of segments that are in a folder of indexes."""
     return home.store.ls(home.path + _segment_prefix(feature))[0]
 
 
 def update_segments(
-    catalog: Catalog, feature: str, stored: Sequence[File], earlier: Sequence[File]
+    catalog: Catalog, feature: KeyFeature, stored: Sequence[File], earlier: Sequence[File]
 ) -> None:
     """Store the segments that a folder lacks, and remove the key indexes that they supersede.
 
@@ -209,8 +217,7 @@ def update_segments(
 class Keys:
     """Opens the stored keys when first asked, or else builds them in the local cache."""
 
-    def __init__(self, catalog: Catalog, feature: str) -> None:
-        check_key_name(feature)
+    def __init__(self, catalog: Catalog, feature: KeyFeature) -> None:
         self.feature = feature
         self._catalog = catalog
         self._parts: list[_Part] = []
@@ -250,7 +257,7 @@ class Keys:
         return None
 
     def _cache(self, files: Sequence[File]) -> IndexPath | None:
-        name = fingerprint(self.feature, *(file.url for file in files)) + ".tfrk"
+        name = fingerprint(self.feature.stored_name, *(file.url for file in files)) + ".tfrk"
         return in_cache(name) if all(file.version for file in files) else None
 
     def _build(self, numbers: Sequence[int]) -> _Part:

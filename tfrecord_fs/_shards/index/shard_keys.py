@@ -2,19 +2,24 @@
 
 import contextlib
 import operator
+import re
 from collections.abc import Iterator
-from typing import NamedTuple, SupportsIndex
+from dataclasses import dataclass
+from typing import NamedTuple, Self, SupportsIndex
 
 import numpy as np
 import numpy.typing as npt
 
 from tfrecord_fs._base.errors import CorruptRecordError, LimitError, SchemaError, TFRecordError
+from tfrecord_fs._formats.example.format import EXAMPLES
 from tfrecord_fs._formats.example.payloads import Payloads, RecordRef
 from tfrecord_fs._formats.framing.block import RecordBlock
+from tfrecord_fs._formats.payload_format import PayloadFormat
 from tfrecord_fs._shards.index.container import BadIndexError, Page, PageSpool
 from tfrecord_fs._shards.index.format import Index
 from tfrecord_fs._shards.stream import Fragment, FragmentReader
 
+KEYS_PREFIX = "keys:"
 MAX_KEY_BYTES = 4096
 PAGE_KEYS = 2048  # Even the longest keys then fit a page.
 LEVEL = 2  # For keys, deflate's default level takes twice as long and saves about 4%.
@@ -32,8 +37,34 @@ class ShardKeys(NamedTuple):
         return self.first + len(self.sizes)
 
 
-def section_of(feature: str) -> str:
-    return f"keys:{feature}"
+@dataclass(frozen=True, repr=False)
+class KeyFeature:
+    """The feature, or the dotted name of a message's field, whose value names each record."""
+
+    name: str
+    format: PayloadFormat = EXAMPLES
+
+    def __post_init__(self) -> None:
+        if self.format.message:
+            self.format.message.fields_at(self.name)
+
+    def __repr__(self) -> str:
+        return repr(self.name)
+
+    @property
+    def stored_name(self) -> str:
+        """Another message type may give a name other values, so its fingerprint is part of this."""
+        return self.name + (self.format.fingerprint and f"@{self.format.fingerprint}")
+
+    @classmethod
+    def of_section(cls, section: str, format: PayloadFormat) -> Self | None:
+        """The key whose values a section of an index holds, if they were read in this format."""
+        found = re.fullmatch(rf"{KEYS_PREFIX}(.*?)(?:@([0-9a-f]{{32}}))?", section, re.DOTALL)
+        return cls(found[1], format) if found and (found[2] or "") == format.fingerprint else None
+
+
+def section_of(feature: KeyFeature) -> str:
+    return KEYS_PREFIX + feature.stored_name
 
 
 def encode_key(value: object) -> bytes | None:
@@ -45,11 +76,9 @@ def encode_key(value: object) -> bytes | None:
     return b"i%d" % operator.index(value) if isinstance(value, SupportsIndex) else None
 
 
-def key_of(payload: bytes, feature: str) -> bytes | None:
+def key_of(payload: bytes, feature: KeyFeature) -> bytes | None:
     """Return a record's encoded key, or None if it has no value for the feature."""
-    from tfrecord_fs._formats.example.mappings import feature_values
-
-    values = feature_values(payload, feature)
+    values = feature.format.feature_values(payload, feature.name)
     if not values:
         return None
     if len(values) > 1 or (key := encode_key(values[0])) is None:
@@ -62,7 +91,7 @@ def key_of(payload: bytes, feature: str) -> bytes | None:
 class KeyWriter:
     """Takes all records of a shard in order, and packs their keys into pages."""
 
-    def __init__(self, feature: str) -> None:
+    def __init__(self, feature: KeyFeature) -> None:
         self._feature = feature
         self._sizes, self._data = np.empty(0, "<u2"), b""  # less than a page
         self._pages = PageSpool()
@@ -86,23 +115,27 @@ class KeyWriter:
         self._pages.append(Page.of(len(self._pages) * PAGE_KEYS, plain, level=LEVEL))
 
 
-def _keys_in(block: RecordBlock, feature: str) -> ShardKeys:
+def _keys_in(block: RecordBlock, feature: KeyFeature) -> ShardKeys:
     return _keys_in_bulk(block, feature) or _keys_one_by_one(block, feature)
 
 
-def _keys_in_bulk(block: RecordBlock, feature: str) -> ShardKeys | None:
+def _keys_in_bulk(block: RecordBlock, feature: KeyFeature) -> ShardKeys | None:
     """Decode the feature as a column. Return None unless it is plainly a column of valid keys."""
     import pyarrow as pa  # Looking up a stored key needs no Arrow.
     import pyarrow.compute as pc
 
     from tfrecord_fs._formats.example.arrays import is_list, split_lists
-    from tfrecord_fs._formats.example.decoding import decode_payloads
 
     payloads = Payloads(block.data, block.starts, block.ends)
     try:
-        values = decode_payloads([payloads], RecordRef, [feature]).arrays.get(feature)
+        arrays = feature.format.decode_columns([payloads], RecordRef, [feature.name]).arrays
     except TFRecordError:
         return None
+    values = next(iter(arrays.values()), None)
+    while values is not None and pa.types.is_struct(values.type) and values.type.num_fields == 1:
+        values = values.flatten()[0]  # the one branch that a dotted name chose
+    if values is not None and pa.types.is_string(values.type):
+        values = values.view(pa.binary())
     sizes, rows = np.zeros(len(block), np.uint16), np.arange(len(block))
     if values is not None and is_list(values.type):  # Some record has no value, or several.
         bounds, values = split_lists(values)
@@ -110,7 +143,7 @@ def _keys_in_bulk(block: RecordBlock, feature: str) -> ShardKeys | None:
             return None
     if values is None or (values.null_count == len(values) and not is_list(values.type)):
         return ShardKeys(block.first, sizes, b"")
-    if values.type not in (pa.int64(), pa.binary()):
+    if not (pa.types.is_integer(values.type) or values.type == pa.binary()):
         return None
     prefix, values = ("b", values) if values.type == pa.binary() else ("i", values.cast("string"))
     keys = pc.binary_replace_slice(values, 0, 0, prefix)  # It gives nulls the length 0.
@@ -121,7 +154,7 @@ def _keys_in_bulk(block: RecordBlock, feature: str) -> ShardKeys | None:
     return ShardKeys(block.first, sizes, keys.buffers()[2][: offsets[-1]].to_pybytes())
 
 
-def _keys_one_by_one(block: RecordBlock, feature: str) -> ShardKeys:
+def _keys_one_by_one(block: RecordBlock, feature: KeyFeature) -> ShardKeys:
     """This accepts a mix of integers and strings, and names the record that has a bad key."""
     keys: list[bytes] = []
     try:
@@ -135,7 +168,7 @@ def _keys_one_by_one(block: RecordBlock, feature: str) -> ShardKeys:
 
 
 def read_keys(
-    reader: FragmentReader, fragment: Fragment, feature: str, start: int = 0
+    reader: FragmentReader, fragment: Fragment, feature: KeyFeature, start: int = 0
 ) -> Iterator[ShardKeys]:
     """Yield the keys from the records themselves, from the record with the number `start` on."""
     for block in reader.blocks([fragment]):
@@ -143,7 +176,7 @@ def read_keys(
             yield _keys_in(block.cut(skipped, len(block)), feature)
 
 
-def stored_keys(index: Index, feature: str) -> Iterator[ShardKeys]:
+def stored_keys(index: Index, feature: KeyFeature) -> Iterator[ShardKeys]:
     """Yield the keys in an index, page by page. They end early if a page is damaged."""
     first = 0
     with contextlib.suppress(BadIndexError, ValueError):
@@ -157,7 +190,7 @@ def stored_keys(index: Index, feature: str) -> Iterator[ShardKeys]:
             first = keys.end
 
 
-def has_keys(index: Index | None, feature: str) -> bool:
+def has_keys(index: Index | None, feature: KeyFeature) -> bool:
     """Whether an index has the keys of all its records, undamaged."""
     if index is None or not index.has_section(section_of(feature)):
         return False

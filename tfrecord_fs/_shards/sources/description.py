@@ -1,19 +1,23 @@
 """What a source's records hold. Every reader takes its values from this one description."""
 
 import functools
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from tfrecord_fs._base.errors import warn
 from tfrecord_fs._formats.example.format import EXAMPLES
 from tfrecord_fs._formats.payload_format import ItemDecoder, PayloadFormat
 from tfrecord_fs._shards.sources.keywords import Features
 from tfrecord_fs._shards.sources.tfds.features import FeaturesFile
+from tfrecord_fs._storage.store import File
 
 if TYPE_CHECKING:  # Connectors need NumPy, without which a stream starts faster.
     from tfrecord_fs._formats.connectors.leaves import Connector
     from tfrecord_fs._shards.sources.added import AddedColumns
+
+_EVENT_FILE = re.compile(r"\.tfevents(?![^/]*\.tfrecord)[^/]*$")
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,12 @@ class Description:
         if features is None:
             return self
         if features is False:
-            return replace(self, given=None, paths=None, is_raw=True, decodes_items=False)
+            return type(self)(
+                features_file=self.features_file,
+                is_raw=True,
+                table_shape=self.table_shape,
+                added=self.added,
+            )
         described = replace(self, is_raw=False, decodes_items=True)
         if features is True:
             return described
@@ -55,8 +64,19 @@ class Description:
         from tfrecord_fs._formats.connectors.parsing import given_features
 
         if isinstance(features, Mapping | Connector) or hasattr(features, "to_json"):
-            return replace(described, given=given_features(features), paths=None)
+            return replace(described, format=EXAMPLES, given=given_features(features), paths=None)
         return replace(described, paths=_checked_paths(features))
+
+    def with_message(self, message: Any, decodes_items: bool = True) -> Self:
+        """This description after a reader's `message` argument."""
+        if message is None:
+            return self
+        if self.given is not None:
+            raise ValueError("features describes Examples, so it does not go with message")
+        format = format_for(message)
+        return replace(
+            self, format=format, features_file=None, is_raw=False, decodes_items=decodes_items
+        )
 
     def with_table_shape(self, shape: Mapping[str, Any]) -> Self:
         """This description after a reader's `columns`, `schema`, `text`, `lists` and `nested`."""
@@ -75,7 +95,7 @@ class Description:
     @functools.cached_property
     def connectors(self) -> "Connector | None":
         """The connectors of the chosen features, or None if nothing describes the records."""
-        if self.is_raw:
+        if self.is_raw or self.format.message:
             return None
         if self.given is None:
             return self.features_file.read(self.paths) if self.features_file else None
@@ -100,6 +120,8 @@ class Description:
         """
         if not self.decodes_items:
             return None
+        if self.format.message:
+            return cast(ItemDecoder, self.format)
         from tfrecord_fs._formats.connectors.decoding import ExampleDecoder
         from tfrecord_fs._formats.connectors.layout import leaves
 
@@ -112,6 +134,25 @@ class Description:
         elif obstacles := [f"{x.path!r} ({x.obstacle})" for x in leaves(root) if x.obstacle]:
             warn(f"{where}examples hold the stored values, undecoded, for {', '.join(obstacles)}")
         return ExampleDecoder(root, images, audio)
+
+
+def format_of(files: Sequence[File]) -> PayloadFormat:
+    """The format that the files' names tell: TensorBoard's events, or else Examples."""
+    if not all(_EVENT_FILE.search(file.path) for file in files):
+        return EXAMPLES
+    from tfrecord_fs._formats.message.events import event_type
+
+    return format_for(event_type())
+
+
+def format_for(message: Any) -> PayloadFormat:
+    """The format that a `message` argument names."""
+    if message is None:
+        return EXAMPLES
+    from tfrecord_fs._formats.message.format import MessageFormat
+    from tfrecord_fs._formats.message.message_type import MessageType
+
+    return MessageFormat(MessageType.of(message))
 
 
 def common_description(descriptions: Sequence[Description]) -> Description:

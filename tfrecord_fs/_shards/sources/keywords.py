@@ -82,6 +82,14 @@ class SourceOptions(FileOptions, total=False):
             "False gives the stored values.",
         ),
     ]
+    message: Annotated[
+        Any,
+        Keyword(
+            None,
+            "The protobuf class of records that are not Examples, from generated code or "
+            "`load_message`. Its fields are the columns, and dotted names choose among them.",
+        ),
+    ]
     on_error: Annotated[
         OnError,
         Keyword("raise", 'At damage, `"raise"`, `"skip"` with a warning, or call a function.'),

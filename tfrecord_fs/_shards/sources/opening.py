@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeAlias, Unpack, runtime_checkable
 from tfrecord_fs._base.errors import OnError, TFRecordError, damage_handler
 from tfrecord_fs._formats.compression.codecs import parse_codec
 from tfrecord_fs._shards.index.locator import IndexLocator
-from tfrecord_fs._shards.sources.description import Description
+from tfrecord_fs._shards.sources.description import Description, format_of
 from tfrecord_fs._shards.sources.fileset import FileSet, ReadOptions
 from tfrecord_fs._shards.sources.keywords import Features, Filters, RecordOptions, TableShape
 from tfrecord_fs._shards.sources.tfds.detection import (
@@ -43,6 +43,7 @@ def open_source(
     *,
     split: str | None = None,
     features: Features = None,
+    message: Any = None,
     index_url: Url | None = None,
     compression: str | None = "infer",
     checksums: bool = True,
@@ -83,9 +84,10 @@ def open_source(
             opened = open_split(found, split, options_for)
         else:
             files = [x for part in found for x in _files_of(part, unnamed_split, options_for)]
-            description = Description(features_file=features_beside(files))
+            description = Description(format_of(files), features_file=features_beside(files))
             opened = FileSet(files, options_for(files), description=description)
-    description = opened.description.with_features(features).with_table_shape(shape)
+    description = opened.description.with_features(features).with_message(message)
+    description = description.with_table_shape(shape)
     return _cached(replace(opened, description=description), data_cache, data_cache_bytes)
 
 

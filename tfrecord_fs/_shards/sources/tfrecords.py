@@ -16,8 +16,9 @@ from tfrecord_fs._shards.index.fetching import RecordFetch, fetch, fetch_one, fe
 from tfrecord_fs._shards.index.finding import existing_index
 from tfrecord_fs._shards.index.format import Index, Int64s
 from tfrecord_fs._shards.index.fragments import fragment_of_records
-from tfrecord_fs._shards.index.keys import Keys
+from tfrecord_fs._shards.index.keys import Keys, check_key_name
 from tfrecord_fs._shards.index.ranges import FEW_REQUESTS, Merging, Restarts, restarts_of
+from tfrecord_fs._shards.index.shard_keys import KeyFeature
 from tfrecord_fs._shards.sources.fileset import FileSet
 from tfrecord_fs._shards.sources.records import Location, Records
 from tfrecord_fs._shards.stream import Fragment
@@ -47,7 +48,9 @@ class TFRecords(Records):
         self.source, self.catalog = source, catalog or catalog_of(source)
         self.files, self.numbering = source.files, self.catalog.numbering
         self.on_damage = source.options.on_damage
-        self.keys = None if key is None else Keys(self.catalog, key)
+        check_key_name(key)
+        format = source.description.format
+        self.keys = None if key is None else Keys(self.catalog, KeyFeature(key, format))
 
     @classmethod
     def of(cls, source: FileSet, key: str | None = None) -> "TFRecords":
@@ -57,7 +60,7 @@ class TFRecords(Records):
         return cls(replace(source, view=None), key, catalog)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return type(self), (self.source, self.keys and self.keys.feature, self.catalog)
+        return type(self), (self.source, self.keys and self.keys.feature.name, self.catalog)
 
     def take(
         self, numbers: Int64s, concurrent_readers: int = 1, merging: Merging = FEW_REQUESTS

@@ -20,6 +20,8 @@ def description_to_json(description: Description, schema: pa.Schema | None) -> d
         is_whole = isinstance(shape["schema"], pa.Schema)
         shape["schema"] = {"ipc": base64.b64encode(schema.serialize()).decode(), "whole": is_whole}
     document = {"table": shape, "paths": description.paths, "raw": description.is_raw}
+    if message := description.format.message:
+        document["message"] = message.to_document()
     root = description.connectors
     if root is not None:  # A connector that is unknown describes nothing, so it is left out.
         known = [leaf.path for leaf in leaves(root) if not isinstance(leaf.connector, Stored)]
@@ -43,6 +45,10 @@ def description_from_json(document: dict[str, Any]) -> Description:
             if names := document["classes"]["/".join(keys)]:
                 label.given_names = list(map(str, names))
     paths = document["paths"] and tuple(map(str, document["paths"]))
-    return Description(given=root, paths=paths, is_raw=bool(document["raw"])).with_table_shape(
-        shape
-    )
+    description = Description(given=root, paths=paths, is_raw=bool(document["raw"]))
+    if "message" in document:
+        from tfrecord_fs._formats.message.message_type import MessageType
+
+        message = MessageType.from_document(document["message"])
+        description = description.with_message(message, decodes_items=False)
+    return description.with_table_shape(shape)
