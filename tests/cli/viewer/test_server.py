@@ -185,6 +185,14 @@ def test_a_bar_of_a_list_finds_the_records_with_that_item(viewer, tmp_path, stor
     assert store_schema or found["one", "(missing or empty)"] == (2, [1, 3])
 
 
+def test_the_bars_of_classes_filter_by_name(viewer, shapes):
+    served = viewer(shapes)
+    charts = {x["name"]: x["bars"] for x in served.wait_for("statistics", "done")["charts"]}
+    assert charts["label"][0]["where"] == "\"label\" = 'circle'"
+    expected = [n for n, x in enumerate(tfr.open_tfds(shapes)) if 0 in x["objects"]["label"]]
+    assert served.ask("records", where=charts["objects/label"][0]["where"])["positions"] == expected
+
+
 def test_a_saved_view_shows_its_records_with_its_added_columns(viewer, numbers, tmp_path):
     view = tfr.open_dataset(numbers)[[900, 3, 512]].with_columns({"loss": [0.5, 1.5, 2.5]})
     view.save(tmp_path / "worst.tfrview")

@@ -1,5 +1,6 @@
 """Turns a feature's statistics into the bars that the page draws, each with its SQL condition."""
 
+import json
 import math
 from collections.abc import Container
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -125,12 +126,20 @@ def _value_bar(feature: "FeatureStatistics", common: "Common", column: str | Non
         literal = _quoted(text) if common.size is None and text.isprintable() else None
     elif isinstance(value, str):
         label, literal = time_text(value), _time_literal(value)
+    elif common.name and _is_sole_name(feature, common.name):
+        literal = _quoted(common.name)
     elif feature.type == "float32":
         literal = number_text(value)
     else:
         label, literal = (common.name and label) or str(value), str(value).lower()
     where = _has_value(feature, column, literal)
     return {"label": label or '""', "count": common.times, "where": where}
+
+
+def _is_sole_name(feature: "FeatureStatistics", name: str) -> bool:
+    """Whether a condition can name a class, since no other has that name."""
+    names = json.loads(feature.declared.class_names) if feature.declared else []
+    return name.isprintable() and names.count(name) == 1
 
 
 def _bin(feature: "FeatureStatistics", found: "Bin", column: str | None) -> Json:
