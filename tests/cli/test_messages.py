@@ -6,7 +6,7 @@ import random
 import pytest
 
 import tfrecord_fs as tfr
-from tests.support.messages import SCENE, expected_row, random_payload, random_type, scene, tagged
+from tests.support.messages import SCENE, random_payload, random_type, scene, tagged
 from tfrecord_fs._formats.message.events import event_type
 
 TRACKS = [{"x": 1.5, "kind": 2, "seen": {"seconds": 1}}, {"x": 2.5}]
@@ -92,7 +92,9 @@ def test_unique_keeps_one_of_each_value_and_stats_take_any_type(tmp_path, syntax
         parsed = list(map(message.parse, payloads))
         path = write(tmp_path / "a", *payloads, *(x.SerializePartialToString() for x in parsed))
         dataset = tfr.open_dataset(path, message=message.message_class)
-        assert len(dataset.unique()) == len({repr(expected_row(x)) for x in parsed})
+        assert len(dataset.unique()) == len(
+            {x.SerializePartialToString(deterministic=True) for x in parsed}
+        )
         assert tfr.describe(dataset)["records"][0].as_py() == 30
 
 

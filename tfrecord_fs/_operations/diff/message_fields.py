@@ -1,16 +1,18 @@
 """Hashes messages field by field, so that their wire encoding makes no difference."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from google.protobuf import message_factory
 
 from tfrecord_fs._formats.example.arrays import is_list, numpy_of, offsets_of, split_lists
 from tfrecord_fs._formats.example.feature_types import Kind
 from tfrecord_fs._formats.example.mixed import Column
 from tfrecord_fs._formats.example.payloads import Locate, Payloads, unpack
 from tfrecord_fs._formats.message.decoding import decode_payloads
-from tfrecord_fs._formats.message.message_type import MessageType
+from tfrecord_fs._formats.message.message_type import MessageType, is_map, parse
 from tfrecord_fs._operations.statistics.hashing import Hasher, Hashes, mix
 from tfrecord_fs._query.filters.lists import values_at
 from tfrecord_fs._query.schemas.flattening import flags_of, lists_of
@@ -23,7 +25,7 @@ def hashed_fields(
     """Each field under its dotted name, and the whole message where it has unknown fields."""
     decoded = decode_payloads(message, parts, locate)
     for top, array in decoded.arrays.items():
-        for name, hashes in _field_hashes(hasher, top, array):
+        for name, hashes in _field_hashes(hasher, message, top, array):
             offsets, values = values_at(array, name.split(".")[1:])
             flags = values.is_valid()  # A message is shown as true, and its fields separately.
             values = (flags if pa.types.is_struct(values.type) else values).filter(flags)
@@ -35,31 +37,48 @@ def hashed_fields(
                 yield column, mix(hashes[:, rows] + hasher.label(name))
     if len(rows := np.flatnonzero(decoded.has_unknown)):
         payloads = list(unpack(parts))
-        parsed = (message.parse(payloads[row]) for row in rows)
-        cells = pa.array([x.SerializePartialToString(deterministic=True) for x in parsed])
+        cells = pa.array([_serialized(message.parse(payloads[row])) for row in rows])
         column = Column(RECORD, Kind.BYTES, False, rows, cells, is_feature=False)
         yield column, hasher.byte_strings(cells)
 
 
-def _field_hashes(hasher: Hasher, name: str, array: pa.Array) -> Iterator[tuple[str, Hashes]]:
+def _field_hashes(
+    hasher: Hasher, message: MessageType, name: str, array: pa.Array
+) -> Iterator[tuple[str, Hashes]]:
     """A hash of each item for this field and each below it, which covers the lists around them."""
     if pa.types.is_map(array.type):
         offsets = numpy_of(array.offsets).astype(np.int64)
-        ((_, keys),) = _field_hashes(hasher, name, array.keys)
-        for inner, hashes in _field_hashes(hasher, name, array.items):
+        keys = hasher.singles(_words(hasher, array.keys))
+        for inner, hashes in _field_hashes(hasher, message, name, array.items):
             totals = np.zeros((hasher.lanes, len(array.keys) + 1), np.uint64)
             np.cumsum(mix(hasher.singles(keys) + hashes), axis=1, out=totals[:, 1:])
             yield inner, totals[:, offsets[1:]] - totals[:, offsets[:-1]]  # in any order
     elif is_list(array.type):
         offsets, items = split_lists(array)
-        for inner, hashes in _field_hashes(hasher, name, items):
+        for inner, hashes in _field_hashes(hasher, message, name, items):
             yield inner, hasher.lists(hashes, offsets)
     elif pa.types.is_struct(array.type):
         yield name, hasher.singles(flags_of(array).astype(np.uint64))
         for number, field in enumerate(array.type):
-            yield from _field_hashes(hasher, f"{name}.{field.name}", array.field(number))
+            yield from _field_hashes(hasher, message, f"{name}.{field.name}", array.field(number))
     else:
+        if array.type == pa.binary():
+            array = _in_one_encoding(message.fields_at(name)[-1], array)
         yield name, hasher.singles(_words(hasher, array)) * flags_of(array)
+
+
+def _in_one_encoding(field: Any, values: pa.Array) -> pa.Array:
+    """Bytes as they are, but a message that stays bytes as protobuf serializes it."""
+    inner = (field.message_type.fields_by_name["value"] if is_map(field) else field).message_type
+    if inner is None or values.null_count == len(values):
+        return values
+    message_class = message_factory.GetMessageClass(inner)
+    payloads = (x and _serialized(parse(message_class, x)) for x in values.to_pylist())
+    return pa.array(payloads, pa.binary())
+
+
+def _serialized(parsed: Any) -> bytes:
+    return parsed.SerializePartialToString(deterministic=True)
 
 
 def _words(hasher: Hasher, values: pa.Array) -> Hashes:
