@@ -166,3 +166,30 @@ def trips(tmp_path_factory):
     }
     tfr.write_table(columns, folder, partition_on=["city"], store_schema=True)
     return folder
+
+
+FRAME = """syntax = "proto3";
+message Frame {
+  enum Weather { SUN = 0; RAIN = 1; }
+  message Camera { string name = 1; bytes image = 2; repeated double pose = 3; }
+  message Context { Weather weather = 1; uint64 time = 2; }
+  Context context = 1;
+  repeated Camera cameras = 2;
+  map<string, int32> counts = 3;
+  optional float speed = 4;
+}"""
+
+
+@pytest.fixture(scope="session")
+def drive(tmp_path_factory):
+    """A file of six protobuf messages with pictures in a repeated field, and their class."""
+    folder = tmp_path_factory.mktemp("drive")
+    (folder / "frame.proto").write_text(FRAME)
+    frame = tfr.load_message(folder / "frame.proto", "Frame")
+    with tfr.RecordWriter(folder / "frames") as writer:
+        for n in range(6):
+            cameras = [{"name": x, "image": pictures.png(shade=n), "pose": [n, 0.1]} for x in "ab"]
+            context = {"weather": (n % 3 == 0 and "RAIN") or "SUN", "time": n}
+            fields = {"counts": {"cars": n}, "speed": 1.5} if n % 2 else {}
+            writer.write(frame(context=context, cameras=cameras, **fields).SerializeToString())
+    return folder / "frames", frame

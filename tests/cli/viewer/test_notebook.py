@@ -208,3 +208,8 @@ def test_other_forms_of_a_picture_have_its_colours(numbers, form):
         item = item.transpose(2, 0, 1) if "first" in form else item
     image = images(tfr.open_dataset(numbers)[:1].map(lambda _: item))[0]
     assert np.array_equal(imagecodecs.png_decode(image), pixels)
+
+
+def test_a_dataset_of_messages_shows_their_fields(drive):
+    dataset = tfr.open_dataset(drive[0], message=drive[1])[:2]
+    assert images(dataset)[1] == pictures.png(shade=1) and column(dataset, 1) == ["RAIN", "SUN"]

@@ -173,3 +173,14 @@ def test_a_sound_or_a_picture_that_fails_says_so(page, expect, viewer, tmp_path)
     page.goto(viewer(written(tmp_path / "broken", example)).url + "/?layout=table")
     page.locator("audio").evaluate("player => { player.load(); player.play().catch(() => {}) }")
     expect(page.locator("td")).to_contain_text(["cannot be played", "cannot be shown"])
+
+
+def test_a_message_shows_its_fields_and_their_pictures(page, expect, viewer, drive):
+    page.goto(viewer(drive[0], message=drive[1]).url)
+    expect(page.locator("li img")).to_have_count(6)
+    page.get_by_role("button", name="context.weather RAIN: 2").click()
+    expect(page.get_by_role("button", name="context.weather RAIN: 2", pressed=True)).to_be_visible()
+    expect(page.locator("li")).to_have_count(2)
+    page.locator("li").last.click()
+    expect(page.locator("dd img").last).to_have_js_property("naturalWidth", 24)
+    expect(page.locator("dd")).to_contain_text(["RAIN", "3", "a, b", "3.0, 0.1; 3.0, 0.1", "cars"])

@@ -193,6 +193,26 @@ def test_the_bars_of_classes_filter_by_name(viewer, shapes):
     assert served.ask("records", where=charts["objects/label"][0]["where"])["positions"] == expected
 
 
+def test_the_bars_of_a_message_filter_by_its_fields(viewer, drive):
+    served = viewer(drive[0], message=drive[1])
+    charts = served.wait_for("statistics", "done")["charts"]
+    found = {
+        (x["name"], bar["label"]): served.ask("records", where=bar["where"])["positions"]
+        for x in charts
+        for bar in x["bars"]
+        if bar["where"]
+    }
+    assert found["context.weather", "RAIN"] == [0, 3] and found["context.time", "4"] == [4]
+    assert found["speed", "(missing)"] == found["counts", "(empty)"] == [0, 2, 4]
+    assert found["cameras.pose", "5.0"] == found["counts", "5"] == [5]
+
+
+@pytest.mark.parametrize("payload", [b"\xff", b"\x78\x01"])
+def test_a_payload_that_is_not_the_message_is_shown_whole(viewer, drive, tmp_path, payload):
+    page = viewer(written(tmp_path / "other", payload), message=drive[1]).ask("records")
+    assert page["features"] == ["__record"] and "not Frame messages" in page["notices"][0]
+
+
 def test_a_saved_view_shows_its_records_with_its_added_columns(viewer, numbers, tmp_path):
     view = tfr.open_dataset(numbers)[[900, 3, 512]].with_columns({"loss": [0.5, 1.5, 2.5]})
     view.save(tmp_path / "worst.tfrview")

@@ -16,7 +16,7 @@ def with_steps(record: Record) -> Record:
         return record
     features = dict(record.features)
     steps = len(features.get(_FIRST_FLAG, ()))
-    stepped, declared = set(), set(record.hints.declared)
+    stepped = set()
     for name, values in record.features.items():
         if not len(values):
             continue
@@ -24,7 +24,7 @@ def with_steps(record: Record) -> Record:
             if (size := len(values) // steps) > 1:
                 features[name] = [values[n : n + size] for n in range(0, len(values), size)]
             stepped.add(name)
-        elif isinstance(values[0], list) and not {name, name.partition("/")[0]} & declared:
+        elif isinstance(values[0], list) and record.hints.column_number(name) is None:
             stepped.add(name)
     return replace(
         record, features=features, hints=replace(record.hints, stepped=frozenset(stepped))

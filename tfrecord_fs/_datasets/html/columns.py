@@ -9,19 +9,20 @@ import pyarrow as pa
 from tfrecord_fs._datasets.html.record import NULL, Spelled
 from tfrecord_fs._datasets.html.text import time_text
 from tfrecord_fs._formats.example.arrays import is_list, numpy_of, split_lists, unwrap
-from tfrecord_fs._query.schemas.flattening import flags_of, flatten, leaf_type
+from tfrecord_fs._query.schemas.flattening import SEPARATOR, flags_of, flatten, leaf_type
 
 
-def rows_of(batch: pa.RecordBatch) -> list[dict[str, Any]]:
-    """Each row's cells that are not null. A struct gives `a/b` for each field."""
+def rows_of(batch: pa.RecordBatch, separator: str) -> list[dict[str, Any]]:
+    """Each row's cells that are not null. A struct's fields are named by their paths."""
     rows: list[dict[str, Any]] = [{} for _ in range(batch.num_rows)]
     for column, array in zip(batch.schema.names, batch.columns, strict=True):
         if leaf_type(array.type) == pa.struct([]):
             continue
         for name, cells in flatten(column, array, exact=False):
+            path = column + name[len(column) :].replace(SEPARATOR, separator)
             for row, cell in zip(rows, _items(cells), strict=True):
                 if cell is not NULL:
-                    row[name] = cell
+                    row[path] = cell
     return rows
 
 

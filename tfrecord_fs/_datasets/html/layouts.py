@@ -31,11 +31,8 @@ def feature_names(records: Sequence[Record]) -> list[str]:
         for name, values in record.features.items()
         if len(values)
     }
-    declared = {x: n for record in records[:1] for n, x in enumerate(record.hints.declared)}
-    found = dict.fromkeys(name for record in records for name in record.features)
-    names = sorted(
-        found, key=lambda x: declared.get(x, declared.get(x.partition("/")[0], len(declared)))
-    )
+    numbers = {name: x.hints.column_number(name) for x in records for name in x.features}
+    names = sorted(numbers, key=lambda x: (numbers[x] is None, numbers[x]))
     return sorted(names, key=lambda x: not (image_of(firsts.get(x)) or sound_type(firsts.get(x))))
 
 
@@ -104,7 +101,9 @@ def notices(records: Sequence[Record]) -> list[str]:
     found = []
     if other := [x for x in records if PAYLOAD in x.features and x.problem]:
         some = "These payloads" if len(other) == len(records) else "Some of these payloads"
-        found.append(f"{some} are not Examples, so each is shown whole, as {PAYLOAD}.")
+        found.append(
+            f"{some} are not {other[0].hints.payloads}, so each is shown whole, as {PAYLOAD}."
+        )
     if failed := [x for x in records if x.problem and x.features and PAYLOAD not in x.features]:
         more = f" and {len(failed) - 1:,} more" if len(failed) > 1 else ""
         found.append(f"Record {failed[0].position:,}{more}: {failed[0].problem}")

@@ -1,5 +1,6 @@
 """Makes the records that are shown: as a source's description declares them, or as items."""
 
+import json
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field, replace
@@ -20,6 +21,7 @@ from tfrecord_fs._formats.connectors.leaves import (
     LabeledImage,
 )
 from tfrecord_fs._formats.example.format import EXAMPLES
+from tfrecord_fs._formats.field_metadata import CLASS_NAMES
 from tfrecord_fs._formats.payload_format import PayloadFormat
 from tfrecord_fs._shards.sources.blocks import ScanBlock
 from tfrecord_fs._shards.sources.fileset import FileSet
@@ -50,10 +52,14 @@ class Presenter:
         if not declared.schema.names:
             return cls(description.format)
         hints = Hints() if description.connectors is None else _hints(description.connectors)
+        metadata = {x.name: x.metadata or {} for x in declared.schema}.items()
+        names = {name: json.loads(x[CLASS_NAMES]) for name, x in metadata if CLASS_NAMES in x}
         return cls(
             description.format,
             lambda found: _declared_items(declared, found, with_others),
-            replace(hints, declared=declared.schema.names),
+            replace(
+                hints, class_names={**names, **hints.class_names}, declared=declared.schema.names
+            ),
         )
 
     def records(self, positions: Sequence[int], found: Sequence[Found]) -> list[Record]:
@@ -68,6 +74,9 @@ class Presenter:
             problem = f"Decoding failed, so these are the stored values. {describe_error(error)}"
         if len(found) > 1:
             return [self.records([n], [x])[0] for n, x in zip(positions, found, strict=True)]
+        if message := self.format.message:  # A message has no stored values besides its fields.
+            hints = Hints(payloads=f"{message.name} messages")
+            return [Record(positions[0], {PAYLOAD: [found[0].payload]}, hints, problem)]
         stored = self.stored(positions[0], found[0].payload)
         return [replace(stored, problem=stored.problem or problem)]
 
@@ -88,13 +97,12 @@ def _declared_items(
     declared: "DeclaredColumns", found: Sequence[Found], with_others: bool
 ) -> list[dict[str, Any]]:
     from tfrecord_fs._datasets.html.columns import rows_of
+    from tfrecord_fs._query.arrow.decode import decode_batch
     from tfrecord_fs._query.arrow.inputs import DecodeInput
 
     blocks = [ScanBlock.single(x.payload, x.file, x.record, x.number) for x in found]
-    batch, errors = declared.batch(DecodeInput(blocks))
-    if errors:
-        raise errors[0]
-    rows = rows_of(batch)
+    batch, _ = decode_batch(declared.resolved, DecodeInput(blocks))
+    rows = rows_of(batch, "." if declared.options.format.message else "/")  # as in the statistics
     if with_others and not declared.is_complete:
         for row, record in zip(rows, found, strict=True):
             stored = sorted(declared.options.format.decode_mapping(record.payload).items())

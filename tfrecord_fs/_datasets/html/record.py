@@ -1,5 +1,7 @@
 """A record as every layout shows it: flat features, whose values may be pictures and sounds."""
 
+import functools
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
@@ -29,6 +31,7 @@ class Hints:
         meanings: The pictures whose pixels are not colours.
         stepped: The features whose first axis is the steps of an episode or the frames of a video.
         declared: The columns that have a declared type, in their order.
+        payloads: What the payloads should be, in the plural.
     """
 
     class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -37,6 +40,15 @@ class Hints:
     meanings: Mapping[str, Meaning] = field(default_factory=dict)
     stepped: frozenset[str] = frozenset()
     declared: Sequence[str] = ()
+    payloads: str = "Examples"
+
+    def column_number(self, feature: str) -> int | None:
+        """Which declared column is this feature, or has it as a field."""
+        return self._numbers.get(feature, self._numbers.get(re.split("[/.]", feature)[0]))
+
+    @functools.cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.declared)}
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ export class Chart {
     toolbar.addEventListener("keydown", (event) => this.#moveFocus(event));
     toolbar.addEventListener("pointerleave", () => this.#endDrag());
     this.node = element("section", { class: "feature" }, [
-      element("h3", {}, [element("span", {}, name.split(/(?<=\/)/).flatMap((part) => [part, element("wbr")])), dim(type)]),
+      element("h3", {}, [element("span", {}, name.split(/(?<=[/.])/).flatMap((part) => [part, element("wbr")])), dim(type)]),
       facts.length ? element("p", { class: "tfr-dim" }, [facts.join(" · ")]) : null,
       toolbar,
     ]);

@@ -17,14 +17,14 @@ function tokens(text) {
   });
 }
 
-/** The tokens' names, with a struct's field `a.b` as its chart is named: `a/b`. */
-function paths(text) {
+/** The tokens' names, with a struct's field `a.b` as its chart is named: `a/b` or `a.b`. */
+function paths(text, featureNames) {
   const found = [];
   tokens(text).forEach(({ name }, n, all) => {
     if (all[n - 1]?.keyword === "." && found.length) found.push(`${found.pop()}/${name}`);
     else if (all[n].keyword !== ".") found.push(name);
   });
-  return found;
+  return found.map((name) => (featureNames.has(name) ? name : name.replaceAll("/", ".")));
 }
 
 const normal = (text) => JSON.stringify(tokens(text).map(({ form }) => form));
@@ -85,7 +85,7 @@ export function readChoice(where, chart, featureNames) {
   // A comment that ends with the line would swallow whatever is added.
   const text = where.replace(TOKEN, (word) => (word.startsWith("--") ? `/*${word.slice(2)} */` : word));
   const isOwn = (part) => {
-    const named = paths(part).filter((name) => featureNames.has(name));
+    const named = paths(part, featureNames).filter((name) => featureNames.has(name));
     return named.length > 0 && named.every((name) => name === chart.name);
   };
   const parts = hasOr(text) ? [text] : split(text, "and");
