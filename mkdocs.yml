@@ -30,6 +30,7 @@ nav:
       - other-stores.md
       - publishing.md
   - Use other formats:
+      - messages.md
       - tensorboard.md
       - tf-data.md
       - fixed-length.md

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import tfrecord_fs as tfr
+from tests.support.messages import SCENE, scene
 from tests.support.samples import flip, framed
 
 pytestmark = pytest.mark.ray
@@ -92,3 +93,12 @@ def test_a_feature_that_the_sample_missed_is_not_dropped(ray, tmp_path):
         writer.write({"id": 400, "pad": b"", "late": 7})
     with pytest.raises(Exception, match="'late'"):
         tfr.read_ray(path, blocksize=None).materialize()
+
+
+def test_messages_go_through_workers(ray, local):
+    payloads = [scene({"k": {"x": n}}, id=str(n), tracks=[{"kind": 2}] * n) for n in range(3)]
+    with tfr.RecordWriter(local.url("in")) as writer:
+        writer.write_many(payloads)
+    rows = tfr.read_ray(local.url("in"), message=SCENE.message_class, filters="len(tracks) > 0")
+    tfr.write_ray(rows, local.url("out"), message=SCENE.message_class)
+    assert sorted(tfr.read_records(local.url("out"))) == payloads[1:]

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 import tfrecord_fs as tfr
+from tests.support.messages import SCENE, scene
 from tests.support.processes import python
 from tests.support.samples import flip, framed
 
@@ -102,3 +103,17 @@ def test_damage_that_a_task_skips_before_spark_stops_it_is_logged(local):
             assert len(tfr.read_spark(spark, sys.argv[1], on_error="skip").take(1)) == 1
     """
     assert f"UserWarning: {url}: record 0" in python(code, url, cwd=Path(__file__).parents[2])
+
+
+def test_messages_go_through_executors(spark, local, tmp_path):
+    tracks = [{"kind": 2, "seen": {"seconds": 5}}]
+    payloads = [scene({"k": {"x": n}}, id=str(n), tracks=tracks * n) for n in range(3)]
+    with tfr.RecordWriter(local.url("in")) as writer:
+        writer.write_many(payloads)
+    frame = tfr.read_spark(spark, local.url("in"), message=SCENE.message_class)
+    tfr.write_spark(frame, local.url("out"), message=SCENE.message_class)
+    assert sorted(tfr.read_records(local.url("out"))) == payloads
+    (proto := tmp_path / "scene.desc").write_bytes(SCENE.descriptors)
+    tfr.register_spark(spark, "scenes")
+    options = {"proto": str(proto), "message": "t.Scene", "where": "len(tracks) = 2"}
+    assert spark.read.format("scenes").options(**options).load(local.url("in")).first().id == "2"

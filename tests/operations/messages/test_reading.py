@@ -1,6 +1,7 @@
 import pickle
 
 import duckdb
+import fsspec
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
@@ -128,3 +129,8 @@ def test_event_files_need_no_message(tmp_path):
     assert table.to_pydict() == {"step": [7]}
     assert tfr.open_dataset(path)[0] == event.SerializeToString()
     assert tfr.open_dataset(path, features=True)[0] == event
+
+
+def test_the_filesystem_takes_fields(scenes):
+    fs = fsspec.filesystem("tfrecord", fo=scenes, message=Scene, key="id", feature="by_name.note")
+    assert fs.cat("s2") == "é".encode()

@@ -1,5 +1,7 @@
 import json
 import random
+import shutil
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -7,7 +9,9 @@ import pytest
 
 import tfrecord_fs as tfr
 from tests.support.messages import SCENE, SCENE_FILE, scene, tagged, type_of
-from tfrecord_fs._shards.index.locator import COLUMNS_SUFFIX
+from tfrecord_fs._shards.index.finding import read_index
+from tfrecord_fs._shards.index.locator import COLUMNS_SUFFIX, IndexLocator
+from tfrecord_fs._storage.naming.listing import resolve
 
 Scene = SCENE.message_class
 BACKENDS = ["pyarrow", "numpy_nullable"]
@@ -139,3 +143,15 @@ def test_stored_leaves_answer_without_the_shard(tmp_path, monkeypatch):
     assert tfr.read_table(tmp_path / "a", message=Scene, **options).to_pylist() == [
         {"tracks": [{"x": 7.0}]}
     ]
+
+
+def test_what_the_first_version_stored_is_used(tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "stored_1", tmp_path / "copy")
+    for file in resolve(folder):  # A checkout gives the files new versions.
+        path = IndexLocator().sidecar(file)
+        path.put(read_index(path).adopted_by(file))
+    done = tfr.build_index(folder, columns=["count", "by_name.x"], key="id")
+    assert [file.action for file in done] == ["kept"]
+    table = tfr.read_table(folder, columns=["by_name.x"], filters="count = 2")
+    assert table.to_pylist() == [{"by_name": [("k", {"x": 2.5})]}]
+    assert tfr.open_dataset(folder, key="id", features=True).lookup("a").count == 1

@@ -24,7 +24,6 @@ from tfrecord_fs._engines.filesystem.names import (
     SizelessTree,
     record_name,
 )
-from tfrecord_fs._formats.example.mappings import feature_values
 from tfrecord_fs._formats.framing.layout import OVERHEAD
 from tfrecord_fs._shards.index.format import Index, Int64s
 from tfrecord_fs._shards.sources.opening import Source, open_source
@@ -524,7 +523,7 @@ class TFRecordFileSystem(RecordPaths):
         url = self._records.files[record.file].url
         where = f"{url}: record {record.number:,}"
         try:
-            values = feature_values(payload, self._feature)
+            values = self._records.source.description.format.feature_values(payload, self._feature)
         except CorruptRecordError as error:
             raise CorruptRecordError(f"{where} is {error}", url, record=record.number) from None
         if not values or len(values) > 1 or not isinstance(values[0], bytes):

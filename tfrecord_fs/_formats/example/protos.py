@@ -127,4 +127,5 @@ def _is_event(record: Any) -> bool:
 
 
 def _not_an_example(cause: str) -> CorruptRecordError:
-    return CorruptRecordError(f"not an Example: {cause}; read_records gives any payload as bytes")
+    cure = "give another message's class as message=; read_records gives any payload as bytes"
+    return CorruptRecordError(f"not an Example: {cause}; {cure}")
