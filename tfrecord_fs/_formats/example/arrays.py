@@ -59,6 +59,15 @@ def arrow_of(values: npt.NDArray[Any], valid: Flags | None = None) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
+def strings_of(texts: list[str | None]) -> pa.Array:
+    """A few strings as an array, without the import of pandas that `pa.array` causes."""
+    encoded = [(text or "").encode() for text in texts]
+    offsets = offsets_of(list(map(len, encoded))).astype(np.int32)
+    valid = np.packbits(np.array([text is not None for text in texts], bool), bitorder="little")
+    buffers = [pa.py_buffer(x) for x in (valid, offsets, b"".join(encoded))]
+    return pa.Array.from_buffers(pa.string(), len(texts), buffers)
+
+
 def valid_flags(array: pa.Array) -> Flags | None:
     """A flag for each item that is True unless it is null, or None if there are no nulls."""
     return numpy_of(array.is_valid()) if array.null_count else None

@@ -8,7 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from tfrecord_fs._base.errors import CorruptRecordError, SchemaError
-from tfrecord_fs._formats.example.arrays import STRING_TYPES, is_bytes, offsets_of, unwrap
+from tfrecord_fs._formats.example.arrays import (
+    STRING_TYPES,
+    arrow_of,
+    is_bytes,
+    offsets_of,
+    strings_of,
+    unwrap,
+)
 from tfrecord_fs._formats.example.casting import CAST_ERRORS, Misfit, conform, is_utf8
 from tfrecord_fs._formats.example.decoding import Decoded
 from tfrecord_fs._formats.example.feature_types import SEQUENCE, FeatureType, Kind, merge
@@ -45,8 +52,8 @@ class DecodedColumns:
     def by_file(self, text_of: Callable[[File], str | None], data_type: pa.DataType) -> pa.Array:
         """A column whose value depends only on each row's file."""
         files, positions = self.origins.files()
-        values = pa.array(map(text_of, files), pa.string()).cast(data_type)
-        return self.keep(values.take(positions))
+        values = strings_of([text_of(file) for file in files]).cast(data_type)
+        return self.keep(values.take(arrow_of(positions)))
 
 
 def decode_columns(
