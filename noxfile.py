@@ -282,10 +282,11 @@ def browser(session: nox.Session) -> None:
 
 @nox.session(tags=["one-core"])
 def training(session: nox.Session) -> None:
-    """PyTorch's and Grain's loaders on our datasets."""
-    install(session, "grain")
+    """The loader under PyTorch, Lightning, Accelerate, Transformers, Grain and JAX."""
+    install(session, "grain", "jax")
     install_torch(session)
     session.install("--no-deps", "torchdata")  # Its dependencies would replace the CPU build.
+    session.install(TORCH, "lightning", "accelerate", "transformers")
     run_pytest(session, "-m", "training", workers="0")  # The loaders start their own processes.
 
 
@@ -323,7 +324,7 @@ def fuzz(session: nox.Session) -> None:
 def benchmarks(session: nox.Session) -> None:
     """Run the benchmark suites given, or all, and write their sections of docs/performance.md."""
     session.install("-e", ".[test]", TENSORFLOW, TORCH, "grain", "array-record", "matplotlib")
-    session.install(*TFDS, "ptars", "tensorboard")
+    session.install(*TFDS, "ptars", "tensorboard", "opencv-python-headless")
     session.install("-e", ".[ray,spark]")
     session.install("cython<3.1", "setuptools", "wheel")
     session.install("--no-build-isolation", "tfr-reader")

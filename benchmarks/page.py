@@ -21,6 +21,8 @@ TITLES = {
     "pipelines": "Dask and training",
     "clusters": "Ray Data and Spark",
     "training": "Training",
+    "batches": "Batches",
+    "steps": "Steps and packed tokens",
     "tfds": "TensorFlow Datasets",
     "looking": "Statistics",
     "formats": "Other formats",

@@ -179,16 +179,16 @@ def _quality(kind: str, options: dict) -> str:
     return f"| {' | '.join([KINDS[kind], f'{_clumping(batches):.1f}', *correlations, *costs])} |"
 
 
-def _peak_bytes() -> int:
+def peak_bytes() -> int:
     return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) << 10
 
 
 def _growth_bytes(shards: list[Path]) -> int:
     """How much a loader adds to the peak memory of a new process."""
-    make_loader, before = tfr.Loader, _peak_bytes()  # Naming the class imports it.
+    make_loader, before = tfr.Loader, peak_bytes()  # Naming the class imports it.
     loader = make_loader(tfr.open_dataset(shards), BATCH, buffer_bytes=MEMORY_BUFFER)
     deque(itertools.islice(loader, MEMORY_BATCHES), 0)
-    return _peak_bytes() - before
+    return peak_bytes() - before
 
 
 def _memory(folder: Path) -> Iterator[str]:

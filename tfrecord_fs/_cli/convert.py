@@ -44,6 +44,7 @@ _FORMATS = click.Choice(["tfrecord", "parquet", "jsonl"])
     "--index-columns",
     "Store these features as columns too, or with '*' all that have small values.",
 )
+@click.option("--index-parts", is_flag=True, help="Store where records' large values lie too.")
 @click.option(
     "--target-compression",
     default="infer",

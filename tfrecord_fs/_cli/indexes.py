@@ -27,6 +27,7 @@ _WORTH_COUNTING = 256_000_000
     help="Also store this feature's values, for look-ups. Repeat it for several keys.",
 )
 @options.names_option("--columns", "Also store these features as columns, for filters and counts.")
+@click.option("--parts", is_flag=True, help="Also store where the large values of records lie.")
 @click.option("--all-columns", is_flag=True, help="Store every feature that has small values.")
 @click.option("--force", is_flag=True, help="Build fresh indexes again too.")
 @click.option("--adopt", is_flag=True, help="Vouch that the files are copies of the indexed ones.")
@@ -44,11 +45,12 @@ def index(
             raise click.UsageError("give either --columns or --all-columns")
         building["columns"] = True
     if dali is not None:
-        others = [building.pop(name) for name in ("columns", "force", "adopt", "client")]
+        others = [building.pop(name) for name in ("columns", "parts", "force", "adopt", "client")]
         del building["message"]
         if keys or any(others):
             raise click.UsageError(
-                "--dali does not go with --key, --force, --adopt or --scheduler, or with columns"
+                "--dali does not go with --key, --force, --adopt or --scheduler, or with columns "
+                "or parts"
             )
         print("\n".join(map(printable, tfr.export_dali_index(source, dali, **building))))
         return

@@ -14,6 +14,7 @@ import numpy as np
 from tfrecord_fs._base.arguments import check_count
 from tfrecord_fs._datasets.dataset.dataset import (
     Dataset,
+    decoder_of,
     intact_items_of,
     is_mapped,
     items_of,
@@ -21,6 +22,7 @@ from tfrecord_fs._datasets.dataset.dataset import (
     source_of,
     view_of,
 )
+from tfrecord_fs._formats.payload_format import ItemDecoder
 from tfrecord_fs._shards.index.format import Int64s
 from tfrecord_fs._shards.index.locator import IndexLocator
 from tfrecord_fs._shards.sources.description import common_description
@@ -109,8 +111,8 @@ class CombinedDataset(Dataset):
             own = [payloads[row] for row in rows.tolist()]
             yield self._sources[source], rows, own, numbers[rows] - self._joined.offsets[source]
 
-    def _decoded(self) -> Iterator[Any]:
-        return self._fetched_items()
+    def _first_decoder(self) -> ItemDecoder | None:
+        return next(filter(None, map(decoder_of, sources_of(self))), None)
 
     def _needed_records(self) -> Records:
         needed = list(map(needed_records, self._sources))

@@ -6,7 +6,7 @@ A format is one folder of `_formats` with a class that follows `PayloadFormat`.
 from collections.abc import Callable, Collection, Container, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
-from tfrecord_fs._formats.example.payloads import Locate, Payloads
+from tfrecord_fs._formats.example.payloads import Locate, Needed, Payloads
 from tfrecord_fs._formats.framing.layout import Buffer
 
 if TYPE_CHECKING:
@@ -50,6 +50,9 @@ class PayloadFormat(Hashable, Protocol):
 
     def decode_mappings(self, payloads: Payloads) -> list[dict[str, Any] | None]:
         """The features of many payloads at once, with None for each that needs `decode_mapping`."""
+
+    def needed(self, names: Collection[str]) -> Needed | None:
+        """What a payload must keep for these features, or None if it must be whole."""
 
     def feature_values(self, payload: Buffer, name: str) -> list[Any] | None:
         """The values of one feature, or None if the payload lacks it."""

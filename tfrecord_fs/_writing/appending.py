@@ -35,6 +35,7 @@ from tfrecord_fs._shards.index.format import KIND, Index
 from tfrecord_fs._shards.index.keys import stored_segments, update_segments
 from tfrecord_fs._shards.index.locator import IndexLocator, IndexPath
 from tfrecord_fs._shards.index.manifest import manifest_summaries
+from tfrecord_fs._shards.index.parts import SECTION as PARTS
 from tfrecord_fs._shards.index.shard_keys import KeyFeature
 from tfrecord_fs._shards.sources.fileset import FileSet
 from tfrecord_fs._shards.sources.tfrecords import catalog_of
@@ -146,6 +147,7 @@ def inherited_indexing(
             if facts and facts.message == format.fingerprint:
                 choice = asked.columns or ColumnChoice(format=format)
                 asked = replace(asked, columns=choice.including(facts))
+            asked = replace(asked, parts=asked.parts or PARTS in container.tags)
     return asked
 
 

@@ -29,19 +29,22 @@ SPOOL_MEMORY = 8 * MIB
 
 @dataclass(frozen=True)
 class Indexing:
-    """Each shard gets an index, and with it these stored columns and the values of these keys."""
+    """Each shard gets an index, and with it these stored columns, keys and perhaps parts."""
 
     columns: "ColumnChoice | None" = None
     keys: "frozenset[KeyFeature]" = field(default_factory=frozenset)
+    parts: bool = False
 
     @classmethod
-    def of(cls, build_index: bool, index_columns: IndexColumns = None) -> Self | None:
+    def of(
+        cls, build_index: bool, index_columns: IndexColumns = None, parts: bool = False
+    ) -> Self | None:
         """From a writer's arguments. None if no index is to be stored."""
         if index_columns is None or index_columns is False:
-            return cls() if build_index else None
+            return cls(parts=bool(parts)) if build_index or parts else None
         from tfrecord_fs._query.stored_columns.writer import ColumnChoice
 
-        return cls(ColumnChoice.of(index_columns))
+        return cls(ColumnChoice.of(index_columns), parts=bool(parts))
 
 
 class Indexed(NamedTuple):
@@ -77,14 +80,19 @@ class ShardIndexer:
 
     def __init__(self, file: File, indexing: Indexing) -> None:
         from tfrecord_fs._shards.index.format import IndexWriter
+        from tfrecord_fs._shards.index.parts import PartsWriter
         from tfrecord_fs._shards.index.shard_keys import KeyWriter
 
         self._file, self._url, self._index = file, file.url, IndexWriter()
         self._sealed: _Sealed | None = None
         self._keys = {key: KeyWriter(key) for key in sorted(indexing.keys, key=repr)}
         self._columns: ColumnWriter | None = None
-        if indexing.columns:
-            self._columns = indexing.columns.writer(file.url)
+        self._parts = PartsWriter() if indexing.parts else None
+        self._has_asked = bool(indexing.columns or indexing.keys)
+        if indexing.columns or indexing.parts:  # Parts bring the small features' columns with them.
+            from tfrecord_fs._query.stored_columns.writer import ColumnChoice
+
+            self._columns = (indexing.columns or ColumnChoice(all_small=True)).writer(file.url)
 
     def add(self, frames: bytes) -> None:
         import numpy as np
@@ -93,6 +101,8 @@ class ShardIndexer:
         starts, ends = (np.frombuffer(bounds, np.int64) for bounds in found[:2])
         position = self._index.records, self._index.plain_size
         self._index.add(ends - starts)
+        if self._parts:
+            self._parts.add(Payloads(frames, starts.data, ends.data))
         try:
             if self._columns:
                 self._columns.add(Payloads(frames, starts.data, ends.data))
@@ -117,8 +127,12 @@ class ShardIndexer:
         except TFRecordError as error:
             self._give_up_extras(error)
         keys = {section_of(key): writer.finish() for key, writer in self._keys.items()}
-        start = spool.size
-        for chunk in index.with_sections(file, facts.section() if facts else {}, keys):
+        first, last = self._parts.finish(verified=True) if self._parts else ({}, {})
+        if facts:
+            facts = replace(facts, has_parts=bool(self._parts))
+            first = {**facts.section(), **first}
+        start, self._parts = spool.size, None
+        for chunk in index.with_sections(file, first, {**keys, **last}):
             spool.append(chunk)
         self._index, self._columns, self._keys = IndexWriter(), None, {}
         self._sealed = _Sealed(spool, (start, spool.size), parquet, facts)
@@ -154,7 +168,8 @@ class ShardIndexer:
     def _give_up_extras(self, cause: TFRecordError) -> None:
         self.close()
         self._columns, self._keys = None, {}
-        warn(f"{self._url} gets an index without stored columns or keys: {cause}")
+        if self._has_asked:
+            warn(f"{self._url} gets an index without stored columns or keys: {cause}")
 
 
 def write_manifests(

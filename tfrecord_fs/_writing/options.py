@@ -59,6 +59,14 @@ class TargetOptions(TypedDict, total=False):
             "It implies `build_index`.",
         ),
     ]
+    index_parts: Annotated[
+        bool,
+        Keyword(
+            False,
+            "Store where the large values of each record lie too, for `steps`, `pack` and readers "
+            "of some features. It implies `build_index`.",
+        ),
+    ]
     level: Annotated[
         int | None, Keyword(None, "The compression level; 3 by default for gzip and zlib.")
     ]
@@ -92,6 +100,7 @@ class WriteOptions:
     overwrite: bool | None = None
     build_index: bool = False
     index_columns: IndexColumns = None
+    index_parts: bool = False
     compression: str | None = "infer"
     level: int | None = None
     storage_options: Options = None

@@ -24,6 +24,8 @@ class RecordWriter(Writer):
         build_index: Store the file's index beside it, at no further reading.
         index_columns: Features to keep as stored columns too, or True for every feature with
             small values. It implies `build_index`.
+        index_parts: Store where the large values of each record lie too, for `steps`, `pack` and
+            readers of some features. It implies `build_index`.
         overwrite: False refuses to replace a file of that name.
         storage_options: Arguments for the fsspec filesystem.
         filesystem: An fsspec or pyarrow filesystem to use instead.
@@ -46,6 +48,7 @@ class RecordWriter(Writer):
         level: int | None = None,
         build_index: bool = False,
         index_columns: IndexColumns = None,
+        index_parts: bool = False,
         overwrite: bool = True,
         storage_options: Options = None,
         filesystem: Any = None,
@@ -56,7 +59,7 @@ class RecordWriter(Writer):
         store, path = connect(url, storage_options, filesystem)
         codec, indexing = (
             codec_for_writing(compression, path),
-            Indexing.of(build_index, index_columns),
+            Indexing.of(build_index, index_columns, index_parts),
         )
         self._output = Output(store, path, codec, level, indexing, overwrite=overwrite)
         self._write = self._output.write

@@ -87,6 +87,7 @@ class ShardSet:
         level: int | None = None,
         build_index: bool = False,
         index_columns: IndexColumns = None,
+        index_parts: bool = False,
         overwrite: bool | None = None,
     ) -> tuple[Self, list[File]]:
         """Begin a job, and give the shards that it will replace. Nothing new is written yet.
@@ -94,7 +95,7 @@ class ShardSet:
         Raises:
             FileExistsError: There are shards or an unfinished write, and `overwrite` is false.
         """
-        indexing = Indexing.of(build_index, index_columns)
+        indexing = Indexing.of(build_index, index_columns, index_parts)
         return cls(layout, codec, level, indexing, overwrite, False).begun()
 
     def begun(self) -> tuple[Self, list[File]]:

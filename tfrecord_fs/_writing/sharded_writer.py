@@ -38,6 +38,8 @@ class ShardedWriter(Writer):
         build_index: Store each shard's index, and a manifest at the end.
         index_columns: Features to keep as stored columns too, or True for every feature with
             small values. It implies `build_index`.
+        index_parts: Store where the large values of each record lie too, for `steps`, `pack` and
+            readers of some features. It implies `build_index`.
         overwrite: False refuses to replace an earlier run's shards.
         storage_options: Arguments for the fsspec filesystem.
         filesystem: An fsspec or pyarrow filesystem to use instead.
@@ -69,6 +71,7 @@ class ShardedWriter(Writer):
         level: int | None = None,
         build_index: bool = False,
         index_columns: IndexColumns = None,
+        index_parts: bool = False,
         overwrite: bool = True,
         storage_options: Options = None,
         filesystem: Any = None,
@@ -86,7 +89,7 @@ class ShardedWriter(Writer):
             raise ValueError(f"{redact(as_text(pattern))} needs one field, like {{shard:05d}}")
         self.urls: list[str] = []
         self._max_bytes, self._max_records = max_bytes or sys.maxsize, max_records or sys.maxsize
-        indexing = Indexing.of(build_index, index_columns)
+        indexing = Indexing.of(build_index, index_columns, index_parts)
         self._options = codec_for_writing(compression, self._pattern), level, indexing
         self._published: list[Indexed | None] = []
         self._earlier_records = self._earlier_bytes = 0

@@ -46,6 +46,7 @@ class Target:
             level=options.level,
             build_index=options.build_index,
             index_columns=options.index_columns,
+            index_parts=options.index_parts,
             overwrite=options.overwrite,
         )
         writer = TableWriter(shard_set, schema, bool(options.store_schema or prefers_schema))

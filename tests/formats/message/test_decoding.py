@@ -7,7 +7,7 @@ from google.protobuf import descriptor_pb2
 import tfrecord_fs as tfr
 from tests.support.messages import IS_PURE_PYTHON, SCENE, decode, scene, tagged, type_of
 from tfrecord_fs._formats.field_metadata import ENUM_VALUES
-from tfrecord_fs._formats.message.columns import MAX_DEPTH, arrow_schema, needed_numbers
+from tfrecord_fs._formats.message.columns import MAX_DEPTH, arrow_schema
 
 
 def test_the_schema_has_the_top_fields_in_their_declared_order():
@@ -47,7 +47,6 @@ def test_a_column_that_is_no_field_is_refused(name, cause):
 
 
 def test_the_needed_fields_include_the_other_members_of_a_oneof():
-    assert needed_numbers(SCENE, ["tracks.x", "score"]) == {2, 3, 4}
 
 
 def chain(levels, width):

@@ -1,6 +1,6 @@
 """Cuts batches from columns: it fills, pads and decodes pictures, and gives a batch its format."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from tfrecord_fs._base.errors import LimitError, OnDamage, SchemaError
-from tfrecord_fs._datasets.batches.columns import Array, Column, Keys
+from tfrecord_fs._base.nesting import Keys, free_name, name_of, nested
+from tfrecord_fs._datasets.batches.columns import Array, Column
 from tfrecord_fs._datasets.batches.filling import check_names, fill_for, zero_of
-from tfrecord_fs._datasets.batches.pictures import Pictures, SizesDiffer
-from tfrecord_fs._datasets.batches.stacking import name_of
+from tfrecord_fs._formats.connectors.pictures import Pictures, SizesDiffer
 from tfrecord_fs._formats.example.casting import Misfit
 from tfrecord_fs._formats.example.payloads import Locate
 
@@ -130,25 +130,6 @@ def report(errors: list[SchemaError], on_damage: OnDamage | None) -> None:
         if on_damage is None:
             raise error
         on_damage(error)
-
-
-def nested(values: Mapping[Keys, Any]) -> Any:
-    """The values in nested dicts, or in tuples where the keys are positions."""
-    try:
-        flat = {key: value for (key,), value in values.items()}
-    except ValueError:  # Some keys are deeper, or the item is a single value.
-        if () in values:
-            return values[()]
-        inner: dict[Any, dict[Keys, Any]] = {}
-        for keys, value in values.items():
-            inner.setdefault(keys[0], {})[keys[1:]] = value
-        flat = {key: nested(own) for key, own in inner.items()}
-    return tuple(flat.values()) if type(next(iter(flat), None)) is int else flat
-
-
-def free_name(name: str, suffix: str, is_taken: Callable[[str], bool]) -> str:
-    """A generated key. It has a `#` for its underscore if a real feature has that name."""
-    return f"{name}#{suffix}" if is_taken(f"{name}_{suffix}") else f"{name}_{suffix}"
 
 
 def _length_keys(keys: Keys, columns: Mapping[Keys, Column]) -> list[Keys]:

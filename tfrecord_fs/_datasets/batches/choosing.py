@@ -6,9 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from tfrecord_fs._datasets.batches.columns import Column, Keys, columns_of
-from tfrecord_fs._datasets.batches.layouts import Layout, Layouts, layouts_of
-from tfrecord_fs._datasets.batches.pictures import Pictures
+from tfrecord_fs._base.nesting import Keys
+from tfrecord_fs._datasets.batches.columns import Column, columns_of
 from tfrecord_fs._datasets.batches.reading import ColumnReader
 from tfrecord_fs._datasets.combining import CombinedDataset, sources_of
 from tfrecord_fs._datasets.dataset.dataset import (
@@ -21,8 +20,10 @@ from tfrecord_fs._datasets.dataset.dataset import (
 )
 from tfrecord_fs._datasets.dataset.errors import NotATableError
 from tfrecord_fs._formats.connectors.decoding import ExampleDecoder
+from tfrecord_fs._formats.connectors.item_layouts import Layout, Layouts, layouts_of
 from tfrecord_fs._formats.connectors.layout import Leaf, is_within, leaves
 from tfrecord_fs._formats.connectors.leaves import Image
+from tfrecord_fs._formats.connectors.pictures import Pictures
 from tfrecord_fs._formats.example.arrays import arrow_of
 from tfrecord_fs._query.arrow.encode import empty_batch
 from tfrecord_fs._query.schemas.options import INDEX

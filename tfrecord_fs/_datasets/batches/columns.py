@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tfrecord_fs._base.nesting import Keys
 from tfrecord_fs._formats.example.arrays import (
     Flags,
     Offsets,
@@ -21,7 +22,6 @@ from tfrecord_fs._formats.example.arrays import (
 )
 from tfrecord_fs._query.schemas.flattening import plain_type
 
-Keys: TypeAlias = tuple[str | int, ...]  # the way to a value through nested dicts and tuples
 Array: TypeAlias = NDArray[Any]
 
 _LONG_LIST = 64  # Longer lists are padded faster one by one than through a mask.

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tfrecord_fs._datasets.batches.columns import Column, Keys
-from tfrecord_fs._datasets.batches.stacking import exactly, name_of
+from tfrecord_fs._base.nesting import Keys, name_of
+from tfrecord_fs._datasets.batches.columns import Column
+from tfrecord_fs._datasets.batches.stacking import exactly
 
 
 def fill_for(fill: Any, keys: Keys, column: Column) -> Any:

@@ -53,7 +53,7 @@ class ColumnReader:
     ) -> None:
         self.schema, self._skips_misfits = schema, skips_misfits
         self._whole = records
-        self.records = records.only(schema.stored_features)
+        self.records = records.only(schema.needed)
         self._stored = query.stored_scan(Whole(records), schema)
         self._expands: bool | None = None
 

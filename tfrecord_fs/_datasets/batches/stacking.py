@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfrecord_fs._base.errors import SchemaError
-from tfrecord_fs._datasets.batches.columns import Array, Column, Keys, Level
-from tfrecord_fs._datasets.batches.layouts import Layout, Layouts
+from tfrecord_fs._base.nesting import Keys, name_of
+from tfrecord_fs._datasets.batches.columns import Array, Column, Level
+from tfrecord_fs._formats.connectors.item_layouts import Layout, Layouts
 from tfrecord_fs._formats.example.arrays import offsets_of
 from tfrecord_fs._formats.example.payloads import Locate
 
@@ -79,10 +80,6 @@ class Stacker:
 
 class _Misfit(Exception):
     """Its arguments are a position and what is wrong with the value there."""
-
-
-def name_of(keys: Keys) -> str:
-    return "/".join(map(str, keys))
 
 
 def _by_keys(keys: Keys, values: Sequence[Any]) -> Iterator[tuple[Keys, Sequence[Any]]]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -23,7 +24,8 @@ from tfrecord_fs._datasets.dataset.errors import NotATableError
 from tfrecord_fs._datasets.dataset.mapping import Functions, apply, apply_all
 from tfrecord_fs._datasets.dataset.positions import length_of, number_at, numbers_at, selected_by
 from tfrecord_fs._datasets.dataset.tables import SampledQueries, rows_to_add, strict_table
-from tfrecord_fs._formats.example.payloads import Locate, RecordRef
+from tfrecord_fs._formats.example.payloads import Locate, Needed, RecordRef
+from tfrecord_fs._formats.outlines import SMALLEST_LARGE
 from tfrecord_fs._formats.payload_format import ItemDecoder
 from tfrecord_fs._query.items import decode_items, stream_items
 from tfrecord_fs._query.planner.fetch import fetch_view
@@ -31,8 +33,10 @@ from tfrecord_fs._query.planner.planner import plan_scan
 from tfrecord_fs._shards.index.format import Int64s
 from tfrecord_fs._shards.index.ranges import FEW_BYTES, FEW_REQUESTS
 from tfrecord_fs._shards.sources.fileset import FileSet
+from tfrecord_fs._shards.sources.joined import JoinedRecords
 from tfrecord_fs._shards.sources.keywords import Filters, TableShape
-from tfrecord_fs._shards.sources.records import Location, Records
+from tfrecord_fs._shards.sources.partial import PartialRecords
+from tfrecord_fs._shards.sources.records import CutRecords, Location, Records
 from tfrecord_fs._shards.sources.tfrecords import TFRecords
 from tfrecord_fs._shards.sources.views import (
     Evened,
@@ -88,7 +92,8 @@ class Dataset(Sequence[Any]):
         more = f" and {len(files) - 1:,} more" if len(files) > 1 else ""
         names = (getattr(f, "__name__", type(f).__name__) for f in self._functions)
         maps = "".join(f".map({name})" for name in names)
-        return f"<{type(self).__name__} of {files[0].url}{more}>{self._view}{maps}"
+        cut = self._records if isinstance(self._records, CutRecords) else ""
+        return f"<{type(self).__name__} of {files[0].url}{more}>{cut}{self._view}{maps}"
 
     def _repr_html_(self) -> str:
         """A notebook shows the first records with their pictures. This builds no index."""
@@ -330,7 +335,8 @@ class Dataset(Sequence[Any]):
     def filter(self, filters: Filters) -> Self:
         """Keep the records whose stored features match, whatever `map` makes of them.
 
-        The matches are found at once: from stored columns if there are any, else by a scan.
+        The matches are found at once: from stored columns if there are any, else by a scan. For
+        `steps`, a feature of the steps has each step's own value.
 
         Args:
             filters: Which records to keep: an SQL condition such as `"label = 3"`,
@@ -348,10 +354,102 @@ class Dataset(Sequence[Any]):
             >>> len(tfr.open_dataset("train.tfrecord").filter([("label", "=", 3)]))
             2
         """
+        if _is_cut(self._records):
+            from tfrecord_fs._operations.steps.choosing import matching_view
+
+            return self._with(matching_view(self._view, filters))
         from tfrecord_fs._operations.selection.filtering import matching_numbers
 
         numbers = matching_numbers(self._stored_records(), self._view, filters)
         return self._with(Selected(self._records, numbers))
+
+    def steps(
+        self, window: Mapping[str, Iterable[int]] | None = None, *, path: str = "steps"
+    ) -> "Dataset":
+        """Give one item for each step of each record, as a policy trains on them.
+
+        An item has the step's features, the record's other features under `episode`, and
+        `__index` and `__step`. Only the values that it needs are fetched. Without stored parts,
+        this first reads the files once, and keeps their parts in the local cache.
+
+        Args:
+            window: For some paths, the offsets of the steps that become the first axis of every
+                value under the path. They are clamped to the episode, as `PATH_is_pad` tells.
+            path: A sequence of the description. SequenceExamples use their feature lists.
+
+        Returns:
+            A dataset of the steps, in order.
+
+        Raises:
+            ValueError: `path` is not a sequence, or `window` names something that is not in it.
+            TypeError: The dataset has a `map`.
+
+        Example:
+            >>> rows = [{"steps": [{"action": 1}, {"action": 2}]}]
+            >>> _ = tfr.write_tfds({"train": rows}, "robot/1.0.0")
+            >>> step = tfr.open_tfds("robot").steps({"action": [0, 1]})[1]
+            >>> step["action"].tolist(), step["action_is_pad"].tolist()
+            ([2, 2], [False, True])
+        """
+        from tfrecord_fs._operations.steps.opening import open_steps
+
+        source = self.__tfrecord_source__()
+        return Dataset(Whole(open_steps(source, self._view, self._first_decoder(), window, path)))
+
+    def pack(self, feature: str, length: int = 2048, *, eos: int | None = None) -> "Dataset":
+        """Join the records' lists of tokens in this order, and cut them into rows of one length.
+
+        Without stored parts, this first reads the files once to count the tokens.
+
+        Args:
+            feature: The feature that has each record's integers.
+            length: The number of tokens in a row. The last row is padded with zeros.
+            eos: A token to put after each list.
+
+        Returns:
+            A dataset of dicts with `feature`, and with `FEATURE_segment_ids`, which count a row's
+            documents from 1, and `FEATURE_positions`, which count from 0 in each of those.
+
+        Raises:
+            SchemaError: No record has the feature, or it does not hold integers.
+            TypeError: The dataset has a `map`.
+
+        Example:
+            >>> _ = tfr.write_table({"tokens": [[5, 6], [7, 8, 9]]}, "text.tfrecord")
+            >>> rows = tfr.open_dataset("text.tfrecord").pack("tokens", length=4, eos=1)
+            >>> [row["tokens"].tolist() for row in rows]
+            [[5, 6, 1, 7], [8, 9, 1, 0]]
+        """
+        from tfrecord_fs._operations.steps.packing import PackedRows
+
+        source = self.__tfrecord_source__()
+        return Dataset(Whole(PackedRows(source, self._view, feature, length, eos)))
+
+    def statistics(self, features: str | Iterable[str]) -> dict[str, dict[str, Any]]:
+        """Measure each dimension of some features over these steps, to normalise them.
+
+        Args:
+            features: Paths in a step. Windows and `map` make no difference.
+
+        Returns:
+            For each feature its `count`, and its exact `mean`, `std`, `min`, `max`, `q01` and
+            `q99` in float64. `std` divides by the count.
+
+        Raises:
+            TypeError: The dataset does not come from `steps`.
+            SchemaError: A feature does not hold numbers of one shape.
+
+        Example:
+            >>> rows = [{"steps": [{"action": 1.0}, {"action": 3.0}]}]
+            >>> _ = tfr.write_tfds({"train": rows}, "robot/1.0.0")
+            >>> float(tfr.open_tfds("robot").steps().statistics(["action"])["action"]["mean"])
+            2.0
+        """
+        if not _is_cut(self._records):
+            raise TypeError("only steps() have statistics; for whole records, use tfr.describe")
+        from tfrecord_fs._operations.steps.statistics import step_statistics
+
+        return step_statistics(self._view, features)
 
     def with_columns(
         self, data: Any, *, on: str | None = None, storage_options: Options = None
@@ -579,6 +677,10 @@ class Dataset(Sequence[Any]):
         return replace(source, description=replace(source.description, added=self._added))
 
     def _opened_source(self) -> FileSet:
+        if isinstance(self._records, CutRecords):
+            raise NotATableError(
+                "steps and packed rows are no table and no source; use the dataset of their records"
+            )
         if not isinstance(self._records, TFRecords):
             raise NotATableError("only a dataset of TFRecords is a table or a source; use to_numpy")
         view = None if isinstance(self._view, Whole) else self._view
@@ -601,7 +703,19 @@ class Dataset(Sequence[Any]):
 
     def _needed_records(self) -> Records:
         """The records to fetch for items. They may lack the features that no item has."""
-        return self._records
+        return self._records.only(self._needed)
+
+    @functools.cached_property
+    def _needed(self) -> Needed | None:
+        names = getattr(self._decoder, "names", None)
+        if names is None or not isinstance(self._records, TFRecords):
+            return None
+        description = self._records.source.description
+        is_choice = description.paths is not None or description.given is not None
+        return description.format.needed(names) if is_choice else None
+
+    def _first_decoder(self) -> ItemDecoder | None:
+        return self._decoder
 
     def _items(self, payloads: list[bytes], numbers: Sequence[int] | Int64s) -> list[Any]:
         """The items for payloads that were fetched in any way: decoded, and then mapped."""
@@ -639,6 +753,8 @@ class Dataset(Sequence[Any]):
 
         `numbers` has each record's number in the whole data set, so that errors can name it.
         """
+        if isinstance(self._records, CutRecords):
+            return self._records.items(payloads, np.asarray(numbers, np.int64))
         if self._decoder is None:
             return payloads
         return decode_items(self._decoder, payloads, self._locator(numbers))
@@ -667,16 +783,33 @@ class Dataset(Sequence[Any]):
 
     def _decoded(self) -> Iterator[Any]:
         """The view's items before any `map`, decoded ahead of the reader."""
+        if isinstance(self._records, CutRecords | JoinedRecords) or self._has_useful_parts():
+            return self._fetched_items()
         if self._decoder is None:
             return self._payloads()
         blocks = plan_scan(self._stored_records()).blocks()
         return flatten(stream_items(self._decoder, blocks, self._records.on_damage))
+
+    def _has_useful_parts(self) -> bool:
+        """Whether the first file has parts that save bytes. One of small records is not asked."""
+        needed, count = self._needed_records(), self._records.numbering.counts[0]
+        if not isinstance(needed, PartialRecords):
+            return False
+        is_small = (self._records.files[0].size or 0) < (count or 1) * SMALLEST_LARGE // 8
+        return not is_small and bool(needed.saving_files([0]))
 
     def _payloads(self) -> Iterator[bytes]:
         if isinstance(self._records, TFRecords):
             return plan_scan(self._stored_records()).payloads()
         fetched = fetch_view(self._view, self._records.on_damage)
         return flatten(payloads for _, payloads in fetched)
+
+
+def _is_cut(records: Records) -> bool:
+    """Whether some of the records are steps or packed rows."""
+    if isinstance(records, JoinedRecords):
+        return any(map(_is_cut, records.sources))
+    return isinstance(records, CutRecords)
 
 
 def is_whole(dataset: Dataset) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfrecord_fs._base.errors import SchemaError
+from tfrecord_fs._base.nesting import Keys
 from tfrecord_fs._datasets.batches.arrays import (
     BatchFormat,
     Columns,
@@ -23,16 +24,17 @@ from tfrecord_fs._datasets.batches.choosing import (
     item_columns,
     table_columns,
 )
-from tfrecord_fs._datasets.batches.columns import Column, Keys, columns_of
+from tfrecord_fs._datasets.batches.columns import Column, columns_of
 from tfrecord_fs._datasets.batches.filling import fill_for
 from tfrecord_fs._datasets.batches.stacking import Stacker
-from tfrecord_fs._datasets.dataset.dataset import view_of
+from tfrecord_fs._datasets.dataset.dataset import is_mapped, view_of
 from tfrecord_fs._datasets.loader.batching import Batches, Batching, one_ahead
-from tfrecord_fs._datasets.loader.buffer import Reading
+from tfrecord_fs._datasets.loader.buffer import PayloadBuffer, Reading
 from tfrecord_fs._datasets.loader.chunks import Chunk, ChunkBuffer
 from tfrecord_fs._datasets.loader.tickets import numbers_of
 from tfrecord_fs._formats.example.arrays import arrow_of, offsets_of
 from tfrecord_fs._formats.example.payloads import RecordRef
+from tfrecord_fs._operations.steps.packing import PackedRows
 from tfrecord_fs._query.schemas.options import checked_names
 from tfrecord_fs._shards.index.format import Int64s
 
@@ -69,7 +71,10 @@ class ByItems(ArrayBatching):
     chosen: ItemColumns
 
     def batches(self, reading: Reading, counts: Iterable[int], seed: int, epoch: int) -> Batches:
-        stacker = Stacker(self.chosen.layouts)
+        stacker, records = Stacker(self.chosen.layouts), view_of(self.dataset).records
+        is_plain = not (self.transform or self.chosen.names or is_mapped(self.dataset))
+        if isinstance(records, PackedRows) and is_plain:
+            return self.handed_out(one_ahead(self._packed, self._payloads(reading, counts)))
 
         def make(job: tuple[list[Any], Int64s]) -> _Made:
             items, tickets = self.chosen.of(job[0], numbers_of(job[1])), job[1]
@@ -79,6 +84,18 @@ class ByItems(ArrayBatching):
             return self.stacked(stacker, items, tickets), []
 
         return self.handed_out(_first_then_ahead(make, self.item_lists(reading, counts)))
+
+    def _payloads(self, reading: Reading, counts: Iterable[int]) -> Iterator[tuple[Any, Int64s]]:
+        with contextlib.closing(PayloadBuffer(view_of(self.dataset).records, reading)) as buffer:
+            yield from map(buffer.take, counts)
+
+    def _packed(self, job: tuple[Any, Int64s]) -> _Made:
+        """Packed rows are made as a batch, so they need no stacking."""
+        records = view_of(self.dataset).records
+        assert isinstance(records, PackedRows)
+        arrays = records.stacked(job[0], numbers_of(job[1]))
+        columns = {keys: Column(array) for keys, array in arrays.items()}
+        return Columns(columns, self.shaping, self.locator(job[1])).batch(0, len(job[1]), True)
 
 
 class _Rows:

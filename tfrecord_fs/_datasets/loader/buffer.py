@@ -171,7 +171,7 @@ class PayloadBuffer(WindowBuffer[NDArray[np.object_]]):
             window.held[rows], window.done = None, rows.stop
             tickets.append(window.tickets[rows])
         self.fetch_ahead()
-        if self.records.on_damage and None in payloads:
+        if self.records.on_damage and type(None) in set(map(type, payloads)):
             is_kept = [payload is not None for payload in payloads]
             return list(itertools.compress(payloads, is_kept)), np.concatenate(tickets)[is_kept]
         return payloads, np.concatenate(tickets)

@@ -11,7 +11,7 @@ from tfrecord_fs._shards.sources.tfds.folder import INFO_FILE, TfdsFolder
 from tfrecord_fs._storage.naming.journal import is_journal, journal_beside
 from tfrecord_fs._storage.store import missing
 from tfrecord_fs._writing.layouts import Existing, Layout
-from tfrecord_fs._writing.recovery import REQUESTS_AT_ONCE
+from tfrecord_fs._writing.recovery import REQUESTS_AT_ONCE, sidecar_names
 from tfrecord_fs._writing.shard_set import Receipt, ShardSet
 
 _METADATA = r"dataset_info\.json|features\.json|.*\.labels\.txt"
@@ -66,6 +66,10 @@ class VersionWrite(ShardSet):
             if (file := store.stat(path := stage + staged[number].name)) is None:
                 raise missing(store.label(path), "it was written, but is gone")
             store.move(file, stage + name(number, len(staged)))
+            sidecars = (sidecar_names(x) for x in (staged[number].name, name(number, len(staged))))
+            for old, new in zip(*sidecars, strict=True) if self.indexing else ():
+                if sidecar := store.stat(stage + old):
+                    store.move(sidecar, stage + new)
             return Receipt(name(number, len(staged)))
 
         return map_all(rename, range(len(staged)), REQUESTS_AT_ONCE if store.concurrent else 1)

@@ -31,6 +31,7 @@ def write_tfds(
     name: str | None = None,
     description: str = "",
     shard_bytes: int = 256 * MIB,
+    index_parts: bool = False,
     overwrite: bool = False,
     storage_options: Options = None,
     filesystem: Any = None,
@@ -52,6 +53,8 @@ def write_tfds(
         name: The data set's name. The default is that of the folder above the version.
         description: The data set's description.
         shard_bytes: A shard ends once its payloads reach this size.
+        index_parts: Store each shard's index, with where the large values of its records lie, for
+            `steps` and readers of some features.
         overwrite: Replace the data set that the folder holds.
         storage_options: Arguments for the fsspec filesystem.
         filesystem: An fsspec or pyarrow filesystem to use instead.
@@ -83,7 +86,7 @@ def write_tfds(
     encoder = RowEncoder(layout.url, features, splits.values())
     if features is not None:
         label_files(encoder.features)  # Bad class names are refused before any row is read.
-    job, _ = VersionWrite.open(layout, "none", overwrite=overwrite)
+    job, _ = VersionWrite.open(layout, "none", index_parts=index_parts, overwrite=overwrite)
     with job.aborting(), progress_bar(progress, "writing", None, "records") as advance:
         shards, entries = [], []
         for split, rows in splits.items():

@@ -68,6 +68,7 @@ _WRITING: dict[str, Callable[[str], Any]] = {
     "store_schema": _flag,
     "build_index": _flag,
     "index_columns": _flag_or_names,
+    "index_parts": _flag,
     "compression": str,
     "level": int,
 }

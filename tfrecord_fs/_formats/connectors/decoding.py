@@ -51,7 +51,7 @@ class ExampleDecoder:
         self._readers: list[tuple[tuple[str, ...], Callable[..., Any]]] = []
         for leaf in all_leaves:
             is_decoded = decode_images if isinstance(leaf.connector, Image) else decode_audio
-            reader = _StoredReader(leaf, names) if leaf.obstacle else _LeafReader(leaf, is_decoded)
+            reader = _StoredReader(leaf, names) if leaf.obstacle else LeafReader(leaf, is_decoded)
             self._readers.append((leaf.keys, reader.read))
         self._readers += [(keys, _read_empty_dict) for keys in empty_dicts(features)]
 
@@ -114,7 +114,7 @@ def _as_lists(values: Any) -> Any:
     return list(map(_as_lists, values)) if isinstance(values, list) else values
 
 
-class _LeafReader:
+class LeafReader:
     """Decodes one leaf, inside any number of sequences. What does not fit is a `ValueError`."""
 
     def __init__(self, leaf: Leaf, decodes_files: bool) -> None:

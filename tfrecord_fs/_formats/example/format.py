@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from tfrecord_fs._formats.example import mappings
-from tfrecord_fs._formats.example.payloads import Locate, Payloads
+from tfrecord_fs._formats.example.payloads import Locate, Needed, Payloads
 from tfrecord_fs._formats.framing.layout import Buffer
 
 if TYPE_CHECKING:
@@ -35,6 +35,9 @@ class ExampleFormat:
 
     def decode_mappings(self, payloads: Payloads) -> list[dict[str, Any] | None]:
         return mappings.decode_ordinary(payloads)
+
+    def needed(self, names: Collection[str]) -> Needed:
+        return Needed(frozenset(names))
 
     def feature_values(self, payload: Buffer, name: str) -> list[Any] | None:
         return mappings.feature_values(payload, name)

@@ -40,6 +40,24 @@ class RecordRef(NamedTuple):
         return f"record {self.record}" + (f" of {self.url}" if self.url else "")
 
 
+class Needed(NamedTuple):
+    """The large values that a reader needs of each record, by their names in an outline.
+
+    With `first_only`, it needs only the first values of each, such as an episode's first frame.
+    """
+
+    names: frozenset[str]
+    is_example: bool = True
+    first_only: bool = False
+
+
+def joined_needs(needs: Sequence[Needed | None]) -> Needed | None:
+    """What serves several readers of one format. None stands for whole payloads."""
+    if len(known := [needed for needed in needs if needed]) < len(needs):
+        return None
+    return known[0]._replace(names=frozenset().union(*(needed.names for needed in known)))
+
+
 Locate: TypeAlias = Callable[[int], RecordRef]
 
 

@@ -113,14 +113,6 @@ def _leaf_names(message: MessageType, names: tuple[str, ...] | None) -> tuple[st
     return tuple(name for column in choose_columns(message, names) for name in leaves(column))
 
 
-def needed_numbers(message: MessageType, names: Iterable[str] | None) -> frozenset[int]:
-    """The numbers of the top fields that decide these columns. A payload may lack all others."""
-    fields = [x.field for x in choose_columns(message, None if names is None else tuple(names))]
-    # A later member of a oneof clears an earlier one.
-    rivals = [x for field in fields if (oneof := field.containing_oneof) for x in oneof.fields]
-    return frozenset(field.number for field in fields + rivals)
-
-
 @functools.lru_cache(maxsize=64)
 def choose_columns(message: MessageType, names: tuple[str, ...] | None) -> tuple[Column, ...]:
     """The top columns. A dotted name keeps one branch, and passes through lists and map values."""

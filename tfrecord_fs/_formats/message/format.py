@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from tfrecord_fs._base.budget import Budget
 from tfrecord_fs._base.errors import SchemaError, TFRecordError
-from tfrecord_fs._formats.example.payloads import Locate, Payloads, RecordRef, pack
+from tfrecord_fs._formats.example.payloads import Locate, Needed, Payloads, RecordRef, pack
 from tfrecord_fs._formats.framing.layout import Buffer
 from tfrecord_fs._formats.message.message_type import MessageType, is_map, is_repeated
+from tfrecord_fs._formats.outlines import field_name
 
 if TYPE_CHECKING:
     from tfrecord_fs._formats.example.decoding import Decoded
@@ -73,6 +74,14 @@ class MessageFormat:
         arrays = self.decode_columns([payloads], RecordRef).arrays
         columns = {name: array.to_pylist() for name, array in arrays.items()}
         return [{name: x[row] for name, x in columns.items()} for row in range(payloads.rows)]
+
+    def needed(self, names: Collection[str]) -> Needed | None:
+        known = self.message.descriptor.fields_by_name
+        fields = [known[top] for name in names if (top := name.partition(".")[0]) in known]
+        # The last member of a oneof counts, and parts do not keep the order of fields.
+        if any(x.containing_oneof and len(x.containing_oneof.fields) > 1 for x in fields):
+            return None
+        return Needed(frozenset(field_name(field.number) for field in fields), is_example=False)
 
     def feature_values(self, payload: Buffer, name: str) -> list[Any] | None:
         """The values under a dotted name, as its column has them, but without lists around."""

@@ -39,6 +39,7 @@ def build_index(
     index_url: Url | None = None,
     key: str | None = None,
     columns: bool | Iterable[str] | None = None,
+    parts: bool = False,
     message: Any = None,
     force: bool = False,
     adopt: bool = False,
@@ -60,6 +61,8 @@ def build_index(
         key: A feature that names each record. Its values are stored too, for `Dataset.lookup`.
         columns: Features to copy into stored columns, which make filters and counts cheap; or
             True for every feature with small values. Columns stored earlier are kept.
+        parts: Also store where the large values of each record lie, so that `steps`, `pack` and
+            readers of some features fetch only those. Small features become stored columns.
         message: The protobuf class of records that are not Examples. `key` and `columns` then
             take the dotted names of its fields.
         force: Build fresh indexes again too, with only the key and columns that are given now.
@@ -128,7 +131,8 @@ def build_index(
         adopt_views = prepare_adoption(views, files, options.locator, is_named=bool(view))
     catalog = catalog_of(opened.with_options(replace(options, progress=False)))
     is_merged = feature is not None and not force and has_stored_keys(catalog, feature)
-    indexer, readers = Indexer(options, force, adopt, feature, choice), files_at_once(files)
+    indexer = Indexer(options, force, adopt, feature, choice, bool(parts))
+    readers = files_at_once(files)
     if client is None:
         with progress_bar(progress, "indexing", opened.stored_bytes) as advance:
             outcomes = map_all(lambda file: indexer(file, advance, readers), files, readers)

@@ -1,6 +1,7 @@
 """Stores the index of one file, with its keys and columns, from at most one pass over it."""
 
 import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
@@ -9,16 +10,19 @@ from tfrecord_fs._base.errors import (
     LimitError,
     NotSeekableError,
     StaleIndexError,
+    TFRecordError,
 )
 from tfrecord_fs._base.progress import Advance, no_progress
 from tfrecord_fs._formats.example.payloads import Payloads
 from tfrecord_fs._formats.framing.block import RecordBlock
 from tfrecord_fs._shards.index.builder import build
-from tfrecord_fs._shards.index.container import BadIndexError, Sections
+from tfrecord_fs._shards.index.container import BadIndexError
 from tfrecord_fs._shards.index.fetching import spot_check
 from tfrecord_fs._shards.index.finding import cache_path, read_index
 from tfrecord_fs._shards.index.format import Index, Summary
 from tfrecord_fs._shards.index.locator import IndexPath
+from tfrecord_fs._shards.index.parts import SECTION as PARTS
+from tfrecord_fs._shards.index.parts import PartsWriter, ShardParts
 from tfrecord_fs._shards.index.shard_keys import (
     KEYS_PREFIX,
     KeyFeature,
@@ -55,6 +59,7 @@ class Indexer:
     adopt: bool = False
     key: KeyFeature | None = None
     columns: "ColumnChoice | None" = None
+    parts: bool = False
 
     def __call__(
         self, file: File, advance: Advance = no_progress, concurrent_readers: int = 1
@@ -72,12 +77,14 @@ class Indexer:
             raise _cannot_store(file)
         stored = None if self.force else _sound_index(index_path)
         # A fetch checks the offset that it uses, but nothing would notice a wrong stored value.
-        if stored and not stored.summary.describes(file) and (facts := self._facts(stored)):
-            return self._anew(facts)(file, advance, concurrent_readers)
+        if stored and not stored.summary.describes(file):
+            facts, has_parts = self._facts(stored), stored.has_section(PARTS)
+            if facts or has_parts:
+                return self._anew(facts, has_parts)(file, advance, concurrent_readers)
         action, data, index = self._reusable(file, index_path, stored)
         key = None if self.key is None or has_keys(index, self.key) else self.key
         columns = self._missing_columns(index, index_path)
-        if index is None or key is not None or columns:
+        if index is None or key is not None or columns or self._lacks_parts(index):
             reader = FragmentReader(None, self.options.checksums, advance, concurrent_readers)
             return self._scan(file, index_path, reader, index, key, columns)
         advance(file.size or 0)
@@ -85,13 +92,22 @@ class Indexer:
             index_path.put(data)
         return Outcome(action, index_path.url, index.summary, self._facts(index))
 
-    def _anew(self, facts: "ColumnFacts") -> "Indexer":
-        """An indexer that reuses nothing, and also stores the columns that `facts` describe."""
+    def _anew(self, facts: "ColumnFacts | None", has_parts: bool) -> "Indexer":
+        """An indexer that reuses nothing, and stores again what an earlier index had."""
         from tfrecord_fs._query.stored_columns.writer import ColumnChoice
 
-        if facts.message and self.columns is None:  # Without their type, they cannot be rebuilt.
-            return replace(self, force=True)
-        return replace(self, force=True, columns=(self.columns or ColumnChoice()).including(facts))
+        if facts and facts.message and self.columns is None:
+            facts = None  # Without their type, the columns of messages cannot be built again.
+        columns = (self.columns or ColumnChoice()).including(facts) if facts else self.columns
+        return replace(self, force=True, columns=columns, parts=self.parts or has_parts)
+
+    def _lacks_parts(self, index: Index | None) -> bool:
+        if not self.parts or index is None or not index.has_section(PARTS):
+            return self.parts
+        try:
+            return self.options.checksums and not ShardParts(index).verified
+        except BadIndexError:
+            return True
 
     def _reusable(
         self, file: File, index_path: IndexPath, stored: Index | None
@@ -136,18 +152,40 @@ class Indexer:
     ) -> Outcome:
         """Read the file for whatever is missing, and store its new index."""
         key_writer, column_writer = None if key is None else KeyWriter(key), None
+        parts_writer = PartsWriter() if self._lacks_parts(index) else None
         facts = self._facts(index)
+        # Parts bring columns of the small features with them, if the records allow that.
+        is_optional = self.parts and not (columns or facts)
         with contextlib.ExitStack() as exits:
+            if is_optional:
+                from tfrecord_fs._query.stored_columns.writer import ColumnChoice
+
+                columns = ColumnChoice(all_small=True)
             if columns:
                 column_writer = exits.enter_context(contextlib.closing(columns.writer(file.url)))
 
+            @contextlib.contextmanager
+            def storing_columns() -> Iterator[None]:
+                nonlocal column_writer
+                try:
+                    yield
+                except TFRecordError:
+                    if not is_optional:
+                        raise
+                    column_writer = None
+
             def on_block(block: RecordBlock) -> None:
+                payloads = Payloads(block.data, block.starts, block.ends)
                 if key_writer:
                     key_writer.add(block)
+                if parts_writer:
+                    parts_writer.add(payloads)
                 if column_writer:
-                    column_writer.add(Payloads(block.data, block.starts, block.ends))
+                    with storing_columns():
+                        column_writer.add(payloads)
 
-            codec, has_extras = self.options.codec, bool(key_writer or column_writer)
+            codec = self.options.codec
+            has_extras = bool(key_writer or column_writer or parts_writer)
             if index is None:
                 limits = reader.advance, reader.concurrent_readers, reader.checksums
                 data = build(file, codec, *limits, on_block if has_extras else None)
@@ -155,15 +193,18 @@ class Indexer:
             else:
                 for block in reader.blocks([Fragment(file, codec)]):
                     on_block(block)
-            first: Sections = {}
             if column_writer:
                 from tfrecord_fs._query.stored_columns.facts import columns_path
 
-                facts = replace(
-                    column_writer.finish(columns_path(index_path).put), verified=reader.checksums
-                )
-                first = facts.section()
-        last = {section_of(key): key_writer.finish()} if key_writer and key is not None else {}
+                with storing_columns():
+                    facts = column_writer.finish(columns_path(index_path).put)
+                    facts = replace(facts, verified=reader.checksums)
+        first, last = parts_writer.finish(reader.checksums) if parts_writer else ({}, {})
+        if facts:
+            facts = replace(facts, has_parts=bool(parts_writer) or index.has_section(PARTS))
+            first = {**facts.section(), **first}
+        if key_writer and key is not None:
+            last = {section_of(key): key_writer.finish(), **last}
         index_path.put(index.with_sections(file, first, last))
         return Outcome("built", index_path.url, index.summary_for(file), facts)
 
@@ -204,4 +245,4 @@ def _adopt(file: File, index: Index, checksums: bool) -> bytes:
 
 
 def _holds_no_values(section: str) -> bool:
-    return section != "columns" and not section.startswith(KEYS_PREFIX)
+    return section != "columns" and not section.startswith((KEYS_PREFIX, PARTS))

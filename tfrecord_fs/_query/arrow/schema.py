@@ -9,6 +9,7 @@ import pyarrow as pa
 from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.errors import SchemaError
 from tfrecord_fs._formats.example.feature_types import LIST, FeatureType, Kind, nest
+from tfrecord_fs._formats.example.payloads import Needed
 from tfrecord_fs._query.arrow.inputs import INPUT_ROWS
 from tfrecord_fs._query.schemas.assembling import Assembly, nested_fields
 from tfrecord_fs._query.schemas.flattening import SEPARATOR
@@ -59,12 +60,9 @@ class ResolvedSchema:
         return max(min(INPUT_ROWS, _BATCH_BYTES // (8 * len(self.schema) + 1)), _FEWEST_ROWS)
 
     @property
-    def stored_features(self) -> frozenset[str] | None:
-        """The stored features that the columns are made of, or None if one is the whole payload."""
-        if RECORD in self.schema.names:
-            return None
-        names = (name for name in self.schema.names if name not in SPECIAL_TYPES)
-        return frozenset(x for name in names for x in self.options.features_of(name))
+    def needed(self) -> Needed | None:
+        """What a payload must keep for these columns, or None if it must be whole."""
+        return needed_for(self.options, self.schema.names)
 
     def select(self, columns: Sequence[str], skips_errors: bool = False) -> "ResolvedSchema":
         """A schema that decodes only these columns, and perhaps one more after them."""
@@ -77,6 +75,13 @@ class ResolvedSchema:
             chosen = [x for name in names for x in self.options.features_of(name) or [name]]
         options = replace(self.options, columns=tuple(chosen))
         return replace(self, options=options, schema=pa.schema(map(self.schema.field, names)))
+
+
+def needed_for(options: TableOptions, columns: Sequence[str]) -> Needed | None:
+    if RECORD in columns:
+        return None
+    names = (name for name in columns if name not in SPECIAL_TYPES)
+    return options.format.needed({x for name in names for x in options.features_of(name)})
 
 
 def resolve_schema(options: TableOptions, files: Sequence[File], seen: SeenTypes) -> ResolvedSchema:

@@ -11,11 +11,11 @@ from tfrecord_fs._base.config import settings
 from tfrecord_fs._base.errors import CorruptRecordError, OnDamage
 from tfrecord_fs._base.halving import by_halving
 from tfrecord_fs._base.threads import map_ahead
-from tfrecord_fs._formats.example.payloads import pack
+from tfrecord_fs._formats.example.payloads import Needed, pack
 from tfrecord_fs._shards.index.format import Int64s
 from tfrecord_fs._shards.sources.blocks import Origins, ScanBlock
 from tfrecord_fs._shards.sources.records import Records
-from tfrecord_fs._shards.sources.views import Selected, View
+from tfrecord_fs._shards.sources.views import Selected, View, rebased
 
 _FIRST_WINDOW, _LARGEST_WINDOW = 16, 65536  # positions that are planned at once
 _FETCHES_AHEAD = 3
@@ -40,9 +40,12 @@ def fetch_view(
             yield from _around_errors(numbers, items or _fetch(records, numbers), on_damage)
 
 
-def fetch_blocks(view: View, on_damage: OnDamage | None) -> Generator[ScanBlock, None, None]:
-    """The view's records as blocks."""
+def fetch_blocks(
+    view: View, on_damage: OnDamage | None, needed: Needed | None = None
+) -> Generator[ScanBlock, None, None]:
+    """The view's records as blocks. Their payloads may lack what is not `needed`."""
     records = view.records
+    view = rebased(view, records.only(needed)) if needed else view
     with contextlib.closing(fetch_view(view, on_damage)) as results:
         for numbers, payloads in results:
             origins = Origins(records.files, *records.numbering.find_all(numbers), numbers)

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from tfrecord_fs._base.errors import ReportOnce, SchemaError
 from tfrecord_fs._formats.example.feature_types import LIST, SCALAR
+from tfrecord_fs._formats.example.payloads import joined_needs
 from tfrecord_fs._query.arrow.batches import decode_table, first_rows
 from tfrecord_fs._query.arrow.schema import ResolvedSchema, SampleError, SeenTypes, resolve_schema
 from tfrecord_fs._query.planner.inference import (
@@ -69,6 +70,7 @@ class Query:
             options = described_options(options, source)
         self.source, self.options, self._filter_options = source, options, options
         self.filter = _parsed(filters)
+        self._sections: set[str] = set()  # of an index that the search for columns has seen
         self._seen: SeenTypes | None = None
         self._schema: ResolvedSchema | None = None
         self._pipe: Generator[ScanBlock, None, None] | None = None
@@ -132,9 +134,12 @@ class Query:
     def stored(self) -> Mapping[File, "ColumnFacts"]:
         """The facts of the files that have stored columns which this query may trust."""
         from tfrecord_fs._query.stored_columns.manifest import find_columns
+        from tfrecord_fs._shards.index.parts import SECTION as PARTS
 
         options = self.source.options
-        found = find_columns(self.source.files, options.locator)
+        found = find_columns(self.source.files, options.locator, self._sections)
+        if any(facts.has_parts for facts in found.values()):
+            self._sections.add(PARTS)
         fingerprint = self.options.format.fingerprint
         found = {file: x for file, x in found.items() if x.message == fingerprint}
         return {file: x for file, x in found.items() if x.verified or not options.checksums}
@@ -158,11 +163,11 @@ class Query:
 
     def plan(self, task_bytes: int | None = None, may_cut: bool = True) -> ScanPlan:
         """The tasks that give the matching records. `table_plan` gives them as batches."""
-        return self._plan(task_bytes, may_cut, self.options.needs_numbers, use_stored=False)
+        return self._plan(task_bytes, may_cut, self.options.needs_numbers)
 
     def table_plan(self, task_bytes: int | None = None, may_cut: bool = True) -> ScanPlan:
         schema = self.schema()
-        plan = self._plan(task_bytes, may_cut, schema.options.needs_numbers, use_stored=True)
+        plan = self._plan(task_bytes, may_cut, schema.options.needs_numbers, schema)
         return plan.with_schema(schema)
 
     def stored_scan(self, view: "View", schema: ResolvedSchema) -> "StoredViewScan | None":
@@ -192,7 +197,7 @@ class Query:
         return self.retrying(functools.partial(self._table, limit))
 
     def count(self) -> int:
-        return self.retrying(lambda: self._plan(None, True, False, use_stored=False).count())
+        return self.retrying(lambda: self._plan(None, True, False, counts=True).count())
 
     def retrying(self, run: Callable[[], T]) -> T:
         """Call `run`, and once more with the exact types if a sample misled it."""
@@ -214,7 +219,7 @@ class Query:
         if self.options.format.message:
             self.schema()  # A misspelled field is refused before anything is read.
         may_use_stored = self.filter is not None or self.options.columns is not None
-        if may_use_stored and self.stored:
+        if may_use_stored and (self.stored or self._has_parts):
             return pa.Table.from_batches(self.batches(limit), self.schema().schema)
         plan, source = self.plan(), self.source
         with contextlib.closing(plan.blocks(parallel=limit is None)) as blocks:
@@ -227,12 +232,32 @@ class Query:
         return table if len(table) or not is_subset else self.schema().schema.empty_table()
 
     def _plan(
-        self, task_bytes: int | None, may_cut: bool, numbered: bool, use_stored: bool
+        self,
+        task_bytes: int | None,
+        may_cut: bool,
+        numbered: bool,
+        schema: ResolvedSchema | None = None,
+        counts: bool = False,
     ) -> ScanPlan:
-        pushdown = None
-        if self.filter is not None or (use_stored and self.stored):
+        """A plan that gives rows in a `schema`, that only `counts`, or else that gives payloads."""
+        pushdown, source = None, self.source
+        if self.filter is not None or (schema and self.stored):
             pushdown = self._pushdown(numbered)
-        return plan_scan(self.source, task_bytes, may_cut, pushdown, self._pipe)
+        typed = pushdown.filter if pushdown else None
+        is_choice = schema.options.columns is not None if schema else counts and typed
+        if is_choice and self._has_parts:
+            needs = [x.needed for x in (schema, typed and typed.schema) if x]
+            source = source.with_options(replace(source.options, needed=joined_needs(needs)))
+        return plan_scan(source, task_bytes, may_cut, pushdown, self._pipe)
+
+    @functools.cached_property
+    def _has_parts(self) -> bool:
+        """Whether some file is known to have parts. It costs no request beyond `stored`."""
+        from tfrecord_fs._shards.index.parts import SECTION
+        from tfrecord_fs._shards.index.parts_catalog import has_cached_parts
+
+        _ = self.stored  # Finding the stored columns fills in the sections.
+        return SECTION in self._sections or has_cached_parts(self.source.files[0])
 
     def _pushdown(self, numbered: bool) -> "Pushdown":
         from tfrecord_fs._query.planner.pruning import file_verdicts

@@ -215,7 +215,7 @@ def fetch_matches(
     shifts = np.array([part.first_index - part.records.start for part in parts])
     for some in _batched(found):
         chosen = Selected(records, np.concatenate([x.records + starts[id(x.part)] for x in some]))
-        with contextlib.closing(fetch_blocks(chosen, options.on_damage)) as blocks:
+        with contextlib.closing(fetch_blocks(chosen, options.on_damage, options.needed)) as blocks:
             for block in blocks:
                 indices = block.origins.records + shifts[block.origins.file_numbers]
                 yield replace(block, origins=replace(block.origins, indices=indices))

@@ -81,7 +81,9 @@ class StoredViewScan:
 
     def _fetched(self, numbers: Int64s) -> Blocks:
         chosen = Selected(self._records, self._candidates(numbers))
-        return self._pushdown.filtered(fetch_blocks(chosen, self._options.on_damage), self._options)
+        return self._pushdown.filtered(
+            fetch_blocks(chosen, self._options.on_damage, self._options.needed), self._options
+        )
 
     def _candidates(self, numbers: Int64s) -> Int64s:
         """The records that neither their folders nor their stored columns rule out."""

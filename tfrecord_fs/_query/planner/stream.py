@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Generator, Iterable, Sequence
+from dataclasses import replace
 
 from tfrecord_fs._base.config import MIB, settings
 from tfrecord_fs._base.progress import Advance, no_progress, progress_bar
@@ -74,6 +75,14 @@ def stream_blocks(
     fragments: Sequence[Fragment], options: ReadOptions, first_index: int, parallel: bool = False
 ) -> Generator[ScanBlock, None, None]:
     """Like `stream`, with each record's file and `__index`."""
+    if options.needed:
+        from tfrecord_fs._query.planner.by_parts import blocks_by_parts
+
+        def whole(some: Sequence[Fragment], first: int) -> Generator[ScanBlock, None, None]:
+            return stream_blocks(some, replace(options, needed=None), first, parallel)
+
+        yield from blocks_by_parts(fragments, options, first_index, whole)
+        return
     files, index = {fragment.file.url: fragment.file for fragment in fragments}, first_index
     with contextlib.closing(stream(fragments, options, parallel)) as blocks:
         for block in filter(len, blocks):

@@ -94,7 +94,7 @@ class ScanTask:
         if self.view is not None:
             from tfrecord_fs._query.planner.fetch import fetch_blocks
 
-            blocks = fetch_blocks(self.view, self.options.on_damage)
+            blocks = fetch_blocks(self.view, self.options.on_damage, self.options.needed)
         else:
             first = self.first_index or 0
             blocks = self.started or stream_blocks(self.fragments, self.options, first, parallel)

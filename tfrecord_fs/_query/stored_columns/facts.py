@@ -16,7 +16,7 @@ from tfrecord_fs._shards.index.locator import COLUMNS_SUFFIX, SUFFIX, IndexPath
 FORMAT, MESSAGE_FORMAT = 1, 2  # A release that knows no messages ignores their columns.
 SECTION = "columns"
 MALFORMED = (ValueError, TypeError, KeyError, IndexError, OverflowError, RecursionError)
-_FIELD_TYPES = (int, str, list, bool, list, dict, int, int, int, bool, int, str)
+_FIELD_TYPES = (int, str, list, bool, list, dict, int, int, int, bool, int, str, bool)
 
 
 def columns_path(index_path: IndexPath) -> IndexPath:
@@ -40,6 +40,7 @@ class ColumnFacts:
         group_bytes: The size in memory of the largest row group, with all its columns.
         message: The fingerprint of the type, if the records are messages. `stored` then has the
             dotted name of each Parquet leaf, and `types` has only those.
+        has_parts: Whether the index has parts too, so that no request has to find out.
     """
 
     records: int
@@ -54,11 +55,18 @@ class ColumnFacts:
     verified: bool = True
     group_bytes: int = 0
     message: str = ""
+    has_parts: bool = False
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> Self:
         """Raises one of `MALFORMED` for anything but sound facts of this format."""
-        document = {"verified": True, "group_bytes": 0, "message": "", **document}
+        document = {
+            "verified": True,
+            "group_bytes": 0,
+            "message": "",
+            "has_parts": False,
+            **document,
+        }
         facts = cls(*(document[name] for name in cls.__slots__))
         values = (getattr(facts, name) for name in cls.__slots__)
         is_typed = tuple(map(type, values)) == _FIELD_TYPES

@@ -20,18 +20,20 @@ _MANIFEST = Manifest(NAME, "columns", is_keyed=True, least=1)
 _PROBE_BYTES = 16 * KIB  # The facts are an index's first page.
 
 
-def find_columns(files: Sequence[File], locator: IndexLocator) -> dict[File, ColumnFacts]:
+def find_columns(
+    files: Sequence[File], locator: IndexLocator, sections: set[str] | None = None
+) -> dict[File, ColumnFacts]:
     """The facts of each file that has stored columns for its current version.
 
     Files that no manifest covers are looked up one by one, but only if the first has columns. So
-    a set that has none costs two requests.
+    a set that has none costs two requests. `sections` receives those of that first index.
     """
     found: dict[File, ColumnFacts] = {}
     for file, values in zip(files, _MANIFEST.values_of(files, locator), strict=True):
         if values and (facts := _facts_in(values[0], file)):
             found[file] = facts
     rest = [file for file in files if file not in found and locator.home(file)]
-    if rest and (first := _probe(rest[0], locator)):
+    if rest and (first := _probe(rest[0], locator, sections)):
         others = map_all(lambda file: _probe(file, locator), rest[1:], 4 * files_at_once(rest))
         for file, probed in zip(rest, [first, *others], strict=True):
             if probed and probed[0].describes(file):
@@ -54,11 +56,15 @@ def _facts_in(document: Any, file: File) -> ColumnFacts | None:
     return None
 
 
-def _probe(file: File, locator: IndexLocator) -> tuple[Summary, ColumnFacts] | None:
+def _probe(
+    file: File, locator: IndexLocator, sections: set[str] | None = None
+) -> tuple[Summary, ColumnFacts] | None:
     """The facts in a file's stored index, and the version of the file that they describe."""
     with contextlib.suppress(BadIndexError, LimitError):
         index_path = locator.sidecar(file)
         container = index_path.open(KIND, _PROBE_BYTES) if index_path else None
+        if container and sections is not None:
+            sections.update(container.tags)
         if container and container.keys(SECTION):
             index = Index(container)
             facts = ColumnFacts.in_index(index)

@@ -43,6 +43,7 @@ class Catalog:
         self.numbering = Numbering(known, self._count)
         self._counts = self.numbering.counts
         self._indexes: dict[int, Index] = {}
+        self._from_store: set[int] = set()
         self._manifests_read = False
         self._locks: dict[object, threading.Lock] = {}
         self._warned = False
@@ -92,6 +93,10 @@ class Catalog:
                 concurrent_readers,
             )
 
+    def stored_index(self, number: int) -> Index | None:
+        """A file's index, if it is loaded and the store has no other."""
+        return self._indexes.get(number) if number in self._from_store else None
+
     def use(self, number: int, question: Callable[[Index], T]) -> T:
         """Call `question` with a file's index. An index with a damaged page is built again."""
         if number not in self._indexes:
@@ -107,7 +112,11 @@ class Catalog:
         with self.once(number):
             if number in self._indexes:
                 return
-            if index := fresh_index(file, self._cache_path(file)) or self._stored(file):
+            index = fresh_index(file, self._cache_path(file))
+            if index is None:
+                index = self._stored(file)
+                self._from_store.add(number)
+            if index:
                 advance(file.size or 0)
             self._accept(number, index or self._build(file, advance, concurrent_readers))
 

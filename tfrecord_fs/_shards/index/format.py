@@ -17,7 +17,14 @@ from tfrecord_fs._base.threads import map_all
 from tfrecord_fs._formats.compression.codecs import SEEKABLE, Codec
 from tfrecord_fs._formats.compression.inflate import WINDOW_BYTES, RestartPoint
 from tfrecord_fs._formats.framing.layout import OVERHEAD
-from tfrecord_fs._shards.index.container import Container, Page, Sections, pack, pack_in_chunks
+from tfrecord_fs._shards.index.container import (
+    BadIndexError,
+    Container,
+    Page,
+    Sections,
+    pack,
+    pack_in_chunks,
+)
 from tfrecord_fs._storage.store import File
 
 T = TypeVar("T")
@@ -176,6 +183,19 @@ class Index:
     def section(self, tag: str) -> Iterator[bytes]:
         """The plain pages of a section that another module owns; none if it is absent."""
         return self._container.pages(tag)
+
+    def page(self, tag: str, number: int) -> bytes:
+        return self._container.page(tag, number)
+
+    def page_keys(self, tag: str) -> list[int]:
+        return self._container.keys(tag)
+
+    def bad(self, why: str) -> BadIndexError:
+        return self._container.bad(why)
+
+    @property
+    def is_in_memory(self) -> bool:
+        return self._container.is_in_memory
 
     def release_beyond(self, room: int) -> int:
         """Keep the stored pages in memory only if they fit. Returns the bytes that are kept."""

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 from tfrecord_fs._base.errors import OnDamage, TFRecordError
 from tfrecord_fs._formats.compression.codecs import HEAD_BYTES, Codec, detect
+from tfrecord_fs._formats.example.payloads import Needed
 from tfrecord_fs._shards.index.locator import IndexLocator
 from tfrecord_fs._shards.sources.description import Description
 from tfrecord_fs._shards.stream import Fragment
@@ -28,6 +29,7 @@ class ReadOptions:
         codec: None to detect each file's compression from its content.
         on_damage: Receives each error while reading goes on. None raises the first.
         most_ahead: Limits a stream's read-ahead to so many bytes, for a reader that stops early.
+        needed: If set, parts are looked for, and payloads may lack all other large values.
     """
 
     locator: IndexLocator = field(default_factory=IndexLocator)
@@ -36,6 +38,7 @@ class ReadOptions:
     on_damage: OnDamage | None = None
     progress: bool | None = False
     most_ahead: int | None = None
+    needed: Needed | None = None
 
     def codec_of(self, file: File) -> Codec:
         """A file's codec, for a caller that reads no records. It costs at most one small read."""

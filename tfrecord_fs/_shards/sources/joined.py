@@ -4,7 +4,7 @@ import abc
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from tfrecord_fs._base.errors import SchemaError, TFRecordError
 from tfrecord_fs._base.threads import map_all
-from tfrecord_fs._formats.example.payloads import Payloads, RecordRef
+from tfrecord_fs._formats.example.payloads import Needed, Payloads, RecordRef
 from tfrecord_fs._shards.index.format import Int64s
 from tfrecord_fs._shards.index.numbering import Numbering
 from tfrecord_fs._shards.index.ranges import FEW_REQUESTS, Merging, Restarts
@@ -94,8 +94,8 @@ class JoinedRecords(Records):
         taken = map_all(lambda pair: method(pair[0])(pair[1], readers, merging), wanted, at_once)
         return list(itertools.chain.from_iterable(taken))
 
-    def only(self, names: Collection[str] | None) -> Records:
-        return JoinedRecords([source.only(names) for source in self.sources])
+    def only(self, needed: Needed | None) -> Records:
+        return JoinedRecords([source.only(needed) for source in self.sources])
 
     def identity(self) -> list[object]:
         return [part for source in self.sources for part in source.identity()]

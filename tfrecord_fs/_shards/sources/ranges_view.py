@@ -18,6 +18,8 @@ class Ranges(View):
     spans: tuple[range, ...]
 
     def __str__(self) -> str:
+        if len(self.spans) > 8:
+            return f"[{self.length():,} selected]"
         return f"[{', '.join(f'{span.start}:{span.stop}' for span in self.spans) or ':0'}]"
 
     @functools.cached_property

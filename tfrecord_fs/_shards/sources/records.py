@@ -1,13 +1,13 @@
 """Random access by record number, as an interface that each record format implements."""
 
 import abc
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfrecord_fs._base.errors import OnDamage
-from tfrecord_fs._formats.example.payloads import Payloads, RecordRef, pack
+from tfrecord_fs._formats.example.payloads import Needed, Payloads, RecordRef, pack
 from tfrecord_fs._formats.framing.kernels import kernels
 from tfrecord_fs._shards.index.format import Int64s
 from tfrecord_fs._shards.index.numbering import Numbering
@@ -66,8 +66,8 @@ class Records(abc.ABC):
         """What decides the records apart from the files, for a loader's state."""
         return []
 
-    def only(self, names: Collection[str] | None) -> "Records":
-        """Records with the same numbers, whose payloads may lack all but these features."""
+    def only(self, needed: Needed | None) -> "Records":
+        """Records with the same numbers, whose payloads may lack all but the needed features."""
         return self
 
     def take_packed(
@@ -102,3 +102,11 @@ class Records(abc.ABC):
 
 def _no_key() -> ValueError:
     return ValueError("this dataset has no key; open it with open_dataset(..., key=FEATURE)")
+
+
+class CutRecords(Records):
+    """Items that are cut from stored records, such as steps. Their payloads are opaque objects."""
+
+    @abc.abstractmethod
+    def items(self, payloads: list[Any], numbers: Int64s) -> list[Any]:
+        """The item for each payload that `take` gave."""

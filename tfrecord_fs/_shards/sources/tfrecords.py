@@ -10,16 +10,18 @@ import numpy as np
 
 from tfrecord_fs._base.config import KIB
 from tfrecord_fs._base.errors import CorruptRecordError
-from tfrecord_fs._formats.example.payloads import Payloads
+from tfrecord_fs._formats.example.payloads import Needed, Payloads
 from tfrecord_fs._shards.index.catalog import Catalog
 from tfrecord_fs._shards.index.fetching import RecordFetch, fetch, fetch_one, fetch_with
 from tfrecord_fs._shards.index.finding import existing_index
 from tfrecord_fs._shards.index.format import Index, Int64s
 from tfrecord_fs._shards.index.fragments import fragment_of_records
 from tfrecord_fs._shards.index.keys import Keys, check_key_name
+from tfrecord_fs._shards.index.parts_catalog import PartsCatalog
 from tfrecord_fs._shards.index.ranges import FEW_REQUESTS, Merging, Restarts, restarts_of
 from tfrecord_fs._shards.index.shard_keys import KeyFeature
 from tfrecord_fs._shards.sources.fileset import FileSet
+from tfrecord_fs._shards.sources.partial import PartialRecords
 from tfrecord_fs._shards.sources.records import Location, Records
 from tfrecord_fs._shards.stream import Fragment
 
@@ -48,6 +50,7 @@ class TFRecords(Records):
         self.source, self.catalog = source, catalog or catalog_of(source)
         self.files, self.numbering = source.files, self.catalog.numbering
         self.on_damage = source.options.on_damage
+        self._parts = PartsCatalog(self.catalog, builds=False)
         check_key_name(key)
         format = source.description.format
         self.keys = None if key is None else Keys(self.catalog, KeyFeature(key, format))
@@ -89,6 +92,9 @@ class TFRecords(Records):
             self.catalog.use(file, functools.partial(plan, self.files[file], records))
             for file, records in wanted.items()
         )
+
+    def only(self, needed: Needed | None) -> Records:
+        return self if needed is None else PartialRecords(self, self._parts, needed)
 
     def sizes(self, numbers: Int64s) -> Int64s:
         wanted = self.numbering.by_file(numbers)

@@ -3,12 +3,12 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tfrecord_fs._base.budget import Budget
 from tfrecord_fs._base.config import settings
 from tfrecord_fs._base.errors import LimitError
 from tfrecord_fs._base.threads import checkpoint, map_all
-from tfrecord_fs._datasets.batches.columns import Array
 from tfrecord_fs._formats.connectors.images import ImageDecoder
 from tfrecord_fs._formats.connectors.leaves import Image
 from tfrecord_fs._formats.example.casting import Misfit
@@ -20,7 +20,7 @@ class Pictures:
     def __init__(self, image: Image) -> None:
         self._image, self._decoder = image, ImageDecoder(image)
 
-    def stacked(self, files: Array, blank: Any) -> Array:
+    def stacked(self, files: NDArray[Any], blank: Any) -> NDArray[Any]:
         """The pixels for an array of files, in which empty bytes stand for a `blank` picture.
 
         A file that is damaged is a `Misfit` with its row, and sizes that differ a `SizesDiffer`.

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
-from tfrecord_fs._datasets.batches.columns import Keys
+from tfrecord_fs._base.nesting import Keys
 from tfrecord_fs._formats.connectors.layout import Leaf, leaves
 from tfrecord_fs._formats.connectors.leaves import Connector, Image, Shape, Tensor
 

@@ -1,0 +1,1 @@
+"""Datasets whose items are cut from records: the steps of episodes, and rows of packed tokens."""
