@@ -16,6 +16,8 @@ nav:
       - etl.md
   - Train:
       - training.md
+      - robotics.md
+      - selections.md
       - tfds.md
       - parsing.md
       - data-cache.md

@@ -23,6 +23,7 @@ TITLES = {
     "training": "Training",
     "batches": "Batches",
     "steps": "Steps and packed tokens",
+    "selections": "Selections",
     "tfds": "TensorFlow Datasets",
     "looking": "Statistics",
     "formats": "Other formats",

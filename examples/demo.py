@@ -1,4 +1,4 @@
-"""Seeks, queries, trains on and looks at gzip shards, on an S3 server inside this process.
+"""Seeks, queries, trains on, selects from and looks at gzip shards, on an S3 server inside this process.
 
 It prints the requests and the bytes that each step cost. `--browse` keeps the viewer running.
 """
@@ -76,7 +76,6 @@ def seek(s3, fares):
         example = dataset[number]
         assert (example["trip"], example["fare"]) == ([number], [fares[number]])
         s3.report("", f"dataset[{number}]: a fare of {example['fare'][0]:.2f}")
-    return dataset
 
 
 def query(s3, fares):
@@ -86,11 +85,19 @@ def query(s3, fares):
     s3.report("query", f"the {len(found)} whole records with a fare over {least:.3f}")
 
 
-def train(s3, dataset):
-    loader = tfr.Loader(dataset, batch_size=1000, seed=7)
-    order = [example["trip"][0] for batch in loader for example in batch]
+def train(s3):
+    dataset = tfr.open_dataset(SOURCE, storage_options=s3.options)
+    loader = tfr.Loader(dataset, batch_size=1000, batch_format="numpy", seed=7)
+    order = np.concatenate([batch["trip"] for batch in loader]).tolist()
     assert order != sorted(order) == list(range(RECORDS))  # Shuffled, and each record once.
-    s3.report("train", f"a shuffled epoch of {len(loader)} batches, each record once")
+    s3.report("train", f"a shuffled epoch of {len(loader)} batches of arrays, each record once")
+
+
+def keep(s3, fares):
+    cheap = tfr.open_dataset(SOURCE, storage_options=s3.options).filter([("fare", "<", 10)])
+    url = cheap.save("s3://demo/cheap.tfrview")
+    assert len(tfr.open_dataset(url, storage_options=s3.options)) == np.sum(fares < 10)
+    s3.report("keep", f"save the {len(cheap):,} trips under 10 as a view, and open it")
 
 
 def look(s3):
@@ -113,9 +120,10 @@ def main():
     s3 = MeteredS3()
     print(f"{'requests':>76}{'bytes down':>12}")
     fares = prepare(s3)
-    dataset = seek(s3, fares)
+    seek(s3, fares)
     query(s3, fares)
-    train(s3, dataset)
+    train(s3)
+    keep(s3, fares)
     look(s3)
 
 

@@ -14,10 +14,9 @@ from torch.utils.data import DataLoader, default_collate
 import tfrecord_fs as tfr
 
 
-def decode(inputs, label, payload):
-    example = tfr.decode_example(payload, numpy=True)
-    values = np.concatenate([example[name] for name in inputs], dtype=np.float32)
-    return values, example[label].astype(np.float32)
+def inputs_and_label(inputs, label, batch):
+    columns = [batch[name].reshape(len(batch[name]), -1).float() for name in inputs]
+    return torch.cat(columns, dim=1), batch[label].reshape(-1, 1).float()
 
 
 def main():
@@ -30,11 +29,11 @@ def main():
     parser.add_argument("--save-every", type=int, default=100, help="batches")
     arguments = parser.parse_args()
 
-    to_arrays = functools.partial(decode, arguments.inputs, arguments.label)
-    dataset = tfr.open_dataset(arguments.source).map(to_arrays)
-    loader = tfr.Loader(dataset, batch_size=32, collate_fn=default_collate)
+    pair = functools.partial(inputs_and_label, arguments.inputs, arguments.label)
+    dataset, columns = tfr.open_dataset(arguments.source), [*arguments.inputs, arguments.label]
+    loader = tfr.Loader(dataset, 32, batch_format="torch", columns=columns, collate_fn=pair)
     batches = DataLoader(loader.to_torch(), batch_size=None, num_workers=2, persistent_workers=True)
-    model = torch.nn.Linear(len(dataset[0][0]), 1)
+    model = torch.nn.Linear(next(iter(loader))[0].shape[1], 1)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.1)
     if arguments.checkpoint and os.path.exists(arguments.checkpoint):
         saved = torch.load(arguments.checkpoint)

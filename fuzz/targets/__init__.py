@@ -9,6 +9,7 @@ from targets import (
     index,
     messages,
     records,
+    selections,
     tfdata,
     tfds,
     viewer,
