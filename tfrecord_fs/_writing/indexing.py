@@ -90,9 +90,10 @@ class ShardIndexer:
         self._parts = PartsWriter() if indexing.parts else None
         self._has_asked = bool(indexing.columns or indexing.keys)
         if indexing.columns or indexing.parts:  # Parts bring the small features' columns with them.
-            from tfrecord_fs._query.stored_columns.writer import ColumnChoice
+            from tfrecord_fs._query.stored_columns.writer import ColumnChoice, ColumnWriter
 
-            self._columns = (indexing.columns or ColumnChoice(all_small=True)).writer(file.url)
+            choice = indexing.columns or ColumnChoice(all_small=True)
+            self._columns = ColumnWriter(file.url, choice)
 
     def add(self, frames: bytes) -> None:
         import numpy as np

@@ -12,7 +12,7 @@ import tfrecord_fs as tfr
 from tests.support.clusters import cluster_client
 from tests.support.processes import python
 from tests.support.samples import flip, framed, noise, records
-from tfrecord_fs._query.arrow import decode as arrow_decode
+from tfrecord_fs._formats.example import decoding
 
 
 def examples(count, start=0):
@@ -114,13 +114,13 @@ def test_categories_are_unknown_until_computed(local):
 
 def test_only_the_columns_in_use_are_decoded(local, monkeypatch):
     frame = tfr.read_dask(local.put("data", framed(examples(100))), blocksize=2000)
-    asked, decode = set(), arrow_decode.decode_payloads
+    asked, decode = set(), decoding.decode_payloads
 
     def spy(runs, locate, names, **options):
         asked.add(names)
         return decode(runs, locate, names, **options)
 
-    monkeypatch.setattr(arrow_decode, "decode_payloads", spy)
+    monkeypatch.setattr(decoding, "decode_payloads", spy)
     assert len(frame) == 100
     assert not asked
     assert frame[frame.id < 4].x.sum().compute() == 3

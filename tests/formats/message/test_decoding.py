@@ -46,9 +46,6 @@ def test_a_column_that_is_no_field_is_refused(name, cause):
         arrow_schema(SCENE, [name])
 
 
-def test_the_needed_fields_include_the_other_members_of_a_oneof():
-
-
 def chain(levels, width):
     file = descriptor_pb2.FileDescriptorProto(name="chain.proto")
     for level in range(levels):

@@ -9,7 +9,8 @@ import pytest
 import tfrecord_fs as tfr
 from tests.support.samples import framed
 from tfrecord_fs._formats.example import mixed as columns
-from tfrecord_fs._formats.example.payloads import pack
+from tfrecord_fs._formats.example.format import EXAMPLES
+from tfrecord_fs._formats.example.payloads import RecordRef, pack
 from tfrecord_fs._operations.diff import matching
 from tfrecord_fs._operations.diff.comparison import compare
 from tfrecord_fs._operations.diff.fingerprints import combined, hashed_columns
@@ -67,7 +68,8 @@ ALL_DIFFERENT = [
 def test_a_fingerprint_depends_on_all_of_its_record_and_on_nothing_else(monkeypatch):
     def fingerprints(records):
         sums = np.zeros((2, len(records)), np.uint64)
-        for column, hashes in hashed_columns(Hasher(2, 7), [pack(list(map(encoded, records)))]):
+        parts = [pack(list(map(encoded, records)))]
+        for column, hashes in hashed_columns(Hasher(2, 7), EXAMPLES, parts, RecordRef):
             sums[:, column.rows] += hashes
         return [combined(sums[:, [row]]) for row in range(len(records))]
 

@@ -162,7 +162,11 @@ class Indexer:
 
                 columns = ColumnChoice(all_small=True)
             if columns:
-                column_writer = exits.enter_context(contextlib.closing(columns.writer(file.url)))
+                from tfrecord_fs._query.stored_columns.writer import ColumnWriter
+
+                column_writer = exits.enter_context(
+                    contextlib.closing(ColumnWriter(file.url, columns))
+                )
 
             @contextlib.contextmanager
             def storing_columns() -> Iterator[None]:

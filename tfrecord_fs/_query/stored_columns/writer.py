@@ -13,33 +13,24 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tfrecord_fs._base.config import MIB
-from tfrecord_fs._base.errors import LimitError, SchemaError
-from tfrecord_fs._formats.example.arrays import is_bytes, is_list
-from tfrecord_fs._formats.example.casting import conform, is_utf8
+from tfrecord_fs._formats.example.arrays import is_bytes
 from tfrecord_fs._formats.example.feature_types import (
-    LIST,
     SCALAR,
-    FeatureType,
-    Kind,
-    MixedKindsError,
-    merge_into,
-    nest,
 )
 from tfrecord_fs._formats.example.format import EXAMPLES
-from tfrecord_fs._formats.example.payloads import Locate, Payloads, RecordRef
+from tfrecord_fs._formats.example.payloads import Payloads, RecordRef
 from tfrecord_fs._formats.framing.kernels import kernels
 from tfrecord_fs._formats.payload_format import PayloadFormat
 from tfrecord_fs._query.arrow.inputs import INPUT_BYTES, INPUT_ROWS, batch_groups
 from tfrecord_fs._query.schemas.options import checked_names
 from tfrecord_fs._query.stored_columns.bounds import Bounds, bounds_of, union
+from tfrecord_fs._query.stored_columns.example_columns import ExampleColumns
 from tfrecord_fs._query.stored_columns.facts import ColumnFacts, types_text
+from tfrecord_fs._query.stored_columns.message_columns import MessageColumns
 from tfrecord_fs._query.stored_columns.parquet import BOUNDS_KEY, CRCS_KEY, chunk_range
 from tfrecord_fs._storage.spool import Spool
 
-SMALL_VALUE_BYTES = 64  # the most that `columns=True` stores of a feature, on average for a record
-MOST_COLUMNS = 1000
 _GROUP_BYTES, _SPOOL_MEMORY = 16 * MIB, 4 * MIB
-_ROWS_OF_SLACK = 1024  # A few large values at a shard's start do not yet rule a feature out.
 
 
 @dataclass(frozen=True)
@@ -76,25 +67,16 @@ class ColumnChoice:
         is_same_format = facts.message == self.format.fingerprint
         return is_same_format and has_names and facts.all_small >= self.all_small
 
-    def writer(self, url: str) -> "ColumnWriter":
-        if not self.format.message:
-            return ColumnWriter(url, self)
-        from tfrecord_fs._query.stored_columns.message_writer import MessageColumnWriter
-
-        return MessageColumnWriter(url, self)
-
 
 class ColumnWriter:
     """Takes all payloads of a shard in order. Columns wait on disk until their types are known."""
 
     def __init__(self, url: str, choice: ColumnChoice) -> None:
-        self._url, self._choice, self._named = url, choice, choice.names
+        self._url, self._choice = url, choice
+        asked, message = (url, choice.names, choice.all_small), choice.format.message
+        self._columns = MessageColumns(*asked, message) if message else ExampleColumns(*asked)
         self._held: list[Payloads] = []
         self._held_bytes = self._held_rows = self._records = 0
-        self._types: dict[str, FeatureType] = {}
-        self._sizes: dict[str, int] = {}
-        self._too_large: set[str] = set()
-        self._listed: set[str] = set()  # features that need lists, if only to tell [] from null
         self._spool, self._group_bytes = Spool(_SPOOL_MEMORY), 0
         self._spooled: list[tuple[int, int]] = []  # where each decoded input is in the spool
 
@@ -114,8 +96,8 @@ class ColumnWriter:
         """Pass any Parquet file to `store`, and return the facts for the shard's index."""
         self._decode()
         with contextlib.closing(self), tempfile.SpooledTemporaryFile(_SPOOL_MEMORY) as parquet:
-            schema = self._schema()
-            bounds = self._write(schema, parquet) if schema.names else {}
+            schema, stored = self._columns.settle()
+            bounds = self._write(schema, stored, parquet) if schema.names else {}
             size = parquet.tell()
             footer = _seal(parquet) if size else b""
             if size:
@@ -123,8 +105,8 @@ class ColumnWriter:
                 store(iter(lambda: parquet.read(_SPOOL_MEMORY), b""))
         choice = sorted(self._choice.names), self._choice.all_small
         parquet_facts = size, len(footer), kernels.crc32c(footer)
-        types = types_text(self._types)
-        facts = self._records, types, *choice, self._stored_names(schema), bounds, *parquet_facts
+        types = types_text(self._columns.types)
+        facts = self._records, types, *choice, stored, bounds, *parquet_facts
         return ColumnFacts(
             *facts, group_bytes=self._group_bytes, message=self._choice.format.fingerprint
         )
@@ -132,63 +114,16 @@ class ColumnWriter:
     def _decode(self) -> None:
         if not self._held:
             return
-        held, first = self._held, self._records
+        held, first, rows = self._held, self._records, self._held_rows
         self._held, self._held_bytes, self._held_rows = [], 0, 0
-        self._add_decoded(held, lambda row: RecordRef(first + row, self._url))
+        arrays = self._columns.decode(held, lambda row: RecordRef(first + row, self._url))
+        self._records += rows
+        self._spooled.append(self._spool.append(pickle.dumps((rows, arrays))))
 
-    def _add_decoded(self, held: Sequence[Payloads], locate: Locate) -> None:
-        try:
-            decoded = self._choice.format.decode_columns(held, locate)
-            for name, found in decoded.types.items():
-                if found.kind == Kind.BYTES:
-                    decoded.types[name] = found._replace(is_text=is_utf8(decoded.arrays[name]))
-            merge_into(self._types, decoded.types)
-        except MixedKindsError as error:
-            need = "stored columns need one type for each feature"
-            raise SchemaError(f"{need}: {error.conflict}") from None
-        self._records += decoded.rows
-        kept = {name: x for name, x in decoded.arrays.items() if self._keeps(name, x.nbytes)}
-        if len(self._sizes) - len(self._too_large) > MOST_COLUMNS:
-            raise LimitError(
-                f"{self._url}: more than {MOST_COLUMNS:,} features would be stored as columns; "
-                "name those that queries use"
-            )
-        self._listed.update(name for name, array in kept.items() if is_list(array.type))
-        self._spooled.append(self._spool.append(pickle.dumps((decoded.rows, kept))))
-
-    def _keeps(self, name: str, size: int) -> bool:
-        if name not in self._named and (not self._choice.all_small or name in self._too_large):
-            return False
-        self._sizes[name] = self._sizes.get(name, 0) + size
-        if not self._is_small(name, self._records + _ROWS_OF_SLACK):
-            self._too_large.add(name)
-        return name not in self._too_large
-
-    def _is_small(self, name: str, rows: int) -> bool:
-        offsets_bytes = 8
-        is_named = name in self._named
-        return is_named or self._sizes[name] <= (SMALL_VALUE_BYTES + offsets_bytes) * rows
-
-    def _schema(self) -> pa.Schema:
-        fields = []
-        for name in sorted(self._sizes.keys() - self._too_large):
-            kind, depth = self._types[name][:2]
-            if kind and self._is_small(name, self._records):
-                depth = max(depth, LIST if name in self._listed else SCALAR)
-                fields.append((name, nest(kind.arrow_type, depth)))
-        return pa.schema(fields)
-
-    def _stored_names(self, schema: pa.Schema) -> list[str]:
-        """The name of each leaf column of the Parquet file."""
-        return schema.names
-
-    def _fitted(self, array: pa.Array, data_type: pa.DataType) -> pa.Array:
-        return conform(array, data_type)
-
-    def _write(self, schema: pa.Schema, sink: IO[bytes]) -> dict[str, Bounds]:
+    def _write(self, schema: pa.Schema, stored: list[str], sink: IO[bytes]) -> dict[str, Bounds]:
         """Write the Parquet file, and return the bounds of the whole shard."""
         integers = [field.name for field in schema if field.type == pa.int64()]
-        scalars = [name for name in self._stored_names(schema) if self._types[name].depth == SCALAR]
+        scalars = [name for name in stored if self._columns.types[name].depth == SCALAR]
         groups: list[dict[str, Bounds | None]] = []
         with pq.ParquetWriter(
             pa.PythonFile(sink, "w"),
@@ -205,18 +140,22 @@ class ColumnWriter:
                 self._group_bytes = max(self._group_bytes, group.nbytes)
                 groups.append({name: self._bounds(name, group[name]) for name in scalars})
             bounds = json.dumps(list(map(_known, groups)), separators=(",", ":"))
-            blank = "0" * 8 * len(groups) * len(self._stored_names(schema))
+            blank = "0" * 8 * len(groups) * len(stored)
             writer.add_key_value_metadata({BOUNDS_KEY: bounds, CRCS_KEY: blank})
         return _known({name: union([group[name] for group in groups]) for name in scalars})
 
     def _bounds(self, name: str, column: pa.ChunkedArray) -> Bounds | None:
-        scalar = self._types[name].kind.arrow_type
-        return bounds_of(pa.chunked_array([conform(chunk, scalar) for chunk in column.chunks]))
+        scalar = self._columns.types[name].kind.arrow_type
+        return bounds_of(
+            pa.chunked_array([self._columns.cast(chunk, scalar) for chunk in column.chunks])
+        )
 
     def _batches(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         for extent in self._spooled:
             rows, arrays = pickle.loads(self._spool.read(*extent))
-            columns = [self._fitted(arrays.get(x.name, pa.nulls(rows)), x.type) for x in schema]
+            columns = [
+                self._columns.cast(arrays.get(x.name, pa.nulls(rows)), x.type) for x in schema
+            ]
             yield pa.RecordBatch.from_arrays(columns, schema=schema)
 
 
