@@ -1,4 +1,4 @@
-"""Seeks, queries, trains on, selects from and looks at gzip shards, on an S3 server inside this process.
+"""Seeks, queries, trains on, selects from and looks at gzip shards, on a local S3 server.
 
 It prints the requests and the bytes that each step cost. `--browse` keeps the viewer running.
 """

@@ -7,9 +7,8 @@ import argparse
 import functools
 import os
 
-import numpy as np
 import torch
-from torch.utils.data import DataLoader, default_collate
+from torch.utils.data import DataLoader
 
 import tfrecord_fs as tfr
 

@@ -10,12 +10,15 @@ from tfrecord_fs._base.arguments import check_count
 from tfrecord_fs._base.errors import CorruptRecordError, LimitError, OnDamage, SchemaError
 from tfrecord_fs._base.keywords import expand_keywords
 from tfrecord_fs._base.threads import flatten
+from tfrecord_fs._formats.example.payloads import Payloads
 from tfrecord_fs._formats.payload_format import PayloadFormat
 from tfrecord_fs._query.planner.planner import ScanPlan, plan_scan
 from tfrecord_fs._shards.sources.blocks import ScanBlock
 from tfrecord_fs._shards.sources.fileset import FileSet
 from tfrecord_fs._shards.sources.keywords import RecordOptions
 from tfrecord_fs._shards.sources.opening import Source, open_with_filters
+
+_LISTS_AHEAD = 300  # The garbage collector starts at 700 new containers.
 
 
 @expand_keywords
@@ -148,7 +151,7 @@ def _mappings(
     with contextlib.closing(blocks):
         for block in blocks:
             data, starts, ends = block.payloads
-            for row, example in enumerate(format.decode_mappings(block.payloads)):
+            for row, example in enumerate(_a_few_at_a_time(format, block.payloads)):
                 try:
                     if example is None:
                         example = format.decode_mapping(data[starts[row] : ends[row]])
@@ -162,3 +165,12 @@ def _mappings(
                     on_damage(located)
                 else:
                     yield example
+
+
+def _a_few_at_a_time(format: PayloadFormat, payloads: Payloads) -> Iterator[dict[str, Any] | None]:
+    """Decodes so little ahead that the objects stay in the cache, and start no collection."""
+    start, count = 0, 1
+    while start < payloads.rows:
+        mappings = format.decode_mappings(payloads.cut(start, start := start + count))
+        count = _LISTS_AHEAD // (len(mappings[0] or ()) + 1) + 1
+        yield from mappings

@@ -152,7 +152,13 @@ static PyObject *decode_feature(Decoder *decoder, size_t position, Cursor name, 
     Kind kind;
     Cursor values;
     if (!open_feature(feature, &kind, &values)) return NULL;
-    if (!makes_array(decoder, kind)) return list_of_values(kind, values);
+    if (!makes_array(decoder, kind)) {
+        PyObject *list = list_of_values(kind, values);
+        /* Numbers and bytes form no cycle. Tracked, the lists of a batch would outlive the young
+         * generations, and make the collector walk the whole process again and again. */
+        if (list && decoder->slabs) PyObject_GC_UnTrack(list);
+        return list;
+    }
     Slab *slab = decoder->slabs ? &decoder->slabs[position % REMEMBERED_NAMES] : NULL;
     return array_of_values(decoder, kind, values, slab, name);
 }
