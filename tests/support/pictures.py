@@ -163,3 +163,24 @@ def boxed(image, boxes, names):
     edges = zip(("xmin", "ymin", "xmax", "ymax"), np.float32(boxes).T, strict=True)
     boxes = {f"image/object/bbox/{name}": values for name, values in edges}
     return {"image/encoded": image, "image/object/class/text": names, **boxes}
+
+
+def write_noisy_episodes(folder, count=3, steps=40, **options):
+    """Episodes of over a megabyte. Gives their folder, and the first frame of each."""
+    tfds, random = tfr.tfds, np.random.default_rng(0)
+    frames = [
+        bytes(imagecodecs.png_encode(x))
+        for x in random.integers(0, 256, (count + 1, 72, 72, 3), np.uint8)
+    ]
+    step = {"camera": tfds.Image(), "instruction": tfds.Text(), "wrist": tfds.Image()}
+
+    def episode(n):
+        shown = [frames[n]] + [frames[-1]] * (steps + n - 1)
+        return {
+            "id": n,
+            "steps": [{"camera": x, "instruction": "lift", "wrist": frames[-1]} for x in shown],
+        }
+
+    url, features = f"{folder}/noisy/1.0.0", {"id": "int64", "steps": tfds.Dataset(step)}
+    tfr.write_tfds({"train": map(episode, range(count))}, url, features=features, **options)
+    return url, frames[:count]

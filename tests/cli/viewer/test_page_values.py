@@ -184,3 +184,13 @@ def test_a_message_shows_its_fields_and_their_pictures(page, expect, viewer, dri
     page.locator("li").last.click()
     expect(page.locator("dd img").last).to_have_js_property("naturalWidth", 24)
     expect(page.locator("dd")).to_contain_text(["RAIN", "3", "a, b", "3.0, 0.1; 3.0, 0.1", "cars"])
+
+
+def test_a_cover_from_parts_opens_as_the_whole_episode(page, expect, viewer, tmp_path):
+    url, _ = pictures.write_noisy_episodes(tmp_path)
+    tfr.build_index(url, parts=True)
+    page.goto(viewer(url).url)
+    expect(page.locator('li img[src*="cover"]').last).to_have_js_property("naturalWidth", 72)
+    page.locator("li").last.click()
+    expect(page.locator("#step-label")).to_have_text("Step 0 of 0\u201341")
+    expect(page.locator("#step-content img")).to_have_count(2)

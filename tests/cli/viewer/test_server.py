@@ -365,6 +365,31 @@ def test_the_axis_of_steps_is_not_taken_for_part_of_a_picture_or_a_sound(viewer,
     assert memory == ", ".join("8" * 8) and sound.startswith("3 samples")
 
 
+def test_with_parts_a_gallery_fetches_one_frame_of_each_episode(viewer, s3):
+    url, first_frames = pictures.write_noisy_episodes(s3.root, **s3.options)
+    tfr.build_index(url, parts=True, **s3.options)
+    s3.requests()
+    served = viewer(url, **s3.options)
+    cards = elements(served.ask("records")["content"], "li")
+    assert [served.fetch(elements(x, "img")[0][1]["src"]).body for x in cards] == first_frames
+    assert "42 images" in text_of(cards[2]) and "lift" in text_of(cards[2])
+    assert served.ask("records", where="id > 0")["positions"] == [1, 2]
+    assert s3.proxy.bytes < 300_000  # One episode has 1.2 MB.
+    assert served.ask("record", record=2)["steps"] == 42
+    assert "42 images" in rows(served.ask("records", layout="table"))[2][2]
+
+
+@pytest.mark.parametrize("as_folder", [True, False])
+def test_a_gallery_of_covers_does_not_fetch_a_file_without_parts(viewer, tmp_path, as_folder):
+    url, _ = pictures.write_noisy_episodes(tmp_path, 2, shard_bytes=1_000_000)
+    first, _ = sorted(Path(url).glob("*.tfrecord-*-of-?????"))
+    source = url if as_folder else f"{url}/*.tfrecord-*"
+    assert len(elements(viewer(source).ask("records")["content"], "img")) == 2
+    tfr.build_index(first, parts=True)
+    cover, other = elements(viewer(source).ask("records")["content"], "li")
+    assert "40 images" in text_of(cover) and "no parts" in text_of(other)
+
+
 def test_feature_lists_are_steps_even_if_their_lengths_differ(viewer, tmp_path):
     served = viewer(written(tmp_path / "lists", {"a": [[1], [2, 3], [4]], "b": [[b"x"]]}))
     step = served.ask("step", record=0, step=1)["content"]

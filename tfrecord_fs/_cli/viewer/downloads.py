@@ -25,8 +25,10 @@ class ServerLinks:
     A browser keeps pictures by their address, so each edition of the files has its own.
     """
 
-    def __init__(self, split: str | None = None, edition: int = 0) -> None:
+    def __init__(self, split: str | None = None, edition: int = 0, of_covers: bool = False) -> None:
         self._common = {"edition": edition} | ({"split": split} if split else {})
+        if of_covers:
+            self._common["cover"] = 1
 
     def media(self, address: Address, value: Any, edge: int | None) -> str:
         # Thumbnails have twice the pixels, for dense screens.

@@ -48,7 +48,7 @@ class Matches:
     def positions(self, start: int, stop: int) -> list[int]:
         """The positions in the source of some of the matches."""
         is_near = stop <= STREAMED_PAGES * self._reader.page_size + 1
-        if self.all.is_done or not is_near:
+        if self.all.is_done or self._reader.prefers_indexes or not is_near:
             numbers = self.all.result()[start:stop].tolist()
         else:
             if len(self._first) < stop and not self._has_no_more:

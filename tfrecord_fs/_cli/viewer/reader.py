@@ -81,6 +81,7 @@ class Reader:
         damage: The messages of the first damaged places that were skipped.
         page_size: How many records a page has. `open` settles it.
         record_bytes: The mean size of the first page's records.
+        prefers_indexes: Whether records are too large to stream past.
     """
 
     def __init__(self, source: FileSet, notices: Notices) -> None:
@@ -94,6 +95,7 @@ class Reader:
         self.obstacle: Exception | None = None
         self.damage: dict[object, str] = {}
         self.page_size, self.record_bytes = _PAGE_RECORDS, 1
+        self.prefers_indexes = False
         is_restreamable = source.counts is None or source.stored_bytes <= _LARGEST_RESTREAMED
         self._may_stream = source.view is None and is_restreamable
         self._cache = collections.OrderedDict[int, Found]()
@@ -121,6 +123,11 @@ class Reader:
         self.record_bytes = first.size // max(len(first.found), 1) + 1
         return first.found[: self.page_size]
 
+    def open_unread(self, record_bytes: int) -> None:
+        """Take the place of `open` for large records, whose files are known to have indexes."""
+        self.prefers_indexes, self.record_bytes = True, record_bytes
+        self.page_size = min(-(-_PAGE_BYTES // record_bytes), _PAGE_RECORDS)
+
     def indexed_fraction(self) -> float:
         """How much of the source has been counted, by its stored bytes."""
         pairs = zip(self.source.files, self._catalog.numbering.counts, strict=True)
@@ -131,7 +138,7 @@ class Reader:
     def read(self, positions: Sequence[int]) -> dict[int, Payload]:
         """The payload of each position that exists, or the error if its record is damaged."""
         found: dict[int, Payload] = {}
-        is_indexed = self.counting.is_done and self.source.counts is None
+        is_indexed = self.prefers_indexes or (self.counting.is_done and self.source.counts is None)
         is_near = max(positions, default=0) <= STREAMED_PAGES * self.page_size
 
         def missing() -> list[int]:

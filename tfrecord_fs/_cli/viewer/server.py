@@ -126,7 +126,8 @@ def _address(request: web.Request) -> Address:
 
 def _media(session: Session, request: web.Request) -> web.Response:
     address = _address(request)
-    value = value_at(session.record(address.position), address)
+    read = session.cover if "cover" in request.query else session.record
+    value = value_at(read(address.position), address)
     if not (file := media_file(value, _number(request, "edge") or None)):
         raise LookupError("This value is not a picture or a sound that can be shown.")
     return _ranged(request, file)

@@ -7,9 +7,11 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.errors import NotSeekableError, TFRecordError
 from tfrecord_fs._base.threads import map_all
 from tfrecord_fs._cli.viewer.charts import Json
+from tfrecord_fs._cli.viewer.covers import PAGE_RECORDS, Covers
 from tfrecord_fs._cli.viewer.detail import one_step, whole_record
 from tfrecord_fs._cli.viewer.downloads import ServerLinks
 from tfrecord_fs._cli.viewer.episodes import step_count, stepped_names, with_steps
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
     from tfrecord_fs._cli.viewer.matches import Matches
 
 _KEPT_FILTERS, _KEPT_RECORDS = 4, 4
+_LARGE_RECORD = MIB  # From this mean size on, the gallery looks for parts.
 
 
 class Session:
@@ -47,6 +50,7 @@ class Session:
         self._reader = Reader(source, notices)
         self._summary = Summary(self._reader, bool(notices.of_listing))
         self._links = ServerLinks(source.split, edition)
+        self._covers: Covers | None = None
         self._columns: list[str] = []  # in the order in which pages have shown them
         self._filters: collections.OrderedDict[str, Matches] = collections.OrderedDict()
         self._lock = threading.Lock()
@@ -67,17 +71,24 @@ class Session:
         """The records from the `start`th match on, as a gallery if they have pictures."""
         matches = self._matches(where)
         self._opening.result()
-        size, is_renumbered = self._reader.page_size, self._reader.is_renumbered
+        covers = self._covers if layout != "table" and not self._reader.obstacle else None
+        size = PAGE_RECORDS if covers else self._reader.page_size
+        is_renumbered = self._reader.is_renumbered
         stop = start + size + 1  # One more record tells whether there is a next page.
         positions = matches.positions(start, stop) if matches else list(range(start, stop))
-        found = self._reader.read(positions)
-        positions = [position for position in positions if position in found]
+        if covers:
+            positions = covers.existing(positions)
+            records = covers.read(positions[:size])
+        else:
+            found = self._reader.read(positions)
+            positions = [position for position in positions if position in found]
+            records = self._decode({position: found[position] for position in positions[:size]})
         preceding = matches.positions(start - 1, start) if matches and start else [start - 1]
-        records = self._decode({position: found[position] for position in positions[:size]})
-        names = self._note_columns(records)
-        cover = layouts.cover_feature(records)
+        names = layouts.feature_names(records) if covers else self._note_columns(records)
+        cover = covers.name if covers else layouts.cover_feature(records)
         if is_gallery := cover is not None and layout != "table":
-            content = layouts.gallery(records, cover or "", self._links, _link)
+            links = ServerLinks(self.source.split, self.edition, covers is not None)
+            content = layouts.gallery(records, cover or "", links, _link)
         else:
             content = layouts.table(records, self._links, _link, self._columns)
         return {
@@ -119,6 +130,11 @@ class Session:
     def record(self, position: int) -> Record:
         return self._present(position, self.payload(position))
 
+    def cover(self, position: int) -> Record:
+        """A record as the gallery has it, which may be only its first frame."""
+        self._opening.result()
+        return self._covers.record(position) if self._covers else self.record(position)
+
     def payload(self, position: int) -> Payload:
         self._opening.result()
         if (payload := self._reader.read([position]).get(position)) is None:
@@ -158,12 +174,24 @@ class Session:
         return report | {"renumbered": self._reader.is_renumbered}
 
     def _open(self) -> Presenter:
-        """Read the first page and the description side by side."""
-        steps: list[Callable[[], Any]] = [self._reader.open, self._find_presenter]
+        """Read the first page and the description side by side, unless covers will do."""
+        reader, counts = self._reader, self.source.counts
+        find_presenter = functools.cache(self._find_presenter)
+        known_bytes = self.source.stored_bytes // max(sum(counts), 1) if counts else 0
+        if known_bytes >= _LARGE_RECORD and self._find_covers(find_presenter()):
+            reader.open_unread(known_bytes)
+            return find_presenter()
+        steps: list[Callable[[], Any]] = [reader.open, find_presenter]
         first, presenter = map_all(lambda step: step(), steps, len(steps))
         # The columns have the same order whichever page is shown first.
         self._note_columns(presenter.records(range(len(first)), first))
+        if not counts and reader.record_bytes >= _LARGE_RECORD:
+            reader.prefers_indexes = self._find_covers(presenter)
         return presenter
+
+    def _find_covers(self, presenter: Presenter) -> bool:
+        self._covers = Covers.find(self._reader.view, presenter)
+        return self._covers is not None
 
     def _find_presenter(self) -> Presenter:
         source = self._reader.source

@@ -75,6 +75,20 @@ class PartialRecords(Records):
             sizes.append((ends - starts) * wanted_share(parts, self._needed.names))
         return np.ceil(np.concatenate(sizes)).astype(np.int64)
 
+    def large_counts(self, numbers: Int64s) -> list[dict[str, int] | None]:
+        by_file = self._by_file(numbers)
+        files = [file for file, own in by_file.items() for _ in own]
+        found = dict(zip(by_file, self._parts.load(list(by_file)), strict=True))
+        outlines = outlines_of(self._parts, by_file, self.saving_files(list(by_file)))
+        return [
+            {name: x.count for name, x in outline.large.items()}
+            if outline
+            else {}
+            if found[file]
+            else None
+            for file, outline in zip(files, outlines, strict=True)
+        ]
+
     def locate(self, number: int) -> Location:
         return self._whole.locate(number)
 
@@ -127,3 +141,19 @@ def first_values(records: Records, names: Collection[str]) -> Records:
     Other large features are left out. Where there are no parts, the records are whole.
     """
     return records.only(Needed(frozenset(names), first_only=True))
+
+
+def large_counts(records: Records, numbers: Int64s) -> list[dict[str, int] | None]:
+    """For each record, how many values its large features have; None if its file has no parts."""
+    partial = first_values(records, ())
+    if not isinstance(partial, PartialRecords):
+        return [None] * len(numbers)
+    distinct, inverse = np.unique(numbers, return_inverse=True)
+    counts = partial.large_counts(distinct)
+    return [counts[row] for row in inverse]
+
+
+def has_parts(records: Records, file: int) -> bool:
+    """Whether a file has large values with parts. This builds nothing."""
+    partial = first_values(records, ())
+    return isinstance(partial, PartialRecords) and bool(partial.saving_files([file]))
