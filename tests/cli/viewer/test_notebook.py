@@ -213,3 +213,9 @@ def test_other_forms_of_a_picture_have_its_colours(numbers, form):
 def test_a_dataset_of_messages_shows_their_fields(drive):
     dataset = tfr.open_dataset(drive[0], message=drive[1])[:2]
     assert images(dataset)[1] == pictures.png(shade=1) and column(dataset, 1) == ["RAIN", "SUN"]
+
+
+@pytest.mark.parametrize(("name", "is_mask"), [("image/object/mask", True), ("masked_image", False)])
+def test_an_undescribed_mask_is_known_by_its_name(tmp_path, name, is_mask):
+    stored = bytes(imagecodecs.png_encode(np.eye(8, dtype=np.uint8)))
+    assert (images(written(tmp_path / "masks", {name: stored}))[0] != stored) == is_mask

@@ -101,7 +101,7 @@ def test_faulty_boxes_are_marked_and_explained(page, expect, viewer, tmp_path):
     page.locator("li").first.click()
     for fault in faults:
         expect(page.locator("dd .tfr-problem").first).to_contain_text(fault)
-        expect(page.locator("dd .tfr-faulty rect")).to_have_count(fault != "NaN")
+        expect(page.locator("dd .tfr-faulty rect")).to_have_count(int(fault != "NaN"))
         page.keyboard.press("ArrowRight")
 
 

@@ -23,7 +23,9 @@ from tfrecord_fs._formats.media.image_headers import read_header
 # A smaller array is more likely a table of numbers, and so is a larger one without channels.
 _SMALLEST_IMAGE, _SMALLEST_MATRIX = 8, 16
 _DEEPEST = 16
-_MASK_NAME = re.compile("mask|segment|label|class|instance|semantic", re.IGNORECASE)
+_MASK_NAME = re.compile(
+    "(?<![a-z])(mask|seg|segmentation|label|class|instance|semantic)s?(?![a-z])", re.IGNORECASE
+)
 _DEPTH_NAME = re.compile("depth|disparity", re.IGNORECASE)
 _PLAIN_MODES = ("L", "RGB", "RGBA", "I", "I;16", "F")  # PIL's modes whose arrays need no conversion
 
