@@ -215,7 +215,9 @@ def test_a_dataset_of_messages_shows_their_fields(drive):
     assert images(dataset)[1] == pictures.png(shade=1) and column(dataset, 1) == ["RAIN", "SUN"]
 
 
-@pytest.mark.parametrize(("name", "is_mask"), [("image/object/mask", True), ("masked_image", False)])
+@pytest.mark.parametrize(
+    ("name", "is_mask"), [("image/object/mask", True), ("masked_image", False)]
+)
 def test_an_undescribed_mask_is_known_by_its_name(tmp_path, name, is_mask):
     stored = bytes(imagecodecs.png_encode(np.eye(8, dtype=np.uint8)))
     assert (images(written(tmp_path / "masks", {name: stored}))[0] != stored) == is_mask
