@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.errors import TFRecordError, warn
 from tfrecord_fs._formats.compression.codecs import Codec
+from tfrecord_fs._formats.example.format import EXAMPLES
 from tfrecord_fs._formats.example.payloads import Payloads
 from tfrecord_fs._formats.framing.block import RecordBlock
 from tfrecord_fs._formats.framing.kernels import kernels
 from tfrecord_fs._formats.framing.layout import ANY_LENGTH, CHECK_NONE
+from tfrecord_fs._formats.payload_format import PayloadFormat
 from tfrecord_fs._storage.spool import Spool
 from tfrecord_fs._storage.store import File
 
@@ -34,6 +36,7 @@ class Indexing:
     columns: "ColumnChoice | None" = None
     keys: "frozenset[KeyFeature]" = field(default_factory=frozenset)
     parts: bool = False
+    format: PayloadFormat = EXAMPLES
 
     @classmethod
     def of(
@@ -90,10 +93,10 @@ class ShardIndexer:
         self._parts = PartsWriter() if indexing.parts else None
         self._has_asked = bool(indexing.columns or indexing.keys)
         if indexing.columns or indexing.parts:  # Parts bring the small features' columns with them.
-            from tfrecord_fs._query.stored_columns.writer import ColumnChoice, ColumnWriter
+            from tfrecord_fs._query.stored_columns import writer
 
-            choice = indexing.columns or ColumnChoice(all_small=True)
-            self._columns = ColumnWriter(file.url, choice)
+            choice = indexing.columns or writer.ColumnChoice(all_small=True, format=indexing.format)
+            self._columns = writer.ColumnWriter(file.url, choice)
 
     def add(self, frames: bytes) -> None:
         import numpy as np

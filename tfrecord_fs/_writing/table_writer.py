@@ -112,6 +112,7 @@ class TableWriter:
         if indexing and indexing.columns:
             indexing = replace(indexing, columns=replace(indexing.columns, format=format))
         indexing = appending.inherited_indexing(beside, indexing, format)
+        indexing = indexing and replace(indexing, format=format)
         return replace(self, format=format, shard_set=replace(self.shard_set, indexing=indexing))
 
     def succeeding(self, shards: Sequence[File]) -> Self:

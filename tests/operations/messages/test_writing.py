@@ -155,3 +155,14 @@ def test_what_the_first_version_stored_is_used(tmp_path):
     table = tfr.read_table(folder, columns=["by_name.x"], filters="count = 2")
     assert table.to_pylist() == [{"by_name": [("k", {"x": 2.5})]}]
     assert tfr.open_dataset(folder, key="id", features=True).lookup("a").count == 1
+
+
+def test_parts_bring_the_small_fields_as_columns(tmp_path, monkeypatch):
+    tracks = [[{"x": float(n), "note": "n" * 200_000}] for n in range(3)]
+    tfr.write_table({"tracks": tracks}, tmp_path / "a", message=Scene)
+    whole = tfr.read_table(tmp_path / "a", message=Scene, columns=["tracks"])
+    tfr.build_index(tmp_path / "a", message=Scene, parts=True)
+    assert tfr.read_table(tmp_path / "a", message=Scene, columns=["tracks"]) == whole
+    monkeypatch.setattr("tfrecord_fs._formats.message.decoding.decode_payloads", None)
+    table = tfr.read_table(tmp_path / "a", message=Scene, columns=["tracks.x"])
+    assert table["tracks"][2].as_py() == [{"x": 2.0}]

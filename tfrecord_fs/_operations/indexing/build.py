@@ -112,7 +112,7 @@ def build_index(
     if index_url is not None:  # It may differ from a dataset's own.
         locator = IndexLocator.of(opened.files, index_url, index_storage_options, filesystem)
         opened = opened.with_options(replace(opened.options, locator=locator))
-    if key is not None or columns:
+    if key is not None or columns or parts:
         from tfrecord_fs._query.schemas.stored_options import with_stored_message
 
         opened = with_stored_message(opened)
@@ -131,7 +131,7 @@ def build_index(
         adopt_views = prepare_adoption(views, files, options.locator, is_named=bool(view))
     catalog = catalog_of(opened.with_options(replace(options, progress=False)))
     is_merged = feature is not None and not force and has_stored_keys(catalog, feature)
-    indexer = Indexer(options, force, adopt, feature, choice, bool(parts))
+    indexer = Indexer(options, force, adopt, feature, choice, bool(parts), format)
     readers = files_at_once(files)
     if client is None:
         with progress_bar(progress, "indexing", opened.stored_bytes) as advance:

@@ -13,8 +13,10 @@ from tfrecord_fs._base.errors import (
     TFRecordError,
 )
 from tfrecord_fs._base.progress import Advance, no_progress
+from tfrecord_fs._formats.example.format import EXAMPLES
 from tfrecord_fs._formats.example.payloads import Payloads
 from tfrecord_fs._formats.framing.block import RecordBlock
+from tfrecord_fs._formats.payload_format import PayloadFormat
 from tfrecord_fs._shards.index.builder import build
 from tfrecord_fs._shards.index.container import BadIndexError
 from tfrecord_fs._shards.index.fetching import spot_check
@@ -60,6 +62,7 @@ class Indexer:
     key: KeyFeature | None = None
     columns: "ColumnChoice | None" = None
     parts: bool = False
+    format: PayloadFormat = EXAMPLES
 
     def __call__(
         self, file: File, advance: Advance = no_progress, concurrent_readers: int = 1
@@ -160,7 +163,7 @@ class Indexer:
             if is_optional:
                 from tfrecord_fs._query.stored_columns.writer import ColumnChoice
 
-                columns = ColumnChoice(all_small=True)
+                columns = ColumnChoice(all_small=True, format=self.format)
             if columns:
                 from tfrecord_fs._query.stored_columns.writer import ColumnWriter
 
