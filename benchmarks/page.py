@@ -15,6 +15,7 @@ TITLES = {
     "stores": "The slow store",
     "minio": "MinIO",
     "tables": "Tables",
+    "json_lines": "JSON Lines",
     "messages": "Protobuf messages and TensorBoard",
     "keys": "Key indexes",
     "queries": "Queries",

@@ -3,6 +3,7 @@
 import base64
 import datetime as dt
 import json
+import pickle
 import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -285,3 +286,25 @@ def test_tensorflow_parses_the_exact_encodings(local):
     assert fares.numpy().tolist() == TABLE["fare"].drop_null().to_pylist()
     assert tf.bitcast(found["big"].values, tf.uint64).numpy().tolist() == [2**64 - 1, 0, 2**63]
     assert [found[x].values.numpy().tolist() for x in ("ids", "ids#nulls")] == [[1, 1, 3], [1]]
+
+
+@pytest.mark.parametrize(
+    ("data_type", "value", "absent"),
+    [
+        (pa.uint64(), 2**64 - 1, -1),
+        (
+            pa.timestamp("s"),
+            dt.datetime(2026, 1, 1),
+            dt.datetime(2026, 1, 1, 0, 0, 0, 1),
+        ),
+        (pa.date32(), dt.date(2026, 1, 1), dt.date(2026, 1, 2)),
+        (pa.decimal128(5, 2), Decimal("2.5"), Decimal("2.501")),
+        (pa.float64(), 0.1, 0.2),
+    ],
+)
+def test_a_key_matches_as_the_table_shows_it(local, data_type, value, absent):
+    tfr.write_table({"key": pa.array([value], data_type)}, local.url("t"), store_schema=True)
+    dataset = pickle.loads(pickle.dumps(tfr.open_dataset(local.url(), key="key")))
+    assert [dataset.lookup(value)] == dataset.lookup_many([value]) == [dataset[0]]
+    with pytest.raises(KeyError):
+        dataset.lookup(absent)

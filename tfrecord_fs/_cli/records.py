@@ -1,7 +1,8 @@
 """The commands `count`, `head` and `get`."""
 
 import itertools
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -9,16 +10,18 @@ import click
 import tfrecord_fs as tfr
 from tfrecord_fs._cli import options
 from tfrecord_fs._cli.described import declared_to_show, described
-from tfrecord_fs._cli.render import print_feature, print_records
-from tfrecord_fs._cli.rows import print_features, print_json_lines, print_mapping
+from tfrecord_fs._cli.render import print_feature, print_mapping, print_records
+from tfrecord_fs._cli.rows import print_json_lines, print_many_records
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from tfrecord_fs._query.planner.planner import ScanPlan
     from tfrecord_fs._query.planner.query import Query
+    from tfrecord_fs._shards.sources.blocks import ScanBlock
     from tfrecord_fs._shards.sources.fileset import FileSet
 
+_MANY_RECORDS = 10_000
 _raw = click.option("--raw", is_flag=True, help="Write the payloads' bytes, with nothing between.")
 
 
@@ -70,14 +73,30 @@ def head(
     if columns is not None:
         query = _query(opened, filters, columns)
         if declared is None:
-            print_features(_first_rows(query.with_stored_encodings(), records).to_batches())
+            stored = _first_rows(query.with_stored_encodings(), records)
+            print_json_lines(stored.to_batches(), as_lists=True)
         else:
             print_json_lines(_first_rows(query, records).to_batches())
         return
     printed = 0
 
+    def unprinted(plan: "ScanPlan") -> Iterator["ScanBlock"]:
+        nonlocal printed
+        end = 0
+        for block in plan.blocks():
+            start, end = end, end + len(block)
+            if end > printed:
+                part = block.cut(printed - start, min(records, end) - start)
+                printed += len(part)
+                yield part
+            if printed == records:
+                return
+
     def print_rest(plan: "ScanPlan") -> None:
         nonlocal printed
+        if records > _MANY_RECORDS and not (raw or declared or sys.stdout.isatty()):
+            print_many_records(unprinted(plan))
+            return
         shown = plan.payloads() if declared is None else described(opened, declared, plan.blocks())
         for record in itertools.islice(shown, printed, records):
             _print(record, raw)
@@ -135,11 +154,10 @@ def get(
     """Print records by number: 0 is the first and -1 the last."""
     if item is not None and feature is None:
         raise click.UsageError("--item needs --feature")
+    from tfrecord_fs._datasets.dataset.opening import view_with_options
     from tfrecord_fs._datasets.dataset.positions import number_at
     from tfrecord_fs._shards.sources.blocks import ScanBlock
     from tfrecord_fs._shards.sources.opening import open_source
-    from tfrecord_fs._shards.sources.tfrecords import TFRecords
-    from tfrecord_fs._shards.sources.views import rebased
 
     key = opening.pop("key")
     opened = open_source(source, **opening)
@@ -147,8 +165,8 @@ def get(
         from tfrecord_fs._query.schemas.stored_options import with_stored_message
 
         opened = with_stored_message(opened)
-    records = TFRecords.of(opened, key)
-    view = rebased(opened.view, records)
+    view = view_with_options(opened, key)
+    records = view.records
     dataset = tfr.Dataset(view)
     if key is None:
         wanted = [click.INT(number) for number in numbers]

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from tfrecord_fs._base.errors import CorruptRecordError
+from tfrecord_fs._formats.example.json_form import JsonStyle
 from tfrecord_fs._formats.media.content import TEXTUAL, content_of
 from tfrecord_fs._operations.diff.abbreviation import abbreviate
 from tfrecord_fs._operations.diff.abbreviation import human_size as human_size
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from tfrecord_fs._formats.payload_format import PayloadFormat
 
 _LONGEST_LIST, _MOST_RAW_BYTES, _NAMES_IN_ERROR = 64, 1000, 20
+PIPE_JSON = JsonStyle(is_ascii=True, has_decimal_numbers=True)
+_TERMINAL_JSON = PIPE_JSON._replace(is_ascii=False)
 
 
 def printable(text: str) -> str:
@@ -50,8 +53,13 @@ def print_records(payloads: Iterable[bytes], raw: bool) -> None:
         if raw:
             _print_bytes(payload)
         else:
-            features = features_of(payload)
-            _print_json({"__record": payload} if features is None else features)
+            print_mapping(mapping_of(payload))
+
+
+def mapping_of(payload: bytes) -> dict[str, Any]:
+    """A record's features, or else its payload as `__record`."""
+    features = features_of(payload)
+    return {"__record": payload} if features is None else features
 
 
 def print_feature(
@@ -73,7 +81,7 @@ def print_feature(
         if raw:
             _print_bytes(values[0])
         else:
-            _print_json({name: values})
+            print_mapping({name: values})
 
 
 def _chosen_values(
@@ -108,17 +116,15 @@ def _field_of(format: "PayloadFormat", payload: bytes, name: str) -> dict[str, A
 
 def terminal_json(value: Any) -> str:
     """A value as JSON for a terminal, where text need not be ASCII."""
-    from tfrecord_fs._formats.example.json_form import to_json
-
-    return printable(json.dumps(to_json(value), ensure_ascii=False))
+    return printable(_TERMINAL_JSON.text(value))
 
 
-def _print_json(features: dict[str, Any]) -> None:
-    from tfrecord_fs._formats.example.json_form import to_json_value
-
-    if terminal := sys.stdout.isatty():
-        features = {name: brief(value) for name, value in features.items()}
-    print(printable(json.dumps(to_json_value(features), ensure_ascii=not terminal)))
+def print_mapping(mapping: dict[str, Any]) -> None:
+    """Print one line of JSON. On a terminal, long values and lists are shortened."""
+    if sys.stdout.isatty():
+        print(terminal_json({name: brief(value) for name, value in mapping.items()}))
+    else:
+        print(PIPE_JSON.text(mapping))
 
 
 def _print_bytes(value: bytes) -> None:

@@ -1,37 +1,82 @@
 """Prints Arrow rows: as JSON Lines for a pipe, or as a table for a terminal."""
 
+import contextlib
 import itertools
-import json
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
-from tfrecord_fs._cli.render import brief, printable
+from tfrecord_fs._base.config import settings
+from tfrecord_fs._base.errors import TFRecordError
+from tfrecord_fs._base.threads import map_ahead
+from tfrecord_fs._cli.render import (
+    PIPE_JSON,
+    brief,
+    features_of,
+    mapping_of,
+    print_mapping,
+    printable,
+    terminal_json,
+)
 from tfrecord_fs._formats.example.json_form import to_json
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from tfrecord_fs._shards.sources.blocks import ScanBlock
+
 _ROWS_AT_ONCE = 1000
 _WIDEST_CELL = 60
+_RECORDS_AT_ONCE, _MOST_WORKERS = 16_384, 8
+_SAMPLE_STEP = 100  # Records that differ show it early, before a wide table is built for them.
 
 
-def print_features(batches: Iterable["pa.RecordBatch"]) -> None:
-    """Print rows as `head` prints records, where even a single value is in a list."""
-    for names, rows in _pages(batches):
-        for row in rows:
-            _print_json(names, [x if isinstance(x, list | None) else [x] for x in row])
+def print_json_lines(batches: Iterable["pa.RecordBatch"], as_lists: bool = False) -> None:
+    """With `as_lists`, rows are printed as `head` prints records: a single value is in a list."""
+    if sys.stdout.isatty():
+        for names, rows in _pages(batches):
+            for row in rows:
+                values = ([x] if as_lists and not isinstance(x, list | None) else x for x in row)
+                print_mapping(dict(zip(names, values, strict=True)))
+        return
+    from tfrecord_fs._formats.example.json_rows import json_lines  # It imports Arrow.
+
+    named = (batch.rename_columns(_distinct(batch.schema.names)) for batch in batches)
+    for lines in json_lines(named, PIPE_JSON, as_lists):
+        sys.stdout.buffer.write(lines)
 
 
-def print_json_lines(batches: Iterable["pa.RecordBatch"]) -> None:
-    for names, rows in _pages(batches):
-        for row in rows:
-            _print_json(names, row)
+def print_many_records(blocks: Iterable["ScanBlock"]) -> None:
+    """Like `print_records` into a pipe, for so many records that importing Arrow pays."""
+    workers, step = min(settings.threads, _MOST_WORKERS), _RECORDS_AT_ONCE
+    parts = (x.cut(n, min(n + step, len(x))) for x in blocks for n in range(0, len(x), step))
+    for lines in map_ahead(_record_lines, parts, workers, workers + 1):
+        sys.stdout.buffer.write(lines)
 
 
-def print_mapping(mapping: Mapping[str, Any]) -> None:
-    _print_json(list(mapping), list(mapping.values()))
+def _record_lines(block: "ScanBlock") -> bytes | memoryview:
+    """Records that all have the same features are printed as columns, and others one by one."""
+    import pyarrow as pa
+
+    from tfrecord_fs._formats.example.decoding import decode_payloads
+    from tfrecord_fs._formats.example.json_rows import lines_of
+    from tfrecord_fs._formats.example.payloads import RecordRef
+
+    data, starts, ends = block.payloads
+    sampled = range(0, len(block), _SAMPLE_STEP)
+    sample = [list(features_of(bytes(data[starts[n] : ends[n]])) or ()) for n in sampled]
+    if len(sample) > 1 and (names := sample[0]) and all({*x} == {*names} for x in sample):
+        with contextlib.suppress(TFRecordError):
+            arrays = decode_payloads([block.payloads], RecordRef).arrays
+            if arrays.keys() == set(names) and all(map(_is_full, arrays.values())):
+                return lines_of(pa.record_batch([arrays[x] for x in names], names), PIPE_JSON, True)
+    return "".join(PIPE_JSON.text(mapping_of(x)) + "\n" for x in block.copies()).encode()
+
+
+def _is_full(array: "pa.Array") -> bool:
+    """A null may be a missing feature or an empty one, which a record's line tells apart."""
+    return not array.null_count and (not hasattr(array, "flatten") or _is_full(array.flatten()))
 
 
 def print_table(names: Sequence[str], batches: Iterable["pa.RecordBatch"]) -> None:
@@ -74,27 +119,9 @@ def _distinct(names: Sequence[str]) -> list[str]:
     return list(result)
 
 
-def _print_json(names: Sequence[str], row: Sequence[Any]) -> None:
-    terminal = sys.stdout.isatty()
-    values = map(brief, row) if terminal else row
-    print(printable(_json(dict(zip(names, values, strict=True)), ensure_ascii=not terminal)))
-
-
-def _json(value: Any, ensure_ascii: bool) -> str:
-    """JSON text. A decimal, such as a sum of integers, is a number with all of its digits."""
-    if isinstance(value, dict):
-        pairs = ([_json(x, ensure_ascii) for x in pair] for pair in value.items())
-        return "{" + ", ".join(map(": ".join, pairs)) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(_json(item, ensure_ascii) for item in value) + "]"
-    if isinstance(value, Decimal):
-        return f"{value:f}"
-    return json.dumps(to_json(value), ensure_ascii=ensure_ascii, default=str)
-
-
 def _cell(value: Any) -> str:
     shown = to_json(brief(value))
     if isinstance(value, list | dict | bool | None) or isinstance(shown, dict):
-        shown = _json(shown, ensure_ascii=False)
+        shown = terminal_json(shown)
     text = printable(str(value if isinstance(value, float) else shown))
     return text if len(text) <= _WIDEST_CELL else f"{text[: _WIDEST_CELL - 3]}..."

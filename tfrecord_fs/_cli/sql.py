@@ -61,8 +61,8 @@ def sql(query: str, source: list[Any], form: str | None, **reading: Any) -> None
                 raise records.failure from None
             if isinstance(error, duckdb.BinderException) and "Referenced column" in str(error):
                 raise click.UsageError(f"{error}\n\n{_SAMPLE_HINT}") from None
-            if isinstance(error, OverflowError):
-                message = f"a date or time cannot be printed ({error}); cast it to varchar"
+            if isinstance(overflow := error.__cause__ or error, OverflowError):
+                message = f"a date or time cannot be printed ({overflow}); cast it to varchar"
                 raise click.UsageError(message) from None
             if isinstance(error, duckdb.Error | OSError):
                 raise click.UsageError(str(error)) from None

@@ -16,12 +16,12 @@ from tfrecord_fs._base.threads import map_all
 from tfrecord_fs._formats.compression.codecs import codec_for_writing
 from tfrecord_fs._formats.example.arrays import BINARY_TYPES, STRING_TYPES, is_list, numpy_of
 from tfrecord_fs._formats.example.decoding import decode_payloads
-from tfrecord_fs._formats.example.feature_types import FeatureType
+from tfrecord_fs._formats.example.feature_types import SEQUENCE, FeatureType, Storage
 from tfrecord_fs._formats.example.format import EXAMPLES
 from tfrecord_fs._formats.example.payloads import Payloads, RecordRef
 from tfrecord_fs._formats.framing.block import RecordBlock
 from tfrecord_fs._formats.payload_format import PayloadFormat
-from tfrecord_fs._query.arrow.encode import Findings, kind_name
+from tfrecord_fs._query.arrow.encode import Findings
 from tfrecord_fs._query.schemas.assembling import Assembly
 from tfrecord_fs._query.schemas.flattening import leaf_type
 from tfrecord_fs._query.schemas.hive import is_int64, values_in
@@ -186,7 +186,8 @@ def check_fit(
         elif schemas and findings.kinds:
             raise SchemaError("it has a stored schema, and they have none; pass store_schema=True")
         for journal in unfinished:
-            _compare(findings.kinds, journal.kinds, "a concurrent job")
+            kinds = {x: Storage.from_json(y) or y for x, y in journal.kinds.items()}
+            _compare(findings.kinds, kinds, "a concurrent job")
         others = [file for file in shards if file not in described]
         for noted in (notes, *(entry for entry in entries if isinstance(entry, TypeNotes))):
             _compare(findings.time_units, noted.time_units, "the folder")
@@ -255,18 +256,20 @@ def _check_types_stay(old: StoredSchema, new: StoredSchema) -> None:
             raise SchemaError(f"{name!r} is text in the folder but bytes in the new rows")
 
 
-def find_kinds(names: Collection[str], shards: Sequence[File]) -> Iterator[tuple[str, str, str]]:
+def find_kinds(
+    names: Collection[str], shards: Sequence[File]
+) -> Iterator[tuple[str, Storage, str]]:
     """Each of these features that the shards have, with its kind and the URL that showed it.
 
     A feature is found in the stored columns, or else in the first record that has it.
     """
     unseen = set(names)
 
-    def see(types: Mapping[str, FeatureType], url: str) -> Iterator[tuple[str, str, str]]:
+    def see(types: Mapping[str, FeatureType], url: str) -> Iterator[tuple[str, Storage, str]]:
         for name in sorted(unseen.intersection(types)):
             if (found := types[name]).kind:
                 unseen.remove(name)
-                yield name, kind_name(found.kind, found.depth), url
+                yield name, Storage(found.kind, found.depth == SEQUENCE), url
 
     stored = find_columns(shards, IndexLocator()) if unseen and shards else {}
     for file, facts in {facts.types: (file, facts) for file, facts in stored.items()}.values():

@@ -199,7 +199,7 @@ class FolderJob(ShardSet):
             state="removing" if old else "moving",
             old=dict.fromkeys(removed, ""),
             pointers=layout.pointers([*journal.shards, *old]),
-            kinds=findings.kinds,
+            kinds={name: x.to_json() for name, x in findings.kinds.items()},
         )
         return journal, staged
 

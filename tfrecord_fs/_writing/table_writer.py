@@ -13,6 +13,7 @@ import pyarrow as pa
 from tfrecord_fs._base.errors import SchemaError, holding_warnings
 from tfrecord_fs._base.progress import Advance, no_progress
 from tfrecord_fs._base.workers import Tuning, warn_once_each
+from tfrecord_fs._formats.example.feature_types import Storage
 from tfrecord_fs._formats.example.format import EXAMPLES
 from tfrecord_fs._formats.example.payloads import Payloads
 from tfrecord_fs._formats.payload_format import PayloadFormat
@@ -127,7 +128,7 @@ class TableWriter:
         """The same write as a new job, which an earlier attempt's late tasks cannot reach."""
         return replace(self, shard_set=self.shard_set.restarted())
 
-    def folder_kinds(self, names: Collection[str]) -> dict[str, str]:
+    def folder_kinds(self, names: Collection[str]) -> dict[str, Storage]:
         """The kinds that these features have in the folder, if the job adds to one."""
         job = self.shard_set
         if not (names and isinstance(job, FolderJob) and job.mode):
@@ -148,6 +149,10 @@ class TableWriter:
         """Stage one task's rows as a shard for each partition. `total` is the number of tasks."""
         groups = itertools.groupby(_record_batches(batches), lambda batch: batch.schema)
         return self._write((Rows(schema, some, None) for schema, some in groups), number, total)
+
+    def write_rows(self, rows: Rows, number: int, total: int) -> TaskReceipt:
+        """Like `write`, for rows of one schema."""
+        return self._write([rows], number, total)
 
     def write_all(self, rows: Rows, shards: int = 1, advance: Advance = no_progress) -> list[str]:
         """Do the whole job in this process, with `shards` files for each partition."""

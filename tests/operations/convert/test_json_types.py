@@ -44,6 +44,12 @@ def append(folder, line, **options):
         (pa.date32(), '"2026-01-02"', DAY.date()),
         (pa.decimal128(5, 2), '"2.50"', Decimal("2.5")),
         (pa.decimal128(5, 2), "0.1", Decimal("0.1")),
+        (pa.decimal128(38, 18), "19.99", Decimal("19.99")),
+        (
+            pa.list_(pa.decimal128(38, 2)),
+            "[12345678901234567.89]",
+            [Decimal("12345678901234567.89")],
+        ),
         (pa.binary(), '"a"', b"a"),
         (pa.dictionary(pa.int32(), pa.string()), '"a"', "a"),
     ],
@@ -71,7 +77,6 @@ def test_a_line_takes_the_stored_type(local, data_type, text, value):
         (pa.timestamp("ms"), DAY, "3"),
         (pa.timestamp("ms"), DAY, '"soon"'),
         (pa.decimal128(5, 2), 1, "0.125"),
-        (pa.decimal128(30, 20), 1, "0.12345678901234567891"),
     ],
     ids=str,
 )
@@ -212,8 +217,10 @@ def test_an_integer_is_never_rounded_in_silence_beside_floats(local):
     lines = '{"x": 9007199254740993}\n{"x": 0.5}'
     with pytest.raises(tfr.SchemaError, match=r"line 1: field 'x': 9007199254740993 loses.*line 2"):
         append(local, lines, store_schema=True)
-    with pytest.warns(UserWarning, match="9007199254740993 loses digits"):
+    with pytest.raises(tfr.SchemaError, match="9007199254740993 loses digits"):
         append(local, lines)
+    append(local, lines, schema={"x": pa.decimal128(38, 1)}, store_schema=True)
+    assert tfr.read_table(local.url())["x"].to_pylist() == [9007199254740993, 0.5]
 
 
 @pytest.mark.parametrize(

@@ -281,11 +281,11 @@ class Dataset(Sequence[Any]):
         """
         return self._records.locate(number_at(self._view, index))
 
-    def lookup(self, value: bytes | str | int) -> Any:
+    def lookup(self, value: object) -> Any:
         """Fetch a record by its key. The dataset must have been opened with `key`.
 
         Args:
-            value: The key feature's value. A `str` matches its UTF-8 bytes.
+            value: The key feature's value, as a table shows it. A `str` matches its UTF-8 bytes.
 
         Returns:
             The one item that has this key.
@@ -307,7 +307,7 @@ class Dataset(Sequence[Any]):
         number = self._records.numbering.starts()[file] + record
         return self._items([payload], self._shown([value], [number]))[0]
 
-    def lookup_many(self, values: Iterable[bytes | str | int]) -> list[Any]:
+    def lookup_many(self, values: Iterable[object]) -> list[Any]:
         """Fetch many records by their keys, with the requests running concurrently.
 
         Args:

@@ -1,9 +1,11 @@
 """The public function that opens a source as a dataset."""
 
+from dataclasses import replace
 from typing import Unpack
 
 from tfrecord_fs._base.keywords import expand_keywords
 from tfrecord_fs._datasets.dataset.dataset import Dataset
+from tfrecord_fs._query.keys import StoredKey
 from tfrecord_fs._shards.sources.fileset import FileSet
 from tfrecord_fs._shards.sources.keywords import ReaderOptions
 from tfrecord_fs._shards.sources.opening import Source, open_with_filters
@@ -54,4 +56,5 @@ def open_dataset(
 
 def view_with_options(source: FileSet, key: str | None = None) -> View:
     """The source's view, or all its records, read with the source's own options and description."""
-    return rebased(source.view, TFRecords.of(source, key))
+    stored_form = None if key is None else StoredKey(replace(source, view=None), key)
+    return rebased(source.view, TFRecords.of(source, key, stored_form))

@@ -42,6 +42,34 @@ _ARROW_TYPES = (pa.null(), pa.binary(), pa.float32(), pa.int64())
 SCALAR, LIST, SEQUENCE = range(3)
 
 
+class Storage(NamedTuple):
+    """How a feature is stored. Records can share a table if they agree on this for each feature."""
+
+    kind: Kind
+    is_feature_list: bool
+
+    def __str__(self) -> str:
+        return "a feature list of " * self.is_feature_list + self.kind.field
+
+    def to_json(self) -> str:
+        """Its name in a journal, which must never change."""
+        return _JOURNAL_NAMES[self]
+
+    @classmethod
+    def from_json(cls, name: object) -> "Storage | None":
+        return next((x for x, known in _JOURNAL_NAMES.items() if known == name), None)
+
+
+_JOURNAL_NAMES = {
+    Storage(Kind.BYTES, False): "bytes_list",
+    Storage(Kind.FLOAT, False): "float_list",
+    Storage(Kind.INT64, False): "int64_list",
+    Storage(Kind.BYTES, True): "a feature list of bytes_list",
+    Storage(Kind.FLOAT, True): "a feature list of float_list",
+    Storage(Kind.INT64, True): "a feature list of int64_list",
+}
+
+
 class FeatureType(NamedTuple):
     """The type of one feature, as far as the records seen so far show it."""
 

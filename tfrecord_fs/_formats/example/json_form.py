@@ -1,11 +1,49 @@
 """Converts feature values without loss to and from strict JSON, which has no bytes or NaN."""
 
 import base64
+import json
 import math
 from collections.abc import Mapping
-from typing import Any
+from decimal import Decimal
+from typing import Any, NamedTuple
 
 _NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+
+
+class JsonStyle(NamedTuple):
+    """How values are printed. A decimal is a string, unless it is asked for as a number."""
+
+    is_ascii: bool = False
+    has_decimal_numbers: bool = False
+
+    def text(self, value: Any) -> str:
+        """The JSON of any Python value. One that JSON has no form for is its `str`."""
+        encode = _ENCODERS[self.is_ascii]
+        try:
+            return encode(value)
+        except (ValueError, TypeError):  # It is, or holds, a decimal or a float that is not finite.
+            pass
+        if isinstance(value, dict):
+            return (
+                "{" + ", ".join(f"{self.text(x)}: {self.text(y)}" for x, y in value.items()) + "}"
+            )
+        if isinstance(value, list | tuple):
+            return "[" + ", ".join(map(self.text, value)) + "]"
+        if isinstance(value, Decimal):
+            return f"{value:f}" if self.has_decimal_numbers else f'"{value}"'
+        return encode(to_json(value))
+
+
+def _other_value(value: Any) -> Any:
+    if isinstance(value, Decimal):
+        raise TypeError("the style decides how a decimal is printed")
+    return to_json(value) if isinstance(value, bytes) else str(value)
+
+
+_ENCODERS = [
+    json.JSONEncoder(ensure_ascii=x, allow_nan=False, default=_other_value).encode
+    for x in (False, True)
+]
 
 
 def to_json_value(features: Mapping[str, Any]) -> dict[str, Any]:

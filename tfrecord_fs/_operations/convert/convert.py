@@ -3,7 +3,6 @@
 import functools
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import IO, Any, Unpack, cast
 
 from tfrecord_fs._base.arguments import check_count
@@ -139,13 +138,7 @@ def convert(
         writer = _pipe_writer(pipe, options, schema) if pipe else to.open(schema, bool(job))[0]
         if writer.is_done:
             return []
-        importer = Importer(
-            reads,
-            replace(query.options, format=writer.format),
-            query.filter,
-            schema,
-            writer.is_exact,
-        )
+        importer = Importer.of(reads, query, schema, writer)
         return _import(query, importer, writer, job, to)
     if pipe:
         rewrite = plan_rewrite(

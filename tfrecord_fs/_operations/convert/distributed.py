@@ -1,7 +1,6 @@
 """Runs a conversion on workers, each of which writes one shard."""
 
 import functools
-import itertools
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -9,7 +8,7 @@ from typing import TypeAlias
 
 from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.workers import Client, map_on
-from tfrecord_fs._query.arrow.encode import Rows, empty_batch
+from tfrecord_fs._query.arrow.encode import Rows
 from tfrecord_fs._query.planner.planner import ScanPlan
 from tfrecord_fs._shards.sources.fileset import FileSet
 from tfrecord_fs._shards.sources.keywords import SchemaLike
@@ -79,7 +78,5 @@ def _write(
 ) -> TaskReceipt:
     number, plan = job
     with work(plan) as (rows, schema):
-        batches = itertools.chain([empty_batch(rows.schema)], rows.batches)
-        return (writer if schema is None else replace(writer, schema=schema)).write(
-            batches, number, total
-        )
+        own = writer if schema is None else replace(writer, schema=schema)
+        return own.write_rows(rows._replace(total=None), number, total)

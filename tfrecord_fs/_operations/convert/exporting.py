@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from tfrecord_fs._base.dealer import Dealer, equal_counts
 from tfrecord_fs._formats.compression.codecs import Codec, codec_for_writing
+from tfrecord_fs._formats.example.json_form import JsonStyle
+from tfrecord_fs._formats.example.json_rows import json_lines
 from tfrecord_fs._operations.convert.formats import Format
-from tfrecord_fs._operations.convert.json_lines import write_json_lines
 from tfrecord_fs._operations.convert.parquet_writing import parquet_codec, write_parquet
 from tfrecord_fs._query.arrow.encode import Rows
 from tfrecord_fs._query.planner.planner import ScanPlan
@@ -30,6 +31,11 @@ def table_of(plan: ScanPlan, parallel: bool = False) -> Iterator[tuple[Rows, Sch
         yield Rows(schema.schema, batches, None), None
 
 
+def _write_json_lines(batches: Iterable[pa.RecordBatch], emit: Callable[[bytes], object]) -> None:
+    for lines in json_lines(batches, JsonStyle()):
+        emit(bytes(lines))
+
+
 @dataclass(frozen=True)
 class Exporter:
     """A target's format and compression. Parquet is compressed inside, JSON Lines as a whole."""
@@ -38,7 +44,7 @@ class Exporter:
     codec: Codec
     level: int | None
     parquet_options: tuple[str, int | None] = ("snappy", None)
-    write_lines: Callable[..., None] = write_json_lines
+    write_lines: Callable[..., None] = _write_json_lines
 
     @classmethod
     def of(cls, writes: Format, compression: str | None, level: int | None, path: str) -> Self:

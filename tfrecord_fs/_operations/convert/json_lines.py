@@ -2,258 +2,243 @@
 
 import codecs
 import contextlib
+import functools
 import json
+import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 
 from tfrecord_fs._base.config import MIB, settings
-from tfrecord_fs._base.errors import CorruptRecordError, LimitError, OnDamage, SchemaError, warn
-from tfrecord_fs._formats.compression.codecs import HEAD_BYTES, Codec, by_magic, decompress
-from tfrecord_fs._formats.example.feature_types import SEQUENCE, nest
-from tfrecord_fs._formats.example.json_form import from_json_value, to_json, to_json_value
+from tfrecord_fs._base.errors import CorruptRecordError, OnDamage, SchemaError
+from tfrecord_fs._base.threads import map_ahead
+from tfrecord_fs._formats.compression.codecs import Codec
+from tfrecord_fs._formats.example.json_form import from_json_value
 from tfrecord_fs._formats.example.limits import check_feature_count
 from tfrecord_fs._formats.example.nested_values import (
     flatten_mapping,
     members_of,
     spread_empty_lists,
 )
-from tfrecord_fs._formats.framing.cursor import Cursor
+from tfrecord_fs._operations.convert.json_chunks import (
+    Chunk,
+    Columns,
+    chunks_of,
+    parse_regular,
+    widened_schema,
+)
+from tfrecord_fs._operations.convert.json_fields import Field, SpelledFloat
 from tfrecord_fs._operations.convert.json_structs import Shape, marked
 from tfrecord_fs._query.arrow.encode import Rows
 from tfrecord_fs._query.schemas.flattening import EMPTY
 from tfrecord_fs._query.schemas.hive import folder_values
-from tfrecord_fs._storage.downloads import ByteRange, downloads
+from tfrecord_fs._shards.sources.fileset import FileSet
 from tfrecord_fs._storage.store import File
 
-_BATCH_BYTES = MIB  # As Python objects, the values take many times that.
-_BATCH_CELLS = 1 << 20
-_ARROW_TYPES: dict[type | None, pa.DataType] = {
-    None: pa.null(),
-    bool: pa.bool_(),
-    int: pa.int64(),
-    float: pa.float64(),
-    str: pa.string(),
-    bytes: pa.binary(),
-}
-_NUMBERS, _TEXTS = (bool, int, float), (str, bytes)  # Each kind can hold those before it.
-_START_BYTES = 4096
+Row: TypeAlias = dict[str, Any]
+Part: TypeAlias = Columns | list[Row]  # a chunk, as Arrow or as Python has parsed it
+
+_MOST_WORKERS = 8
+_KEPT_BYTES = 64 * MIB  # of parsed values, below which a source is not read a second time
+_OBJECT_BYTES = 16  # what Python's objects take for each byte of JSON
+_BATCH_CELLS = 1 << 18
+_MOST_DENSE = 256  # With more fields than this, a batch has only those that its lines have.
+_MOST_REGULAR = 10_000  # the most fields for which Arrow's reader is tried
 _SURROGATE = re.compile("[\ud800-\udfff]")  # A JSON escape can spell one, but UTF-8 cannot.
-# How files that are often taken for JSON Lines start, and what to tell the user.
-_OTHER_LAYOUTS = {
-    re.compile(rb"\s*\[\s*(\{|\n)"): (
-        "it is a JSON array, not JSON Lines, which has one object on each line; "
-        "`jq -c '.[]'` converts it"
-    ),
-    re.compile(rb'\s*\{\s*\n\s*"'): (
-        "it is indented JSON, not JSON Lines, which has one whole object on each line; "
-        "`jq -c .` converts it"
-    ),
-    re.compile(rb"\xff\xfe|\xfe\xff"): "it is UTF-16, not UTF-8, which JSON Lines must be",
-}
+_LARGE_EXPONENT = re.compile(rb"[eE]\+?[0-9]{3}")
 
 
-def write_json_lines(batches: Iterable[pa.RecordBatch], emit: Callable[[bytes], object]) -> None:
-    """Pass each row to `emit` as a line of JSON, about a MiB of values at a time."""
-    encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=str).encode
-    for batch in batches:
-        step = len(batch) * _BATCH_BYTES // (batch.get_total_buffer_size() + 1) + 1
-        for start in range(0, len(batch), step):
-            rows = _as_objects(batch.slice(start, step))
-            emit("".join(encode(to_json_value(row)) + "\n" for row in rows).encode())
+@dataclass(frozen=True)
+class JsonOptions:
+    """What is known of the lines before they are read.
 
-
-def _as_objects(batch: pa.RecordBatch) -> list[dict[str, Any]]:
-    rows: list[dict[str, Any]] = [{} for _ in range(len(batch))]
-    for field, column in zip(batch.schema, batch.columns, strict=True):
-        if field.type == pa.time64("ns"):  # Python's times end at microseconds.
-            column = column.cast(pa.string())
-        try:
-            values = column.to_pylist()
-        except OverflowError:
-            raise SchemaError(
-                f"column {field.name!r} has a value out of the range of dates and times, read as "
-                f"{field.type}; is that its unit?"
-            ) from None
-        name = field.name
-        for row, value in zip(rows, values, strict=True):
-            row[name] = value
-    return rows
-
-
-def read_json_lines(
-    files: Sequence[File],
-    columns: Sequence[str] | None,
-    codec: Codec | None,
-    on_damage: OnDamage | None,
-    is_exact: bool,
-    shape: Shape,
-    keys: Mapping[str, pa.DataType],
-) -> Rows:
-    """The files' objects. They are read twice: first for the types, so that `1` and `1.5` agree.
-
-    With `is_exact` the types will be stored, so strings and bools keep theirs. `shape` has the
-    structs and maps of the folder that the rows will join.
+    Attributes:
+        keys: The types of the folders' keys, which become features of the lines that lack them.
+        is_exact: Whether the types will be stored, so that strings and bools keep theirs.
+        shape: The structs and maps of the folder that the rows will join.
+        wanted: The type that the values of some features will get.
+        tensors: The fields whose nested lists are one flat feature.
+        always: The fields that every batch must have, or None for all of them.
     """
-    fields: dict[str, _Field] = {}
-    total = 0
-    for location, _, row in _objects(files, columns, codec, on_damage, shape, keys):
-        total += 1
+
+    keys: Mapping[str, pa.DataType] = field(default_factory=dict)
+    is_exact: bool = False
+    shape: Shape = field(default_factory=dict)
+    wanted: Mapping[str, pa.DataType] = field(default_factory=dict)
+    tensors: Collection[str] = ()
+    always: Collection[str] | None = None
+
+
+def read_json_lines(source: FileSet, columns: Sequence[str] | None, options: JsonOptions) -> Rows:
+    """The files' objects. All are seen before any is given, so that `1` and `1.5` agree."""
+    return _Reader(source, columns, options).rows()
+
+
+class _Reader:
+    def __init__(
+        self, source: FileSet, columns: Sequence[str] | None, options: JsonOptions
+    ) -> None:
+        self._source, self._columns, self._options = source, columns, options
+        self._fields: dict[str, Field] = {}
+        self._members: Mapping[str, Collection[str]] = {}
+        self._regular: pa.Schema | None = None  # the nested types that Arrow's reader is given
+        self._has_decimals = any(map(pa.types.is_decimal, options.wanted.values()))
+
+    def rows(self) -> Rows:
+        kept, room, total, fields = list[Part](), _KEPT_BYTES, 0, self._fields
+        with contextlib.closing(self._parts(is_first=True)) as parts:
+            for part, size in parts:
+                total += len(part.lines if isinstance(part, Columns) else part)
+                if (room := room - size) >= 0:
+                    kept.append(part)
+                else:
+                    kept.clear()
+        for seen in fields.values():
+            seen.check_range()
+            seen.check_rounding()
+        # An empty list, or a null, may stand where other lines have objects.
+        self._members = {x: y for x, y in members_of(fields).items() if not fields[x].has_values}
+        for name in self._members:
+            del fields[name]
+        for name in self._columns or ():
+            if total and not any(_is_chosen(x.removesuffix(EMPTY), [name]) for x in fields):
+                raise SchemaError(f"{self._source.files[0].url}: no line has the field {name!r}")
+        schema = pa.schema([(name, seen.arrow_type) for name, seen in fields.items()])
+        again = kept if room >= 0 else (part for part, _ in self._parts(is_first=False))
+        return Rows(schema, (x for part in again for x in self._batches(part)), total)
+
+    def _parts(self, is_first: bool) -> Generator[tuple[Part, int], None, None]:
+        """Each chunk's features and their size. The first pass gathers the fields' types."""
+        reading = self._source.options if is_first else self._source.options.quiet()
+        chunks = (x for file in self._source.files for x in chunks_of(file, reading.codec))
+        workers = min(settings.threads, _MOST_WORKERS)
+
+        def attempt(chunk: Chunk) -> tuple[Chunk, pa.Schema | None, Columns | None]:
+            schema = self._regular
+            return chunk, schema, parse_regular(chunk, schema)
+
+        with contextlib.closing(map_ahead(attempt, chunks, workers, workers + 1)) as attempts:
+            for chunk, schema, columns in attempts:
+                if columns is None and schema is not self._regular:
+                    columns = parse_regular(chunk, self._regular)
+                if columns and (columns := self._completed(chunk.file, columns, is_first)):
+                    yield columns, sum(x.get_total_buffer_size() for x in columns.arrays.values())
+                else:
+                    rows = self._parsed(chunk, reading.on_damage, is_first)
+                    yield rows, _OBJECT_BYTES * len(chunk.data)
+
+    def _completed(self, file: File, parsed: Columns, is_first: bool) -> Columns | None:
+        """The chosen features with the folders' keys, or None if Python has to look at them."""
+        arrays, lines = parsed
+        url, folders = file.url, self._folders(file)
+        if any(key in arrays and arrays[key].null_count for key in folders):
+            return None
+        arrays = {key: pa.repeat(x, len(lines)) for key, x in folders.items()} | arrays
+        if self._columns is not None:
+            arrays = {name: x for name, x in arrays.items() if is_kept(name, self._columns)}
+        if not arrays.keys() <= {*self._fields, *self._members}:
+            return None
+        if is_first:
+            added = {x: y for x, y in folders.items() if x in arrays and x not in parsed.arrays}
+            self._see(from_json_value(added), _location(url, lines[0]))
+            for name, array in arrays.items():
+                self._fields[name].see_array(array, lambda row: _location(url, lines[row]))
+        return Columns(arrays, lines)
+
+    def _folders(self, file: File) -> Row:
+        texts = folder_values(file)
+        return {x: pa.scalar(texts.get(x)).cast(y).as_py() for x, y in self._options.keys.items()}
+
+    def _parsed(self, chunk: Chunk, on_damage: OnDamage | None, is_first: bool) -> list[Row]:
+        """The features of each line that is not blank."""
+        folders, options = self._folders(chunk.file), self._options
+        documents, rows = [], []
+        for location, line, document in _documents(chunk, on_damage, self._has_decimals):
+            documents.append(document)
+            try:
+                is_nested = b"{" in line[line.index(b"{") + 1 :]
+                rows.append(row := self._features(folders | document, is_nested))
+            except (ValueError, SchemaError, RecursionError) as cause:
+                raise SchemaError(f"{location}: {cause}") from None
+            if is_first:
+                self._see(row, location)
+        is_special = options.shape or options.tensors or self._has_decimals
+        if is_first and documents and not is_special and len(self._fields) <= _MOST_REGULAR:
+            self._regular = widened_schema(self._regular, documents)
+        return rows
+
+    def _features(self, document: Row, is_nested: bool) -> Row:
+        columns, shape = self._columns, self._options.shape
+        if columns is not None:
+            document = {x: value for x, value in document.items() if _may_hold(x, columns)}
+        for name in self._options.tensors:
+            if isinstance(document.get(name), list):
+                document[name] = list(_leaves(document[name]))
+        row = from_json_value(marked(document, shape) if shape else document)
+        if shape or is_nested:
+            row = flatten_mapping(row)
+        return row if columns is None else {x: y for x, y in row.items() if is_kept(x, columns)}
+
+    def _see(self, row: Row, location: str) -> None:
+        fields, options = self._fields, self._options
         for name, value in row.items():
             if name not in fields:
                 if _SURROGATE.search(name):
                     raise SchemaError(f"{location}: the field name {name!r} is not valid Unicode")
-                fields[name] = _Field(name, is_exact)
+                fields[name] = Field(name, options.is_exact, options.wanted.get(name))
                 check_feature_count(len(fields))
             fields[name].see(value, location)
-    for field in fields.values():
-        field.check_range()
-        field.check_rounding()
-    # An empty list, or a null, may stand where other lines have objects.
-    members = {x: inner for x, inner in members_of(fields).items() if not fields[x].has_values}
-    for name in members:
-        del fields[name]
-    for name in columns or ():
-        if total and not any(_is_chosen(x.removesuffix(EMPTY), [name]) for x in fields):
-            raise SchemaError(f"{files[0].url}: no line has the field {name!r}")
-    schema = pa.schema([(name, field.arrow_type) for name, field in fields.items()])
 
-    def batches() -> Iterator[pa.RecordBatch]:
-        rows, size = [], 0
-        quietly = on_damage and (lambda error: None)
-        for _, length, row in _objects(files, columns, codec, quietly, shape, keys):
-            spread_empty_lists(row, members)
-            rows.append({name: fields[name].shape(x) for name, x in row.items() if name in fields})
-            size += length
-            if size >= _BATCH_BYTES or len(rows) * len(fields) >= _BATCH_CELLS:
-                yield _batch(rows, schema)
-                rows, size = [], 0
-        yield _batch(rows, schema)
-
-    return Rows(schema, batches(), total)
-
-
-def _batch(rows: list[dict[str, Any]], schema: pa.Schema) -> pa.RecordBatch:
-    return pa.RecordBatch.from_struct_array(pa.array(rows, pa.struct(schema)))
-
-
-class _Field:
-    """What the lines so far have shown of one field."""
-
-    def __init__(self, name: str, is_exact: bool) -> None:
-        self._name, self._is_exact = name, is_exact
-        self._kind: type | None = None
-        self._kind_location = ""
-        self._depth = 0
-        self._value_depths: set[int] = set()
-        self._lowest = self._highest = 0  # of the integers
-        self._range_location = ""  # of the last line that changed either
-        self._long_integer: tuple[int, str] | None = None  # one that no float64 equals, and where
-
-    @property
-    def has_values(self) -> bool:
-        return self._kind is not None
-
-    @property
-    def arrow_type(self) -> pa.DataType:
-        is_unsigned = self._kind is int and self._highest >= 2**63
-        return nest(pa.uint64() if is_unsigned else _ARROW_TYPES[self._kind], self._depth)
-
-    def see(self, value: Any, location: str, depth: int = 0) -> None:
-        """Widen the type to hold a value that is inside `depth` lists, or raise `SchemaError`."""
-        if value is None:
+    def _batches(self, part: Part) -> Iterator[pa.RecordBatch]:
+        fields, always = self._fields, self._options.always
+        is_dense = always is None or len(fields) <= _MOST_DENSE
+        least = dict.fromkeys(fields if is_dense else (x for x in always or () if x in fields))
+        if isinstance(part, Columns):
+            arrays, rows = dict(part.arrays), len(part.lines)
+            for name in self._members.keys() & arrays.keys():
+                arrays = dict.fromkeys(self._members[name], arrays.pop(name)) | arrays
+            names = list(least | dict.fromkeys(arrays))
+            columns = [fields[x].shape_array(arrays.get(x) or pa.nulls(rows)) for x in names]
+            yield pa.record_batch(columns, names) if names else self._batch([{}] * rows, ())
             return
-        if isinstance(value, list):
-            self._depth = max(self._depth, depth + 1)
-            if depth == SEQUENCE:
-                raise self._error(location, "its lists are nested more than two deep")
-            may_hold_null = self._is_exact or (
-                not depth and all(isinstance(x, list | None) for x in value)
-            )
-            if not may_hold_null and None in value:
-                raise self._error(location, "a list holds a null, which an Example cannot")
-            for item in value:
-                self.see(item, location, depth + 1)
-        else:
-            self._value_depths.add(depth)
-            self._see_kind(value, location)
-        if self._depth == SEQUENCE and not self._value_depths <= {SEQUENCE}:
-            raise self._error(location, "it mixes lists of lists with plain values")
+        some, present = [], dict(least)
+        for row in part:
+            spread_empty_lists(row, self._members)
+            some.append({name: fields[name].shape(x) for name, x in row.items() if name in fields})
+            present |= some[-1]
+            if len(some) * len(present) >= _BATCH_CELLS:
+                yield self._batch(some, present)
+                some, present = [], dict(least)
+        if some:
+            yield self._batch(some, present)
 
-    def _see_kind(self, value: Any, location: str) -> None:
-        kind = self._kind_of(value)
-        if kind is int and not self._lowest <= value <= self._highest:
-            self._widen_range(value, location)
-        if kind is int and float(value) != value:
-            self._long_integer = self._long_integer or (value, location)
-        if kind is self._kind:
-            return
-        family: tuple[type, ...] = _TEXTS if kind in _TEXTS else _NUMBERS
-        if self._kind is not None and self._kind not in family:
-            here, there = ("text", "a number") if kind in _TEXTS else ("a number", "text")
-            raise self._error(location, f"it is {here}, but {there} in {self._kind_location}")
-        if self._kind is None or family.index(kind) > family.index(self._kind):
-            self._kind, self._kind_location = kind, location
-
-    def _widen_range(self, value: int, location: str) -> None:
-        """Only a stored schema can tell a uint64 from the int64 that holds its bits."""
-        if not -(2**63) <= value < (2**64 if self._is_exact else 2**63):
-            types = "an int64 or a uint64" if self._is_exact else "an int64"
-            raise self._error(location, f"{value} does not fit in {types}")
-        self._lowest, self._highest = min(self._lowest, value), max(self._highest, value)
-        self._range_location = location
-
-    def check_range(self) -> None:
-        if self._kind is int and self._lowest < 0 and self._highest >= 2**63:
-            cause = f"no type of integer holds both {self._lowest} and {self._highest}"
-            raise self._error(self._range_location, cause)
-
-    def check_rounding(self) -> None:
-        """Refuse an integer that the field's floats would change. In float32, only warn of it."""
-        if self._kind is float and self._long_integer:
-            value, location = self._long_integer
-            cause = f"{value} loses digits as a float, which the field is in {self._kind_location}"
-            if self._is_exact:
-                raise self._error(location, cause)
-            warn(str(self._error(location, cause)))
-
-    def _kind_of(self, value: Any) -> type:
-        if not self._is_exact:
-            return int if isinstance(value, bool) else type(value)
-        return str if isinstance(value, bytes) and isinstance(to_json(value), str) else type(value)
-
-    def shape(self, value: Any) -> Any:
-        """The value in the field's type. In a field of lists, a bare value becomes a list."""
-        if self._depth and not isinstance(value, list | None):
-            value = [value]
-        elif not self._depth and value == []:  # It stands for an empty list of objects.
-            return None
-        return self._convert(value)
-
-    def _convert(self, value: Any) -> Any:
-        if isinstance(value, list):
-            return [self._convert(item) for item in value]
-        if value is None or self._kind is None or self._kind in _TEXTS:
-            return value
-        return self._kind(value)
-
-    def _error(self, location: str, cause: str) -> SchemaError:
-        return SchemaError(f"{location}: field {self._name!r}: {cause}")
+    def _batch(self, rows: list[Row], names: Iterable[str]) -> pa.RecordBatch:
+        row_type = pa.struct([(name, self._fields[name].arrow_type) for name in names])
+        return pa.RecordBatch.from_struct_array(pa.array(rows, row_type))
 
 
 def documents_in(
     file: File, codec: Codec | None, on_damage: OnDamage | None
-) -> Iterator[tuple[str, bytes, dict[str, Any]]]:
+) -> Iterator[tuple[str, bytes, Row]]:
     """The location, the text and the object of each line that is not blank."""
-    url = file.url
-    for number, line in enumerate(_lines(file, codec), 1):
+    return (x for chunk in chunks_of(file, codec) for x in _documents(chunk, on_damage))
+
+
+def _documents(
+    chunk: Chunk, on_damage: OnDamage | None, has_decimals: bool = False
+) -> Iterator[tuple[str, bytes, Row]]:
+    url, decoder = chunk.file.url, _decoder(has_decimals, bool(_LARGE_EXPONENT.search(chunk.data)))
+    for number, line in enumerate(chunk.data.split(b"\n"), chunk.first):
         if not line.removeprefix(codecs.BOM_UTF8).strip():
             continue
-        location = f"{url}: line {number:,}"
+        location = _location(url, number)
         try:
-            document = _parse(line)
+            document = _parse(line, decoder)
+        except OverflowError as cause:
+            raise SchemaError(f"{location}: {cause}") from None
         except (ValueError, RecursionError) as cause:
             error = CorruptRecordError(f"{location}: {cause}", url, None, number - 1, len(line))
             if on_damage is None:
@@ -263,31 +248,13 @@ def documents_in(
         yield location, line, document
 
 
-def _objects(
-    files: Sequence[File],
-    columns: Sequence[str] | None,
-    codec: Codec | None,
-    on_damage: OnDamage | None,
-    shape: Shape,
-    keys: Mapping[str, pa.DataType],
-) -> Iterator[tuple[str, int, dict[str, Any]]]:
-    """The location, the size and the features of each line that is not blank."""
-    for file in files:
-        texts = folder_values(file)
-        folders = {key: pa.scalar(texts.get(key)).cast(x).as_py() for key, x in keys.items()}
-        for location, line, document in documents_in(file, codec, on_damage):
-            document = folders | document
-            if columns is not None:
-                document = {x: value for x, value in document.items() if _may_hold(x, columns)}
-            try:
-                row = from_json_value(marked(document, shape) if shape else document)
-                if shape or b"{" in line[line.index(b"{") + 1 :]:
-                    row = flatten_mapping(row)
-                if columns is not None:
-                    row = {name: value for name, value in row.items() if is_kept(name, columns)}
-            except (ValueError, SchemaError, RecursionError) as cause:
-                raise SchemaError(f"{location}: {cause}") from None
-            yield location, len(line), row
+def _location(url: str, line: int) -> str:
+    return f"{url}: line {line:,}"
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    for item in value:
+        yield from _leaves(item) if isinstance(item, list) else (item,)
 
 
 def _is_chosen(feature: str, columns: Sequence[str]) -> bool:
@@ -304,9 +271,9 @@ def _may_hold(key: str, columns: Sequence[str]) -> bool:
     return _is_chosen(key, columns) or any(name.startswith(key + "/") for name in columns)
 
 
-def _parse(line: bytes) -> dict[str, Any]:
+def _parse(line: bytes, decoder: json.JSONDecoder) -> dict[str, Any]:
     try:
-        document = _decode(line.decode("utf-8-sig"))
+        document = decoder.decode(line.decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise ValueError("it is not UTF-8, which JSON Lines must be") from None
     except json.JSONDecodeError as error:
@@ -325,31 +292,13 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return document
 
 
-_decode = json.JSONDecoder(object_pairs_hook=_without_repeats).decode
+def _finite(text: str) -> float:
+    if math.isinf(number := float(text)):
+        raise OverflowError(f"{text:.60} is too large for a float")
+    return number
 
 
-def _lines(file: File, codec: Codec | None) -> Iterator[bytes]:
-    start = bytearray()  # of a line that goes on in the next chunk
-    with contextlib.closing(downloads([ByteRange(file)])) as sources:
-        stored = Cursor(next(sources), 0)
-        text = Cursor(decompress(stored, codec or by_magic(stored.peek(HEAD_BYTES))))
-        _refuse_other_layouts(file, bytes(text.peek(_START_BYTES)))
-        for chunk in text.chunks(1 << 63):
-            first, *others = bytes(chunk).split(b"\n")
-            start += first
-            if others:
-                yield bytes(start)
-                yield from others[:-1]
-                start = bytearray(others[-1])
-            elif len(start) > settings.max_record_bytes:
-                raise LimitError(f"{file.url}: a line is longer than max_record_bytes")
-        if damage := text.take_break():
-            raise CorruptRecordError(f"{file.url}: {damage.cause}", file.url)
-    yield bytes(start)
-
-
-def _refuse_other_layouts(file: File, head: bytes) -> None:
-    """Refuse the file whole: skipping its bad lines would keep a few objects and lose the rest."""
-    for layout, cause in _OTHER_LAYOUTS.items():
-        if layout.match(head.removeprefix(codecs.BOM_UTF8)):
-            raise CorruptRecordError(f"{file.url}: {cause}", file.url)
+@functools.cache
+def _decoder(has_decimals: bool, may_overflow: bool) -> json.JSONDecoder:
+    parse_float = SpelledFloat if has_decimals else _finite if may_overflow else None
+    return json.JSONDecoder(object_pairs_hook=_without_repeats, parse_float=parse_float)

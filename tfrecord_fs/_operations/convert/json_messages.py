@@ -1,6 +1,5 @@
 """Reads and writes messages as JSON Lines in protobuf's own JSON, which `head` prints too."""
 
-import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ from google.protobuf import json_format
 
 from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.errors import SchemaError
-from tfrecord_fs._formats.example.json_form import to_json
+from tfrecord_fs._formats.example.json_form import JsonStyle
 from tfrecord_fs._formats.example.payloads import RecordRef, pack
 from tfrecord_fs._formats.message.columns import Column, arrow_schema, choose_columns
 from tfrecord_fs._formats.message.decoding import decode_payloads
@@ -33,9 +32,9 @@ def write_json_messages(
     """Write the chosen fields of each batch's `__record`, and then its columns that are none."""
     fields = choose_columns(message, tuple(filter(message.declares, names)))
     others = [name for name in names if not message.declares(name)]
-    encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=str).encode
+    encode = JsonStyle().text
     for batch in batches:
-        columns = {name: to_json(batch[name].to_pylist()) for name in others}
+        columns = {name: batch[name].to_pylist() for name in others}
         lines = []
         for row, payload in enumerate(batch[RECORD].to_pylist()):
             document = _chosen(message.to_json(payload), fields)

@@ -8,23 +8,22 @@ import pyarrow.compute as pc
 from tfrecord_fs._base.errors import SchemaError
 from tfrecord_fs._formats.example.arrays import is_bytes, is_list
 from tfrecord_fs._formats.example.casting import CAST_ERRORS, Misfit, conform
-from tfrecord_fs._formats.example.feature_types import nest
+from tfrecord_fs._formats.example.feature_types import Kind, Storage, nest
 from tfrecord_fs._operations.convert.json_structs import shape_of, with_new_fields
 from tfrecord_fs._query.arrow.encode import Rows
 from tfrecord_fs._query.schemas.assembling import Assembly
 from tfrecord_fs._query.schemas.flattening import EMPTY, has_struct, leaf_type
 
-_EXACT_DIGITS = 15  # A float64 gives back any decimal of so many digits.
 _EXACT_INTEGERS = 2**53
 
 
-def number_types(schema: pa.Schema, kinds: Mapping[str, str]) -> dict[str, pa.DataType]:
+def number_types(schema: pa.Schema, kinds: Mapping[str, Storage]) -> dict[str, pa.DataType]:
     """The types for fields of numbers, from the kinds in a folder that has no stored schema."""
-    leaves = {"float_list": pa.float64(), "int64_list": pa.int64()}
+    leaves = {Kind.FLOAT: pa.float64(), Kind.INT64: pa.int64()}
     return {
         name: nest(leaf, _depth(schema.field(name).type))
         for name, kind in kinds.items()
-        if (leaf := leaves.get(kind.rpartition(" ")[2])) is not None
+        if (leaf := leaves.get(kind.kind)) is not None
     }
 
 
@@ -50,14 +49,15 @@ def in_types(rows: Rows, types: Mapping[str, pa.DataType], url: str) -> Rows:
             # Where no line has an object, the markers alone tell nulls from empty lists.
             structs = own.keys() & {marker.removesuffix(EMPTY) for marker in markers}
             used |= {x for x in structs if pa.types.is_null(leaf_type(own[x]))}
+    owners = {x: name for name, assembly in columns.items() for x in assembly.features}
     kept = [field for field in rows.schema if field.name not in used]
     schema = pa.schema([*kept, *((name, x.type) for name, x in columns.items())])
 
-    def column(batch: pa.RecordBatch, name: str) -> pa.Array:
+    def column(batch: pa.RecordBatch, present: Set[str], name: str) -> pa.Array:
         assembly = columns[name]
         try:
             features = {
-                x: _read_as(batch[x], target) if x in own else pa.nulls(len(batch), target)
+                x: _read_as(batch[x], target) if x in present else pa.nulls(len(batch), target)
                 for x, target in assembly.features.items()
             }
             return assembly.column(name, features, len(batch))
@@ -65,8 +65,11 @@ def in_types(rows: Rows, types: Mapping[str, pa.DataType], url: str) -> Rows:
             raise _misfit(url, name, types[name], error) from None
 
     def typed(batch: pa.RecordBatch) -> pa.RecordBatch:
-        arrays = [*(batch[x.name] for x in kept), *(column(batch, name) for name in columns)]
-        return pa.RecordBatch.from_arrays(arrays, schema=schema)
+        present = set(names := batch.schema.names)
+        built = dict.fromkeys(owners[name] for name in names if name in owners)
+        result = batch.select([name for name in names if name not in used])
+        arrays = [*result.columns, *(column(batch, present, name) for name in built)]
+        return pa.record_batch(arrays, [*result.schema.names, *built]) if arrays else result
 
     return Rows(schema, map(typed, rows.batches), rows.total) if columns else rows
 
@@ -122,11 +125,9 @@ def _spells(own: pa.DataType, target: pa.DataType) -> bool:
         return True
     if is_bytes(given):
         is_time = types.is_timestamp(wanted) or types.is_date(wanted)
-        return is_bytes(wanted) or is_time or types.is_decimal(wanted)
+        return is_bytes(wanted) or is_time
     if types.is_boolean(given):
         return False
-    if types.is_decimal(wanted):
-        return types.is_integer(given) or wanted.precision <= _EXACT_DIGITS
     return bool(types.is_integer(wanted) or types.is_floating(wanted))
 
 
@@ -139,7 +140,7 @@ def _read_as(array: pa.Array, target: pa.DataType) -> pa.Array:
             values = values.flatten()
         if (largest := pc.max(pc.abs(values)).as_py() or 0) >= _EXACT_INTEGERS:
             raise ValueError(f"{largest} is a float, and too large to stand for one integer")
-    elif pa.types.is_decimal(wanted) or (is_float and wanted != given):
+    elif is_float and wanted != given:
         # As text, 0.1 is the decimal that the line spelled, and not the float64 nearest to it.
         array = array.cast(nest(pa.string(), _depth(array.type)))
     return conform(array, target)

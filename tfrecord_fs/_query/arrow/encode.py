@@ -17,7 +17,7 @@ from tfrecord_fs._base.threads import map_ahead
 from tfrecord_fs._formats.example.arrays import is_bytes, is_list, size_of, unwrap
 from tfrecord_fs._formats.example.casting import CAST_ERRORS
 from tfrecord_fs._formats.example.encoding import encode_columns, payload_array, payloads_of
-from tfrecord_fs._formats.example.feature_types import SEQUENCE, Kind
+from tfrecord_fs._formats.example.feature_types import SEQUENCE, Kind, Storage
 from tfrecord_fs._formats.example.format import EXAMPLES
 from tfrecord_fs._formats.example.payloads import Payloads, RecordRef, pack
 from tfrecord_fs._formats.example.rounding import RoundingError
@@ -43,7 +43,7 @@ _EXACT_WAY = "store_schema=True (--store-schema) keeps float64 exactly, as decim
 
 
 class Rows(NamedTuple):
-    """A table to be written, as a stream of batches."""
+    """A table to be written, as a stream of batches. A batch may lack a column of nulls."""
 
     schema: pa.Schema
     batches: Iterable[pa.RecordBatch]
@@ -135,18 +135,13 @@ def record_rows(payloads: Iterable[Payloads], total: int | None) -> Rows:
     return Rows(schema, (pa.record_batch([payload_array(x)], schema) for x in payloads), total)
 
 
-def kind_name(kind: Kind, depth: int) -> str:
-    """How a feature is stored. Records can share a table if each feature has one such name."""
-    return "a feature list of " * (depth == SEQUENCE) + kind.field
-
-
 @dataclass
 class Findings:
     """What the encoder has seen of some rows, by which a commit checks and describes them.
 
     Attributes:
         is_exact: Whether to use the exact encodings, and to keep their `schema`.
-        kinds: The `kind_name` of each feature that had a value.
+        kinds: How each feature that had a value is stored.
         text_keys: The partition keys that are strings or bytes.
         time_units: The type of each feature of times, without any zone.
         digit_keys: Those text keys that readers would take for integers.
@@ -154,7 +149,7 @@ class Findings:
 
     is_exact: bool = False
     rows: int = 0
-    kinds: dict[str, str] = field(default_factory=dict)
+    kinds: dict[str, Storage] = field(default_factory=dict)
     text_keys: set[str] = field(default_factory=set)
     time_units: dict[str, pa.DataType] = field(default_factory=dict)
     digit_keys: tuple[str, ...] = ()
@@ -223,7 +218,9 @@ def encode_rows(
     plan = _Plan(written, keys, is_exact, findings is not None, units, format)
     findings = findings or Findings()
     findings.add(_encode(empty_batch(rows.schema).select(names), plan)[2])
-    return _encode_all((batch.select(names) for batch in rows.batches), plan, findings)
+    chosen = set(names)
+    batches = (x.select([y for y in x.schema.names if y in chosen]) for x in rows.batches)
+    return _encode_all(batches, plan, findings)
 
 
 def _time_units(schema: pa.Schema) -> dict[str, pa.DataType]:
@@ -303,7 +300,7 @@ def _encode(
 ) -> tuple[Payloads, set[str], Findings]:
     """Return a batch's payloads, the features that were rounded to float32, and its findings."""
     found, columns = Findings(rows=len(batch)), dict[str, Stored]()
-    for column, array in zip(plan.written, batch.columns, strict=True):
+    for column, array in _columns(batch, plan):
         if column.name in plan.keys:
             found.text_keys.update([column.name] * is_bytes(plain_type(column.type)))
             continue
@@ -332,7 +329,7 @@ def _encode(
         raise LimitError(f"{error} (the largest column is {largest!r})") from None
     if plan.is_observed:
         found.kinds = {
-            x: kind_name(y.kind, len(y.levels)) for x, y in columns.items() if y.has_kind
+            x: Storage(y.kind, len(y.levels) == SEQUENCE) for x, y in columns.items() if y.has_kind
         }
         found.time_units = {x: y for x, y in plan.time_units.items() if x in found.kinds}
     if plan.is_exact:
@@ -357,6 +354,10 @@ def _encode_messages(batch: pa.RecordBatch, plan: _Plan, first_row: int) -> Payl
         except CAST_ERRORS as error:
             raise SchemaError(f"column {name!r} cannot be written: {error}") from None
     return encode_batch(message, batch, first_row)
+
+
+def _columns(batch: pa.RecordBatch, plan: _Plan) -> Iterator[tuple[pa.Field, pa.Array]]:
+    return zip(map(plan.written.field, batch.schema.names), batch.columns, strict=True)
 
 
 def _features(column: pa.Field, array: pa.Array, is_exact: bool) -> list[tuple[str, Stored]]:
@@ -385,13 +386,13 @@ def _rounding_advice(column: pa.Field, error: RoundingError) -> str:
     )
 
 
-def _kinds_in(payloads: Payloads) -> dict[str, str]:
+def _kinds_in(payloads: Payloads) -> dict[str, Storage]:
     """The kinds of copied payloads. Those that are not Examples of one schema have none."""
     try:
         types = EXAMPLES.decode_columns([payloads], RecordRef, types_only=True).types
     except TFRecordError:
         return {}
-    return {name: kind_name(x.kind, x.depth) for name, x in types.items() if x.kind}
+    return {name: Storage(x.kind, x.depth == SEQUENCE) for name, x in types.items() if x.kind}
 
 
 def _stored_schema(batch: pa.RecordBatch, plan: _Plan, features: Iterable[str]) -> StoredSchema:
@@ -402,7 +403,7 @@ def _stored_schema(batch: pa.RecordBatch, plan: _Plan, features: Iterable[str]) 
             raise SchemaError(f"the name {clashing[0]!r} is reserved with store_schema; rename it")
     categories = {
         column.name: dictionary
-        for column, array in zip(plan.written, batch.columns, strict=True)
+        for column, array in _columns(batch, plan)
         if pa.types.is_dictionary(column.type) and (dictionary := categories_of(array)) is not None
     }
     return StoredSchema(plan.written, markers, categories, tuple(plan.keys))

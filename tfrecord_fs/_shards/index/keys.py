@@ -39,6 +39,7 @@ from tfrecord_fs._storage.naming.journal import turn_of
 from tfrecord_fs._storage.store import File
 
 T = TypeVar("T")
+StoredForm = Callable[[object], object]  # gives the value that a record stores for a key
 
 _KIND = _SECTION = "keys"
 _INTEGER_KEY = re.compile(rb"i-?[0-9]{1,19}")
@@ -217,8 +218,10 @@ def update_segments(
 class Keys:
     """Opens the stored keys when first asked, or else builds them in the local cache."""
 
-    def __init__(self, catalog: Catalog, feature: KeyFeature) -> None:
-        self.feature = feature
+    def __init__(
+        self, catalog: Catalog, feature: KeyFeature, stored_form: StoredForm | None = None
+    ) -> None:
+        self.feature, self.stored_form = feature, stored_form
         self._catalog = catalog
         self._parts: list[_Part] = []
 
@@ -290,7 +293,7 @@ class Keys:
 
     def find_many(self, values: Sequence[object]) -> list[tuple[int, int]]:
         """Like `find` for each value. Each page is read once, and the pages concurrently."""
-        keys = list(map(_checked_key, values))
+        keys = list(map(self._key, values))
         wanted = set(keys)
 
         def matches(part: _Part) -> list[Entry]:
@@ -334,9 +337,12 @@ class Keys:
 
         return self._use(read)
 
+    def _key(self, value: object) -> bytes:
+        return _checked_key(self.stored_form(value) if self.stored_form else value)
+
     def confirm(self, value: object, payload: bytes, file: int, record: int) -> None:
         """Check the key in the record that was fetched for it."""
-        if key_of(payload, self.feature) != encode_key(value):
+        if key_of(payload, self.feature) != self._key(value):
             raise StaleIndexError(
                 f"{self._catalog.files[file].url}: record {record:,} does not have the key that "
                 "is stored for it; run `tfrecord-fs index --force --key` again"

@@ -16,7 +16,7 @@ from tfrecord_fs._shards.index.fetching import RecordFetch, fetch, fetch_one, fe
 from tfrecord_fs._shards.index.finding import existing_index
 from tfrecord_fs._shards.index.format import Index, Int64s
 from tfrecord_fs._shards.index.fragments import fragment_of_records
-from tfrecord_fs._shards.index.keys import Keys, check_key_name
+from tfrecord_fs._shards.index.keys import Keys, StoredForm, check_key_name
 from tfrecord_fs._shards.index.parts_catalog import PartsCatalog
 from tfrecord_fs._shards.index.ranges import FEW_REQUESTS, Merging, Restarts, restarts_of
 from tfrecord_fs._shards.index.shard_keys import KeyFeature
@@ -45,7 +45,11 @@ class TFRecords(Records):
     """Every record of a source's files, whatever view the source has."""
 
     def __init__(
-        self, source: FileSet, key: str | None = None, catalog: Catalog | None = None
+        self,
+        source: FileSet,
+        key: str | None = None,
+        catalog: Catalog | None = None,
+        stored_form: StoredForm | None = None,
     ) -> None:
         self.source, self.catalog = source, catalog or catalog_of(source)
         self.files, self.numbering = source.files, self.catalog.numbering
@@ -53,17 +57,22 @@ class TFRecords(Records):
         self._parts = PartsCatalog(self.catalog, builds=False)
         check_key_name(key)
         format = source.description.format
-        self.keys = None if key is None else Keys(self.catalog, KeyFeature(key, format))
+        self.keys = (
+            None if key is None else Keys(self.catalog, KeyFeature(key, format), stored_form)
+        )
 
     @classmethod
-    def of(cls, source: FileSet, key: str | None = None) -> "TFRecords":
+    def of(
+        cls, source: FileSet, key: str | None = None, stored_form: StoredForm | None = None
+    ) -> "TFRecords":
         """The records of a source's files, with the indexes that its view has already loaded."""
         viewed = source.view and source.view.records
         catalog = viewed.catalog if isinstance(viewed, TFRecords) else None
-        return cls(replace(source, view=None), key, catalog)
+        return cls(replace(source, view=None), key, catalog, stored_form)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return type(self), (self.source, self.keys and self.keys.feature.name, self.catalog)
+        key, form = (self.keys.feature.name, self.keys.stored_form) if self.keys else (None, None)
+        return type(self), (self.source, key, self.catalog, form)
 
     def take(
         self, numbers: Int64s, concurrent_readers: int = 1, merging: Merging = FEW_REQUESTS
