@@ -16,7 +16,8 @@ from tfrecord_fs import tfds
 from tfrecord_fs._base.budget import Budget
 from tfrecord_fs._cli.viewer.detail import whole_record
 from tfrecord_fs._cli.viewer.downloads import ServerLinks
-from tfrecord_fs._datasets.html.described import tfds_presenter
+from tfrecord_fs._datasets.html.first_records import Found
+from tfrecord_fs._datasets.html.presenters import Presenter
 from tfrecord_fs._formats.connectors.columns import LeafColumn
 from tfrecord_fs._formats.connectors.decoding import ExampleDecoder
 from tfrecord_fs._formats.connectors.describing import describe_features
@@ -29,12 +30,15 @@ from tfrecord_fs._formats.example.json_form import from_json_value, to_json_valu
 from tfrecord_fs._formats.example.payloads import RecordRef, pack
 from tfrecord_fs._formats.example.rows import split_batch
 from tfrecord_fs._formats.media.image_headers import read_header
-from tfrecord_fs._shards.sources.fileset import ReadOptions
+from tfrecord_fs._shards.sources.description import Description
+from tfrecord_fs._shards.sources.fileset import FileSet, ReadOptions
 from tfrecord_fs._shards.sources.tfds.features import FeaturesFile
 from tfrecord_fs._shards.sources.tfds.folder import INFO_FILE, TfdsFolder
 from tfrecord_fs._shards.sources.tfds.labels import label_files
 from tfrecord_fs._shards.sources.tfds.splits import open_split
+from tfrecord_fs._storage.connect import LOCAL
 from tfrecord_fs._storage.naming.roles import FEATURES_FILE
+from tfrecord_fs._storage.store import File
 
 ROOT = "pets/1.0.0/"
 PIXELS = np.arange(2 * 3 * 3, dtype=np.uint8).reshape(2, 3, 3)
@@ -122,7 +126,10 @@ def tfds_features(data):
         assert describe_features(parse_features(description)) == description
     with contextlib.suppress(tfr.SchemaError, tfr.LimitError):
         decoded(ExampleDecoder(root, True, True), tfr.decode_example(payload(), numpy=True))
-    whole_record(tfds_presenter(root).record(0, payload(), 0), ServerLinks())
+    file = File(LOCAL, "unread", may_have_schema=False)
+    with contextlib.suppress(tfr.SchemaError):
+        presenter = Presenter.of(FileSet([file], description=Description(given=root)))
+        whole_record(presenter.records([0], [Found(payload(), 0, file, 0)])[0], ServerLinks())
 
 
 @target(lambda: [written()[ROOT + "label.labels.txt"]], 200, tfr.TFRecordError, naming="labels.txt")

@@ -15,6 +15,7 @@ from urllib.request import url2pathname
 
 import imagecodecs
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import tfrecord_fs as tfr
@@ -211,6 +212,17 @@ def test_the_bars_of_a_message_filter_by_its_fields(viewer, drive):
 def test_a_payload_that_is_not_the_message_is_shown_whole(viewer, drive, tmp_path, payload):
     page = viewer(written(tmp_path / "other", payload), message=drive[1]).ask("records")
     assert page["features"] == ["__record"] and "not Frame messages" in page["notices"][0]
+
+
+def test_nested_columns_keep_their_shapes_and_a_map_can_be_filtered(viewer, tmp_path):
+    tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(np.arange(8).reshape(2, 2, 2))
+    maps = pa.array([[("a", 1)], []], pa.map_(pa.string(), pa.int8()))
+    columns = {"map": maps, "ragged": [[[1], [], [2, 3]], []], "tensor": tensors}
+    tfr.write_table(columns, tmp_path / "nested", store_schema=True)
+    served = viewer(tmp_path / "nested")
+    assert rows(served.ask("records"))[0] == ["0", "a", "1", "1; empty; 2, 3", "0, 1; 2, 3"]
+    bars = served.wait_for("statistics", "done")["charts"][0]["bars"]
+    assert [served.ask("records", where=x["where"])["positions"] for x in bars] == [[0], [1]]
 
 
 def test_a_saved_view_shows_its_records_with_its_added_columns(viewer, numbers, tmp_path):

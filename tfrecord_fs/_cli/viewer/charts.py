@@ -25,7 +25,9 @@ def chart(feature: "FeatureStatistics", records: int, declared: Container[str] =
     """The chart of one feature. `declared` has the columns, of which it may be a struct's field."""
     name, common, content = feature.feature, feature.common, feature.content
     is_list = _is_list(feature)
-    column = None if feature.conflicts else _reference(name, declared)
+    # A condition has no path to a map's keys or values, but can name the features that store them.
+    is_entry = is_list and not {"key", "value"}.isdisjoint(name.split("/")[1:])
+    column = None if feature.conflicts else _reference(name, () if is_entry else declared)
     is_few = bool(common) and feature.distinct <= len(common)
     is_text = bool(content) and set(content) <= {"text", "empty", "SVG", "HTML"}
     has_classes = any(x.name is not None for x in common)

@@ -51,6 +51,7 @@ class Session:
         self._summary = Summary(self._reader, bool(notices.of_listing))
         self._links = ServerLinks(source.split, edition)
         self._covers: Covers | None = None
+        self._first: dict[Payload, Record] = {}  # the first page, which `_open` has decoded
         self._columns: list[str] = []  # in the order in which pages have shown them
         self._filters: collections.OrderedDict[str, Matches] = collections.OrderedDict()
         self._lock = threading.Lock()
@@ -184,7 +185,9 @@ class Session:
         steps: list[Callable[[], Any]] = [reader.open, find_presenter]
         first, presenter = map_all(lambda step: step(), steps, len(steps))
         # The columns have the same order whichever page is shown first.
-        self._note_columns(presenter.records(range(len(first)), first))
+        records = presenter.records(range(len(first)), first)
+        self._first = dict(zip(first, records, strict=True))
+        self._note_columns(records)
         if not counts and reader.record_bytes >= _LARGE_RECORD:
             reader.prefers_indexes = self._find_covers(presenter)
         return presenter
@@ -215,12 +218,15 @@ class Session:
         return names
 
     def _decode(self, payloads: Mapping[int, Payload]) -> list[Record]:
-        sound = {n: x for n, x in payloads.items() if isinstance(x, Found)}
-        records = map(with_steps, self._opening.result().records(list(sound), list(sound.values())))
-        return [
-            next(records) if n in sound else Record(n, {}, problem=f"This record is damaged. {x}")
-            for n, x in payloads.items()
-        ]
+        presenter, records = self._opening.result(), {}
+        for n, payload in payloads.items():
+            if not isinstance(payload, Found):
+                records[n] = Record(n, {}, problem=f"This record is damaged. {payload}")
+            elif (known := self._first.get(payload)) and known.position == n:
+                records[n] = known
+        rest = {n: x for n, x in payloads.items() if isinstance(x, Found) and n not in records}
+        records.update(zip(rest, presenter.records(list(rest), list(rest.values())), strict=True))
+        return [with_steps(records[n]) for n in payloads]
 
     def _count(self, matches: "Matches | None") -> int:
         return len(matches.all.result()) if matches else self._reader.counting.result()

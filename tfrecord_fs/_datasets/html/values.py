@@ -23,6 +23,7 @@ from tfrecord_fs._datasets.html.record import (
     Raster,
     Record,
     Samples,
+    Spelled,
     Values,
     is_nested,
 )
@@ -37,6 +38,8 @@ from tfrecord_fs._datasets.html.text import (
 from tfrecord_fs._datasets.html.wire import wire_lines
 from tfrecord_fs._formats.media.content import content_of, printable_text
 from tfrecord_fs._operations.diff.abbreviation import human_size
+
+_EMPTY = Spelled("empty")
 
 
 class Address(NamedTuple):
@@ -82,6 +85,19 @@ def leaves(values: Values, indices: tuple[int, ...] = ()) -> Iterator[tuple[tupl
             yield from leaves(value, (*indices, index))
 
 
+def _shown_leaves(
+    values: Values, indices: tuple[int, ...]
+) -> Iterator[tuple[tuple[int, ...], Any]]:
+    """Like `leaves`, with a mark for each empty list, which would otherwise vanish."""
+    if not is_nested(values):
+        yield indices, values
+    elif not len(values):
+        yield (*indices, 0), _EMPTY
+    else:
+        for index, value in enumerate(values):
+            yield from _shown_leaves(value, (*indices, index))
+
+
 def first_leaf(values: Values) -> Any:
     """The first value that is not null, or else a null, or None if there is no value."""
     first = None
@@ -112,7 +128,7 @@ def show_feature(
     is_binary = isinstance(first, bytes) and _text_of(name, first) is None
     is_text = isinstance(first, bytes | str) and not (is_media or is_binary)
     limit = limits.media if is_media or is_binary else limits.values
-    shown = list(itertools.islice(leaves(values, indices), limit + 1))
+    shown = list(itertools.islice(_shown_leaves(values, indices), limit + 1))
     is_cut, shown = len(shown) > limit, shown[:limit]
     length = max(limits.characters // len(shown), 24)
     parts: list[Content] = []
@@ -126,7 +142,7 @@ def show_feature(
             )
         address = Address(record.position, name, at)
         content = _show_value(record, address, value, limits, length, links)
-        is_item = is_text and len(shown) > 1 and value is not NULL
+        is_item = is_text and len(shown) > 1 and isinstance(value, bytes | str)
         parts.append(element("bdi.item", content) if is_item else content)
     if is_cut:
         note = f"… {extent(values)}"
@@ -154,8 +170,8 @@ def _show_value(
     if name := class_name(value, record.hints.class_names.get(address.feature, ())):
         number = element("span.dim", f" {value}")
         return element(f"span.label.c{colour_of(int(value))}", shortened(name, length), number)
-    if value is NULL:
-        return element("span.dim", "null")
+    if value is NULL or value is _EMPTY:
+        return element("span.dim", value.text)
     if not isinstance(value, bytes | str):
         return scalar_text(value, 80)
     text = _text_of(address.feature, value)
