@@ -37,16 +37,20 @@ class Row:
         return self.theirs / self.ours
 
 
-def best(work: Callable[[], Any], runs: int = RUNS, output: Path | None = None) -> float:
+def best(
+    work: Callable[[], Any], runs: int = RUNS, output: Path | None = None, least: float = 0.5
+) -> float:
     """The shortest of some runs, in seconds. Slow work is run fewer times, quick work more.
 
-    `output` is a file that the work writes, and that is removed before each run.
+    `output` is a file that the work writes, and that is removed before each run. `least` is
+    the fewest seconds to spend.
     """
     times: list[float] = []
-    while not times or (len(times) < runs and sum(times) < 10) or sum(times) < 0.5:
+    while not times or (len(times) < runs and sum(times) < 10) or sum(times) < least:
         if output:
             output.unlink(missing_ok=True)
-        gc.collect()
+        if not times or times[-1] > 0.01:  # With PyTorch imported, a collection takes 0.1 s.
+            gc.collect()
         start = time.perf_counter()
         result = work()
         times.append(time.perf_counter() - start)

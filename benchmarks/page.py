@@ -28,6 +28,7 @@ TITLES = {
     "tfds": "TensorFlow Datasets",
     "looking": "Statistics",
     "formats": "Other formats",
+    "sweep": "Every call",
 }
 _VERSIONS = ["tensorflow-cpu", "fsspec", "s3fs", "pyarrow", "dask", "array-record", "tfr-reader"]
 TRAFFIC_TITLES = {"traffic": "Requests and bytes", "queries": "Requests and bytes of queries"}
@@ -163,6 +164,8 @@ def write_rows(suite: str, rows: list[Row], notes: list[str]) -> None:
         heading = "| work | ours | peer | ratio | goal | limit |"
         lines = [_machine(), "", heading, "| --- " * 6 + "|", *map(_line, rows)]
         write_section(TITLES[suite], [*lines, "", *notes] if notes else lines)
+    elif notes:
+        write_section(TITLES[suite], [_machine(), "", *notes])
 
 
 def write_traffic(suite: str, traffic: list[Traffic]) -> None:

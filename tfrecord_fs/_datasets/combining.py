@@ -5,7 +5,7 @@ import functools
 import math
 import numbers as abstract_numbers
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -14,6 +14,7 @@ import numpy as np
 from tfrecord_fs._base.arguments import check_count
 from tfrecord_fs._datasets.dataset.dataset import (
     Dataset,
+    choosing,
     decoder_of,
     intact_items_of,
     is_mapped,
@@ -110,6 +111,12 @@ class CombinedDataset(Dataset):
         for source, rows in rows_by_label(self._joined.source_of(numbers)):
             own = [payloads[row] for row in rows.tolist()]
             yield self._sources[source], rows, own, numbers[rows] - self._joined.offsets[source]
+
+    def _choosing(self, paths: Collection[str]) -> Self:
+        chosen = copy.copy(self)
+        if not is_mapped(self):
+            chosen._sources = [choosing(source, paths) for source in self._sources]
+        return chosen
 
     def _first_decoder(self) -> ItemDecoder | None:
         return next(filter(None, map(decoder_of, sources_of(self))), None)

@@ -222,6 +222,7 @@ def test_an_item_that_would_change_a_batchs_form_is_an_error(dataset, later, mes
 def test_a_damaged_picture_is_named_or_skipped(tmp_path, pets, transform):
     records = [tfr.decode_example(x) for x in tfr.read_records(tmp_path / "pets")]
     records[5]["image"] = records[5]["image"][0][:-30]
+    records[20]["image"] = b""
     records[9]["about/pose"] = b"short"
     (tmp_path / "bad").write_bytes(framed(map(tfr.encode_example, records)))
     errors, options = [], {"features": pets.features}
@@ -230,7 +231,7 @@ def test_a_damaged_picture_is_named_or_skipped(tmp_path, pets, transform):
     tolerant = tfr.open_dataset(tmp_path / "bad", on_error=errors.append, **options)
     expected = [[x["about"]["id"] for x in items] for items in tfr.Loader(tolerant, 16)]
     assert [[*x["about"]["id"]] for x in arrays(tolerant, transform=transform)] == expected
-    assert (sum(map(len, expected)), len(errors)) == (38, 4)
+    assert (sum(map(len, expected)), len(errors)) == (37, 6)
 
 
 def test_a_damaged_record_is_skipped_as_in_lists(tmp_path):

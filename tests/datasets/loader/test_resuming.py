@@ -208,12 +208,20 @@ def stored_case(folder):
     return tfr.mix([plain, packed], [2, 1], length=400)
 
 
-@pytest.mark.parametrize("name", ["state_1.json", "state_1_restarts.json"])
-def test_a_state_of_version_1_goes_on_as_it_did(local, name):
+@pytest.mark.parametrize("name", ["state_1.json", "state_1_restarts.json", "state_2.json"])
+def test_a_stored_state_goes_on_as_it_did(local, name):
     stored = json.loads((HERE / name).read_text())
     resumed = loader(stored_case(local), state=stored["state"], collate_fn=None)
     assert resumed.state_dict().items() >= stored["state"].items()
     assert [payload[:8].hex() for payload in next(iter(resumed))] == stored["next_batch"]
+
+
+def test_the_epoch_after_a_state_of_version_1_has_the_current_order(local):
+    state, dataset = json.loads((HERE / "state_1.json").read_text())["state"], stored_case(local)
+    resumed, fresh = loader(dataset, state=state, collate_fn=None), loader(dataset, collate_fn=None)
+    assert len(joined(resumed)) == 400 - 7 * 16
+    fresh.set_epoch(4)
+    assert (list(resumed), resumed.state_dict()["version"]) == (list(fresh), 2)
 
 
 def test_a_stored_state_is_refused_if_its_restart_points_differ(local):

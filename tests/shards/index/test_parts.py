@@ -73,6 +73,11 @@ def test_a_step_costs_its_frames_and_statistics_cost_no_frame(s3):
     s3.requests()
     assert steps.statistics("action")["action"]["count"] == 120
     assert data_bytes(s3) < 6000  # features.json
+    for columns in ["action"], ["__step"]:
+        assert (
+            len(list(tfr.Loader(tfr.mix([steps]), 60, batch_format="numpy", columns=columns))) == 2
+        )
+    assert data_bytes(s3) < 1000
     steps.take([5, 50, 100])
     assert data_bytes(s3) < 1.05 * 6 * 40 * 40 * 3
 

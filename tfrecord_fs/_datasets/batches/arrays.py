@@ -11,7 +11,7 @@ from tfrecord_fs._base.errors import LimitError, OnDamage, SchemaError
 from tfrecord_fs._base.nesting import Keys, free_name, name_of, nested
 from tfrecord_fs._datasets.batches.columns import Array, Column
 from tfrecord_fs._datasets.batches.filling import check_names, fill_for, zero_of
-from tfrecord_fs._formats.connectors.pictures import Pictures, SizesDiffer
+from tfrecord_fs._formats.connectors.pictures import BLANK, Pictures, SizesDiffer
 from tfrecord_fs._formats.example.casting import Misfit
 from tfrecord_fs._formats.example.payloads import Locate
 
@@ -45,7 +45,7 @@ class Columns:
             fill = fill_for(shaping.fill, keys, column)
             if keys in shaping.pictures:  # The fill is the value of a blank picture's pixels.
                 pixel = fill_for(shaping.fill, keys, Column(np.zeros(0)))
-                self._columns[keys] = column.filled(None if fill is None else b"")
+                self._columns[keys] = column.filled(None if fill is None else BLANK)
                 self._paddings[keys] = 0 if pixel is None else pixel
             else:
                 self._columns[keys] = column.filled(fill)
@@ -66,7 +66,7 @@ class Columns:
             if not column.levels:
                 arrays[keys] = column.values if is_own else column.values[start:stop].copy()
                 continue
-            padding = b"" if keys in self._shaping.pictures else self._paddings[keys]
+            padding = BLANK if keys in self._shaping.pictures else self._paddings[keys]
             padded = column.padded(start, stop, padding, self._shaping.wider_by)
             arrays.update(zip([keys, *self._length_keys[keys]], padded, strict=False))
         errors: list[SchemaError] = []

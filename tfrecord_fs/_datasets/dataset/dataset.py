@@ -4,7 +4,7 @@ import contextlib
 import copy
 import functools
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, SupportsIndex, Unpack, overload
 
@@ -714,6 +714,14 @@ class Dataset(Sequence[Any]):
         is_choice = description.paths is not None or description.given is not None
         return description.format.needed(names) if is_choice else None
 
+    def _choosing(self, paths: Collection[str]) -> Self:
+        """A dataset whose items may lack all values but those at and below these paths."""
+        if self._functions or not isinstance(self._records, CutRecords):
+            return self
+        chosen = self._with(rebased(self._view, self._records.choosing(paths)))
+        chosen._records = chosen._view.records
+        return chosen
+
     def _first_decoder(self) -> ItemDecoder | None:
         return self._decoder
 
@@ -857,3 +865,8 @@ def decoder_of(dataset: Dataset) -> ItemDecoder | None:
 def query_of(dataset: Dataset, shape: Mapping[str, Any]) -> "Query":
     """The dataset's query for these table arguments, with its types settled."""
     return dataset._queries.get(dataset._stored_records(), shape)
+
+
+def choosing(dataset: Dataset, paths: Collection[str]) -> Dataset:
+    """A dataset whose items may lack all values but those at and below these paths."""
+    return dataset._choosing(paths)

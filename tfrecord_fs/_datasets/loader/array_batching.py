@@ -27,7 +27,7 @@ from tfrecord_fs._datasets.batches.choosing import (
 from tfrecord_fs._datasets.batches.columns import Column, columns_of
 from tfrecord_fs._datasets.batches.filling import fill_for
 from tfrecord_fs._datasets.batches.stacking import Stacker
-from tfrecord_fs._datasets.dataset.dataset import is_mapped, view_of
+from tfrecord_fs._datasets.dataset.dataset import choosing, is_mapped, view_of
 from tfrecord_fs._datasets.loader.batching import Batches, Batching, one_ahead
 from tfrecord_fs._datasets.loader.buffer import PayloadBuffer, Reading
 from tfrecord_fs._datasets.loader.chunks import Chunk, ChunkBuffer
@@ -206,7 +206,8 @@ def array_batching(
         Shaping(batch_format, fill),
     )
     if (table := table_columns(lists.dataset, names)) is None:
-        return ByItems(*shared, shaping, item_columns(lists.dataset, names))
+        dataset = lists.dataset if names is None else choosing(lists.dataset, names)
+        return ByItems(dataset, *shared[1:], shaping, item_columns(lists.dataset, names))
     batching = ByColumns(*shared, replace(shaping, pictures=table.pictures), table)
     if lists.transform is None:  # A mistake in `fill` is reported now.
         Columns(dict(table.columns(table.reader.joined([]))), batching.shaping, RecordRef)

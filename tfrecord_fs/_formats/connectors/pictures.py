@@ -13,6 +13,8 @@ from tfrecord_fs._formats.connectors.images import ImageDecoder
 from tfrecord_fs._formats.connectors.leaves import Image
 from tfrecord_fs._formats.example.casting import Misfit
 
+BLANK = 0  # It takes the place of a file where a picture is padding, or is filled in.
+
 
 class Pictures:
     """The pictures of one feature."""
@@ -21,7 +23,7 @@ class Pictures:
         self._image, self._decoder = image, ImageDecoder(image)
 
     def stacked(self, files: NDArray[Any], blank: Any) -> NDArray[Any]:
-        """The pixels for an array of files, in which empty bytes stand for a `blank` picture.
+        """The pixels for an array of files, where each pixel of a `BLANK` one is `blank`.
 
         A file that is damaged is a `Misfit` with its row, and sizes that differ a `SizesDiffer`.
         """
@@ -29,7 +31,7 @@ class Pictures:
         checks = {}
         for number, data in enumerate(flat):
             try:
-                if data:
+                if data != BLANK:
                     checks[number] = checked = self._decoder.check(data)
                     Budget().spend(checked.size)
             except (ValueError, LimitError) as error:
@@ -40,7 +42,7 @@ class Pictures:
                 cause = f"its picture has the shape {checked.shape}, and another {shape}"
                 raise SizesDiffer(number // per_row, f"{cause}; resize them with transform=")
         pixels = np.empty((len(flat), *shape), self._image.dtype)
-        pixels[[number for number, data in enumerate(flat) if not data]] = blank
+        pixels[[number for number, data in enumerate(flat) if data == BLANK]] = blank
         numbers, workers = list(checks), settings.threads
 
         def decode(first: int) -> None:
@@ -61,9 +63,9 @@ class Pictures:
         if isinstance(files, np.ndarray):
             arrays = [self.decoded(inner, blank) for inner in files]
             if not arrays:
-                return self.decoded(b"", blank)[None][:0]
+                return self.decoded(BLANK, blank)[None][:0]
             return np.stack(arrays) if len({x.shape for x in arrays}) == 1 else arrays
-        if not files:
+        if files == BLANK:
             return np.full([size or 1 for size in self._image.shape], blank, self._image.dtype)
         return self._decoder.one(files, Budget())
 

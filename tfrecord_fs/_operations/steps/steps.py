@@ -2,7 +2,8 @@
 
 import copy
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from tfrecord_fs._base.errors import LimitError, SchemaError
 from tfrecord_fs._base.nesting import Keys, free_name, nested
 from tfrecord_fs._base.threads import checkpoint, map_all
 from tfrecord_fs._formats.connectors.item_layouts import Layout
+from tfrecord_fs._formats.connectors.layout import is_within
 from tfrecord_fs._operations.steps.episodes import EpisodeValues
 from tfrecord_fs._operations.steps.features import StepFeature, StepReader
 from tfrecord_fs._operations.steps.numbering import Counted, Items
@@ -79,6 +81,14 @@ class Steps(Items):
 
     def identity(self) -> list[object]:
         return [*super().identity(), self._step_bytes, self.fewest_in_block]
+
+    def choosing(self, paths: Collection[str]) -> "Steps":
+        chosen = copy.copy(self)
+        kept = [n for n, x in enumerate(self.features) if any(is_within(x.path, y) for y in paths)]
+        chosen.features = [self.features[n] for n in kept]
+        chosen._readers = [self._readers[n] for n in kept]
+        chosen._pictures = [self._pictures[n] for n in kept]
+        return chosen
 
     def first_value(self, number: int) -> int:
         return number
@@ -206,8 +216,11 @@ class Steps(Items):
             message = f"in {place}, feature {name!r}: {error}" if name else f"in {place}, {error}"
             if isinstance(error, LimitError):
                 raise LimitError(message) from None
-            return iter([_Step(SchemaError(message), None)] * len(windows[0]))
-        return (_Step(values, episode) for values in zip(*columns, strict=True))
+            return itertools.repeat(_Step(SchemaError(message), None))
+        return (
+            _Step(values, episode)
+            for values in (zip(*columns, strict=True) if columns else itertools.repeat(()))
+        )
 
     def _item(self, step: _Step, number: int) -> dict[Any, Any]:
         if isinstance(step.values, SchemaError):
