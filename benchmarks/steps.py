@@ -63,7 +63,8 @@ def _in_tf(folder: Path) -> Iterator:
 
     def windows(payload: tf.Tensor) -> dict:
         episode = tf.io.parse_single_example(payload, spec)
-        count = tf.size(reward := episode["steps/reward"])
+        reward = episode["steps/reward"]
+        count = tf.size(reward)
         reached = {x: tf.range(count)[:, None] + list(y) for x, y in WINDOW.items()}
         at = {x: tf.clip_by_value(y, 0, count - 1) for x, y in reached.items()}
         steps = {

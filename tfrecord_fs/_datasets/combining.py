@@ -5,7 +5,7 @@ import functools
 import math
 import numbers as abstract_numbers
 import operator
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -14,7 +14,6 @@ import numpy as np
 from tfrecord_fs._base.arguments import check_count
 from tfrecord_fs._datasets.dataset.dataset import (
     Dataset,
-    choosing,
     decoder_of,
     intact_items_of,
     is_mapped,
@@ -22,6 +21,7 @@ from tfrecord_fs._datasets.dataset.dataset import (
     needed_records,
     source_of,
     view_of,
+    with_records,
 )
 from tfrecord_fs._formats.payload_format import ItemDecoder
 from tfrecord_fs._shards.index.format import Int64s
@@ -112,11 +112,10 @@ class CombinedDataset(Dataset):
             own = [payloads[row] for row in rows.tolist()]
             yield self._sources[source], rows, own, numbers[rows] - self._joined.offsets[source]
 
-    def _choosing(self, paths: Collection[str]) -> Self:
-        chosen = copy.copy(self)
-        if not is_mapped(self):
-            chosen._sources = [choosing(source, paths) for source in self._sources]
-        return chosen
+    def _with_records(self, change: Callable[[Records], Records]) -> Self:
+        changed = copy.copy(self)
+        changed._sources = [with_records(source, change) for source in self._sources]
+        return changed
 
     def _first_decoder(self) -> ItemDecoder | None:
         return next(filter(None, map(decoder_of, sources_of(self))), None)

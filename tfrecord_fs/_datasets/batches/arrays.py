@@ -102,7 +102,7 @@ class Columns:
         errors: list[SchemaError] = []
         pixels: dict[Keys, Array] = {}
         for keys, pictures in self._shaping.pictures.items():
-            while keys not in pixels:
+            while keys in arrays and keys not in pixels:
                 try:
                     pixels[keys] = pictures.stacked(arrays[keys], self._paddings[keys])
                 except Misfit as misfit:

@@ -17,6 +17,7 @@ from tfrecord_fs._datasets.dataset.dataset import (
     query_of,
     source_of,
     view_of,
+    with_records,
 )
 from tfrecord_fs._datasets.dataset.errors import NotATableError
 from tfrecord_fs._formats.connectors.decoding import ExampleDecoder
@@ -25,6 +26,7 @@ from tfrecord_fs._formats.connectors.layout import Leaf, is_within, leaves
 from tfrecord_fs._formats.connectors.leaves import Image
 from tfrecord_fs._formats.connectors.pictures import Pictures
 from tfrecord_fs._formats.example.arrays import arrow_of
+from tfrecord_fs._operations.steps.steps import Steps
 from tfrecord_fs._query.arrow.encode import empty_batch
 from tfrecord_fs._query.schemas.options import INDEX
 from tfrecord_fs._shards.index.format import Int64s
@@ -106,6 +108,24 @@ def table_columns(dataset: Dataset, names: tuple[str, ...] | None) -> TableColum
     keys = {path: leaf.keys for path, leaf in own.items()}
     layouts = {x: _layout(y) for x, y in _columns(empty_batch(schema.schema), keys)}
     return TableColumns(reader, keys, pictures, {**layouts, **item_layouts(dataset)})
+
+
+def cheapest_steps(
+    dataset: Dataset, names: tuple[str, ...] | None, leaves_files: bool
+) -> tuple[Dataset, Mapping[Keys, Pictures]]:
+    """A dataset of steps with only these values, and any pictures that it leaves as files.
+
+    Those are then decoded straight into a batch's array. Any other dataset stays as it is.
+    """
+    sources = sources_of(dataset)
+    own = [view_of(x).records for x in sources if not isinstance(x, CombinedDataset)]
+    steps = [x if names is None else x.choosing(names) for x in own if isinstance(x, Steps)]
+    if any(map(is_mapped, sources)) or len(steps) < len(own):
+        return dataset, {}
+    images = [{keys: x.image for keys, x in source.pictures.items()} for source in steps]
+    leaves_files = leaves_files and all(x == images[0] for x in images)
+    changed = iter([source.with_files() for source in steps] if leaves_files else steps)
+    return with_records(dataset, lambda _: next(changed)), steps[0].pictures if leaves_files else {}
 
 
 def item_columns(dataset: Dataset, names: tuple[str, ...] | None) -> ItemColumns:

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import functools
 import operator
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, SupportsIndex, Unpack, overload
 
@@ -714,13 +714,11 @@ class Dataset(Sequence[Any]):
         is_choice = description.paths is not None or description.given is not None
         return description.format.needed(names) if is_choice else None
 
-    def _choosing(self, paths: Collection[str]) -> Self:
-        """A dataset whose items may lack all values but those at and below these paths."""
-        if self._functions or not isinstance(self._records, CutRecords):
-            return self
-        chosen = self._with(rebased(self._view, self._records.choosing(paths)))
-        chosen._records = chosen._view.records
-        return chosen
+    def _with_records(self, change: Callable[[Records], Records]) -> Self:
+        """This dataset over other records of the same numbers. `change` gets each source's."""
+        changed = self._with(rebased(self._view, change(self._records)))
+        changed._records = changed._view.records
+        return changed
 
     def _first_decoder(self) -> ItemDecoder | None:
         return self._decoder
@@ -867,6 +865,6 @@ def query_of(dataset: Dataset, shape: Mapping[str, Any]) -> "Query":
     return dataset._queries.get(dataset._stored_records(), shape)
 
 
-def choosing(dataset: Dataset, paths: Collection[str]) -> Dataset:
-    """A dataset whose items may lack all values but those at and below these paths."""
-    return dataset._choosing(paths)
+def with_records(dataset: Dataset, change: Callable[[Records], Records]) -> Dataset:
+    """The dataset over other records of the same numbers. `change` gets each source's."""
+    return dataset._with_records(change)

@@ -21,13 +21,14 @@ from tfrecord_fs._datasets.batches.arrays import (
 from tfrecord_fs._datasets.batches.choosing import (
     ItemColumns,
     TableColumns,
+    cheapest_steps,
     item_columns,
     table_columns,
 )
 from tfrecord_fs._datasets.batches.columns import Column, columns_of
 from tfrecord_fs._datasets.batches.filling import fill_for
 from tfrecord_fs._datasets.batches.stacking import Stacker
-from tfrecord_fs._datasets.dataset.dataset import choosing, is_mapped, view_of
+from tfrecord_fs._datasets.dataset.dataset import is_mapped, view_of
 from tfrecord_fs._datasets.loader.batching import Batches, Batching, one_ahead
 from tfrecord_fs._datasets.loader.buffer import PayloadBuffer, Reading
 from tfrecord_fs._datasets.loader.chunks import Chunk, ChunkBuffer
@@ -50,11 +51,11 @@ class ArrayBatching(Batching):
             raise ValueError(f'to_tf needs batch_format="numpy", not "{self.shaping.format}"')
         return replace(self, shaping=replace(self.shaping, wider_by=1))
 
-    def stacked(self, stacker: Stacker, items: Sequence[Any], tickets: Int64s) -> Any:
-        shaping, locate = replace(self.shaping, pictures={}), self.locator(tickets)
-        return Columns(stacker.columns(items, locate), shaping, locate).batch(0, len(items), True)[
-            0
-        ]
+    def stacked(
+        self, stacker: Stacker, items: Sequence[Any], tickets: Int64s, shaping: Shaping
+    ) -> _Made:
+        locate = self.locator(tickets)
+        return Columns(stacker.columns(items, locate), shaping, locate).batch(0, len(items), True)
 
     def handed_out(self, made: Generator[_Made, None, None]) -> Batches:
         on_damage = view_of(self.dataset).records.on_damage
@@ -81,7 +82,7 @@ class ByItems(ArrayBatching):
             job[0].clear()
             if self.transform:
                 items = self.transformed(items.__getitem__, tickets, seed, epoch)
-            return self.stacked(stacker, items, tickets), []
+            return self.stacked(stacker, items, tickets, self.shaping)
 
         return self.handed_out(_first_then_ahead(make, self.item_lists(reading, counts)))
 
@@ -138,7 +139,8 @@ class ByColumns(ArrayBatching):
             is_kept = np.array([not isinstance(x, DamagedPicture) for x in made], bool)
             items = [item for item, kept in zip(made, is_kept, strict=True) if kept]
             errors: list[SchemaError] = [x for x in made if isinstance(x, DamagedPicture)]
-            return self.stacked(stacker, items, tickets[is_kept]), errors
+            shaping = replace(self.shaping, pictures={})
+            return self.stacked(stacker, items, tickets[is_kept], shaping)[0], errors
 
         def arrays(cut: _Cut) -> _Made:
             return cut.rows.columns.batch(cut.start, cut.stop)
@@ -206,8 +208,10 @@ def array_batching(
         Shaping(batch_format, fill),
     )
     if (table := table_columns(lists.dataset, names)) is None:
-        dataset = lists.dataset if names is None else choosing(lists.dataset, names)
-        return ByItems(dataset, *shared[1:], shaping, item_columns(lists.dataset, names))
+        leaves_files = lists.transform is None and batch_format != "arrow"
+        dataset, pictures = cheapest_steps(lists.dataset, names, leaves_files)
+        shaping = replace(shaping, pictures=pictures)
+        return ByItems(dataset, *shared[1:], shaping, item_columns(dataset, names))
     batching = ByColumns(*shared, replace(shaping, pictures=table.pictures), table)
     if lists.transform is None:  # A mistake in `fill` is reported now.
         Columns(dict(table.columns(table.reader.joined([]))), batching.shaping, RecordRef)

@@ -59,7 +59,10 @@ class ImageDecoder:
         def fill(first: int) -> None:
             for number in range(first, len(files), workers):
                 checkpoint()
-                images[number] = self.decode(files[number], checks[number])
+                if isinstance(images, list):
+                    images[number] = self.decode(files[number], checks[number])
+                else:
+                    self.decode_into(images[number], files[number], checks[number])
 
         map_all(fill, range(workers), workers)
         return images
@@ -84,10 +87,19 @@ class ImageDecoder:
             self._last_png = data[:PNG_HEADER_BYTES], checked
         return checked
 
-    def decode(self, data: bytes, checked: _CheckedImage) -> NDArray[Any]:
+    def decode_into(self, out: NDArray[Any], data: bytes, checked: _CheckedImage) -> None:
+        """Fill a contiguous array of the checked shape. An RGB JPEG needs no copy."""
+        is_direct = checked.header.channels == out.shape[-1] == 3 and out.dtype == np.uint8
+        pixels = self.decode(data, checked, out if is_direct else None)
+        if not np.may_share_memory(pixels, out):
+            out[...] = pixels
+
+    def decode(
+        self, data: bytes, checked: _CheckedImage, out: NDArray[Any] | None = None
+    ) -> NDArray[Any]:
         header, shape, size = checked
         channels = self._channels or shape[-1]
-        pixels = decode_pixels(data, header, prefer_grey=channels < 3)
+        pixels = decode_pixels(data, header, channels < 3, out)
         if pixels.nbytes == size and pixels.dtype is self._dtype and header.channels == channels:
             return pixels.reshape(shape)
         pixels = pixels.reshape((*shape[:-1], -1))

@@ -19,11 +19,16 @@ def codec(name: str, library: str = "imagecodecs") -> Any:
         raise ImportError(f"images need {library}: pip install 'tfrecord-fs[tfds]'") from error
 
 
-def decode_pixels(data: bytes, header: ImageHeader, prefer_grey: bool = False) -> NDArray[Any]:
-    """The pixels in the file's own channels. With `prefer_grey`, a JPEG gives its luma."""
+def decode_pixels(
+    data: bytes, header: ImageHeader, prefer_grey: bool = False, out: NDArray[Any] | None = None
+) -> NDArray[Any]:
+    """The pixels in the file's own channels. With `prefer_grey`, a JPEG gives its luma.
+
+    The result may lie in `out`, which is a contiguous array of at least its size.
+    """
     try:
         if header.format == "jpeg":
-            return _decode_jpeg(data, header, prefer_grey)
+            return _decode_jpeg(data, header, prefer_grey, out)
         if header.format != "png":
             return codec(header.format + "_decode")(data)
         try:
@@ -39,12 +44,15 @@ def _decode_png(data: bytes, header: ImageHeader, channels: int) -> NDArray[Any]
     return _decode_into_array(codec("png_decode"), data, header, channels)
 
 
-def _decode_jpeg(data: bytes, header: ImageHeader, prefer_grey: bool) -> NDArray[Any]:
+def _decode_jpeg(
+    data: bytes, header: ImageHeader, prefer_grey: bool, out: NDArray[Any] | None
+) -> NDArray[Any]:
     channels = 4 if header.channels == 4 else 1 if prefer_grey or header.channels == 1 else 3
     colours = {1: "GRAY", 3: "RGB", 4: "CMYK"}[channels]
     try:
         # Like TensorFlow, use the fast DCT, and accept what libjpeg only warns of, such as padding.
-        pixels = codec("decode_jpeg", "simplejpeg")(data, colours, fastdct=True, strict=False)
+        decode = codec("decode_jpeg", "simplejpeg")
+        pixels = decode(data, colours, fastdct=True, strict=False, buffer=out)
     except ValueError:
         # simplejpeg refuses rare sampling factors, and stray bytes between the header's segments.
         # imagecodecs reads both, but has only the accurate DCT.

@@ -17,6 +17,7 @@ from tfrecord_fs._base.nesting import Keys, free_name, nested
 from tfrecord_fs._base.threads import checkpoint, map_all
 from tfrecord_fs._formats.connectors.item_layouts import Layout
 from tfrecord_fs._formats.connectors.layout import is_within
+from tfrecord_fs._formats.connectors.pictures import Pictures
 from tfrecord_fs._operations.steps.episodes import EpisodeValues
 from tfrecord_fs._operations.steps.features import StepFeature, StepReader
 from tfrecord_fs._operations.steps.numbering import Counted, Items
@@ -69,7 +70,9 @@ class Steps(Items):
         self._pad_keys = [free_name(path, "is_pad", is_taken) for path in window]
         self._episode_key = "#episode" if is_taken("episode") else "episode"
         self._place_keys = [f"#{x}" if is_taken(f"__{x}") else f"__{x}" for x in ("index", "step")]
-        self.layouts = {x.keys: layout for x in features if (layout := x.layout)}
+        self.layouts: dict[Keys, Layout] = {
+            x.keys: layout for x in features if (layout := x.layout)
+        }
         self.layouts |= {(self._episode_key, *x): y for x, y in episode.layouts.items()}
         self.layouts |= {
             (x,): Layout((len(y),)) for x, y in zip(self._pad_keys, window.values(), strict=True)
@@ -83,12 +86,25 @@ class Steps(Items):
         return [*super().identity(), self._step_bytes, self.fewest_in_block]
 
     def choosing(self, paths: Collection[str]) -> "Steps":
+        """The same steps, with only the features at and below these paths."""
         chosen = copy.copy(self)
         kept = [n for n, x in enumerate(self.features) if any(is_within(x.path, y) for y in paths)]
         chosen.features = [self.features[n] for n in kept]
         chosen._readers = [self._readers[n] for n in kept]
         chosen._pictures = [self._pictures[n] for n in kept]
         return chosen
+
+    @property
+    def pictures(self) -> dict[Keys, Pictures]:
+        """The pictures of the steps, by their places in an item."""
+        return {x.keys: y for x, y in zip(self.features, self._pictures, strict=True) if y}
+
+    def with_files(self) -> "Steps":
+        """The same steps with their pictures left as files."""
+        left = copy.copy(self)
+        left._pictures = [None] * len(self.features)
+        left.layouts = self.layouts | {x: Layout(self.layouts[x].dimensions) for x in self.pictures}
+        return left
 
     def first_value(self, number: int) -> int:
         return number

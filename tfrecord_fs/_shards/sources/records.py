@@ -1,7 +1,7 @@
 """Random access by record number, as an interface that each record format implements."""
 
 import abc
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -110,7 +110,3 @@ class CutRecords(Records):
     @abc.abstractmethod
     def items(self, payloads: list[Any], numbers: Int64s) -> list[Any]:
         """The item for each payload that `take` gave."""
-
-    def choosing(self, paths: Collection[str]) -> "CutRecords":
-        """The same items, which may lack all values but those at and below these paths."""
-        return self
