@@ -82,14 +82,14 @@ def test_an_iterator_over_a_fork_works_or_raises_and_spares_the_parent(request, 
         cross_forks([READERS[reader](url)], expected(reader))
 
 
-def test_so_does_one_on_a_filesystem_that_is_read_on_threads(local):
+def test_a_fork_spares_an_iterator_on_a_filesystem_that_is_read_on_threads(local):
     local.put("a", DATA)
     fs = fsspec.filesystem("dir", path=local.path, target_protocol="file")
     with tfr.configure(read_ahead_bytes=1 << 19):
         cross_forks([tfr.read_records("a", filesystem=fs)], RECORDS)
 
 
-def test_so_does_one_that_holds_a_stream_open(local):
+def test_a_fork_spares_an_iterator_that_holds_a_stream_open(local):
     cross_forks([tfr.read_records(f"simplecache::file://{local.put('a', DATA)}")], RECORDS)
 
 

@@ -41,7 +41,7 @@ def test_a_folder_is_read_to_any_depth_without_what_is_not_data(store):
         ("*.txt", ["a.txt"]),
     ],
 )
-def test_globs(store, pattern, expected):
+def test_a_glob_matches_the_documented_files(store, pattern, expected):
     fill(store, "a2", "a1", "b", "d/a3", "d/e/a4", "_tfrindex/a1.tfri")
     for name in ("_hidden", "a.txt"):
         store.put(name, b"a line of text that is longer than a frame")
@@ -101,13 +101,14 @@ def test_shards_count_from_zero_or_one_and_may_have_a_suffix(store, first):
         assert listed(store, source) == names
 
 
-def test_two_totals_under_one_stem_warn(local):
+def test_two_totals_under_one_stem_are_refused(local):
     fill(local, "d-00000-of-00001", "d-00000-of-00002", "d-00001-of-00002")
-    with pytest.warns(UserWarning, match=r"different totals \(1 and 2\)"):
+    with pytest.raises(ValueError, match=r"different totals \(1 and 2\)"):
         listed(local, "d*")
     with pytest.raises(ValueError, match="more than one set"):
         listed(local, "d@*")
     assert len(listed(local, "d@2")) == 2
+    assert len(tfr.list_files([local.url("d@1"), local.url("d*-of-00002")])) == 3
 
 
 def test_a_folder_of_two_splits_warns_that_it_merges_them(local):

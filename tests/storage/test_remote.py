@@ -32,7 +32,7 @@ def test_a_denied_request_is_a_permission_error_and_is_not_retried(remote):
         with pytest.raises(PermissionError, match=url) as caught:
             work()
         requests = [(r.method, r.path) for r in remote.requests()]
-        assert len(requests) == len(set(requests)) <= 2  # A name is also tried as a folder.
+        assert len(requests) == len(set(requests)) <= 3  # as a file, a folder and a TFDS folder
         assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
 
 

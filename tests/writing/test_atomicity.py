@@ -43,7 +43,8 @@ def shards_are_whole(folder):
     for name in folder.names():
         assert not name.startswith(".")
         if name.startswith("t-"):
-            assert len(list(tfr.read_records(folder.url(name), **folder.options))) == 5
+            count = 0 if name.endswith("journal") else 5  # A denied delete empties the journal.
+            assert len(list(tfr.read_records(folder.url(name), **folder.options))) == count
             folder.remove(name)
 
 

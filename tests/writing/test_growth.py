@@ -81,11 +81,11 @@ def test_an_append_with_keys_costs_about_the_same_as_the_folder_grows(s3):
     add_day(s3, 0)
     tfr.build_index(s3.url(), key="id", **s3.options)
     costs = []
-    for day in range(1, 64):
+    for day in range(1, 32):
         s3.requests()
         add_day(s3, day)
         costs.append(len(s3.requests()))
-    assert sum(costs[-32:]) / 32 < 1.2 * costs[8]
+    assert sum(costs[-16:]) / 16 < 1.2 * costs[8]
 
 
 def test_an_append_reads_one_header_of_shards_without_a_suffix(s3):

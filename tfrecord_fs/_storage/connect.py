@@ -72,8 +72,8 @@ def connect(url: Url, storage_options: Options = None, filesystem: Any = None) -
         fs, path = fsspec.core.url_to_fs(text, **options)
     except ImportError as error:
         extra = _EXTRAS.get(text.rpartition("::")[2].partition("://")[0])
-        cure = f"install tfrecord-fs with its [{extra}] extra" if extra else str(error)
-        raise ImportError(f"{redact(text)}: this store needs another package: {cure}") from None
+        advice = f"install tfrecord-fs with its [{extra}] extra" if extra else str(error)
+        raise ImportError(f"{redact(text)}: this store needs another package: {advice}") from None
     except Exception as error:
         raise cannot_connect(redact(text), error) from None
     return _store_of(fs, text), path

@@ -22,6 +22,7 @@ from tfrecord_fs._formats.framing.kernels import claimed_length
 from tfrecord_fs._formats.framing.layout import HEADER_BYTES
 from tfrecord_fs._shards.index.locator import FOLDER, fingerprint
 from tfrecord_fs._shards.stream import Fragment, FragmentReader
+from tfrecord_fs._storage.naming.appends import schema_test
 from tfrecord_fs._storage.naming.journal import (
     JOURNAL,
     SCHEMA_PARTS,
@@ -231,7 +232,12 @@ class ShardFolder(Layout):
             return f"{name}/" in (FOLDER, SCHEMA_PARTS) or not is_hidden(name)
 
         files = self.with_names(self.store.walk(self.root, enter))
-        data = [file for file in files if Pattern("").matches(file.name)]
+        may_have_schema = schema_test(Pattern(self.root), files)
+        data = [
+            replace(file, may_have_schema=may_have_schema(file.path))
+            for file in files
+            if Pattern("").matches(file.name)
+        ]
         companions = [file for file in files if _is_companion(file.name)]
         return Existing(
             only_shards(data, is_sampled),

@@ -34,9 +34,9 @@ def payload_of(record: Any) -> bytes:
         view = memoryview(record)
         if "O" not in view.format:  # An array of objects holds only pointers.
             return view.tobytes()
-    cure = "; encode text with .encode()" if isinstance(record, str) else ""
+    advice = "; encode text with .encode()" if isinstance(record, str) else ""
     kind = type(record).__name__
-    raise TypeError(f"a record is bytes-like, a protobuf message or a mapping, not {kind}{cure}")
+    raise TypeError(f"a record is bytes-like, a protobuf message or a mapping, not {kind}{advice}")
 
 
 def encode_noting_loss(record: Mapping[str, Any], known: set[str]) -> tuple[bytes, Iterable[str]]:

@@ -190,7 +190,7 @@ def test_the_keys_that_an_index_has_are_not_held_while_another_is_added(tmp_path
     assert tfr.build_index(path, key="id", columns=["n"])[0].action == "kept"
 
 
-def test_a_malformed_key_under_sound_checksums_is_read_again(local):
+def test_a_malformed_key_under_valid_checksums_is_read_again(local):
     (url,) = tfr.write_table({"id": [7]}, local.url("a"))
     tfr.build_index(url, key="id")
     (name,) = [f"_tfrindex/{path.name}" for path in Path(local.path).rglob("*.tfrk")]

@@ -78,7 +78,7 @@ class Indexer:
         index_path = self.options.locator.sidecar(file)
         if index_path is None:
             raise _cannot_store(file)
-        stored = None if self.force else _sound_index(index_path)
+        stored = None if self.force else _undamaged_index(index_path)
         # A fetch checks the offset that it uses, but nothing would notice a wrong stored value.
         if stored and not stored.summary.describes(file):
             facts, has_parts = self._facts(stored), stored.has_section(PARTS)
@@ -123,7 +123,7 @@ class Indexer:
         if stored and self.adopt:
             data = _adopt(file, stored, self.options.checksums)
             return "adopted", data, Index.from_bytes(data, index_path.url)
-        if (cached := _sound_index(cache_path(file))) and cached.summary.describes(file):
+        if (cached := _undamaged_index(cache_path(file))) and cached.summary.describes(file):
             return "built", cached.adopted_by(file), cached
         return "built", None, None
 
@@ -216,7 +216,7 @@ class Indexer:
         return Outcome("built", index_path.url, index.summary_for(file), facts)
 
 
-def _sound_index(index_path: IndexPath) -> Index | None:
+def _undamaged_index(index_path: IndexPath) -> Index | None:
     try:
         index = read_index(index_path)
         if index:

@@ -120,7 +120,7 @@ def fetch_with(
 
 
 def fetch_one(file: File, record: int, index: Index, verify: bool = True) -> bytes:
-    """One payload. A sound frame of a plain file is read directly, which skips the planning."""
+    """One payload. A valid frame of a plain file is read directly, which skips the planning."""
     if record >= index.summary.records:
         raise StaleIndexError(f"{file.url}: it has no record {record:,}; index it again")
     stored = None

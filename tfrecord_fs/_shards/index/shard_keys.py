@@ -183,8 +183,8 @@ def stored_keys(index: Index, feature: KeyFeature) -> Iterator[ShardKeys]:
         for page in index.section(section_of(feature)):
             sizes = np.frombuffer(page, "<u2", int.from_bytes(page[:2], "little"), 2)
             keys = ShardKeys(first, sizes, page[2 + sizes.nbytes :])
-            is_sound = sizes.sum() == len(keys.data) and sizes.max(initial=0) <= MAX_KEY_BYTES + 1
-            if not is_sound or keys.end > index.summary.records:
+            is_valid = sizes.sum() == len(keys.data) and sizes.max(initial=0) <= MAX_KEY_BYTES + 1
+            if not is_valid or keys.end > index.summary.records:
                 return
             yield keys
             first = keys.end

@@ -108,7 +108,7 @@ class ScanBlock:
         return kernels.iter_slices(*self.payloads)
 
     def error_at(self, row: int, cause: str) -> CorruptRecordError:
-        """The error for a record whose frame is sound and whose payload is not."""
+        """The error for a record whose frame is valid and whose payload is not."""
         record, url, offset = self.origins.reference(row)
         at = "" if offset is None else f" at byte {offset:,}"
         size = self.payloads.ends[row] - self.payloads.starts[row] + OVERHEAD

@@ -20,7 +20,7 @@ from tfrecord_fs._shards.stream.decoding import CheckedPrefix
 # bz2 finds damage at the end of a block and xz at the end of a chunk, which can take 2 MiB.
 _DISTANCE: dict[Codec, int] = {"bz2": 2 * MIB, "xz": 2 * MIB}
 _USUAL_DISTANCE = MIB
-_LONGEST_HOLD = 4 * MIB  # Holding more costs a sound file measurable time in page faults.
+_LONGEST_HOLD = 4 * MIB  # Holding more costs a valid file measurable time in page faults.
 # How far back a codec copies from at its default settings.
 _REACH: dict[Codec, int] = {"bz2": 2 * MIB, "xz": 8 * MIB, "zstd": 8 * MIB}
 _USUAL_REACH = 64 * KIB

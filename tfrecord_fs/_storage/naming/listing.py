@@ -17,10 +17,10 @@ from tfrecord_fs._storage.naming.patterns import Pattern
 from tfrecord_fs._storage.naming.roles import FEATURES_FILE, INFO_FILE
 from tfrecord_fs._storage.naming.shards import (
     SHARD_SET,
+    check_sets,
     find_set,
     is_of_stem,
     stat_set,
-    warn_of_odd_sets,
 )
 from tfrecord_fs._storage.naming.unfinished import check_missing, check_pattern, refuse_unfinished
 from tfrecord_fs._storage.store import File, Store, missing
@@ -201,7 +201,7 @@ def _matching(store: Store, pattern: Pattern, label: str, literal: str = "") -> 
     ]
     for remark in selection.remarks:
         warn(f"{label}: {remark}")
-    warn_of_odd_sets(label, files, pattern.matches, is_folder=not pattern.parts)
+    check_sets(label, files, pattern.matches, is_folder=not pattern.parts)
     return files
 
 

@@ -154,22 +154,22 @@ def _warn_of_holes(
         warn(f"{source}: shards are missing: {names}")
 
 
-def warn_of_odd_sets(
+def check_sets(
     source: str, files: list[File], would_match: Callable[[str], bool], is_folder: bool
 ) -> None:
-    """Warn where a folder or glob is likely not the data set that was meant."""
+    """Refuse a mix of two runs, and warn where else a folder or glob may not be what was meant."""
     store, sets = files[0].store, _sets(files)
-    _warn_of_holes(source, files[0], sets, would_match)
     totals = collections.defaultdict[str, set[int]](set)
     for first in sets:
         totals[first.stem].add(first.total)
     for stem, counts in totals.items():
         if len(counts) > 1:
-            warn(
+            raise ValueError(
                 f"{source}: {store.label(stem)} has shards with different totals "
-                f"({' and '.join(map(str, sorted(counts)))}), perhaps left from an earlier run, "
-                f"and all are read; name one set, like {store.label(stem)}@{max(counts)}"
+                f"({' and '.join(map(str, sorted(counts)))}), so they are from more than one run; "
+                f"name one set, like {store.label(stem)}@{max(counts)}, or several in a list"
             )
+    _warn_of_holes(source, files[0], sets, would_match)
     stems = sorted({stem.rpartition("/")[2] for stem in totals})
     if is_folder and len(stems) > 1:
         warn(

@@ -97,10 +97,10 @@ def _has_arrived(journal: Journal, listed: Sequence[File], wanted: Callable[[str
 def _unfinished(source: str, state: State | None, command: str) -> TFRecordError:
     if state == "rolling":
         problem = "a ShardedWriter has replaced only some of an earlier run's shards"
-        cure = "run it again, or set the earlier run's remaining shards aside"
+        advice = "run it again, or set the earlier run's remaining shards aside"
     else:
-        problem, cure = "a write of these shards is unfinished", "finish it"
+        problem, advice = "a write of these shards is unfinished", "finish it"
     return TFRecordError(
         f"{source}: {problem}, so they are not one whole set. If the writer is still running, "
-        f"wait for it. Otherwise {cure} (add -o for any storage options) with: {command}"
+        f"wait for it. Otherwise {advice} (add -o for any storage options) with: {command}"
     )
