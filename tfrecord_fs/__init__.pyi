@@ -41,10 +41,13 @@ from ._formats.example.specs import SparseTensor as SparseTensor
 from ._formats.example.specs import VarLenFeature as VarLenFeature
 from ._formats.tensors.parser_config import features_from_config as features_from_config
 from ._operations.convert.convert import convert as convert
+from ._operations.indexing.build import IndexedFile as IndexedFile
 from ._operations.indexing.build import build_index as build_index
 from ._operations.indexing.dali import export_dali_index as export_dali_index
 from ._operations.messages.loading import load_message as load_message
 from ._operations.messages.scalars import read_scalars as read_scalars
+from ._operations.records.checking import FileReport as FileReport
+from ._operations.records.damage import DamageReport as DamageReport
 from ._operations.records.damage import repair as repair
 from ._operations.records.damage import verify as verify
 from ._operations.records.reader import read_examples as read_examples
@@ -56,6 +59,7 @@ from ._operations.tables.read import read_pandas as read_pandas
 from ._operations.tables.read import read_table as read_table
 from ._operations.tables.write import write_table as write_table
 from ._shards.sources.listing import list_files as list_files
+from ._shards.sources.records import Location as Location
 from ._writing.record_writer import RecordWriter as RecordWriter
 from ._writing.records import frame_record as frame_record
 from ._writing.records import framed_size as framed_size

@@ -308,3 +308,21 @@ def test_a_key_matches_as_the_table_shows_it(local, data_type, value, absent):
     assert [dataset.lookup(value)] == dataset.lookup_many([value]) == [dataset[0]]
     with pytest.raises(KeyError):
         dataset.lookup(absent)
+
+
+def test_exact_encodings_are_never_read_or_copied_without_their_schema(local):
+    tfr.write_table({"x": [0.5]}, local.url("in/a"), store_schema=True)
+    plain = tfr.convert(local.url("in/a"), local.url("in/b"), store_schema=False)
+    assert list(tfr.read_examples(plain)) == [{"x": [0.5]}]
+    tfr.write_table({"y": [1]}, local.url("in/b"))
+    with pytest.raises(tfr.SchemaError, match="'x' is wrong without it"):
+        tfr.read_table(local.url("in"))
+    assert tfr.read_table(local.url("in"), features=False)["x"].to_pylist() == [b"0.5", None]
+
+
+def test_an_order_that_cannot_be_stored_is_refused(local):
+    levels = pa.DictionaryArray.from_arrays([1, 0], ["low", "high"], ordered=True)
+    with pytest.raises(tfr.SchemaError, match="order cannot be stored"):
+        tfr.write_table(
+            {"x": pa.ListArray.from_arrays([0, 2], levels)}, local.url("a"), store_schema=True
+        )

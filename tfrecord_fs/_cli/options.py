@@ -128,16 +128,14 @@ def _where(_: object, __: object, texts: tuple[str, ...]) -> Any:
 
 
 def _features(_: object, __: object, name: str | None) -> Any:
-    if name is None or name.lower() in ("true", "false"):
-        return name and name.lower() == "true"
-    from tfrecord_fs._shards.sources.tfds.features import FeaturesFile
-    from tfrecord_fs._storage.connect import connect
+    if name is None:
+        return None
+    from tfrecord_fs._shards.sources.tfds.features import features_named
 
-    store, path = connect(name, None, None)
-    folder = path[: path.rfind("/") + 1]
-    if (found := FeaturesFile(store, folder, True, name=path[len(folder) :]).read()) is None:
-        raise click.BadParameter(f"{store.label(path)}: no such file, or it may not be read")
-    return found
+    try:
+        return features_named(name)
+    except FileNotFoundError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def _remember(context: click.Context, option: click.Parameter, value: Any) -> None:

@@ -14,6 +14,7 @@ import pyarrow.fs
 from tfrecord_fs._base.arguments import check_count
 from tfrecord_fs._base.keywords import expand_keywords
 from tfrecord_fs._engines.scan import Batches, EngineScan
+from tfrecord_fs._formats.example.arrays import empty_table
 from tfrecord_fs._query.arrow.encode import empty_batch
 from tfrecord_fs._query.filters.expressions import column_names
 from tfrecord_fs._query.planner.query import Query
@@ -157,7 +158,7 @@ class RecordDataset(ds.UnionDataset):
         **tuning: Any,
     ) -> "RecordScanner":
         # Arrow's tuning options have no effect here, but Arrow refuses those that it does not know.
-        ds.dataset(self.schema.empty_table()).scanner(**tuning)
+        ds.dataset(empty_table(self.schema)).scanner(**tuning)
         check_count("batch_size", batch_size, 1)
         return RecordScanner(self, self._scan.where(filter), columns, batch_size)
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Unpack
 
 from tfrecord_fs._base.keywords import expand_keywords
 from tfrecord_fs._engines.scan import EngineScan
+from tfrecord_fs._formats.example.arrays import empty_table
 from tfrecord_fs._query.planner.query import Query
 from tfrecord_fs._query.schemas.unifying import schema_without_views
 from tfrecord_fs._shards.sources.keywords import ReaderOptions
@@ -54,7 +55,7 @@ def scan_polars(
 
     query = Query.open(source, options)
     scan = EngineScan.of(query, limit)
-    types = pl.DataFrame(scan.schema.empty_table().select(scan.names_for_counting())).schema
+    types = pl.DataFrame(empty_table(scan.schema).select(scan.names_for_counting())).schema
     frame = register_io_source(functools.partial(_frames, scan, types), schema=types)
     if types.names() == scan.schema.names:
         return frame

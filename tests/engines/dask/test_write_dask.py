@@ -170,11 +170,11 @@ def test_integers_that_pandas_has_rounded_are_refused(local, tmp_path):
     assert tfr.read_table(local.url()) == table
 
 
-def test_lists_that_dask_has_made_text_are_warned_of(local):
+def test_lists_that_dask_has_made_text_are_refused(local):
     frame = pd.DataFrame({"tags": [[1, 2], None], "word": pd.Series(["a", None], dtype=object)})
-    with pytest.warns(UserWarning, match="'tags' is written as text") as caught:
+    with pytest.raises(tfr.SchemaError, match="'tags' would be text"):
         tfr.write_dask(dd.from_pandas(frame, 1), local.url("text"))
-    assert len(caught) == 1
+    tfr.write_dask(dd.from_pandas(frame, 1), local.url("text"), schema={"tags": "string"})
     typed = frame.astype({"tags": pd.ArrowDtype(pa.list_(pa.int64()))})
     tfr.write_dask(dd.from_pandas(typed, 1), local.url("lists"))
     assert tfr.read_table(local.url("lists"))["tags"].to_pylist() == [[1, 2], None]

@@ -1,6 +1,6 @@
 """The public function that writes a Dask frame as a folder of shards."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Unpack
 
 import dask.dataframe as dd
@@ -11,11 +11,12 @@ from dask.base import get_scheduler
 from dask.callbacks import Callback
 from dask.delayed import Delayed, delayed
 
-from tfrecord_fs._base.errors import holding_warnings, warn
+from tfrecord_fs._base.errors import SchemaError, holding_warnings
 from tfrecord_fs._base.keywords import expand_keywords
 from tfrecord_fs._base.progress import no_progress, progress_bar
 from tfrecord_fs._engines.dask.expressions import meta_of, pandas_sources
 from tfrecord_fs._engines.dask.sharding import Job
+from tfrecord_fs._formats.example.arrays import STRING_TYPES
 from tfrecord_fs._query.arrow.pandas import from_pandas
 from tfrecord_fs._query.schemas.options import types_of
 from tfrecord_fs._shards.sources.keywords import SchemaLike
@@ -72,7 +73,7 @@ def write_dask(
         return [] if compute else delayed(list)()
     with holding_warnings():  # The tasks give the same ones.
         writer.check(from_pandas(meta, types_of(writer.schema)).schema)
-    _warn_of_objects_made_text(data)
+    _refuse_objects_made_text(data, types_of(schema))
     frames, token = _partitions(data), writer.shard_set.job
     integers = [name for name, dtype in data.dtypes.items() if dtype.kind in "iu"]
     write = delayed(Job(writer, len(frames), integers).write, name=f"write-tfrecord-{token}")
@@ -94,18 +95,21 @@ def _one_schema(meta: pd.DataFrame, schema: SchemaLike) -> SchemaLike:
     return types | types_of(schema)
 
 
-def _warn_of_objects_made_text(data: dd.DataFrame) -> None:
+def _refuse_objects_made_text(data: dd.DataFrame, given: Mapping[str, pa.DataType]) -> None:
     """By default `from_pandas` turns every object into its `str`, so that [1, 2] is "[1, 2]"."""
     texts = {name for name, dtype in data.dtypes.items() if isinstance(dtype, pd.StringDtype)}
     for frame, converts_objects in pandas_sources(data):
         for name, values in frame.items():
             if not (converts_objects and name in texts and values.dtype == object):
                 continue
+            if given.get(str(name)) in STRING_TYPES:  # The caller wants text.
+                continue
             if pd.api.types.infer_dtype(values.dropna()) not in ("string", "bytes", "empty"):
-                warn(
-                    f"column {name!r} is written as text, since dd.from_pandas turned its objects "
+                raise SchemaError(
+                    f"column {name!r} would be text, since dd.from_pandas turned its objects "
                     "into strings; give it a pd.ArrowDtype first, or make the frame under "
-                    "dask.config.set({'dataframe.convert-string': False})"
+                    "dask.config.set({'dataframe.convert-string': False}). To write the text, pass "
+                    f"schema={{{name!r}: 'string'}}"
                 )
 
 

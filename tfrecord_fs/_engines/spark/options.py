@@ -49,6 +49,7 @@ _READING: dict[str, Callable[[str], Any]] = {
     "blocksize": str,
     "columns": _names,
     "where": _where,
+    "features": str,
     **_MESSAGE,
     "text": _flag_or_names,
     "lists": _flag,

@@ -23,6 +23,8 @@ def register_spark(
     `index_url`, `compression`, `checksums` and `on_error` as in `read_spark`, and `where` as an SQL
     condition.
 
+    Its option `features` is the URL of a features.json, `true` or `false`.
+
     `save` takes `partition_on`, `job_id`, `store_schema`, `build_index`, `index_columns`,
     `compression` and `level` as in `write_spark`, and Spark's `partitionOverwriteMode`. Its mode
     must be `append` or `overwrite`. Lists of names have commas between them, or are JSON.

@@ -110,6 +110,11 @@ def size_of(values: pa.Array | pa.RecordBatch) -> int:
         return values.get_total_buffer_size()
 
 
+def empty_table(schema: pa.Schema) -> pa.Table:
+    """Arrow's own `empty_table` fails for a tensor inside a struct."""
+    return pa.Table.from_arrays([pa.nulls(0, x.type) for x in schema], schema=schema)
+
+
 def python_values(column: pa.Array) -> list[Any]:
     """A column's values, with each fixed-shape tensor as nested lists in its shape."""
     values: list[Any] = column.to_pylist()

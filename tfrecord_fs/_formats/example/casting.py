@@ -71,6 +71,8 @@ def _cast(array: pa.Array, target: pa.DataType) -> pa.Array:
         return pa.nulls(len(array), target)
     if isinstance(target, pa.BaseExtensionType):
         return pa.ExtensionArray.from_storage(target, _cast(array, target.storage_type))
+    if isinstance(array, pa.ExtensionArray):
+        return _cast(array.storage, target)
     if is_list(target):
         return _to_lists(array, target)
     if is_list(array.type):

@@ -25,7 +25,19 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class IndexedFile:
-    """What `build_index` did for one file."""
+    """What `build_index` did for one file.
+
+    Attributes:
+        url: The file.
+        index_url: Its index.
+        records: Its number of records.
+        action: `"built"`, `"kept"` or `"adopted"`.
+
+    Example:
+        >>> _ = tfr.write_table({"label": [7, 0]}, "train.tfrecord")
+        >>> tfr.build_index("train.tfrecord")[0].records
+        2
+    """
 
     url: str
     index_url: str

@@ -40,6 +40,11 @@ class FileReport:
         records: The number of intact records.
         errors: One error for each damaged range.
         index: The state of its stored index. A stale one is never used, so it is no damage.
+
+    Example:
+        >>> _ = tfr.write_table({"label": [7, 0]}, "train.tfrecord")
+        >>> tfr.verify("train.tfrecord").files[0].records
+        2
     """
 
     url: str
@@ -49,7 +54,16 @@ class FileReport:
 
     @property
     def ok(self) -> bool:
-        """Whether the file has no damage."""
+        """Whether the file has no damage.
+
+        Returns:
+            True if there are no errors.
+
+        Example:
+            >>> _ = tfr.write_table({"label": [7, 0]}, "train.tfrecord")
+            >>> tfr.verify("train.tfrecord").files[0].ok
+            True
+        """
         return not self.errors
 
 

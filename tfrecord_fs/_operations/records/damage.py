@@ -33,20 +33,59 @@ _LEAST_READ_AHEAD = 4 * MIB  # for each file that is checked at a time
 
 @dataclass(frozen=True, slots=True)
 class DamageReport:
-    """What `verify` or `repair` found, file by file."""
+    """What `verify` or `repair` found, file by file.
+
+    Attributes:
+        files: A report for each file, in the source's order.
+
+    Example:
+        >>> _ = tfr.write_table({"label": [7, 0]}, "train.tfrecord")
+        >>> len(tfr.verify("train.tfrecord").files)
+        1
+    """
 
     files: list[FileReport]
 
     @property
     def ok(self) -> bool:
+        """Whether no file has damage.
+
+        Returns:
+            True if there are no errors.
+
+        Example:
+            >>> _ = tfr.write_table({"label": [7, 0]}, "train.tfrecord")
+            >>> tfr.verify("train.tfrecord").ok
+            True
+        """
         return all(file.ok for file in self.files)
 
     @property
     def records(self) -> int:
+        """The number of intact records.
+
+        Returns:
+            Their sum over all files.
+
+        Example:
+            >>> _ = tfr.write_table({"label": [7, 0]}, "train.tfrecord")
+            >>> tfr.verify("train.tfrecord").records
+            2
+        """
         return sum(file.records for file in self.files)
 
     @property
     def errors(self) -> list[TFRecordError]:
+        """The damage in all files.
+
+        Returns:
+            One error for each damaged range.
+
+        Example:
+            >>> _ = tfr.write_table({"label": [7, 0]}, "train.tfrecord")
+            >>> tfr.verify("train.tfrecord").errors
+            []
+        """
         return [error for file in self.files for error in file.errors]
 
 

@@ -10,14 +10,15 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from tfrecord_fs._base.errors import warn
 from tfrecord_fs._query.planner.query import Query
 from tfrecord_fs._query.schemas.flattening import leaf_type
 from tfrecord_fs._query.schemas.hive import folder_types, folder_values, values_in
 from tfrecord_fs._query.schemas.options import RECORD, types_of
 from tfrecord_fs._query.schemas.schema_files import find_schemas
+from tfrecord_fs._query.schemas.stored_schema import StoredSchema, distinct
 from tfrecord_fs._query.schemas.unifying import with_leaf_type
 from tfrecord_fs._storage.store import File
+from tfrecord_fs._writing.folder_job import FolderJob
 from tfrecord_fs._writing.table_writer import TableWriter
 from tfrecord_fs._writing.target import Target
 
@@ -60,25 +61,25 @@ def open_rewrite(
         writer, chosen = writer.succeeding(replaced), query.options.columns
         if chosen is not None and not set(writer.keys) <= set(chosen):
             query = query.choosing([*chosen, *writer.keys])
-    return plan_rewrite(query, writer, needs_types=keeps_schema), old
+    return plan_rewrite(query, writer, described), old
 
 
-def plan_rewrite(query: Query, writer: TableWriter, needs_types: bool = False) -> Rewrite:
-    """The plan for an open writer. `needs_types` rules out a copy of the exact encodings."""
+def plan_rewrite(
+    query: Query, writer: TableWriter, described: Mapping[File, StoredSchema] | None = None
+) -> Rewrite:
+    """The plan for an open writer. `described` has the source's stored schemas, if known."""
     files, description = query.source.files, query.source.description
     query, keys = query.with_stored_encodings(), folder_types(files)
     if writer.format.message or query.options.format.message:
         return _rewrite_messages(query, writer)
-    if writer.is_exact or needs_types or not description.shows_payloads:
+    schemas = distinct((find_schemas(files) if described is None else described).values())
+    # Only a table's types can be fitted to the folder that it joins.
+    joins = isinstance(writer.shard_set, FolderJob) and writer.shard_set.mode
+    has_types = query.options.has_stored_schema and (joins or any(x.encoded for x in schemas))
+    if writer.is_exact or has_types or not description.shows_payloads:
         return _rounding_on_write(query, writer)
-    layout = writer.shard_set.layout
     unnamed = _unnamed_keys(files, writer)
     if not (unnamed or writer.keys):
-        if query.options.has_stored_schema:
-            warn(
-                f"{layout.url} gets the payloads without their stored schema, so it has the stored "
-                "encodings, such as text for float64"
-            )
         return Rewrite(query, writer, True)
     query = copy.copy(query)
     if not query.options.has_stored_schema:

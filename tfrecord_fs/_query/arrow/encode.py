@@ -406,7 +406,24 @@ def _stored_schema(batch: pa.RecordBatch, plan: _Plan, features: Iterable[str]) 
         for column, array in _columns(batch, plan)
         if pa.types.is_dictionary(column.type) and (dictionary := categories_of(array)) is not None
     }
-    return StoredSchema(plan.written, markers, categories, tuple(plan.keys))
+    stored = StoredSchema(plan.written, markers, categories, tuple(plan.keys))
+    for column in plan.written if not len(batch) else ():  # Each write starts with an empty batch.
+        if any(map(_has_order, _inner_types(column.type))):
+            raise SchemaError(
+                f"column {column.name!r} has ordered categories inside it, whose order cannot be "
+                "stored; make them a column of their own, or cast them to their values"
+            )
+    return stored
+
+
+def _inner_types(data_type: pa.DataType) -> list[pa.DataType]:
+    return [data_type.field(n).type for n in range(data_type.num_fields)]
+
+
+def _has_order(data_type: pa.DataType) -> bool:
+    if pa.types.is_dictionary(data_type):
+        return bool(data_type.ordered)
+    return any(map(_has_order, _inner_types(data_type)))
 
 
 def _cast(array: pa.Array, target: pa.DataType) -> pa.Array:

@@ -137,8 +137,8 @@ def from_pandas(
         names.append(str(label))
         if not exact and _has_own_order(values.dtype):
             warn(
-                f"column {label!r} loses the order of its categories; write its .cat.codes, "
-                "or restore the order after reading with astype and the column's dtype"
+                f"column {label!r} loses the order of its categories; pass store_schema=True, "
+                "which also stores float64 as text, or restore the order with astype after reading"
             )
         try:
             arrays.append(to_array(values, types.get(names[-1])))

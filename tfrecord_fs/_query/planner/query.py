@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 import pyarrow as pa
 
 from tfrecord_fs._base.errors import ReportOnce, SchemaError
+from tfrecord_fs._formats.example.arrays import empty_table
 from tfrecord_fs._formats.example.feature_types import LIST, SCALAR
 from tfrecord_fs._formats.example.payloads import joined_needs
 from tfrecord_fs._query.arrow.batches import decode_table, first_rows
@@ -193,7 +194,7 @@ class Query:
     def table(self, limit: int | None = None) -> pa.Table:
         """The first `limit` rows or all, in types that fit each of them."""
         if limit == 0:
-            return self.schema().schema.empty_table()
+            return empty_table(self.schema().schema)
         return self.retrying(functools.partial(self._table, limit))
 
     def count(self) -> int:
@@ -229,7 +230,7 @@ class Query:
                 self.options, source.files, blocks, source.options.on_damage, seen, limit
             )
         is_subset = source.view is not None or self.filter is not None
-        return table if len(table) or not is_subset else self.schema().schema.empty_table()
+        return table if len(table) or not is_subset else empty_table(self.schema().schema)
 
     def _plan(
         self,

@@ -88,10 +88,16 @@ def _common_schema(
     if not found:
         return None
     if others := [file for file in files if file not in found and file.size != 0]:
-        warn(
+        stranger = (
             f"{others[0].url}: the schema that is stored for {next(iter(found)).url} does not "
-            "describe this file, so all columns have their inferred types; read them separately"
+            "describe this file"
         )
+        if encoded := [name for x in distinct(found.values()) for name in x.encoded]:
+            raise SchemaError(
+                f"{stranger}, and the feature {encoded[0]!r} is wrong without it; read them "
+                "separately, or pass features=False (--features false) for the stored values"
+            )
+        warn(f"{stranger}, so all columns have their inferred types; read them separately")
         return None
     try:
         return functools.reduce(StoredSchema.merged, distinct(found.values()))

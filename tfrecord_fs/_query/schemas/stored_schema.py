@@ -12,6 +12,7 @@ from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.errors import SchemaError
 from tfrecord_fs._formats.example.arrays import size_of
 from tfrecord_fs._query.schemas.assembling import Assembly
+from tfrecord_fs._query.schemas.flattening import leaf_type
 from tfrecord_fs._query.schemas.orders import joined_order
 from tfrecord_fs._query.schemas.unifying import common_type, without_views
 
@@ -52,6 +53,15 @@ class StoredSchema:
     def ordered(self) -> set[str]:
         """The columns of ordered categories."""
         return {x.name for x in self.schema if pa.types.is_dictionary(x.type) and x.type.ordered}
+
+    @property
+    def encoded(self) -> list[str]:
+        """The features whose values read wrongly without this schema."""
+        columns = (Assembly.of(x.name, x.type) for x in self.schema if x.name not in self.keys)
+        types = {name: leaf_type(x) for column in columns for name, x in column.features.items()}
+        return sorted(
+            {*self.markers, *(x for x in types if types[x] in (pa.float64(), pa.uint64()))}
+        )
 
     def merged(self, other: Self) -> Self:
         """The schema of the shards of both. A column that one of them lacks becomes nullable.

@@ -16,12 +16,24 @@ from tfrecord_fs._storage.store import File
 
 
 class Location(NamedTuple):
-    """Where a record is. In a compressed file, `offset` and `size` count decompressed bytes."""
+    """Where a record is. In a compressed file, `offset` and `size` count decompressed bytes.
+
+    Attributes:
+        url: Its file.
+        record: Its number in that file.
+        offset: Where its frame starts.
+        size: The size of its frame.
+
+    Example:
+        >>> _ = tfr.write_table({"label": [7, 0]}, "train.tfrecord")
+        >>> tfr.open_dataset("train.tfrecord").locate(1).record
+        1
+    """
 
     url: str
-    record: int  # its number in that file
-    offset: int  # of its frame
-    size: int  # of its frame
+    record: int
+    offset: int
+    size: int
 
 
 class Records(abc.ABC):

@@ -7,10 +7,22 @@ from typing import TYPE_CHECKING, Any, Self
 
 from tfrecord_fs._base.errors import TFRecordError
 from tfrecord_fs._shards.sources.tfds.folder import FEATURES_FILE, TfdsFolder, read_metadata
+from tfrecord_fs._storage.connect import Options, connect
 from tfrecord_fs._storage.store import Store
 
 if TYPE_CHECKING:
     from tfrecord_fs._formats.connectors.leaves import Connector
+
+
+def features_named(name: str, storage_options: Options = None) -> "Connector | bool":
+    """The `features` argument that an option spells as true, false or a features.json."""
+    if name.lower() in ("true", "false"):
+        return name.lower() == "true"
+    store, path = connect(name, storage_options, None)
+    folder = path[: path.rfind("/") + 1]
+    if (found := FeaturesFile(store, folder, True, name=path[len(folder) :]).read()) is None:
+        raise FileNotFoundError(f"{store.label(path)}: no such file, or it may not be read")
+    return found
 
 
 @dataclass(frozen=True)
