@@ -3,6 +3,7 @@
 import gzip
 import io
 from types import SimpleNamespace
+from unittest import mock
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,12 +12,15 @@ from inputs import dumped, file_of, write_records
 
 import tfrecord_fs as tfr
 from tfrecord_fs._formats.compression import codecs, lz4
+from tfrecord_fs._formats.example.json_form import JsonStyle
+from tfrecord_fs._formats.example.json_rows import lines_of
 from tfrecord_fs._formats.framing.cursor import Break, Cursor
-from tfrecord_fs._operations.convert import parquet_pages
-from tfrecord_fs._operations.convert.json_lines import read_json_lines, write_json_lines
+from tfrecord_fs._operations.convert import json_chunks, parquet_pages
+from tfrecord_fs._operations.convert.json_lines import JsonOptions, read_json_lines
 from tfrecord_fs._operations.convert.json_structs import shape_of
 from tfrecord_fs._operations.convert.parquet import read_parquet
 from tfrecord_fs._operations.convert.parquet_writing import write_parquet
+from tfrecord_fs._shards.sources.fileset import FileSet
 
 ROWS = pa.table({"id": [1, None], "data": [b"\xff", b"text"], "boxes": [[[0.5], []], None]})
 FOLDER_TYPES = {
@@ -28,8 +32,11 @@ FOLDER_TYPES = {
 
 
 def as_json_lines(batches):
-    write_json_lines(batches, (output := io.BytesIO()).write)
-    return output.getvalue()
+    return b"".join(lines_of(batch, JsonStyle()) for batch in batches)
+
+
+def rows_in(data, **options):
+    return read_json_lines(FileSet([file_of(data)]), None, JsonOptions(**options))
 
 
 def json_lines_seeds():
@@ -45,17 +52,38 @@ def json_lines_seeds():
 
 def check_json_lines(data, is_exact, shape):
     """No row is lost, and writing the rows and reading them again changes nothing."""
-    rows = read_json_lines([file_of(data)], None, None, None, is_exact, shape)
+    rows = rows_in(data, is_exact=is_exact, shape=shape)
     batches = list(rows.batches)
     assert sum(map(len, batches)) == rows.total
     lines = as_json_lines(batches)
-    again = read_json_lines([file_of(lines)], None, None, None, True, {})
+    again = rows_in(lines, is_exact=True)
     assert as_json_lines(again.batches) == lines
 
 
 @target(json_lines_seeds, 1200, tfr.TFRecordError, naming="fuzz://input")
 def json_lines(data):
     check_json_lines(data, False, {})
+
+
+REGULAR = (
+    b'{"i": 1, "f": 0.5, "s": "a", "b": true, "l": [[1], []], "o": {"x": [2]}, "e": [], '
+    b'"n": null, "p": [{"x": 1}]}\n'
+)
+
+
+@target(lambda: [REGULAR, REGULAR * 2, b'{"e": [], "n": null}\r\n\n{}'], 1200, tfr.TFRecordError)
+def json_regular(data):
+    """Lines that follow a regular one give the same rows, whether Arrow or Python parses them."""
+
+    def outcome(first_bytes):
+        with mock.patch.object(json_chunks, "_FIRST_BYTES", first_bytes):
+            try:
+                rows = rows_in(REGULAR + data)
+                return rows.schema, as_json_lines(rows.batches)
+            except tfr.TFRecordError as error:
+                return repr(error)
+
+    assert outcome(len(REGULAR)) == outcome(1 << 20)
 
 
 def json_append_seeds():
