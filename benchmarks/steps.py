@@ -111,7 +111,7 @@ def _packing() -> Row:
         return sum(len(x["tokens"]) for x in tfr.Loader(rows, 64, batch_format="numpy"))
 
     def theirs() -> int:
-        source = grain.MapDataset.source(documents)
+        source = grain.MapDataset.source(documents).to_iter_dataset(grain.ReadOptions(0, 0))
         rows = grain.experimental.ConcatThenSplitIterDataset(
             source, length_struct={"tokens": length}
         )

@@ -204,6 +204,9 @@ static PyObject *decode_record(Decoder *decoder, Cursor record) {
     PyObject *dict = PyDict_New();
     if (dict && open_record(record, &context, &lists) &&
         add_entries(decoder, dict, context, false) && add_entries(decoder, dict, lists, true)) {
+        /* Before 3.14, Python tracks such a dict again once it is given a container. */
+        bool is_flat = decoder->slabs && cursor_done(lists) && Py_Version < 0x030E0000;
+        if (is_flat) PyObject_GC_UnTrack(dict);
         return dict;
     }
     Py_XDECREF(dict);
