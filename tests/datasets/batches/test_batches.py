@@ -248,3 +248,27 @@ def test_a_damaged_record_is_skipped_as_in_lists(tmp_path):
 def test_bad_arguments_are_refused(dataset, options, message):
     with pytest.raises(ValueError, match=message):
         tfr.Loader(dataset, **options)
+
+
+@pytest.mark.parametrize("is_mapped", [False, True])
+def test_an_empty_batch_has_the_keys_of_any_other(dataset, is_mapped):
+    one = dataset[1:2].map(lambda _: {"id": 1}) if is_mapped else dataset[1:2]
+    options = {"transform": lambda item, _: {"y": item["id"]}, "world_size": 2}
+    batches = [batch for rank in (0, 1) for batch in arrays(one, rank=rank, **options)]
+    assert sorted((x["y"].tolist(), x["y"].dtype) for x in batches) == [([], "i8"), ([1], "i8")]
+
+
+def test_fill_may_name_a_value_that_transform_renames(dataset):
+    (batch,) = arrays(dataset[3:4], fill={"price": 2}, transform=lambda x, _: {"y": x["price"]})
+    assert batch["y"].tolist() == [2]
+
+
+def test_one_fill_value_does_not_stand_for_an_object_of_another_class(tmp_path):
+    tfr.write_table({"at": [datetime.time(1), None]}, tmp_path / "t", store_schema=True)
+    with pytest.raises(tfr.SchemaError, match="no value for 'at', and fill=0 is not of its type"):
+        arrays(tfr.open_dataset(tmp_path / "t"), fill=0)
+
+
+def test_payloads_are_not_stacked_with_dicts(dataset):
+    with pytest.raises(tfr.SchemaError, match=r"record 0 of .* is no dict"):
+        arrays(tfr.concat([dataset[:1], dataset[:1].map(lambda _: {"id": 1})]))

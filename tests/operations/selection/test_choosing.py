@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import tfrecord_fs as tfr
+from tfrecord_fs._operations.diff.comparison import compare
 from tfrecord_fs._operations.selection import equal_values
 
 IDS = list(range(100, 160))
@@ -151,7 +152,7 @@ def test_a_split_by_value_does_not_depend_on_the_other_records(dataset):
 
 
 def test_a_split_by_value_is_the_same_in_every_release(tmp_path):
-    rows = {"id": range(20), "text": ["x" * 7 * n for n in range(20)], "x": np.arange(20) / 4}
+    rows = {"id": range(20), "text": ["x" * 7 * n for n in range(20)], "x": np.arange(20) + 0.25}
     tfr.write_table(rows, tmp_path / "rows")
     dataset = tfr.open_dataset(tmp_path / "rows")
     found = {by: column(dataset.random_split([0.7, 0.3], by=by, seed=5)[1]) for by in rows}
@@ -169,3 +170,38 @@ def test_bad_fractions_and_a_missing_value_are_refused(tmp_path):
             dataset.random_split(fractions)
     with pytest.raises(tfr.SchemaError, match=r"record 2 of .*rows has no value for 'id'"):
         dataset.random_split([0.5, 0.5], by="id")
+
+
+def test_a_split_by_value_does_not_follow_a_type_that_other_records_change(tmp_path):
+    tfr.write_table({"id": range(20), "user": range(20)}, tmp_path / "d", partition_on=["user"])
+
+    def held_out(by):
+        dataset = tfr.open_dataset(tmp_path / "d")
+        dataset = dataset.with_columns({"id": range(20), "real": np.arange(20.0)}, on="id")
+        return sorted(column(dataset.filter("id < 20").random_split([0.5, 0.5], by=by)[1]))
+
+    before = held_out("user")
+    tfr.write_table({"id": [99]}, tmp_path / "d/user=guest/part-0.tfrecord")
+    assert before == held_out("user") == held_out("real") == held_out("id")
+
+
+def test_a_part_is_not_split_again_by_the_same_hash(dataset):
+    _, rest = dataset.random_split([0.5, 0.5], by="id")
+    with pytest.raises(ValueError, match="give another seed"):
+        rest.filter("id > 0").random_split([0.5, 0.5], by="id")
+    assert all(rest.random_split([0.5, 0.5], by="id", seed=1))
+
+
+def test_a_mixture_with_added_columns_still_draws_another_part_each_epoch(dataset):
+    mixed = tfr.mix([dataset[:2], dataset[2:]]).with_columns({"id": IDS, "w": IDS}, on="id")
+    loader = tfr.Loader(mixed, batch_format="numpy", columns=["w"])
+    assert len({x for _ in range(4) for batch in loader for x in batch["w"]}) > 2 * len(mixed)
+
+
+def test_diff_compares_added_columns_exactly(dataset, tmp_path):
+    scores = np.full(len(IDS), 0.1)
+    a = dataset.with_columns({"score": scores.copy()})
+    scores[7] += 1e-12
+    b = dataset.with_columns({"score": scores})
+    changed = compare(a.__tfrecord_source__(), b.__tfrecord_source__(), key="id").changed
+    assert [(x.key, list(x.features)) for x in changed.listed] == [(IDS[7], ["score"])]

@@ -74,3 +74,12 @@ def test_what_is_no_list_of_integers_is_refused(tmp_path):
         with pytest.raises(tfr.SchemaError, match=message):
             list(dataset.pack(name))
     assert list(dataset.pack("none")) == []
+
+
+def test_tokens_have_the_type_of_a_stored_schema(tmp_path):
+    tokens = pa.array([[2**64 - 1], [1]], pa.list_(pa.uint64()))
+    tfr.write_table({"tokens": tokens}, tmp_path / "t", store_schema=True)
+    assert tfr.open_dataset(tmp_path / "t").pack("tokens", 2)[0]["tokens"].tolist() == [
+        2**64 - 1,
+        1,
+    ]

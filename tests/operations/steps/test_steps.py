@@ -5,6 +5,7 @@ import pickle
 import random
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import tfrecord_fs as tfr
@@ -158,3 +159,47 @@ def test_mistakes_say_what_there_is(episodes):
     with pytest.raises(tfr.SchemaError, match="'words' has no statistics"):
         episodes.steps().statistics(["words"])
     assert list(episodes[[2]].steps()) == list(episodes[:0].steps()) == []
+
+
+def test_steps_have_the_values_of_a_stored_schema(tmp_path):
+    moves = [[{"x": 0.1, "at": {"ok": True}}, {"x": None, "at": {"ok": False}}], [], [{"x": 0.3}]]
+    table = pa.table({"steps": moves, "cost": [0.1, 0.2, None], "robot": ["a", "a", "b"]})
+    tfr.write_table(table, tmp_path / "r", store_schema=True, partition_on=["robot"])
+    steps = tfr.open_dataset(tmp_path / "r").steps({"x": [0, 1]})
+    assert [plain(step["x"]) for step in steps] == [[0.1, None], [None, None], [0.3, 0.3]]
+    assert [step["at"]["ok"] for step in steps] == [True, False, None]
+    assert [steps[n]["episode"] for n in (0, 2)] == [
+        {"cost": 0.1, "robot": "a"},
+        {"cost": None, "robot": "b"},
+    ]
+    assert [step["__index"] for step in steps.filter('"steps/x" > 0.2')] == [2]
+    (batch,) = tfr.Loader(steps, batch_format="numpy", fill=0, shuffle=False)
+    assert batch["x"].tolist() == [[0.1, 0], [0, 0], [0.3, 0.3]]
+    assert batch["at"]["ok"].dtype == bool
+
+
+def test_feature_lists_of_unequal_length_are_chosen_by_path_or_features(tmp_path):
+    with tfr.RecordWriter(tmp_path / "r") as writer:
+        for n in range(3):
+            note = {"note": b"last"} if n == 2 else {}
+            writer.write({"a": [[1.0], [2.0]], "b": [[1], [2], [3]], **note})
+    by_path = tfr.open_dataset(tmp_path / "r").steps(path="a")
+    assert len(by_path) == len(tfr.open_dataset(tmp_path / "r", features=["a"]).steps()) == 6
+    assert plain(by_path[0]["episode"]) == {"b": [[1], [2], [3]], "note": None}
+    batches = tfr.Loader(by_path, 2, batch_format="numpy", fill=0, shuffle=False)
+    assert [x["episode"]["note"].tolist() for x in batches] == [[b"", b""]] * 2 + [[b"last"] * 2]
+
+
+def test_a_filter_takes_a_step_feature_that_was_not_chosen(robot):
+    steps = tfr.open_tfds(robot[0], features=["steps/action"]).steps()
+    assert len(steps.filter('"steps/is_last"')) == np.count_nonzero(COUNTS)
+
+
+def test_added_columns_keep_their_types_in_batches_of_steps(episodes):
+    scores = np.arange(len(COUNTS), dtype=np.float32)
+    scored = episodes.with_columns({"score": scores, "late": [None] + [1] * (len(COUNTS) - 1)})
+    options = {"batch_format": "numpy", "fill": 0, "shuffle": False, "columns": ["episode"]}
+    batches = [x["episode"] for x in tfr.Loader(scored.steps(), 4, **options)]
+    assert {(x["score"].dtype.name, x["late"].dtype.name) for x in batches} == {
+        ("float32", "int64")
+    }

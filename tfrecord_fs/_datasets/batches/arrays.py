@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from tfrecord_fs._base.errors import LimitError, OnDamage, SchemaError
 from tfrecord_fs._base.nesting import Keys, free_name, name_of, nested
-from tfrecord_fs._datasets.batches.columns import Array, Column
 from tfrecord_fs._datasets.batches.filling import check_names, fill_for, zero_of
 from tfrecord_fs._formats.connectors.pictures import BLANK, Pictures, SizesDiffer
 from tfrecord_fs._formats.example.casting import Misfit
 from tfrecord_fs._formats.example.payloads import Locate
+from tfrecord_fs._query.arrow.numpy_columns import Array, Column
 
 BatchFormat: TypeAlias = Literal["numpy", "torch", "arrow"]
 
@@ -24,11 +24,13 @@ class Shaping:
 
     Attributes:
         pictures: The columns that hold files to decode.
+        has_transform: Whether `fill` may name values from before and after a `transform`.
         wider_by: Extra padding, by which `to_tf` finds the dimensions that vary.
     """
 
     format: BatchFormat
     fill: Any = None
+    has_transform: bool = False
     pictures: Mapping[Keys, Pictures] = field(default_factory=dict)
     wider_by: int = 0
 
@@ -37,7 +39,8 @@ class Columns:
     """The columns of some rows, with the missing values filled in."""
 
     def __init__(self, columns: Mapping[Keys, Column], shaping: Shaping, locate: Locate) -> None:
-        check_names(shaping.fill, list(columns))
+        if not shaping.has_transform:
+            check_names(shaping.fill, list(columns))
         self._shaping, self._locate = shaping, locate
         self._columns: dict[Keys, Column] = {}
         self._paddings: dict[Keys, Any] = {}
@@ -90,9 +93,11 @@ class Columns:
     def _refuse_missing(self, start: int, stop: int) -> None:
         for keys, column in self._gappy:
             if (row := column.first_missing(start, stop)) is not None:
-                name = name_of(keys)
+                name, fill = name_of(keys), self._shaping.fill
+                is_misfit = fill is not None and not isinstance(fill, Mapping)
+                cause = f", and fill={fill!r} is not of its type" * is_misfit
                 raise SchemaError(
-                    f"{self._locate(row)} has no value for {name!r}; give one with "
+                    f"{self._locate(row)} has no value for {name!r}{cause}; give one with "
                     f"fill={{{name!r}: value}}, or leave the feature out with columns="
                 )
 

@@ -1,13 +1,12 @@
 """Settles which values a dataset's batches have, and whether they can be decoded by columns."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
 from tfrecord_fs._base.nesting import Keys
-from tfrecord_fs._datasets.batches.columns import Column, columns_of
 from tfrecord_fs._datasets.batches.reading import ColumnReader
 from tfrecord_fs._datasets.combining import CombinedDataset, sources_of
 from tfrecord_fs._datasets.dataset.dataset import (
@@ -25,9 +24,13 @@ from tfrecord_fs._formats.connectors.item_layouts import Layout, Layouts, layout
 from tfrecord_fs._formats.connectors.layout import Leaf, is_within, leaves
 from tfrecord_fs._formats.connectors.leaves import Image
 from tfrecord_fs._formats.connectors.pictures import Pictures
-from tfrecord_fs._formats.example.arrays import arrow_of
 from tfrecord_fs._operations.steps.steps import Steps
-from tfrecord_fs._query.arrow.encode import empty_batch
+from tfrecord_fs._query.arrow.numpy_columns import (
+    Column,
+    batch_columns,
+    layouts_in,
+    row_of,
+)
 from tfrecord_fs._query.schemas.options import INDEX
 from tfrecord_fs._shards.index.format import Int64s
 from tfrecord_fs._shards.sources.added import AddedColumns
@@ -46,8 +49,8 @@ class TableColumns:
     pictures: Mapping[Keys, Pictures]
     layouts: Layouts
 
-    def columns(self, batch: pa.RecordBatch) -> Iterator[tuple[Keys, Column]]:
-        return _columns(batch, self.keys)
+    def columns(self, batch: pa.RecordBatch) -> dict[Keys, Column]:
+        return batch_columns(batch, self.keys)
 
 
 @dataclass(frozen=True)
@@ -64,12 +67,11 @@ class ItemColumns:
             if items and self.names is not None:
                 raise TypeError(f"columns chooses among keys, but an item is {items[0]!r:.80}")
             return list(items)
-        extras = self.added.take(numbers) if self.added else pa.table({})
+        extras = batch_columns(self.added.take(numbers)) if self.added else {}
         if self.names and INDEX in self.names:
-            extras = pa.table([*extras.columns, arrow_of(numbers)], [*extras.column_names, INDEX])
-        if extras.num_columns:
-            pairs = zip(extras.to_pylist(), items, strict=True)
-            items = [{**extra, **item} for extra, item in pairs]
+            extras[INDEX,] = Column(numbers)
+        if extras:
+            items = [{**row_of(extras, row), **item} for row, item in enumerate(items)]
         return list(items) if self.names is None else [_chosen(x, self.names) for x in items]
 
 
@@ -106,7 +108,7 @@ def table_columns(dataset: Dataset, names: tuple[str, ...] | None) -> TableColum
         if isinstance(leaf.connector, Image) and described[0].decode_images
     }
     keys = {path: leaf.keys for path, leaf in own.items()}
-    layouts = {x: _layout(y) for x, y in _columns(empty_batch(schema.schema), keys)}
+    layouts = layouts_in(schema.schema, keys)
     return TableColumns(reader, keys, pictures, {**layouts, **item_layouts(dataset)})
 
 
@@ -130,7 +132,8 @@ def cheapest_steps(
 
 def item_columns(dataset: Dataset, names: tuple[str, ...] | None) -> ItemColumns:
     added = source_of(dataset).description.added if _is_table(dataset) else None
-    return ItemColumns(names, item_layouts(dataset), added)
+    layouts = layouts_in(added.schema) if added else {}
+    return ItemColumns(names, {**layouts, **item_layouts(dataset)}, added)
 
 
 def item_layouts(dataset: Dataset) -> Layouts:
@@ -158,15 +161,6 @@ def _has_column(leaf: Leaf, decoder: ExampleDecoder) -> bool:
         return isinstance(leaf.connector, Image) or not decoder.decode_audio
     dtype = leaf.connector.dtype  # type: ignore[attr-defined]
     return dtype.kind != "c" and dtype.name != "bfloat16"
-
-
-def _columns(batch: pa.RecordBatch, keys: Mapping[str, Keys]) -> Iterator[tuple[Keys, Column]]:
-    for name, array in zip(batch.schema.names, batch.columns, strict=True):
-        yield from columns_of(keys.get(name, (name,)), array)
-
-
-def _layout(column: Column) -> Layout:
-    return Layout((*(None if x.is_open else 1 for x in column.levels), *column.values.shape[1:]))
 
 
 def _chosen(item: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from tfrecord_fs._base.nesting import Keys, name_of
-from tfrecord_fs._datasets.batches.columns import Column
 from tfrecord_fs._datasets.batches.stacking import exactly
+from tfrecord_fs._query.arrow.numpy_columns import Column
 
 
 def fill_for(fill: Any, keys: Keys, column: Column) -> Any:
@@ -22,8 +22,9 @@ def fill_for(fill: Any, keys: Keys, column: Column) -> Any:
     if dtype.kind == "O":
         if isinstance(value, str | bytes):
             data = value.encode() if isinstance(value, str) else value
-            return data.decode() if column.is_text else data
-        return value if is_named else zero_of(column)
+            if is_named or column.blank is not None:
+                return data.decode() if column.blank == "" else data
+        return value if is_named else column.blank
     # A float is asked for as typed, so 0.1 may become the nearest float32.
     is_float = dtype.kind == "f" and np.asarray(value).dtype.kind in "fiub"
     fitted = np.asarray(value, dtype) if is_float else exactly(value, dtype)
@@ -33,9 +34,7 @@ def fill_for(fill: Any, keys: Keys, column: Column) -> Any:
 
 
 def zero_of(column: Column) -> Any:
-    if column.values.dtype.kind == "O":
-        return "" if column.is_text else b""
-    return np.zeros((), column.values.dtype)
+    return column.blank if column.values.dtype.kind == "O" else np.zeros((), column.values.dtype)
 
 
 def check_names(fill: Any, known: list[Keys]) -> None:

@@ -8,10 +8,10 @@ import numpy as np
 
 from tfrecord_fs._base.errors import SchemaError
 from tfrecord_fs._base.nesting import Keys, name_of
-from tfrecord_fs._datasets.batches.columns import Array, Column, Level
 from tfrecord_fs._formats.connectors.item_layouts import Layout, Layouts
 from tfrecord_fs._formats.example.arrays import offsets_of
 from tfrecord_fs._formats.example.payloads import Locate
+from tfrecord_fs._query.arrow.numpy_columns import Array, Column, Level
 
 _PYTHON_DTYPES = {bool: np.dtype(bool), int: np.dtype(np.int64), float: np.dtype(np.float64)}
 
@@ -20,9 +20,10 @@ class _Form(NamedTuple):
     """How one value of the items is stacked. `levels` says for each list whether it is open."""
 
     levels: list[bool]
-    dtype: np.dtype[Any] | None = None  # None until a value has shown it
+    dtype: np.dtype[Any] = _PYTHON_DTYPES[float]
     shape: tuple[int, ...] = ()
-    is_text: bool = False
+    blank: str | bytes | None = None
+    is_settled: bool = False  # whether a value has shown it
 
 
 class Stacker:
@@ -36,7 +37,17 @@ class Stacker:
         self._forms: dict[Keys, _Form] = {}
         self._keys: list[Keys] = []
 
+    @property
+    def has_keys(self) -> bool:
+        return bool(self._keys)
+
     def columns(self, items: Sequence[Any], locate: Locate) -> dict[Keys, Column]:
+        if len({isinstance(item, Mapping) for item in items if item is not None}) > 1:
+            row = next(row for row, item in enumerate(items) if not isinstance(item, Mapping))
+            raise SchemaError(
+                f"the item of {locate(row)} is no dict, unlike others; open every joined dataset "
+                "with features=, or give each a map"
+            )
         found = dict(_by_keys((), items))
         for new in found.keys() - self._keys if self._keys else ():
             row = next((row for row, x in enumerate(found[new]) if x is not None), 0)
@@ -56,7 +67,7 @@ class Stacker:
 
     def _column(self, keys: Keys, values: Any) -> Column:
         form = self._forms.get(keys)
-        if form is None or form.dtype is None:
+        if form is None or not form.is_settled:
             form = _form_of(values, self._layouts.get(keys))
         self._forms[keys] = form
         levels: list[Level] = []
@@ -110,7 +121,10 @@ def _form_of(values: Sequence[Any], layout: Layout | None) -> _Form:
         lists = (x for x in present if isinstance(x, list | np.ndarray))
         present = [_as_array(x) for inner in lists for x in inner if x is not None]
     if not present:
-        return _Form(layout.levels if layout else levels)
+        if not (layout and layout.dtype):
+            return _Form(layout.levels if layout else levels)
+        shape = tuple(size or 0 for size in layout.dimensions[len(layout.levels) :])
+        return _Form(layout.levels, layout.dtype, shape, layout.blank)
     first = present[0]
     shape = first.shape if isinstance(first, np.ndarray) else ()
     if layout and len(levels) + len(shape) == len(layout.dimensions) + layout.picture_rank:
@@ -124,7 +138,8 @@ def _form_of(values: Sequence[Any], layout: Layout | None) -> _Form:
         first = next(iter(np.ravel(first)), None)
     else:
         dtype = _PYTHON_DTYPES.get(float if float in kinds else type(first), np.dtype(object))
-    return _Form(levels, dtype, shape, isinstance(first, str))
+    blank = first[:0] if isinstance(first, str | bytes) else None
+    return _Form(levels, dtype, shape, blank, is_settled=True)
 
 
 def _as_lists(values: Sequence[Any]) -> list[Any]:
@@ -140,11 +155,11 @@ def _agree(arrays: list[Array]) -> bool:
 
 
 def _leaves(values: Any, form: _Form, levels: tuple[Level, ...]) -> Column:
-    dtype = form.dtype or np.dtype(np.float64)
+    dtype = form.dtype
     if not len(values):
-        return Column(np.empty((0, *form.shape), dtype), levels, None, form.is_text)
+        return Column(np.empty((0, *form.shape), dtype), levels, None, form.blank)
     if isinstance(values, np.ndarray) and values.dtype == dtype:
-        return Column(values, levels, None, form.is_text)
+        return Column(values, levels, None, form.blank)
     missing = np.array([value is None for value in values])
     present = [_as_array(value) for value in values if value is not None]
     positions = np.flatnonzero(~missing)
@@ -163,10 +178,10 @@ def _leaves(values: Any, form: _Form, levels: tuple[Level, ...]) -> Column:
             raise _Misfit(positions[row], cause)
         stacked[row] = value
     if not missing.any():
-        return Column(stacked, levels, None, form.is_text)
+        return Column(stacked, levels, None, form.blank)
     spread = np.zeros((len(values), *stacked.shape[1:]), dtype)
     spread[positions] = stacked
-    return Column(spread, levels, missing, form.is_text)
+    return Column(spread, levels, missing, form.blank)
 
 
 def _fits(value: Any, dtype: np.dtype[Any]) -> bool:

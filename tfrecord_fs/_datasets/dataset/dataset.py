@@ -33,7 +33,7 @@ from tfrecord_fs._query.planner.planner import plan_scan
 from tfrecord_fs._shards.index.format import Int64s
 from tfrecord_fs._shards.index.ranges import FEW_BYTES, FEW_REQUESTS
 from tfrecord_fs._shards.sources.fileset import FileSet
-from tfrecord_fs._shards.sources.joined import JoinedRecords
+from tfrecord_fs._shards.sources.joined import Combined, JoinedRecords, pooled
 from tfrecord_fs._shards.sources.keywords import Filters, TableShape
 from tfrecord_fs._shards.sources.partial import PartialRecords
 from tfrecord_fs._shards.sources.records import CutRecords, Location, Records
@@ -85,6 +85,7 @@ class Dataset(Sequence[Any]):
         self._records = view.records
         self._functions: Functions = ()
         self._added: AddedColumns | None = None  # in place of those of the source's description
+        self._split_by: frozenset[tuple[str, int]] = frozenset()  # each earlier `by` and seed
         self._queries = SampledQueries()  # All views share it, so that they sample once.
 
     def __repr__(self) -> str:
@@ -482,9 +483,12 @@ class Dataset(Sequence[Any]):
 
         source = self._stored_records()
         rows = rows_to_add(data, source.files[0], storage_options)
-        added = added_columns(source, self._view, rows, on)
+        is_pooled = on is not None and isinstance(self._view, Combined)
+        added = added_columns(source, pooled(self._view) if is_pooled else self._view, rows, on)
         # A slice is fetched by number when damage is skipped, so each record keeps its own row.
-        extended = self._with(self._view) if isinstance(self._view, Selected) else self[:]
+        # A slice of a mixture also has the same records in every epoch.
+        is_kept = is_pooled or isinstance(self._view, Selected)
+        extended = self._with(self._view) if is_kept else self[:]
         extended._added = added
         return extended
 
@@ -532,7 +536,7 @@ class Dataset(Sequence[Any]):
             A view for each fraction, with the records in their order here.
 
         Raises:
-            ValueError: The fractions do not sum to 1.
+            ValueError: The fractions do not sum to 1, or this is a part for the same `by` and seed.
             SchemaError: A record has no value for `by`.
 
         Example:
@@ -544,11 +548,18 @@ class Dataset(Sequence[Any]):
         from tfrecord_fs._operations.selection import splitting
 
         shares, seed = splitting.checked_fractions(fractions), operator.index(seed)
+        divided = copy.copy(self)
         if by is None:
             parts = splitting.split_by_position(self._view, shares, seed)
+        elif (by, seed) in self._split_by:
+            raise ValueError(
+                f"these records were chosen by {by!r} with the seed {seed}, so they would not be "
+                "divided at random again; give another seed, or all fractions in one call"
+            )
         else:
             parts = splitting.split_by_value(self._stored_records(), self._view, shares, by, seed)
-        return [self._with(Selected(self._records, numbers)) for numbers in parts]
+            divided._split_by |= {(by, seed)}
+        return [divided._with(Selected(self._records, numbers)) for numbers in parts]
 
     def save(
         self,

@@ -1,5 +1,6 @@
 """Makes batches of arrays: by columns where a dataset is a table, and otherwise from its items."""
 
+import abc
 import contextlib
 import functools
 from collections.abc import Generator, Iterable, Iterator, Sequence
@@ -25,10 +26,14 @@ from tfrecord_fs._datasets.batches.choosing import (
     item_columns,
     table_columns,
 )
-from tfrecord_fs._datasets.batches.columns import Column, columns_of
 from tfrecord_fs._datasets.batches.filling import fill_for
 from tfrecord_fs._datasets.batches.stacking import Stacker
-from tfrecord_fs._datasets.dataset.dataset import is_mapped, view_of
+from tfrecord_fs._datasets.dataset.dataset import (
+    intact_items_of,
+    is_mapped,
+    needed_records,
+    view_of,
+)
 from tfrecord_fs._datasets.loader.batching import Batches, Batching, one_ahead
 from tfrecord_fs._datasets.loader.buffer import PayloadBuffer, Reading
 from tfrecord_fs._datasets.loader.chunks import Chunk, ChunkBuffer
@@ -36,8 +41,10 @@ from tfrecord_fs._datasets.loader.tickets import numbers_of
 from tfrecord_fs._formats.example.arrays import arrow_of, offsets_of
 from tfrecord_fs._formats.example.payloads import RecordRef
 from tfrecord_fs._operations.steps.packing import PackedRows
+from tfrecord_fs._query.arrow.numpy_columns import Column, columns_of
 from tfrecord_fs._query.schemas.options import checked_names
 from tfrecord_fs._shards.index.format import Int64s
+from tfrecord_fs._shards.index.ranges import FEW_BYTES
 
 _Made = tuple[Any, list[SchemaError]]  # a batch, and the errors of the records left out of it
 
@@ -51,9 +58,16 @@ class ArrayBatching(Batching):
             raise ValueError(f'to_tf needs batch_format="numpy", not "{self.shaping.format}"')
         return replace(self, shaping=replace(self.shaping, wider_by=1))
 
+    @abc.abstractmethod
+    def items_at(self, numbers: Int64s) -> list[Any]:
+        """What would be stacked for these rising records, in any epoch."""
+
     def stacked(
         self, stacker: Stacker, items: Sequence[Any], tickets: Int64s, shaping: Shaping
     ) -> _Made:
+        if not (items or stacker.has_keys):  # An empty batch has the keys of the first item.
+            first = view_of(self.dataset).resolve(np.zeros(1, np.int64))
+            stacker.columns(self.items_at(first), self.locator(first))
         locate = self.locator(tickets)
         return Columns(stacker.columns(items, locate), shaping, locate).batch(0, len(items), True)
 
@@ -86,6 +100,11 @@ class ByItems(ArrayBatching):
 
         return self.handed_out(_first_then_ahead(make, self.item_lists(reading, counts)))
 
+    def items_at(self, numbers: Int64s) -> list[Any]:
+        payloads = needed_records(self.dataset).take_any(numbers)
+        items = self.chosen.of(intact_items_of(self.dataset, payloads, numbers)[0], numbers)
+        return self.transformed(items.__getitem__, numbers, 0, 0) if self.transform else items
+
     def _payloads(self, reading: Reading, counts: Iterable[int]) -> Iterator[tuple[Any, Int64s]]:
         with contextlib.closing(PayloadBuffer(view_of(self.dataset).records, reading)) as buffer:
             yield from map(buffer.take, counts)
@@ -108,7 +127,7 @@ class _Rows:
     @functools.cached_property
     def columns(self) -> Columns:
         batching = self._batching
-        columns = dict(batching.chosen.columns(self.batch))
+        columns = batching.chosen.columns(self.batch)
         return Columns(columns, batching.shaping, batching.locator(self.tickets))
 
 
@@ -152,6 +171,13 @@ class ByColumns(ArrayBatching):
             return self.handed_out((self._record_batch(cut), []) for cut in cuts)
         is_heavy = bool(self.shaping.pictures)
         return self.handed_out(one_ahead(arrays, cuts) if is_heavy else (arrays(x) for x in cuts))
+
+    def items_at(self, numbers: Int64s) -> list[Any]:
+        reader = self.chosen.reader
+        rows, _ = reader.read(numbers, 1, FEW_BYTES)
+        rows, _ = reader.decoded([rows.take(np.arange(len(rows.numbers)))])
+        columns = _Rows(rows.batch, rows.numbers, self).columns
+        return self.transformed(columns.item, rows.numbers, 0, 0)
 
     def _cuts(self, reading: Reading, counts: Iterable[int]) -> Generator[_Cut, None, None]:
         """The rows of each batch. Those of one that spans several chunks are joined."""
@@ -205,7 +231,7 @@ def array_batching(
     names = None if columns is None else checked_names("columns", columns)
     shared, shaping = (
         (lists.dataset, lists.transform, lists.collate_fn),
-        Shaping(batch_format, fill),
+        Shaping(batch_format, fill, has_transform=lists.transform is not None),
     )
     if (table := table_columns(lists.dataset, names)) is None:
         leaves_files = lists.transform is None and batch_format != "arrow"
@@ -214,7 +240,7 @@ def array_batching(
         return ByItems(dataset, *shared[1:], shaping, item_columns(dataset, names))
     batching = ByColumns(*shared, replace(shaping, pictures=table.pictures), table)
     if lists.transform is None:  # A mistake in `fill` is reported now.
-        Columns(dict(table.columns(table.reader.joined([]))), batching.shaping, RecordRef)
+        Columns(table.columns(table.reader.joined([])), batching.shaping, RecordRef)
     return batching
 
 

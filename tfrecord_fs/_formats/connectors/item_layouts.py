@@ -1,7 +1,9 @@
 """What a description says of each value in an item, so that no batch's keys depend on its rows."""
 
 from collections.abc import Mapping
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from tfrecord_fs._base.nesting import Keys
 from tfrecord_fs._formats.connectors.layout import Leaf, leaves
@@ -11,11 +13,14 @@ from tfrecord_fs._formats.connectors.leaves import Connector, Image, Shape, Tens
 class Layout(NamedTuple):
     """The dimensions of a value, with None for a list whose length is not declared.
 
-    The dimensions of a picture are no lists, so a picture adds only its `picture_rank`.
+    The dimensions of a picture are no lists, so a picture adds only its `picture_rank`. `dtype` and
+    `blank` serve a batch in which no item has the value.
     """
 
     dimensions: Shape
     picture_rank: int = 0
+    dtype: np.dtype[Any] | None = None
+    blank: str | bytes | None = None
 
     @property
     def levels(self) -> list[bool]:
@@ -39,7 +44,8 @@ def layout_of(leaf: Leaf, outer: Shape, is_decoded: bool) -> Layout | None:
     if isinstance(connector, Image):
         return Layout(outer, len(connector.shape))
     assert isinstance(connector, Tensor)
-    return Layout((*outer, *connector.shape))
+    blank = b"" if connector.dtype.kind == "O" else None
+    return Layout((*outer, *connector.shape), 0, connector.dtype, blank)
 
 
 def layouts_of(root: Connector, images: bool, audio: bool) -> Layouts:

@@ -21,9 +21,9 @@ from tfrecord_fs._operations.diff.fingerprints import (
     hashed_columns,
     same_sum,
 )
-from tfrecord_fs._operations.diff.partitions import partition_columns
+from tfrecord_fs._operations.diff.outside import OutsideValues
 from tfrecord_fs._operations.statistics.hashing import Hasher
-from tfrecord_fs._query.arrow.inputs import InputCutter
+from tfrecord_fs._query.arrow.inputs import InputCutter, RowOrigins
 from tfrecord_fs._query.planner.planner import plan_scan
 from tfrecord_fs._shards.sources.blocks import ScanBlock
 from tfrecord_fs._shards.sources.fileset import FileSet
@@ -42,7 +42,7 @@ def explain(
     sources: tuple[FileSet, FileSet],
     hasher: Hasher,
     key: str,
-    partitions: list[str],
+    outside: list[OutsideValues],
     result: Difference,
     pairs: list[np.ndarray],
 ) -> list[str]:
@@ -53,7 +53,7 @@ def explain(
     listed = [record for change in result.changes.values() for record in change.listed]
     numbers = [x.a for x in listed if x.a is not None], [x.b for x in listed if x.b is not None]
     (old_totals, old), (new_totals, new) = (
-        _read_again(sources[side], hasher, key, partitions, pairs[side], numbers[side])
+        _read_again(sources[side], hasher, key, outside[side], pairs[side], numbers[side])
         for side in (0, 1)
     )
     for record in listed:
@@ -71,7 +71,7 @@ def _read_again(
     source: FileSet,
     hasher: Hasher,
     key: str,
-    partitions: list[str],
+    outside: OutsideValues,
     pairs: np.ndarray,
     listed: list[int],
 ) -> tuple[Totals, dict[int | None, dict[str, _Cell]]]:
@@ -85,12 +85,12 @@ def _read_again(
     with contextlib.closing(plan_scan(quiet).blocks()) as blocks:
         for part in InputCutter(_only(is_wanted, blocks)).inputs():
             rows = slice(totals.records, totals.records + len(part.origins))
-            totals.add(fingerprint(hasher, format, None, partitions, part, pairs[rows])[1])
+            totals.add(fingerprint(hasher, format, None, outside, part, pairs[rows])[1])
             if is_listed[rows].any():
                 payloads = itertools.compress(unpack(part.payloads), is_listed[rows])
-                files, file_of_row = part.origins.files()
-                folders = partition_columns(partitions, files, file_of_row[is_listed[rows]])
-                records += _cells_of(hasher, format, key, list(payloads), folders)
+                shown = _only(is_listed[rows], part.blocks)
+                others = outside.columns(RowOrigins([block.origins for block in shown]))
+                records += _cells_of(hasher, format, key, list(payloads), others)
     return totals, dict(zip(sorted(listed), records, strict=True))
 
 
@@ -110,11 +110,11 @@ def _cells_of(
     format: PayloadFormat,
     key: str,
     payloads: list[memoryview],
-    folders: Iterable[Column],
+    others: Iterable[Column],
 ) -> list[dict[str, _Cell]]:
     """Each record's features. Only the key's values are kept whole, as the others may be huge."""
     records: list[dict[str, _Cell]] = [{} for _ in payloads]
-    for column, hashes in hashed_columns(hasher, format, [pack(payloads)], RecordRef, folders):
+    for column, hashes in hashed_columns(hasher, format, [pack(payloads)], RecordRef, others):
         for position, row in enumerate(column.rows.tolist()):
             values = column.cells[position].as_py()
             if not is_list(column.cells.type):

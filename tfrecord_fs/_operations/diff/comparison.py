@@ -24,7 +24,7 @@ from tfrecord_fs._operations.diff.fingerprints import (
     same_sum,
 )
 from tfrecord_fs._operations.diff.matching import HELD_ENTRIES, NUMBER, Entries, EntrySpool, Matcher
-from tfrecord_fs._operations.diff.partitions import partition_keys
+from tfrecord_fs._operations.diff.outside import OutsideValues, partition_keys
 from tfrecord_fs._operations.statistics.hashing import Hasher
 from tfrecord_fs._query.arrow.batches import streaming_workers
 from tfrecord_fs._query.arrow.inputs import DecodeInput, InputCutter, input_bytes
@@ -52,13 +52,14 @@ def compare(
     hasher = Hasher(lanes=2, seed=secrets.randbits(64))
     partitions = partition_keys((a, b))
     a, b = _in_one_format(with_stored_message(a), with_stored_message(b))
-    work = functools.partial(fingerprint, hasher, a.description.format, key, partitions)
+    outside = [OutsideValues(partitions, source.description.added) for source in (a, b)]
     with contextlib.ExitStack() as stack:
         matcher = stack.enter_context(contextlib.closing(Matcher(3 if key is None else 5)))
         orders = [stack.enter_context(contextlib.closing(EntrySpool(2))) for _ in "ab"]
         totals = []
         for side, source in enumerate((a, b)):
             order = orders[side] if ordered else None
+            work = functools.partial(fingerprint, hasher, a.description.format, key, outside[side])
             totals.append(_read(source, work, functools.partial(matcher.add, side), order))
         result = Difference((totals[0].records, totals[1].records))
         if ordered:
@@ -72,7 +73,7 @@ def compare(
         names = [
             name for name in names if not (totals[0].present[name] and totals[1].present[name])
         ]
-        names += explain((a, b), hasher, key, partitions, result, pairs)
+        names += explain((a, b), hasher, key, outside, result, pairs)
     result.features = {x: (totals[0].present[x], totals[1].present[x]) for x in sorted(names)}
     return result
 

@@ -15,7 +15,7 @@ from tfrecord_fs._formats.example.mixed import Column, decode_any
 from tfrecord_fs._formats.example.payloads import Locate, Payloads
 from tfrecord_fs._formats.payload_format import PayloadFormat
 from tfrecord_fs._operations.diff.matching import NUMBER, Entries
-from tfrecord_fs._operations.diff.partitions import partition_columns
+from tfrecord_fs._operations.diff.outside import OutsideValues
 from tfrecord_fs._operations.statistics.hashing import Hasher, Hashes, bits_of, mix
 from tfrecord_fs._query.arrow.inputs import DecodeInput
 
@@ -44,14 +44,13 @@ def fingerprint(
     hasher: Hasher,
     format: PayloadFormat,
     key: str | None,
-    partitions: Sequence[str],
+    outside: OutsideValues,
     records: DecodeInput,
     pairs: np.ndarray | None = None,
 ) -> tuple[Entries, Totals]:
     """The records' entries and totals.
 
     Args:
-        partitions: The folder keys whose values count as part of each record.
         pairs: For each record, a number that it shares only with its partner in the other source,
             or 0. A feature's sum then leaves out the records with 0, and depends on which pair has
             which value.
@@ -59,9 +58,9 @@ def fingerprint(
     count = len(records.origins)
     totals, has_key = Totals(count), np.zeros(count, bool)
     sums, keys = np.zeros((2, 2, count), np.uint64)
-    folders = partition_columns(partitions, *records.origins.files()) if partitions else ()
+    others = outside.columns(records.origins)
     columns = list(
-        hashed_columns(hasher, format, records.payloads, records.origins.reference, folders)
+        hashed_columns(hasher, format, records.payloads, records.origins.reference, others)
     )
     for column, hashes in columns:
         _add_cells(sums, column, hashes)
@@ -93,7 +92,7 @@ def hashed_columns(
     format: PayloadFormat,
     parts: Sequence[Payloads],
     locate: Locate,
-    folders: Iterable[Column] = (),
+    others: Iterable[Column] = (),
 ) -> Iterator[tuple[Column, Hashes]]:
     """Each column of the records, with a hash of each cell's name, kind and values.
 
@@ -105,7 +104,7 @@ def hashed_columns(
 
         yield from hashed_fields(hasher, format.message, parts, locate)
     features = () if format.message else decode_any(parts, strict=True)
-    for column in itertools.chain(features, folders):
+    for column in itertools.chain(features, others):
         if not len(column.rows):
             continue
         if column.is_sequence:

@@ -8,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from tfrecord_fs._base.errors import SchemaError
-from tfrecord_fs._formats.example.arrays import is_list, split_lists
+from tfrecord_fs._formats.example.arrays import arrow_of, is_list, numpy_of, split_lists
 from tfrecord_fs._operations.selection.equal_values import value_hashes
 from tfrecord_fs._operations.selection.reading import record_at, reduce_rows
 from tfrecord_fs._operations.statistics.hashing import Hasher, Hashes
 from tfrecord_fs._query.schemas.flattening import flags_of
+from tfrecord_fs._query.schemas.hive import folder_values, is_int64
 from tfrecord_fs._shards.index.format import Int64s
 from tfrecord_fs._shards.sources.fileset import FileSet
 from tfrecord_fs._shards.sources.permutation import Permutation
@@ -52,6 +53,7 @@ def split_by_value(
 ) -> list[Int64s]:
     """The numbers of each part's records, in the view's order. Equal values stay together."""
     hasher = Hasher(lanes=1, seed=seed % 2**64)
+    is_folder_key = any(by in folder_values(file) for file in source.files)
 
     def ranks_of(batch: pa.RecordBatch, numbers: Int64s) -> Hashes:
         values = batch.column(0)
@@ -61,10 +63,28 @@ def split_by_value(
         if not has_value.all():
             place = record_at(view, numbers[has_value.argmin()])
             raise SchemaError(f"{place} has no value for {by!r}, so it cannot be split by that")
-        return value_hashes(hasher, values) >> np.uint64(64 - _FRACTION_BITS)
+        hashes = value_hashes(hasher, values)
+        rows, integers = _whole_numbers(values, is_folder_key)
+        if len(rows):
+            hashes[:, rows] = value_hashes(hasher, arrow_of(integers))
+        return hashes >> np.uint64(64 - _FRACTION_BITS)
 
     numbers, (ranks,) = reduce_rows(source, view, [by], ranks_of, lanes=1)
     return _parts(numbers, ranks.view(np.int64), fractions, 1 << _FRACTION_BITS)
+
+
+def _whole_numbers(values: pa.Array, is_folder_key: bool) -> tuple[Int64s, Int64s]:
+    """The rows whose values are integers but for their type, which other records can change."""
+    if pa.types.is_floating(values.type):
+        floats = numpy_of(values).astype(np.float64)
+        rows = np.flatnonzero((floats == np.rint(floats)) & (np.abs(floats) < 2**63))
+        return rows, floats[rows].astype(np.int64)
+    if not (is_folder_key and values.type == pa.string()):
+        return np.empty(0, np.int64), np.empty(0, np.int64)
+    encoded = values.dictionary_encode()
+    texts, codes = encoded.dictionary.to_pylist(), numpy_of(encoded.indices)
+    rows = np.flatnonzero(np.array(list(map(is_int64, texts)), bool)[codes])
+    return rows, np.array([int(x) if is_int64(x) else 0 for x in texts], np.int64)[codes[rows]]
 
 
 def _parts(numbers: Int64s, ranks: Int64s, fractions: list[float], scale: int) -> list[Int64s]:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfrecord_fs._operations.diff.fingerprints import fingerprint
-from tfrecord_fs._operations.diff.partitions import partition_keys
+from tfrecord_fs._operations.diff.outside import OutsideValues, partition_keys
 from tfrecord_fs._operations.selection.equal_values import first_equal_rows, value_hashes
 from tfrecord_fs._operations.selection.reading import collect_words, numbered, reduce_rows
 from tfrecord_fs._operations.statistics.hashing import Hasher, Hashes
@@ -47,10 +47,11 @@ def _hashes(hasher: Hasher, batch: pa.RecordBatch, numbers: Int64s) -> Hashes:
 
 
 def _fingerprints(source: FileSet, view: View, hasher: Hasher) -> tuple[Int64s, Hashes]:
-    partitions, format = partition_keys([source]), with_stored_message(source).description.format
+    outside = OutsideValues(partition_keys([source]))
+    format = with_stored_message(source).description.format
 
     def work(records: DecodeInput) -> tuple[Int64s, Hashes]:
-        entries, _ = fingerprint(hasher, format, None, partitions, records)
+        entries, _ = fingerprint(hasher, format, None, outside, records)
         return records.origins.indices(), entries[:, :2].T
 
     with contextlib.closing(plan_scan(source).blocks(parallel=True)) as blocks:

@@ -4,21 +4,30 @@ import math
 import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfrecord_fs._base.budget import Budget
 from tfrecord_fs._base.errors import LimitError
+from tfrecord_fs._base.nesting import Keys
 from tfrecord_fs._formats.connectors.decoding import LeafReader
 from tfrecord_fs._formats.connectors.item_layouts import Layout, layout_of
 from tfrecord_fs._formats.connectors.layout import Leaf, SiblingLengths, is_within, leaves
 from tfrecord_fs._formats.connectors.leaves import Connector, Image, Tensor
 from tfrecord_fs._formats.connectors.pictures import Pictures
 from tfrecord_fs._formats.example.rows import StoredRecord, Values
+from tfrecord_fs._operations.steps.record_columns import RecordColumns
 from tfrecord_fs._shards.index.format import Int64s
 
 MOST_OFFSETS = 1 << 16
+
+
+class Typed(NamedTuple):
+    """A leaf of a table's column. Its values are read for a whole episode at once."""
+
+    keys: Keys
+    columns: RecordColumns
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,13 +37,15 @@ class StepFeature:
     Attributes:
         name: Its stored name, which filters use.
         keys: Its place in an item.
-        leaf: Its description, or None for a feature list that has none.
+        leaf: Its connector. A feature list without one is given as it is stored.
+        typed: Where a stored or given schema has it, if that converts its values.
         offsets: Its window, or None if it has no extra axis.
     """
 
     name: str
     keys: tuple[str, ...]
     leaf: Leaf | None = None
+    typed: Typed | None = None
     offsets: Int64s | None = None
     decodes_files: bool = True
 
@@ -44,13 +55,15 @@ class StepFeature:
 
     @property
     def stored_names(self) -> list[str]:
+        if self.typed:
+            return [self.name, *self.typed.columns.names]
         return self.leaf.stored_names if self.leaf else [self.name]
 
     @property
     def per_step(self) -> int:
         """How many stored values each step has, or 0 if that varies."""
         if self.leaf is None:
-            return 1
+            return 0 if self.typed else 1
         connector = self.leaf.connector
         if len(self.leaf.stored_names) > 1:
             return 0
@@ -63,12 +76,15 @@ class StepFeature:
         """A stored feature that tells the number of steps, and how many values a step has in it."""
         if self.leaf and len(self.leaf.lengths) > 1:
             return self.leaf.row_length_names(self.leaf.parts[0])[0], 1
-        per_step = 1 if self.leaf and self.leaf.stores_shape else self.per_step
+        per_step = 1 if self.leaf is None or self.leaf.stores_shape else self.per_step
         return (self.stored_names[0], per_step) if per_step else None
 
     @property
     def layout(self) -> Layout | None:
         window = () if self.offsets is None else (len(self.offsets),)
+        if self.typed:
+            whole = self.typed.columns.layouts[self.typed.keys]
+            return whole._replace(dimensions=(*window, *whole.dimensions[1:]))
         if self.leaf is None:
             return Layout((*window, None))
         return layout_of(self.leaf, (*window, *self.leaf.lengths[1:]), self.decodes_files)

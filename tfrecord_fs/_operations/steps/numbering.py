@@ -12,6 +12,7 @@ from tfrecord_fs._base.errors import CorruptRecordError
 from tfrecord_fs._base.threads import map_all
 from tfrecord_fs._formats.connectors.item_layouts import Layouts
 from tfrecord_fs._formats.example.arrays import offsets_of
+from tfrecord_fs._formats.example.feature_types import LIST, SCALAR, SEQUENCE
 from tfrecord_fs._formats.example.payloads import RecordRef
 from tfrecord_fs._shards.index.finding import files_at_once
 from tfrecord_fs._shards.index.format import Int64s
@@ -52,17 +53,30 @@ class Counted:
             files, records = self.view.records.numbering.find_all(self.numbers)
             yield from ((file, rows, records[rows]) for file, rows in rows_by_label(files))
 
-    def counts(self, names: Sequence[str] | None) -> dict[str, Int64s]:
-        """For each position, the `count_values` of these features. None asks for feature lists.
+    def depths(self) -> dict[str, int]:
+        """Each feature of the view's files: `SCALAR`, `LIST`, or `SEQUENCE` for a feature list."""
+        depths: dict[str, int] = {}
 
-        Features that no record has are left out.
-        """
+        def ask(parts: ShardParts) -> list[tuple[str, int]]:
+            return [(x, _depth(y)) for _, counts in parts.counts() for x, y in counts.items()]
+
+        files, workers = [file for file, _, _ in self.by_file()], files_at_once(self.source.files)
+        self.parts.load(files)
+        for found in map_all(lambda file: self.parts.use(file, ask), files, workers):
+            for name, depth in found or ():
+                depths[name] = max(depth, depths.get(name, SCALAR))
+        return depths
+
+    def counts(self, names: Sequence[str]) -> dict[str, Int64s]:
+        """For each position, the `count_values` of these features, if some record has them."""
         groups, found = list(self.by_file()), dict[str, Int64s]()
         self.parts.load([file for file, _, _ in groups])
 
         def read(file: int) -> tuple[int | None, list[tuple[range, dict[str, Int64s]]]]:
             def ask(parts: ShardParts) -> Any:
-                pages = [(span, _chosen(counts, names)) for span, counts in parts.counts()]
+                pages = [
+                    (span, {x: own[x] for x in names if x in own}) for span, own in parts.counts()
+                ]
                 return parts.first_other, pages
 
             return self.parts.use(file, ask) or (None, [])
@@ -96,10 +110,8 @@ class Counted:
         on_damage(error)
 
 
-def _chosen(counts: dict[str, Int64s], names: Sequence[str] | None) -> dict[str, Int64s]:
-    if names is None:
-        return {name: own for name, own in counts.items() if (own & 1).any()}
-    return {name: counts[name] for name in names if name in counts}
+def _depth(counts: Int64s) -> int:
+    return SEQUENCE if (counts & 1).any() else LIST if counts.max(initial=0) > 2 else SCALAR
 
 
 class Items(CutRecords):

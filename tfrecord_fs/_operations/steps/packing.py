@@ -22,6 +22,8 @@ from tfrecord_fs._formats.example.feature_types import LIST, Kind
 from tfrecord_fs._formats.example.payloads import Locate, Needed
 from tfrecord_fs._operations.steps.numbering import Counted, Items
 from tfrecord_fs._operations.steps.values import Request, fetch_values
+from tfrecord_fs._query.planner.query import Query
+from tfrecord_fs._query.schemas.flattening import leaf_type
 from tfrecord_fs._shards.index.format import Int64s
 from tfrecord_fs._shards.index.numbering import distinct
 from tfrecord_fs._shards.index.ranges import FEW_REQUESTS, Merging
@@ -170,9 +172,9 @@ class PackedRows(Items):
         spans = {x: [range(begins[n], begins[n] + sizes[n]) for n in y] for x, y in groups.items()}
         requests = {number: Request({self._name: own}, {}) for number, own in spans.items()}
         fetched = fetch_values(self.counted, requests, (), readers, merging) if requests else {}
-        for number, (whole, ranges) in fetched.items():
-            own = ranges.get(self._name) or [
-                whole[self._name][x.start : x.stop] for x in spans[number]
+        for number, record in fetched.items():
+            own = record.ranges.get(self._name) or [
+                record.whole[self._name][x.start : x.stop] for x in spans[number]
             ]
             for row, tokens in zip(groups[number], own, strict=True):
                 chunks.append(self._typed(tokens, number))
@@ -219,7 +221,12 @@ class PackedRows(Items):
 
 
 def _declared_dtype(source: FileSet, name: str) -> np.dtype[Any]:
-    root = source.description.connectors
+    description, url = source.description, source.files[0].url
+    if description.format.message:
+        raise TypeError(f"{url}: pack joins a feature of Examples, and these records are messages")
+    if description.added and name in description.added.schema.names:
+        raise ValueError(f"pack joins a stored feature, but {name!r} is an added column")
+    root = description.connectors
     for leaf in leaves(root) if root else ():
         if leaf.path == name and not leaf.obstacle:
             tensor = leaf.connector
@@ -227,7 +234,12 @@ def _declared_dtype(source: FileSet, name: str) -> np.dtype[Any]:
             if not (is_flat and len(leaf.stored_names) == 1 and tensor.dtype.kind in "iu"):  # type: ignore[attr-defined]
                 raise ValueError(f"pack joins lists of integers, but {name!r} is {tensor!r}")
             return tensor.dtype  # type: ignore[attr-defined]
-    return np.dtype(np.int64)
+    declared = Query(source, columns=[name]).options.overrides.get(name)
+    if declared is None or pa.types.is_null(item := leaf_type(declared)):
+        return np.dtype(np.int64)
+    if not pa.types.is_integer(item):
+        raise ValueError(f"pack joins lists of integers, but {name!r} is {declared}")
+    return numpy_of(pa.nulls(0, item)).dtype
 
 
 def _holds(dtype: np.dtype[Any], number: int) -> bool:

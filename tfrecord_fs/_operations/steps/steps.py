@@ -60,12 +60,14 @@ class Steps(Items):
         features: list[StepFeature],
         window: Mapping[str, Int64s],
         episode: EpisodeValues,
+        tables: Mapping[str, Keys],
     ) -> None:
+        """`tables` has the place in a table of each feature that filters take step by step."""
         super().__init__(counted, counts, int(counts.sum()))
         self.features, self._window, self._episode = features, window, episode
         self._readers = list(map(StepReader, features))
         self._pictures = [feature.pictures for feature in features]
-        self._tables = StepTables(counted, self.starts, [feature.name for feature in features])
+        self._tables = StepTables(counted, self.starts, tables)
         is_taken = {feature.keys[0] for feature in features}.__contains__
         self._pad_keys = [free_name(path, "is_pad", is_taken) for path in window]
         self._episode_key = "#episode" if is_taken("episode") else "episode"
@@ -170,9 +172,7 @@ class Steps(Items):
         return [item for some in made for item in some]
 
     @functools.cached_property
-    def _whole_names(self) -> list[str] | None:
-        if self._episode.names is None:
-            return None
+    def _whole_names(self) -> list[str]:
         uneven = (name for x in self.features if not x.per_step for name in x.stored_names)
         return [*self._episode.names, *uneven]
 
@@ -180,7 +180,7 @@ class Steps(Items):
         """About the bytes that a waiting step of each episode takes. It sets the loader's hints."""
         names = {
             *(name for x in self.features for name in x.stored_names),
-            *(self._whole_names or ()),
+            *self._whole_names,
         }
         sizes, large = np.zeros(len(counts)), set[str]()
         groups = list(self.counted.by_file())
@@ -191,7 +191,7 @@ class Steps(Items):
             assert parts
             large.update(parts.large_bytes)
             starts, ends = parts.index.frames(rising := distinct(records))
-            share = 1 if self._whole_names is None else wanted_share(parts, names)
+            share = wanted_share(parts, names)
             sizes[rows] = (ends - starts)[np.searchsorted(rising, records)] * share
 
         map_all(measure, range(len(groups)), 16 if self.files[0].store.concurrent else 1)
@@ -214,10 +214,14 @@ class Steps(Items):
         self, number: int, fetched: Fetched, request: Request, windows: list[Int64s], count: int
     ) -> Iterator[_Step]:
         budget, columns, name = Budget(), [], None
+        read = functools.cache(lambda columns: columns.read(fetched.payload, number))
         try:
             for feature, reader, window in zip(self.features, self._readers, windows, strict=True):
                 name, stored = feature.name, feature.stored_names[0]
-                if stored in fetched.ranges:
+                if feature.typed:
+                    runs: Sequence[range] = [range(count)]
+                    decoded = [read(feature.typed.columns)[feature.typed.keys]]
+                elif stored in fetched.ranges:
                     runs = request.ranges[stored]
                     decoded = [reader.some(values, budget) for values in fetched.ranges[stored]]
                 else:
@@ -226,7 +230,7 @@ class Steps(Items):
                     raise ValueError(f"it does not have the episode's {count:,} steps")
                 columns.append(_gathered(runs, decoded, window))
             name = None
-            episode = self._episode.read(fetched.whole, number, budget)
+            episode = self._episode.read(fetched, number, budget)
         except (ValueError, LimitError, SchemaError) as error:
             place = self.counted.view.records.reference(number)
             message = f"in {place}, feature {name!r}: {error}" if name else f"in {place}, {error}"
@@ -289,8 +293,9 @@ def _gathered(runs: Sequence[range], decoded: list[Any], window: Int64s) -> Sequ
 
 def _stacked(window: _Shared) -> Any:
     """One array with the window as its first axis, or a list if the values' shapes differ."""
-    if isinstance(window[0], bytes):
+    if all(isinstance(x, bytes | str) for x in window):
         return np.fromiter(window, object, len(window))
-    if any(isinstance(x, list) for x in window) or len({x.shape for x in window}) > 1:
+    is_arrays = all(isinstance(x, np.ndarray | np.generic) for x in window)
+    if not is_arrays or len({x.shape for x in window}) > 1:
         return [copy.deepcopy(value) for value in window]
     return np.stack(window)

@@ -1,12 +1,13 @@
 """Some features of some steps as a table, for filters and statistics."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
 from tfrecord_fs._base.errors import SchemaError
+from tfrecord_fs._base.nesting import Keys
 from tfrecord_fs._formats.example.arrays import arrow_of, is_list, split_lists
 from tfrecord_fs._operations.steps.numbering import Counted
 from tfrecord_fs._query.planner.query import Query
@@ -20,8 +21,8 @@ STEP = "__step"
 class StepTables:
     """Reads the episodes' columns as any table is read, so it uses stored columns and parts."""
 
-    def __init__(self, counted: Counted, starts: Int64s, of_steps: Collection[str]) -> None:
-        self._counted, self._starts, self._of_steps = counted, starts, set(of_steps)
+    def __init__(self, counted: Counted, starts: Int64s, of_steps: Mapping[str, Keys]) -> None:
+        self._counted, self._starts, self._of_steps = counted, starts, of_steps
         self._queries: dict[tuple[str, ...], Query] = {}
 
     def table(self, numbers: Int64s, names: Sequence[str]) -> pa.RecordBatch:
@@ -30,13 +31,16 @@ class StepTables:
         is_first = np.diff(positions, prepend=-1) > 0
         episodes, rows = positions[is_first], np.cumsum(is_first) - 1
         steps = numbers - self._starts[positions]
-        stored = self._episodes(episodes, tuple(x for x in names if x not in (STEP, INDEX)))
+        places = {x: self._of_steps.get(x, (x,)) for x in names if x not in (STEP, INDEX)}
+        stored = self._episodes(episodes, tuple(dict.fromkeys(str(x[0]) for x in places.values())))
         fields = [pa.field(INDEX, pa.int64()), pa.field(STEP, pa.int64())]
         arrays = [arrow_of(self._counted.numbers[positions]), arrow_of(steps)]
-        for field, column in zip(stored.schema, stored.columns, strict=True):
-            array = column.combine_chunks()
-            if field.name in self._of_steps:
+        for name, (column, *inner) in places.items():
+            field, array = stored.field(column).with_name(name), stored[column].combine_chunks()
+            if name in self._of_steps:
                 offsets, array = _steps_of(array)
+                for key in inner:
+                    array = array.flatten()[array.type.get_field_index(key)]
                 counts = np.diff(self._starts)[episodes]
                 if len(wrong := np.flatnonzero(np.diff(offsets) != counts)):
                     raise SchemaError(

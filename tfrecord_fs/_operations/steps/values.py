@@ -1,7 +1,9 @@
 """Fetches some ranges of some features' values, from many records at once."""
 
+import functools
 import itertools
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,21 +30,26 @@ class Request(NamedTuple):
     per_step: Mapping[str, int]
 
 
-class Fetched(NamedTuple):
-    """A record's whole features, and the values in each asked range of its other features."""
+@dataclass
+class Fetched:
+    """A payload with a record's whole features, and the values in each asked range of the rest."""
 
-    whole: StoredRecord
+    payload: bytes
     ranges: dict[str, list[Values]]
+
+    @functools.cached_property
+    def whole(self) -> StoredRecord:
+        return decode_example(self.payload, numpy=True)
 
 
 def fetch_values(
     counted: Counted,
     requests: Mapping[int, Request],
-    whole_names: Collection[str] | None,
+    whole_names: Collection[str],
     readers: int,
     merging: Merging,
 ) -> dict[int, Fetched]:
-    """The values for each record number. `whole_names` are wanted in full; None stands for all."""
+    """The values for each record number. `whole_names` are wanted in full."""
     numbers = np.array(sorted(requests), np.int64)
     records = counted.view.records
     by_file = records.numbering.by_file(numbers)
@@ -64,7 +71,7 @@ def fetch_values(
     found = {}
     for number, outline, plan in zip(numbers.tolist(), outlines, plans, strict=True):
         if outline is None:
-            found[number] = Fetched(decode_example(payloads.pop(), numpy=True), {})
+            found[number] = Fetched(payloads.pop(), {})
         else:
             own = {
                 name: dict(zip(rows.tolist(), parts.pop(), strict=True))
@@ -72,10 +79,6 @@ def fetch_values(
             }
             found[number] = _assembled(outline, requests[number], own, whole_names)
     return found
-
-
-def _is_whole(name: str, request: Request, whole_names: Collection[str] | None) -> bool:
-    return name not in request.ranges if whole_names is None else name in whole_names
 
 
 def _value_ranges(name: str, large: Large, request: Request) -> list[range]:
@@ -87,13 +90,11 @@ def _part_range(large: Large, values: range) -> range:
     return range(values.start // large.per_part, -(-values.stop // large.per_part))
 
 
-def _plan(
-    outline: Outline, request: Request, whole_names: Collection[str] | None
-) -> dict[str, Int64s]:
+def _plan(outline: Outline, request: Request, whole_names: Collection[str]) -> dict[str, Int64s]:
     """The parts to fetch of each large feature."""
     plan = {}
     for name, large in outline.large.items():
-        if _is_whole(name, request, whole_names):
+        if name in whole_names:
             plan[name] = np.arange(len(large.parts))
         elif name in request.ranges:
             spans = (_part_range(large, x) for x in _value_ranges(name, large, request))
@@ -107,10 +108,10 @@ def _assembled(
     outline: Outline,
     request: Request,
     parts: Mapping[str, Mapping[int, Any]],
-    whole_names: Collection[str] | None,
+    whole_names: Collection[str],
 ) -> Fetched:
-    whole = {x: list(y.values()) for x, y in parts.items() if _is_whole(x, request, whole_names)}
-    fetched = Fetched(decode_example(outline.payload(whole), numpy=True), {})
+    whole = {x: list(y.values()) for x, y in parts.items() if x in whole_names}
+    fetched = Fetched(outline.payload(whole), {})
     for name in parts.keys() - whole.keys():
         large, fetched.ranges[name] = outline.large[name], []
         for values in _value_ranges(name, large, request):

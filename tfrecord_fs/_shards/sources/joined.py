@@ -232,3 +232,10 @@ class Mixed(Combined):
 
     def _draws(self, positions: Int64s) -> tuple[Int64s, Int64s]:
         return self.interleaving.stirred_draws(positions, self.size, self.seed)
+
+
+def pooled(view: View) -> View:
+    """All records that the view can show in any epoch, which for a mixture is its sources'."""
+    if not isinstance(view, Combined):
+        return view
+    return Concatenated(view.records, tuple(map(pooled, view.parts)), view.offsets)

@@ -1,7 +1,7 @@
 """One feature of some rows as flat NumPy values, from which padded batches and items are cut."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -9,11 +9,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tfrecord_fs._base.nesting import Keys
+from tfrecord_fs._base.nesting import Keys, nested
+from tfrecord_fs._formats.connectors.item_layouts import Layout
 from tfrecord_fs._formats.example.arrays import (
+    STRING_TYPES,
     Flags,
     Offsets,
     arrow_of,
+    empty_table,
+    is_bytes,
     is_list,
     numpy_of,
     split_lists,
@@ -40,13 +44,18 @@ class Column:
 
     Attributes:
         missing: For each value, whether it is absent. None if none is.
-        is_text: Whether the values are `str`.
+        blank: What pads values that are objects: `""`, `b""`, or None for any other class.
     """
 
     values: Array
     levels: tuple[Level, ...] = ()
     missing: Flags | None = None
-    is_text: bool = False
+    blank: str | bytes | None = None
+
+    @property
+    def layout(self) -> Layout:
+        dimensions = *(None if x.is_open else 1 for x in self.levels), *self.values.shape[1:]
+        return Layout(dimensions, 0, self.values.dtype, self.blank)
 
     def filled(self, fill: Any) -> "Column":
         """This column with `fill` in place of each missing value."""
@@ -86,12 +95,16 @@ class Column:
         return [values if self.levels else values.copy(), *inner]
 
     def item(self, row: int, depth: int = 0) -> Any:
-        """One row's value. The innermost list is an array, and any others are lists."""
+        """One row's value, or None. The innermost list is an array unless it lacks a value."""
         if depth == len(self.levels):
+            if self.missing is not None and self.missing[row].any():
+                return None
             value = self.values[row]
             return value.copy() if isinstance(value, np.ndarray) else value
         start, stop = self.levels[depth].offsets[row : row + 2].tolist()
-        if depth + 1 == len(self.levels):
+        if depth + 1 == len(self.levels) and (
+            self.missing is None or not self.missing[start:stop].any()
+        ):
             return self.values[start:stop].copy()
         return [self.item(inner, depth + 1) for inner in range(start, stop)]
 
@@ -139,11 +152,32 @@ def columns_of(
         leaf = array.type
         while is_list(leaf):
             leaf = plain_type(leaf.value_type)
-        yield keys, Column(values, levels, missing, leaf in (pa.string(), pa.large_string()))
+        blank = "" if leaf in STRING_TYPES else b"" if is_bytes(leaf) else None
+        yield keys, Column(values, levels, missing, blank)
     else:
         offsets, items = split_lists(array)
         is_open = not pa.types.is_fixed_size_list(array.type)
         yield from columns_of(keys, items, (*levels, Level(offsets, is_open)))
+
+
+def batch_columns(
+    batch: pa.RecordBatch | pa.Table, keys: Mapping[str, Keys] | None = None
+) -> dict[Keys, Column]:
+    """The leaves of all columns. `keys` has the place of each column that is not at the top."""
+    found: dict[Keys, Column] = {}
+    for name, array in zip(batch.schema.names, batch.columns, strict=True):
+        whole = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+        found.update(columns_of((keys or {}).get(name, (name,)), whole))
+    return found
+
+
+def row_of(columns: Mapping[Keys, Column], row: int) -> Any:
+    """One row as nested dicts of NumPy values."""
+    return nested({keys: column.item(row) for keys, column in columns.items()})
+
+
+def layouts_in(schema: pa.Schema, keys: Mapping[str, Keys] | None = None) -> dict[Keys, Layout]:
+    return {x: y.layout for x, y in batch_columns(empty_table(schema), keys).items()}
 
 
 def _is_dense(data_type: pa.DataType) -> bool:
