@@ -484,7 +484,8 @@ class Dataset(Sequence[Any]):
         source = self._stored_records()
         rows = rows_to_add(data, source.files[0], storage_options)
         is_pooled = on is not None and isinstance(self._view, Combined)
-        added = added_columns(source, pooled(self._view) if is_pooled else self._view, rows, on)
+        view = pooled(self._view) if is_pooled else self._view
+        added = added_columns(replace(source, view=view) if is_pooled else source, view, rows, on)
         # A slice is fetched by number when damage is skipped, so each record keeps its own row.
         # A slice of a mixture also has the same records in every epoch.
         is_kept = is_pooled or isinstance(self._view, Selected)
