@@ -16,7 +16,7 @@ TITLES = {
     "minio": "MinIO",
     "tables": "Tables",
     "json_lines": "JSON Lines",
-    "messages": "Protobuf messages and TensorBoard",
+    "messages": "Protobuf messages",
     "keys": "Key indexes",
     "queries": "Queries",
     "pipelines": "Dask and training",

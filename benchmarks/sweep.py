@@ -127,7 +127,7 @@ def _records(f: Files) -> Iterator[Case]:
     frame, digest = (lambda x=x: drain(map(x, payloads)) for x in (tfr.frame_record, io.BytesIO))
     yield "frame_record", frame, "`BytesIO` for each", digest
     yield "RecordWriter", lambda: write(tfr.RecordWriter(f.new())), "pickling a list", dump
-    sharded = lambda: write(tfr.ShardedWriter(f.new("-%d"), max_records=50_000))  # noqa: E731
+    sharded = lambda: write(tfr.ShardedWriter(f.new("-{shard}"), max_records=50_000))  # noqa: E731
     yield "ShardedWriter", sharded, "pickling a list", dump
     yield "verify", lambda: tfr.verify(source), "`read_records`", f.stream
     yield "repair", lambda: tfr.repair(source, f.new()), "copying the file", copy
