@@ -5,10 +5,11 @@ servers or peers of their own, so their suites time them.
 """
 
 import contextlib
-import io
+import functools
 import os
 import pickle
 import tempfile
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -29,6 +30,7 @@ from benchmarks.harness import Row, best
 from tfrecord_fs._cli.main import main
 
 SIZES = 100, 200_000
+_NOTICED_SECONDS = 0.02
 Work = Callable[[], object]
 Case = tuple[str, Work, str, Work]
 
@@ -70,6 +72,10 @@ class Files:
         tfr.build_index(self.records, key="id")
         pq.write_table(self.table, self.parquet)
         self.table.to_pandas().to_json(self.lines, orient="records", lines=True)
+        tfr.write_table(
+            self.table, stored := folder / "stored", index_columns=["id", "stars", "text"]
+        )
+        self.stored = stored  # A copy whose columns can be read alone, as Parquet's can.
         self.payloads = list(tfr.read_records(self.records))
         self.database = duckdb.connect()
         self.database.read_parquet(str(self.parquet)).create_view("records")
@@ -124,8 +130,8 @@ def _records(f: Files) -> Iterator[Case]:
     yield "parse_examples", lambda: tfr.parse_examples(payloads, spec), "protobuf", in_protobuf
     encode, dumps = (lambda x=x: drain(map(x, rows)) for x in (tfr.encode_example, pickle.dumps))
     yield "encode_example", encode, "`pickle.dumps`", dumps
-    frame, digest = (lambda x=x: drain(map(x, payloads)) for x in (tfr.frame_record, io.BytesIO))
-    yield "frame_record", frame, "`BytesIO` for each", digest
+    frame, digest = (lambda x=x: drain(map(x, payloads)) for x in (tfr.frame_record, zlib.crc32))
+    yield "frame_record", frame, "`zlib.crc32`", digest
     yield "RecordWriter", lambda: write(tfr.RecordWriter(f.new())), "pickling a list", dump
     sharded = lambda: write(tfr.ShardedWriter(f.new("-{shard}"), max_records=50_000))  # noqa: E731
     yield "ShardedWriter", sharded, "pickling a list", dump
@@ -141,8 +147,9 @@ def _records(f: Files) -> Iterator[Case]:
         "`read_records`",
         f.stream,
     )
-    fixed = lambda: tfr.open_fixed_length(source, 1).to_numpy()  # noqa: E731
-    yield "open_fixed_length, to_numpy", fixed, "`np.fromfile`", lambda: np.fromfile(source, "u1")
+    pc.list_flatten(f.table["vector"]).to_numpy().tofile(raw := f.folder / "vectors.bin")
+    fixed = lambda: tfr.open_fixed_length(raw, 96).to_numpy("f4")  # noqa: E731
+    yield "open_fixed_length, to_numpy", fixed, "`np.fromfile`", lambda: np.fromfile(raw, "f4")
 
 
 def _tables(f: Files) -> Iterator[Case]:
@@ -160,8 +167,8 @@ def _tables(f: Files) -> Iterator[Case]:
 
     cases: dict[str, tuple[Work, Work]] = {
         "read_table": (lambda: tfr.read_table(source), f.read),
-        "read_table, filtered": (
-            lambda: tfr.read_table(source, **chosen),
+        "read_table, filtered stored columns": (
+            lambda: tfr.read_table(f.stored, **chosen),
             lambda: f.read(**chosen),
         ),
         "read_pandas": (lambda: tfr.read_pandas(source), lambda: pd.read_parquet(f.parquet)),
@@ -238,12 +245,23 @@ def _datasets(f: Files) -> Iterator[Case]:
         "DuckDB",
         f.sql("from records where stars = 5"),
     )
+    stored = tfr.open_dataset(f.stored)
     distinct = f.sql("select min(id) from records group by text")
-    yield "unique", lambda: dataset.unique("text"), "DuckDB", distinct
+    yield "unique, stored columns", lambda: stored.unique("text"), "DuckDB", distinct
     join = f.sql("select score from records left join scores using (id)")
-    yield "with_columns", lambda: dataset.with_columns(scores, on="id"), "DuckDB", join
+    yield (
+        "with_columns, stored columns",
+        lambda: stored.with_columns(scores, on="id"),
+        "DuckDB",
+        join,
+    )
     split = f.sql("select hash(text) % 10 from records")
-    yield "random_split", lambda: dataset.random_split([0.9, 0.1], by="text"), "DuckDB", split
+    yield (
+        "random_split, stored columns",
+        lambda: stored.random_split([0.9, 0.1], by="text"),
+        "DuckDB",
+        split,
+    )
     ids = lambda: pq.write_table(scores.select(["id"]), f.folder / "b.parquet")  # noqa: E731
     yield "save", lambda: half.save(f.new(".tfrview")), "its numbers as Parquet", ids
     yield "Loader, payloads", loaded(dataset), "a read and a shuffled list", shuffled
@@ -318,7 +336,7 @@ def _commands(f: Files) -> Iterator[Case]:
         "diff": (["diff", source, source], "from records except all from records"),
     }
     for name, (arguments, query) in cases.items():
-        peer = lambda query=query: f.database.execute(query).to_arrow_table()  # noqa: E731
+        peer = functools.partial(f.database.execute, query) if query == as_json else f.sql(query)
         yield f"tfrecord-fs {name}", command(*arguments), "DuckDB", peer
 
 
@@ -337,13 +355,13 @@ def notes() -> Iterator[str]:
                     ours(), theirs()  # The first call pays for imports.
                     seconds, limit = best(ours, 2, least=0.05), best(theirs, 2, least=0.05)
                     ratio = f"{limit / seconds:.2f}x"
-                    is_slow = seconds > 3 * limit and count == SIZES[-1]
+                    is_slow = seconds > max(3 * limit, _NOTICED_SECONDS)
                     cells = f"{seconds * 1000:,.1f} ms", f"**{ratio}**" if is_slow else ratio
                     found.setdefault((name, peer), []).extend(cells)
     yield (
         "Each call runs in a process that has imported PyTorch, on product reviews with a text, a "
         "rating and 24 floats. TFDS and `tf.data` formats get at most 20,000 of them. Commands are "
-        "timed without Python's start. Bold is over three times as slow as the peer."
+        "timed without Python's start. Bold is over 20 ms and over three times as slow as the peer."
     )
     yield from ("", "| call | peer | 100 records | ratio | 200,000 records | ratio |")
     yield "| --- | --- | ---: | ---: | ---: | ---: |"

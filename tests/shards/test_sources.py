@@ -138,11 +138,11 @@ def test_a_datasets_payloads_are_copied_byte_for_byte(write, local, tmp_path):
     assert list(tfr.read_records(write(view, tmp_path / "out", shards=2))) == payloads[::-1]
 
 
-def test_a_copy_says_that_it_lacks_the_partition_columns(local, tmp_path):
+def test_a_copy_keeps_the_partition_columns(local, tmp_path):
     for day in (1, 2):
         local.put(f"day={day}/a", framed(examples([day])))
-    with pytest.warns(UserWarning, match=r"folder names \(day\)"):
-        tfr.convert(local.url(), tmp_path / "copy", shards=1)
+    copy = tfr.convert(local.url(), tmp_path / "copy", shards=1)
+    assert tfr.read_table(copy).to_pydict() == {"day": [1, 2], "id": [1, 2]}
     kept = tfr.convert(local.url(), tmp_path / "kept", schema=tfr.infer_schema(local.url()))
     assert tfr.read_table(kept).to_pydict() == {"day": [1, 2], "id": [1, 2]}
 

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 _ROWS_AT_ONCE = 1000
 _WIDEST_CELL = 60
 _RECORDS_AT_ONCE, _MOST_WORKERS = 16_384, 8
+_MOST_SPARSITY = 4
 _SAMPLE_STEP = 100  # Records that differ show it early, before a wide table is built for them.
 
 
@@ -56,27 +57,22 @@ def print_many_records(blocks: Iterable["ScanBlock"]) -> None:
 
 
 def _record_lines(block: "ScanBlock") -> bytes | memoryview:
-    """Records that all have the same features are printed as columns, and others one by one."""
-    import pyarrow as pa
-
-    from tfrecord_fs._formats.example.decoding import decode_payloads
-    from tfrecord_fs._formats.example.json_rows import lines_of
-    from tfrecord_fs._formats.example.payloads import RecordRef
+    """Examples are printed as columns, unless most of their features are rare."""
+    from tfrecord_fs._formats.example.json_rows import record_lines
+    from tfrecord_fs._formats.example.mixed import decode_any
 
     data, starts, ends = block.payloads
     sampled = range(0, len(block), _SAMPLE_STEP)
-    sample = [list(features_of(bytes(data[starts[n] : ends[n]])) or ()) for n in sampled]
-    if len(sample) > 1 and (names := sample[0]) and all({*x} == {*names} for x in sample):
+    sample = [features_of(bytes(data[starts[n] : ends[n]])) or {} for n in sampled]
+    places = {x: n for n, x in enumerate(dict.fromkeys(itertools.chain.from_iterable(sample)))}
+    if len(sample) > 1 and 0 < len(places) * len(sample) <= _MOST_SPARSITY * sum(map(len, sample)):
         with contextlib.suppress(TFRecordError):
-            arrays = decode_payloads([block.payloads], RecordRef).arrays
-            if arrays.keys() == set(names) and all(map(_is_full, arrays.values())):
-                return lines_of(pa.record_batch([arrays[x] for x in names], names), PIPE_JSON, True)
+            columns = list(decode_any([block.payloads], strict=True))
+            is_plain = all(x.is_feature and not x.is_repeat for x in columns)
+            if is_plain and len(columns) <= _MOST_SPARSITY * len(places):
+                columns.sort(key=lambda column: places.get(column.name, len(places)))
+                return record_lines(columns, len(block), PIPE_JSON)
     return "".join(PIPE_JSON.text(mapping_of(x)) + "\n" for x in block.copies()).encode()
-
-
-def _is_full(array: "pa.Array") -> bool:
-    """A null may be a missing feature or an empty one, which a record's line tells apart."""
-    return not array.null_count and (not hasattr(array, "flatten") or _is_full(array.flatten()))
 
 
 def print_table(names: Sequence[str], batches: Iterable["pa.RecordBatch"]) -> None:

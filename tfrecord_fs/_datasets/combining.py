@@ -34,6 +34,7 @@ from tfrecord_fs._shards.sources.joined import (
     Concatenated,
     JoinedRecords,
     Mixed,
+    is_cut,
     rows_by_label,
 )
 from tfrecord_fs._shards.sources.records import Records
@@ -103,6 +104,11 @@ class CombinedDataset(Dataset):
             made, kept = intact_items_of(source, own, own_numbers)
             items[rows[kept]], is_intact[rows[kept]] = np.fromiter(made, object, len(kept)), True
         return items[is_intact].tolist(), np.flatnonzero(is_intact)
+
+    def _decoded(self) -> Iterator[Any]:
+        inner = sources_of(self)[1:]
+        has_items = is_cut(self._records) or any(decoder_of(x) or is_mapped(x) for x in inner)
+        return self._fetched_items() if has_items else self._payloads()
 
     def _by_source(
         self, payloads: list[bytes], numbers: Int64s

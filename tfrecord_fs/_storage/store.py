@@ -181,6 +181,8 @@ def shared_access(files: Iterable[File]) -> Access | None:
 
 def redact(text: str) -> str:
     """The text without the passwords and query strings of the URLs in it."""
+    if "@" not in text and "?" not in text:
+        return text
     text = re.sub(r"(?<=://)[^/\s@]*:[^/\s]*@|(?:(?<=http://)|(?<=https://))[^/\s]*@", "", text)
     text = re.sub(r"(?<=[Ee]ndpoint: )\S*@", "", text)
     return re.sub(r"(https?://[^\s?]*)\?[^\s'\"]*", r"\1", text)

@@ -26,6 +26,8 @@ def _mappings() -> ModuleType:
 
 
 def payload_of(record: Any) -> bytes:
+    if type(record) is bytes:
+        return record
     if isinstance(record, Mapping):
         return _mappings().encode_example(record)
     if hasattr(record, "SerializeToString"):

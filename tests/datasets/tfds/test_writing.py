@@ -193,10 +193,13 @@ def test_an_interrupted_commit_is_refused_until_it_is_finished(local, cli, monke
         tfr.write_tfds({"train": [{"n": 0}]}, old)
 
     def failing(store, file, path):
+        if path.endswith("-moved"):  # The commit first tries whether it may move a file.
+            return move(store, file, path)
         if (call := next(calls)) < moves:
             move(store, file, path)
         if call >= min(moves, 2):
             raise OSError("the disk is gone")
+        return None
 
     with monkeypatch.context() as patch:
         patch.setattr(LocalStore, "move", failing)

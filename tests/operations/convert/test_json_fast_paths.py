@@ -119,7 +119,9 @@ def test_a_tensor_is_exported_in_its_shape_and_can_be_appended_again(tmp_path):
     assert tfr.read_table(tmp_path / "t")["x"].to_pylist() == table["x"].to_pylist() * 2
 
 
-@pytest.mark.parametrize("odd", [{"b": [1], "a": "é"}, {"b": []}, {"a": 1}, {"c": 1}, b"raw"])
+@pytest.mark.parametrize(
+    "odd", [{"b": [1], "a": "é"}, {"b": []}, {"a": 1}, {"c": 1}, {"c": [[1], []]}, b"raw", b""]
+)
 def test_head_prints_many_records_as_it_prints_a_few(tmp_path, odd):
     rng = random.Random(1)
     rows = [{"b": [rng.randrange(9)] * 2, "a": "x"} for _ in range(150)]

@@ -33,7 +33,7 @@ from tfrecord_fs._query.planner.planner import plan_scan
 from tfrecord_fs._shards.index.format import Int64s
 from tfrecord_fs._shards.index.ranges import FEW_BYTES, FEW_REQUESTS
 from tfrecord_fs._shards.sources.fileset import FileSet
-from tfrecord_fs._shards.sources.joined import Combined, JoinedRecords, pooled
+from tfrecord_fs._shards.sources.joined import Combined, is_cut, pooled
 from tfrecord_fs._shards.sources.keywords import Filters, TableShape
 from tfrecord_fs._shards.sources.partial import PartialRecords
 from tfrecord_fs._shards.sources.records import CutRecords, Location, Records
@@ -355,7 +355,7 @@ class Dataset(Sequence[Any]):
             >>> len(tfr.open_dataset("train.tfrecord").filter([("label", "=", 3)]))
             2
         """
-        if _is_cut(self._records):
+        if is_cut(self._records):
             from tfrecord_fs._operations.steps.choosing import matching_view
 
             return self._with(matching_view(self._view, filters))
@@ -446,7 +446,7 @@ class Dataset(Sequence[Any]):
             >>> float(tfr.open_tfds("robot").steps().statistics(["action"])["action"]["mean"])
             2.0
         """
-        if not _is_cut(self._records):
+        if not is_cut(self._records):
             raise TypeError("only steps() have statistics; for whole records, use tfr.describe")
         from tfrecord_fs._operations.steps.statistics import step_statistics
 
@@ -801,7 +801,7 @@ class Dataset(Sequence[Any]):
 
     def _decoded(self) -> Iterator[Any]:
         """The view's items before any `map`, decoded ahead of the reader."""
-        if isinstance(self._records, CutRecords | JoinedRecords) or self._has_useful_parts():
+        if isinstance(self._records, CutRecords) or self._has_useful_parts():
             return self._fetched_items()
         if self._decoder is None:
             return self._payloads()
@@ -821,13 +821,6 @@ class Dataset(Sequence[Any]):
             return plan_scan(self._stored_records()).payloads()
         fetched = fetch_view(self._view, self._records.on_damage)
         return flatten(payloads for _, payloads in fetched)
-
-
-def _is_cut(records: Records) -> bool:
-    """Whether some of the records are steps or packed rows."""
-    if isinstance(records, JoinedRecords):
-        return any(map(_is_cut, records.sources))
-    return isinstance(records, CutRecords)
 
 
 def is_whole(dataset: Dataset) -> bool:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from tfrecord_fs._base.errors import (
     damage_handler,
 )
 from tfrecord_fs._base.progress import progress_bar
+from tfrecord_fs._base.threads import flatten
 from tfrecord_fs._datasets.fixed_length.detection import TRIAL_BYTES, detect
 from tfrecord_fs._datasets.fixed_length.layout import Layout
 from tfrecord_fs._datasets.fixed_length.restarts import RestartCatalog, stream_error
@@ -141,7 +142,10 @@ class FixedLengthRecords(Records):
         )
 
     def stream(self) -> Iterator[bytes]:
-        """Yield every record in order, without counting the records first."""
+        """Every record in order, without counting the records first."""
+        return flatten(self._all_batches())
+
+    def _all_batches(self) -> Generator[list[bytes], None, None]:
         on_damage, byte_ranges = self.on_damage, [ByteRange(file) for file in self.files]
         total = sum(file.size or 0 for file in self.files) or None
         with (
@@ -149,8 +153,7 @@ class FixedLengthRecords(Records):
             contextlib.closing(downloads(byte_ranges, advance)) as sources,
         ):
             for number, download in enumerate(sources):
-                for batch in self._batches(number, Cursor(download), on_damage):
-                    yield from batch
+                yield from self._batches(number, Cursor(download), on_damage)
 
     def _batches(
         self, number: int, stored: Cursor, on_damage: OnDamage | None

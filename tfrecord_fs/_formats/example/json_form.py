@@ -15,6 +15,7 @@ class JsonStyle(NamedTuple):
 
     is_ascii: bool = False
     has_decimal_numbers: bool = False
+    null: str = "null"  # for a null inside an Arrow list
 
     def text(self, value: Any) -> str:
         """The JSON of any Python value. One that JSON has no form for is its `str`."""

@@ -24,6 +24,7 @@ from tfrecord_fs._formats.example.arrays import (
     unwrap,
 )
 from tfrecord_fs._formats.example.json_form import JsonStyle
+from tfrecord_fs._formats.example.mixed import Column
 
 _TEXT = pa.large_string()
 _SLICE_BYTES, _MOST_WORKERS = 2 * MIB, 8
@@ -65,6 +66,21 @@ def lines_of(batch: pa.RecordBatch, style: JsonStyle, as_lists: bool = False) ->
     return _characters(_objects(batch.schema.names, columns, style, "\n")).data
 
 
+def record_lines(columns: Sequence[Column], count: int, style: JsonStyle) -> memoryview:
+    """One line for each of some records, with a list for each feature that the record has."""
+    fields = []
+    for column in columns:
+        texts = _texts(column.cells, style._replace(null="[]"))  # A feature without a kind is null.
+        texts = texts if is_list(column.cells.type) else _joined("[", texts, "]")
+        texts = _joined(f", {style.text(column.name)}: ", texts.fill_null(_constant("[]")))
+        if len(texts) < count:
+            positions = np.full(count, -1)
+            positions[column.rows] = np.arange(len(texts))
+            texts = texts.take(arrow_of(positions, positions >= 0)).fill_null(_constant(""))
+        fields.append(texts)
+    return _characters(_joined("{", pc.utf8_ltrim(_joined(*fields), ", "), "}\n")).data
+
+
 def _texts(array: pa.Array, style: JsonStyle) -> pa.Array:
     """Each value's JSON text, or null."""
     types = pa.types
@@ -94,7 +110,7 @@ def _texts(array: pa.Array, style: JsonStyle) -> pa.Array:
         return _where_valid(array, _objects([x.name for x in array.type], fields, style))
     if is_list(array.type) and not types.is_map(array.type):
         offsets, values = split_lists(array)
-        return _where_valid(array, _lists(offsets, _texts(values, style)))
+        return _where_valid(array, _lists(offsets, _texts(values, style), style.null))
     if array.type == pa.time64("ns"):  # Python's times end at microseconds.
         return _joined('"', array.cast(_TEXT), '"')
     return _times(array) or _by_python(array, style)
@@ -167,13 +183,13 @@ def _objects(
     return _joined(*parts, "}" + end)
 
 
-def _lists(offsets: np.ndarray, items: pa.Array) -> pa.Array:
-    lists = pa.LargeListArray.from_arrays(arrow_of(offsets), _with_nulls(items))
+def _lists(offsets: np.ndarray, items: pa.Array, null: str = "null") -> pa.Array:
+    lists = pa.LargeListArray.from_arrays(arrow_of(offsets), _with_nulls(items, null))
     return _joined("[", pc.binary_join(lists, _constant(", ")), "]")
 
 
-def _with_nulls(texts: pa.Array) -> pa.Array:
-    return texts.fill_null(_constant("null")) if texts.null_count else texts
+def _with_nulls(texts: pa.Array, null: str = "null") -> pa.Array:
+    return texts.fill_null(_constant(null)) if texts.null_count else texts
 
 
 def _where_valid(array: pa.Array, texts: pa.Array) -> pa.Array:

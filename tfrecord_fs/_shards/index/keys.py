@@ -8,7 +8,7 @@ import contextlib
 import hashlib
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -273,7 +273,7 @@ class Keys:
                     return _Part(container, numbers)
         return _Part(Container(files[0].url, _KIND, pack(_KIND, *content)), numbers)
 
-    def _entries(self, part: _Part, page: int) -> Iterator[Entry]:
+    def _entries(self, part: _Part, page: int, wanted: Set[bytes] | None = None) -> list[Entry]:
         container = part.container
         plain = container.page(_SECTION, page)
         count = int.from_bytes(plain[:8], "little")
@@ -284,8 +284,9 @@ class Keys:
         bounds = list(itertools.accumulate(sizes, initial=at))
         if bounds[-1] != len(plain) or max(files) >= len(part.numbers):
             raise container.bad("a page of keys is malformed")
-        keys = (plain[start:end] for start, end in itertools.pairwise(bounds))
-        return map(Entry, keys, map(part.numbers.__getitem__, files), records)
+        keys = [plain[start:end] for start, end in itertools.pairwise(bounds)]
+        rows = [row for row, key in enumerate(keys) if wanted is None or key in wanted]
+        return [Entry(keys[row], part.numbers[files[row]], records[row]) for row in rows]
 
     def find(self, value: object) -> tuple[int, int]:
         """The file and the number in it of the one record with this key."""
@@ -298,7 +299,7 @@ class Keys:
 
         def matches(part: _Part) -> list[Entry]:
             def read(page: int) -> list[Entry]:
-                return [entry for entry in self._entries(part, page) if entry.key in wanted]
+                return self._entries(part, page, wanted)
 
             pages = {part.container.find(_SECTION, _hash(key)) for key in wanted} - {-1}
             threads = 1 if part.container.is_in_memory else 32

@@ -5,7 +5,7 @@ import operator
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, Self, SupportsIndex
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import numpy.typing as npt
@@ -67,13 +67,13 @@ def section_of(feature: KeyFeature) -> str:
     return KEYS_PREFIX + feature.stored_name
 
 
-def encode_key(value: object) -> bytes | None:
+def encode_key(value: Any) -> bytes | None:
     """Return `b` and the bytes, `i` and the decimal integer, or None for any other value."""
     if isinstance(value, str):
         return b"b" + value.encode(errors="surrogateescape")
     if isinstance(value, bytes | bytearray | memoryview):
         return b"b" + bytes(value)
-    return b"i%d" % operator.index(value) if isinstance(value, SupportsIndex) else None
+    return b"i%d" % operator.index(value) if hasattr(value, "__index__") else None
 
 
 def key_of(payload: bytes, feature: KeyFeature) -> bytes | None:
