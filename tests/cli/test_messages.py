@@ -116,3 +116,19 @@ def test_a_wrong_or_incomplete_message_is_refused(cli, run, tmp_path):
     path = write(tmp_path / "other", tagged(50, 0, b"\x01"))
     assert not run("head", path, status=1)
     assert "together with" in cli("head", path, "--message", "t.Scene").stderr
+
+
+def test_statistics_count_the_values_of_maps_inside_lists_and_maps(tmp_path):
+    (tmp_path / "m.proto").write_text(
+        'syntax = "proto3"; message Call { map<string, int32> depth = 1; }'
+        "message Variant { repeated Call calls = 1; map<string, Call> named = 2; }"
+    )
+    cls = tfr.load_message(tmp_path / "m.proto", "Variant")
+    calls = [{"depth": {"a": 1, "b": 7}}, {}]
+    with tfr.RecordWriter(tmp_path / "v") as writer:
+        writer.write(cls(calls=calls, named={"x": calls[0]}).SerializeToString())
+    rows = tfr.describe(tmp_path / "v", message=cls).select(["feature", "values", "max"])
+    assert [tuple(x.values()) for x in rows.to_pylist()] == [
+        ("calls.depth", 2, 7),
+        ("named.depth", 2, 7),
+    ]

@@ -160,6 +160,8 @@ def get(
     from tfrecord_fs._shards.sources.opening import open_source
 
     key = opening.pop("key")
+    if key is None and (unknown := [x for x in numbers if x.startswith("--")]):
+        raise click.NoSuchOption(unknown[0])
     opened = open_source(source, **opening)
     if key is not None:
         from tfrecord_fs._query.schemas.stored_options import with_stored_message

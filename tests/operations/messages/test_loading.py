@@ -32,11 +32,27 @@ def test_a_proto_file_compiles_with_its_imports(pet):
     assert cls(kind="DOG", born={"seconds": 2}).SerializeToString() == b"\x08\x01\x12\x02\x08\x02"
 
 
-def test_a_missing_import_names_the_file_and_the_option(pet):
-    with pytest.raises(
-        ValueError, match=r"(?s)pet\.proto does not compile.*kind\.proto.*`include`"
-    ):
+def test_a_proto_file_may_be_relative_to_a_folder_of_imports(pet):
+    assert tfr.load_message("zoo/pet.proto", "zoo.Pet", include=pet.parent.parent)(kind="DOG").kind
+
+
+def test_a_missing_import_names_the_folder_to_add(pet):
+    with pytest.raises(ValueError, match=r"pet\.proto does not .*kind\.proto.*my protos to `incl"):
         tfr.load_message(pet, "zoo.Pet")
+    (pet.parent / "kind.proto").unlink()
+    with pytest.raises(ValueError, match=r"zoo/kind\.proto was not found; add the folder that has"):
+        tfr.load_message(pet, "zoo.Pet")
+
+
+def test_a_syntax_error_names_its_line_in_a_message_of_one_line(pet):
+    pet.write_text("message Pet {\n int32 legs 1;\n int32 ears 2; }")
+    with pytest.raises(ValueError, match=r"\A.*does not compile: .*pet\.proto:2:.*\Z"):
+        tfr.load_message(pet, "Pet")
+
+
+def test_a_url_is_refused_as_the_proto_file():
+    with pytest.raises(ValueError, match="only a local file"):
+        tfr.load_message("memory://pet.proto", "Pet")
 
 
 def test_a_missing_compiler_gives_the_pip_line(pet, monkeypatch):

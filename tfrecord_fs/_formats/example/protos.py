@@ -127,5 +127,7 @@ def _is_event(record: Any) -> bool:
 
 
 def _not_an_example(cause: str) -> CorruptRecordError:
-    cure = "give another message's class as message=; read_records gives any payload as bytes"
+    cure = (
+        "give its type as message= (--proto and --message); read_records gives any payload as bytes"
+    )
     return CorruptRecordError(f"not an Example: {cause}; {cure}")

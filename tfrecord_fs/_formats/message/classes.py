@@ -89,7 +89,9 @@ def _imports_first(descriptors: bytes) -> list[descriptor_pb2.FileDescriptorProt
     except (DecodeError, graphlib.CycleError):
         order = []
     if not order:
-        raise ValueError("it is not a serialized FileDescriptorSet")
+        raise ValueError(
+            "it is not a serialized FileDescriptorSet, and its name does not end in .proto"
+        )
     if missing := [name for name in order if name not in files]:
         raise ValueError(f"it lacks the import {missing[0]}; give protoc --include_imports")
     return [files[name] for name in order]

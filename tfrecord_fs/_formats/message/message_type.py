@@ -74,7 +74,11 @@ class MessageType:
         if self.name not in classes:
             close = [name for name in classes if name.endswith(f".{self.name}")]
             close = close or difflib.get_close_matches(self.name, classes)
-            hint = f"did you mean {close[0]!r}?" if close else f"it has {list(classes)[-10:]}"
+            hint = (
+                f"did you mean {close[0]!r}?"
+                if close
+                else f"it has {list(classes)[-10:] or 'none'}"
+            )
             raise ValueError(f"it declares no message {self.name!r}; {hint}")
         return classes[self.name].DESCRIPTOR
 

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -22,7 +23,8 @@ def load_message(path: _Path, name: str, *, include: _Path | Iterable[_Path] | N
 
     Args:
         path: A local `.proto` file or, with any other suffix, a serialized `FileDescriptorSet`, as
-            from `protoc --include_imports --descriptor_set_out`.
+            from `protoc --include_imports --descriptor_set_out`. As with protoc, it may also be
+            relative to a folder of `include`.
         name: The message's full name, with its package.
         include: The folders in which imports are found, as protoc's `--proto_path`. By default,
             the file's own folder. The well-known types are always found.
@@ -42,11 +44,15 @@ def load_message(path: _Path, name: str, *, include: _Path | Iterable[_Path] | N
         >>> Animal.FromString(Animal(legs=6).SerializeToString()).legs
         6
     """
-    file = _absolute(path)
+    if "://" in os.fspath(path):
+        raise ValueError(f"{path}: only a local file can declare a message; download it first")
+    given = [include] if isinstance(include, str | os.PathLike) else include or []
+    folders = list(map(_absolute, given))
+    candidates = [_absolute(path), *(_absolute(folder / path) for folder in folders)]
+    file = next(filter(Path.exists, candidates), candidates[0])
     descriptors = file.read_bytes()
     if file.suffix.lower() == ".proto":
-        folders = [include] if isinstance(include, str | os.PathLike) else include or []
-        descriptors = _compile(file, list(map(_absolute, folders)))
+        descriptors = _compile(file, folders)
     try:
         return MessageType(descriptors, name.removeprefix(".")).message_class
     except ValueError as error:
@@ -70,6 +76,14 @@ def _compile(file: Path, folders: list[Path]) -> bytes:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if not done.returncode:
             return output.read_bytes()
-    lines = done.stderr.strip().splitlines()
-    hint = ["Imports are looked for in the folders of `include`."] * ("not found" in done.stderr)
-    raise ValueError("\n".join([f"{file} does not compile:", *lines[:10], *hint]))
+    raise ValueError(f"{file} does not compile: {_cause(file, done.stderr)}")
+
+
+def _cause(file: Path, report: str) -> str:
+    """Protoc's first errors or, for a missing import, which folder to add."""
+    missing = re.search(r"^(.+): File not found\.$", report, re.MULTILINE)
+    if not missing:
+        return " ".join([x for x in report.splitlines() if "warning: " not in x][:5])
+    # A project's imports usually start at its root, which is some folder above the file.
+    root = next((x for x in file.parents if (x / missing[1]).is_file()), "the folder that has it")
+    return f"the import {missing[1]} was not found; add {root} to `include` (--proto-path)"

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from tfrecord_fs._formats.example.arrays import is_bytes, is_list, split_lists, unwrap
+from tfrecord_fs._formats.example.arrays import is_bytes, is_list, split_lists, unwrap, valid_flags
 from tfrecord_fs._formats.example.feature_types import Kind
 from tfrecord_fs._formats.example.mixed import Column
 from tfrecord_fs._formats.field_metadata import CLASS_NAMES
@@ -81,13 +81,21 @@ def field_columns(batch: pa.RecordBatch) -> Iterator[tuple[Column, DeclaredType]
     def leaves(name: str, array: pa.Array) -> Iterator[tuple[str, pa.Array]]:
         inner = innermost(pa.field(name, array.type)).type
         if not pa.types.is_struct(inner):
-            yield name, as_lists(array) if pa.types.is_map(array.type) else array
+            yield name, _without_maps(array)
         for field in inner if pa.types.is_struct(inner) else ():
             yield from leaves(f"{name}.{field.name}", field_of(array, field.name))
 
     for top, array in zip(batch.schema.names, batch.columns, strict=True):
         for name, cells in leaves(top, array):
             yield _counted(name, cells, DeclaredType(cells.type))
+
+
+def _without_maps(array: pa.Array) -> pa.Array:
+    """The array with the list of each map's values in place of the map, at any depth."""
+    if not is_list(plain_type(array.type)):
+        return array
+    offsets, items = split_lists(as_lists(array))
+    return lists_of(offsets, _without_maps(items), valid_flags(array))
 
 
 def _counted(name: str, cells: pa.Array, declared: DeclaredType) -> tuple[Column, DeclaredType]:
