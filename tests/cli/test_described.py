@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -52,3 +53,28 @@ def test_a_terminal_shows_stored_types_and_partitions(tmp_path, capsys, monkeypa
     assert (
         lines(capsys.readouterr().out) == [{"at": "1970-01-01 00:00:00", "ok": True, "day": 3}] * 2
     )
+
+
+def test_sql_reads_float16_scalars_and_tensors(cli, tmp_path):
+    shapes = {"one": (), "fixed": (1, 2), "ragged": (None, 2)}
+    features = {name: tfr.tfds.Tensor(shape, "float16") for name, shape in shapes.items()}
+    row = {"one": 0.5, "fixed": [[0.5, 1.5]], "ragged": [[2.5, 3.5]]}
+    tfr.write_tfds({"train": [row]}, tmp_path / "half/1.0.0", features=features)
+    result = cli(
+        "sql",
+        "select one, fixed[2] as b, ragged[1][1] as c from records where one < 0.6",
+        str(tmp_path / "half"),
+    )
+    assert lines(result.stdout) == [{"one": 0.5, "b": 1.5, "c": 2.5}]
+
+
+def test_get_refuses_an_unknown_option_by_its_name(cli, pets):
+    assert "No such option" in cli("get", pets, "0", "--split", "train", "--columns", "kind").stderr
+
+
+@pytest.mark.parametrize("as_path", [str, Path])
+def test_the_library_takes_the_path_of_a_features_file_too(pets, tmp_path, as_path):
+    tfr.convert(pets, tmp_path / "bare.tfrecord", split="test")
+    features = as_path(f"{pets}/1.0.0/features.json")
+    item = tfr.open_dataset(tmp_path / "bare.tfrecord", features=features)[0]
+    assert item["size"].tolist() == [[65, 66]]

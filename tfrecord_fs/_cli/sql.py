@@ -5,7 +5,6 @@ from typing import Any
 
 import click
 
-import tfrecord_fs as tfr
 from tfrecord_fs._cli import options
 from tfrecord_fs._cli.rows import print_json_lines, print_table
 from tfrecord_fs._cli.tables import type_option
@@ -41,9 +40,11 @@ def sql(query: str, source: list[Any], form: str | None, **reading: Any) -> None
     except ImportError as error:
         raise ImportError("`sql` needs DuckDB: pip install 'tfrecord-fs[sql]'") from error
 
-    from tfrecord_fs._query.arrow.schema import SampleError  # It imports Arrow, which is slow.
+    # These import Arrow, which is slow.
+    from tfrecord_fs._cli.half_floats import scan_for_duckdb
+    from tfrecord_fs._query.arrow.schema import SampleError
 
-    records = tfr.scan_arrow(source, **reading)
+    records = scan_for_duckdb(source, reading)
     with duckdb.connect(config=_SETTINGS) as database:
         database.execute("set enable_progress_bar = false")  # It would go to standard output.
         try:

@@ -24,6 +24,7 @@ from tfrecord_fs._formats.example.arrays import (
     offsets_of,
     split_lists,
     unwrap,
+    with_value_types,
 )
 from tfrecord_fs._formats.example.payloads import Payloads
 from tfrecord_fs._formats.message import wire
@@ -43,6 +44,7 @@ _WIRE_TYPES = {
     **dict.fromkeys([Types.TYPE_STRING, Types.TYPE_BYTES, Types.TYPE_MESSAGE], wire.DELIMITED),
     Types.TYPE_GROUP: wire.GROUP_START,
 }
+_PLAIN_TYPES = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 _CAST_ERRORS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
 
 
@@ -264,14 +266,5 @@ def _valid(array: pa.Array) -> Flags:
 
 def _without_views(array: pa.Array) -> pa.Array:
     """Arrow cannot filter string views, which Polars gives at any depth."""
-
-    def plain(data_type: pa.DataType) -> pa.DataType:
-        if data_type in (pa.string_view(), pa.binary_view()):
-            return pa.large_string() if data_type == pa.string_view() else pa.large_binary()
-        if pa.types.is_struct(data_type):
-            return pa.struct([x.with_type(plain(x.type)) for x in data_type])
-        if is_list(data_type) and (item := plain(data_type.value_type)) != data_type.value_type:
-            return pa.large_list(item)
-        return data_type
-
-    return array if (target := plain(array.type)) == array.type else array.cast(target)
+    target = with_value_types(array.type, _PLAIN_TYPES)
+    return array if target == array.type else array.cast(target)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     from tfrecord_fs._formats.connectors.leaves import Connector
 
-Features: TypeAlias = "Mapping[str, Any] | Connector | Iterable[str] | bool | None"
+Features: TypeAlias = "Mapping[str, Any] | Connector | Iterable[str] | Url | bool | None"
 Filters: TypeAlias = Any  # SQL text, tuples, lists of tuples, an Arrow expression, or None
 SchemaLike: TypeAlias = "pa.Schema | Mapping[str, Any] | None"
 Text: TypeAlias = bool | Iterable[str]
@@ -78,8 +78,8 @@ class SourceOptions(FileOptions, total=False):
         Keyword(
             None,
             "What the records hold. A mapping of `tfr.tfds` connectors describes arrays, pictures "
-            "and labels. True takes the source's own description, a list chooses paths in it, and "
-            "False gives the stored values.",
+            "and labels, and so does the path of a features.json. True takes the source's own "
+            "description, a list chooses paths in it, and False gives the stored values.",
         ),
     ]
     message: Annotated[
