@@ -67,6 +67,11 @@ def _fsync(descriptor: int) -> None:
             raise
 
 
+def _refuse_folder(path: str) -> None:
+    if os.path.isdir(path):
+        raise IsADirectoryError(errno.EISDIR, "this is a folder; name a file in it", path)
+
+
 def _may_change(path: str) -> bool:
     """Whether this user may create, replace or remove a file of this name."""
     folder = os.path.dirname(path)
@@ -184,8 +189,10 @@ class LocalStore(Store):
             os.rmdir(folder)
 
     def check_changeable(self, paths: Iterable[str]) -> None:
-        for path in itertools.filterfalse(_may_change, paths):
-            raise PermissionError(errno.EACCES, "its folder does not allow changes to it", path)
+        for path in paths:
+            _refuse_folder(path)
+            if not _may_change(path):
+                raise PermissionError(errno.EACCES, "its folder does not allow changes to it", path)
 
     def sync(self, paths: Iterable[str]) -> None:
         paths = list(paths)
@@ -206,8 +213,7 @@ class _LocalUpload(Upload):
         self._path = path
         with self._naming_errors():
             mode = os.stat(path).st_mode if os.path.exists(path) else None
-            if mode is not None and stat.S_ISDIR(mode):
-                raise IsADirectoryError(errno.EISDIR, "this is a folder; name a file in it")
+            _refuse_folder(path)
             # A device or pipe must be written to, not replaced.
             self._direct = mode is not None and not stat.S_ISREG(mode)
             self._target = path if self._direct else local_path(os.path.realpath(path))

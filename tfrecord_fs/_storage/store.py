@@ -143,7 +143,7 @@ class Store(abc.ABC):
         """Delete a folder, if it is there and empty."""
 
     def check_changeable(self, paths: Iterable[str]) -> None:  # noqa: B027
-        """Raise `PermissionError` if the store can tell that a path cannot be made or removed."""
+        """Raise `OSError` if the store can tell that a file cannot be made or removed."""
 
     def sync(self, paths: Iterable[str]) -> None:  # noqa: B027 - most stores' writes are durable
         """Return once these files and their names would survive a loss of power."""

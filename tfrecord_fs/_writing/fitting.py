@@ -12,11 +12,13 @@ from tfrecord_fs._formats.example.arrays import is_list, unwrap
 from tfrecord_fs._formats.example.casting import CAST_ERRORS
 from tfrecord_fs._query.arrow.encode import Rows, empty_batch
 from tfrecord_fs._query.schemas.flattening import SEPARATOR
+from tfrecord_fs._query.schemas.hive import folder_types
 from tfrecord_fs._query.schemas.options import types_of
 from tfrecord_fs._query.schemas.orders import joined_order
-from tfrecord_fs._query.schemas.stored_schema import StoredSchema
+from tfrecord_fs._query.schemas.stored_schema import StoredSchema, TypeNotes
 from tfrecord_fs._query.schemas.unifying import adapted, with_leaf_type, with_required
 from tfrecord_fs._shards.sources.keywords import SchemaLike
+from tfrecord_fs._storage.store import File
 
 
 @dataclass(frozen=True)
@@ -27,11 +29,21 @@ class FolderTypes:
         fields: The columns of its stored schema.
         orders: The categories of its ordered columns.
         time_units: The types of its features of times, if it has no stored schema.
+        key_types: The types that its folder names give to its keys, if it has no stored schema.
+        digit_keys: The keys that it has noted as text, though some values look like integers.
     """
 
     fields: Mapping[str, pa.Field] = field(default_factory=dict)
     orders: Mapping[str, pa.Array] = field(default_factory=dict)
     time_units: Mapping[str, pa.DataType] = field(default_factory=dict)
+    key_types: Mapping[str, pa.DataType] = field(default_factory=dict)
+    digit_keys: Sequence[str] = ()
+
+    @classmethod
+    def without_schema(cls, notes: TypeNotes, shards: Sequence[File]) -> Self:
+        types = folder_types(shards)
+        texts = [key for key in notes.text_keys if key in types]
+        return cls({}, {}, notes.time_units, types | dict.fromkeys(texts, pa.string()), texts)
 
     @classmethod
     def of(cls, schemas: Sequence[StoredSchema]) -> Self:

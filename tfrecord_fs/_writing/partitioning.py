@@ -16,7 +16,7 @@ from tfrecord_fs._formats.example.casting import CAST_ERRORS
 from tfrecord_fs._formats.example.encoding import payload_array, payloads_of
 from tfrecord_fs._formats.example.payloads import Payloads
 from tfrecord_fs._query.schemas.flattening import flags_of, plain_type
-from tfrecord_fs._query.schemas.hive import NULL_VALUE
+from tfrecord_fs._query.schemas.hive import NULL_VALUE, values_in
 from tfrecord_fs._storage.spool import Spool
 
 _HELD_BYTES = _SPOOL_MEMORY = 16 * MIB
@@ -117,6 +117,16 @@ def check_key(
         )
 
 
+def refuse_empty_values(folder: str) -> None:
+    """Refuse a folder named `key=`, with which Spark reads none of the partitions beside it."""
+    for key, value in values_in(folder).items():
+        if value == "":
+            raise SchemaError(
+                f"column {key!r} has an empty string, and Spark cannot read a folder named "
+                f"'{key}='; replace the empty strings with null or with another text"
+            )
+
+
 def _key_texts(
     batch: pa.RecordBatch, key: str, types: Mapping[str, pa.DataType], is_exact: bool
 ) -> pa.Array:
@@ -124,8 +134,8 @@ def _key_texts(
 
     NaN is a missing value, unless a stored schema has to tell it from null, as pandas does not.
     """
-    if batch.schema.names.count(key) != 1:
-        raise ValueError(f"partition_on names {key!r}, which is not one single column")
+    if (count := batch.schema.names.count(key)) != 1:
+        raise ValueError(f"partition_on needs one column {key!r}, but the rows have {count}")
     try:
         column = unwrap(batch[key])
         target = plain_type(types.get(key, column.type))

@@ -262,6 +262,13 @@ def remove_all(store: Store, root: str, names: Iterable[str]) -> None:
     _prune(store, root, names)
 
 
+def prune_tree(store: Store, folder: str) -> None:
+    """Delete a folder that holds only empty folders, as an upload that failed leaves them."""
+    for inner in store.ls(folder)[1]:
+        prune_tree(store, inner)
+    store.prune(folder)
+
+
 def sidecar_names(name: str) -> tuple[str, str]:
     """The names of a shard's index and of its stored columns."""
     folder, slash, base = name.rpartition("/")

@@ -32,6 +32,7 @@ from tfrecord_fs._writing.recovery import (
     keep_if_whole,
     naming_the_finish_command,
     prepare,
+    prune_tree,
     publish_staged,
     remove_all,
     store_schemas,
@@ -211,7 +212,7 @@ class ShardSet:
         try:
             if not self.own_journal():
                 remove_all(store, root, files_below(store, root, self.stage_folder))
-                store.prune(root + self.stage_folder)
+                prune_tree(store, root + self.stage_folder)
         except (OSError, TFRecordError) as error:  # It must not hide the job's own error.
             warn(f"{store.label(root + self.stage_folder)} could not be removed ({error})")
 

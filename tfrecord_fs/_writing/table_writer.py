@@ -27,15 +27,14 @@ from tfrecord_fs._shards.sources.keywords import SchemaLike
 from tfrecord_fs._storage.connect import Url
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._writing import appending
-from tfrecord_fs._writing.appending import Mode, partition_of
+from tfrecord_fs._writing.appending import partition_of
 from tfrecord_fs._writing.dealing import deal
 from tfrecord_fs._writing.fitting import FolderTypes
 from tfrecord_fs._writing.folder_job import FolderJob
 from tfrecord_fs._writing.options import WriteOptions, WriterArguments
-from tfrecord_fs._writing.partitioning import Partitioner, check_key
+from tfrecord_fs._writing.partitioning import Partitioner, check_key, refuse_empty_values
 from tfrecord_fs._writing.shard_set import Receipt, ShardSet, check_codec
-
-__all__ = ["Mode", "TableWriter", "TaskReceipt"]
+from tfrecord_fs._writing.source_types import SourceTypes
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,6 +63,7 @@ class TableWriter:
     is_done: bool = False  # whether the `job_id` was committed before, so that no task need run
     folder_types: FolderTypes = field(default_factory=FolderTypes)
     old_folders: Sequence[str] = ()  # the partitions whose names new shards should take
+    source_types: SourceTypes = field(default_factory=SourceTypes)
     format: PayloadFormat = EXAMPLES
     tuning: Tuning = field(default_factory=Tuning.current)
 
@@ -101,7 +101,7 @@ class TableWriter:
                 f"{job.layout.url} has no stored schema, so the new shards cannot have one; "
                 "leave out store_schema, or first convert the folder onto itself with it"
             )
-        types = FolderTypes.of(stored) if stored else FolderTypes(time_units=notes.time_units)
+        types = FolderTypes.of(stored) if stored else FolderTypes.without_schema(notes, old)
         writer = cls(job, schema, bool(stored), keys, folder_types=types, old_folders=folders)
         return writer.of_messages(message, old)
 
@@ -186,8 +186,10 @@ class TableWriter:
             if findings.schema:
                 findings.schema = self.folder_types.with_required(findings.schema)
             if not (isinstance(self.shard_set, FolderJob) and self.shard_set.mode):
-                findings.time_units = {}  # Only a folder that is added to is worth another file.
-            return self.shard_set.commit(shards, findings)
+                # Only a folder that is added to is worth another file.
+                noted = self.source_types.notes.time_units
+                findings.time_units = {x: y for x, y in findings.time_units.items() if x in noted}
+            return self.shard_set.commit(shards, self.source_types.added_to(findings))
 
     def abort(self) -> None:
         """Remove what was staged, unless the job has passed its commit point."""
@@ -252,9 +254,12 @@ class TableWriter:
             with contextlib.closing(encoded(noted)) as payloads:
                 for some in payloads:
                     partitioner.add(some)
+            findings.text_keys.update(self.folder_types.digit_keys)
             known = {partition_of(x, findings.text_keys): x for x in self.old_folders}
             for folder, count, rows in partitioner.folders():
-                yield known.get(partition_of(folder, findings.text_keys), folder), count, rows
+                if not (old := known.get(partition_of(folder, findings.text_keys))):
+                    refuse_empty_values(folder)
+                yield old or folder, count, rows
 
     def _encoded(self, rows: Rows, findings: Findings) -> Generator[Payloads, None, None]:
         for key in self.keys:

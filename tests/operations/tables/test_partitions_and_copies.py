@@ -144,3 +144,108 @@ def test_json_lines_get_their_folders_as_features(tmp_path):
     for source in tmp_path / "in", sorted(tmp_path.glob("in/*")):
         rows = tfr.read_table(tfr.convert(source, tmp_path / "out.tfrecord"))
         assert rows.to_pydict() == {"day": [1, 2], "x": [1, 2]}
+
+
+def append_twice(folder, store_schema=None):
+    for n in range(2):
+        rows = {"zip": ["01", "02"], "id": [n, n + 2], "wait": pa.array([5, 6], pa.duration("ms"))}
+        tfr.write_table(rows, folder, partition_on="zip", mode="append", store_schema=store_schema)
+    return tfr.read_table(folder)
+
+
+@pytest.mark.parametrize("store_schema", [None, True])
+def test_compacting_each_partition_keeps_the_type_of_its_key(tmp_path, store_schema):
+    table = append_twice(tmp_path, store_schema)
+    for folder in tmp_path.glob("zip=*"):
+        tfr.convert(folder, folder, mode="overwrite")
+    assert tfr.read_table(tmp_path) == table
+
+
+@pytest.mark.parametrize("target", ["a", "b"])
+def test_a_converted_folder_keeps_its_units_of_time(tmp_path, target):
+    append_twice(tmp_path / "a")
+    tfr.convert(tmp_path / "a", tmp_path / target, mode="overwrite", partition_on="zip")
+    rows = {"zip": ["03"], "wait": pa.array([7], pa.duration("s"))}
+    tfr.write_table(rows, tmp_path / target, partition_on="zip", mode="append")
+    assert tfr.read_table(tmp_path / target)["wait"].to_pylist() == [5, 5, 6, 6, 7000]
+
+
+def test_a_folder_with_another_unit_of_time_cannot_be_appended(tmp_path):
+    for unit in "s", "ms":
+        tfr.write_table({"wait": pa.array([1], pa.duration(unit))}, tmp_path / unit, mode="append")
+    with pytest.raises(tfr.SchemaError, match=r"duration\[ms\] in the folder"):
+        tfr.convert(tmp_path / "s", tmp_path / "ms", mode="append")
+
+
+def test_noted_time_units_of_format_1_still_apply(tmp_path):
+    shutil.copytree(Path(__file__).parent / "time_units_1", tmp_path / "t")
+    tfr.write_table({"wait": pa.array([7], pa.duration("s"))}, tmp_path / "t", mode="append")
+    assert tfr.read_table(tmp_path / "t")["wait"].to_pylist() == [5, 7000]
+
+
+def test_resharding_a_folder_onto_itself_writes_into_it(tmp_path):
+    table = append_twice(tmp_path / "t")
+    assert len(tfr.convert(tmp_path / "t", tmp_path / "t", shards=2, overwrite=True)) == 4
+    assert [path.name for path in tmp_path.iterdir()] == ["t"]
+    assert tfr.read_table(tmp_path / "t") == table
+
+
+def test_new_partitions_keep_the_stored_schema(tmp_path):
+    table = pa.table({"zip": ["01", "02"], "paid": [False, True], "fare": [0.1, 0.2]})
+    tfr.write_table(table, tmp_path / "a", partition_on="zip", store_schema=True)
+    tfr.convert(tmp_path / "a", tmp_path / "b", partition_on="paid")
+    assert tfr.read_table(tmp_path / "b") == table
+
+
+@pytest.mark.parametrize("store_schema", [None, True])
+@pytest.mark.parametrize("first", ["00001", "none"])
+def test_imported_folder_names_stay_text_in_a_key_of_text(tmp_path, first, store_schema):
+    (source := tmp_path / "in/zip=01234").mkdir(parents=True)
+    (source / "a.jsonl").write_text('{"id": 2}\n')
+    target, options = tmp_path / "t", {"partition_on": "zip", "mode": "append"}
+    tfr.write_table({"zip": [first], "id": [1]}, target, store_schema=store_schema, **options)
+    tfr.convert(source.parent, target, **options)
+    assert set(tfr.read_table(target)["zip"].to_pylist()) == {first, "01234"}
+
+
+def test_an_integer_does_not_replace_the_text_with_leading_zeros(tmp_path):
+    tfr.write_table({"zip": ["01"], "id": [1]}, tmp_path, partition_on="zip")
+    rows = {"zip": [1], "id": [2]}
+    tfr.write_table(rows, tmp_path, partition_on="zip", mode="overwrite_partitions")
+    assert tfr.read_table(tmp_path).to_pydict() == {"id": [1, 2], "zip": ["01", "1"]}
+
+
+def test_an_empty_key_is_refused_unless_the_folder_has_one(tmp_path):
+    rows = {"city": ["a", ""], "id": [1, 2]}
+    with pytest.raises(tfr.SchemaError, match="'city' has an empty string"):
+        tfr.write_table(rows, tmp_path, partition_on="city")
+    assert not list(tmp_path.iterdir())
+    tfr.write_table({"id": [0]}, tmp_path / "city=/part-0")
+    tfr.write_table(rows, tmp_path, partition_on="city", mode="append")
+    tfr.convert(tmp_path, tmp_path, mode="overwrite")
+    assert tfr.read_table(tmp_path)["city"].to_pylist() == ["", "", "a"]
+
+
+def test_a_folder_is_not_converted_into_itself_in_another_format(tmp_path):
+    tfr.write_table({"id": [1]}, tmp_path / "a", mode="append")
+    with pytest.raises(ValueError, match="both tfrecord and parquet"):
+        tfr.convert(tmp_path / "a", tmp_path / "a", target_format="parquet", shards=1)
+    tfr.convert(tmp_path / "a", tmp_path / "b", target_format="parquet", shards=1)
+    with pytest.raises(ValueError, match="both parquet and tfrecord"):
+        tfr.convert(tmp_path / "b", tmp_path / "b", mode="overwrite")
+
+
+def test_one_file_with_the_name_of_a_folder_leaves_the_shards_beside_it(tmp_path):
+    (tmp_path / "t").mkdir()
+    urls = tfr.write_table({"id": [1, 2]}, tmp_path / "t", shards=2)
+    with pytest.raises(IsADirectoryError, match="is a folder"):
+        tfr.write_table({"id": [3]}, tmp_path / "t", overwrite=True)
+    assert tfr.read_table(urls)["id"].to_pylist() == [1, 2]
+
+
+def test_ordered_categories_that_are_too_large_to_store_are_refused(tmp_path):
+    levels = pa.array(["b" * 3_000_000, "a" * 3_000_000])
+    table = pa.table({"level": pa.DictionaryArray.from_arrays([1, 0], levels, ordered=True)})
+    with pytest.raises(tfr.SchemaError, match="'level' has more than 4 MiB of ordered"):
+        tfr.write_table(table, tmp_path / "t", store_schema=True)
+    assert not list(tmp_path.iterdir())

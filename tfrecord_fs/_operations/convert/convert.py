@@ -129,6 +129,12 @@ def convert(
             "partition_on, mode, job_id, store_schema and an index are for TFRecord files, and "
             f"the target is {'an open file' if pipe else writes}"
         )
+    is_folder = options.needs_folder if writes == "tfrecord" else bool(shards or client)
+    if not pipe and is_folder and reads != writes and to.is_root_of(query.source.files):
+        raise ValueError(
+            f"{query.source.files[0].url} is in the target's folder, which could not be read with "
+            f"both {reads} and {writes} in it; convert to another folder"
+        )
     if pipe and (shards is not None or client is not None):
         raise ValueError("an open file takes neither shards nor workers; name a target")
     job = None if client is None else DistributedJob(client, shards, query.source.options.progress)

@@ -46,10 +46,11 @@ class Importer:
     @classmethod
     def of(cls, reads: Format, query: Query, schema: SchemaLike, writer: TableWriter) -> Self:
         given, stored = types_of(schema), writer.folder_types
-        # A key that is asked for as text stays so even if it is digits, as `01234` is.
-        texts = {name: pa.string() for name, x in given.items() if is_bytes(plain_type(x))}
-        keys = {key: texts.get(key, x) for key, x in folder_types(query.source.files).items()}
         types = stored.types | given
+        # A key that is text in `schema` or in the target stays so even if it is digits, as `01234`.
+        known = {**stored.key_types, **types}
+        texts = {name: pa.string() for name, x in known.items() if is_bytes(plain_type(x))}
+        keys = {key: texts.get(key, x) for key, x in folder_types(query.source.files).items()}
         features = {x: y for z in types.items() for x, y in Assembly.of(*z).features.items()}
         wanted = {name: leaf_type(x) for name, x in features.items()}
         # Only a float32 that the caller asks for accepts rounding, and not one of the folder.

@@ -14,11 +14,12 @@ from tfrecord_fs._query.planner.query import Query
 from tfrecord_fs._query.schemas.flattening import leaf_type
 from tfrecord_fs._query.schemas.hive import folder_types, folder_values, values_in
 from tfrecord_fs._query.schemas.options import RECORD, types_of
-from tfrecord_fs._query.schemas.schema_files import find_schemas
+from tfrecord_fs._query.schemas.schema_files import find_schemas, find_stored_types
 from tfrecord_fs._query.schemas.stored_schema import StoredSchema, distinct
 from tfrecord_fs._query.schemas.unifying import with_leaf_type
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._writing.folder_job import FolderJob
+from tfrecord_fs._writing.source_types import SourceTypes
 from tfrecord_fs._writing.table_writer import TableWriter
 from tfrecord_fs._writing.target import Target
 
@@ -41,10 +42,10 @@ def open_rewrite(
     files, description = query.source.files, query.source.description
     if to.options.message is None and query.options.format.message:
         to = replace(to, options=replace(to.options, message=query.options.format.message))
-    if to.shards is None and to.options.overwrite and to.is_root_of(files):
+    if to.options.overwrite and to.is_root_of(files):
         to = to.as_folder()
-    replaced, described = to.replaced_among(files), find_schemas(files)
-    is_copy = description.shows_payloads and not (to.options.partition_on or description.is_raw)
+    replaced, (described, notes) = to.replaced_among(files), find_stored_types(files)
+    is_copy = description.shows_payloads and not description.is_raw
     keeps_schema = bool(described) and to.options.store_schema is None and bool(replaced or is_copy)
     if keeps_schema and not query.options.has_stored_schema:
         if replaced:
@@ -57,6 +58,9 @@ def open_rewrite(
     if replaced:
         to = to.succeeding(replaced)
     writer, old = to.open(None, numbered, keeps_schema)
+    outer_keys = list(values_in(writer.shard_set.layout.root)) if replaced else []
+    source_types = SourceTypes(distinct(described.values()), notes, outer_keys)
+    writer = replace(writer, source_types=source_types)
     if replaced:
         writer, chosen = writer.succeeding(replaced), query.options.columns
         if chosen is not None and not set(writer.keys) <= set(chosen):

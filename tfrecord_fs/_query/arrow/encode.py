@@ -173,6 +173,7 @@ class Findings:
         self.text_keys |= other.text_keys
         if other.schema:
             self.schema = self.schema.merged(other.schema) if self.schema else other.schema
+            self.schema.check_orders_are_kept()
 
 
 def _two_types(name: str, first: object, second: object) -> SchemaError:

@@ -102,6 +102,16 @@ class StoredSchema:
         """Whether every dictionary is small enough to be stored."""
         return all(size_of(x) <= _LARGEST_CATEGORIES for x in self.categories.values())
 
+    def check_orders_are_kept(self) -> None:
+        """Refuse ordered categories that are too large to store, as their order would be lost."""
+        for name, categories in self.categories.items():
+            if size_of(categories) > _LARGEST_CATEGORIES and name in self.ordered:
+                raise SchemaError(
+                    f"column {name!r} has more than {_LARGEST_CATEGORIES // MIB} MiB of ordered "
+                    "categories, whose order cannot be stored; make them unordered, or cast them "
+                    "to their values"
+                )
+
     def to_json(self) -> dict[str, Any]:
         kept = {name: x for name, x in self.categories.items() if size_of(x) <= _LARGEST_CATEGORIES}
         arrow: dict[str, Any] = {"arrow": base64.b64encode(self.schema.serialize()).decode()}
