@@ -234,7 +234,7 @@ def notes() -> Iterator[str]:
     yield (
         f"Memory is the growth of the process's peak over up to {MEMORY_BATCHES:,} batches, with a "
         f"buffer of {MEMORY_BUFFER >> 20} MiB, on local shards of {LINKED_RECORDS:,} records of "
-        "about 340 bytes. It includes the indexes and up to 128 MiB of their decoded pages."
+        "about 340 bytes. It includes what the loader holds of the indexes."
     )
     yield from ("", "| records | indexes | memory |", "| ---: | ---: | ---: |")
     with tempfile.TemporaryDirectory() as folder:

@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from tfrecord_fs._base.arguments import check_count
-from tfrecord_fs._datasets.dataset.dataset import (
-    Dataset,
+from tfrecord_fs._datasets.dataset.base import (
     decoder_of,
     intact_items_of,
     is_mapped,
@@ -23,6 +22,7 @@ from tfrecord_fs._datasets.dataset.dataset import (
     view_of,
     with_records,
 )
+from tfrecord_fs._datasets.dataset.dataset import Dataset
 from tfrecord_fs._formats.payload_format import ItemDecoder
 from tfrecord_fs._shards.index.format import Int64s
 from tfrecord_fs._shards.index.locator import IndexLocator

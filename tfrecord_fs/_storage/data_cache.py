@@ -1,4 +1,4 @@
-"""Reads remote files through chunks kept on a local disk. docs/data-cache.md has the format."""
+"""Reads remote files through chunks kept on a local disk. docs/index-format.md has the format."""
 
 import hashlib
 import itertools

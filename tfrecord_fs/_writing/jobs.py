@@ -1,4 +1,4 @@
-"""The records of the `job_id`s that a folder has committed. docs/publishing.md specifies them."""
+"""The records of the `job_id`s that a folder has committed. docs/index-format.md specifies them."""
 
 import json
 

@@ -9,8 +9,7 @@ import pyarrow as pa
 from tfrecord_fs._base.nesting import Keys
 from tfrecord_fs._datasets.batches.reading import ColumnReader
 from tfrecord_fs._datasets.combining import CombinedDataset, sources_of
-from tfrecord_fs._datasets.dataset.dataset import (
-    Dataset,
+from tfrecord_fs._datasets.dataset.base import (
     decoder_of,
     is_mapped,
     query_of,
@@ -18,6 +17,7 @@ from tfrecord_fs._datasets.dataset.dataset import (
     view_of,
     with_records,
 )
+from tfrecord_fs._datasets.dataset.dataset import Dataset
 from tfrecord_fs._datasets.dataset.errors import NotATableError
 from tfrecord_fs._formats.connectors.decoding import ExampleDecoder
 from tfrecord_fs._formats.connectors.item_layouts import Layout, Layouts, layouts_of

@@ -11,7 +11,8 @@ from numpy.typing import DTypeLike, NDArray
 from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.errors import OnError, damage_handler
 from tfrecord_fs._base.threads import map_all
-from tfrecord_fs._datasets.dataset.dataset import Dataset, is_mapped, is_whole
+from tfrecord_fs._datasets.dataset.base import is_mapped, is_whole
+from tfrecord_fs._datasets.dataset.dataset import Dataset
 from tfrecord_fs._datasets.fixed_length.detection import sniff
 from tfrecord_fs._datasets.fixed_length.layout import Layout
 from tfrecord_fs._datasets.fixed_length.records import FixedLengthRecords

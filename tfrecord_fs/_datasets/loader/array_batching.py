@@ -28,12 +28,7 @@ from tfrecord_fs._datasets.batches.choosing import (
 )
 from tfrecord_fs._datasets.batches.filling import fill_for
 from tfrecord_fs._datasets.batches.stacking import Stacker
-from tfrecord_fs._datasets.dataset.dataset import (
-    intact_items_of,
-    is_mapped,
-    needed_records,
-    view_of,
-)
+from tfrecord_fs._datasets.dataset.base import intact_items_of, is_mapped, needed_records, view_of
 from tfrecord_fs._datasets.loader.batching import Batches, Batching, one_ahead
 from tfrecord_fs._datasets.loader.buffer import PayloadBuffer, Reading
 from tfrecord_fs._datasets.loader.chunks import Chunk, ChunkBuffer

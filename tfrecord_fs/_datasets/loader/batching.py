@@ -11,7 +11,8 @@ import numpy as np
 
 from tfrecord_fs._base.config import settings
 from tfrecord_fs._base.threads import checkpoint, map_ahead, map_all
-from tfrecord_fs._datasets.dataset.dataset import Dataset, intact_items_of, needed_records, view_of
+from tfrecord_fs._datasets.dataset.base import intact_items_of, needed_records, view_of
+from tfrecord_fs._datasets.dataset.dataset import Dataset
 from tfrecord_fs._datasets.dataset.mapping import name_record
 from tfrecord_fs._datasets.loader.buffer import PayloadBuffer, Reading
 from tfrecord_fs._datasets.loader.tickets import numbers_of

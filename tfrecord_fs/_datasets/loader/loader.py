@@ -6,7 +6,8 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal
 
-from tfrecord_fs._datasets.dataset.dataset import Dataset, view_of
+from tfrecord_fs._datasets.dataset.base import view_of
+from tfrecord_fs._datasets.dataset.dataset import Dataset
 from tfrecord_fs._datasets.loader.batching import Batching, Lists, Transform
 from tfrecord_fs._datasets.loader.division import Stage
 from tfrecord_fs._datasets.loader.epochs import Epochs

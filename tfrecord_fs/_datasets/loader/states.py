@@ -1,4 +1,4 @@
-"""Writes and checks a loader's saved state. docs/training.md describes its fields."""
+"""Writes and checks a loader's saved state. docs/index-format.md describes its fields."""
 
 import dataclasses
 import hashlib

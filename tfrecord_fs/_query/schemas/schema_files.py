@@ -1,4 +1,4 @@
-"""Stores and finds the schemas of a folder's shards. docs/tables.md specifies the files.
+"""Stores and finds the schemas of a folder's shards. docs/index-format.md specifies the files.
 
 Each write stores a part of its own, so that concurrent writes cannot lose each other's schema.
 The summary copies all parts, so that a reader needs one request. In it, appends that differ only

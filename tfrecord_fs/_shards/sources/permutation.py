@@ -1,6 +1,6 @@
 """Seeded permutations that are the same on every machine.
 
-Users resume training by them, so the results are fixed for good. docs/training.md specifies
+Users resume training by them, so the results are fixed for good. docs/index-format.md specifies
 `Permutation`, which computes one position at a time.
 """
 

@@ -1,6 +1,6 @@
 """The journal of an unfinished write: its name and its stored form.
 
-docs/publishing.md specifies the format. Readers check for one in `unfinished.py`, and
+docs/index-format.md specifies the format. Readers check for one in `unfinished.py`, and
 `_writing/recovery.py` carries one out.
 """
 

@@ -1,1 +1,1 @@
-"""A view as one file that names its records. docs/selections.md has the format."""
+"""A view as one file that names its records. docs/index-format.md has the format."""
