@@ -1,7 +1,9 @@
 """Steps of robot episodes and packed tokens, beside `tf.data` and Grain."""
 
+import io
 import itertools
 import multiprocessing
+import tempfile
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -9,6 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 import tfrecord_fs as tfr
 from benchmarks import data
@@ -133,16 +136,29 @@ def rows() -> Iterator[Row]:
     yield _packing()
 
 
-def _growth_bytes(folder: Path, buffer_bytes: int, decode_images: bool) -> int:
+def _growth_bytes(source: Path | list[Path]) -> int:
     make_loader, before = tfr.Loader, peak_bytes()
-    steps = tfr.open_tfds(folder, decode_images=decode_images).steps(WINDOW)
-    deque(itertools.islice(make_loader(steps, 16, buffer_bytes=buffer_bytes), 600), 0)
+    steps = tfr.open_dataset(source, features=FEATURES).steps(WINDOW)
+    deque(itertools.islice(make_loader(steps, 16, buffer_bytes=64 << 20), 600), 0)
     return peak_bytes() - before
 
 
-def _memory(folder: Path) -> str:
+def _memory(source: Path | list[Path]) -> str:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return f"{process.submit(_growth_bytes, folder, 64 << 20, False).result() / 2**20:.0f} MiB"
+        return f"{process.submit(_growth_bytes, source).result() / 2**20:.0f} MiB"
+
+
+def _like_droid(folder: Path) -> list[Path]:
+    """76,000 episodes of 355 steps in 2,000 shards. The frames are plain grey, and so small."""
+    from benchmarks.training import linked_copies
+
+    picture = io.BytesIO()
+    Image.new("RGB", (SIDE, SIDE), "grey").save(picture, "JPEG")
+    frames = {f"steps/observation/{x}": [picture.getvalue()] * 355 for x in CAMERAS}
+    numbers = {"steps/action": np.ones(355 * 7, "f4"), "steps/reward": np.zeros(355, "f4")}
+    with tfr.RecordWriter(first := folder / "part") as writer:
+        writer.write_many([frames | numbers] * 38)
+    return linked_copies(first, 2000, parts=True)[0]
 
 
 def notes() -> Iterator[str]:
@@ -151,7 +167,8 @@ def notes() -> Iterator[str]:
     yield (
         "The episodes have about 50 steps and two cameras. A step has a window of 2 observations "
         "and 8 actions, a batch has 256 steps, and the buffer is an eighth of the data. Bytes "
-        "include the indexes. Memory is the growth of the process's peak with a buffer of 64 MiB."
+        "include the indexes. Memory is the growth of the process's peak over 600 decoded "
+        "batches of 16, with a buffer of 64 MiB."
     )
     yield from ("", "| measure | result | goal |", "| --- | --- | --- |")
     with slow_store(FOLDER) as storage:
@@ -191,3 +208,6 @@ def notes() -> Iterator[str]:
         yield f"| different episodes in a batch | {np.mean(episodes[:-1]):.0f} | 140 |"
     yield f"| memory | {_memory(folder)} | |"
     yield f"| memory with episodes of 200 MB | {_memory(_write('long', [3400] * 4))} | |"
+    with tempfile.TemporaryDirectory() as linked:
+        at_scale = _memory(_like_droid(Path(linked)))
+    yield f"| memory with 76,000 episodes and 27 million steps | {at_scale} | |"

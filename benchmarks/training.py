@@ -191,22 +191,29 @@ def _growth_bytes(shards: list[Path]) -> int:
     return peak_bytes() - before
 
 
+def linked_copies(first: Path, count: int, **indexing: bool) -> tuple[list[Path], int]:
+    """One shard and its index, linked under many names. Also gives the index's size."""
+    others = [first.with_name(f"copy-{n:04}") for n in range(1, count)]
+    for shard in others:
+        shard.hardlink_to(first)
+    tfr.build_index(first, **indexing)  # Each link has changed the file's version.
+    index = first.parent / "_tfrindex" / f"{first.name}.tfri"
+    for shard in others:
+        index.with_stem(shard.name).hardlink_to(index)
+    return [first, *others], index.stat().st_size
+
+
 def _memory(folder: Path) -> Iterator[str]:
-    """The rows of the table of memory. One shard and its index are linked under many names."""
-    first, *others = shards = [folder / f"part-{n:04}" for n in range(1000)]
+    """The rows of the table of memory."""
+    first = folder / "part-0000"
     rng = np.random.default_rng(6)
     with tfr.RecordWriter(first) as writer:
         writer.write_many(map(rng.bytes, rng.integers(300, 350, LINKED_RECORDS).tolist()))
-    for shard in others:
-        shard.hardlink_to(first)
-    tfr.build_index(first)  # This comes after the links, since each changes the file's version.
-    index = folder / "_tfrindex" / f"{first.name}.tfri"
-    for shard in others:
-        index.with_stem(shard.name).hardlink_to(index)
+    shards, index_bytes = linked_copies(first, 1000)
     for count in 10, 100, 1000:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             growth = process.submit(_growth_bytes, shards[:count]).result()
-        sizes = (f"{size / 2**20:.0f} MiB" for size in (count * index.stat().st_size, growth))
+        sizes = (f"{size / 2**20:.0f} MiB" for size in (count * index_bytes, growth))
         yield f"| {count * LINKED_RECORDS:,} | {' | '.join(sizes)} |"
 
 
