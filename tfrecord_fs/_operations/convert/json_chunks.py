@@ -24,7 +24,7 @@ from tfrecord_fs._query.schemas.flattening import flatten
 from tfrecord_fs._storage.downloads import ByteRange, downloads
 from tfrecord_fs._storage.store import File
 
-_FIRST_BYTES, _CHUNK_BYTES = 16 * KIB, MIB  # The first chunk is parsed by Python, for its types.
+_FIRST_BYTES, _CHUNK_BYTES = 16 * KIB, 2 * MIB  # Python parses the first chunk, for its types.
 _START_BYTES = 4096
 _CELLS_PER_BYTE = 2  # Sparser lines would mostly become nulls.
 _EXACT_INTEGERS = 2**53

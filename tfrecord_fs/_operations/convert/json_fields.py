@@ -12,9 +12,10 @@ from tfrecord_fs._formats.example.arrays import is_list, numpy_of, split_lists
 from tfrecord_fs._formats.example.casting import conform
 from tfrecord_fs._formats.example.feature_types import SEQUENCE, nest
 from tfrecord_fs._formats.example.json_form import to_json
-from tfrecord_fs._query.schemas.flattening import flags_of, leaf_type
+from tfrecord_fs._query.schemas.flattening import flags_of, leaf_type, leaf_values
 from tfrecord_fs._query.schemas.unifying import with_leaf_type
 
+EXACT_INTEGERS = 2**53  # A float64 holds every integer up to this one.
 _ARROW_TYPES: dict[type | None, pa.DataType] = {
     None: pa.null(),
     bool: pa.bool_(),
@@ -86,17 +87,19 @@ class Field:
         """Like `see`, for values of a type that has been seen. Only integers can tell more."""
         if leaf_type(array.type) != pa.int64():
             return
+        values = numpy_of(leaf_values(array))
+        lowest, highest = max(self._lowest, -EXACT_INTEGERS), min(self._highest, EXACT_INTEGERS)
+        if not len(values) or (lowest <= values.min() and values.max() <= highest):
+            return
         rows = np.arange(len(array))
         while is_list(array.type):
             offsets, array = split_lists(array)
             rows = np.repeat(rows, np.diff(offsets))
-        if array.null_count:
-            rows, array = rows[flags_of(array)], array.drop_null()
-        if len(values := numpy_of(array)):
-            with np.errstate(invalid="ignore"):
-                is_long = values.astype(np.float64).astype(np.int64) != values
-            for at in sorted({is_long.argmax(), values.argmin(), values.argmax()}):
-                self._see_kind(int(values[at]), locate(rows[at]))
+        rows = rows[flags_of(array)]
+        with np.errstate(invalid="ignore"):
+            is_long = values.astype(np.float64).astype(np.int64) != values
+        for at in sorted({is_long.argmax(), values.argmin(), values.argmax()}):
+            self._see_kind(int(values[at]), locate(rows[at]))
 
     def _see_kind(self, value: Any, location: str) -> None:
         if self._decimal:

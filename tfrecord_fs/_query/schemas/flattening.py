@@ -41,6 +41,13 @@ def leaf_type(data_type: pa.DataType) -> pa.DataType:
     return leaf_type(data_type.value_type) if is_list(data_type) else data_type
 
 
+def leaf_values(array: pa.Array) -> pa.Array:
+    """The values inside any lists, without the nulls."""
+    while is_list(array.type):
+        array = array.flatten()
+    return array.drop_null() if array.null_count else array
+
+
 def has_struct(data_type: pa.DataType) -> bool:
     return pa.types.is_struct(leaf_type(data_type))
 
