@@ -3,10 +3,11 @@
 import contextlib
 import itertools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+from tfrecord_fs._base.errors import TFRecordError
 from tfrecord_fs._formats.compression.codecs import codec_for_writing
 from tfrecord_fs._query.arrow.encode import Findings
 from tfrecord_fs._query.schemas.hive import values_in
@@ -21,6 +22,7 @@ from tfrecord_fs._storage.naming.journal import (
     is_journal,
     turn_of,
 )
+from tfrecord_fs._storage.naming.patterns import Pattern
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._writing import appending, claims
 from tfrecord_fs._writing.appending import Mode, partition_of
@@ -32,7 +34,6 @@ from tfrecord_fs._writing.recovery import (
     files_below,
     finish,
     naming_the_finish_command,
-    prepare,
     remove_all,
     sidecar_names,
 )
@@ -51,6 +52,7 @@ class FolderJob(ShardSet):
     layout: ShardFolder
     mode: Mode | None = None
     job_id: str | None = None
+    read_appends: frozenset[str] | None = None  # those in its source, if that is this folder
 
     @classmethod
     def open_folder(cls, folder: Url, options: WriteOptions) -> tuple[Self, list[File] | None]:
@@ -127,7 +129,7 @@ class FolderJob(ShardSet):
             if self.mode is None:
                 return self.replace_set(receipts, findings, claim.commit)
             journal, staged = self._plan(receipts, findings, shards, unfinished)
-            prepare(journal)
+            self.prepare(journal)
             claim.commit(journal)
         self.publish(journal, staged)
         if journal.schema:
@@ -142,6 +144,22 @@ class FolderJob(ShardSet):
             home = IndexPath(store, root + FOLDER)
             appending.refresh_catalog(home, self.visible_shards, shards, self.indexing)
         return self.urls(journal.shards)
+
+    def rewriting(self, shards: Iterable[File]) -> Self:
+        """This job, whose source is these shards, which were all that the folder had."""
+        names = filter(None, (AppendedName.parse(file.path) for file in shards))
+        return replace(self, read_appends=frozenset(name.job for name in names))
+
+    def prepare(self, journal: Journal) -> None:
+        """A job that rewrites the folder must not remove rows that came after it listed them."""
+        for shard in filter(Pattern("").matches, journal.old):
+            name = AppendedName.parse(shard)
+            if name and self.read_appends is not None and name.job not in self.read_appends:
+                raise TFRecordError(
+                    f"{self.layout.url}: nothing was published, because another job appended "
+                    f"{shard} while the folder was being rewritten; run the conversion again"
+                )
+        super().prepare(journal)
 
     def new_journal(
         self, receipts: Sequence[Receipt], staged: dict[str, File], findings: Findings | None

@@ -173,7 +173,7 @@ class ShardSet:
             old=dict.fromkeys(old, ""),
             pointers=layout.pointers([*names, *replaced]),
         )
-        prepare(journal)
+        self.prepare(journal)
         store_journal(journal)
         self.publish(journal, staged)
         return self.urls(names)
@@ -201,6 +201,10 @@ class ShardSet:
             sources={x.name: x.source for x in receipts if x.staged != x.name},
             schema=findings.to_store() if findings else {},
         )
+
+    def prepare(self, journal: Journal) -> None:
+        """Make the last checks before the commit point."""
+        prepare(journal)
 
     def publish(self, journal: Journal, staged: dict[str, File]) -> None:
         with naming_the_finish_command(journal.command):

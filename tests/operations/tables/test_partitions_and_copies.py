@@ -183,6 +183,17 @@ def test_noted_time_units_of_format_1_still_apply(tmp_path):
     assert tfr.read_table(tmp_path / "t")["wait"].to_pylist() == [5, 7000]
 
 
+@pytest.mark.parametrize("mode", ["overwrite", "overwrite_partitions"])
+def test_compacting_does_not_remove_rows_that_were_appended_meanwhile(tmp_path, mode):
+    append_twice(tmp_path)
+    listed = tfr.open_dataset(tmp_path)
+    tfr.write_table({"zip": ["01"], "id": [9]}, tmp_path, partition_on="zip", mode="append")
+    with pytest.raises(tfr.TFRecordError, match="another job appended"):
+        tfr.convert(listed, tmp_path, mode=mode)
+    assert len(tfr.convert(tmp_path, tmp_path, mode=mode)) == 2
+    assert tfr.read_table(tmp_path)["id"].to_pylist() == [0, 1, 9, 2, 3]
+
+
 def test_resharding_a_folder_onto_itself_writes_into_it(tmp_path):
     table = append_twice(tmp_path / "t")
     assert len(tfr.convert(tmp_path / "t", tmp_path / "t", shards=2, overwrite=True)) == 4

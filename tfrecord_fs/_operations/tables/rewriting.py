@@ -61,6 +61,8 @@ def open_rewrite(
     outer_keys = list(values_in(writer.shard_set.layout.root)) if replaced else []
     source_types = SourceTypes(distinct(described.values()), notes, outer_keys)
     writer = replace(writer, source_types=source_types)
+    if replaced and isinstance(writer.shard_set, FolderJob) and to.is_root_of(files):
+        writer = replace(writer, shard_set=writer.shard_set.rewriting(files))
     if replaced:
         writer, chosen = writer.succeeding(replaced), query.options.columns
         if chosen is not None and not set(writer.keys) <= set(chosen):
