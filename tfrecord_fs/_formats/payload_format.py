@@ -48,9 +48,6 @@ class PayloadFormat(Hashable, Protocol):
     def decode_mapping(self, payload: Buffer) -> dict[str, Any]:
         """The features of one payload. One of another format is a `CorruptRecordError`."""
 
-    def decode_mappings(self, payloads: Payloads) -> list[dict[str, Any] | None]:
-        """The features of many payloads at once, with None for each that needs `decode_mapping`."""
-
     def needed(self, names: Collection[str]) -> Needed | None:
         """What a payload must keep for these features, or None if it must be whole."""
 

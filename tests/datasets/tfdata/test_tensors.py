@@ -98,7 +98,7 @@ def test_an_unknown_encoding_is_refused():
     ("payload", "cause"),
     [
         (b"", "no dtype"),
-        (b"\xff\xff", "no TensorProto"),
+        (b"\xff\xff", "not a valid tensorflow.TensorProto"),
         (typed(3, 3) + field(4, bytes(8)), "needs 12 bytes, but has 8"),
         (typed(3, 1) + field(4, bytes(8)), "needs 4 bytes, but has 8"),
         (typed(3, -1), r"\[-1\]"),

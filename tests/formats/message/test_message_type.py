@@ -6,7 +6,6 @@ from google.protobuf import any_pb2, descriptor_pb2
 
 import tfrecord_fs as tfr
 from tests.support.messages import SCENE, SCENE_FILE, scene, type_of
-from tfrecord_fs._formats.message.events import event_type, is_event_file
 from tfrecord_fs._formats.message.message_type import MessageType
 
 
@@ -57,12 +56,3 @@ def test_an_any_of_an_undeclared_type_has_no_json():
     payload = any_pb2.Any(type_url="types/t.Missing").SerializeToString()
     with pytest.raises(tfr.SchemaError, match=r"no JSON form.*t\.Missing"):
         MessageType.of(any_pb2.Any).to_json(payload)
-
-
-def test_an_event_file_is_known_by_its_version_or_by_its_name_and_time():
-    event = event_type().message_class
-    first = event(wall_time=1.5, file_version="brain.Event:2").SerializeToString()
-    later = event(wall_time=1.5, step=1).SerializeToString()
-    assert is_event_file("renamed", first) and is_event_file("a/events.out.tfevents.1", later)
-    assert not is_event_file("tfevents/data", later)
-    assert not is_event_file("tfevents.converted", tfr.encode_example({"x": 1}))

@@ -7,9 +7,10 @@ import numpy as np
 from tfrecord_fs._base.budget import Budget
 from tfrecord_fs._base.errors import CorruptRecordError
 from tfrecord_fs._datasets.tfdata.parts import ComponentSpec
+from tfrecord_fs._formats.example.shared_protos import parse
 from tfrecord_fs._formats.tensors.dense import Shape, header_of
 from tfrecord_fs._formats.tensors.dtypes import by_number
-from tfrecord_fs._formats.tensors.protos import TensorProto, parse, read_shape
+from tfrecord_fs._formats.tensors.protos import TensorProto, read_shape
 from tfrecord_fs._formats.tensors.variants import read_component
 
 _MOST_HEADERS = 4096

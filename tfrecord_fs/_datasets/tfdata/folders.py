@@ -25,8 +25,8 @@ from tfrecord_fs._datasets.tfdata.parts import ComponentSpec
 from tfrecord_fs._datasets.tfdata.protos import DistributedSnapshotMetadata, SnapshotMetadataRecord
 from tfrecord_fs._datasets.tfdata.specs import decode_spec
 from tfrecord_fs._datasets.tfdata.structure import Spec, flatten
+from tfrecord_fs._formats.example.shared_protos import parse
 from tfrecord_fs._formats.tensors.dtypes import by_number
-from tfrecord_fs._formats.tensors.protos import parse
 from tfrecord_fs._storage.naming.unfinished import check_missing
 from tfrecord_fs._storage.store import File, Store, missing
 

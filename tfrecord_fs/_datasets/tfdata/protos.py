@@ -1,7 +1,7 @@
 """The messages in the folder of a saved data set: its metadata, and the spec of its elements."""
 
 from tfrecord_fs._base.protos import Field, declare
-from tfrecord_fs._formats.tensors.protos import SHAPE_MESSAGES
+from tfrecord_fs._formats.example.shared_protos import SHAPE_MESSAGES
 
 _classes = declare(
     "tensorflow",

@@ -7,8 +7,9 @@ from tfrecord_fs._base.errors import CorruptRecordError, SchemaError
 from tfrecord_fs._datasets.tfdata.parts import ComponentSpec
 from tfrecord_fs._datasets.tfdata.protos import StructuredValue
 from tfrecord_fs._datasets.tfdata.structure import Spec, is_named
+from tfrecord_fs._formats.example.shared_protos import parse
 from tfrecord_fs._formats.tensors.dtypes import by_number
-from tfrecord_fs._formats.tensors.protos import parse, write_shape
+from tfrecord_fs._formats.tensors.protos import write_shape
 
 _SPARSE, _RAGGED, _REGISTERED = 1, 3, 12  # values of TypeSpecProto.type_spec_class
 _NONE_NAME = "tf.NoneTensorSpec"

@@ -57,7 +57,7 @@ def decode_payloads(
     outcome = _try_kernels(parts, rows, locate, names, types_only, allocate)
     if isinstance(outcome, Decoded):
         return outcome
-    payloads, kept, errors = _normalize(parts, outcome, locate, skip_errors)
+    payloads, kept, errors = normalized(parts, outcome, protos.normalize, locate, skip_errors)
     locate_kept = (lambda row: locate(kept[row])) if errors else locate
     outcome = _try_kernels([pack(payloads)], len(kept), locate_kept, names, types_only, allocate)
     if isinstance(outcome, Decoded):
@@ -133,15 +133,19 @@ def _as_array(
     )
 
 
-def _normalize(
-    parts: Sequence[Payloads], irregular: bytes, locate: Locate, skip_errors: bool
+def normalized(
+    parts: Sequence[Payloads],
+    is_irregular: Sequence[int],
+    normalize: Callable[[Buffer], bytes],
+    locate: Locate,
+    skip_errors: bool,
 ) -> tuple[list[Buffer], list[int], list[CorruptRecordError]]:
-    """The Examples in the ordinary encoding, their rows, and an error for each other payload."""
+    """The payloads that parse, in the ordinary encoding; their rows; and the others' errors."""
     payloads: list[Buffer] = []
     kept, errors = [], []
     for row, payload in enumerate(unpack(parts)):
         try:
-            payloads.append(protos.normalize(payload) if irregular[row] else payload)
+            payloads.append(normalize(payload) if is_irregular[row] else payload)
             kept.append(row)
         except CorruptRecordError as cause:
             reference = locate(row)

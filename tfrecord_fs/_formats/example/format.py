@@ -33,9 +33,6 @@ class ExampleFormat:
     def decode_mapping(self, payload: Buffer) -> dict[str, Any]:
         return mappings.decode_example(payload)
 
-    def decode_mappings(self, payloads: Payloads) -> list[dict[str, Any] | None]:
-        return mappings.decode_ordinary(payloads)
-
     def needed(self, names: Collection[str]) -> Needed:
         return Needed(frozenset(names))
 

@@ -22,11 +22,11 @@ from tfrecord_fs._formats.example.kernels import kernels
 from tfrecord_fs._formats.example.limits import check_feature_count, too_many_features
 from tfrecord_fs._formats.example.messages import values_of
 from tfrecord_fs._formats.example.payloads import Payloads, pack, unpack
+from tfrecord_fs._formats.example.reference import kind_of
 
 OTHER_PAYLOAD, UNKNOWN_FIELDS = "__record", "__unknown_fields"
 _SPARE_BYTES, _MOST_GROWTH = 32 * MIB, 9  # A value takes at most 8 bytes for each stored byte.
 _MOST_GROUPS = 16
-_KIND_OF_FIELD = {kind.field if kind else None: kind for kind in Kind}
 
 
 class Column(NamedTuple):
@@ -229,12 +229,12 @@ def _with_protobuf(payloads: Sequence[Any], rows: Offsets, strict: bool) -> Iter
         context, lists = cells.parse(row, payload, strict, protos.parse) or ({}, {})
         check_feature_count(len(context) + len(lists))
         for name, feature in context.items():
-            cells.add(row, name, _kind_of(feature), _exact_values(feature))
+            cells.add(row, name, kind_of(feature), _exact_values(feature))
         for name, steps in lists.items():
-            is_repeat = name in context and bool(_kind_of(context[name]))
-            for kind in sorted(set(map(_kind_of, steps.feature)) - {Kind.NONE}) or [Kind.NONE]:
+            is_repeat = name in context and bool(kind_of(context[name]))
+            for kind in sorted(set(map(kind_of, steps.feature)) - {Kind.NONE}) or [Kind.NONE]:
                 cell = [
-                    _exact_values(step) if kind and _kind_of(step) == kind else None
+                    _exact_values(step) if kind and kind_of(step) == kind else None
                     for step in steps.feature
                 ]
                 cells.add(row, name, kind, cell, is_sequence=True, is_repeat=is_repeat)
@@ -248,7 +248,3 @@ def _exact_values(feature: Any) -> Any:
         return values_of(feature)
     header = 1 + ((4 * count).bit_length() + 6) // 7  # the packed field's tag and length
     return np.frombuffer(feature.float_list.SerializeToString()[header:], "<f4", count)
-
-
-def _kind_of(feature: Any) -> Kind:
-    return _KIND_OF_FIELD[feature.WhichOneof("kind")]

@@ -24,6 +24,10 @@ from tfrecord_fs._formats.framing.layout import Buffer
 _KIND_OF_FIELD = {kind.field if kind else None: kind for kind in Kind}
 
 
+def kind_of(feature: Any) -> Kind:
+    return _KIND_OF_FIELD[feature.WhichOneof("kind")]
+
+
 def decode_with_protobuf(
     payloads: Sequence[Buffer],
     locate: Locate,
@@ -39,7 +43,7 @@ def decode_with_protobuf(
 
     def decode(name: str, feature: Any, is_step: bool, record_ref: RecordRef) -> list[Any] | None:
         """Return a Feature's values, or None if it has no kind, and merge its type into `types`."""
-        kind, values = _KIND_OF_FIELD[feature.WhichOneof("kind")], values_of(feature)
+        kind, values = kind_of(feature), values_of(feature)
         depth = SEQUENCE if is_step else LIST if len(values) > 1 else SCALAR
         merge_into(types, {name: FeatureType(kind, depth, record_ref)}, overridden)
         if kind == Kind.INT64 and name in overridden:

@@ -1,21 +1,22 @@
 """Decodes serialized messages into one Arrow array for each top field."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from google.protobuf import message_factory
 
-from tfrecord_fs._base.errors import CorruptRecordError, LimitError, SchemaError, foreign_payload
+from tfrecord_fs._base.errors import CorruptRecordError, LimitError, SchemaError
 from tfrecord_fs._formats import kernels as _kernels
 from tfrecord_fs._formats.example.arrays import Flags
-from tfrecord_fs._formats.example.payloads import Locate, Payloads, pack, unpack
-from tfrecord_fs._formats.framing.layout import OVERHEAD, Buffer
+from tfrecord_fs._formats.example.decoding import Decoded, normalized
+from tfrecord_fs._formats.example.payloads import Locate, Payloads, pack
+from tfrecord_fs._formats.example.shared_protos import parse
 from tfrecord_fs._formats.message import reference
 from tfrecord_fs._formats.message.columns import Column, choose_columns
-from tfrecord_fs._formats.message.message_type import MessageType, parse
+from tfrecord_fs._formats.message.message_type import MessageType, canonical
 from tfrecord_fs._formats.message.table import FieldTable, field_table
 from tfrecord_fs._formats.message.values import BadValue, as_lists, finish_values, within_lists
 
@@ -25,26 +26,18 @@ _IRREGULAR, _HAS_KNOWN, _HAS_UNKNOWN = 1, 2, 4  # a record's flags in the kernel
 _MOST_BYTES = 2**31 - 1
 
 
-@dataclass(frozen=True)
-class DecodedMessages:
-    """Some records as columns.
+@dataclass(frozen=True, kw_only=True)
+class DecodedMessages(Decoded):
+    """Its `arrays` are the top fields, in the order and with the types of `arrow_schema`.
 
     Attributes:
-        arrays: By top field, in the order and with the types of `arrow_schema`.
-        locate: Names the record of a row of the arrays.
         has_known: For each row, whether it has any declared top field, chosen or not.
         has_unknown: For each row, whether it has unknown fields or extensions at any depth of the
             chosen columns. Those in a message that stays bytes do not count, as they are kept.
-        kept: The records that became rows, if not all did.
     """
 
-    rows: int
-    arrays: dict[str, pa.Array]
-    locate: Locate
     has_known: Flags
     has_unknown: Flags
-    errors: list[CorruptRecordError] = field(default_factory=list)
-    kept: list[int] | None = None
 
 
 def decode_payloads(
@@ -78,8 +71,11 @@ def decode_payloads(
     errors: list[CorruptRecordError] = []
     kept = None
     if buffers is None:
-        normal = dict(_normalize(message_class, parts, flags, locate, errors, skip_errors))
-        payloads, rows, kept = list(normal.values()), len(normal), list(normal) if errors else None
+        is_irregular = [flag & _IRREGULAR for flag in flags]
+        payloads, parsed_rows, errors = normalized(
+            parts, is_irregular, lambda x: canonical(parse(message_class, x)), locate, skip_errors
+        )
+        rows, kept = len(payloads), parsed_rows if errors else None
         flags, buffers = run_kernel([pack(payloads)])
     locate_row = locate if kept is None else lambda row: locate(kept[row])
     try:
@@ -94,7 +90,18 @@ def decode_payloads(
             has_known, has_unknown = bits & _HAS_KNOWN > 0, bits & _HAS_UNKNOWN > 0
     except BadValue as error:
         raise SchemaError(f"in {locate_row(error.position)}, {error.path!r} {error}") from None
-    return DecodedMessages(rows, arrays, locate_row, has_known, has_unknown, errors, kept)
+    foreign = has_unknown & ~has_known
+    return DecodedMessages(
+        rows,
+        {},
+        arrays,
+        locate_row,
+        errors,
+        kept,
+        foreign,
+        has_known=has_known,
+        has_unknown=has_unknown,
+    )
 
 
 def _from_buffers(column: Column, slots: int, table: FieldTable, buffers: list[Any]) -> pa.Array:
@@ -110,27 +117,3 @@ def _from_buffers(column: Column, slots: int, table: FieldTable, buffers: list[A
         return values()
     with within_lists(np.frombuffer(list_offsets, np.int32, slots + 1)):
         return as_lists(column, list_offsets, slots, values())
-
-
-def _normalize(
-    message_class: Any,
-    parts: Sequence[Payloads],
-    flags: bytes,
-    locate: Locate,
-    errors: list[CorruptRecordError],
-    skip_errors: bool,
-) -> Iterator[tuple[int, Buffer]]:
-    """The row of each payload that parses, and the payload in the ordinary encoding."""
-    for row, payload in enumerate(unpack(parts)):
-        if not flags[row] & _IRREGULAR:
-            yield row, payload
-            continue
-        try:
-            yield row, parse(message_class, payload).SerializePartialToString(deterministic=True)
-        except CorruptRecordError as cause:
-            place, size = locate(row), len(payload) + OVERHEAD
-            text = f"{place} is {cause}"
-            error = foreign_payload(text, place.url, place.offset, place.record, size)
-            if not skip_errors:
-                raise error from None
-            errors.append(error)

@@ -3,7 +3,6 @@
 Each step gives the *pieces* of `wire.py`: some bytes for each row of its array.
 """
 
-import bisect
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -26,10 +25,12 @@ from tfrecord_fs._formats.example.arrays import (
     unwrap,
     with_value_types,
 )
+from tfrecord_fs._formats.example.casting import Misfit, conform
 from tfrecord_fs._formats.example.payloads import Payloads
+from tfrecord_fs._formats.example.shared_protos import parse
 from tfrecord_fs._formats.message import wire
 from tfrecord_fs._formats.message.columns import Column, choose_columns
-from tfrecord_fs._formats.message.message_type import MessageType, is_required, parse
+from tfrecord_fs._formats.message.message_type import MessageType, is_required
 from tfrecord_fs._formats.message.values import (
     BadValue,
     refuse,
@@ -45,7 +46,6 @@ _WIRE_TYPES = {
     Types.TYPE_GROUP: wire.GROUP_START,
 }
 _PLAIN_TYPES = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
-_CAST_ERRORS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
 
 
 def encode_batch(message: MessageType, batch: pa.RecordBatch, first_row: int = 0) -> Payloads:
@@ -241,18 +241,10 @@ def _enum_numbers(column: Column, array: pa.Array) -> Any:
 
 
 def _cast(column: Column, array: pa.Array, target: pa.DataType) -> pa.Array:
-    def fails(position: int) -> bool:
-        try:
-            array[: position + 1].cast(target)
-        except _CAST_ERRORS:
-            return True
-        return False
-
     try:
-        return array.cast(target)
-    except _CAST_ERRORS as error:
-        position = bisect.bisect(range(len(array)), False, key=fails)
-        raise BadValue(column.path, position, str(error)[:200]) from None
+        return conform(array, target, pa.Array.cast)
+    except Misfit as misfit:
+        raise BadValue(column.path, misfit.row, str(misfit)) from None
 
 
 def _wrong_type(column: Column, array: pa.Array) -> BadValue:

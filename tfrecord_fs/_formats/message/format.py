@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from tfrecord_fs._base.budget import Budget
-from tfrecord_fs._base.errors import SchemaError, TFRecordError
+from tfrecord_fs._base.errors import SchemaError
 from tfrecord_fs._formats.example.payloads import Locate, Needed, Payloads, RecordRef, pack
 from tfrecord_fs._formats.framing.layout import Buffer
 from tfrecord_fs._formats.message.message_type import MessageType, is_map, is_repeated
@@ -40,7 +40,6 @@ class MessageFormat:
         **options: Any,
     ) -> "Decoded":
         """An array for each top field, with the branches that these dotted names choose."""
-        from tfrecord_fs._formats.example.decoding import Decoded
         from tfrecord_fs._formats.message.decoding import decode_payloads
 
         if names is not None:  # The others are folder names, which the schema has checked.
@@ -49,31 +48,18 @@ class MessageFormat:
         found = decode_payloads(
             self.message, parts, locate, names, skip_errors=skip_errors, **memory
         )
-        foreign = found.has_unknown & ~found.has_known
         if self.refuses_unknown and found.has_unknown.any():
             raise SchemaError(
                 f"{found.locate(int(found.has_unknown.argmax()))} has fields or extensions that "
                 f"{self.message.name} does not declare, and that would be lost; give the .proto "
                 "that wrote it, or choose the fields to keep with `columns`"
             )
-        return Decoded(
-            found.rows, {}, found.arrays, found.locate, found.errors, found.kept, foreign
-        )
+        return found
 
     def decode_mapping(self, payload: Buffer) -> dict[str, Any]:
         self.message.parse(payload)  # Its error names no place, which the caller adds.
-        return self._rows(pack([payload]))[0]
-
-    def decode_mappings(self, payloads: Payloads) -> list[dict[str, Any] | None]:
-        try:
-            return [*self._rows(payloads)]
-        except TFRecordError:
-            return [None] * payloads.rows
-
-    def _rows(self, payloads: Payloads) -> list[dict[str, Any]]:
-        arrays = self.decode_columns([payloads], RecordRef).arrays
-        columns = {name: array.to_pylist() for name, array in arrays.items()}
-        return [{name: x[row] for name, x in columns.items()} for row in range(payloads.rows)]
+        arrays = self.decode_columns([pack([payload])], RecordRef).arrays
+        return {name: array[0].as_py() for name, array in arrays.items()}
 
     def needed(self, names: Collection[str]) -> Needed | None:
         known = self.message.descriptor.fields_by_name

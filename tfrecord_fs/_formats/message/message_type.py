@@ -14,7 +14,8 @@ from typing import Any, Self
 from google.protobuf import json_format, message_factory
 from google.protobuf.message import DecodeError, Message
 
-from tfrecord_fs._base.errors import CorruptRecordError, SchemaError
+from tfrecord_fs._base.errors import SchemaError
+from tfrecord_fs._formats.example.shared_protos import parse
 from tfrecord_fs._formats.framing.layout import Buffer
 from tfrecord_fs._formats.message.classes import classes_in, descriptors_of
 
@@ -149,14 +150,9 @@ def as_json(message: Any) -> Any:
         raise SchemaError(f"this {descriptor.full_name} has no JSON form: {error}") from None
 
 
-def parse(message_class: Any, payload: Buffer) -> Any:
-    try:
-        return message_class.FromString(bytes(payload))
-    except (DecodeError, UnicodeDecodeError):
-        name = message_class.DESCRIPTOR.full_name
-        raise CorruptRecordError(
-            f"not a valid {name}: it is damaged, or another kind of payload"
-        ) from None
+def canonical(message: Any) -> bytes:
+    """A message as protobuf serializes it, with ordered maps. Required fields may be unset."""
+    return message.SerializePartialToString(deterministic=True)
 
 
 def _fingerprint(root: Any) -> str:

@@ -9,6 +9,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from tfrecord_fs._formats.example.arrays import offsets_of
 from tfrecord_fs._formats.message.columns import Column
+from tfrecord_fs._formats.message.message_type import canonical
 from tfrecord_fs._formats.message.values import as_lists, finish_values, refuse, within_lists
 
 
@@ -66,9 +67,7 @@ def _array(column: Column, values: list[Any]) -> pa.Array:
         stored = pa.StructArray.from_arrays(children, fields=list(column.stored_type), mask=mask)
         return finish_values(column, stored)
     if column.field.message_type:
-        values = [
-            x if x is None else x.SerializePartialToString(deterministic=True) for x in values
-        ]
+        values = [x if x is None else canonical(x) for x in values]
     elif column.stored_type == pa.string():  # proto2 does not check its strings.
         is_bytes = np.array([isinstance(value, bytes) for value in values], bool)
         refuse(column, is_bytes, "is not UTF-8; declare the field as bytes to read it")

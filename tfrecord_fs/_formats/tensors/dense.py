@@ -10,16 +10,11 @@ from numpy.typing import NDArray
 
 from tfrecord_fs._base.budget import Budget
 from tfrecord_fs._base.errors import CorruptRecordError, SchemaError
+from tfrecord_fs._formats.example.shared_protos import parse
 from tfrecord_fs._formats.framing.layout import Buffer
 from tfrecord_fs._formats.tensors.dtypes import BOOL, STRING, VARIANT, DType, by_number, by_numpy
 from tfrecord_fs._formats.tensors.integers import check_integers_kept
-from tfrecord_fs._formats.tensors.protos import (
-    TensorProto,
-    parse,
-    read_shape,
-    serialize,
-    write_shape,
-)
+from tfrecord_fs._formats.tensors.protos import TensorProto, read_shape, serialize, write_shape
 
 Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfrecord_fs._base.errors import CorruptRecordError, SchemaError
+from tfrecord_fs._formats.example.shared_protos import TYPE_NAMES
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,24 +57,6 @@ _ALL = (
 )
 _BY_NUMBER = {dtype.number: dtype for dtype in _ALL}
 _BY_NAME = {dtype.name: dtype for dtype in _ALL}
-_UNSUPPORTED = {
-    11: "qint8",
-    12: "quint8",
-    13: "qint32",
-    15: "qint16",
-    16: "quint16",
-    20: "resource",
-    24: "float8_e5m2",
-    25: "float8_e4m3fn",
-    26: "float8_e4m3fnuz",
-    27: "float8_e4m3b11fnuz",
-    28: "float8_e5m2fnuz",
-    29: "int4",
-    30: "uint4",
-    31: "int2",
-    32: "uint2",
-    33: "float4_e2m1fn",
-}
 
 
 def by_number(number: int) -> DType:
@@ -81,7 +64,7 @@ def by_number(number: int) -> DType:
         return dtype
     if not number:
         raise CorruptRecordError("a tensor has no dtype: it is damaged, or another kind of payload")
-    name = _UNSUPPORTED.get(number, "an unknown type")
+    name = TYPE_NAMES[number].lower() if 0 < number < len(TYPE_NAMES) else "an unknown type"
     raise SchemaError(f"tensors of {name} (dtype {number}) are not supported")
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from tfrecord_fs._base.budget import Budget
 from tfrecord_fs._base.errors import CorruptRecordError, SchemaError
 from tfrecord_fs._formats.compression import snappy
+from tfrecord_fs._formats.example.shared_protos import parse
 from tfrecord_fs._formats.framing.layout import Buffer
 from tfrecord_fs._formats.tensors.dense import from_content, from_strings, stored_size
 from tfrecord_fs._formats.tensors.dtypes import STRING, VARIANT, by_number, by_numpy
@@ -15,7 +16,6 @@ from tfrecord_fs._formats.tensors.protos import (
     CompressedElement,
     TensorProto,
     UncompressedElement,
-    parse,
     read_shape,
     serialize,
     write_shape,

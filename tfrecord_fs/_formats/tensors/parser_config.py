@@ -7,13 +7,14 @@ from google.protobuf.message import DecodeError
 from tfrecord_fs._base.budget import Budget
 from tfrecord_fs._base.errors import CorruptRecordError, LimitError, SchemaError
 from tfrecord_fs._base.protos import Field, declare
+from tfrecord_fs._formats.example.shared_protos import SHAPE_MESSAGES, parse
 from tfrecord_fs._formats.example.specs import (
     FixedLenFeature,
     FixedLenSequenceFeature,
     VarLenFeature,
 )
 from tfrecord_fs._formats.tensors.dense import read_dense
-from tfrecord_fs._formats.tensors.protos import SHAPE_MESSAGES, TensorProto, parse
+from tfrecord_fs._formats.tensors.protos import TensorProto
 
 _Configuration = declare(
     "tensorflow",

@@ -1,40 +1,19 @@
-"""Declares, parses and serializes the protobuf messages that hold tensors and elements."""
+"""Declares and serializes the protobuf messages that hold tensors and elements."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from google.protobuf.message import DecodeError, EncodeError
+from google.protobuf.message import EncodeError
 
 from tfrecord_fs._base.errors import CorruptRecordError, LimitError
 from tfrecord_fs._base.protos import Field, declare
-from tfrecord_fs._formats.framing.layout import Buffer
+from tfrecord_fs._formats.example.shared_protos import SHAPE_MESSAGES, TENSOR_FIELDS
 
-SHAPE_MESSAGES = {
-    "Dim": [Field(1, "size", "int64")],
-    "TensorShapeProto": [Field(2, "dim", "Dim", repeated=True), Field(3, "unknown_rank", "bool")],
-}
 _classes = declare(
     "tensorflow",
     {
         **SHAPE_MESSAGES,
-        "TensorProto": [
-            Field(1, "dtype", "int32"),
-            Field(2, "tensor_shape", "TensorShapeProto"),
-            Field(3, "version_number", "int32"),
-            Field(4, "tensor_content", "bytes"),
-            Field(5, "float_val", "float", repeated=True),
-            Field(6, "double_val", "double", repeated=True),
-            Field(7, "int_val", "int32", repeated=True),
-            Field(8, "string_val", "bytes", repeated=True),
-            Field(9, "scomplex_val", "float", repeated=True),
-            Field(10, "int64_val", "int64", repeated=True),
-            Field(11, "bool_val", "bool", repeated=True),
-            Field(12, "dcomplex_val", "double", repeated=True),
-            Field(13, "half_val", "int32", repeated=True),
-            Field(15, "variant_val", "bytes", repeated=True),  # each a VariantTensorDataProto
-            Field(16, "uint32_val", "uint32", repeated=True),
-            Field(17, "uint64_val", "uint64", repeated=True),
-        ],
+        "TensorProto": [Field(1, "dtype", "int32"), *TENSOR_FIELDS],
         "VariantTensorDataProto": [
             Field(1, "type_name", "string"),
             Field(3, "tensors", "TensorProto", repeated=True),
@@ -58,16 +37,6 @@ TensorProto = _classes["TensorProto"]
 VariantTensorDataProto = _classes["VariantTensorDataProto"]
 UncompressedElement = _classes["UncompressedElement"]
 CompressedElement = _classes["CompressedElement"]
-
-
-def parse(kind: Any, payload: Buffer) -> Any:
-    """Parse the payload as a message of class `kind`, or raise `CorruptRecordError`."""
-    try:
-        return kind.FromString(payload if type(payload) is bytes else memoryview(payload).tobytes())
-    except (DecodeError, UnicodeDecodeError):
-        raise CorruptRecordError(
-            f"the bytes are no {kind.__name__}: they are damaged, or another kind of payload"
-        ) from None
 
 
 def serialize(message: Any) -> bytes:

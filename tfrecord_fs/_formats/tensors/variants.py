@@ -8,6 +8,7 @@ import numpy as np
 
 from tfrecord_fs._base.budget import Budget
 from tfrecord_fs._base.errors import CorruptRecordError, SchemaError
+from tfrecord_fs._formats.example.shared_protos import parse
 from tfrecord_fs._formats.example.specs import RaggedTensor, SparseTensor
 from tfrecord_fs._formats.tensors.dense import (
     Array,
@@ -18,12 +19,7 @@ from tfrecord_fs._formats.tensors.dense import (
     write_dense,
 )
 from tfrecord_fs._formats.tensors.dtypes import VARIANT
-from tfrecord_fs._formats.tensors.protos import (
-    VariantTensorDataProto,
-    parse,
-    serialize,
-    write_shape,
-)
+from tfrecord_fs._formats.tensors.protos import VariantTensorDataProto, serialize, write_shape
 
 Component: TypeAlias = Array | SparseTensor | RaggedTensor
 

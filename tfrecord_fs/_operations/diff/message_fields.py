@@ -11,8 +11,9 @@ from tfrecord_fs._formats.example.arrays import is_list, numpy_of, offsets_of, s
 from tfrecord_fs._formats.example.feature_types import Kind
 from tfrecord_fs._formats.example.mixed import Column
 from tfrecord_fs._formats.example.payloads import Locate, Payloads, unpack
+from tfrecord_fs._formats.example.shared_protos import parse
 from tfrecord_fs._formats.message.decoding import decode_payloads
-from tfrecord_fs._formats.message.message_type import MessageType, is_map, parse
+from tfrecord_fs._formats.message.message_type import MessageType, canonical, is_map
 from tfrecord_fs._operations.statistics.hashing import Hasher, Hashes, mix
 from tfrecord_fs._query.filters.lists import values_at
 from tfrecord_fs._query.schemas.flattening import flags_of, lists_of
@@ -37,7 +38,7 @@ def hashed_fields(
                 yield column, mix(hashes[:, rows] + hasher.label(name))
     if len(rows := np.flatnonzero(decoded.has_unknown)):
         payloads = list(unpack(parts))
-        cells = pa.array([_serialized(message.parse(payloads[row])) for row in rows])
+        cells = pa.array([canonical(message.parse(payloads[row])) for row in rows])
         column = Column(RECORD, Kind.BYTES, False, rows, cells, is_feature=False)
         yield column, hasher.byte_strings(cells)
 
@@ -73,12 +74,8 @@ def _in_one_encoding(field: Any, values: pa.Array) -> pa.Array:
     if inner is None or values.null_count == len(values):
         return values
     message_class = message_factory.GetMessageClass(inner)
-    payloads = (x and _serialized(parse(message_class, x)) for x in values.to_pylist())
+    payloads = (x and canonical(parse(message_class, x)) for x in values.to_pylist())
     return pa.array(payloads, pa.binary())
-
-
-def _serialized(parsed: Any) -> bytes:
-    return parsed.SerializePartialToString(deterministic=True)
 
 
 def _words(hasher: Hasher, values: pa.Array) -> Hashes:

@@ -10,8 +10,8 @@ from tfrecord_fs._base.arguments import check_count
 from tfrecord_fs._base.errors import CorruptRecordError, LimitError, OnDamage, SchemaError
 from tfrecord_fs._base.keywords import expand_keywords
 from tfrecord_fs._base.threads import flatten
+from tfrecord_fs._formats.example.mappings import decode_example, decode_ordinary
 from tfrecord_fs._formats.example.payloads import Payloads
-from tfrecord_fs._formats.payload_format import PayloadFormat
 from tfrecord_fs._query.planner.planner import ScanPlan, plan_scan
 from tfrecord_fs._shards.sources.blocks import ScanBlock
 from tfrecord_fs._shards.sources.fileset import FileSet
@@ -91,7 +91,7 @@ def read_examples(
         opened = replace(opened, description=opened.description.with_features(columns))
     items = _described_items(opened, plan, options)
     if items is None:
-        items = _mappings(opened.description.format, plan.blocks(), opened.options.on_damage)
+        items = _mappings(plan.blocks(), opened.options.on_damage)
         items = items if columns is None else _only(items, columns)
     return items if limit is None else _first(items, limit)
 
@@ -146,15 +146,15 @@ def _only(mappings: Any, names: Sequence[str]) -> Iterator[dict[str, Any]]:
 
 
 def _mappings(
-    format: PayloadFormat, blocks: Generator[ScanBlock, None, None], on_damage: OnDamage | None
+    blocks: Generator[ScanBlock, None, None], on_damage: OnDamage | None
 ) -> Iterator[dict[str, Any]]:
     with contextlib.closing(blocks):
         for block in blocks:
             data, starts, ends = block.payloads
-            for row, example in enumerate(_a_few_at_a_time(format, block.payloads)):
+            for row, example in enumerate(_a_few_at_a_time(block.payloads)):
                 try:
                     if example is None:
-                        example = format.decode_mapping(data[starts[row] : ends[row]])
+                        example = decode_example(data[starts[row] : ends[row]])
                 except (LimitError, SchemaError) as error:
                     record, url, _ = block.origins.reference(row)
                     raise type(error)(f"{url}: record {record:,}: {error}") from None
@@ -167,10 +167,10 @@ def _mappings(
                     yield example
 
 
-def _a_few_at_a_time(format: PayloadFormat, payloads: Payloads) -> Iterator[dict[str, Any] | None]:
+def _a_few_at_a_time(payloads: Payloads) -> Iterator[dict[str, Any] | None]:
     """Decodes so little ahead that the objects stay in the cache, and start no collection."""
     start, count = 0, 1
     while start < payloads.rows:
-        mappings = format.decode_mappings(payloads.cut(start, start := start + count))
+        mappings = decode_ordinary(payloads.cut(start, start := start + count))
         count = _LISTS_AHEAD // (len(mappings[0] or ()) + 1) + 1
         yield from mappings

@@ -87,7 +87,13 @@ def serialized_size(expression: pc.Expression) -> int:
 def conjuncts(expression: pc.Expression) -> list[pc.Expression]:
     """The terms that `&` joins at the top of an expression. A row must satisfy each."""
     batch = _serialized(expression)
-    return [_deserialized(batch, nodes) for nodes in _terms(_nodes(batch.schema))]
+    terms, waiting = [], [_Tree.of(_nodes(batch.schema))]
+    while waiting:
+        if ((tree := waiting.pop()).key, tree.value) == _AND:
+            waiting += reversed(tree.children)
+        else:
+            terms.append(_deserialized(batch, list(tree.nodes())))
+    return terms
 
 
 def fitted_expression(expression: pc.Expression, scope: Scope) -> pc.Expression:
@@ -137,22 +143,6 @@ def _deserialized(batch: pa.RecordBatch, nodes: list[_Node]) -> pc.Expression:
     with pa.ipc.new_file(sink, schema) as writer:
         writer.write_batch(batch)
     return pc.scalar(True).__reduce__()[0](sink.getvalue())
-
-
-def _terms(nodes: list[_Node]) -> Iterator[list[_Node]]:
-    term: list[_Node] = []
-    depth = 0  # of the calls that are open within the term
-    awaited = 0  # names that the current nested reference still lacks
-    for node in nodes:
-        key, value = node
-        if not term and (node == _AND or key == b"end"):
-            continue
-        term.append(node)
-        depth += (key == b"call") - (key == b"end")
-        awaited = int(value) if key == b"nested_field_ref" else max(awaited - 1, 0)
-        if not depth and not awaited:
-            yield term
-            term = []
 
 
 def _serialized(expression: pc.Expression) -> pa.RecordBatch:

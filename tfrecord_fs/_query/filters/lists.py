@@ -22,6 +22,7 @@ from tfrecord_fs._formats.example.arrays import (
     unwrap,
     valid_flags,
 )
+from tfrecord_fs._query.schemas.flattening import flags_of, lists_of
 
 ITEM, OTHER = "item", "other"  # the columns of the condition that `any_item` takes
 
@@ -56,7 +57,7 @@ def as_lists(values: pa.Array) -> pa.Array:
         return field_of(values.cast(entries), values.type.item_field.name)
     if is_list(values.type):
         return values
-    return _lists(offsets_of(numpy_of(values.is_valid())), values.drop_null(), values)
+    return lists_of(offsets_of(flags_of(values)), values.drop_null(), valid_flags(values))
 
 
 def field_of(values: pa.Array, name: str) -> pa.Array:
@@ -64,7 +65,7 @@ def field_of(values: pa.Array, name: str) -> pa.Array:
     if pa.types.is_struct((values := unwrap(values)).type):
         return pc.struct_field(values, [values.type.get_field_index(name)])
     offsets, items = split_lists(as_lists(values))
-    return _lists(offsets, field_of(items, name), values)
+    return lists_of(offsets, field_of(items, name), valid_flags(values))
 
 
 def values_at(column: pa.Array, path: Sequence[str]) -> tuple[Offsets, pa.Array]:
@@ -147,9 +148,3 @@ def _leaves(lists: pa.Array) -> tuple[Offsets, pa.Array]:
         inner, values = _leaves(values)
         offsets = inner[offsets]
     return offsets, values
-
-
-def _lists(offsets: Offsets, values: pa.Array, nulls_of: pa.Array) -> pa.Array:
-    valid = valid_flags(nulls_of)
-    mask = None if valid is None else arrow_of(~valid)
-    return pa.LargeListArray.from_arrays(arrow_of(offsets), values, mask=mask)

@@ -59,15 +59,8 @@ class ColumnFacts:
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> Self:
-        """Raises one of `MALFORMED` for anything but sound facts of this format."""
-        document = {
-            "verified": True,
-            "group_bytes": 0,
-            "message": "",
-            "has_parts": False,
-            **document,
-        }
-        facts = cls(*(document[name] for name in cls.__slots__))
+        """Raises one of `MALFORMED` for anything but valid facts of this format."""
+        facts = cls(**{name: document[name] for name in cls.__slots__ if name in document})
         values = (getattr(facts, name) for name in cls.__slots__)
         is_typed = tuple(map(type, values)) == _FIELD_TYPES
         is_known = document["format"] == (MESSAGE_FORMAT if facts.message else FORMAT)
