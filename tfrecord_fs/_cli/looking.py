@@ -60,8 +60,8 @@ def _one_key(_: object, __: object, keys: tuple[str, ...]) -> str | None:
 
 
 @click.command()
-@click.argument("a")
-@click.argument("b")
+@click.argument("a", callback=options.standard_input)
+@click.argument("b", callback=options.standard_input)
 @click.option(
     "--key",
     metavar="FEATURE",
@@ -84,8 +84,8 @@ def _one_key(_: object, __: object, keys: tuple[str, ...]) -> str | None:
 @click.option("--b-split", metavar="SPLIT", help="The split of B, or '' if only A has splits.")
 @options.on_error
 def diff(
-    a: str,
-    b: str,
+    a: list[Any],
+    b: list[Any],
     key: str | None,
     ordered: bool,
     listed: int,
@@ -102,18 +102,14 @@ def diff(
     from tfrecord_fs._operations.diff.comparison import compare
     from tfrecord_fs._shards.sources.opening import open_source
 
-    if a == b == "-":
+    if a == b and not isinstance(a[0], str):
         raise click.UsageError("only one of A and B can be the standard input")
     of_b = dict(reading)
     if b_options is not None:
         of_b["storage_options"] = b_options
     if b_split is not None:
         of_b["split"] = b_split or None
-    first, second = (
-        open_source([sys.stdin.buffer if name == "-" else name], **given)
-        for name, given in ((a, reading), (b, of_b))
-    )
-    difference = compare(first, second, key, ordered, listed)
+    difference = compare(open_source(a, **reading), open_source(b, **of_b), key, ordered, listed)
     try:
         if as_json:
             print(json.dumps(difference.to_json(), allow_nan=False))

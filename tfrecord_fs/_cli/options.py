@@ -40,7 +40,7 @@ def _storage_options(_: object, __: object, pairs: tuple[str, ...]) -> dict[str,
     return options or None
 
 
-def _standard_input(_: object, __: object, names: str | tuple[str, ...]) -> list[Any]:
+def standard_input(_: object, __: object, names: str | tuple[str, ...]) -> list[Any]:
     names = (names,) if isinstance(names, str) else names
     return [sys.stdin.buffer if name == "-" else name for name in names]
 
@@ -226,13 +226,20 @@ scheduler = click.option(
     callback=_client,
     help="Do the work on the Dask cluster whose scheduler is at this address.",
 )
-source = click.argument("source", callback=_standard_input)
-sources = click.argument("source", nargs=-1, required=True, callback=_standard_input)
+source = click.argument("source", callback=standard_input)
+sources = click.argument("source", nargs=-1, required=True, callback=standard_input)
 target_options = storage_option("-O", "--target-option", "target_storage_options", "target")
 on_error = click.option(
     "--on-error",
     type=click.Choice(["raise", "skip"]),
     default="raise",
     help="Stop at damage (the default), or warn and read on.",
+)
+row_format = click.option(
+    "--format",
+    "as_table",
+    type=click.Choice(["table", "jsonl"]),
+    callback=lambda _, __, name: name == "table" if name else sys.stdout.isatty(),
+    help="By default a table on a terminal, and JSON Lines in a pipe.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")

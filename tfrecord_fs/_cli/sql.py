@@ -1,6 +1,5 @@
 """The command `sql`."""
 
-import sys
 from typing import Any
 
 import click
@@ -19,12 +18,7 @@ _SAMPLE_HINT = (
 @click.command()
 @click.argument("query")
 @options.sources
-@click.option(
-    "--format",
-    "form",
-    type=click.Choice(["table", "jsonl"]),
-    help="By default a table on a terminal, and JSON Lines in a pipe.",
-)
+@options.row_format
 @click.option(
     "--text/--no-text", default=True, help="Byte features that hold UTF-8 are strings by default."
 )
@@ -33,7 +27,7 @@ _SAMPLE_HINT = (
 @options.source_options
 @options.index_options
 @options.on_error
-def sql(query: str, source: list[Any], form: str | None, **reading: Any) -> None:
+def sql(query: str, source: list[Any], as_table: bool, **reading: Any) -> None:
     """Run a query in DuckDB's SQL, in which the source is the table `records`."""
     try:
         import duckdb
@@ -49,9 +43,7 @@ def sql(query: str, source: list[Any], form: str | None, **reading: Any) -> None
         database.execute("set enable_progress_bar = false")  # It would go to standard output.
         try:
             database.register("records", records)
-            _print_result(
-                database.sql(query), form or ("table" if sys.stdout.isatty() else "jsonl")
-            )
+            _print_result(database.sql(query), as_table)
         except BrokenPipeError:
             raise
         except Exception as error:
@@ -70,13 +62,13 @@ def sql(query: str, source: list[Any], form: str | None, **reading: Any) -> None
             raise
 
 
-def _print_result(result: Any, form: str) -> None:
+def _print_result(result: Any, as_table: bool) -> None:
     import pyarrow as pa
 
     if result is None:  # A statement such as COPY has no rows.
         return
     with pa.RecordBatchReader.from_stream(result) as batches:
-        if form == "table":
+        if as_table:
             print_table(batches.schema.names, batches)
         else:
             print_json_lines(batches)

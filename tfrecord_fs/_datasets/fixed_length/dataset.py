@@ -1,15 +1,15 @@
 """Opens files of fixed-length records as a dataset."""
 
 import itertools
-import os
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.errors import OnError, damage_handler
+from tfrecord_fs._base.keywords import expand_keywords
 from tfrecord_fs._base.threads import map_all
 from tfrecord_fs._datasets.dataset.base import is_mapped, is_whole
 from tfrecord_fs._datasets.dataset.dataset import Dataset
@@ -20,8 +20,8 @@ from tfrecord_fs._datasets.fixed_length.restarts import RestartCatalog
 from tfrecord_fs._formats.compression.codecs import Codec, parse_codec
 from tfrecord_fs._shards.index.finding import files_at_once
 from tfrecord_fs._shards.index.locator import IndexLocator
+from tfrecord_fs._shards.sources.keywords import StoreOptions
 from tfrecord_fs._shards.sources.views import Whole
-from tfrecord_fs._storage.connect import Options, Url
 from tfrecord_fs._storage.data_cache import with_data_cache
 from tfrecord_fs._storage.naming.listing import Source, resolve
 from tfrecord_fs._storage.store import File
@@ -93,6 +93,7 @@ class FixedLengthDataset(Dataset):
         return items.reshape(len(joined) // size, size // dtype.itemsize, *dtype.shape)
 
 
+@expand_keywords
 def open_fixed_length(
     source: Source,
     record_bytes: int,
@@ -100,15 +101,8 @@ def open_fixed_length(
     footer_bytes: int = 0,
     hop_bytes: int = 0,
     *,
-    data_cache: str | os.PathLike[str] | None = None,
-    data_cache_bytes: int | None = None,
-    index_url: Url | None = None,
-    compression: str | None = "infer",
-    storage_options: Options = None,
-    index_storage_options: Options = None,
-    filesystem: Any = None,
     on_error: OnError = "raise",
-    progress: bool | None = None,
+    **options: Unpack[StoreOptions],
 ) -> FixedLengthDataset:
     """Open files of fixed-length records, such as the CIFAR and MNIST binaries, as one dataset.
 
@@ -123,20 +117,13 @@ def open_fixed_length(
         hop_bytes: The distance from the start of one record to the start of the next, as in
             TensorFlow. Records overlap if it is less than `record_bytes`, and have gaps if it is
             more. With a hop, leftover bytes are ignored. The default, 0, means back to back.
-        data_cache: A local folder in which to keep the bytes that are fetched, for later reads.
-        data_cache_bytes: The most that it may hold. The default is half of the disk's free space.
         index_url: A folder on any store in which to keep the restart points, so that other
             machines need not find them again.
         compression: The files' compression. By default it is detected from each file's first bytes,
             which are read at once.
-        storage_options: Arguments for the fsspec filesystem.
-        index_storage_options: Arguments for the filesystem of `index_url`.
-        filesystem: An fsspec or pyarrow filesystem to use instead of the one that `source` implies.
         on_error: What to do about leftover bytes, and about a damaged compressed stream during
             iteration: `"raise"`, `"skip"` with a warning, or a function that is called with each
             error. The whole records before the problem are kept.
-        progress: Whether to show a progress bar. By default, long work shows one in a terminal or a
-            notebook.
 
     Returns:
         A `FixedLengthDataset` of `bytes`.
@@ -157,15 +144,16 @@ def open_fixed_length(
         (2, b'def')
     """
     layout = Layout(record_bytes, header_bytes, footer_bytes, hop_bytes)
-    given = parse_codec(compression)
+    given, filesystem = parse_codec(options.get("compression", "infer")), options.get("filesystem")
     damage_handler(on_error)
-    listed = resolve(source, storage_options, filesystem)
-    locator = IndexLocator.of(listed, index_url, index_storage_options, filesystem)
-    files = with_data_cache(listed, data_cache, data_cache_bytes)
+    listed = resolve(source, options.get("storage_options"), filesystem)
+    index_place = options.get("index_url"), options.get("index_storage_options")
+    locator = IndexLocator.of(listed, *index_place, filesystem)
+    files = with_data_cache(listed, options.get("data_cache"), options.get("data_cache_bytes"))
 
     def codec_of(file: File) -> Codec | None:
         return "none" if file.size == 0 else given or sniff(file, layout)
 
     codecs = map_all(codec_of, files, 1 if given else files_at_once(files))
-    catalog = RestartCatalog(files, locator, given, progress)
+    catalog = RestartCatalog(files, locator, given, options.get("progress"))
     return FixedLengthDataset(Whole(FixedLengthRecords(catalog, layout, codecs, on_error)))

@@ -29,7 +29,9 @@ from tfrecord_fs._formats.example.arrays import (
     is_list,
     numpy_of,
     offsets_of,
+    split_bytes,
     split_lists,
+    split_values,
     valid_flags,
 )
 from tfrecord_fs._formats.example.casting import Misfit
@@ -179,12 +181,10 @@ class LeafColumn:
         if leaf.is_file:
             return buffers, np.empty((len(buffers), 0), np.int64)
         if tensor.encoding == "bytes" and not leaf.stores_shape and len(buffers):
-            offsets = np.frombuffer(buffers.buffers()[1], np.int32)
-            offsets = offsets[buffers.offset :][: len(buffers) + 1].astype(np.int64)
+            offsets, data = split_bytes(buffers)
             counts, rest = np.divmod(np.diff(offsets), tensor.dtype.itemsize)
             if not rest.any():  # Otherwise `from_buffer` says what is wrong.
                 shapes = _shapes(tensor.shape, counts, np.ones_like(counts))
-                data = memoryview(buffers.buffers()[2] or b"")[offsets[0] : offsets[-1]]
                 return _arrow_numbers(np.frombuffer(data, tensor.dtype)), shapes
         declared = [tensor.shape] * len(buffers)
         if leaf.stores_shape:
@@ -201,9 +201,8 @@ class LeafColumn:
         shapes = np.array([x.shape for x in arrays], np.int64).reshape(len(arrays), rank)
         flat = np.concatenate([np.empty(0, tensor.dtype), *(x.ravel() for x in arrays)])
         is_bytes = tensor.dtype == _BYTES
-        return self._typed(pa.array(flat, pa.binary())) if is_bytes else _arrow_numbers(
-            flat
-        ), shapes
+        values = self._typed(pa.array(flat, pa.binary())) if is_bytes else _arrow_numbers(flat)
+        return values, shapes
 
     def _nested(self, values: pa.Array, levels: list[Offsets], shapes: NDArray[Any]) -> pa.Array:
         """Wrap flat values in a list for each dimension, from the innermost outwards."""
@@ -228,12 +227,8 @@ class LeafColumn:
 
 def _counts_and_values(array: pa.Array) -> tuple[Offsets, pa.Array]:
     """The number of values in each row of a decoded feature, and all its values."""
-    if is_list(array.type):
-        offsets, values = split_lists(array)
-        return np.diff(offsets), values
-    if not array.null_count:
-        return np.ones(len(array), np.int64), array
-    return numpy_of(array.is_valid()).astype(np.int64), array.drop_null()
+    offsets, values = split_values(array)
+    return np.diff(offsets), values
 
 
 def _shapes(shape: Shape, counts: Offsets, items: Offsets) -> NDArray[Any]:

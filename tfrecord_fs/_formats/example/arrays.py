@@ -1,6 +1,6 @@
 """Extracts offsets, validity and values from Arrow arrays of any list or wrapper type."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -80,13 +80,33 @@ def arrow_of(values: npt.NDArray[Any], valid: Flags | None = None) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
-def strings_of(texts: list[str | None]) -> pa.Array:
+def split_bytes(array: pa.Array) -> tuple[Offsets, npt.NDArray[np.uint8]]:
+    """Split an array of bytes or strings into offsets from 0 and the bytes of all its values."""
+    if not len(array):
+        return np.zeros(1, np.int64), np.empty(0, np.uint8)
+    _, offset_buffer, data = array.buffers()
+    width = 8 if array.type in (pa.large_binary(), pa.large_string()) else 4
+    offsets = np.frombuffer(offset_buffer, f"i{width}", len(array) + 1, width * array.offset)
+    contents = np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
+    return np.subtract(offsets, offsets[0], dtype=np.int64), contents
+
+
+def bytes_of(
+    offsets: npt.ArrayLike, data: Any, data_type: pa.DataType, valid: Flags | None = None
+) -> pa.Array:
+    """The inverse of `split_bytes`. The data is not copied."""
+    is_large = data_type in (pa.large_binary(), pa.large_string())
+    ends = np.ascontiguousarray(offsets, np.int64 if is_large else np.int32)
+    bits = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    buffers = [bits, pa.py_buffer(ends), pa.py_buffer(data)]
+    return pa.Array.from_buffers(data_type, len(ends) - 1, buffers)
+
+
+def strings_of(texts: Sequence[str | None]) -> pa.Array:
     """A few strings as an array, without the import of pandas that `pa.array` causes."""
     encoded = [(text or "").encode() for text in texts]
-    offsets = offsets_of(list(map(len, encoded))).astype(np.int32)
-    valid = np.packbits(np.array([text is not None for text in texts], bool), bitorder="little")
-    buffers = [pa.py_buffer(x) for x in (valid, offsets, b"".join(encoded))]
-    return pa.Array.from_buffers(pa.string(), len(texts), buffers)
+    valid = np.array([text is not None for text in texts], bool)
+    return bytes_of(offsets_of(list(map(len, encoded))), b"".join(encoded), pa.string(), valid)
 
 
 def valid_flags(array: pa.Array) -> Flags | None:
@@ -103,6 +123,15 @@ def split_lists(lists: pa.Array) -> tuple[Offsets, pa.Array]:
 
     lengths, valid = numpy_of(pc.list_value_length(lists)), valid_flags(lists)
     return offsets_of(lengths if valid is None else lengths * valid), lists.flatten()
+
+
+def split_values(array: pa.Array) -> tuple[Offsets, pa.Array]:
+    """Like `split_lists`, also for single values, each of which counts as a list of one."""
+    if is_list(array.type):
+        return split_lists(array)
+    if (valid := valid_flags(array)) is None:
+        return np.arange(len(array) + 1, dtype=np.int64), array
+    return offsets_of(valid), array.drop_null()
 
 
 def unwrap(array: pa.Array) -> pa.Array:

@@ -14,8 +14,8 @@ from tfrecord_fs._formats.example.arrays import (
     Offsets,
     is_bytes,
     is_list,
-    offsets_of,
     split_lists,
+    split_values,
     valid_flags,
 )
 
@@ -92,13 +92,7 @@ def _only_values(lists: pa.Array) -> pa.Array:
 
 
 def _to_lists(array: pa.Array, target: pa.DataType) -> pa.Array:
-    valid = valid_flags(array)
-    if is_list(array.type):
-        offsets, values = split_lists(array)
-    elif valid is None:
-        offsets, values = np.arange(len(array) + 1, dtype=np.int64), array
-    else:
-        offsets, values = offsets_of(valid), array.drop_null()
+    (offsets, values), valid = split_values(array), valid_flags(array)
     mask = None if valid is None else pa.array(~valid)
     if pa.types.is_fixed_size_list(target):
         return _to_fixed_lists(offsets, values, mask, target)

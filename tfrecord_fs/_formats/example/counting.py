@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tfrecord_fs._formats.example.arrays import Offsets, is_list, split_lists
+from tfrecord_fs._formats.example.arrays import Offsets, split_values
 from tfrecord_fs._formats.example.mixed import decode_any
 from tfrecord_fs._formats.example.payloads import Payloads
 
@@ -19,7 +19,7 @@ def count_values(payloads: Payloads) -> tuple[dict[str, Offsets], int | None]:
         if not column.is_feature:
             others.append(int(column.rows[0]))
             continue
-        sizes = np.diff(split_lists(column.cells)[0]) if is_list(column.cells.type) else 1
+        sizes = np.diff(split_values(column.cells)[0])
         own = counts.setdefault(column.name, np.zeros(payloads.rows, np.int64))
         own[column.rows] = 2 * sizes + column.is_sequence
     return counts, min(others, default=None)

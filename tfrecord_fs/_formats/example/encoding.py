@@ -6,7 +6,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfrecord_fs._formats.example.arrays import Offsets, offsets_of, valid_flags
+from tfrecord_fs._formats.example.arrays import (
+    Offsets,
+    bytes_of,
+    offsets_of,
+    split_bytes,
+    valid_flags,
+)
 from tfrecord_fs._formats.example.feature_types import Kind
 from tfrecord_fs._formats.example.kernels import kernels
 from tfrecord_fs._formats.example.limits import MAX_EXAMPLE_BYTES, check_feature_count, too_large
@@ -33,8 +39,8 @@ def encode_columns(columns: Mapping[str, Stored], rows: int) -> Payloads:
 
 def payloads_of(values: pa.LargeBinaryArray) -> Payloads:
     """View an array of bytes as payloads, without copying or encoding it."""
-    bounds = _byte_offsets(values).data
-    return Payloads(memoryview(values.buffers()[2] or b"").cast("B"), bounds[:-1], bounds[1:])
+    offsets, data = split_bytes(values)
+    return Payloads(data.data, offsets[:-1].data, offsets[1:].data)
 
 
 def payload_array(payloads: Payloads) -> pa.LargeBinaryArray:
@@ -44,16 +50,7 @@ def payload_array(payloads: Payloads) -> pa.LargeBinaryArray:
         data, offsets = b"".join(unpack([payloads])), offsets_of(np.subtract(ends, starts))
     else:
         offsets = np.append(starts, ends[-1])
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
-    return pa.Array.from_buffers(pa.large_binary(), payloads.rows, buffers)
-
-
-def _byte_offsets(values: pa.Array) -> Offsets:
-    """The offsets of a `large_binary` array into its data buffer, aligned for the kernels."""
-    if not len(values):
-        return np.zeros(1, np.int64)
-    offsets = np.frombuffer(values.buffers()[1], np.int64, len(values) + 1, 8 * values.offset)
-    return np.require(offsets, requirements="A")
+    return bytes_of(offsets, data, pa.large_binary())
 
 
 def _buffers(column: Stored) -> list[Any]:
@@ -61,12 +58,11 @@ def _buffers(column: Stored) -> list[Any]:
     values = column.values
     lists = [part for level in column.levels for part in level] or [valid_flags(values)]
     lists += [None] * (4 - len(lists))
-    if column.kind == Kind.NONE or not len(values):
-        return [*lists, _byte_offsets(values) if column.kind == Kind.BYTES else None, b""]
-    data = values.buffers()[-1]
     if column.kind == Kind.BYTES:
-        return [*lists, _byte_offsets(values), data or b""]
-    return [*lists, None, data.slice(values.offset * values.type.byte_width)]
+        return [*lists, *split_bytes(values)]
+    if column.kind == Kind.NONE or not len(values):
+        return [*lists, None, b""]
+    return [*lists, None, values.buffers()[1].slice(values.offset * values.type.byte_width)]
 
 
 def _refuse_huge_rows(columns: Mapping[str, Stored]) -> None:
@@ -79,7 +75,7 @@ def _refuse_huge_rows(columns: Mapping[str, Stored]) -> None:
 def _row_offsets(column: Stored) -> Offsets:
     """The byte offset of each row in the values of a bytes or float column."""
     is_bytes = column.kind == Kind.BYTES
-    offsets = _byte_offsets(column.values) if is_bytes else 4 * np.arange(len(column.values) + 1)
+    offsets = split_bytes(column.values)[0] if is_bytes else 4 * np.arange(len(column.values) + 1)
     for level in reversed(column.levels):
         offsets = offsets[level.offsets]
     return offsets

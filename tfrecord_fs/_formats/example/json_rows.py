@@ -16,10 +16,12 @@ from tfrecord_fs._base.threads import map_ahead
 from tfrecord_fs._formats.example.arrays import (
     Flags,
     arrow_of,
+    bytes_of,
     is_bytes,
     is_list,
     numpy_of,
     size_of,
+    split_bytes,
     split_lists,
     unwrap,
 )
@@ -63,7 +65,7 @@ def lines_of(batch: pa.RecordBatch, style: JsonStyle, as_lists: bool = False) ->
         columns.append(_joined("[", texts, "]") if is_single else texts)
     if not columns:
         return memoryview(b"{}\n" * len(batch))
-    return _characters(_objects(batch.schema.names, columns, style, "\n")).data
+    return split_bytes(_objects(batch.schema.names, columns, style, "\n"))[1].data
 
 
 def record_lines(columns: Sequence[Column], count: int, style: JsonStyle) -> memoryview:
@@ -78,7 +80,7 @@ def record_lines(columns: Sequence[Column], count: int, style: JsonStyle) -> mem
             positions[column.rows] = np.arange(len(texts))
             texts = texts.take(arrow_of(positions, positions >= 0)).fill_null(_constant(""))
         fields.append(texts)
-    return _characters(_joined("{", pc.utf8_ltrim(_joined(*fields), ", "), "}\n")).data
+    return split_bytes(_joined("{", pc.utf8_ltrim(_joined(*fields), ", "), "}\n"))[1].data
 
 
 def _texts(array: pa.Array, style: JsonStyle) -> pa.Array:
@@ -132,15 +134,13 @@ def _strings(array: pa.Array, style: JsonStyle) -> pa.Array:
         texts = array.cast(_TEXT)
     except pa.ArrowInvalid:
         return _by_python(array, style)
-    codes, quoted = _characters(texts), _joined('"', texts, '"')
+    (offsets, codes), quoted = split_bytes(texts), _joined('"', texts, '"')
     is_special = (codes < 0x20) | (codes == ord('"')) | (codes == ord("\\"))
     if style.is_ascii:
         is_special |= codes >= 0x7F
     if not is_special.any():
         return quoted
-    counts = np.diff(
-        np.searchsorted(np.flatnonzero(is_special), (ends := _offsets(texts)) - ends[0])
-    )
+    counts = np.diff(np.searchsorted(np.flatnonzero(is_special), offsets))
     return _patched(quoted, counts > 0, texts, style)
 
 
@@ -207,17 +207,4 @@ def _joined(*parts: str | pa.Array) -> pa.Array:
 def _constant(text: str) -> pa.Scalar:
     """A scalar, made without `pa.scalar`, which would import pandas."""
     data = text.encode()
-    buffers = [None, pa.py_buffer(np.array([0, len(data)], np.int64)), pa.py_buffer(data)]
-    return pa.Array.from_buffers(_TEXT, 1, buffers)[0]
-
-
-def _offsets(texts: pa.Array) -> np.ndarray:
-    return np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1, texts.offset * 8)
-
-
-def _characters(texts: pa.Array) -> np.ndarray:
-    """The bytes of all texts, joined."""
-    if not len(texts):
-        return np.empty(0, np.uint8)
-    offsets = _offsets(texts)
-    return np.frombuffer(texts.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
+    return bytes_of([0, len(data)], data, _TEXT)[0]

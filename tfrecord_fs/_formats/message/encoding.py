@@ -26,6 +26,7 @@ from tfrecord_fs._formats.example.arrays import (
     with_value_types,
 )
 from tfrecord_fs._formats.example.casting import Misfit, conform
+from tfrecord_fs._formats.example.encoding import payloads_of
 from tfrecord_fs._formats.example.payloads import Payloads
 from tfrecord_fs._formats.example.shared_protos import parse
 from tfrecord_fs._formats.message import wire
@@ -61,12 +62,11 @@ def encode_batch(message: MessageType, batch: pa.RecordBatch, first_row: int = 0
     except BadValue as error:
         place = f"row {first_row + error.position:,} of column {error.path!r}"
         raise SchemaError(f"{place} does not fit {message.name}: {error}") from None
-    offsets, data = wire.parts_of(pieces)
-    if (too_large := np.diff(offsets) >= 2**31).any():
+    payloads = payloads_of(pieces)
+    if (too_large := np.subtract(payloads.ends, payloads.starts) >= 2**31).any():
         row = first_row + too_large.argmax()
         raise LimitError(f"row {row:,} is larger than the 2 GiB that a protobuf message can hold")
-    ends = offsets.data.cast("B").cast("q")
-    return Payloads(memoryview(data).cast("B"), ends[:-1], ends[1:])
+    return payloads
 
 
 def _fields(

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrecord_fs._base.errors import CorruptRecordError, SchemaError
-from tfrecord_fs._formats.example.arrays import Flags, arrow_of, numpy_of, split_lists
+from tfrecord_fs._formats.example.arrays import Flags, arrow_of, numpy_of, split_bytes, split_lists
 from tfrecord_fs._formats.example.payloads import Locate, Payloads
 from tfrecord_fs._formats.message.decoding import decode_payloads
 from tfrecord_fs._formats.message.events import event_type
@@ -116,9 +116,7 @@ def _read_tensors(tensors: pa.Array, numbers: Any, is_number: Flags) -> None:
         has_type = numpy_of(types.indices) == index
         stored = np.zeros(len(tensors), layout)
         is_packed = has_type & (sizes == stored.itemsize)
-        if count := int(is_packed.sum()):
-            data = content.filter(arrow_of(is_packed)).buffers()[2]
-            stored[is_packed] = np.frombuffer(data, layout, count)
+        stored[is_packed] = split_bytes(content.filter(arrow_of(is_packed)))[1].view(layout)
         offsets, items = split_lists(tensors.field(list_name))
         is_listed = has_type & (sizes == 0) & (np.diff(offsets) == 1)
         stored[is_listed] = numpy_of(items)[offsets[:-1][is_listed]]

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfrecord_fs._formats.example.arrays import Flags, arrow_of, numpy_of, valid_flags
-from tfrecord_fs._formats.example.payloads import pack
+from tfrecord_fs._formats.example.arrays import Flags, arrow_of, numpy_of, strings_of, valid_flags
 from tfrecord_fs._formats.message.columns import Column
 
 BILLION = 10**9
@@ -59,9 +58,8 @@ def _enum_names(column: Column, numbers: pa.Array) -> pa.Array:
     encoded = numbers.dictionary_encode()
     # Of several names for one number, the first counts.
     names = {number: name for name, number in reversed(column.enum_numbers.items())}
-    data, _, ends = pack([names.get(x, str(x)).encode() for x in encoded.dictionary.to_pylist()])
-    buffers = [None, pa.py_buffer(np.array([0, *ends], np.int32)), pa.py_buffer(data)]
-    return pa.Array.from_buffers(pa.string(), len(ends), buffers).take(encoded.indices)
+    texts = [names.get(x, str(x)) for x in encoded.dictionary.to_pylist()]
+    return strings_of(texts).take(encoded.indices)
 
 
 def _times(column: Column, parts: pa.Array) -> pa.Array:

@@ -9,20 +9,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrecord_fs._formats.example.arrays import Flags, Offsets, arrow_of, offsets_of
+from tfrecord_fs._formats.example.arrays import (
+    Flags,
+    Offsets,
+    arrow_of,
+    bytes_of,
+    offsets_of,
+    split_bytes,
+)
 
 VARINT, FIXED64, DELIMITED, GROUP_START, GROUP_END, FIXED32 = range(6)
 
 
 def pieces_of(offsets: Offsets, data: Any) -> pa.Array:
-    buffers = [None, pa.py_buffer(offsets.astype(np.int64, copy=False)), pa.py_buffer(data)]
-    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
-
-
-def parts_of(pieces: pa.Array) -> tuple[Offsets, Any]:
-    """The inverse of `pieces_of`."""
-    _, offsets, data = pieces.buffers()
-    return np.frombuffer(offsets, np.int64, len(pieces) + 1, 8 * pieces.offset), data or b""
+    return bytes_of(offsets, data, pa.large_binary())
 
 
 def empty(count: int) -> pa.Array:
@@ -36,7 +36,7 @@ def join(*pieces: Any) -> pa.Array:
 
 def regroup(pieces: pa.Array, groups: Offsets) -> pa.Array:
     """One piece for each run of consecutive pieces. No bytes are copied."""
-    offsets, data = parts_of(pieces)
+    offsets, data = split_bytes(pieces)
     return pieces_of(offsets[groups], data)
 
 
@@ -46,13 +46,13 @@ def only(pieces: pa.Array, kept: Flags) -> pa.Array:
 
 
 def is_filled(pieces: pa.Array) -> Flags:
-    return np.diff(parts_of(pieces)[0]) > 0
+    return np.diff(split_bytes(pieces)[0]) > 0
 
 
 def is_nonzero(numbers: pa.Array) -> Flags:
     """Whether each encoded number has a bit set. So, as in protobuf, -0.0 is not zero."""
-    offsets, data = parts_of(numbers)
-    return np.bitwise_or.reduceat(np.frombuffer(data, np.uint8, offsets[-1]), offsets[:-1]) > 0
+    offsets, data = split_bytes(numbers)
+    return np.bitwise_or.reduceat(data, offsets[:-1]) > 0
 
 
 def varints(numbers: Any) -> pa.Array:
@@ -74,5 +74,5 @@ def tagged(number: int, wire_type: int, values: pa.Array) -> pa.Array:
     """Each value as a whole field."""
     tag, end_tag = varints(np.array([number << 3 | wire_type, number << 3 | GROUP_END]))
     if wire_type == DELIMITED:
-        return join(tag, varints(np.diff(parts_of(values)[0])), values)
+        return join(tag, varints(np.diff(split_bytes(values)[0])), values)
     return join(tag, values, end_tag) if wire_type == GROUP_START else join(tag, values)

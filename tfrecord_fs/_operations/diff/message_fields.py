@@ -14,7 +14,7 @@ from tfrecord_fs._formats.example.payloads import Locate, Payloads, unpack
 from tfrecord_fs._formats.example.shared_protos import parse
 from tfrecord_fs._formats.message.decoding import decode_payloads
 from tfrecord_fs._formats.message.message_type import MessageType, canonical, is_map
-from tfrecord_fs._operations.statistics.hashing import Hasher, Hashes, mix
+from tfrecord_fs._operations.statistics.hashing import Hasher, Hashes, mix, sums_between
 from tfrecord_fs._query.filters.lists import values_at
 from tfrecord_fs._query.schemas.flattening import flags_of, lists_of
 from tfrecord_fs._query.schemas.options import RECORD
@@ -51,9 +51,7 @@ def _field_hashes(
         offsets = numpy_of(array.offsets).astype(np.int64)
         keys = hasher.singles(_words(hasher, array.keys))
         for inner, hashes in _field_hashes(hasher, message, name, array.items):
-            totals = np.zeros((hasher.lanes, len(array.keys) + 1), np.uint64)
-            np.cumsum(mix(hasher.singles(keys) + hashes), axis=1, out=totals[:, 1:])
-            yield inner, totals[:, offsets[1:]] - totals[:, offsets[:-1]]  # in any order
+            yield inner, sums_between(mix(hasher.singles(keys) + hashes), offsets)
     elif is_list(array.type):
         offsets, items = split_lists(array)
         for inner, hashes in _field_hashes(hasher, message, name, items):

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from tfrecord_fs._base.errors import SchemaError
+from tfrecord_fs._base.keywords import expand_keywords
 from tfrecord_fs._base.progress import progress_bar
 from tfrecord_fs._base.threads import map_all
 from tfrecord_fs._base.workers import Client, map_on
@@ -15,9 +16,9 @@ from tfrecord_fs._shards.index.locator import IndexLocator
 from tfrecord_fs._shards.index.manifest import Keeps, keep_all, update_manifests
 from tfrecord_fs._shards.index.shard_keys import KeyFeature
 from tfrecord_fs._shards.sources.fileset import FileSet
+from tfrecord_fs._shards.sources.keywords import FileOptions
 from tfrecord_fs._shards.sources.opening import Source, open_source, saved_view_url
 from tfrecord_fs._shards.sources.tfrecords import catalog_of
-from tfrecord_fs._storage.connect import Options, Url
 
 if TYPE_CHECKING:
     from tfrecord_fs._query.stored_columns.facts import ColumnFacts
@@ -45,24 +46,18 @@ class IndexedFile:
     action: Action
 
 
+@expand_keywords
 def build_index(
     source: Source,
     *,
-    index_url: Url | None = None,
     key: str | None = None,
     columns: bool | Iterable[str] | None = None,
     parts: bool = False,
     message: Any = None,
     force: bool = False,
     adopt: bool = False,
-    split: str | None = None,
-    checksums: bool = True,
-    compression: str | None = "infer",
-    storage_options: Options = None,
-    filesystem: Any = None,
-    index_storage_options: Options = None,
-    progress: bool | None = None,
     client: Client | None = None,
+    **opening: Unpack[FileOptions],
 ) -> list[IndexedFile]:
     """Store an index for each file that has no fresh one, and a manifest for them all.
 
@@ -82,14 +77,6 @@ def build_index(
             After a spot check the indexes are bound to the copies. Keys and stored columns are
             never taken on trust: a file that has columns is read again, and so is any for `key`.
             Saved views beside the files are bound to the copies too.
-        split: Take `source` as a TensorFlow Datasets folder, and read this split of it.
-        checksums: False trusts the lengths alone, for files written with wrong checksums.
-        compression: The files' compression, if it is not to be told from their content.
-        storage_options: Arguments for the source's fsspec filesystem.
-        filesystem: A filesystem to use instead.
-        index_storage_options: Arguments for the filesystem of `index_url`. On the source's kind
-            of store the source's are the default.
-        progress: Whether to show a bar. By default, on long work in a terminal or notebook.
         client: A Dask `Client` or a `concurrent.futures.Executor`, whose workers read the files.
 
     Returns:
@@ -106,23 +93,16 @@ def build_index(
         [(500, 'built'), (500, 'built')]
     """
     check_key_name(key)
+    index_url, index_options = opening.pop("index_url", None), opening.get("index_storage_options")
+    filesystem, progress = opening.get("filesystem"), opening.get("progress")
     view = None
     if adopt and (view_url := saved_view_url(source)) is not None:
         from tfrecord_fs._operations.indexing.copied_views import CopiedView
 
-        source = view = CopiedView(view_url, storage_options, filesystem)
-    opened = open_source(
-        source,
-        "all",
-        split=split,
-        message=message,
-        compression=compression,
-        checksums=checksums,
-        storage_options=storage_options,
-        filesystem=filesystem,
-    )
+        source = view = CopiedView(view_url, opening.get("storage_options"), filesystem)
+    opened = open_source(source, "all", message=message, **opening)
     if index_url is not None:  # It may differ from a dataset's own.
-        locator = IndexLocator.of(opened.files, index_url, index_storage_options, filesystem)
+        locator = IndexLocator.of(opened.files, index_url, index_options, filesystem)
         opened = opened.with_options(replace(opened.options, locator=locator))
     if key is not None or columns or parts:
         from tfrecord_fs._query.schemas.stored_options import with_stored_message
@@ -151,7 +131,9 @@ def build_index(
     else:
         outcomes = map_on(client, indexer, files, progress, "indexing")
     # The listing of a whole folder shows which of its manifests' files are gone.
-    is_whole = split is None and not options.locator.folder and all(x.in_folder for x in files)
+    is_whole = not (opening.get("split") or options.locator.folder) and all(
+        x.in_folder for x in files
+    )
     keeps = {file.name for file in files}.__contains__ if is_whole else keep_all
     summaries = zip(files, (x.summary for x in outcomes), strict=True)
     update_manifests(options.locator, summaries, keeps)

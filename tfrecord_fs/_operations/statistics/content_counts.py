@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfrecord_fs._formats.example.arrays import split_bytes
 from tfrecord_fs._formats.example.casting import is_utf8
 from tfrecord_fs._formats.media.content import (
     BINARY,
@@ -16,7 +17,6 @@ from tfrecord_fs._formats.media.content import (
     TEXT,
     content_of,
 )
-from tfrecord_fs._operations.statistics.hashing import split_bytes
 
 _ANY_SIGNATURE = "(?s)^(?:" + "|".join(SIGNATURES.values()) + ")"
 _TAIL = r"[\x80-\xbf]"
@@ -35,7 +35,8 @@ def count_contents(values: pa.BinaryArray) -> collections.Counter[str]:
     """The number of values of each `Content`, by its name."""
     if len(values) <= _FEW_VALUES:
         return collections.Counter(content_of(value).name for value in values.to_pylist())
-    data, starts, sizes = split_bytes(values)
+    offsets, data = split_bytes(values)
+    starts, sizes = offsets[:-1], np.diff(offsets)
     counts = collections.Counter({EMPTY.name: len(values) - int(np.count_nonzero(sizes))})
     is_plain = sizes > 0
     if len(data):
@@ -47,7 +48,7 @@ def count_contents(values: pa.BinaryArray) -> collections.Counter[str]:
     if plain := int(np.count_nonzero(is_plain)):
         if plain + counts[EMPTY.name] < len(values):
             values = values.filter(is_plain)
-            data = split_bytes(values)[0]
+            data = split_bytes(values)[1]
         is_all_text = data.min() > 0 and (data.max() < 0x80 or is_utf8(values))
         texts = plain if is_all_text else _matches(values, _UTF8_WITHOUT_NUL).true_count
         counts.update({TEXT.name: texts, BINARY.name: plain - texts})

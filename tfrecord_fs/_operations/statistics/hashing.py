@@ -13,7 +13,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tfrecord_fs._formats.example.arrays import Offsets
+from tfrecord_fs._formats.example.arrays import Offsets, split_bytes
 
 Hashes: TypeAlias = npt.NDArray[np.uint64]
 
@@ -55,13 +55,11 @@ def bits_of(numbers: np.ndarray) -> Hashes:
     return numbers.view(np.uint64)
 
 
-def split_bytes(values: pa.BinaryArray) -> tuple[npt.NDArray[np.uint8], Offsets, Offsets]:
-    """The bytes of all values, where each value starts in them, and each value's size."""
-    _, offset_buffer, data = values.buffers()
-    offsets = np.frombuffer(offset_buffer, np.int32, len(values) + 1, 4 * values.offset)
-    contents = np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
-    starts = np.subtract(offsets, offsets[0], dtype=np.int64)
-    return contents, starts[:-1], starts[1:] - starts[:-1]
+def sums_between(words: Hashes, offsets: Offsets) -> Hashes:
+    """The sum of each list of hashes, which does not depend on their order."""
+    totals = np.zeros((len(words), words.shape[1] + 1), np.uint64)
+    np.cumsum(words, axis=1, out=totals[:, 1:])
+    return np.diff(totals.take(offsets, axis=1))
 
 
 class Hasher:
@@ -88,16 +86,14 @@ class Hasher:
         items = positions.view(np.uint64) * self._stride
         items += words
         items += self._start
-        totals = np.zeros((self.lanes, words.shape[-1] + 1), np.uint64)
-        np.cumsum(mix(items), axis=1, out=totals[:, 1:])
-        return np.diff(totals.take(offsets, axis=1))
+        return sums_between(mix(items), offsets)
 
     def byte_strings(self, values: pa.BinaryArray) -> Hashes:
         """A hash of each value."""
-        data, starts, sizes = split_bytes(values)
-        is_long = sizes > _SHORT_BYTES
+        offsets, data = split_bytes(values)
+        is_long = np.diff(offsets) > _SHORT_BYTES
         if not is_long.any():
-            return self._short(data, starts, sizes)
+            return self._short(offsets, data)
         if is_long.all():
             return self._long(values)
         hashes = np.empty((self.lanes, len(values)), np.uint64)
@@ -105,7 +101,8 @@ class Hasher:
         hashes[:, ~is_long] = self._short(*split_bytes(values.filter(~is_long)))
         return hashes
 
-    def _short(self, data: npt.NDArray[np.uint8], starts: Offsets, sizes: Offsets) -> Hashes:
+    def _short(self, offsets: Offsets, data: npt.NDArray[np.uint8]) -> Hashes:
+        starts, sizes = offsets[:-1], np.diff(offsets)
         padded = np.concatenate([data, np.zeros(_SHORT_BYTES + 8, np.uint8)])
         word_at = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))
         hashes = sizes.view(np.uint64) * self._size
@@ -121,10 +118,10 @@ class Hasher:
         return hashes
 
     def _long(self, values: pa.BinaryArray) -> Hashes:
-        data, starts, sizes = split_bytes(values)
+        offsets, data = split_bytes(values)
         if len(data) <= _COPIED_BYTES * len(values):
             parts = values.to_numpy(zero_copy_only=False).tolist()
         else:
-            parts = map(data.data.__getitem__, map(slice, starts, starts + sizes))
+            parts = map(data.data.__getitem__, map(slice, offsets[:-1], offsets[1:]))
         digests = b"".join(map(_xxh3(), parts, itertools.repeat(self._seed)))
         return np.frombuffer(digests, np.uint64).reshape(-1, 2).T[: self.lanes].copy()

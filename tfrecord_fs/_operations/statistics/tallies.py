@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrecord_fs._formats.example.arrays import Offsets, is_list, split_lists
+from tfrecord_fs._formats.example.arrays import Offsets, is_list, split_bytes, split_lists
 from tfrecord_fs._formats.example.feature_types import LIST, SCALAR, SEQUENCE, Kind
 from tfrecord_fs._formats.example.mixed import Column
 from tfrecord_fs._operations.statistics.content_counts import count_contents
 from tfrecord_fs._operations.statistics.declared_types import DeclaredType
-from tfrecord_fs._operations.statistics.hashing import Hasher, split_bytes
+from tfrecord_fs._operations.statistics.hashing import Hasher
 from tfrecord_fs._operations.statistics.histogram import Histogram
 from tfrecord_fs._operations.statistics.results import Common, FeatureStatistics, MinMaxMean
 from tfrecord_fs._operations.statistics.sketches import Counts, Frequencies, count_distinct
@@ -132,7 +132,7 @@ def _reduce_numbers(numbers: pa.Array, capacity: int, reduced: ColumnSummary) ->
 
 def _reduce_bytes(values: pa.BinaryArray, capacity: int, reduced: ColumnSummary) -> None:
     (hashes,) = _HASHER.byte_strings(values)
-    sizes = split_bytes(values)[2]
+    sizes = np.diff(split_bytes(values)[0])
     reduced.finite, reduced.sizes = Counts.of(hashes, capacity), Counts.of(sizes, len(sizes))
     reduced.content = count_contents(values)
     common = reduced.finite.values[reduced.finite.commonest(capacity)[0]]

@@ -19,10 +19,11 @@ from tfrecord_fs._formats.example.arrays import (
     numpy_of,
     offsets_of,
     split_lists,
+    split_values,
     unwrap,
     valid_flags,
 )
-from tfrecord_fs._query.schemas.flattening import flags_of, lists_of
+from tfrecord_fs._query.schemas.flattening import lists_of
 
 ITEM, OTHER = "item", "other"  # the columns of the condition that `any_item` takes
 
@@ -55,9 +56,7 @@ def as_lists(values: pa.Array) -> pa.Array:
     if pa.types.is_map(values.type):
         entries = pa.list_(pa.struct([values.type.key_field, values.type.item_field]))
         return field_of(values.cast(entries), values.type.item_field.name)
-    if is_list(values.type):
-        return values
-    return lists_of(offsets_of(flags_of(values)), values.drop_null(), valid_flags(values))
+    return values if is_list(values.type) else lists_of(*split_values(values), valid_flags(values))
 
 
 def field_of(values: pa.Array, name: str) -> pa.Array:
