@@ -14,7 +14,7 @@ import pyarrow as pa
 from tfrecord_fs._base.errors import LimitError, SchemaError, TFRecordError, warn
 from tfrecord_fs._base.threads import map_all
 from tfrecord_fs._formats.compression.codecs import codec_for_writing
-from tfrecord_fs._formats.example.arrays import BINARY_TYPES, STRING_TYPES, is_list, numpy_of
+from tfrecord_fs._formats.example.arrays import BINARY_TYPES, STRING_TYPES, numpy_of
 from tfrecord_fs._formats.example.decoding import decode_payloads
 from tfrecord_fs._formats.example.feature_types import SEQUENCE, FeatureType, Storage
 from tfrecord_fs._formats.example.format import EXAMPLES
@@ -22,8 +22,8 @@ from tfrecord_fs._formats.example.payloads import Payloads, RecordRef
 from tfrecord_fs._formats.framing.block import RecordBlock
 from tfrecord_fs._formats.payload_format import PayloadFormat
 from tfrecord_fs._query.arrow.encode import Findings
-from tfrecord_fs._query.schemas.assembling import Assembly
-from tfrecord_fs._query.schemas.flattening import leaf_type
+from tfrecord_fs._query.schemas.assembling import feature_leaves
+from tfrecord_fs._query.schemas.flattening import leaf_values
 from tfrecord_fs._query.schemas.hive import is_int64, values_in
 from tfrecord_fs._query.schemas.schema_files import find_stored_types
 from tfrecord_fs._query.schemas.stored_schema import StoredSchema, TypeNotes, distinct, parse_entry
@@ -227,9 +227,7 @@ def _likely_units(names: Collection[str], shards: Sequence[File]) -> dict[str, p
             for block in itertools.islice(blocks, 1):
                 payloads = Payloads(block.data, block.starts, block.ends)
                 for name, array in decode_payloads([payloads], RecordRef, names).arrays.items():
-                    while is_list(array.type):
-                        array = array.flatten()
-                    if array.type == pa.int64() and len(values := array.drop_null()):
+                    if (values := leaf_values(array)).type == pa.int64() and len(values):
                         middle = np.median(numpy_of(values))
                         for power, unit in enumerate(("s", "ms", "us", "ns")):
                             if _RECENT[0] <= middle / 1000**power < _RECENT[1]:
@@ -243,14 +241,7 @@ def _check_types_stay(old: StoredSchema, new: StoredSchema) -> None:
         raise SchemaError(f"{optional[0]!r} is required in the folder, but the new rows lack it")
     if unordered := sorted(old.ordered - new.ordered):
         raise SchemaError(f"the categories of {unordered[0]!r} have another order in the folder")
-    before, after = (
-        {
-            name: leaf_type(data_type)
-            for column in stored.schema
-            for name, data_type in Assembly.of(column.name, column.type).features.items()
-        }
-        for stored in (old, new)
-    )
+    before, after = (feature_leaves((x.name, x.type) for x in y.schema) for y in (old, new))
     for name in sorted(before.keys() & after.keys()):
         if before[name] in STRING_TYPES and after[name] in BINARY_TYPES:
             raise SchemaError(f"{name!r} is text in the folder but bytes in the new rows")

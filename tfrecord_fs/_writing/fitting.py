@@ -133,7 +133,7 @@ def _refuse_nulls(name: str, array: pa.Array, stored: pa.Field) -> None:
         for inner in stored.type:
             values = own[inner.name] if inner.name in own else pa.nulls(len(present))
             _refuse_nulls(name + SEPARATOR + inner.name, values, inner)
-    elif _is_plain_list(array.type) and _is_plain_list(stored.type):
+    elif is_list(array.type) and is_list(stored.type):
         _refuse_nulls(name, array.flatten(), stored.type.value_field)
 
 
@@ -144,11 +144,7 @@ def required_fields(fields: Iterable[pa.Field], above: str = "") -> Iterator[str
             yield above + column.name
         if pa.types.is_struct(column.type):
             yield from required_fields(column.type, above + column.name + SEPARATOR)
-        elif _is_plain_list(column.type):
+        elif is_list(column.type):
             yield from required_fields(
                 [column.type.value_field.with_name(column.name + "[]")], above
             )
-
-
-def _is_plain_list(data_type: pa.DataType) -> bool:
-    return is_list(data_type) and not pa.types.is_map(data_type)

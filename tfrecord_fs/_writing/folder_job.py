@@ -30,6 +30,7 @@ from tfrecord_fs._writing.indexing import Indexing
 from tfrecord_fs._writing.jobs import check_job_id, is_committed
 from tfrecord_fs._writing.layouts import ShardFolder, only_shards
 from tfrecord_fs._writing.options import WriteOptions
+from tfrecord_fs._writing.output import check_codec
 from tfrecord_fs._writing.recovery import (
     files_below,
     finish,
@@ -37,7 +38,7 @@ from tfrecord_fs._writing.recovery import (
     remove_all,
     sidecar_names,
 )
-from tfrecord_fs._writing.shard_set import Receipt, ShardSet, check_codec
+from tfrecord_fs._writing.shard_set import Receipt, ShardSet
 
 _MOST_CLAIMS = 3  # how often a job tries to commit when its claim keeps lapsing
 
@@ -80,7 +81,7 @@ class FolderJob(ShardSet):
             chosen = codec_for_writing("infer", appending.newest_first(shards)[0].name)
         indexing = appending.inherited_indexing(shards, indexing)
         layout = ShardFolder.at(store, path, chosen)
-        check_codec(layout, chosen, level, indexing)
+        check_codec(layout.url, chosen, level, indexing)
         access = store.access(x.path for x in shards) if mode == "overwrite_partitions" else None
         return replace(job, layout=layout, codec=chosen, indexing=indexing, access=access), shards
 

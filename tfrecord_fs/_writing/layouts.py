@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
-from tfrecord_fs._base.arguments import check_count
 from tfrecord_fs._base.errors import (
     CorruptRecordError,
     LimitError,
@@ -252,12 +251,6 @@ class ShardFolder(Layout):
     def pointers(self, names: Iterable[str]) -> list[str]:
         shards = (name for name in names if Pattern("").matches(name))
         return sorted(set(map(journal_beside, shards)) - {self.journal[len(self.root) :]})
-
-
-def named_layout(store: Store, path: str, shards: int | None) -> Layout:
-    """One file at `path`, or numbered shards of that name, as the `shards` argument asks."""
-    check_count("shards", shards, 1)
-    return (SingleFile if shards is None else NumberedShards).at(store, path)
 
 
 def _refuse_file(store: Store, path: str) -> None:

@@ -51,9 +51,7 @@ class Output:
         self.plain_bytes = 0
         self.indexed: Indexed | None = None  # after the commit, if an index was stored
         self._store, self._path, self._codec, self._overwrite = store, path, codec, overwrite
-        check_level(codec, level)
-        if indexing and codec not in SEEKABLE:
-            raise NotSeekableError(f"{self.url}: {codec} cannot be indexed; use gzip or zlib")
+        check_codec(self.url, codec, level, indexing)
         if not overwrite:
             refuse_existing(store, path)
         self._indexer = ShardIndexer(File(store, path), indexing) if indexing else None
@@ -251,6 +249,12 @@ class LimitedOutput(Output):
     def _has_room(self, records: int, plain_bytes: int) -> bool:
         has_slots = self.records + records <= self.max_records
         return has_slots and self.plain_bytes + plain_bytes <= self.max_bytes and not self._finished
+
+
+def check_codec(url: str, codec: Codec, level: int | None, indexing: Indexing | None) -> None:
+    check_level(codec, level)
+    if indexing and codec not in SEEKABLE:
+        raise NotSeekableError(f"{url}: {codec} cannot be indexed; use gzip or zlib")
 
 
 def refuse_existing(store: Store, path: str) -> None:

@@ -64,36 +64,6 @@ class RecordWriter(Writer):
         self._output = Output(store, path, codec, level, indexing, overwrite=overwrite)
         self._write = self._output.write
 
-    @property
-    def records_written(self) -> int:
-        """The number of records so far.
-
-        Returns:
-            The count, which includes records that are not yet published.
-
-        Example:
-            >>> with tfr.RecordWriter("counted.tfrecord") as writer:
-            ...     writer.write(b"abc")
-            >>> writer.records_written
-            1
-        """
-        return self._output.records
-
-    @property
-    def bytes_written(self) -> int:
-        """The size of the records' frames so far, before compression.
-
-        Returns:
-            The number of bytes: those of the payloads, and 16 for each record.
-
-        Example:
-            >>> with tfr.RecordWriter("sized.tfrecord") as writer:
-            ...     writer.write(b"abc")
-            >>> writer.bytes_written
-            19
-        """
-        return self._output.plain_bytes
-
     def _publish(self) -> None:
         self._output.commit()
         warn_of_unknown_columns([self._output.indexed])

@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
 
-from tfrecord_fs._base.errors import NotSeekableError, TFRecordError, warn
+from tfrecord_fs._base.errors import TFRecordError, warn
 from tfrecord_fs._base.progress import Advance, no_progress
-from tfrecord_fs._formats.compression.codecs import SEEKABLE, Codec
-from tfrecord_fs._formats.compression.compressors import check_level
+from tfrecord_fs._formats.compression.codecs import Codec
 from tfrecord_fs._formats.example.payloads import Payloads
 from tfrecord_fs._storage.access import Access
 from tfrecord_fs._storage.naming.journal import Journal, finish_command
@@ -24,7 +23,7 @@ from tfrecord_fs._writing.indexing import (
     write_manifests,
 )
 from tfrecord_fs._writing.layouts import Existing, Layout
-from tfrecord_fs._writing.output import ByteSink, Output, byte_sink
+from tfrecord_fs._writing.output import ByteSink, Output, byte_sink, check_codec
 from tfrecord_fs._writing.recovery import (
     files_below,
     finish,
@@ -101,7 +100,7 @@ class ShardSet:
 
     def begun(self) -> tuple[Self, list[File]]:
         """This job once it has looked at what exists, and the shards that it will replace."""
-        check_codec(self.layout, self.codec, self.level, self.indexing)
+        check_codec(self.layout.url, self.codec, self.level, self.indexing)
         self._check_vacant()
         old = _settled(self.layout, self.layout.existing(), self.overwrite).shards
         if old and not self.overwrite:
@@ -328,12 +327,6 @@ class ShardSet:
 
     def urls(self, names: Iterable[str]) -> list[str]:
         return [self.layout.store.url(self.layout.root + name) for name in names]
-
-
-def check_codec(layout: Layout, codec: Codec, level: int | None, indexing: Indexing | None) -> None:
-    check_level(codec, level)
-    if indexing and codec not in SEEKABLE:
-        raise NotSeekableError(f"{layout.url}: {codec} cannot be indexed; use gzip or zlib")
 
 
 def _settled(layout: Layout, existing: Existing, overwrite: bool | None) -> Existing:

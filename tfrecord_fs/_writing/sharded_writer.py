@@ -92,41 +92,10 @@ class ShardedWriter(Writer):
         indexing = Indexing.of(build_index, index_columns, index_parts)
         self._options = codec_for_writing(compression, self._pattern), level, indexing
         self._published: list[Indexed | None] = []
-        self._earlier_records = self._earlier_bytes = 0
         self._overwrite = overwrite
         self._earlier_run = EarlierRun(self._store, self._pattern)
         self._output = self._next_output()
         self._write = self._output.write
-
-    @property
-    def records_written(self) -> int:
-        """The number of records so far, in all shards.
-
-        Returns:
-            The count, which includes records that are not yet published.
-
-        Example:
-            >>> with tfr.ShardedWriter("counted-{shard}") as writer:
-            ...     writer.write(b"abc")
-            >>> writer.records_written
-            1
-        """
-        return self._earlier_records + self._output.records
-
-    @property
-    def bytes_written(self) -> int:
-        """The size of the records' frames so far, before compression.
-
-        Returns:
-            The number of bytes: those of the payloads, and 16 for each record.
-
-        Example:
-            >>> with tfr.ShardedWriter("sized-{shard}") as writer:
-            ...     writer.write(b"abc")
-            >>> writer.bytes_written
-            19
-        """
-        return self._earlier_bytes + self._output.plain_bytes
 
     def _next_output(self) -> LimitedOutput:
         path = self._pattern.format(shard=len(self.urls))

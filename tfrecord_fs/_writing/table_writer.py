@@ -32,8 +32,9 @@ from tfrecord_fs._writing.dealing import deal
 from tfrecord_fs._writing.fitting import FolderTypes
 from tfrecord_fs._writing.folder_job import FolderJob
 from tfrecord_fs._writing.options import WriteOptions, WriterArguments
+from tfrecord_fs._writing.output import check_codec
 from tfrecord_fs._writing.partitioning import Partitioner, check_key, refuse_empty_values
-from tfrecord_fs._writing.shard_set import Receipt, ShardSet, check_codec
+from tfrecord_fs._writing.shard_set import Receipt, ShardSet
 from tfrecord_fs._writing.source_types import SourceTypes
 
 
@@ -120,7 +121,7 @@ class TableWriter:
         """This write with the indexes and the folder names of the shards that it replaces."""
         job = self.shard_set
         indexing = appending.inherited_indexing(shards, job.indexing, self.format)
-        check_codec(job.layout, job.codec, job.level, indexing)
+        check_codec(job.layout.url, job.codec, job.level, indexing)
         folders = appending.folders_of(shards)
         return replace(self, shard_set=replace(job, indexing=indexing), old_folders=folders)
 

@@ -13,7 +13,7 @@ from tfrecord_fs._storage.connect import Url, connect
 from tfrecord_fs._storage.naming.shards import ShardName
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._writing.appending import newest_first
-from tfrecord_fs._writing.layouts import NumberedShards, named_layout
+from tfrecord_fs._writing.layouts import NumberedShards, SingleFile
 from tfrecord_fs._writing.options import WriteOptions
 from tfrecord_fs._writing.shard_set import ShardSet
 from tfrecord_fs._writing.table_writer import TableWriter
@@ -41,7 +41,7 @@ class Target:
             return TableWriter.for_folder(self.url, schema, options, prefers_schema), []
         store, path = connect(self.url, options.storage_options, options.filesystem)
         shard_set, old = ShardSet.open(
-            NumberedShards.at(store, path) if numbered else named_layout(store, path, self.shards),
+            (NumberedShards if numbered or self.shards else SingleFile).at(store, path),
             codec_for_writing(options.compression, path),
             level=options.level,
             build_index=options.build_index,

@@ -21,6 +21,7 @@ class Writer(abc.ABC):
 
     def __init__(self) -> None:
         self._closed = False
+        self._earlier_records = self._earlier_bytes = 0  # in the files before the current one
         self._rounded: set[str] = set()  # the features whose loss of digits has been reported
         self._lock = threading.RLock()
         _writers.add(self)
@@ -35,8 +36,34 @@ class Writer(abc.ABC):
             self.abort()
 
     @property
-    @abc.abstractmethod
-    def records_written(self) -> int: ...
+    def records_written(self) -> int:
+        """The number of records so far, in all of the writer's files.
+
+        Returns:
+            The count, which includes records that are not yet published.
+
+        Example:
+            >>> with tfr.RecordWriter("counted.tfrecord") as writer:
+            ...     writer.write(b"abc")
+            >>> writer.records_written
+            1
+        """
+        return self._earlier_records + self._output.records
+
+    @property
+    def bytes_written(self) -> int:
+        """The size of the records' frames so far, before compression.
+
+        Returns:
+            The number of bytes: those of the payloads, and 16 for each record.
+
+        Example:
+            >>> with tfr.RecordWriter("sized.tfrecord") as writer:
+            ...     writer.write(b"abc")
+            >>> writer.bytes_written
+            19
+        """
+        return self._earlier_bytes + self._output.plain_bytes
 
     @abc.abstractmethod
     def _publish(self) -> None: ...

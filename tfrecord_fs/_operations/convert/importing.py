@@ -17,7 +17,7 @@ from tfrecord_fs._operations.convert.parquet import read_parquet
 from tfrecord_fs._query.arrow.encode import Rows, empty_batch
 from tfrecord_fs._query.planner.planner import ScanPlan
 from tfrecord_fs._query.planner.query import Query
-from tfrecord_fs._query.schemas.assembling import Assembly
+from tfrecord_fs._query.schemas.assembling import feature_leaves
 from tfrecord_fs._query.schemas.flattening import has_struct, leaf_type, plain_type
 from tfrecord_fs._query.schemas.hive import folder_types
 from tfrecord_fs._query.schemas.options import TableOptions, types_of
@@ -51,10 +51,9 @@ class Importer:
         known = {**stored.key_types, **types}
         texts = {name: pa.string() for name, x in known.items() if is_bytes(plain_type(x))}
         keys = {key: texts.get(key, x) for key, x in folder_types(query.source.files).items()}
-        features = {x: y for z in types.items() for x, y in Assembly.of(*z).features.items()}
-        wanted = {name: leaf_type(x) for name, x in features.items()}
+        leaves = feature_leaves(types.items())
         # Only a float32 that the caller asks for accepts rounding, and not one of the folder.
-        wanted = {x: y for x, y in wanted.items() if pa.types.is_decimal(y) or x in given}
+        wanted = {x: y for x, y in leaves.items() if pa.types.is_decimal(y) or x in given}
         tensors = [x for x, y in types.items() if isinstance(y, pa.FixedShapeTensorType)]
         is_dense = query.filter or any(required_fields(stored.fields.values()))
         json = JsonOptions(

@@ -20,14 +20,15 @@ from tfrecord_fs._base.errors import CorruptRecordError, LimitError
 from tfrecord_fs._formats.compression.codecs import HEAD_BYTES, Codec, by_magic, decompress
 from tfrecord_fs._formats.example.arrays import is_list, numpy_of
 from tfrecord_fs._formats.framing.cursor import Cursor
-from tfrecord_fs._query.schemas.flattening import flatten
+from tfrecord_fs._operations.convert.json_fields import EXACT_INTEGERS
+from tfrecord_fs._query.schemas.assembling import Assembly
+from tfrecord_fs._query.schemas.flattening import flatten, leaf_values
 from tfrecord_fs._storage.downloads import ByteRange, downloads
 from tfrecord_fs._storage.store import File
 
 _FIRST_BYTES, _CHUNK_BYTES = 16 * KIB, 2 * MIB  # Python parses the first chunk, for its types.
 _START_BYTES = 4096
 _CELLS_PER_BYTE = 2  # Sparser lines would mostly become nulls.
-_EXACT_INTEGERS = 2**53
 # How files that are often taken for JSON Lines start, and what to tell the user.
 _OTHER_LAYOUTS = {
     re.compile(rb"\s*\[\s*(\{|\n)"): (
@@ -120,7 +121,9 @@ def parse_regular(chunk: Chunk, schema: pa.Schema | None) -> Columns | None:
     """The chunk's features, if each line is one object that fits the schema without doubt."""
     if not schema or (lines := _object_lines(chunk)) is None:
         return None
-    if len(lines) * _leaves(pa.struct(schema)) > _CELLS_PER_BYTE * len(chunk.data):
+    if len(lines) * len(Assembly.of("", pa.struct(schema)).features) > _CELLS_PER_BYTE * len(
+        chunk.data
+    ):
         return None
     reading = pyarrow.json.ReadOptions(use_threads=False, block_size=min(len(chunk.data), 1 << 30))
     parsing = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error")
@@ -135,12 +138,6 @@ def parse_regular(chunk: Chunk, schema: pa.Schema | None) -> Columns | None:
     named = zip(table.column_names, columns, strict=True)
     features = [x for name, column in named for x in flatten(name, column, exact=False)]
     return Columns(dict(features), lines) if len(dict(features)) == len(features) else None
-
-
-def _leaves(data_type: pa.DataType) -> int:
-    if pa.types.is_struct(data_type):
-        return sum(_leaves(x.type) for x in data_type)
-    return _leaves(data_type.value_type) if is_list(data_type) else 1
 
 
 def _object_lines(chunk: Chunk) -> np.ndarray | None:
@@ -164,6 +161,5 @@ def _is_beyond_doubt(array: pa.Array, in_list: bool = False) -> bool:
     if is_list(array.type):
         return _is_beyond_doubt(array.flatten(), True)
     if pa.types.is_floating(array.type):
-        values = numpy_of(array.drop_null() if array.null_count else array)
-        return bool((np.abs(values) < _EXACT_INTEGERS).all())
+        return bool((np.abs(numpy_of(leaf_values(array))) < EXACT_INTEGERS).all())
     return True

@@ -9,7 +9,7 @@ import pyarrow as pa
 from tfrecord_fs._formats.example.arrays import is_list
 from tfrecord_fs._formats.example.json_form import from_json_value
 from tfrecord_fs._query.schemas.assembling import nested_fields
-from tfrecord_fs._query.schemas.flattening import EMPTY, SEPARATOR, has_struct, plain_type
+from tfrecord_fs._query.schemas.flattening import EMPTY, SEPARATOR, has_struct, leaf_type
 
 _INTEGER = re.compile("0|-?[1-9][0-9]{0,19}")
 
@@ -27,15 +27,10 @@ Shape = Mapping[str, tuple["Shape", Maps | None]]
 
 def shape_of(types: Mapping[str, pa.DataType]) -> Shape:
     return {
-        name: (shape_of({x.name: x.type for x in _struct_in(kind)}), _maps_in(kind))
+        name: (shape_of({x.name: x.type for x in leaf_type(kind)}), _maps_in(kind))
         for name, kind in types.items()
         if has_struct(kind)
     }
-
-
-def _struct_in(data_type: pa.DataType) -> pa.StructType:
-    plain = plain_type(data_type)
-    return _struct_in(plain.value_type) if is_list(plain) else plain
 
 
 def _maps_in(data_type: pa.DataType, depth: int = 0) -> Maps | None:

@@ -6,22 +6,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfrecord_fs._base.errors import SchemaError
-from tfrecord_fs._formats.example.arrays import is_bytes, is_list
+from tfrecord_fs._formats.example.arrays import is_bytes
 from tfrecord_fs._formats.example.casting import CAST_ERRORS, Misfit, conform
 from tfrecord_fs._formats.example.feature_types import Kind, Storage, nest
+from tfrecord_fs._operations.convert.json_fields import EXACT_INTEGERS
 from tfrecord_fs._operations.convert.json_structs import shape_of, with_new_fields
 from tfrecord_fs._query.arrow.encode import Rows
 from tfrecord_fs._query.schemas.assembling import Assembly
-from tfrecord_fs._query.schemas.flattening import EMPTY, has_struct, leaf_type
-
-_EXACT_INTEGERS = 2**53
+from tfrecord_fs._query.schemas.flattening import (
+    EMPTY,
+    has_struct,
+    leaf_type,
+    leaf_values,
+    list_depth,
+)
 
 
 def number_types(schema: pa.Schema, kinds: Mapping[str, Storage]) -> dict[str, pa.DataType]:
     """The types for fields of numbers, from the kinds in a folder that has no stored schema."""
     leaves = {Kind.FLOAT: pa.float64(), Kind.INT64: pa.int64()}
     return {
-        name: nest(leaf, _depth(schema.field(name).type))
+        name: nest(leaf, list_depth(schema.field(name).type))
         for name, kind in kinds.items()
         if (leaf := leaves.get(kind.kind)) is not None
     }
@@ -112,14 +117,10 @@ def _with_room(data_type: pa.DataType) -> pa.DataType:
     return data_type
 
 
-def _depth(data_type: pa.DataType) -> int:
-    return 1 + _depth(data_type.value_type) if is_list(data_type) else 0
-
-
 def _spells(own: pa.DataType, target: pa.DataType) -> bool:
     """Whether JSON values of one type are how the values of another are written."""
     types, given, wanted = pa.types, leaf_type(own), leaf_type(target)
-    if _depth(own) > _depth(target):
+    if list_depth(own) > list_depth(target):
         return False
     if given == wanted or types.is_null(given):
         return True
@@ -135,12 +136,9 @@ def _read_as(array: pa.Array, target: pa.DataType) -> pa.Array:
     given, wanted = leaf_type(array.type), leaf_type(target)
     is_float = pa.types.is_floating(given)
     if is_float and pa.types.is_integer(wanted):
-        values = array
-        while is_list(values.type):
-            values = values.flatten()
-        if (largest := pc.max(pc.abs(values)).as_py() or 0) >= _EXACT_INTEGERS:
+        if (largest := pc.max(pc.abs(leaf_values(array))).as_py() or 0) >= EXACT_INTEGERS:
             raise ValueError(f"{largest} is a float, and too large to stand for one integer")
     elif is_float and wanted != given:
         # As text, 0.1 is the decimal that the line spelled, and not the float64 nearest to it.
-        array = array.cast(nest(pa.string(), _depth(array.type)))
+        array = array.cast(nest(pa.string(), list_depth(array.type)))
     return conform(array, target)

@@ -13,11 +13,10 @@ from numpy.typing import NDArray
 from tfrecord_fs._base.config import KIB, MIB
 from tfrecord_fs._base.errors import CorruptRecordError, SchemaError
 from tfrecord_fs._base.threads import map_all
-from tfrecord_fs._formats.example.arrays import is_list
 from tfrecord_fs._formats.example.casting import CAST_ERRORS
 from tfrecord_fs._operations.convert.parquet_batches import read_row_group
 from tfrecord_fs._query.arrow.encode import Rows
-from tfrecord_fs._query.schemas.flattening import leaf_type
+from tfrecord_fs._query.schemas.flattening import flatten, leaf_type, leaf_values
 from tfrecord_fs._query.schemas.hive import folder_types, folder_values
 from tfrecord_fs._storage.store import File, unseekable
 
@@ -128,15 +127,9 @@ def _int96_unit(file: File, parquet: pq.ParquetFile, columns: Sequence[str] | No
 
 def _times_in(array: pa.Array) -> Iterator[NDArray[np.int64]]:
     """The integers of all timestamps inside an array."""
-    if pa.types.is_timestamp(array.type):
-        yield array.drop_null().view(pa.int64()).to_numpy()
-    elif pa.types.is_struct(array.type):
-        for child in array.flatten():
-            yield from _times_in(child)
-    elif pa.types.is_map(array.type):
-        yield from _times_in(array.values)
-    elif is_list(array.type):
-        yield from _times_in(array.flatten())
+    for _, feature in flatten("", array, exact=False):
+        if pa.types.is_timestamp((values := leaf_values(feature)).type):
+            yield values.view(pa.int64()).to_numpy()
 
 
 def _schema_in_microseconds(file: File, schema: pa.Schema) -> pa.Schema:

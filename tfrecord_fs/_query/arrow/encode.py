@@ -24,7 +24,7 @@ from tfrecord_fs._formats.example.rounding import RoundingError
 from tfrecord_fs._formats.example.stored import Stored, as_float32, store
 from tfrecord_fs._formats.payload_format import PayloadFormat
 from tfrecord_fs._query.arrow.inputs import INPUT_ROWS
-from tfrecord_fs._query.schemas.assembling import Assembly
+from tfrecord_fs._query.schemas.assembling import feature_leaves
 from tfrecord_fs._query.schemas.flattening import EMPTY, NULLS, flatten, leaf_type, plain_type
 from tfrecord_fs._query.schemas.options import (
     RECORD,
@@ -225,11 +225,9 @@ def encode_rows(
 
 
 def _time_units(schema: pa.Schema) -> dict[str, pa.DataType]:
-    features = (Assembly.of(x.name, x.type).features for x in schema)
-    leaves = {name: leaf_type(x) for types in features for name, x in types.items()}
     return {
         name: pa.timestamp(x.unit) if pa.types.is_timestamp(x) else x
-        for name, x in leaves.items()
+        for name, x in feature_leaves((x.name, x.type) for x in schema).items()
         if pa.types.is_temporal(x)
     }
 
@@ -399,8 +397,8 @@ def _kinds_in(payloads: Payloads) -> dict[str, Storage]:
 def _stored_schema(batch: pa.RecordBatch, plan: _Plan, features: Iterable[str]) -> StoredSchema:
     markers = frozenset(name for name in features if name.endswith((NULLS, EMPTY)))
     if markers:
-        own = {name for x in plan.written for name in Assembly.of(x.name, x.type).features}
-        if clashing := sorted(markers & own):
+        own = feature_leaves((x.name, x.type) for x in plan.written)
+        if clashing := sorted(markers.intersection(own)):
             raise SchemaError(f"the name {clashing[0]!r} is reserved with store_schema; rename it")
     categories = {
         column.name: dictionary

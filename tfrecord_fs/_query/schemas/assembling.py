@@ -1,6 +1,6 @@
 """Builds a column from the features that `flattening.py` made of it."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -15,6 +15,7 @@ from tfrecord_fs._query.schemas.flattening import (
     SEPARATOR,
     flags_of,
     is_tensor,
+    leaf_type,
     lists_of,
     plain_type,
 )
@@ -38,6 +39,12 @@ class Assembly:
             return _assemble(name, self.type, arrays, rows)
         except Misfit as misfit:
             raise ValueError(str(misfit)) from None
+
+
+def feature_leaves(columns: Iterable[tuple[str, pa.DataType]]) -> dict[str, pa.DataType]:
+    """The type of the values in each feature that these columns become."""
+    features = (Assembly.of(*column).features for column in columns)
+    return {name: leaf_type(x) for types in features for name, x in types.items()}
 
 
 def _item_type(list_type: pa.DataType) -> pa.DataType:

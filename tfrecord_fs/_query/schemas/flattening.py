@@ -41,6 +41,11 @@ def leaf_type(data_type: pa.DataType) -> pa.DataType:
     return leaf_type(data_type.value_type) if is_list(data_type) else data_type
 
 
+def list_depth(data_type: pa.DataType) -> int:
+    """How many lists are around the values."""
+    return 1 + list_depth(data_type.value_type) if is_list(data_type) else 0
+
+
 def leaf_values(array: pa.Array) -> pa.Array:
     """The values inside any lists, without the nulls."""
     while is_list(array.type):

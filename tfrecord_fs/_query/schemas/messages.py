@@ -6,9 +6,9 @@ from dataclasses import replace
 import pyarrow as pa
 
 from tfrecord_fs._base.errors import SchemaError
-from tfrecord_fs._formats.example.arrays import is_bytes, is_list
 from tfrecord_fs._formats.payload_format import PayloadFormat
 from tfrecord_fs._query.schemas.options import SPECIAL_TYPES, TableOptions
+from tfrecord_fs._query.schemas.unifying import as_text
 
 
 def with_message(options: TableOptions, format: PayloadFormat) -> TableOptions:
@@ -40,18 +40,10 @@ def message_schema(
     except SchemaError as error:
         raise SchemaError(f"{url}: {error}") from None
     for name in options.text_names & fields.keys():
-        fields[name] = fields[name].with_type(_as_text(name, fields[name].type))
+        fields[name] = fields[name].with_type(as_text(name, fields[name].type))
     fields |= {name: pa.field(name, data_type) for name, data_type in others.items()}
     tops = (x if x in others else x.partition(".")[0] for x in options.columns or ())
     names = fields if options.columns is None else dict.fromkeys(tops)
     return pa.schema(
         fields[name].with_type(options.overrides.get(name, fields[name].type)) for name in names
     )
-
-
-def _as_text(name: str, data_type: pa.DataType) -> pa.DataType:
-    if is_list(data_type):
-        return pa.list_(_as_text(name, data_type.value_type))
-    if not is_bytes(data_type):
-        raise SchemaError(f"text names {name!r}, which is {data_type}, not bytes")
-    return pa.string()

@@ -7,7 +7,6 @@ from dataclasses import replace
 import pyarrow as pa
 
 from tfrecord_fs._base.errors import SchemaError, warn
-from tfrecord_fs._formats.example.arrays import is_bytes, is_list
 from tfrecord_fs._query.schemas.assembling import Assembly, nested_fields
 from tfrecord_fs._query.schemas.flattening import SEPARATOR, has_struct, leaf_type
 from tfrecord_fs._query.schemas.hive import folder_types
@@ -15,6 +14,7 @@ from tfrecord_fs._query.schemas.messages import with_message
 from tfrecord_fs._query.schemas.options import KEEPS_CATEGORIES, SPECIAL_TYPES, TableOptions
 from tfrecord_fs._query.schemas.schema_files import find_stored_types
 from tfrecord_fs._query.schemas.stored_schema import StoredSchema, distinct
+from tfrecord_fs._query.schemas.unifying import as_text
 from tfrecord_fs._shards.sources.description import format_for
 from tfrecord_fs._shards.sources.fileset import FileSet
 from tfrecord_fs._storage.store import File
@@ -158,12 +158,6 @@ def _is_temporal(data_type: pa.DataType) -> bool:
 def _shaped(name: str, data_type: pa.DataType, options: TableOptions) -> pa.DataType:
     """A stored type after the arguments `text` and `lists`."""
     if name in options.text_names:
-        if not is_bytes(leaf_type(data_type)):
-            raise SchemaError(f"text names {name!r}, which is stored as {data_type}, not bytes")
-        data_type = _as_text(data_type)
+        data_type = as_text(name, data_type)
     is_scalar = not pa.types.is_nested(data_type) and leaf_type(data_type) == data_type
     return pa.list_(data_type) if options.lists and is_scalar else data_type
-
-
-def _as_text(data_type: pa.DataType) -> pa.DataType:
-    return pa.list_(_as_text(data_type.value_type)) if is_list(data_type) else pa.string()

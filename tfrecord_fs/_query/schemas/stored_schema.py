@@ -11,8 +11,7 @@ import pyarrow as pa
 from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.errors import SchemaError
 from tfrecord_fs._formats.example.arrays import size_of
-from tfrecord_fs._query.schemas.assembling import Assembly
-from tfrecord_fs._query.schemas.flattening import leaf_type
+from tfrecord_fs._query.schemas.assembling import Assembly, feature_leaves
 from tfrecord_fs._query.schemas.orders import joined_order
 from tfrecord_fs._query.schemas.unifying import common_type, without_views
 
@@ -57,8 +56,7 @@ class StoredSchema:
     @property
     def encoded(self) -> list[str]:
         """The features whose values read wrongly without this schema."""
-        columns = (Assembly.of(x.name, x.type) for x in self.schema if x.name not in self.keys)
-        types = {name: leaf_type(x) for column in columns for name, x in column.features.items()}
+        types = feature_leaves((x.name, x.type) for x in self.schema if x.name not in self.keys)
         return sorted(
             {*self.markers, *(x for x in types if types[x] in (pa.float64(), pa.uint64()))}
         )

@@ -5,9 +5,16 @@ from collections.abc import Callable, Container
 
 import pyarrow as pa
 
+from tfrecord_fs._base.errors import SchemaError
 from tfrecord_fs._formats.example.arrays import STRING_TYPES, is_bytes, is_list
 from tfrecord_fs._query.schemas.assembling import Assembly
-from tfrecord_fs._query.schemas.flattening import NULLS, is_tensor, plain_type
+from tfrecord_fs._query.schemas.flattening import (
+    NULLS,
+    is_tensor,
+    leaf_type,
+    list_depth,
+    plain_type,
+)
 
 _TIME_FAMILIES = pa.types.is_date, pa.types.is_time, pa.types.is_duration
 
@@ -62,7 +69,7 @@ def with_required(new: pa.Field, stored: pa.Field) -> pa.Field:
     if pa.types.is_struct(data_type) and pa.types.is_struct(stored.type):
         inner = {x.name: x for x in stored.type}
         data_type = pa.struct(with_required(x, inner.get(x.name, x)) for x in data_type)
-    elif all(is_list(x) and not pa.types.is_map(x) for x in (data_type, stored.type)):
+    elif is_list(data_type) and is_list(stored.type):
         data_type = _with_item(
             data_type, with_required(data_type.value_field, stored.type.value_field)
         )
@@ -89,6 +96,15 @@ def with_leaf_type(data_type: pa.DataType, leaf: pa.DataType) -> pa.DataType:
     return _with_inner_types(plain, lambda x: with_leaf_type(x, leaf)) if is_list(plain) else leaf
 
 
+def as_text(name: str, data_type: pa.DataType) -> pa.DataType:
+    """The type of a column that the `text` argument names."""
+    if is_list(data_type):
+        return pa.list_(as_text(name, data_type.value_type))
+    if not is_bytes(plain_type(data_type)):
+        raise SchemaError(f"text names {name!r}, which is {data_type}, not bytes")
+    return pa.string()
+
+
 def _without_wrappers(data_type: pa.DataType) -> pa.DataType:
     plain = data_type if pa.types.is_map(data_type) else plain_type(data_type)
     return _with_inner_types(without_views(plain), _without_wrappers)
@@ -100,7 +116,7 @@ def _with_inner_types(
     """A struct or list with `change` applied to the types directly inside it. Others are kept."""
     if pa.types.is_struct(data_type):
         return pa.struct(x.with_type(change(x.type)) for x in data_type)
-    if pa.types.is_map(data_type) or not is_list(data_type):
+    if not is_list(data_type):
         return data_type
     return _with_item(data_type, data_type.value_field.with_type(change(data_type.value_type)))
 
@@ -133,9 +149,7 @@ def _encodings(
     encodings = {}
     marked, plain = (Assembly.of("", column_type, x).features for x in (markers, None))
     for name, data_type in {**marked, **plain}.items():
-        depth = 0
-        while is_list(data_type):
-            depth, data_type = depth + 1, data_type.value_type
+        depth, data_type = list_depth(data_type), leaf_type(data_type)
         if is_bytes(data_type):
             encodings[name] = depth, "bytes"
         elif pa.types.is_decimal(data_type):

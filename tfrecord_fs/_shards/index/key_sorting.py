@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 
 from tfrecord_fs._base.config import KIB, MIB, settings
 from tfrecord_fs._base.threads import map_ahead
-from tfrecord_fs._formats.example.arrays import offsets_of
+from tfrecord_fs._formats.example.arrays import arrow_of, numpy_of, offsets_of
 from tfrecord_fs._formats.framing.kernels import kernels
 from tfrecord_fs._shards.index.container import Page, PageSpool
 from tfrecord_fs._shards.index.shard_keys import LEVEL, PAGE_KEYS, ShardKeys
@@ -32,38 +32,28 @@ _SCHEMA = pa.schema(
 )
 
 
-def _to_arrow(numbers: npt.NDArray[Any]) -> pa.Array:
-    """Wrap 64-bit numbers that are not negative. `pa.array` would import pandas."""
-    return pa.Array.from_buffers(pa.uint64(), len(numbers), [None, pa.py_buffer(numbers)])
-
-
-def _to_numpy(column: pa.Array) -> npt.NDArray[np.uint64]:
-    """View a column of uint64 without nulls. Its `to_numpy` would import pandas."""
-    return np.frombuffer(column.buffers()[1], np.uint64, len(column), 8 * column.offset)
-
-
 def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
     return pa.Table.from_batches(batches).combine_chunks().to_batches()[0]
 
 
 def _repeats(rows: pa.RecordBatch, distance: int) -> npt.NDArray[np.int64]:
     """The sorted rows that have the same key as the row `distance` before them."""
-    hashes, keys = _to_numpy(rows["hash"]), rows["key"]
+    hashes, keys = numpy_of(rows["hash"]), rows["key"]
     ties = np.flatnonzero(hashes[distance:] == hashes[:-distance])
     if not len(ties):
         return ties
-    is_same = pc.equal(keys.take(_to_arrow(ties)), keys.take(_to_arrow(ties + distance)))
-    return ties[_to_numpy(pc.indices_nonzero(is_same))] + distance
+    is_same = pc.equal(keys.take(arrow_of(ties)), keys.take(arrow_of(ties + distance)))
+    return ties[numpy_of(pc.indices_nonzero(is_same))] + distance
 
 
 def _sorted(rows: pa.RecordBatch) -> pa.RecordBatch:
     """Sort by all columns, and keep each key's first two records, which an error can name."""
-    hashes = _to_numpy(rows["hash"])
+    hashes = numpy_of(rows["hash"])
     order = np.argsort(hashes)
     if np.diff(hashes[order]).all():
-        return rows.take(_to_arrow(order.astype(np.uint64)))
+        return rows.take(arrow_of(order))
     rows = rows.sort_by([(name, "ascending") for name in _SCHEMA.names])
-    return rows.take(_to_arrow(np.delete(np.arange(len(rows), dtype=np.uint64), _repeats(rows, 2))))
+    return rows.take(arrow_of(np.delete(np.arange(len(rows)), _repeats(rows, 2))))
 
 
 class _Sorter:
@@ -94,7 +84,7 @@ class _Sorter:
         def serialize(rows: npt.NDArray[np.intp]) -> Any:
             return run[rows[0] : rows[-1] + 1].serialize()  # The run is sorted by hash.
 
-        self._spilled.add(_to_numpy(run["hash"]), serialize)
+        self._spilled.add(numpy_of(run["hash"]), serialize)
 
     def finish(self) -> Iterator[pa.RecordBatch]:
         """Yield the rows in order. Rows with equal hashes are in one batch."""
@@ -128,10 +118,10 @@ class KeySorter:
         buffers = [None, pa.py_buffer(offsets), pa.py_buffer(keys.data)]
         hashes = kernels.hash_slices(keys.data, offsets[:-1], offsets[1:])
         columns = [
-            _to_arrow(np.frombuffer(hashes, np.uint64)),
+            arrow_of(np.frombuffer(hashes, np.uint64)),
             pa.Array.from_buffers(pa.large_binary(), len(present), buffers),
-            _to_arrow(np.full(len(present), file, np.uint64)),
-            _to_arrow(present + keys.first),
+            arrow_of(np.full(len(present), file, np.uint64)),
+            arrow_of((present + keys.first).astype(np.uint64)),
         ]
         with self._lock:
             self.records += len(keys.sizes)
@@ -153,7 +143,7 @@ class KeySorter:
         for rows in self._sorter.finish():
             self.repeated += len(_repeats(rows, 1))
             rows = _joined([*rest, rows])
-            hashes, cuts = _to_numpy(rows["hash"]), [0]
+            hashes, cuts = numpy_of(rows["hash"]), [0]
             while (last := cuts[-1] + PAGE_KEYS - 1) < len(rows):
                 cuts.append(int(hashes.searchsorted(hashes[last], "right")))
             yield [rows[start:end] for start, end in itertools.pairwise(cuts)]
@@ -165,13 +155,13 @@ class KeySorter:
 
 
 def _compressed(pages: Iterable[pa.RecordBatch]) -> list[Page]:
-    return [Page.of(int(_to_numpy(x["hash"])[0]), _plain_page(x), level=LEVEL) for x in pages]
+    return [Page.of(int(numpy_of(x["hash"])[0]), _plain_page(x), level=LEVEL) for x in pages]
 
 
 def _plain_page(rows: pa.RecordBatch) -> bytes:
     keys = rows["key"]
     offsets = np.frombuffer(keys.buffers()[1], np.uint64, len(keys) + 1, 8 * keys.offset)
     count = np.array([len(rows)], np.uint64)
-    parts = [count, _to_numpy(rows["file"]), _to_numpy(rows["record"]), np.diff(offsets)]
+    parts = [count, numpy_of(rows["file"]), numpy_of(rows["record"]), np.diff(offsets)]
     table = np.concatenate(parts, dtype="<u8")
     return b"".join([table.data, keys.buffers()[2][int(offsets[0]) : int(offsets[-1])]])

@@ -70,17 +70,12 @@ def resolve_each(source: Source, storage_options: Options, filesystem: Any) -> l
         if isinstance(location, File):
             return Listed([location])
         with holding_warnings() as warnings:
-            files = [_alone(listed[location])] if location in listed else _expand(*location)
+            files = [_alone(listed[location])] if location in listed else resolve_in(*location)
         is_folder = files[0].in_folder and files[0].root.rstrip("/") == location[1].rstrip("/")
         return Listed(files, is_folder, warnings)
 
     waits = len(names) > len(listed) and any(store.concurrent for store, _ in names)
     return map_all(expand, locations, 32 if waits else 1)
-
-
-def resolve_in(store: Store, path: str) -> list[File]:
-    """The files of one name, folder or glob in a store."""
-    return _expand(store, path)
 
 
 def _is_http(path: str) -> bool:
@@ -109,8 +104,8 @@ def _alone(file: File) -> File:
     return replace(file, name=file.path[folder.rfind("/") + 1 :])
 
 
-def _expand(store: Store, path: str) -> list[File]:
-    """The files for one name. If an unfinished write has removed some, the error says so."""
+def resolve_in(store: Store, path: str) -> list[File]:
+    """The files of a name, folder or glob. An error says if an unfinished write removed some."""
     try:
         return _find(store, path)
     except (FileNotFoundError, PermissionError) as error:

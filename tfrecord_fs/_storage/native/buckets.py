@@ -12,6 +12,20 @@ from tfrecord_fs._storage.store import File, Listing, missing
 class BucketStore(RemoteStore):
     """A store whose paths are `bucket/key`, and whose folders are only shared key prefixes."""
 
+    scheme: str
+
+    def url(self, path: str) -> str:
+        return self.scheme + path
+
+    label = url  # A bucket's URL holds no credentials.
+
+    def _key(self, path: str) -> str:
+        return path.partition("/")[2]
+
+    def _check_target(self, path: str) -> None:
+        if not self._key(path):
+            raise IsADirectoryError(f"{self.url(path)} is a bucket; name an object in it")
+
     @abc.abstractmethod
     async def _page(
         self, bucket: str, prefix: str, deep: bool, token: str | None
@@ -46,6 +60,7 @@ class BucketStore(RemoteStore):
         if source is None:
             raise missing(file.url)
         if path != file.path:
+            self._check_target(path)
             self._copy(source, path)
             self.remove(file.path)
 

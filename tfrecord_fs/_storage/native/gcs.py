@@ -21,11 +21,7 @@ from tfrecord_fs._storage.versions import split_generation, split_version
 class GcsStore(BucketStore):
     """GCS, with the credentials and settings of a `gcsfs.GCSFileSystem`."""
 
-    def url(self, path: str) -> str:
-        return f"gs://{path}"
-
-    def label(self, path: str) -> str:
-        return f"gs://{path}"
+    scheme = "gs://"
 
     def _make_twin(self, kind: type, args: tuple[Any, ...], options: dict[str, Any]) -> GcsClient:
         return GcsClient(kind, args, options)
@@ -37,12 +33,12 @@ class GcsStore(BucketStore):
 
     def stat(self, path: str) -> File | None:
         """Find the object of exactly this name, or else the generation that `key#N` names."""
-        if not path.partition("/")[2]:
+        if not self._key(path):
             return None
         with contextlib.suppress(FileNotFoundError):
             return gcs_file(self, path, self.run(path, lambda: self._client.resource(path)))
         plain, generation = split_generation(path)
-        if generation is None or not plain.partition("/")[2]:
+        if generation is None or not self._key(plain):
             return None
         with contextlib.suppress(FileNotFoundError):
             resource = self.run(path, lambda: self._client.resource(plain, generation))
@@ -78,17 +74,12 @@ class GcsStore(BucketStore):
                 raise changed(file)
             yield answer
 
-    def _check_target(self, path: str) -> None:
-        if not path.partition("/")[2]:
-            raise IsADirectoryError(f"{self.url(path)} is a bucket; name an object in it")
-
     def upload(self, path: str) -> Upload:
         self._check_target(path)
         return GcsUpload(self, lambda: self._client, path)
 
     def _copy(self, file: File, path: str) -> None:
         """Rewrite the object. GCS answers with a token for as long as there is more to copy."""
-        self._check_target(path)
         token = None
         while not (answer := self.run(path, partial(self._rewrite, file, path, token)))["done"]:
             token = answer["rewriteToken"]

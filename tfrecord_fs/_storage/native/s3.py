@@ -32,15 +32,11 @@ class _Twin(NamedTuple):
 class S3Store(BucketStore):
     """S3, with the credentials and settings of an `s3fs.S3FileSystem`."""
 
+    scheme = "s3://"
+
     def __reduce__(self) -> tuple[Any, ...]:
         reconnect, (kind, args, options) = super().__reduce__()
         return reconnect, (kind, args, with_current_keys(options, self.original()))
-
-    def url(self, path: str) -> str:
-        return f"s3://{path}"
-
-    def label(self, path: str) -> str:
-        return f"s3://{path}"
 
     def _make_twin(self, kind: type, args: tuple[Any, ...], options: dict[str, Any]) -> _Twin:
         client = S3Client(kind, args, options, self.original)
@@ -54,8 +50,11 @@ class S3Store(BucketStore):
     async def _call(self, method: str, path: str, **arguments: Any) -> Any:
         return await self._client.call(method, File(self, path), **arguments)
 
+    def _key(self, path: str) -> str:
+        return self._client.address(path)["Key"]  # The name of an access point has a "/" too.
+
     def stat(self, path: str) -> File | None:
-        if not self._client.address(path)["Key"]:
+        if not self._key(path):
             return None
         try:
             head = self.run(path, lambda: self._call("head_object", path))
@@ -129,10 +128,8 @@ class S3Store(BucketStore):
         return Answer(metadata["HTTPStatusCode"], metadata["HTTPHeaders"], response["Body"].read)
 
     def _check_target(self, path: str) -> None:
-        address = self._client.address(path)
-        if not address["Key"]:
-            raise IsADirectoryError(f"{self.url(path)} is a bucket; name an object in it")
-        if "VersionId" in address:
+        super()._check_target(path)
+        if "VersionId" in self._client.address(path):
             raise ValueError(f"{self.url(path)}: a version cannot be written; leave out ?versionId")
 
     def upload(self, path: str) -> Upload:
@@ -140,7 +137,6 @@ class S3Store(BucketStore):
         return S3Upload(self, lambda: self._client, path)
 
     def _copy(self, file: File, path: str) -> None:
-        self._check_target(path)
         copy_object(self, lambda: self._client, file, path)
 
     def remove(self, path: str) -> None:
