@@ -78,3 +78,11 @@ def test_the_library_takes_the_path_of_a_features_file_too(pets, tmp_path, as_pa
     features = as_path(f"{pets}/1.0.0/features.json")
     item = tfr.open_dataset(tmp_path / "bare.tfrecord", features=features)[0]
     assert item["size"].tolist() == [[65, 66]]
+
+
+def test_a_features_file_in_the_sources_store_is_read_with_its_storage_options(pets, s3):
+    s3.fs.pipe(f"{s3.path}/meta/features.json", Path(pets, "1.0.0/features.json").read_bytes())
+    with tfr.RecordWriter(s3.url("bare"), **s3.options) as writer:
+        writer.write({"kind": 1, "size": b"AB"})
+    dataset = tfr.open_dataset(s3.url("bare"), features=s3.url("meta/features.json"), **s3.options)
+    assert dataset[0]["size"].tolist() == [[65, 66]]

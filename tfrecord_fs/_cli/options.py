@@ -127,15 +127,15 @@ def _where(_: object, __: object, texts: tuple[str, ...]) -> Any:
         raise click.BadParameter(str(error)) from None
 
 
-def _features(_: object, __: object, name: str | None) -> Any:
-    if name is None:
-        return None
-    from tfrecord_fs._shards.sources.tfds.features import features_named
+class _FileName(str):
+    """Text that the library takes for a file. A `pathlib.Path` would mangle a URL."""
 
-    try:
-        return features_named(name)
-    except FileNotFoundError as error:
-        raise click.BadParameter(str(error)) from None
+    def __fspath__(self) -> str:
+        return str(self)
+
+
+def _features(_: object, __: object, name: str | None) -> Any:
+    return name and {"true": True, "false": False}.get(name.lower(), _FileName(name))
 
 
 def _remember(context: click.Context, option: click.Parameter, value: Any) -> None:

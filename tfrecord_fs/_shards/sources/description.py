@@ -1,7 +1,6 @@
 """What a source's records hold. Every reader takes its values from this one description."""
 
 import functools
-import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,8 +10,7 @@ from tfrecord_fs._base.errors import warn
 from tfrecord_fs._formats.example.format import EXAMPLES
 from tfrecord_fs._formats.payload_format import ItemDecoder, PayloadFormat
 from tfrecord_fs._shards.sources.keywords import Features
-from tfrecord_fs._shards.sources.tfds.features import FeaturesFile, features_named
-from tfrecord_fs._shards.sources.tfds.folder import FEATURES_FILE
+from tfrecord_fs._shards.sources.tfds.features import FeaturesFile
 from tfrecord_fs._storage.store import File
 
 if TYPE_CHECKING:  # Connectors need NumPy, without which a stream starts faster.
@@ -52,8 +50,6 @@ class Description:
         """This description after a reader's `features` argument."""
         if features is None:
             return self
-        if isinstance(features, str | os.PathLike) and _is_features_file(features):
-            features = features_named(os.fspath(features))
         if features is False:
             return type(self)(
                 features_file=self.features_file,
@@ -179,11 +175,6 @@ def common_description(descriptions: Sequence[Description]) -> Description:
         decodes_items=agreed("decodes_items", False),
         table_shape=agreed("table_shape", {}),
     )
-
-
-def _is_features_file(features: str | os.PathLike[str]) -> bool:
-    """Any other text is the path of one feature."""
-    return not isinstance(features, str) or os.path.basename(features) == FEATURES_FILE
 
 
 def _checked_paths(features: Any) -> tuple[str, ...]:

@@ -17,9 +17,10 @@ from tfrecord_fs._shards.sources.tfds.detection import (
     refuse_several_versions,
     tfds_folder_of,
 )
+from tfrecord_fs._shards.sources.tfds.features import names_features_file, read_features_file
 from tfrecord_fs._shards.sources.tfds.folder import TfdsFolder, UnnamedSplit, find_folder
 from tfrecord_fs._shards.sources.tfds.splits import OptionsFor, open_split
-from tfrecord_fs._storage.connect import Options, Url, as_text, connect
+from tfrecord_fs._storage.connect import Options, Url, as_text, connect, connect_near
 from tfrecord_fs._storage.data_cache import with_data_cache
 from tfrecord_fs._storage.naming import listing
 from tfrecord_fs._storage.naming.roles import is_saved_view
@@ -86,6 +87,8 @@ def open_source(
             files = [x for part in found for x in _files_of(part, unnamed_split, options_for)]
             description = Description(format_of(files), features_file=features_beside(files))
             opened = FileSet(files, options_for(files), description=description)
+    if names_features_file(features):
+        features = read_features_file(*connect_near(opened.files[0], features, None, filesystem))
     description = opened.description.with_features(features).with_message(message)
     description = description.with_table_shape(shape)
     return _cached(replace(opened, description=description), data_cache, data_cache_bytes)

@@ -1,13 +1,14 @@
 """Reads the features.json that describes the shards of a folder."""
 
 import json
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeGuard
 
 from tfrecord_fs._base.errors import TFRecordError
 from tfrecord_fs._shards.sources.tfds.folder import FEATURES_FILE, TfdsFolder, read_metadata
-from tfrecord_fs._storage.connect import Options, connect
+from tfrecord_fs._storage.connect import Options, Url, connect
 from tfrecord_fs._storage.store import Store
 
 if TYPE_CHECKING:
@@ -18,7 +19,16 @@ def features_named(name: str, storage_options: Options = None) -> "Connector | b
     """The `features` argument that an option spells as true, false or a features.json."""
     if name.lower() in ("true", "false"):
         return name.lower() == "true"
-    store, path = connect(name, storage_options, None)
+    return read_features_file(*connect(name, storage_options, None))
+
+
+def names_features_file(features: object) -> TypeGuard[Url]:
+    """Whether a `features` argument names a file. Any other text is the path of one feature."""
+    is_named_so = isinstance(features, str) and os.path.basename(features) == FEATURES_FILE
+    return is_named_so or isinstance(features, os.PathLike)
+
+
+def read_features_file(store: Store, path: str) -> "Connector":
     folder = path[: path.rfind("/") + 1]
     if (found := FeaturesFile(store, folder, True, name=path[len(folder) :]).read()) is None:
         raise FileNotFoundError(f"{store.label(path)}: no such file, or it may not be read")
