@@ -135,7 +135,9 @@ class _FileName(str):
 
 
 def _features(_: object, __: object, name: str | None) -> Any:
-    return name and {"true": True, "false": False}.get(name.lower(), _FileName(name))
+    if name is None:
+        return None
+    return {"true": True, "false": False}.get(name.lower(), _FileName(name))
 
 
 def _remember(context: click.Context, option: click.Parameter, value: Any) -> None:

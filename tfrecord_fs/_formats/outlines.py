@@ -15,6 +15,7 @@ from tfrecord_fs._base.config import KIB, MIB
 from tfrecord_fs._formats.example.mappings import decode_example, encode_example
 from tfrecord_fs._formats.framing.kernels import kernels
 from tfrecord_fs._formats.framing.layout import Buffer
+from tfrecord_fs._formats.framing.varints import read_varint, varints
 
 # The first three kinds are the field numbers of a `Feature`'s lists.
 BYTES, FLOATS, INTEGERS, FEATURE_LIST, FIELD = range(1, 6)
@@ -216,12 +217,12 @@ def _repeated(view: memoryview, message: _Field) -> list[_Field]:
 def _fields(view: memoryview, at: int, end: int) -> Iterator[_Field]:
     """The fields of a message. Groups and malformed bytes are a `ValueError`."""
     while at < end:
-        tag, body = _varint(view, at, end)
+        tag, body = read_varint(view, at, end)
         wire_type = tag & 7
         if wire_type == _DELIMITED:
-            size, body = _varint(view, body, end)
+            size, body = read_varint(view, body, end)
         elif wire_type == _VARINT:
-            size = _varint(view, body, end)[1] - body
+            size = read_varint(view, body, end)[1] - body
         else:
             size = {_FIXED64: 8, _FIXED32: 4}.get(wire_type, end)
         if body + size > end or tag < 8:
@@ -230,20 +231,6 @@ def _fields(view: memoryview, at: int, end: int) -> Iterator[_Field]:
         at = body + size
 
 
-def _varint(view: memoryview, at: int, end: int) -> tuple[int, int]:
-    value = 0
-    for place in range(min(end - at, 10)):
-        value |= (view[at + place] & 0x7F) << 7 * place
-        if view[at + place] < 0x80:
-            return value, at + place + 1
-    raise ValueError
-
-
 def _field(number: int, chunks: list[Buffer]) -> list[Buffer]:
     """The chunks of a length-delimited field whose content is these chunks."""
-    head, size = bytearray([number << 3 | _DELIMITED]), sum(map(len, chunks))
-    while size >= 0x80:
-        head.append(size & 0x7F | 0x80)
-        size >>= 7
-    head.append(size)
-    return [head, *chunks]
+    return [varints([number << 3 | _DELIMITED, sum(map(len, chunks))]), *chunks]

@@ -12,6 +12,7 @@ from tfrecord_fs._base.errors import LimitError
 from tfrecord_fs._formats.framing.cursor import Break, Cursor
 from tfrecord_fs._formats.framing.kernels import claimed_length
 from tfrecord_fs._formats.framing.layout import HEADER_BYTES, Buffer
+from tfrecord_fs._formats.framing.varints import read_varint
 
 _BLOCK_BYTES = 256 * KIB  # TensorFlow's reader refuses more
 _MOST_EXPANSION = 22  # three bytes of a copy give at most 64
@@ -38,7 +39,7 @@ def plain_size(block: Buffer) -> int:
 
 
 def _backed_size(start: Buffer, stored: int) -> int:
-    size, _ = _varint(start)
+    size, _ = read_varint(start, 0, _VARINT_BYTES)
     if size > stored * _MOST_EXPANSION:
         raise ValueError(f"{stored:,} bytes of snappy cannot hold the {size:,} they declare")
     return size
@@ -118,20 +119,11 @@ def _check_size(size: int) -> None:
         )
 
 
-def _varint(data: Buffer) -> tuple[int, int]:
-    value = 0
-    for i, byte in enumerate(data[:_VARINT_BYTES]):
-        value |= (byte & 0x7F) << 7 * i
-        if byte < 0x80:
-            return value, i + 1
-    raise ValueError("a snappy block does not start with its size")
-
-
 def _starts_with_header(block: bytes) -> bool:
     """Decode just the first bytes of a block, which no library does without the whole of it."""
     output = bytearray()
     try:
-        declared, at = _varint(block)
+        declared, at = read_varint(block, 0, _VARINT_BYTES)
         while len(output) < HEADER_BYTES:
             kind, size = block[at] & 3, (block[at] >> 2) + 1
             if kind == 0:

@@ -1,10 +1,9 @@
 """The tree of columns that a message type has, and their Arrow types."""
 
-import difflib
 import functools
 import itertools
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +12,7 @@ from google.protobuf.descriptor import FieldDescriptor
 
 from tfrecord_fs._base.errors import LimitError, SchemaError
 from tfrecord_fs._formats.field_metadata import ENUM_VALUES
-from tfrecord_fs._formats.message.message_type import MessageType, is_map, is_repeated
+from tfrecord_fs._formats.message.message_type import MessageType, is_map, is_repeated, no_field
 
 MAX_DEPTH = 30  # A level can be a list and a struct, and Arrow exchanges at most 64 nested types.
 MAX_FIELDS = 10_000
@@ -134,7 +133,7 @@ class _Tree:
         chosen: dict[str, list[list[str]]] = {}
         for name, *rest in [[x.name] for x in message.fields] if branches is None else branches:
             if name not in message.fields_by_name:
-                raise self._no_field(path + name, message.fields)
+                raise no_field(self._name, path + name, name, list(message.fields_by_name))
             chosen.setdefault(name, []).append(rest)
         fields = [message.fields_by_name[name] for name in chosen]
         if path:  # A struct has the same type, in whatever order its fields were named.
@@ -169,9 +168,3 @@ class _Tree:
             return self._column(field, path, [[]], outer, nullable)
         time_type = None if named else _TIME_TYPES.get(message.full_name)
         return Column(field, path, children, nullable, time_type)
-
-    def _no_field(self, path: str, fields: Sequence[Any]) -> SchemaError:
-        names = [field.name for field in fields]
-        close = difflib.get_close_matches(path.rpartition(".")[2], names, 1)
-        hint = f"did you mean {close[0]!r}?" if close else f"there are {', '.join(names[:30])}"
-        return SchemaError(f"{self._name} has no field {path!r}; {hint}")

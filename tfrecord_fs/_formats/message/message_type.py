@@ -109,9 +109,7 @@ class MessageType:
         for part in name.split("."):
             known = list(message.fields_by_name) if message else []
             if part not in known:
-                close = difflib.get_close_matches(part, known, 1)
-                hint = f"; did you mean {close[0]!r}?" if close else ""
-                raise SchemaError(f"{self.name} has no field {name!r}{hint}")
+                raise no_field(self.name, name, part, known)
             fields.append(found := message.fields_by_name[part])
             holder = found.message_type.fields_by_name["value"] if is_map(found) else found
             message = holder.message_type
@@ -138,6 +136,13 @@ class MessageType:
     def to_json(self, payload: Buffer) -> Any:
         """One payload as protobuf's JSON, in dicts and lists, with the fields' own names."""
         return as_json(self.parse(payload))
+
+
+def no_field(message: str, path: str, part: str, known: list[str]) -> SchemaError:
+    """The error for a dotted name whose `part` is not among the known fields."""
+    close, listed = difflib.get_close_matches(part, known, 1), ", ".join(known[:30]) or "none"
+    hint = f"did you mean {close[0]!r}?" if close else f"there are {listed}"
+    return SchemaError(f"{message} has no field {path!r}; {hint}")
 
 
 def as_json(message: Any) -> Any:

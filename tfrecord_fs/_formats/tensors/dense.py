@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
@@ -12,6 +12,7 @@ from tfrecord_fs._base.budget import Budget
 from tfrecord_fs._base.errors import CorruptRecordError, SchemaError
 from tfrecord_fs._formats.example.shared_protos import parse
 from tfrecord_fs._formats.framing.layout import Buffer
+from tfrecord_fs._formats.framing.varints import varints
 from tfrecord_fs._formats.tensors.dtypes import BOOL, STRING, VARIANT, DType, by_number, by_numpy
 from tfrecord_fs._formats.tensors.integers import check_integers_kept
 from tfrecord_fs._formats.tensors.protos import TensorProto, read_shape, serialize, write_shape
@@ -205,9 +206,9 @@ def header_of(payload: bytes, dtype: DType, array: Array) -> bytes | None:
         return None
     proto, size = TensorProto(dtype=dtype.number), stored_size(array)
     write_shape(proto.tensor_shape, array.shape)
-    start, length = serialize(proto), _varints([size])
+    start, length = serialize(proto), varints([size])
     if dtype is STRING:
-        fields = [_STRING_TAG + length, _CONTENT_TAG + _varints([len(length) + size]) + length]
+        fields = [_STRING_TAG + length, _CONTENT_TAG + varints([len(length) + size]) + length]
     else:
         fields = [_CONTENT_TAG + length]
     header = payload[: len(payload) - size]
@@ -265,16 +266,6 @@ def write_dense(proto: Any, array: Array, budget: Budget, encoding: Encoding = "
     if encoding == "typed" or (encoding == "auto" and dtype is STRING):
         getattr(proto, dtype.field).extend(array.ravel().view(dtype.unit).tolist())
     elif dtype is STRING:
-        proto.tensor_content = _varints(map(len, array.flat)) + b"".join(array.flat)
+        proto.tensor_content = varints(map(len, array.flat)) + b"".join(array.flat)
     else:
         proto.tensor_content = array.tobytes()
-
-
-def _varints(numbers: Iterable[int]) -> bytes:
-    output = bytearray()
-    for number in numbers:
-        while number > 0x7F:
-            output.append(number & 0x7F | 0x80)
-            number >>= 7
-        output.append(number)
-    return bytes(output)
