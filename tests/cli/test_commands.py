@@ -74,7 +74,7 @@ def test_after_index_counting_reads_no_data(cli, bucket):
     )
 
 
-def test_index_flags(cli, local, memory):
+def test_the_index_command_passes_on_its_flags(cli, local, memory):
     url = local.put("a", framed(EXAMPLES))
     assert "1 built" in cli("index", url, "--index-url", memory.url(), "--key", "id").stdout
     assert "1 kept" in cli("index", url, "--index-url", memory.url()).stdout

@@ -26,7 +26,7 @@ def source(request, cli, tmp_path):
     return tmp_path / "set"
 
 
-def test_where_and_columns(cli, source, tmp_path):
+def test_where_and_columns_choose_rows_and_features(cli, source, tmp_path):
     where = ["--where", "label not in (0) and id > 20.5 and day = 1"]
     assert lines(cli("count", source, *where)) == [3]
     assert lines(cli("head", source, *where, "-n", 1)) == [

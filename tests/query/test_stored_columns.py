@@ -214,7 +214,7 @@ def test_stored_columns_of_format_1_are_used(tmp_path):
     ids=str,
 )
 @pytest.mark.filterwarnings("ignore:.*shard is read instead")
-def test_malformed_facts_with_sound_checksums_give_the_right_rows(local, monkeypatch, change):
+def test_malformed_facts_with_valid_checksums_give_the_right_rows(local, monkeypatch, change):
     (url,) = tfr.write_table({"id": [1, 2], "name": ["a", "b"]}, local.url("a"))
     to_json = ColumnFacts.to_json
     with monkeypatch.context() as patch:

@@ -96,8 +96,8 @@ class Outline(NamedTuple):
         middle, end = _HEAD.size + first, _HEAD.size + first + second
         large = {}
         for name, numbers in decode_example(data[end:], numpy=True).items():
-            is_sound = getattr(numbers, "dtype", None) == np.int64 and len(numbers) >= 6
-            if not is_sound or len(numbers) % 3 or not ((numbers >= 0) & (numbers < 1 << 40)).all():
+            is_valid = getattr(numbers, "dtype", None) == np.int64 and len(numbers) >= 6
+            if not is_valid or len(numbers) % 3 or not ((numbers >= 0) & (numbers < 1 << 40)).all():
                 raise ValueError("an outline's table is malformed")
             (kind, count, per_part), (gaps, sizes, crcs) = numbers[:3], numbers[3:].reshape(3, -1)
             is_known = kind == FIELD if not is_example else BYTES <= kind <= FEATURE_LIST

@@ -140,7 +140,7 @@ def test_records_are_read_the_same_without_the_kernels(local, monkeypatch):
 
 
 @pytest.mark.sweep
-def test_it_is_a_dataset(store):
+def test_the_opened_source_behaves_as_a_dataset(store):
     pixels = np.random.default_rng(0).integers(0, 256, (40, 32, 32, 3), np.uint8)
     records = [{"id": n, "image": images.encode_image(x, "png")} for n, x in enumerate(pixels)]
     url = put(store, named(id=tensor("int64"), image=image(-1, -1, 3)), records)

@@ -81,7 +81,7 @@ def test_every_untouched_record_survives_and_every_byte_is_accounted_for(kind):
 
 
 @pytest.mark.parametrize("step", [1, 12, 24, 25, None])
-def test_sound_payloads_that_spell_a_header_are_all_records(step):
+def test_intact_payloads_that_spell_a_header_are_all_records(step):
     eight, sixteen = (n.to_bytes(8, "little") for n in (8, 16))
     payloads = [eight, eight, sixteen, b"", eight, framed([eight] * 3), eight, header(8), eight]
     assert scan(framed(payloads), step) == (payloads, [])
@@ -125,7 +125,7 @@ def test_without_recovery_the_first_report_ends_the_scan():
 
 
 @pytest.mark.parametrize("step", [5, None])
-def test_sound_lengths_are_enough_on_request(step):
+def test_valid_lengths_are_enough_when_checksums_are_off(step):
     data = b"".join(len(r).to_bytes(8, "little") + b"\1\2\3\4" + r + bytes(4) for r in RECORDS)
     assert scan(data, step, checksums=False) == (RECORDS, [])
 

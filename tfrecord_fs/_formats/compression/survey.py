@@ -64,7 +64,7 @@ class Survey:
         """After the pass, read the members' headers again, and say whether they are the same.
 
         No checksum of the file covers a header. One that was garbled in transit would go into the
-        restart points' CRCs unnoticed, and those would then refuse the sound file.
+        restart points' CRCs unnoticed, and those would then refuse the intact file.
         """
         return all(
             kernels.crc32c(read(start.bit // 8, end.bit // 8), start.crc_before) == end.crc_before

@@ -272,7 +272,7 @@ def _parse_ragged(name: str, spec: Any, read: _ReadFeature) -> RaggedTensor:
         elif form in ("RowSplits", "RowLengths", "RowStarts", "RowLimits", "ValueRowIds"):
             numbers = read(partition.key, Kind.INT64)
             batch = ragged.split_by(batch, form, RaggedTensor(numbers.values, numbers.offsets))
-            if spec.validate and not ragged.is_sound(batch.values):
+            if spec.validate and not ragged.has_valid_splits(batch.values):
                 raise SchemaError(f"feature {partition.key!r} does not fit the values of {key!r}")
         else:
             raise ValueError(f"{partition!r} is not a partition of a RaggedFeature")

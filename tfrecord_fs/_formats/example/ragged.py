@@ -57,7 +57,7 @@ def _from_row_ids(ids: Offsets, counts: Offsets) -> tuple[Offsets, Offsets]:
     return offsets_of(np.bincount(ids + offsets_of(rows)[records])), rows
 
 
-def is_sound(ragged: RaggedTensor) -> bool:
+def has_valid_splits(ragged: RaggedTensor) -> bool:
     """Whether the row splits start at 0, never fall, and end at the number of values."""
     splits = ragged.row_splits
     covers = splits[0] == 0 and splits[-1] == count_of(ragged.values)

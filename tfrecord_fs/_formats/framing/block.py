@@ -43,7 +43,7 @@ class RecordBlock:
         return self.origin + self.starts[i] - HEADER_BYTES
 
     def error_at(self, i: int, cause: str) -> CorruptRecordError:
-        """The error for a record whose frame is sound and whose payload is not."""
+        """The error for a record whose frame is valid and whose payload is not."""
         record, offset = self.first + i, self.offset(i)
         message = f"{self.url}: record {record:,} at byte {offset:,}: {cause}"
         size = self.ends[i] - self.starts[i] + OVERHEAD

@@ -33,7 +33,7 @@ def payload_is_header(cursor: Cursor) -> bool:
     """Whether the valid eight-byte record at the cursor is really two headers in a row.
 
     That is what remains when the twelve bytes after a header are removed. It shows in that a valid
-    frame starts at the payload, and none starts after it. A sound file never passes this test.
+    frame starts at the payload, and none starts after it. An intact file never passes this test.
     """
     view = cursor.peek(_FRAME_BYTES + 2 * HEADER_BYTES)
     if len(view) <= _FRAME_BYTES:

@@ -138,10 +138,10 @@ class Indexer:
         """The columns to store, with those stored before, or None if there is nothing to do."""
         if self.columns is None or (facts := self._facts(index)) is None:
             return self.columns
-        from tfrecord_fs._query.stored_columns.parquet import is_sound
+        from tfrecord_fs._query.stored_columns.parquet import is_intact
 
         is_trusted = facts.verified or not self.options.checksums
-        is_done = is_trusted and self.columns.is_met_by(facts) and is_sound(index_path, facts)
+        is_done = is_trusted and self.columns.is_met_by(facts) and is_intact(index_path, facts)
         return None if is_done else self.columns.including(facts)
 
     def _scan(

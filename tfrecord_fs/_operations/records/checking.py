@@ -67,7 +67,7 @@ class FileReport:
         return not self.errors
 
 
-class _Findings:
+class _FileScan:
     """Reads a file to its end, and keeps what its index is compared with."""
 
     def __init__(self, reader: FragmentReader, fragment: Fragment) -> None:
@@ -102,11 +102,11 @@ def check_file(
     if file.seekable:
         # Recovery from a damaged large record needs its bytes. The file is then read again.
         with contextlib.suppress(PayloadNeededError):
-            found = _Findings(replace(reader, keep_large=False), fragment)
+            found = _FileScan(replace(reader, keep_large=False), fragment)
         reader = replace(reader, advance=no_progress)
     if found is None:
         with large_records:
-            found = _Findings(reader, fragment)
+            found = _FileScan(reader, fragment)
     try:
         state = _check_index(file, options, found, large_records)
     except (BadIndexError, LimitError) as error:
@@ -118,7 +118,7 @@ def check_file(
 def _check_index(
     file: File,
     options: ReadOptions,
-    found: _Findings,
+    found: _FileScan,
     large_records: AbstractContextManager[object],
 ) -> IndexState:
     index_path = options.locator.sidecar(file)
@@ -145,10 +145,10 @@ def _check_columns(index: Index, index_path: IndexPath) -> None:
     if not index.has_section("columns"):
         return
     from tfrecord_fs._query.stored_columns.facts import ColumnFacts, columns_path
-    from tfrecord_fs._query.stored_columns.parquet import is_sound
+    from tfrecord_fs._query.stored_columns.parquet import is_intact
 
     facts, path = ColumnFacts.in_index(index), columns_path(index_path)
-    if facts and not is_sound(index_path, facts, thoroughly=True) and path.store.stat(path.path):
+    if facts and not is_intact(index_path, facts, thoroughly=True) and path.store.stat(path.path):
         raise BadIndexError(f"{path.url}: it is damaged; run `index --force --columns`")
 
 

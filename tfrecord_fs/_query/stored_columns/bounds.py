@@ -40,10 +40,10 @@ def check_bounds(bounds: Any, kinds: Mapping[str, tuple[Kind, int, bool, int]]) 
         raise ValueError("its bounds are malformed")
     for name, (low, high, has_nulls) in bounds.items():
         kind = kinds[name][0]
-        is_sound = low is high is None or (
+        is_valid = low is high is None or (
             _is_end(low, kind) and _is_end(high, kind) and low <= high
         )
-        if not is_sound or type(has_nulls) is not bool:
+        if not is_valid or type(has_nulls) is not bool:
             raise ValueError(f"its bounds of {name!r} are malformed")
 
 

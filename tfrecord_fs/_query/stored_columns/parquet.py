@@ -106,7 +106,7 @@ class ColumnFile:
             raise BadIndexError(f"{self._file.url}: {cause}") from None
 
 
-def is_sound(index_path: IndexPath, facts: ColumnFacts, thoroughly: bool = False) -> bool:
+def is_intact(index_path: IndexPath, facts: ColumnFacts, thoroughly: bool = False) -> bool:
     """Whether a shard's Parquet file has the right footer and, if `thoroughly`, all its chunks."""
     try:
         if facts.size:

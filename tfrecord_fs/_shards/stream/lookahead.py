@@ -128,8 +128,8 @@ class LookAhead:
                     yield kept
             if stop is not None:
                 error.args = (
-                    f"{error}; reading stopped at record {stop:,}, as the damage may have put "
-                    "other records in the place of those from there on; on_error= reads on",
+                    f"{error}; reading stopped at record {stop:,}, because damaged compressed data "
+                    'can turn that record and later ones into copies; on_error="skip" continues',
                 )
             yield error
 
