@@ -146,7 +146,7 @@ def test_what_an_earlier_attempt_wrote_elsewhere_is_removed(local):
 
 
 def test_partition_on_writes_folders_that_read_back(local):
-    cities = ["a/b", "x=y", None, "", "__HIVE_DEFAULT_PARTITION__", "é %"]
+    cities = ["a/b", "x=y", None, " ", "__HIVE_DEFAULT_PARTITION__", "é %"]
     frame = pd.DataFrame({"id": range(6), "city": cities, "day": [1, 1, 2, 2, 3, 3]})
     tfr.write_dask(dd.from_pandas(frame, 2), local.url(), partition_on=["day", "city"])
     assert "day=1/city=a%2Fb/part-00000.tfrecord" in local.names()
