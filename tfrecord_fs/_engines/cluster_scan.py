@@ -53,18 +53,24 @@ def task_batches(task: ScanTask, tuning: Tuning) -> Generator[pa.RecordBatch, No
         yield from batches
 
 
+@contextlib.contextmanager
+def forwarding_warnings(send: Callable[[list[str]], object] | None) -> Iterator[None]:
+    """Give the block's warnings to `send` when it ends. Without one they are issued as usual."""
+    messages: list[str] = []
+    try:
+        with holding_warnings() if send else contextlib.nullcontext(messages) as messages:
+            yield
+    finally:
+        if send and messages:
+            send(messages)
+
+
 def sending_warnings(items: Iterator[T], send: Callable[[list[str]], None]) -> Iterator[T]:
-    """The items. Each comes after the warnings that it caused have been given to `send`."""
+    """Yield each item after the warnings that it caused have been given to `send`."""
     while True:
-        messages: list[str] = []
-        try:
-            with holding_warnings() as messages:  # The consumer's warnings are not held.
-                item = next(items)
-        except StopIteration:
-            return
-        finally:
-            if messages:
-                send(messages)
+        with forwarding_warnings(send):  # The consumer's warnings are not held.
+            if (item := next(items, None)) is None:
+                return
         yield item
 
 

@@ -1,7 +1,6 @@
 """A query that an engine narrows and runs any number of times, also concurrently."""
 
 import contextlib
-import sys
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -11,6 +10,7 @@ import pyarrow.compute as pc
 
 from tfrecord_fs._base.arguments import check_count
 from tfrecord_fs._base.errors import SchemaError
+from tfrecord_fs._query.arrow.batches import first_rows
 from tfrecord_fs._query.filters.filters import Filter, all_of
 from tfrecord_fs._query.planner.query import Query
 
@@ -104,8 +104,4 @@ class EngineScan:
 
 
 def _first(batches: Batches, limit: int | None) -> Batches:
-    remaining = sys.maxsize if limit is None else limit
-    with contextlib.closing(batches):
-        while remaining > 0 and (batch := next(batches, None)) is not None:
-            yield batch.slice(0, min(remaining, len(batch)))
-            remaining -= len(batch)
+    return batches if limit is None else first_rows(batches, limit)

@@ -16,8 +16,8 @@ class FileObjectStore(Store):
 
     sequential = True
 
-    def __init__(self, handle: IO[bytes]) -> None:
-        name = getattr(handle, "name", None) or getattr(handle, "path", None)
+    def __init__(self, handle: IO[bytes], name: str | None = None) -> None:
+        name = name or getattr(handle, "name", None) or getattr(handle, "path", None)
         self._name = name if isinstance(name, str) else "<open file>"
         if isinstance(handle, io.TextIOBase):
             raise TypeError(f"{self._name} is open as text; open it with mode 'rb'")

@@ -169,6 +169,11 @@ class Store(abc.ABC):
         return self.read(File(self, path), 0, limit)
 
 
+def folder_of(path: str) -> str:
+    """A path up to and including its last "/", which is empty for a bare name."""
+    return path[: path.rfind("/") + 1]
+
+
 def shared_access(files: Iterable[File]) -> Access | None:
     """What all of these files allow, whatever their stores."""
     paths, found = collections.defaultdict(list), None

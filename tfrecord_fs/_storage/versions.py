@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from urllib.parse import quote
 
-from tfrecord_fs._storage.store import File
+from tfrecord_fs._storage.store import File, folder_of
 
 _GENERATION = re.compile(r"(.+)(?:#|\?generation=)([0-9]+)", re.DOTALL)
 
@@ -41,6 +41,6 @@ def with_plain_name(file: File) -> File:
     path, version = split_version(file)
     if version is None:
         return file
-    root = file.root if len(file.root) <= len(path) else path[: path.rfind("/") + 1]
+    root = file.root if len(file.root) <= len(path) else folder_of(path)
     path += f".version-{quote(version, safe='')}"  # A version ID may hold a "/".
     return replace(file, path=path, name=path[len(root) :])

@@ -19,7 +19,6 @@ from tfrecord_fs._formats.example.decoding import decode_payloads
 from tfrecord_fs._formats.example.feature_types import SEQUENCE, FeatureType, Storage
 from tfrecord_fs._formats.example.format import EXAMPLES
 from tfrecord_fs._formats.example.payloads import Payloads, RecordRef
-from tfrecord_fs._formats.framing.block import RecordBlock
 from tfrecord_fs._formats.payload_format import PayloadFormat
 from tfrecord_fs._query.arrow.encode import Findings
 from tfrecord_fs._query.schemas.assembling import feature_leaves
@@ -39,11 +38,11 @@ from tfrecord_fs._shards.index.parts import SECTION as PARTS
 from tfrecord_fs._shards.index.shard_keys import KeyFeature
 from tfrecord_fs._shards.sources.fileset import FileSet
 from tfrecord_fs._shards.sources.tfrecords import catalog_of
-from tfrecord_fs._shards.stream import Fragment, FragmentReader
 from tfrecord_fs._storage.naming.journal import Journal, turn_of
-from tfrecord_fs._storage.store import File
+from tfrecord_fs._storage.store import File, folder_of
 from tfrecord_fs._writing.fitting import required_fields
 from tfrecord_fs._writing.indexing import Indexed, Indexing, write_manifests
+from tfrecord_fs._writing.layouts import blocks_of, has_a_record
 from tfrecord_fs._writing.recovery import REQUESTS_AT_ONCE
 
 Mode: TypeAlias = Literal["append", "overwrite_partitions"]
@@ -98,7 +97,7 @@ def check_partitioning(url: str, shards: Sequence[File], keys: Sequence[str]) ->
 
 def folders_of(shards: Iterable[File]) -> list[str]:
     """The names of the partitions that these shards are in, each ending in "/"."""
-    return sorted({file.name[: file.name.rfind("/") + 1] for file in shards} - {""})
+    return sorted({folder_of(file.name) for file in shards} - {""})
 
 
 def with_key_types(
@@ -154,7 +153,7 @@ def inherited_indexing(
 def check_messages(url: str, shards: Sequence[File], format: PayloadFormat) -> None:
     """Refuse to add messages to a folder whose newest records are of another kind."""
     file = next(x for x in newest_first(shards) if not are_empty([x]))
-    with _blocks(file) as blocks:
+    with blocks_of(file) as blocks:
         if (block := next(blocks, None)) is None:
             return
         parts = [Payloads(block.data, block.starts, block.ends)]
@@ -223,7 +222,7 @@ def _likely_units(names: Collection[str], shards: Sequence[File]) -> dict[str, p
     """The unit in which each of these features starts with a recent time in the newest shard."""
     units = {}
     for file in newest_first(x for x in shards if x.size != 0)[:1]:
-        with _blocks(file) as blocks, contextlib.suppress(TFRecordError):
+        with blocks_of(file) as blocks, contextlib.suppress(TFRecordError):
             for block in itertools.islice(blocks, 1):
                 payloads = Payloads(block.data, block.starts, block.ends)
                 for name, array in decode_payloads([payloads], RecordRef, names).arrays.items():
@@ -268,7 +267,7 @@ def find_kinds(
     for file in newest_first(x for x in shards if x not in stored and x.size != 0):
         if not unseen:
             return
-        with _blocks(file) as blocks:
+        with blocks_of(file) as blocks:
             for block in blocks:
                 payloads = Payloads(block.data, block.starts, block.ends)
                 locate = functools.partial(_reference, block.first, file.url)
@@ -286,16 +285,10 @@ def are_empty(shards: Collection[File]) -> bool:
     def is_empty(file: File) -> bool:
         if file.size == 0 or codec_for_writing("infer", file.name) == "none":
             return file.size == 0
-        with _blocks(file) as blocks:
-            return not any(len(block.starts) for block in blocks)
+        return not has_a_record(file)
 
     are_small = all(x.size is not None and x.size <= _LARGEST_EMPTY_SHARD for x in shards)
     return are_small and all(map(is_empty, shards))
-
-
-def _blocks(file: File) -> contextlib.AbstractContextManager[Iterator[RecordBlock]]:
-    reader = FragmentReader(None, concurrent_readers=REQUESTS_AT_ONCE)
-    return contextlib.closing(reader.blocks([Fragment(file)]))
 
 
 def _reference(first: int, url: str, row: int) -> RecordRef:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from tfrecord_fs._base.errors import warn
 from tfrecord_fs._storage.naming.journal import JOURNAL, Journal, is_journal
-from tfrecord_fs._storage.store import File, Store
+from tfrecord_fs._storage.store import File, Store, folder_of
 
 
 class EarlierRun:
@@ -17,7 +17,7 @@ class EarlierRun:
 
     def __init__(self, store: Store, pattern: str) -> None:
         self._store, self._pattern, self._prefix = store, pattern, _before_field(pattern)
-        self._root, self._job = self._prefix[: self._prefix.rfind("/") + 1], uuid.uuid4().hex[:12]
+        self._root, self._job = folder_of(self._prefix), uuid.uuid4().hex[:12]
         self._shards: dict[int, File] = {}
         self._journal: Journal | None = None
 

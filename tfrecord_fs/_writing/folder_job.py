@@ -23,7 +23,7 @@ from tfrecord_fs._storage.naming.journal import (
     turn_of,
 )
 from tfrecord_fs._storage.naming.patterns import Pattern
-from tfrecord_fs._storage.store import File
+from tfrecord_fs._storage.store import File, folder_of
 from tfrecord_fs._writing import appending, claims
 from tfrecord_fs._writing.appending import Mode, partition_of
 from tfrecord_fs._writing.indexing import Indexing
@@ -205,7 +205,7 @@ class FolderJob(ShardSet):
         names = itertools.chain((x.name for x in shards), *(x.shards for x in unfinished))
         stem = AppendedName(appending.next_sequence(names), self.job, len(receipts)).stem
         name = replace(layout, stem=stem).name
-        folders = [receipt.name[: receipt.name.rfind("/") + 1] for receipt in receipts]
+        folders = [folder_of(receipt.name) for receipt in receipts]
         renamed = [
             x._replace(name=name(n, None, folders[n]), source=x.staged)
             for n, x in enumerate(receipts)

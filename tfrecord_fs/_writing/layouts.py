@@ -4,7 +4,7 @@ import abc
 import contextlib
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
@@ -17,6 +17,7 @@ from tfrecord_fs._base.errors import (
 )
 from tfrecord_fs._base.threads import map_all
 from tfrecord_fs._formats.compression.codecs import SUFFIXES, Codec, split_suffix
+from tfrecord_fs._formats.framing.block import RecordBlock
 from tfrecord_fs._formats.framing.kernels import claimed_length
 from tfrecord_fs._formats.framing.layout import HEADER_BYTES
 from tfrecord_fs._shards.index.locator import FOLDER, fingerprint
@@ -33,7 +34,7 @@ from tfrecord_fs._storage.naming.journal import (
 from tfrecord_fs._storage.naming.patterns import Pattern
 from tfrecord_fs._storage.naming.roles import is_hidden
 from tfrecord_fs._storage.naming.shards import ShardName
-from tfrecord_fs._storage.store import File, Store
+from tfrecord_fs._storage.store import File, Store, folder_of
 from tfrecord_fs._writing.output import refuse_existing
 from tfrecord_fs._writing.recovery import REQUESTS_AT_ONCE, sidecar_names
 
@@ -131,7 +132,7 @@ class NumberedShards(Layout):
 
     @classmethod
     def at(cls, store: Store, path: str) -> Self:
-        root = path[: path.rfind("/") + 1]
+        root = folder_of(path)
         return cls(store, root, *split_suffix(path[len(root) :]))
 
     def existing(self) -> Existing:
@@ -282,21 +283,28 @@ def _is_shard(file: File) -> bool:
     if has_header and claimed_length(file.store.read(file, 0, HEADER_BYTES)) is not None:
         return True
     try:
-        return _has_a_record(file) or bool(_SHARD_NAME.fullmatch(name))
+        return has_a_record(file) or bool(_SHARD_NAME.fullmatch(name))
     except TruncatedError:
         # A file of a few bytes is reported so too. A shard has a whole header before its end.
         damage: list[TFRecordError] = []
-        _has_a_record(file, damage.append)
+        has_a_record(file, damage.append)
         sizes = (error.size or 0 for error in damage if isinstance(error, CorruptRecordError))
         return sum(sizes) >= HEADER_BYTES
     except (CorruptRecordError, LimitError):
         return False
 
 
-def _has_a_record(file: File, on_damage: OnDamage | None = None) -> bool:
+def has_a_record(file: File, on_damage: OnDamage | None = None) -> bool:
+    with blocks_of(file, on_damage) as blocks:
+        return any(map(len, blocks))
+
+
+def blocks_of(
+    file: File, on_damage: OnDamage | None = None
+) -> contextlib.AbstractContextManager[Iterator[RecordBlock]]:
+    """A shard's records, with little read ahead, as the caller may need only the first."""
     reader = FragmentReader(on_damage, concurrent_readers=REQUESTS_AT_ONCE)
-    with contextlib.closing(reader.blocks([Fragment(file)])) as blocks:
-        return next(blocks, None) is not None
+    return contextlib.closing(reader.blocks([Fragment(file)]))
 
 
 def _is_companion(name: str) -> bool:

@@ -17,7 +17,7 @@ from tfrecord_fs._shards.index.format import Index
 from tfrecord_fs._shards.index.locator import COLUMNS_SUFFIX, FOLDER, SUFFIX, IndexLocator
 from tfrecord_fs._storage.naming.journal import JOURNAL, AppendedName, Journal, is_journal
 from tfrecord_fs._storage.naming.patterns import Pattern
-from tfrecord_fs._storage.store import File, Store
+from tfrecord_fs._storage.store import File, Store, folder_of
 from tfrecord_fs._writing.indexing import Indexed, warn_of_unknown_columns, write_manifests
 from tfrecord_fs._writing.jobs import record_job
 
@@ -134,7 +134,7 @@ def _move_into_place(journal: Journal, staged: File, path: str) -> None:
         if not (own := AppendedName.parse(path)):
             raise
         # That job may also have replaced the partition since.
-        beside = journal.store.ls(path[: path.rfind("/") + 1] + "part-x")[0]
+        beside = journal.store.ls(folder_of(path) + "part-x")[0]
         names = filter(None, (AppendedName.parse(file.path) for file in beside))
         if not any(x.path == path for x in beside) and all(x <= own for x in names):
             raise

@@ -11,6 +11,7 @@ from dask.utils import parse_bytes
 from tfrecord_fs._base.arguments import check_count
 from tfrecord_fs._base.keywords import expand_keywords
 from tfrecord_fs._base.workers import Tuning
+from tfrecord_fs._engines.cluster_scan import BLOCKSIZE, plan_for_workers
 from tfrecord_fs._engines.dask.expressions import frame_of
 from tfrecord_fs._engines.dask.list_dtypes import teach_workers
 from tfrecord_fs._engines.dask.tasks import FramePlan
@@ -28,7 +29,7 @@ from tfrecord_fs._shards.sources.opening import Source
 def read_dask(
     source: Source,
     *,
-    blocksize: int | str | None = "128MiB",
+    blocksize: int | str | None = BLOCKSIZE,
     dtype_backend: DtypeBackend = None,
     **options: Unpack[ReaderOptions],
 ) -> dd.DataFrame:
@@ -61,14 +62,10 @@ def read_dask(
     size = parse_bytes(blocksize) if isinstance(blocksize, str) else blocksize
     check_count("blocksize", size, 1)
     query = Query.open(source, options)
-    opened, plan, resolved = (
-        query.source,
-        query.table_plan(size or 1, size is not None),
-        query.schema(),
-    )
+    plan, resolved = plan_for_workers(query, size), query.schema()
     teach_workers(resolved.schema)
     token = tokenize(
-        _content_token(opened, plan, resolved), dtype_backend, pickle.dumps(query.filter)
+        _content_token(query.source, plan, resolved), dtype_backend, pickle.dumps(query.filter)
     )
     return frame_of(FramePlan(query, plan, dtype_backend, token))
 

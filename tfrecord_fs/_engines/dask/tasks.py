@@ -7,14 +7,13 @@ import contextlib
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from types import ModuleType
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrecord_fs._base.errors import holding_warnings
 from tfrecord_fs._base.workers import Tuning
+from tfrecord_fs._engines.cluster_scan import forwarding_warnings
 from tfrecord_fs._query.arrow.pandas import DtypeBackend, to_pandas
 from tfrecord_fs._query.arrow.schema import ResolvedSchema
 from tfrecord_fs._query.planner.planner import ScanPlan, count_quietly
@@ -81,28 +80,13 @@ class FramePlan:
         return Partition(task, self._tuning)
 
 
-@contextlib.contextmanager
-def _warning_the_client() -> Iterator[None]:
+def _warning_the_client() -> contextlib.AbstractContextManager[None]:
     """On a cluster's worker, have the clients issue the block's warnings too."""
-    distributed = sys.modules.get("distributed")
-    if distributed is None or not _is_worker(distributed):
-        yield
-        return
-    messages: list[str] = []
-    try:
-        with holding_warnings() as messages:
-            yield
-    finally:
-        for message in messages:
-            distributed.warn(message)
-
-
-def _is_worker(distributed: ModuleType) -> bool:
-    try:
-        distributed.get_worker()
-    except ValueError:
-        return False
-    return True
+    if distributed := sys.modules.get("distributed"):
+        with contextlib.suppress(ValueError):  # This process is no worker.
+            distributed.get_worker()
+            return forwarding_warnings(lambda messages: list(map(distributed.warn, messages)))
+    return contextlib.nullcontext()
 
 
 class Partition:

@@ -2,10 +2,12 @@
 
 import errno
 import functools
+import inspect
 import io
 import itertools
 import operator
 import os
+import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
 
@@ -33,8 +35,26 @@ from tfrecord_fs._storage.connect import Options
 T = TypeVar("T")
 
 _FIRST_BATCH = 16
+_EXAMPLE_SETUP = """\
+>>> import fsspec
+>>> with tfr.RecordWriter("pets.tfrecord") as writer:
+...     writer.write({"name": "cats/tom", "sound": "meow"})
+...     writer.write({"name": "dogs/rex", "sound": "woof"})
+>>> fs = fsspec.filesystem("tfrecord", fo="pets.tfrecord", key="name", feature="sound")
+"""
 
 
+def _with_example_setup(cls: type[T]) -> type[T]:
+    """Begin the example in each docstring of a class with the lines that create `fs`."""
+    heading = "Example:\n"
+    for member in {cls, *filter(inspect.isfunction, vars(cls).values())}:
+        if member.__doc__:
+            setup = textwrap.indent(_EXAMPLE_SETUP, "    ")
+            member.__doc__ = inspect.cleandoc(member.__doc__).replace(heading, heading + setup)
+    return cls
+
+
+@_with_example_setup
 class TFRecordFileSystem(RecordPaths):
     """A data set as a read-only folder with one file for each record.
 
@@ -55,11 +75,6 @@ class TFRecordFileSystem(RecordPaths):
         ValueError: `fo` is a view of a dataset, or `split` selects only a slice of a split.
 
     Example:
-        >>> import fsspec
-        >>> with tfr.RecordWriter("pets.tfrecord") as writer:
-        ...     writer.write({"name": "cats/tom", "sound": "meow"})
-        ...     writer.write({"name": "dogs/rex", "sound": "woof"})
-        >>> fs = fsspec.filesystem("tfrecord", fo="pets.tfrecord", key="name", feature="sound")
         >>> fs.cat("cats/tom")
         b'meow'
     """
@@ -103,11 +118,6 @@ class TFRecordFileSystem(RecordPaths):
             SchemaError: Several records have this key, or the record lacks `feature`.
 
         Example:
-            >>> import fsspec
-            >>> with tfr.RecordWriter("pets.tfrecord") as writer:
-            ...     writer.write({"name": "cats/tom", "sound": "meow"})
-            ...     writer.write({"name": "dogs/rex", "sound": "woof"})
-            >>> fs = fsspec.filesystem("tfrecord", fo="pets.tfrecord", key="name", feature="sound")
             >>> fs.info("cats/tom")
             {'name': 'cats/tom', 'size': 4, 'type': 'file'}
         """
@@ -130,11 +140,6 @@ class TFRecordFileSystem(RecordPaths):
             SchemaError: The keys cannot form paths, as when one is also the folder of another.
 
         Example:
-            >>> import fsspec
-            >>> with tfr.RecordWriter("pets.tfrecord") as writer:
-            ...     writer.write({"name": "cats/tom", "sound": "meow"})
-            ...     writer.write({"name": "dogs/rex", "sound": "woof"})
-            >>> fs = fsspec.filesystem("tfrecord", fo="pets.tfrecord", key="name", feature="sound")
             >>> fs.ls("/", detail=False)
             ['cats', 'dogs']
         """
@@ -156,11 +161,6 @@ class TFRecordFileSystem(RecordPaths):
             SchemaError: The keys cannot form paths, as when one is also the folder of another.
 
         Example:
-            >>> import fsspec
-            >>> with tfr.RecordWriter("pets.tfrecord") as writer:
-            ...     writer.write({"name": "cats/tom", "sound": "meow"})
-            ...     writer.write({"name": "dogs/rex", "sound": "woof"})
-            >>> fs = fsspec.filesystem("tfrecord", fo="pets.tfrecord", key="name", feature="sound")
             >>> fs.find("/")
             ['cats/tom', 'dogs/rex']
         """
@@ -181,11 +181,6 @@ class TFRecordFileSystem(RecordPaths):
             SchemaError: The keys cannot form paths, as when one is also the folder of another.
 
         Example:
-            >>> import fsspec
-            >>> with tfr.RecordWriter("pets.tfrecord") as writer:
-            ...     writer.write({"name": "cats/tom", "sound": "meow"})
-            ...     writer.write({"name": "dogs/rex", "sound": "woof"})
-            >>> fs = fsspec.filesystem("tfrecord", fo="pets.tfrecord", key="name", feature="sound")
             >>> fs.glob("*/t*")
             ['cats/tom']
         """
@@ -207,11 +202,6 @@ class TFRecordFileSystem(RecordPaths):
             SchemaError: The keys cannot form paths, as when one is also the folder of another.
 
         Example:
-            >>> import fsspec
-            >>> with tfr.RecordWriter("pets.tfrecord") as writer:
-            ...     writer.write({"name": "cats/tom", "sound": "meow"})
-            ...     writer.write({"name": "dogs/rex", "sound": "woof"})
-            >>> fs = fsspec.filesystem("tfrecord", fo="pets.tfrecord", key="name", feature="sound")
             >>> list(fs.walk("cats"))
             [('cats', [], ['tom'])]
         """
@@ -232,11 +222,6 @@ class TFRecordFileSystem(RecordPaths):
             SchemaError: The keys cannot form paths, as when one is also the folder of another.
 
         Example:
-            >>> import fsspec
-            >>> with tfr.RecordWriter("pets.tfrecord") as writer:
-            ...     writer.write({"name": "cats/tom", "sound": "meow"})
-            ...     writer.write({"name": "dogs/rex", "sound": "woof"})
-            >>> fs = fsspec.filesystem("tfrecord", fo="pets.tfrecord", key="name", feature="sound")
             >>> fs.exists("cats"), fs.exists("birds")
             (True, False)
         """
@@ -255,11 +240,6 @@ class TFRecordFileSystem(RecordPaths):
             SchemaError: Looking up the key found several records.
 
         Example:
-            >>> import fsspec
-            >>> with tfr.RecordWriter("pets.tfrecord") as writer:
-            ...     writer.write({"name": "cats/tom", "sound": "meow"})
-            ...     writer.write({"name": "dogs/rex", "sound": "woof"})
-            >>> fs = fsspec.filesystem("tfrecord", fo="pets.tfrecord", key="name", feature="sound")
             >>> fs.isfile("cats/tom"), fs.isfile("cats")
             (True, False)
         """
@@ -278,11 +258,6 @@ class TFRecordFileSystem(RecordPaths):
             SchemaError: The keys cannot form paths, as when one is also the folder of another.
 
         Example:
-            >>> import fsspec
-            >>> with tfr.RecordWriter("pets.tfrecord") as writer:
-            ...     writer.write({"name": "cats/tom", "sound": "meow"})
-            ...     writer.write({"name": "dogs/rex", "sound": "woof"})
-            >>> fs = fsspec.filesystem("tfrecord", fo="pets.tfrecord", key="name", feature="sound")
             >>> fs.isdir("cats"), fs.isdir("cats/tom")
             (True, False)
         """
@@ -313,11 +288,6 @@ class TFRecordFileSystem(RecordPaths):
             SchemaError: Several records have this key, or `feature` is not one byte string.
 
         Example:
-            >>> import fsspec
-            >>> with tfr.RecordWriter("pets.tfrecord") as writer:
-            ...     writer.write({"name": "cats/tom", "sound": "meow"})
-            ...     writer.write({"name": "dogs/rex", "sound": "woof"})
-            >>> fs = fsspec.filesystem("tfrecord", fo="pets.tfrecord", key="name", feature="sound")
             >>> fs.cat_file("cats/tom", start=1, end=3)
             b'eo'
         """
@@ -344,11 +314,6 @@ class TFRecordFileSystem(RecordPaths):
             SchemaError: Several records have one key, or `feature` is not one byte string.
 
         Example:
-            >>> import fsspec
-            >>> with tfr.RecordWriter("pets.tfrecord") as writer:
-            ...     writer.write({"name": "cats/tom", "sound": "meow"})
-            ...     writer.write({"name": "dogs/rex", "sound": "woof"})
-            >>> fs = fsspec.filesystem("tfrecord", fo="pets.tfrecord", key="name", feature="sound")
             >>> fs.cat("*/*")
             {'cats/tom': b'meow', 'dogs/rex': b'woof'}
         """
@@ -395,11 +360,6 @@ class TFRecordFileSystem(RecordPaths):
             TFRecordError: A record cannot be read, and `on_error` is `"raise"`.
 
         Example:
-            >>> import fsspec
-            >>> with tfr.RecordWriter("pets.tfrecord") as writer:
-            ...     writer.write({"name": "cats/tom", "sound": "meow"})
-            ...     writer.write({"name": "dogs/rex", "sound": "woof"})
-            >>> fs = fsspec.filesystem("tfrecord", fo="pets.tfrecord", key="name", feature="sound")
             >>> fs.cat_ranges(["cats/tom", "dogs/rex"], [0, 1], [2, 4])
             [b'me', b'oof']
         """
@@ -430,11 +390,6 @@ class TFRecordFileSystem(RecordPaths):
             SchemaError: Several records have one key, or `feature` is not one byte string.
 
         Example:
-            >>> import fsspec
-            >>> with tfr.RecordWriter("pets.tfrecord") as writer:
-            ...     writer.write({"name": "cats/tom", "sound": "meow"})
-            ...     writer.write({"name": "dogs/rex", "sound": "woof"})
-            >>> fs = fsspec.filesystem("tfrecord", fo="pets.tfrecord", key="name", feature="sound")
             >>> fs.get("cats", "local-cats", recursive=True)
             >>> from pathlib import Path
             >>> Path("local-cats/tom").read_bytes()
@@ -465,11 +420,6 @@ class TFRecordFileSystem(RecordPaths):
             PermissionError: Always.
 
         Example:
-            >>> import fsspec
-            >>> with tfr.RecordWriter("pets.tfrecord") as writer:
-            ...     writer.write({"name": "cats/tom", "sound": "meow"})
-            ...     writer.write({"name": "dogs/rex", "sound": "woof"})
-            >>> fs = fsspec.filesystem("tfrecord", fo="pets.tfrecord", key="name", feature="sound")
             >>> fs.rm("cats/tom")
             Traceback (most recent call last):
             PermissionError: [Errno 30] the tfrecord filesystem is read-only

@@ -13,7 +13,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from tfrecord_fs._base.errors import holding_warnings
 from tfrecord_fs._base.workers import Tuning, warn_once_each
-from tfrecord_fs._engines.cluster_scan import issue_relayed, sending_warnings
+from tfrecord_fs._engines.cluster_scan import forwarding_warnings, issue_relayed, sending_warnings
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -62,14 +62,8 @@ class WarningRelay:
         is_connect = type(spark).__module__.startswith("pyspark.sql.connect")
         self._messages = None if is_connect else spark.sparkContext.accumulator([], _Issuing())
 
-    @contextlib.contextmanager
-    def relaying(self) -> Iterator[None]:
-        if self._messages is None:
-            yield
-            return
-        with holding_warnings() as messages:
-            yield
-        self._messages.add(messages)
+    def relaying(self) -> contextlib.AbstractContextManager[None]:
+        return forwarding_warnings(None if self._messages is None else self._messages.add)
 
     def relayed(self, items: Iterator[T]) -> Iterator[T]:
         """A task's items. Each comes after the warnings that it caused are in the executor's log.

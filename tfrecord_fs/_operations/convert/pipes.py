@@ -26,17 +26,9 @@ def spooled(source: FileSet) -> Iterator[FileSet]:
             spool = exits.enter_context(tempfile.TemporaryFile())
             spool.writelines(file.store.stream(file))
             spool.seek(0)
-            return _Copy(spool, file.url).file()
+            return FileObjectStore(spool, file.url).file()  # Errors name the pipe.
 
         yield replace(source, files=list(map(copied, source.files)))
-
-
-class _Copy(FileObjectStore):
-    """A temporary file that errors name as the pipe which it copies."""
-
-    def __init__(self, handle: IO[bytes], url: str) -> None:
-        super().__init__(handle)
-        self._name = url
 
 
 class PipeTarget(FileObjectStore):

@@ -6,7 +6,7 @@ from urllib.parse import unquote_to_bytes
 
 import pyarrow as pa
 
-from tfrecord_fs._storage.store import File
+from tfrecord_fs._storage.store import File, folder_of
 
 NULL_VALUE = "__HIVE_DEFAULT_PARTITION__"
 _INTEGER = re.compile(r"-?[0-9]{1,19}")
@@ -41,7 +41,7 @@ def folder_types(
     A key below the folder that the source names is a column. One above it is a column if it tells
     the files apart, unless the records have a feature of that name.
     """
-    by_folder = {(file.root, file.name[: file.name.rfind("/") + 1]): file for file in files}
+    by_folder = {(file.root, folder_of(file.name)): file for file in files}
     below = {key for _, folder in by_folder for key in values_in(folder)}
     folders = list(map(folder_values, by_folder.values()))
     types = {}

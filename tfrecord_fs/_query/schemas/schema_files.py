@@ -19,7 +19,7 @@ from tfrecord_fs._query.schemas.stored_schema import StoredSchema, TypeNotes, pa
 from tfrecord_fs._storage.access import Access
 from tfrecord_fs._storage.fileobject import FileObjectStore
 from tfrecord_fs._storage.naming.journal import SCHEMA_PARTS, SCHEMA_SUMMARY, turn_of
-from tfrecord_fs._storage.store import File, Store
+from tfrecord_fs._storage.store import File, Store, folder_of
 
 VERSION = 1
 _FORMAT = "tfrecord-fs schema"
@@ -64,11 +64,13 @@ def find_stored_types(files: Sequence[File]) -> tuple[dict[File, StoredSchema], 
             raise _unusable(store, folder + SCHEMA_SUMMARY, error) from None
 
     # The summary of a partitioned folder covers all its partitions, which saves their requests.
-    by_root = _grouped((file.root, file) for file in candidates if file.root != _folder(file.path))
+    by_root = _grouped(
+        (file.root, file) for file in candidates if file.root != folder_of(file.path)
+    )
     workers = 32 if files and files[0].store.concurrent else 1
-    shared = [x for x in by_root.items() if len({_folder(file.path) for file in x[1]}) > 1]
+    shared = [x for x in by_root.items() if len({folder_of(file.path) for file in x[1]}) > 1]
     map_all(lambda item: look(item, False), shared, workers)
-    by_folder = _grouped((_folder(file.path), file) for file in candidates if file not in found)
+    by_folder = _grouped((folder_of(file.path), file) for file in candidates if file not in found)
     map_all(lambda item: look(item, True), list(by_folder.items()), workers)
     notes = {id(x): x for x in found.values() if isinstance(x, TypeNotes)}.values()
     schemas = {file: x for file, x in found.items() if isinstance(x, StoredSchema)}
@@ -92,7 +94,7 @@ def update_schemas(
         return
     text, folders = json.dumps(schema, sort_keys=True), collections.defaultdict(list)
     for name in (*shards, *removed):
-        for folder in {"", _folder(name)}:
+        for folder in {"", folder_of(name)}:
             folders[folder].append(name)
 
     def update(folder: str) -> None:
@@ -260,10 +262,6 @@ def _is_named(file: File) -> bool:
     """False for an open file object and for a signed URL, which have no folder to look in."""
     is_signed = file.path.startswith(("http://", "https://")) and "?" in file.path
     return not (is_signed or isinstance(file.store, FileObjectStore))
-
-
-def _folder(path: str) -> str:
-    return path[: path.rfind("/") + 1]
 
 
 def _grouped(pairs: Iterable[tuple[str, File]]) -> dict[tuple[Store, str], list[File]]:

@@ -14,7 +14,7 @@ from tfrecord_fs._shards.index.container import Container
 from tfrecord_fs._storage.access import PRIVATE, make_private_folder
 from tfrecord_fs._storage.connect import LOCAL, Options, Url, connect_near
 from tfrecord_fs._storage.local import local_path
-from tfrecord_fs._storage.store import File, Store, shared_access
+from tfrecord_fs._storage.store import File, Store, folder_of, shared_access
 from tfrecord_fs._storage.versions import with_plain_name
 
 FOLDER = "_tfrindex/"
@@ -84,7 +84,7 @@ def _has_query(file: File) -> bool:
 
 def _common_root(files: Sequence[File]) -> str:
     common = os.path.commonprefix([file.root for file in files])
-    return common[: common.rfind("/") + 1]
+    return folder_of(common)
 
 
 @dataclass(frozen=True, slots=True)

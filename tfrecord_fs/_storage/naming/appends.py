@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from tfrecord_fs._storage.naming.journal import SCHEMA_SUMMARY, AppendedName, Journal, is_journal
 from tfrecord_fs._storage.naming.patterns import Pattern
 from tfrecord_fs._storage.naming.selection import Selection, select
-from tfrecord_fs._storage.store import File, Store
+from tfrecord_fs._storage.store import File, Store, folder_of
 
 _MOST_LISTINGS = 10
 
@@ -39,7 +39,7 @@ def schema_test(pattern: Pattern, listed: Sequence[File]) -> Callable[[str], boo
     summaries = {file.path for file in listed if file.path.endswith(SCHEMA_SUMMARY)}
 
     def may_have_schema(path: str) -> bool:
-        summary = path[: path.rfind("/") + 1] + SCHEMA_SUMMARY
+        summary = folder_of(path) + SCHEMA_SUMMARY
         return summary in summaries or not summary.startswith(pattern.prefix)
 
     return may_have_schema

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple, Self, TypeAlias, get_args
 from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.errors import LimitError, TFRecordError
 from tfrecord_fs._storage.access import Access
-from tfrecord_fs._storage.store import File, Store
+from tfrecord_fs._storage.store import File, Store, folder_of
 
 # The name is not hidden, so that the listing which finds the shards also finds their journal.
 JOURNAL = "unfinished.tfrjournal"
@@ -99,7 +99,7 @@ class Journal:
 
     @property
     def root(self) -> str:
-        return self.path[: self.path.rfind("/") + 1]
+        return folder_of(self.path)
 
     @property
     def access(self) -> Access | None:

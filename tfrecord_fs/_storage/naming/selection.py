@@ -26,7 +26,7 @@ from tfrecord_fs._storage.naming.roles import (
     is_named_as_shard,
     path_role,
 )
-from tfrecord_fs._storage.store import File, Store
+from tfrecord_fs._storage.store import File, Store, folder_of
 
 _HEAD_BYTES = 4096
 _PROBES_PER_FOLDER = 64  # A hidden folder with more files than this is reported unread.
@@ -117,7 +117,7 @@ def _walk(store: Store, pattern: Pattern) -> tuple[list[File], list[str]]:
 
 def _parents(files: Iterable[File]) -> set[str]:
     """Every folder above the files."""
-    folders = {file.path[: file.path.rfind("/") + 1] for file in files}
+    folders = {folder_of(file.path) for file in files}
     return {folder[: slash.end()] for folder in folders for slash in re.finditer("/", folder)}
 
 

@@ -13,7 +13,7 @@ from tfrecord_fs._storage.fsspec_internals import list_links
 from tfrecord_fs._storage.native.remote import Answer, RemoteStore, content_range, get, md5_digest
 from tfrecord_fs._storage.native.retries import http_date, status_error
 from tfrecord_fs._storage.native.sessions import sendable, session_options
-from tfrecord_fs._storage.store import File, Listing, Upload, changed
+from tfrecord_fs._storage.store import File, Listing, Upload, changed, folder_of
 
 
 def _validator(answer: Answer) -> str | None:
@@ -89,7 +89,7 @@ class HttpStore(RemoteStore):
 
     def ls(self, prefix: str) -> Listing:
         """List a folder by following the links on its HTML page."""
-        folder = prefix[: prefix.rfind("/") + 1]
+        folder = folder_of(prefix)
         try:
             links: list[Any] = self.run(folder, lambda: self._links(folder))
         except FileNotFoundError:

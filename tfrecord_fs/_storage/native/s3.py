@@ -18,7 +18,7 @@ from tfrecord_fs._storage.native.s3_client import (
 )
 from tfrecord_fs._storage.native.s3_presigned import PresignedRoute
 from tfrecord_fs._storage.native.s3_upload import S3Upload, copy_object
-from tfrecord_fs._storage.store import File, Listing, Upload, changed
+from tfrecord_fs._storage.store import File, Listing, Upload, changed, folder_of
 
 # How the names of directory buckets (S3 Express One Zone) and of their access points end.
 _DIRECTORY_BUCKETS = ("--x-s3", "--xa-s3")
@@ -66,7 +66,7 @@ class S3Store(BucketStore):
         self, bucket: str, prefix: str, deep: bool, token: str | None
     ) -> tuple[Listing, str | None]:
         # A directory bucket lists only whole folders, so the rest of the prefix is matched here.
-        asked = prefix[: prefix.rfind("/") + 1] if bucket.endswith(_DIRECTORY_BUCKETS) else prefix
+        asked = folder_of(prefix) if bucket.endswith(_DIRECTORY_BUCKETS) else prefix
         page = await self._call(
             "list_objects_v2",
             f"{bucket}/{prefix}",

@@ -27,6 +27,7 @@ from tfrecord_fs._storage.store import (
     Upload,
     bad_credential,
     changed,
+    folder_of,
     is_archive_damage,
     is_refused_header,
     missing,
@@ -162,7 +163,7 @@ class GenericStore(Store):
         return None if info["type"] == "directory" else self._file(path, info)
 
     def ls(self, prefix: str) -> Listing:
-        folder = prefix[: prefix.rfind("/") + 1]
+        folder = folder_of(prefix)
         try:
             with self.using(folder) as fs:
                 entries = self._entries(fs, folder)

@@ -14,7 +14,7 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined,
 
 from tfrecord_fs._base.errors import StaleIndexError
 from tfrecord_fs._storage.native.http import HttpStore
-from tfrecord_fs._storage.store import File, changed, redact
+from tfrecord_fs._storage.store import File, changed, folder_of, redact
 from tfrecord_fs._storage.wrapped.generic import GenericStore
 
 _LOCATION_SECONDS = 600  # A signed location is used this long, unless it is refused sooner.
@@ -77,7 +77,7 @@ class HubStore(GenericStore):
     def _info(self, fs: Any, path: str) -> dict[str, Any]:
         if path.startswith("buckets/") or not fs.resolve_path(path).path_in_repo:
             return super()._info(fs, path)
-        for info in self._entries(fs, path[: path.rfind("/") + 1]):
+        for info in self._entries(fs, folder_of(path)):
             if info["name"] == path:
                 return info
         raise FileNotFoundError(path)
