@@ -28,6 +28,7 @@ logging.getLogger("sqlglot").setLevel(logging.ERROR)
 
 ROWS = pa.record_batch({"a": [1, 2, None], "b": ["x", None, "z"], "c": [0.5, 1.5, None]})
 TYPES = pa.schema([*ROWS.schema, ("d", pa.timestamp("s")), ("e", pa.decimal128(5, 2))])
+TYPES = TYPES.append(pa.field("f", pa.struct({"g": pa.map_(pa.string(), pa.int64())})))
 CONDITIONS = [
     b"a = 3 and b like 'x%_' or not c between -1.5 and 2e3",
     b"\"b\" ilike 'a!%' escape '!' and a in (1, 2, null) and c is not null",

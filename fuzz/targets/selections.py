@@ -12,6 +12,8 @@ from tfrecord_fs._shards.sources.saved_view import format
 
 VIEW = "/views/clean.tfrview"
 RECORD = {"id": 7, "frames": [bytes(1500)] * 4, "tokens": range(5000), "steps": [[0.5] * 400] * 3}
+# A seed may have at most 8 KiB, so each has one large feature.
+LARGE = {"frames": [bytes(1500)] * 3, "tokens": [1] * 4500, "steps": [[0.5] * 400] * 3}
 
 
 @functools.cache
@@ -48,7 +50,9 @@ def outline(data):
     return True
 
 
-@target(lambda: [tfr.encode_example(RECORD)], 1000, tfr.TFRecordError)
+@target(
+    lambda: [tfr.encode_example({"id": 7, x: y}) for x, y in LARGE.items()], 1000, tfr.TFRecordError
+)
 def outlined_record(data):
     """An outline and all its parts mean what the record means."""
     if (found := Outline.of(data)) is None:

@@ -16,6 +16,7 @@ from tfrecord_fs._shards.sources.keywords import TableShape
 def description_to_json(description: Description, schema: pa.Schema | None) -> dict[str, Any]:
     """`schema` has the types of the description's `schema` argument, if it has one."""
     shape = dict(description.table_shape)
+    shape |= dict.fromkeys(shape.keys() & {"lists", "nested"}, True)
     if schema is not None:
         is_whole = isinstance(shape["schema"], pa.Schema)
         shape["schema"] = {"ipc": base64.b64encode(schema.serialize()).decode(), "whole": is_whole}
@@ -36,7 +37,11 @@ def description_from_json(document: dict[str, Any]) -> Description:
     shape, root = dict(document["table"]), None
     if unknown := shape.keys() - TableShape.__annotations__.keys():
         raise ValueError(f"it has the unknown table option {min(unknown)!r}")
-    if stored := shape.get("schema"):
+    for name in shape.keys() - {"schema"}:
+        is_flag = name != "columns" and shape[name] is True
+        shape[name] = is_flag or _names(shape[name])
+    if "schema" in shape:
+        stored = shape["schema"]
         schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(stored["ipc"])))
         shape["schema"] = schema if stored["whole"] else {x.name: x.type for x in schema}
     if "features" in document:
@@ -44,7 +49,7 @@ def description_from_json(document: dict[str, Any]) -> Description:
         for keys, label in class_labels(root):
             if names := document["classes"]["/".join(keys)]:
                 label.given_names = list(map(str, names))
-    paths = document["paths"] and tuple(map(str, document["paths"]))
+    paths = None if document["paths"] is None else _names(document["paths"])
     description = Description(given=root, paths=paths, is_raw=bool(document["raw"]))
     if "message" in document:
         from tfrecord_fs._formats.message.message_type import MessageType
@@ -52,3 +57,10 @@ def description_from_json(document: dict[str, Any]) -> Description:
         message = MessageType.from_document(document["message"])
         description = description.with_message(message, decodes_items=False)
     return description.with_table_shape(shape)
+
+
+def _names(stored: Any) -> tuple[str, ...]:
+    names = [stored] if isinstance(stored, str) else stored
+    if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+        raise ValueError(f"it has {stored!r:.60} in place of a list of names")
+    return tuple(names)
