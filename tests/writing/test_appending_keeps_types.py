@@ -112,3 +112,13 @@ def test_the_far_dates_of_spark_are_kept(tmp_path):
     assert rows == {"at": times, "all": [[{"at": x}] for x in times]}
     near = tfr.convert(source / "0.parquet", tmp_path / "b", store_schema=True)
     assert tfr.read_table(near)["at"].type == pa.timestamp("ns")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_dates_and_timestamps_do_not_mix_in_a_folder_that_noted_no_unit(tmp_path, order):
+    moment = pa.array([1_700_000_000], pa.timestamp("s"))
+    first, second = ({"key": [1], "at": x} for x in [moment, moment.cast(pa.date32())][::order])
+    tfr.write_table(first, tmp_path, partition_on="key")
+    with pytest.raises(tfr.SchemaError, match="to judge by its values"):
+        tfr.write_table(second, tmp_path, partition_on="key", mode="append")
+    tfr.write_table(first, tmp_path, partition_on="key", mode="append")

@@ -50,7 +50,10 @@ Partition: TypeAlias = tuple[tuple[str, str | None], ...]
 
 _MOST_PROBES = 64  # the most shards that one job enters in the manifests for other jobs
 _LARGEST_EMPTY_SHARD = 64  # bytes, in any codec
-_RECENT = 315_532_800, 7_258_118_400  # the years 1980 to 2200, in seconds
+_RECENT = 3_652, 84_006  # the years 1980 to 2200, in days
+_PER_DAY = {pa.date32(): 1} | {
+    pa.timestamp(unit): 86_400 * 1000**power for power, unit in enumerate(("s", "ms", "us", "ns"))
+}
 _NUMBER = re.compile(r"(-?)0*(\d+)(?:\.0*|(\.\d*?[1-9])0*)?")
 _TIME = re.compile(r"(?:(\d{4}-\d\d-\d\d)[ T])?(\d\d:\d\d:\d\d)(?:\.(\d*?)0*)?(Z|[-+][\d:]+)?")
 
@@ -191,7 +194,7 @@ def check_fit(
         for noted in (notes, *(entry for entry in entries if isinstance(entry, TypeNotes))):
             _compare(findings.time_units, noted.time_units, "the folder")
         unnoted = {x: y for x, y in findings.time_units.items() if x not in notes.time_units}
-        if stamps := {x: y for x, y in unnoted.items() if pa.types.is_timestamp(y)}:
+        if stamps := {x: y for x, y in unnoted.items() if y in _PER_DAY}:
             _compare(stamps, _likely_units(stamps, others), "the folder, to judge by its values,")
         for name, kind, place in find_kinds(findings.kinds, others):
             _compare(findings.kinds, {name: kind}, place)
@@ -219,7 +222,7 @@ def _compare(new: Mapping[str, object], old: Mapping[str, object], place: str) -
 
 
 def _likely_units(names: Collection[str], shards: Sequence[File]) -> dict[str, pa.DataType]:
-    """The unit in which each of these features starts with a recent time in the newest shard."""
+    """For each feature, the unit in which the newest shard's first values are recent times."""
     units = {}
     for file in newest_first(x for x in shards if x.size != 0)[:1]:
         with blocks_of(file) as blocks, contextlib.suppress(TFRecordError):
@@ -228,9 +231,9 @@ def _likely_units(names: Collection[str], shards: Sequence[File]) -> dict[str, p
                 for name, array in decode_payloads([payloads], RecordRef, names).arrays.items():
                     if (values := leaf_values(array)).type == pa.int64() and len(values):
                         middle = np.median(numpy_of(values))
-                        for power, unit in enumerate(("s", "ms", "us", "ns")):
-                            if _RECENT[0] <= middle / 1000**power < _RECENT[1]:
-                                units[name] = pa.timestamp(unit)
+                        for unit, per_day in _PER_DAY.items():
+                            if _RECENT[0] <= middle / per_day < _RECENT[1]:
+                                units[name] = unit
     return units
 
 
