@@ -106,7 +106,7 @@ def folders_of(shards: Iterable[File]) -> list[str]:
 def with_key_types(
     url: str, findings: Findings, shards: Sequence[File], names: Sequence[str]
 ) -> Findings:
-    """The findings of rows that join a folder in which each key of integers stays one.
+    """Return the new rows' findings, in which the folder's integer keys are not noted as text.
 
     Raises:
         SchemaError: A new value would change, or would make readers take such a key for text.
@@ -135,7 +135,7 @@ def with_key_types(
 def inherited_indexing(
     shards: Sequence[File], asked: Indexing | None, format: PayloadFormat = EXAMPLES
 ) -> Indexing | None:
-    """What was asked for, and whatever the newest and the oldest shard have beside them."""
+    """The indexing that was asked for, plus that of the newest and the oldest shard."""
     ordered = newest_first(shards)
     for file in dict.fromkeys(ordered[:1] + ordered[-1:]):
         with contextlib.suppress(BadIndexError, LimitError):

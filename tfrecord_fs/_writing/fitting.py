@@ -59,7 +59,7 @@ class FolderTypes:
         return {name: x.type for name, x in self.fields.items()}
 
     def fitted(self, rows: Rows, schema: SchemaLike) -> tuple[Rows, SchemaLike]:
-        """The rows, checked as they pass, and the caller's `schema` with the folder's types."""
+        """Return rows that are checked as they are read, and `schema` in the folder's types."""
         if self.fields:
             checked = self._checked(empty_batch(rows.schema)).schema
             rows = Rows(checked, map(self._checked, rows.batches), rows.total)
@@ -80,7 +80,7 @@ class FolderTypes:
         return rows, {name: fitted(name, x) for name, x in (changed | types_of(schema)).items()}
 
     def with_required(self, new: StoredSchema) -> StoredSchema:
-        """The schema of rows that `fitted` has checked, in which required fields stay so."""
+        """The new rows' schema, with the folder's required fields marked as required."""
         fields = [with_required(x, self.fields.get(x.name, x)) for x in new.schema]
         return replace(new, schema=pa.schema(fields, new.schema.metadata))
 

@@ -45,15 +45,16 @@ _MOST_CLAIMS = 3  # how often a job tries to commit when its claim keeps lapsing
 
 @dataclass(frozen=True, repr=False)
 class FolderJob(ShardSet):
-    """With a `mode`, a job has its own journal and shard names, so that others can run beside it.
+    """One job's write to a folder.
 
+    With a `mode`, a job has its own journal and shard names, so that others can run beside it.
     Jobs take turns only to check their rows and write their journals. They publish concurrently.
     """
 
     layout: ShardFolder
     mode: Mode | None = None
     job_id: str | None = None
-    read_appends: frozenset[str] | None = None  # those in its source, if that is this folder
+    read_appends: frozenset[str] | None = None  # the appends in the folder that it rewrites
 
     @classmethod
     def open_folder(cls, folder: Url, options: WriteOptions) -> tuple[Self, list[File] | None]:
@@ -147,7 +148,7 @@ class FolderJob(ShardSet):
         return self.urls(journal.shards)
 
     def rewriting(self, shards: Iterable[File]) -> Self:
-        """This job, whose source is these shards, which were all that the folder had."""
+        """This job as a rewrite of its own folder, in which the source found these shards."""
         names = filter(None, (AppendedName.parse(file.path) for file in shards))
         return replace(self, read_appends=frozenset(name.job for name in names))
 

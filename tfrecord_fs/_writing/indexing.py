@@ -79,7 +79,7 @@ class _Sealed(NamedTuple):
 
 
 class ShardIndexer:
-    """Takes a shard's frames in order. Records that rule out columns or keys cost only those."""
+    """Indexes a shard's frames. If a record rules out columns or keys, the index omits them."""
 
     def __init__(self, file: File, indexing: Indexing) -> None:
         from tfrecord_fs._shards.index.format import IndexWriter

@@ -225,7 +225,7 @@ class ShardFolder(Layout):
         return STAGE
 
     def existing(self, is_sampled: bool = False) -> Existing:
-        """With `is_sampled`, one shard vouches for all whose names differ only in digits."""
+        """List the folder. `is_sampled` checks one of the files whose names differ in digits."""
 
         def enter(folder: str) -> bool:
             name = folder[:-1].rpartition("/")[2]

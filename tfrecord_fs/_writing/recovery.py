@@ -229,7 +229,7 @@ def _publish_indexes(journal: Journal, staged: dict[str, File]) -> None:
 
 
 def _set_earlier_run_aside(journal: Journal) -> str:
-    """End a `ShardedWriter`'s run: the shards after the last one that it replaced are not its."""
+    """End a `ShardedWriter`'s run. Shards after the last one that it replaced are set aside."""
     store, root, names = journal.store, journal.root, list(journal.old)
     files = map_all(store.stat, [root + name for name in names], _at_once(store))
     replaced = [
@@ -244,7 +244,7 @@ def _set_earlier_run_aside(journal: Journal) -> str:
 
 
 def set_aside(store: Store, root: str, job: str, earlier: Sequence[File]) -> str:
-    """Move the shards that are left of an earlier run out of readers' sight, and say so."""
+    """Move an earlier run's remaining shards to a hidden folder, and describe the move."""
     aside = f"{root}_tfrreplaced-{job}/"
     map_all(lambda x: store.move(x, aside + x.path[len(root) :]), earlier, _at_once(store))
     return f"moved {len(earlier):,} shards of the earlier run to {store.label(aside)}"

@@ -45,7 +45,7 @@ Content: TypeAlias = Iterable[Payloads] | Callable[[ByteSink], object]
 
 
 class Receipt(NamedTuple):
-    """A worker's word that it has staged one file."""
+    """What a worker returns for each file that it has staged."""
 
     name: str  # relative to the layout's root
     source: str = ""  # its name in the stage, if that is another
@@ -99,7 +99,7 @@ class ShardSet:
         return cls(layout, codec, level, indexing, overwrite, False).begun()
 
     def begun(self) -> tuple[Self, list[File]]:
-        """This job once it has looked at what exists, and the shards that it will replace."""
+        """Check the target, and return the job with the shards that it will replace."""
         check_codec(self.layout.url, self.codec, self.level, self.indexing)
         self._check_vacant()
         old = _settled(self.layout, self.layout.existing(), self.overwrite).shards
@@ -165,7 +165,7 @@ class ShardSet:
         replaced = layout.replaced(existing, bool(self.overwrite))
         if journal.schema and not layout.has_fresh_names:
             replaced += names  # An old file must never be read in the schema of its successor.
-        old = [*replaced, *sorted(stages.keys() - staged.keys())]  # and what failed jobs left
+        old = [*replaced, *sorted(stages.keys() - staged.keys())]  # with the stages of failed jobs
         journal = replace(
             journal,
             state="removing" if old else "moving",
@@ -330,7 +330,7 @@ class ShardSet:
 
 
 def _settled(layout: Layout, existing: Existing, overwrite: bool | None) -> Existing:
-    """What exists once other jobs' unfinished writes are finished, which takes `overwrite`."""
+    """Finish other jobs' unfinished writes if `overwrite` allows it, and list the place again."""
     if not existing.journals:
         return existing
     if not overwrite:

@@ -79,7 +79,10 @@ class TableWriter:
     def for_folder(
         cls, folder: Url, schema: SchemaLike, options: WriteOptions, prefers_schema: bool = False
     ) -> Self:
-        """With `prefers_schema`, the schema is stored unless the folder's rows have none."""
+        """Begin a write to a folder, taking over its types if the job adds to it.
+
+        With `prefers_schema`, the schema is stored unless the folder's rows have none.
+        """
         keys, mode = options.checked_keys(), options.mode
         store_schema = bool(options.store_schema or prefers_schema)
         types_of(schema)
@@ -107,7 +110,7 @@ class TableWriter:
         return writer.of_messages(message, old)
 
     def of_messages(self, message: Any, beside: Sequence[File] = ()) -> Self:
-        """This write of a `message` argument, with the keys and columns of the shards `beside`."""
+        """This writer for a message type, with the keys and stored columns that `beside` have."""
         if message is None:
             return self
         format, indexing = format_for(message), self.shard_set.indexing
@@ -137,8 +140,8 @@ class TableWriter:
         return {name: kind for name, kind, _ in appending.find_kinds(names, job.visible_shards())}
 
     def check(self, schema: pa.Schema) -> None:
-        """Refuse what the columns' types alone rule out."""
-        with holding_warnings():  # The tasks give the same ones.
+        """Refuse columns whose types cannot be written, before any task runs."""
+        with holding_warnings():  # The tasks will give the same warnings.
             self._encoded(Rows(schema, [], 0), Findings(self.is_exact)).close()
 
     def write(

@@ -61,7 +61,7 @@ class Target:
         return roots == {self._label} and all(file.in_folder for file in files)
 
     def replaced_among(self, files: Sequence[File]) -> list[File]:
-        """Those of a source's files that this write may replace, named as from its own root."""
+        """The source's files that this write may replace, with names relative to the target."""
         options, label = self.options, self._label
         if options.needs_folder:
             if not (options.overwrite or options.mode == "overwrite_partitions"):

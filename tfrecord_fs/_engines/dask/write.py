@@ -71,7 +71,7 @@ def write_dask(
     writer = TableWriter.open(folder_url, schema=_one_schema(meta, schema), **writing)
     if writer.is_done:
         return [] if compute else delayed(list)()
-    with holding_warnings():  # The tasks give the same ones.
+    with holding_warnings():  # The tasks will give the same warnings.
         writer.check(from_pandas(meta, types_of(writer.schema)).schema)
     _refuse_objects_made_text(data, types_of(schema))
     frames, token = _partitions(data), writer.shard_set.job

@@ -28,7 +28,7 @@ def open_relay() -> str:
 
 
 def relaying(items: Iterator[T], relay: str) -> Iterator[T]:
-    """The items. Each comes after the driver has issued the warnings that it caused."""
+    """Yield each item after the driver has issued the warnings that it caused."""
     return sending_warnings(items, functools.partial(_send, relay=relay))
 
 

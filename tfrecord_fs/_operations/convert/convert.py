@@ -185,7 +185,7 @@ def _check_inputs_stay(query: Query, old: Sequence[File]) -> None:
 
 
 def _final_plan(query: Query) -> ScanPlan:
-    """A plan that will not have to start again, as what went down a pipe cannot be taken back."""
+    """A plan with exact types, since output that was written to a pipe cannot be redone."""
     source = query.source
     if not source.is_repeatable or query.options.schema is not None:
         return query.table_plan()

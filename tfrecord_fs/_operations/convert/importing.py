@@ -115,7 +115,7 @@ class Importer:
 
     @contextlib.contextmanager
     def on_worker(self, common: pa.Schema, plan: ScanPlan) -> Iterator[tuple[Rows, SchemaLike]]:
-        """One worker's rows, and the types that are `common` to those of all workers."""
+        """One worker's rows, and the types to cast them to. `common` has those of all rows."""
         files = [fragment.file for task in plan.tasks for fragment in task.fragments]
         schema = self.schema
         rows = Rows(common, [], 0)

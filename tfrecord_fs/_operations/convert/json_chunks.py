@@ -97,7 +97,7 @@ def _refuse_other_layouts(file: File, head: bytes) -> None:
 
 
 def widened_schema(schema: pa.Schema | None, documents: list[dict[str, Any]]) -> pa.Schema | None:
-    """The schema that also holds these objects, or the same one if none does."""
+    """The schema widened to hold these objects, or unchanged if no plain schema holds them."""
     with contextlib.suppress(pa.ArrowException, TypeError, OverflowError, UnicodeError):
         own = pa.schema(pa.infer_type(documents))
         wider = pa.unify_schemas([schema or own, own], promote_options="permissive")
@@ -106,7 +106,7 @@ def widened_schema(schema: pa.Schema | None, documents: list[dict[str, Any]]) ->
 
 
 def _is_plain(data_type: pa.DataType) -> bool:
-    """False where an object may stand for bytes or for a float."""
+    """Whether a type has no struct that could be JSON's spelling of bytes or of a float."""
     if pa.types.is_struct(data_type):
         names = {x.name for x in data_type}
         return (
@@ -118,7 +118,7 @@ def _is_plain(data_type: pa.DataType) -> bool:
 
 
 def parse_regular(chunk: Chunk, schema: pa.Schema | None) -> Columns | None:
-    """The chunk's features, if each line is one object that fits the schema without doubt."""
+    """Parse a chunk with Arrow. Return None unless Python would give the same values."""
     if not schema or (lines := _object_lines(chunk)) is None:
         return None
     if len(lines) * len(Assembly.of("", pa.struct(schema)).features) > _CELLS_PER_BYTE * len(

@@ -84,7 +84,7 @@ class Field:
             raise self._error(location, "it mixes lists of lists with plain values")
 
     def see_array(self, array: pa.Array, locate: Callable[[int], str]) -> None:
-        """Like `see`, for values of a type that has been seen. Only integers can tell more."""
+        """Like `see`, for a column of a known type, in which only the integers need a check."""
         if leaf_type(array.type) != pa.int64():
             return
         values = numpy_of(leaf_values(array))

@@ -73,7 +73,7 @@ class JsonOptions:
 
 
 def read_json_lines(source: FileSet, columns: Sequence[str] | None, options: JsonOptions) -> Rows:
-    """The files' objects. All are seen before any is given, so that `1` and `1.5` agree."""
+    """The files' objects as rows. A first pass finds the types, so `1` joins a later `1.5`."""
     return _Reader(source, columns, options).rows()
 
 
@@ -131,7 +131,7 @@ class _Reader:
                     yield rows, _OBJECT_BYTES * len(chunk.data)
 
     def _completed(self, file: File, parsed: Columns, is_first: bool) -> Columns | None:
-        """The chosen features with the folders' keys, or None if Python has to look at them."""
+        """The chosen features with the folders' keys, or None if Python must parse the chunk."""
         arrays, lines = parsed
         url, folders = file.url, self._folders(file)
         if any(key in arrays and arrays[key].null_count for key in folders):

@@ -52,7 +52,7 @@ def marked(document: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
         value = document[name] if maps is None else _entries(document[name], *maps)
         fields[name], fields[name + EMPTY] = _for_objects(value, inner), _presence(name, value)
         if isinstance(value, list) and all(map(_is_blank, fields[name])):
-            fields[name] = None  # Such a list has no flat form, and the marker says it all.
+            fields[name] = None  # Such a list has no flat form, and the marker describes it.
     return fields
 
 

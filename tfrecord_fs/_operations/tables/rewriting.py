@@ -35,7 +35,7 @@ class Rewrite(NamedTuple):
 def open_rewrite(
     query: Query, to: Target, numbered: bool = False
 ) -> tuple[Rewrite, Sequence[File]]:
-    """The plan for a named target, and the shards that `Target.open` gives with its writer.
+    """Open a named target. Return the plan, and the shards that `Target.open` found there.
 
     A target that replaces its source takes over the partitions, the stored schema and the indexes.
     """

@@ -137,7 +137,7 @@ def record_rows(payloads: Iterable[Payloads], total: int | None) -> Rows:
 
 @dataclass
 class Findings:
-    """What the encoder has seen of some rows, by which a commit checks and describes them.
+    """The types that the encoder saw in some rows. A commit checks and stores them.
 
     Attributes:
         is_exact: Whether to use the exact encodings, and to keep their `schema`.

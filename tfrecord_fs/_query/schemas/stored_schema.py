@@ -123,7 +123,7 @@ class StoredSchema:
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> Self:
-        """Raises `ValueError` for anything but a sound document."""
+        """Parse what `to_json` gave. Raises `ValueError` if the document is malformed."""
         try:
             message, arrow = None, document.get("message", document)["arrow"]
             if "message" in document:
@@ -188,7 +188,7 @@ def _check_readable(schema: pa.Schema) -> None:
 
 
 def distinct(schemas: Iterable[StoredSchema]) -> list[StoredSchema]:
-    """Each object once. `find_schemas` gives one object for all files with equal schemas."""
+    """The schemas without repeats. `find_schemas` gives one object for all files with equal schemas."""
     return list({id(schema): schema for schema in schemas}.values())
 
 

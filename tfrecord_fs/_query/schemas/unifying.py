@@ -20,7 +20,7 @@ _TIME_FAMILIES = pa.types.is_date, pa.types.is_time, pa.types.is_duration
 
 
 def common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType | None:
-    """A type that the features of both read as, or None if they are encoded differently."""
+    """A type in which columns of both types can be read, or None if their encodings differ."""
     if first == second:
         return first
     # Arrow unifies neither views nor dictionaries with other forms of the same values.
