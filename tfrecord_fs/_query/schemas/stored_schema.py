@@ -188,7 +188,7 @@ def _check_readable(schema: pa.Schema) -> None:
 
 
 def distinct(schemas: Iterable[StoredSchema]) -> list[StoredSchema]:
-    """The schemas without repeats. `find_schemas` gives one object for all files with equal schemas."""
+    """The schemas without repeats. In `find_schemas`, files of one schema share an object."""
     return list({id(schema): schema for schema in schemas}.values())
 
 
