@@ -73,15 +73,27 @@ def private_imports(tree, modules):
             yield name
 
 
-def private_attributes(tree):
-    """The private attributes that a module uses and that belong to another."""
-    own, imported, uses = set(), set(), []
-    for node in ast.walk(tree):
+def defined_names(module, modules):
+    """The names that a module defines, and those of the modules whose classes it extends."""
+    own, nodes = set(), list(ast.walk(modules[module]))
+    sources = {x.name: y.module for y in nodes if isinstance(y, ast.ImportFrom) for x in y.names}
+    for node in nodes:
         match node:
             case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
                 own.add(name)
             case ast.Name(name, ast.Store()) | ast.Attribute(ast.Name("self"), name, ast.Store()):
                 own.add(name)
+        for base in getattr(node, "bases", ()):
+            if (source := sources.get(ast.unparse(base))) in modules:
+                own |= defined_names(source, modules)
+    return own
+
+
+def private_attributes(tree, own):
+    """The private attributes that a module uses and that belong to another."""
+    imported, uses = set(), []
+    for node in ast.walk(tree):
+        match node:
             case ast.alias(name, alias):
                 imported.add(alias or name.partition(".")[0])
             case ast.Attribute(owner, name) | ast.Call(
@@ -104,7 +116,8 @@ def private_uses(modules):
     for module, tree in modules.items():
         libraries = ADAPTERS.get(module, [])
         names = [x for x in private_imports(tree, modules) if x.split(".")[0] not in libraries]
-        names += [x for x in private_attributes(tree) if not is_in_source_of(libraries, x)]
+        attributes = private_attributes(tree, defined_names(module, modules))
+        names += [x for x in attributes if not is_in_source_of(libraries, x)]
         found += [f"{module} uses {name}" for name in names]
     return found
 

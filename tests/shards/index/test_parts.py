@@ -88,7 +88,7 @@ def test_steps_read_unindexed_files_once_and_keep_their_parts(s3):
     s3.requests()
     for passes in 1, 0:
         assert len(tfr.open_dataset(s3.url("a"), **s3.options).steps()) == 45
-        assert round(data_bytes(s3) / (45 * 9000), 1) == passes
+        assert round(data_bytes(s3) / (5 * 9000)) == 9 * passes + 1  # One episode shows the types.
     table = tfr.read_table(s3.url("a"), columns=["id"], schema={"id": "int64"}, **s3.options)
     assert table["id"].to_pylist() == list(range(9))
 

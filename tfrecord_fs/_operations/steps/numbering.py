@@ -1,9 +1,10 @@
 """A second numbering, from an item to a record and an offset. Its memory follows the records."""
 
 import abc
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,6 @@ from tfrecord_fs._base.errors import CorruptRecordError
 from tfrecord_fs._base.threads import map_all
 from tfrecord_fs._formats.connectors.item_layouts import Layouts
 from tfrecord_fs._formats.example.arrays import offsets_of
-from tfrecord_fs._formats.example.feature_types import LIST, SCALAR, SEQUENCE
 from tfrecord_fs._formats.example.payloads import RecordRef
 from tfrecord_fs._shards.index.finding import files_at_once
 from tfrecord_fs._shards.index.format import Int64s
@@ -25,6 +25,14 @@ from tfrecord_fs._shards.sources.joined import rows_by_label
 from tfrecord_fs._shards.sources.records import CutRecords, Location
 from tfrecord_fs._shards.sources.tfrecords import TFRecords
 from tfrecord_fs._shards.sources.views import View, Whole
+
+
+class Sample(NamedTuple):
+    """A record that has a feature. `values` is their number, or 2 for any more."""
+
+    is_feature_list: bool
+    values: int
+    number: int
 
 
 class Counted:
@@ -53,19 +61,27 @@ class Counted:
             files, records = self.view.records.numbering.find_all(self.numbers)
             yield from ((file, rows, records[rows]) for file, rows in rows_by_label(files))
 
-    def depths(self) -> dict[str, int]:
-        """Each feature of the view's files: `SCALAR`, `LIST`, or `SEQUENCE` for a feature list."""
-        depths: dict[str, int] = {}
-
-        def ask(parts: ShardParts) -> list[tuple[str, int]]:
-            return [(x, _depth(y)) for _, counts in parts.counts() for x, y in counts.items()]
-
+    def samples(self) -> dict[str, Sample]:
+        """For each feature of the view's files, the first record that shows its full depth."""
+        found: dict[str, Sample] = {}
         files, workers = [file for file, _, _ in self.by_file()], files_at_once(self.source.files)
         self.parts.load(files)
-        for found in map_all(lambda file: self.parts.use(file, ask), files, workers):
-            for name, depth in found or ():
-                depths[name] = max(depth, depths.get(name, SCALAR))
-        return depths
+
+        def read(file: int) -> list[tuple[str, Sample]]:
+            first = self.view.records.numbering.starts()[file]
+
+            def ask(parts: ShardParts) -> list[tuple[str, Sample]]:
+                pages = ((first + span.start, counts) for span, counts in parts.counts())
+                return [
+                    (x, _sample(y, start)) for start, counts in pages for x, y in counts.items()
+                ]
+
+            return self.parts.use(file, ask) or []
+
+        for name, sample in itertools.chain.from_iterable(map_all(read, files, workers)):
+            if name not in found or sample[:2] > found[name][:2]:
+                found[name] = sample
+        return found
 
     def counts(self, names: Sequence[str]) -> dict[str, Int64s]:
         """For each position, the `count_values` of these features, if some record has them."""
@@ -110,8 +126,10 @@ class Counted:
         on_damage(error)
 
 
-def _depth(counts: Int64s) -> int:
-    return SEQUENCE if (counts & 1).any() else LIST if counts.max(initial=0) > 2 else SCALAR
+def _sample(counts: Int64s, first: int) -> Sample:
+    ranks = (counts & 1) * 4 + np.minimum(counts >> 1, 2)
+    row = int(ranks.argmax())
+    return Sample(bool(counts[row] & 1), min(int(counts[row] >> 1), 2), first + row)
 
 
 class Items(CutRecords):

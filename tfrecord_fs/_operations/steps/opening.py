@@ -13,7 +13,6 @@ from tfrecord_fs._formats.connectors.decoding import ExampleDecoder
 from tfrecord_fs._formats.connectors.layout import is_within, leaves
 from tfrecord_fs._formats.connectors.leaves import Connector, Image
 from tfrecord_fs._formats.example.arrays import is_list
-from tfrecord_fs._formats.example.feature_types import SEQUENCE
 from tfrecord_fs._formats.payload_format import ItemDecoder
 from tfrecord_fs._operations.steps.episodes import EpisodeValues
 from tfrecord_fs._operations.steps.features import (
@@ -81,7 +80,7 @@ def _described(counted: Counted, path: str) -> _Found:
     if path in sequences_of(root):
         features, known = described_steps(root, path), described_steps(whole, path)
     else:
-        lists = {name for name, depth in counted.depths().items() if depth == SEQUENCE}
+        lists = {name for name, x in counted.samples().items() if x.is_feature_list}
         features, known = (_described_lists(x, lists) for x in (root, whole))
     if not features:
         raise _no_sequence(url, path, sequences_of(root))
@@ -99,11 +98,11 @@ def _described_lists(root: Connector, names: set[str]) -> list[StepFeature]:
 
 def _undescribed(counted: Counted, path: str) -> _Found:
     """The steps of a list of structs, or of the feature lists at a path, or by default of all."""
-    depths = counted.depths()
-    schema = fitting_schema(counted, depths)
+    samples = counted.samples()
+    schema = fitting_schema(counted, samples.values())
     types = dict(zip(schema.schema.names, schema.schema.types, strict=True))
     structs = [x for x, y in types.items() if is_list(y) and pa.types.is_struct(y.value_type)]
-    lists = sorted(name for name, depth in depths.items() if depth == SEQUENCE)
+    lists = sorted(name for name, x in samples.items() if x.is_feature_list)
     if path in structs:
         own, known = [path], []
     else:

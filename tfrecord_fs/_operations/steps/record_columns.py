@@ -8,13 +8,14 @@ import numpy as np
 
 from tfrecord_fs._base.nesting import Keys
 from tfrecord_fs._formats.example.payloads import pack
-from tfrecord_fs._operations.steps.numbering import Counted
+from tfrecord_fs._operations.steps.numbering import Counted, Sample
 from tfrecord_fs._query.arrow.decode import decode_batch
 from tfrecord_fs._query.arrow.inputs import DecodeInput
 from tfrecord_fs._query.arrow.numpy_columns import batch_columns, layouts_in
 from tfrecord_fs._query.arrow.schema import ResolvedSchema
 from tfrecord_fs._query.planner.query import Query
 from tfrecord_fs._shards.sources.blocks import Origins, ScanBlock
+from tfrecord_fs._shards.sources.views import Selected
 
 
 class RecordColumns:
@@ -39,13 +40,8 @@ class RecordColumns:
         return {keys: column.item(0) for keys, column in batch_columns(batch).items()}
 
 
-def fitting_schema(counted: Counted, depths: dict[str, int]) -> ResolvedSchema:
-    """The sampled schema, or the exact one if the features' counts show that it is wrong."""
-    source = counted.source
-    query = Query(source.with_options(replace(source.options.quiet(), progress=False)))
-    schema, options = query.schema(), query.options
-    if options.schema is not None:
-        return schema
-    inferred = (x for x in depths if options.wants(x) and x not in options.overrides)
-    fits = all(x in schema.types and schema.types[x].depth >= depths[x] for x in inferred)
-    return schema if fits else query.exact_schema()
+def fitting_schema(counted: Counted, samples: Iterable[Sample]) -> ResolvedSchema:
+    """The schema of the whole view, from the few records that show each feature's type."""
+    source, numbers = counted.source, np.array(sorted({x.number for x in samples}), np.int64)
+    view = Selected(counted.view.records, numbers)
+    return Query(replace(source, view=view, options=source.options.quiet())).exact_schema()
