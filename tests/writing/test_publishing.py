@@ -465,7 +465,9 @@ def sweep_additions(folder, mode, interrupted, step, **options):
 
 @pytest.fixture
 def short_lease(monkeypatch):
+    """A dead job's claim ends quickly. A live one's never lapses, however busy the machine is."""
     monkeypatch.setattr(claims, "LEASE_SECONDS", 0.1)
+    monkeypatch.setattr(claims, "_clocks", lambda: (0, 0))
 
 
 @pytest.mark.filterwarnings("ignore:.*(append that has not finished|loses digits)")

@@ -91,7 +91,7 @@ def test_a_job_that_stalls_past_its_claim_leaves_no_mix(local, monkeypatch, stat
     def stalling(journal):
         if journal.state == state:
             monkeypatch.setattr(Journal, "write", write_journal)
-            monkeypatch.setattr(claims, "_RENEWALS_PER_LEASE", 5)
+            monkeypatch.setattr(claims, "_clocks", lambda: (1, 1))
             rival = threading.Thread(target=replace_day, args=[2])
             rival.start()
             rival.join()
@@ -101,6 +101,7 @@ def test_a_job_that_stalls_past_its_claim_leaves_no_mix(local, monkeypatch, stat
     write_journal = Journal.write
     monkeypatch.setattr(claims, "LEASE_SECONDS", 0.2)
     monkeypatch.setattr(claims, "_RENEWALS_PER_LEASE", 0.001)
+    monkeypatch.setattr(claims, "_clocks", lambda: (0, 0))  # Only the stall takes a holder's time.
     monkeypatch.setattr(Journal, "write", stalling)
     replace_day(1)
     assert ids_in(local) == [winner]

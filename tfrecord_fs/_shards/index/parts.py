@@ -157,7 +157,7 @@ class ShardParts:
 def _outline_page(index: Index, number: int) -> list[bytes]:
     page = index.page(_OUTLINES, number)
     (count,) = struct.unpack_from("<I", page)
-    ends = 4 * (count + 1) + np.cumsum(np.append(0, np.frombuffer(page, "<u4", count, 4)))
+    ends = 4 * (count + 1) + np.cumsum([0, *struct.unpack_from(f"<{count}I", page, 4)])
     if ends[-1] != len(page):
         raise ValueError("a page has another size than its outlines")
     return [
