@@ -4,13 +4,15 @@ import functools
 
 import numpy as np
 from harness import target
-from inputs import MEMORY, dumped, fix_versions, json_of
+from inputs import MEMORY, dumped, fix_versions, json_of, write_records
 
 import tfrecord_fs as tfr
 from tfrecord_fs._formats.outlines import Outline
+from tfrecord_fs._shards.index import container, parts
+from tfrecord_fs._shards.index.format import KIND, Index
 from tfrecord_fs._shards.sources.saved_view import format
 
-VIEW = "/views/clean.tfrview"
+VIEW, PARTS_INDEX = "/views/clean.tfrview", "/episodes/_tfrindex/part.tfri"
 RECORD = {"id": 7, "frames": [bytes(1500)] * 4, "tokens": range(5000), "steps": [[0.5] * 400] * 3}
 # A seed may have at most 8 KiB, so each has one large feature.
 LARGE = {"frames": [bytes(1500)] * 3, "tokens": [1] * 4500, "steps": [[0.5] * 400] * 3}
@@ -58,11 +60,38 @@ def outlined_record(data):
     if (found := Outline.of(data)) is None:
         return False
     found = Outline.decode(found.encode())
-    parts = {name: [data[a:b] for a, b, _ in x.parts] for name, x in found.large.items()}
-    joined = found.payload(parts)
+    joined = found.payload({x: [data[a:b] for a, b, _ in y.parts] for x, y in found.large.items()})
     if found.is_example:
         expected = sorted(tfr.decode_example(data).items())
         assert repr(sorted(tfr.decode_example(joined).items())) == repr(expected)
     else:
         assert sorted(joined) == sorted(data)
     return True
+
+
+@functools.cache
+def with_parts():
+    """The index of a shard of episodes."""
+    write_records([RECORD] * 2, "/episodes/part")
+    fix_versions("/episodes")
+    tfr.build_index("memory://episodes/part", parts=True)
+    return container.Container(PARTS_INDEX, KIND, MEMORY.cat_file(PARTS_INDEX))
+
+
+def parts_pages():
+    return [bytes([n]) + with_parts().page(tag, 0) for n, tag in enumerate(parts_tags())]
+
+
+def parts_tags():
+    return [tag for tag in with_parts().sections() if tag.startswith(parts.SECTION)]
+
+
+@target(parts_pages, 300, tfr.TFRecordError)
+def parts_page(data):
+    """The first byte chooses a section of the parts, and the others become its page."""
+    sections = {tag: list(pages) for tag, pages in with_parts().sections().items()}
+    sections[parts_tags()[sum(data[:1]) % len(parts_tags())]] = [container.Page.of(0, data[1:])]
+    index = Index.from_bytes(container.pack(KIND, with_parts().facts, sections), "index")
+    found = parts.ShardParts(index)
+    assert all(len(x) in (1, len(span)) for span, own in found.counts() for x in own.values())
+    assert len(found.outlines(np.arange(2))) == 2
