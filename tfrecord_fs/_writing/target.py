@@ -60,6 +60,15 @@ class Target:
         roots = {file.store.label(file.root).rstrip("/") for file in files}
         return roots == {self._label} and all(file.in_folder for file in files)
 
+    def check_hides_no_source(self, files: Sequence[File]) -> None:
+        """Refuse one file named like the source's folder. In a bucket it would hide the folder."""
+        is_one_file = not (self.options.needs_folder or self.shards)
+        if is_one_file and any(file.url.startswith(self._label + "/") for file in files):
+            raise IsADirectoryError(
+                f"{self._label} is a folder that holds the source; name another target, or pass "
+                "mode='overwrite' (--mode) to replace the whole folder"
+            )
+
     def replaced_among(self, files: Sequence[File]) -> list[File]:
         """The source's files that this write may replace, with names relative to the target."""
         options, label = self.options, self._label

@@ -201,6 +201,16 @@ def test_resharding_a_folder_onto_itself_writes_into_it(tmp_path):
     assert tfr.read_table(tmp_path / "t") == table
 
 
+def test_a_copy_does_not_hide_its_source_folder_in_a_bucket(s3):
+    options = s3.storage_options
+    tfr.write_table({"id": [1]}, s3.url("t"), mode="append", storage_options=options)
+    for source in "t", "t/part-*":
+        with pytest.raises(IsADirectoryError, match="holds the source"):
+            tfr.convert(
+                s3.url(source), s3.url("t"), storage_options=options, target_storage_options=options
+            )
+
+
 def test_new_partitions_keep_the_stored_schema(tmp_path):
     table = pa.table({"zip": ["01", "02"], "paid": [False, True], "fare": [0.1, 0.2]})
     tfr.write_table(table, tmp_path / "a", partition_on="zip", store_schema=True)

@@ -44,6 +44,8 @@ def open_rewrite(
         to = replace(to, options=replace(to.options, message=query.options.format.message))
     if to.options.overwrite and to.is_root_of(files):
         to = to.as_folder()
+    if not numbered:
+        to.check_hides_no_source(files)
     replaced, (described, notes) = to.replaced_among(files), find_stored_types(files)
     is_copy = description.shows_payloads and not description.is_raw
     keeps_schema = bool(described) and to.options.store_schema is None and bool(replaced or is_copy)
