@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 
 RUNS = 3
 TURNS_SECONDS = 15
+NEAR_LIMIT = -1.0  # The goal is to take at most `LIMIT_MARGIN` times as long as the row's limit.
+LIMIT_MARGIN = 1.25
 
 
 class Limit(NamedTuple):
@@ -29,12 +31,24 @@ class Row:
     ours: float
     peer: str
     theirs: float
-    goal: float | None  # the ratio aimed at
+    goal: float | None  # the ratio aimed at, or `NEAR_LIMIT`
     limit: Limit | None = None
 
     @property
     def ratio(self) -> float:
         return self.theirs / self.ours
+
+    @property
+    def is_short(self) -> bool:
+        if self.goal == NEAR_LIMIT:
+            return self.ours > LIMIT_MARGIN * self.limit.seconds
+        return self.ratio < (self.goal or 0)
+
+    @property
+    def goal_text(self) -> str:
+        if self.goal == NEAR_LIMIT:
+            return f"{LIMIT_MARGIN} times the limit"
+        return f"{self.goal:g}x" if self.goal else ""
 
 
 def best(
@@ -80,7 +94,7 @@ def run_suite(suite: str) -> list[Row]:
     for row in importlib.import_module(f"benchmarks.{suite}").rows():
         limit = f"; {row.limit.name} {row.limit.seconds:.3f} s" if row.limit else ""
         times = f"{row.ours:.3f} s; {row.peer} {row.theirs:.3f} s"
-        print(f"{row.work}: {times}; {row.ratio:.2f}x (goal {row.goal}){limit}", flush=True)
+        print(f"{row.work}: {times}; {row.ratio:.2f}x (goal {row.goal_text}){limit}", flush=True)
         rows.append(row)
     return rows
 

@@ -127,8 +127,8 @@ def _line(row: Row) -> str:
         row.work,
         _seconds(row.ours),
         f"{row.peer}: {_seconds(row.theirs)}",
-        f"**{ratio}**" if row.goal and row.ratio < row.goal else ratio,
-        f"{row.goal:g}x" if row.goal else "",
+        f"**{ratio}**" if row.is_short else ratio,
+        row.goal_text,
         f"{row.limit.name}: {_seconds(row.limit.seconds)}" if row.limit else "",
     ]
     return f"| {' | '.join(cells)} |"

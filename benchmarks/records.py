@@ -15,7 +15,7 @@ from zlib_ng import zlib_ng
 
 import tfrecord_fs as tfr
 from benchmarks import data
-from benchmarks.harness import Limit, Row, best, check_equal, in_turns
+from benchmarks.harness import NEAR_LIMIT, Limit, Row, best, check_equal, in_turns
 from tfrecord_fs._formats.compression.compressors import DEFAULT_LEVEL, SPAN_BYTES
 from tfrecord_fs._formats.example.payloads import pack
 from tfrecord_fs._formats.framing.kernels import kernels
@@ -32,11 +32,11 @@ def rows() -> Iterator[Row]:
     tf.get_logger().setLevel("ERROR")
     plain = data.written(data.table)
     records = list(tfr.read_records(plain))
-    yield _stream(tf, records, plain, "", 8)
+    yield _stream(tf, records, plain, "", NEAR_LIMIT)
     yield _stream(tf, records, data.gzipped(data.table), "GZIP", 2)
     with tempfile.TemporaryDirectory(dir=data.FOLDER) as folder:
         yield _write(tf, records, Path(folder, "out"), "", 3)
-        yield _write(tf, records, Path(folder, "out"), "GZIP", 1.5)
+        yield _write(tf, records, Path(folder, "out"), "GZIP", NEAR_LIMIT)
         yield _take(records, plain, Path(folder))
 
 
@@ -133,7 +133,7 @@ def _take(records: list[bytes], path: Path, folder: Path) -> Row:
     (theirs, peer), (slower, other) = sorted(peers)
     limit = _bare_records(path, expected, list)
     peer = f"{peer} ({other}: {slower:.2f} s)"
-    return Row(work, ours, peer, theirs, 3, limit)
+    return Row(work, ours, peer, theirs, NEAR_LIMIT, limit)
 
 
 _TFR_READER = """

@@ -14,7 +14,7 @@ import numpy as np
 
 import tfrecord_fs as tfr
 from benchmarks import data
-from benchmarks.harness import Limit, Row, best, check_equal
+from benchmarks.harness import Limit, Row, best, check_equal, in_turns
 from benchmarks.slow_store import BYTES_A_SECOND, LATENCY, slow_store
 
 CONNECTIONS, STREAM_RANGES = 128, 32
@@ -84,9 +84,8 @@ def _take(url: str, options: dict, store: str, limit: Limit | None) -> Row:
         return fs.cat_ranges([url] * len(order), starts, ends)
 
     check_equal(work, dataset.take(order), theirs())
-    return Row(
-        work, best(lambda: dataset.take(order)), "s3fs's `cat_ranges`", best(theirs), 8, limit
-    )
+    ours, peer = in_turns(lambda: dataset.take(order), theirs)
+    return Row(work, ours, "s3fs's `cat_ranges`", peer, 8, limit)
 
 
 def _index(url: str, options: dict, work: str, goal: float, limit: Limit | None) -> Row:

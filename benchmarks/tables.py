@@ -4,12 +4,16 @@ The last two need a process of their own, and tfx-bsl an environment too. `TFX_B
 `TFRECORD_PYTHON` name an interpreter that has each; a peer that has none is left out.
 """
 
+import multiprocessing
 import os
 import random
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +23,7 @@ import tensorflow as tf
 
 import tfrecord_fs as tfr
 from benchmarks import data
-from benchmarks.harness import Limit, Row, best, check_equal, in_turns
+from benchmarks.harness import NEAR_LIMIT, Limit, Row, best, check_equal, in_turns
 from benchmarks.records import write_limit
 
 TF_DATA = "tuned tf.data"
@@ -121,6 +125,14 @@ def write_row(work: str, table: pa.Table, folder: Path, suffix: str, goal: float
     return Row(work, writing, TF_WRITER, seconds, goal, write_limit(ours, bool(suffix)))
 
 
+def second_write_seconds(folder: Path) -> float:
+    table = tfr.read_table(data.written(data.table))
+    tfr.write_table(table, folder / "first")
+    start = time.perf_counter()
+    tfr.write_table(table, folder / "second")
+    return time.perf_counter() - start
+
+
 def run_peer(variable: str, peer: str, source: Path, result: Path) -> list[float] | None:
     """The seconds that a function of `table_peers.py` reports, or None without its interpreter."""
     if variable not in os.environ:
@@ -161,6 +173,9 @@ def rows() -> Iterator[Row]:
     yield read_row("read_table, one indexed gzip file", indexed_table(), 6, small)
     table = tfr.read_table(data.written(data.table))
     with tempfile.TemporaryDirectory() as folder:
-        yield write_row("write_table, table", table, Path(folder), "", 60)
-        yield write_row("write_table, table as gzip", table, Path(folder), ".gz", 25)
+        yield (written := write_row("write_table, table", table, Path(folder), "", 60))
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            second = process.submit(second_write_seconds, Path(folder)).result()
+        yield replace(written, work="write_table, the second call in a process", ours=second)
+        yield write_row("write_table, table as gzip", table, Path(folder), ".gz", NEAR_LIMIT)
         yield from peer_rows(table, Path(folder))

@@ -91,7 +91,14 @@ def schema_folder():
 
 
 def schema_seeds():
-    return [schema_folder()["schemas/" + SCHEMA_SUMMARY]]
+    return [schema_folder()["schemas/" + SCHEMA_SUMMARY], type_notes()]
+
+
+@functools.cache
+def type_notes():
+    rows = {"zip": ["1234"], "at": [datetime.datetime(2024, 1, 31)]}
+    tfr.write_table(rows, "memory://noted/", partition_on="zip", mode="append")
+    return MEMORY.cat_file("/noted/" + SCHEMA_SUMMARY)
 
 
 def has_time_zone(schemas):
@@ -107,7 +114,7 @@ def has_time_zone(schemas):
 def schema_file(data):
     store = DictStore({**schema_folder(), "schemas/" + SCHEMA_SUMMARY: data})
     files = store.ls("schemas/part")[0]
-    if not (found := find_schemas(files).values()) or has_time_zone(found):
+    if has_time_zone(found := find_schemas(files).values()):
         return False
     for schema in found:
         again = StoredSchema.from_json(json.loads(json.dumps(schema.to_json())))

@@ -242,10 +242,10 @@ def _read(store: Store, path: str) -> dict[str, _Part] | None:
         document = json.loads(data)
         if document["format"] != _FORMAT or document["version"] != VERSION:
             raise ValueError(f"it has version {document['version']}; upgrade tfrecord-fs")
-        texts = [json.dumps(schema, sort_keys=True) for schema in document["schemas"]]
+        texts = [json.dumps({**schema}, sort_keys=True) for schema in document["schemas"]]
         return {
-            job: _Part(texts[part["schema"]], {x: int(n) for x, n in dict(part["shards"]).items()})
-            for job, part in dict(document["parts"]).items()
+            job: _Part(texts[part["schema"]], {x: int(n) for x, n in {**part["shards"]}.items()})
+            for job, part in {**document["parts"]}.items()
         }
     except _MALFORMED as error:
         raise _unusable(store, path, error) from None
