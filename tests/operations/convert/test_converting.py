@@ -167,3 +167,10 @@ def test_shards_merge_into_a_compressed_file_of_their_stem(tmp_path):
     tfr.write_table({"n": range(4)}, tmp_path / "d", shards=2)
     tfr.convert(tmp_path / "d@2", tmp_path / "d.gz", overwrite=True)
     assert tfr.read_table(tmp_path / "d.gz") == tfr.read_table(tmp_path / "d@2")
+
+
+def test_features_are_refused_for_a_source_that_they_cannot_describe(tmp_path):
+    pq.write_table(pa.table({"x": [[1, 2]]}), tmp_path / "a.parquet")
+    features = {"x": tfr.tfds.Tensor((2,), "int8", encoding="bytes")}
+    with pytest.raises(ValueError, match="features describes a TFRecord source"):
+        tfr.convert(tmp_path / "a.parquet", tmp_path / "b", features=features)

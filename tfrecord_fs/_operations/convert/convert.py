@@ -141,6 +141,11 @@ def convert(
     if writes != "tfrecord":
         return _export(query, writes, to, pipe, job)
     if reads != "tfrecord":
+        if reading.get("features"):
+            raise ValueError(
+                f"features describes a TFRecord source, but this one is {reads}; choose its "
+                "columns with columns=, or encode described rows with write_tfds"
+            )
         writer = _pipe_writer(pipe, options, schema) if pipe else to.open(schema, bool(job))[0]
         if writer.is_done:
             return []
