@@ -107,7 +107,7 @@ def test_long_lists_of_small_numbers_are_held_undecoded(tmp_path):
         assert all(
             row[:size].tolist() == lists[n] and not row[size:].any() for row, size, n in rows
         )
-    assert made._epochs.batching.chosen.reader._expands
+    assert made._epochs.batching.chosen.reader._holds_payloads
 
 
 def test_a_stored_schema_gives_its_types_and_structs(tmp_path):

@@ -10,7 +10,7 @@ import pyarrow as pa
 from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.errors import CorruptRecordError, SchemaError, TFRecordError
 from tfrecord_fs._base.halving import by_halving
-from tfrecord_fs._formats.example.arrays import arrow_of
+from tfrecord_fs._formats.example.arrays import arrow_of, is_list
 from tfrecord_fs._formats.example.payloads import Payloads
 from tfrecord_fs._query.arrow.decode import decode_batch
 from tfrecord_fs._query.arrow.encode import empty_batch
@@ -55,7 +55,7 @@ class ColumnReader:
         self._whole = records
         self.records = records.only(schema.needed)
         self._stored = query.stored_scan(Whole(records), schema)
-        self._expands: bool | None = None
+        self._holds_payloads: bool | None = None
 
     def prefers_stored(self, numbers: Int64s) -> bool:
         """Whether stored columns have these rising records, for fewer bytes than the shards."""
@@ -69,7 +69,10 @@ class ColumnReader:
     def read(
         self, numbers: Int64s, readers: int, merging: Merging
     ) -> tuple[Rows, list[TFRecordError]]:
-        """These strictly rising records, in the form that takes less memory, and any errors."""
+        """These strictly rising records, and any errors.
+
+        They stay payloads if their columns would be larger, or have many items in lists.
+        """
         if self._stored and self.prefers_stored(numbers):
             table = self._stored.stored_table(numbers, self.schema)
             if table is not None:
@@ -89,25 +92,28 @@ class ColumnReader:
         if not parts:
             return Rows(numbers[:0], self.joined([])), errors
         blocks = self._blocks(parts, numbers[is_kept])
-        if self._expands is None:
+        if self._holds_payloads is None:
             trial = blocks[0].cut(0, _TRIAL_ROWS)
-            self._expands = self._decode([trial])[0].batch.nbytes > 1.1 * trial.payloads.span
-        if self._expands:
+            batch, size = self._decode([trial])[0].batch, trial.payloads.span
+            in_lists = sum(x.nbytes for x in batch.columns if is_list(x.type))
+            self._holds_payloads = batch.nbytes > 1.1 * size or in_lists > size / 4
+        if self._holds_payloads:
             return Rows(numbers[is_kept], _payload_batch(parts), is_decoded=False), errors
         decoded, misfits = self._decode(blocks)
         return decoded, errors + misfits
 
-    def decoded(self, pieces: Sequence[Rows]) -> tuple[Rows, list[TFRecordError]]:
-        """Pieces of one form, which `Rows.take` gave, joined and decoded."""
-        numbers = np.concatenate([piece.numbers for piece in pieces])
+    def decoded(self, pieces: Sequence[Rows], order: Int64s) -> tuple[Rows, list[TFRecordError]]:
+        """These rows of some joined pieces of one form, which `Rows.take` gave, decoded."""
+        numbers = np.concatenate([piece.numbers for piece in pieces])[order]
         if pieces[0].is_decoded:
-            return Rows(numbers, self.joined([piece.batch for piece in pieces])), []
-        parts = []
-        for piece in pieces:
-            _, offsets, data = piece.batch.column(0).buffers()
-            bounds = np.frombuffer(offsets, np.int64, len(piece.numbers) + 1).data
-            parts.append(Payloads(memoryview(data or b"").cast("B"), bounds[:-1], bounds[1:]))
-        return self._decode(self._blocks(parts, numbers))
+            batch = self.joined([piece.batch for piece in pieces])
+            return Rows(numbers, batch.take(arrow_of(order))), []
+        # Arrow moves a payload whole, but the items of a list one by one.
+        payloads = pa.concat_arrays([x.batch.column(0) for x in pieces]).take(arrow_of(order))
+        _, offsets, data = payloads.buffers()
+        bounds = np.frombuffer(offsets, np.int64, len(numbers) + 1).data
+        part = Payloads(memoryview(data or b"").cast("B"), bounds[:-1], bounds[1:])
+        return self._decode(self._blocks([part], numbers))
 
     def joined(self, batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
         if len(filled := list(filter(len, batches))) < 2:

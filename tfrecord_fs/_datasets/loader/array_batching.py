@@ -170,7 +170,8 @@ class ByColumns(ArrayBatching):
     def items_at(self, numbers: Int64s) -> list[Any]:
         reader = self.chosen.reader
         rows, _ = reader.read(numbers, 1, FEW_BYTES)
-        rows, _ = reader.decoded([rows.take(np.arange(len(rows.numbers)))])
+        every = np.arange(len(rows.numbers))
+        rows, _ = reader.decoded([rows.take(every)], every)
         columns = _Rows(rows.batch, rows.numbers, self).columns
         return self.transformed(columns.item, rows.numbers, 0, 0)
 

@@ -90,16 +90,25 @@ class ChunkBuffer(WindowBuffer[_Chunks]):
         rows, batches, errors = [np.empty(0, np.int64)], [], []
         for is_decoded in True, False:
             if some := [piece for piece in pieces if piece[1].is_decoded == is_decoded]:
-                decoded, own_errors = self._reader.decoded([found for _, found in some])
                 own = np.concatenate([own for own, _ in some])
+                order = _rising_order(own, len(tickets))
+                decoded, own_errors = self._reader.decoded([found for _, found in some], order)
+                own = own[order]
                 is_kept = np.isin(numbers_of(tickets[own]), decoded.numbers) if own_errors else ...
                 rows.append(own[is_kept])
                 batches.append(decoded.batch)
                 errors += own_errors
         pieces.clear()
-        sources = np.full(len(tickets), -1)
-        placed = np.concatenate(rows)
-        sources[placed] = np.arange(len(placed))
-        kept = sources >= 0
-        batch = self._reader.joined(batches).take(arrow_of(sources[kept]))
+        placed, batch = np.concatenate(rows), self._reader.joined(batches)
+        if len(batches) > 1:
+            batch = batch.take(arrow_of(_rising_order(placed, len(tickets))))
+        kept = np.zeros(len(tickets), bool)
+        kept[placed] = True
         return Chunk(tickets, kept, batch), errors
+
+
+def _rising_order(rows: Int64s, count: int) -> Int64s:
+    """Like `argsort` for distinct rows below `count`, and much faster."""
+    sources = np.full(count, -1)
+    sources[rows] = np.arange(len(rows))
+    return sources[sources >= 0]
