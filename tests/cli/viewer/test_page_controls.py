@@ -39,6 +39,9 @@ def test_a_range_is_chosen_by_dragging_by_shift_and_by_keys(page, expect, viewer
     [
         ("id between 1 and 9", 'id between 1 and 9 and "label" = 3'),
         ("label < 1 AND id < 9", '(label < 1 or "label" = 3) and id < 9'),
+        ("(label = 1 and id < 9)", '("label" = 1 or "label" = 3) and id < 9'),
+        ("label < 1 and id < 9 or label = 2", 'label < 1 and id < 9 or "label" = 2 or "label" = 3'),
+        ("id < 9 or id > 90", '(id < 9 or id > 90) and "label" = 3'),
         ("name = 'label or' -- odd", "name = 'label or' /* odd */ and \"label\" = 3"),
     ],
 )
@@ -133,3 +136,13 @@ def test_the_labels_of_close_numbers_differ(page, expect, viewer, tmp_path):
     page.goto(viewer(tmp_path / "a").url)
     expect(page.locator(".ends .tfr-dim")).to_have_text(["1,700,000,000", "1,700,000,005"])
     expect(page.locator(".feature")).to_contain_text("mean 1,700,000,002.4375")
+
+
+def test_a_bar_of_text_with_invisible_characters_filters(page, expect, viewer, tmp_path):
+    texts = ["a\u00a0b", "a\u200cb", "a\tb", "a\fb", "a\u3000b", "a b"]
+    page.goto(viewer(written(tmp_path / "a", *({"x": x} for x in texts))).url)
+    bars = page.get_by_role("toolbar", name="x").get_by_role("button")
+    expect(bars).to_have_count(len(texts))
+    for count, bar in enumerate(bars.all(), 1):
+        bar.click()
+        expect(page.locator("#range")).to_contain_text(f"1\u2013{count} of {count}")

@@ -532,3 +532,17 @@ def test_a_busy_port_or_a_missing_source_is_wrong_use(cli, numbers, tmp_path):
         result = cli("view", numbers, "--no-browser", "--port", busy.getsockname()[1])
     assert result.exit_code == 2 and "in use" in result.stderr
     assert cli("view", tmp_path / "missing", "--no-browser").exit_code == 2
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_the_bars_of_narrow_floats_name_their_edges_as_the_table_does(viewer, tmp_path, dtype):
+    values = np.arange(-10, 11) / 10
+    tfr.write_table({"x": values.astype(dtype)}, tmp_path / "a", store_schema=True)
+    served = viewer(tmp_path / "a")
+    for bar in served.wait_for("statistics", "done")["charts"][0]["bins"]:
+        low, high = float(bar["low"]), float(bar["high"])
+        is_named = values > low if "over" in bar["label"] else values >= low
+        is_named &= values < high if "under" in bar["label"] else values <= high
+        found = served.ask("records", where=bar["where"])["positions"]
+        assert found == np.flatnonzero(is_named).tolist() and len(found) == bar["count"]
+        assert not re.search(r"\d{3}", bar["where"])

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Container
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:  # Arrow would delay the start.
 Json: TypeAlias = dict[str, Any]
 
 _COMMONEST = 5  # How many of a text's many values have a bar.
+_UNTYPABLE = re.compile("[\0\n\r\ud800-\udfff]")  # The filter's box cannot hold these.
 _NARROW_FLOATS: dict[str, Any] = {"float16": np.float16, "float32": np.float32}
 
 
@@ -125,7 +127,7 @@ def _value_bar(feature: "FeatureStatistics", common: "Common", column: str | Non
     label = shortened(common.name, 60) if common.name else scalar_text(value, 60)
     if isinstance(value, bytes):
         text = value.decode(errors="surrogateescape")
-        literal = _quoted(text) if common.size is None and text.isprintable() else None
+        literal = None if common.size or _UNTYPABLE.search(text) else _quoted(text)
     elif isinstance(value, str):
         label, literal = time_text(value), _time_literal(value)
     elif common.name and _is_sole_name(feature, common.name):
@@ -141,16 +143,17 @@ def _value_bar(feature: "FeatureStatistics", common: "Common", column: str | Non
 def _is_sole_name(feature: "FeatureStatistics", name: str) -> bool:
     """Whether a condition can name a class, since no other has that name."""
     names = json.loads(feature.declared.class_names) if feature.declared else []
-    return name.isprintable() and names.count(name) == 1
+    return not _UNTYPABLE.search(name) and names.count(name) == 1
 
 
 def _bin(feature: "FeatureStatistics", found: "Bin", column: str | None) -> Json:
     """`from` and `to` are the conditions with which a range of bins starts and ends here."""
     edges = found.low, found.high
     low, high = (_edge_text(feature, x) for x in edges)
-    first, second = (_literal(feature, x) for x in edges)
-    start, end = f"{column} >= {first}", f"{column} < {second}"
-    label = f"{low} to under {high}"
+    (first, is_over), (second, has_end) = (_literal(feature, x) for x in edges)
+    start = f"{column} {'>' if is_over else '>='} {first}"
+    end = f"{column} {'<=' if has_end else '<'} {second}"
+    label = f"{'over ' * is_over}{low} to {'' if has_end else 'under '}{high}"
     where: str | None = f"{start} and {end}" if math.isfinite(found.high) else start
     if isinstance(found.low, int) and found.high - found.low == 1:
         label, high, end = low, low, f"{column} <= {first}"
@@ -172,18 +175,17 @@ def _edge_text(feature: "FeatureStatistics", edge: float) -> str:
     return f"{edge:,}".removesuffix(".0")
 
 
-def _literal(feature: "FeatureStatistics", edge: float) -> str:
-    """A float is rounded up to its type, so that the condition keeps exactly the bin's values."""
+def _literal(feature: "FeatureStatistics", edge: float) -> tuple[str, bool]:
+    """An edge in a condition, and whether the value that it names belongs to the bin below.
+
+    A condition rounds a number to the feature's type, and the float32 0.7 is less than 0.7.
+    """
     if feature.is_temporal:
-        return _time_literal(feature.shown(edge))
-    if (narrow := _NARROW_FLOATS.get(feature.type)) is not None:
-        with np.errstate(over="ignore"):
-            rounded = narrow(edge)
-            if float(rounded) < edge:
-                rounded = np.nextafter(rounded, narrow(np.inf))
-        if np.isfinite(rounded):
-            return str(rounded).removesuffix(".0")
-    return repr(edge).removesuffix(".0")
+        return _time_literal(feature.shown(edge)), False
+    narrow = _NARROW_FLOATS.get(feature.type)
+    with np.errstate(over="ignore"):
+        is_below = narrow is not None and -math.inf < float(narrow(edge)) < edge
+    return repr(edge).removesuffix(".0"), is_below
 
 
 def _time_literal(text: str) -> str:

@@ -58,6 +58,13 @@ function unbracketed(text) {
   return isWrapped ? unbracketed(text.slice(1, -1).trim()) : text;
 }
 
+/** The conditions that must all hold, however they are bracketed. */
+function terms(text) {
+  const inner = unbracketed(text);
+  const parts = hasOr(inner) ? [] : split(inner, "and");
+  return parts.length > 1 ? parts.flatMap(terms) : [inner].filter(Boolean);
+}
+
 /** The condition of the bins from one to another. */
 function rangeOf({ bins, isOpen }, first, last) {
   if (first === last) return bins[first].where;
@@ -84,15 +91,17 @@ function knownConditions(chart) {
 export function readChoice(where, chart, featureNames) {
   // A comment that ends with the line would swallow whatever is added.
   const text = where.replace(TOKEN, (word) => (word.startsWith("--") ? `/*${word.slice(2)} */` : word));
+  // A bar could contradict any term on its feature alone, even one inside an alternative.
   const isOwn = (part) => {
+    if (hasOr(part)) return split(part, "or").flatMap(terms).some(isOwn);
     const named = paths(part, featureNames).filter((name) => featureNames.has(name));
     return named.length > 0 && named.every((name) => name === chart.name);
   };
-  const parts = hasOr(text) ? [text] : split(text, "and");
+  const parts = terms(text);
   const own = parts.filter(isOwn);
   const choice = { others: parts.filter((x) => !isOwn(x)), place: parts.findIndex(isOwn), typed: [], chosen: new Set() };
   const known = own.length ? knownConditions(chart) : null;
-  for (const alternative of split(unbracketed(allOf(own)), "or")) {
+  for (const alternative of split(allOf(own), "or")) {
     const numbers = known.get(normal(unbracketed(alternative)));
     if (numbers) numbers.forEach((n) => choice.chosen.add(n));
     else choice.typed.push(alternative);
@@ -112,5 +121,5 @@ export function writeChoice({ others, place, typed, chosen }, chart) {
   }
   chart.bars.forEach(({ where }, n) => where && chosen.has(chart.bins.length + n) && alternatives.push(where));
   const own = alternatives.length ? [alternatives.join(" or ")] : [];
-  return allOf(others.toSpliced(place < 0 ? others.length : place, 0, ...own).map(unbracketed));
+  return allOf(others.toSpliced(place < 0 ? others.length : place, 0, ...own));
 }
