@@ -235,6 +235,7 @@ def test_a_saved_view_shows_its_records_with_its_added_columns(viewer, numbers, 
         ["2", "2.5", "512"],
     ]
     assert served.ask("records", where="loss > 1")["positions"] == [1, 2]
+    assert served.ask("status")["name"] == str(tmp_path / "worst.tfrview")
     edition = served.ask("check")["edition"]
     view[:1].save(tmp_path / "worst.tfrview", overwrite=True)
     assert served.ask("check")["edition"] > edition and len(rows(served.ask("records"))) == 1
@@ -294,7 +295,7 @@ def test_damage_that_prevents_an_index_is_skipped_and_said(viewer, tmp_path):
         page = served.ask("records", start=start)
         assert [int(row[1]) for row in rows(page)] == sound[start:][:50]
     assert rows(served.ask("records", where="id = 280")) == [["279", "280"]]
-    assert served.wait_for("statistics", "done")["extent"] == "all 299 records"
+    assert served.wait_for("statistics", "done")["extent"] == "the 299 records found"
     status = served.wait_for("status", "total")
     damage, numbering = status["notices"]
     assert status["total"] == 299 and "record 3" in damage and "readable records" in numbering

@@ -2,7 +2,6 @@
 
 import collections
 import functools
-import os
 import threading
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -43,10 +42,10 @@ class Session:
         edition: It differs between sessions, so that the page can tell that the files changed.
     """
 
-    def __init__(self, source: FileSet, notices: Notices, edition: int = 0) -> None:
+    def __init__(self, source: FileSet, name: str, notices: Notices, edition: int) -> None:
         if not source.is_repeatable:
             raise ValueError("a pipe can be read only once, so it cannot be viewed; save it first")
-        self.source, self.edition, self._notices = source, edition, notices
+        self.source, self.edition, self._name, self._notices = source, edition, name, notices
         self._reader = Reader(source, notices)
         self._summary = Summary(self._reader, bool(notices.of_listing))
         self._links = ServerLinks(source.split, edition)
@@ -145,15 +144,10 @@ class Session:
 
     def status(self, where: str, retry: bool) -> Json:
         """The source's name, and how far counting is. This waits for nothing."""
-        reader, files = self._reader, self._reader.source.files
-        name = os.path.commonprefix([files[0].url, files[-1].url])
-        if "/" in files[0].url[len(name) :]:  # The files are in several folders.
-            name = name[: name.rfind("/") + 1]
-        name += "…" * (len(files) > 1)
-        if (split := self.source.split) is not None:
-            name = files[0].store.label(files[0].root).rstrip("/")
-        facts = [counted(len(files), "file"), human_size(reader.source.stored_bytes)]
-        status: Json = {"name": name, "split": split, "splits": self.source.splits, "facts": facts}
+        reader, source = self._reader, self.source
+        facts = [counted(len(source.files), "file"), human_size(source.stored_bytes)]
+        status: Json = {"name": self._name, "split": source.split, "splits": source.splits}
+        status["facts"] = facts
         status["notices"] = list(self._notices.messages)
         if not self._opening.is_done:
             return status

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import os
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -21,6 +22,7 @@ _QUICK_SECONDS, _PAUSE_FACTOR = 1, 10
 
 class _Listing(NamedTuple):
     source: FileSet
+    name: str
     warnings: list[str]
     versions: list[tuple[object, ...]]
     next_check: float
@@ -76,10 +78,15 @@ class Sessions:
         reading, start = {**self._reading, **({"split": split} if split else {})}, time.monotonic()
         with holding_warnings() as warnings:
             source = open_source(self._source, "first", **reading)
-        files = [*source.files, *self._view_file()]
+        view = self._view_file()
         end = time.monotonic()
         pause = _PAUSE_FACTOR * (end - start) if end - start > _QUICK_SECONDS else 0
-        return _Listing(source, warnings, [(x.url, x.size, x.version) for x in files], end + pause)
+        versions: list[tuple[object, ...]] = [
+            (x.url, x.size, x.version) for x in (*source.files, *view)
+        ]
+        return _Listing(
+            source, view[0].url if view else _name_of(source), warnings, versions, end + pause
+        )
 
     def _view_file(self) -> list[File]:
         if (url := saved_view_url(self._source)) is None:
@@ -98,7 +105,7 @@ class Sessions:
                 session = known[1]
             else:
                 notices = Notices(self._on_warning, listing.warnings)
-                session = Session(listing.source, notices, next(self._editions))
+                session = Session(listing.source, listing.name, notices, next(self._editions))
                 dropped += [known[1]] if known else []
             self._open[split] = listing, session
             if len(self._open) > _KEPT_SPLITS:
@@ -106,3 +113,14 @@ class Sessions:
         for old in dropped:
             old.close()
         return session
+
+
+def _name_of(source: FileSet) -> str:
+    """A split's folder, or what the files' URLs start with."""
+    first, last = source.files[0], source.files[-1]
+    if source.split is not None:
+        return first.store.label(first.root).rstrip("/")
+    name = os.path.commonprefix([first.url, last.url])
+    if "/" in first.url[len(name) :]:  # The files are in several folders.
+        name = name[: name.rfind("/") + 1]
+    return name + "…" * (len(source.files) > 1)

@@ -42,7 +42,8 @@ class Summary:
         is_sample = final is not None and found.sampled
         columns = set(declared)
         extent = counted(found.records, "record")
-        whole = f"the {extent} found" if self._may_lack_files else f"all {extent}"
+        is_partial = self._may_lack_files or self._reader.damage
+        whole = f"the {extent} found" if is_partial else f"all {extent}"
         return {
             "done": final is not None,
             "fraction": found.fraction,
