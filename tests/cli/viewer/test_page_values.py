@@ -194,3 +194,25 @@ def test_a_cover_from_parts_opens_as_the_whole_episode(page, expect, viewer, tmp
     page.locator("li").last.click()
     expect(page.locator("#step-label")).to_have_text("Step 0 of 0\u201341")
     expect(page.locator("#step-content img")).to_have_count(2)
+
+
+def test_a_large_tensor_is_saved_as_an_array_whole_or_by_step(page, expect, viewer, tmp_path):
+    tfds, target = tfr.tfds, np.arange(3000, dtype=np.float16).reshape(-1, 3)
+    steps = tfds.Dataset({"code": tfds.Tensor((100,), "int32")})
+    features = {"steps": steps, "target": tfds.Tensor((None, 3), "float16", encoding="bytes")}
+    row = {"steps": [{"code": np.full(100, n, "int32")} for n in range(3)], "target": target}
+    tfr.write_tfds({"train": [row]}, tmp_path / "a/1.0.0", features=features)
+    page.set_viewport_size({"width": 1280, "height": 2400})
+    page.goto(viewer(tmp_path / "a").url + "/?record=0&step=2")
+    links = page.get_by_role("link", name="download all")
+    expect(links).to_have_count(2)
+    files = {
+        "record-0-steps_code-step-2.npy": row["steps"][2]["code"],
+        "record-0-target.npy": target,
+    }
+    for link, (name, array) in zip(links.all(), files.items(), strict=True):
+        expect(link).to_be_in_viewport()
+        with page.expect_download() as download:
+            link.click()
+        assert download.value.suggested_filename == name
+        np.testing.assert_array_equal(np.load(download.value.path()), array, strict=True)

@@ -69,11 +69,11 @@ def saved_file(value: Any) -> tuple[bytes, str]:
         return value.stored, "raw"
     if isinstance(value, Samples) and value.rate and _is_pcm(value.stored):
         return wav_file(value.stored, value.rate), "wav"
-    if isinstance(value, Pixels | Raster | Samples) and not isinstance(value.stored, bytes):
+    value = value.stored if isinstance(value, Pixels | Raster | Samples) else value
+    if isinstance(value, np.ndarray):
         with io.BytesIO() as buffer:
-            np.save(buffer, value.stored)
+            np.save(buffer, value)
             return buffer.getvalue(), "npy"
-    value = value.stored if isinstance(value, Raster) else value
     value = value.encode(errors="replace") if isinstance(value, str) else value
     if isinstance(value, bytes):
         content = content_of(value)

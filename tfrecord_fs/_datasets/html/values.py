@@ -148,8 +148,12 @@ def show_feature(
         note = f"… {extent(values)}"
         if is_media:
             note = counted(sum(1 for _ in leaves(values)), "image" if image_of(first) else "sound")
-        whole = Address(record.position, name, ())
-        parts += [" ", element("span.more", note), _download(whole, limits, links, "all as JSON")]
+        parts += [" ", element("span.more", note)]
+        # The link comes first, since the end of many values has to be scrolled to.
+        if link := _download(
+            Address(record.position, name, indices), limits, links, "download all"
+        ):
+            parts.insert(0, element("span.all", link))
     kind = "media" if is_media else "text" if isinstance(first, bytes | str) else "numbers"
     return element(f"span.{kind}", parts, dir="auto" if is_text and len(shown) == 1 else None)
 
