@@ -146,3 +146,20 @@ def test_a_bar_of_text_with_invisible_characters_filters(page, expect, viewer, t
     for count, bar in enumerate(bars.all(), 1):
         bar.click()
         expect(page.locator("#range")).to_contain_text(f"1\u2013{count} of {count}")
+
+
+def test_an_episode_has_its_instruction_its_constants_and_its_focus(page, expect, viewer, tmp_path):
+    text = "put the cup from the counter or the drying rack into the sink"
+    step = {"camera": pictures.png(), "discount": 1.0, "instruction": text}
+    connectors = {"camera": tfr.tfds.Image(), "discount": "float32", "instruction": tfr.tfds.Text()}
+    features = {"steps": tfr.tfds.Dataset(connectors)}
+    tfr.write_tfds({"train": [{"steps": [step] * 3}]}, tmp_path / "a/1.0.0", features=features)
+    page.goto(viewer(tmp_path / "a").url)
+    line = page.locator(".tfr-line", has_text=text)
+    assert line.evaluate("x => x.scrollWidth <= x.clientWidth")
+    line.click()
+    expect(page.locator(".tfr-plots")).to_have_text("always 1.0")
+    expect(page.locator("polyline")).to_have_attribute("points", "0,50.0 1,50.0 2,50.0")
+    page.get_by_role("button", name="Enlarge").press(".")
+    expect(page.locator("#step-content img")).to_have_attribute("src", re.compile("at=1"))
+    expect(page.get_by_role("button", name="Enlarge")).to_be_focused()

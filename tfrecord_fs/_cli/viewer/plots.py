@@ -35,10 +35,11 @@ def _plot(numbers: Any, name: str) -> Element:
     parts, scale = [], []
     if ends:
         steps = steps[_extremes(numbers[steps])]
-        heights = _HEIGHT * (1 - shares_of(numbers[steps], *ends))
+        is_constant = ends[0] == ends[1]  # A line at the bottom would look like zero.
+        heights = _HEIGHT * (1 - shares_of(numbers[steps], *ends) - is_constant / 2)
         points = " ".join(f"{x},{y:.1f}" for x, y in zip(steps, heights, strict=True))
         parts.append(element("polyline", points=points))
-        scale.append(" to ".join(dict.fromkeys(_end_texts(*ends))))
+        scale.append(f"always {ends[0]!s}" if is_constant else " to ".join(_end_texts(*ends)))
     if len(gaps):
         marked = gaps[np.unique(gaps * _MOST_SPANS // len(numbers), return_index=True)[1]]
         parts += [element("line.gap", x1=x, x2=x, y1=0, y2=_HEIGHT) for x in marked]
@@ -58,10 +59,10 @@ def _extremes(numbers: Any) -> list[int]:
 
 
 def _end_texts(low: Any, high: Any) -> list[str]:
-    """Two numbers in as few digits as tell them apart, and at least four."""
+    """Two unequal numbers in as few digits as tell them apart, and at least four."""
     if low.dtype.kind != "f":
         return [str(low), str(high)]
     if float(high) - float(low) >= 10_000 and max(-low, high) < 1e12:
         return [f"{low:,.0f}", f"{high:,.0f}"]
     texts = ([f"{low:.{digits}g}", f"{high:.{digits}g}"] for digits in range(4, 18))
-    return next(pair for pair in texts if pair[0] != pair[1] or low == high)
+    return next(pair for pair in texts if pair[0] != pair[1])

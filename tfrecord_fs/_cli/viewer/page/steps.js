@@ -53,7 +53,10 @@ async function load(step) {
     if (shown !== step) return;
     for (const row of node.querySelectorAll("[data-plot]")) row.append(plots.get(row.dataset.plot) ?? "");
     for (const line of node.querySelectorAll(".tfr-now")) line.x1.baseVal.value = line.x2.baseVal.value = step;
+    const stops = () => [...content.querySelectorAll("[tabindex], a, audio")];
+    const focused = stops().indexOf(document.activeElement);
     content.replaceChildren(enlargeable(node));
+    stops()[focused]?.focus({ preventScroll: true });
   } catch (error) {
     setPlaying(false);
     return content.replaceChildren(failure(error, () => load(step)));
