@@ -216,3 +216,13 @@ def test_a_large_tensor_is_saved_as_an_array_whole_or_by_step(page, expect, view
             link.click()
         assert download.value.suggested_filename == name
         np.testing.assert_array_equal(np.load(download.value.path()), array, strict=True)
+
+
+def test_the_classes_of_a_picture_differ_in_colour(page, expect, viewer, tmp_path):
+    names = [f"class {n}" for n in range(16)]
+    example = pictures.boxed(pictures.png(100, 200), [[0.1, 0.1, 0.5, 0.5]] * 16, names)
+    page.goto(viewer(written(tmp_path / "street", example)).url + "/?record=0")
+    expect(page.locator("dd .tfr-legend .tfr-label")).to_have_count(16)
+    read = "all => all.map(x => getComputedStyle(x).getPropertyValue('--tfr-class'))"
+    boxes, legend = (page.locator(x).evaluate_all(read) for x in ("dd rect", "dd .tfr-label"))
+    assert boxes == legend and len(set(boxes)) == 16

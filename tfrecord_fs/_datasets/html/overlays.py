@@ -17,7 +17,7 @@ from tfrecord_fs._datasets.html.record import Raster, describe_error
 from tfrecord_fs._datasets.html.text import class_name, shortened
 
 MOST_BOXES = 500
-_COLOURS = 8  # records.css has a class for each
+_COLOURS = 16  # records.css has a class for each
 _SMALLEST_LABELLED = 120  # Labels would hide a smaller picture.
 _LETTER, _LINE, _MARGIN = 6.7, 14, 3  # the size of a label's monospaced letters, in pixels
 _ROWS = (0, 1, -1, 2, -2, 3, -3)  # where a label may go, in lines below its box's corner
@@ -25,22 +25,33 @@ _MOST_LISTED, _SCALE_STEPS = 40, 32
 
 
 def colour_of(key: int | str) -> int:
-    """The same class has the same colour in every record."""
-    return (key if isinstance(key, int) else zlib.crc32(key.encode())) * 3 % _COLOURS
+    """The colour that a class has in every record, unless another on its picture has it too."""
+    return (key if isinstance(key, int) else zlib.crc32(key.encode())) % _COLOURS
+
+
+def _box_colours(boxes: Sequence[Box]) -> dict[int | str, int]:
+    """A colour for each class. Of those that share one, all but the first take a spare one."""
+    found = {key: colour_of(key) for key in sorted({box.key for box in boxes}, key=str)}
+    spare, used = [n for n in range(_COLOURS) if n not in found.values()], set()
+    for key, colour in found.items():
+        if colour in used and spare:
+            found[key] = spare.pop(0)
+        used.add(colour)
+    return found
 
 
 def drawn_boxes(boxes: Sequence[Box], width: int, height: int) -> Content:
     """The boxes for a picture that is shown at this size, and a mark if any is faulty."""
     is_labelled = max(width, height) >= _SMALLEST_LABELLED
     taken: list[tuple[float, float, float]] = []
-    frames, labels = [], []
+    frames, labels, colour = [], [], _box_colours(boxes)
     # Faulty boxes come first, so that they are drawn and named however many there are.
     for box in sorted(boxes, key=lambda x: not x.faults)[:MOST_BOXES]:
         if not all(map(math.isfinite, box[:4])):
             continue
         left, right = _inside(box.left, box.right, width)
         top, bottom = _inside(box.top, box.bottom, height)
-        group = f"g.c{colour_of(box.key)}" + ".faulty" * bool(box.faults)
+        group = f"g.c{colour[box.key]}" + ".faulty" * bool(box.faults)
         size = {"width": f"{right - left:.2%}", "height": f"{bottom - top:.2%}"}
         frames.append(element(group, element("rect", x=f"{left:.2%}", y=f"{top:.2%}", **size)))
         if is_labelled and box.label:
@@ -101,8 +112,9 @@ def _faults(boxes: Sequence[Box]) -> list[str]:
 def box_legend(boxes: Sequence[Box]) -> Content:
     """The boxes' faults, and all their classes, since a crowded picture cannot name each box."""
     classes = collections.Counter((box.label, box.key) for box in boxes if box.label)
+    colour = _box_colours(boxes)
     names = [
-        element(f"span.label.c{colour_of(key)}", label, element("span.dim", f" \u00d7{count:,}"))
+        element(f"span.label.c{colour[key]}", label, element("span.dim", f" \u00d7{count:,}"))
         for (label, key), count in classes.most_common(_MOST_LISTED)
     ]
     faults = [element("span.problem", text) for text in _faults(boxes)]
