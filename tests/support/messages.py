@@ -13,7 +13,8 @@ from google.protobuf.message_factory import GetMessageClass
 from tfrecord_fs._formats.example.payloads import RecordRef, pack
 from tfrecord_fs._formats.message.columns import arrow_schema
 from tfrecord_fs._formats.message.decoding import decode_payloads
-from tfrecord_fs._formats.message.message_type import MessageType, is_map, is_repeated
+from tfrecord_fs._formats.message.fields import is_map, is_repeated
+from tfrecord_fs._formats.message.message_type import MessageType
 
 IS_PURE_PYTHON = api_implementation.Type() == "python"  # protobuf, where it has no extension
 TIMES = [".google.protobuf.Timestamp", ".google.protobuf.Duration"]

@@ -93,3 +93,14 @@ def test_a_wrong_descriptor_set_names_the_file_and_the_cause(tmp_path, content, 
     (tmp_path / "scene.desc").write_bytes(content)
     with pytest.raises(ValueError, match=rf"scene\.desc: .*{cause}"):
         tfr.load_message(tmp_path / "scene.desc", name)
+
+
+@pytest.mark.parametrize(("name", "field"), [("Timestamp", "nanos"), ("ByNameEntry", "key")])
+def test_a_map_or_a_time_with_other_fields_is_refused(tmp_path, name, field):
+    descriptors = descriptor_pb2.FileDescriptorSet.FromString(SCENE.descriptors)
+    tops = [message for file in descriptors.file for message in file.message_type]
+    message = next(x for top in tops for x in (top, *top.nested_type) if x.name == name)
+    next(x for x in message.field if x.name == field).number = 33
+    (path := tmp_path / "odd.desc").write_bytes(descriptors.SerializeToString())
+    with pytest.raises(ValueError, match=f"odd.desc.*{name} does not have the fields"):
+        tfr.load_message(path, "t.Scene")

@@ -13,7 +13,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import DecodeError
+
+from tfrecord_fs._formats.message.fields import is_map, is_repeated
 
 _SEPARATOR = " from descriptors "
 _lock = threading.Lock()  # Two threads must not make two classes for one message.
@@ -76,9 +79,29 @@ def _reduce(message: Any) -> tuple[Any, ...]:
 
 def _with_nested(messages: Iterable[Any]) -> Iterator[Any]:
     for message in messages:
+        _check_known_form(message)
         if not message.GetOptions().map_entry:
             yield message
             yield from _with_nested(message.nested_types)
+
+
+def _check_known_form(message: Any) -> None:
+    """Refuse a map's entry or a time that protoc would not have declared so."""
+    fields = [(x.name, x.number) for x in message.fields if not is_repeated(x)]
+    types = [x.type for x in message.fields]
+    if message.GetOptions().map_entry:
+        is_right = (
+            fields == [("key", 1), ("value", 2)]
+            and len(types) == 2
+            and not message.fields[0].message_type
+        )
+    elif message.full_name in ("google.protobuf.Timestamp", "google.protobuf.Duration"):
+        integers = [FieldDescriptor.TYPE_INT64, FieldDescriptor.TYPE_INT32]
+        is_right = fields == [("seconds", 1), ("nanos", 2)] and types == integers
+    else:
+        is_right = not any(is_map(x) and not is_repeated(x) for x in message.fields)
+    if not is_right:
+        raise ValueError(f"{message.full_name} does not have the fields that protobuf gives it")
 
 
 def _imports_first(descriptors: bytes) -> list[descriptor_pb2.FileDescriptorProto]:

@@ -12,7 +12,8 @@ from google.protobuf.descriptor import FieldDescriptor
 
 from tfrecord_fs._base.errors import LimitError, SchemaError
 from tfrecord_fs._formats.field_metadata import ENUM_VALUES
-from tfrecord_fs._formats.message.message_type import MessageType, is_map, is_repeated, no_field
+from tfrecord_fs._formats.message.fields import is_map, is_repeated
+from tfrecord_fs._formats.message.message_type import MessageType, no_field
 
 MAX_DEPTH = 30  # A level can be a list and a struct, and Arrow exchanges at most 64 nested types.
 MAX_FIELDS = 10_000

@@ -31,7 +31,8 @@ from tfrecord_fs._formats.example.payloads import Payloads
 from tfrecord_fs._formats.example.shared_protos import parse
 from tfrecord_fs._formats.message import wire
 from tfrecord_fs._formats.message.columns import Column, choose_columns
-from tfrecord_fs._formats.message.message_type import MessageType, is_required
+from tfrecord_fs._formats.message.fields import is_required
+from tfrecord_fs._formats.message.message_type import MessageType
 from tfrecord_fs._formats.message.values import (
     BadValue,
     refuse,

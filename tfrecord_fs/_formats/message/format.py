@@ -8,7 +8,8 @@ from tfrecord_fs._base.budget import Budget
 from tfrecord_fs._base.errors import SchemaError
 from tfrecord_fs._formats.example.payloads import Locate, Needed, Payloads, RecordRef, pack
 from tfrecord_fs._formats.framing.layout import Buffer
-from tfrecord_fs._formats.message.message_type import MessageType, is_map, is_repeated
+from tfrecord_fs._formats.message.fields import is_map, is_repeated
+from tfrecord_fs._formats.message.message_type import MessageType
 from tfrecord_fs._formats.outlines import field_name
 
 if TYPE_CHECKING:

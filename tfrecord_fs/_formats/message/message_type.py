@@ -18,21 +18,9 @@ from tfrecord_fs._base.errors import SchemaError
 from tfrecord_fs._formats.example.shared_protos import parse
 from tfrecord_fs._formats.framing.layout import Buffer
 from tfrecord_fs._formats.message.classes import classes_in, descriptors_of
+from tfrecord_fs._formats.message.fields import is_map, is_repeated
 
 _VERSION = 1
-
-
-def is_repeated(field: Any) -> bool:
-    """Protobuf 5 has only `label`, and protobuf 7 only `is_repeated`."""
-    return field.is_repeated if hasattr(field, "is_repeated") else field.label == 3
-
-
-def is_required(field: Any) -> bool:
-    return field.is_required if hasattr(field, "is_required") else field.label == 2
-
-
-def is_map(field: Any) -> bool:
-    return bool(field.message_type and field.message_type.GetOptions().map_entry)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from google.protobuf.descriptor import FieldDescriptor
 
 from tfrecord_fs._formats.message.columns import Column
-from tfrecord_fs._formats.message.message_type import is_repeated
+from tfrecord_fs._formats.message.fields import is_repeated
 
 # The flags of a `FieldSpec` in the kernel's `decode.h`.
 _REPEATED, _NULLABLE, _STORED, _EXPANDED, _MAP, _SKIPPED = (1 << bit for bit in range(6))

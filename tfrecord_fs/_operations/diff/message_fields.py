@@ -13,7 +13,8 @@ from tfrecord_fs._formats.example.mixed import Column
 from tfrecord_fs._formats.example.payloads import Locate, Payloads, unpack
 from tfrecord_fs._formats.example.shared_protos import parse
 from tfrecord_fs._formats.message.decoding import decode_payloads
-from tfrecord_fs._formats.message.message_type import MessageType, canonical, is_map
+from tfrecord_fs._formats.message.fields import is_map
+from tfrecord_fs._formats.message.message_type import MessageType, canonical
 from tfrecord_fs._operations.statistics.hashing import Hasher, Hashes, mix, sums_between
 from tfrecord_fs._query.filters.lists import values_at
 from tfrecord_fs._query.schemas.flattening import flags_of, lists_of

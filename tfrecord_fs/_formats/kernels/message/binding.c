@@ -131,7 +131,7 @@ static PyObject *decode_held(const Payloads *blocks, size_t count, PyObject *tab
     if (decoder.out_of_memory) {
         PyErr_NoMemory();
     } else if (all < 0) {
-        PyErr_SetString(PyExc_ValueError, "the table or the offsets are unsound, or exceed 2 GiB");
+        PyErr_SetString(PyExc_ValueError, "the table or the offsets are malformed, or exceed 2 GiB");
     } else {
         columns = all & RECORD_IRREGULAR ? Py_NewRef(Py_None) : build_columns(&decoder, allocate);
     }
