@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 import numpy as np
 
 from tfrecord_fs._datasets.html.media import wav_file
-from tfrecord_fs._datasets.html.record import NULL, Pixels, Raster, Record, Samples, is_nested
+from tfrecord_fs._datasets.html.record import NULL, Pixels, Record, Samples, is_nested, stored_form
 from tfrecord_fs._datasets.html.values import Address
 from tfrecord_fs._formats.example.json_form import to_json
 from tfrecord_fs._formats.media.content import content_of
@@ -69,7 +69,7 @@ def saved_file(value: Any) -> tuple[bytes, str]:
         return value.stored, "raw"
     if isinstance(value, Samples) and value.rate and _is_pcm(value.stored):
         return wav_file(value.stored, value.rate), "wav"
-    value = value.stored if isinstance(value, Pixels | Raster | Samples) else value
+    value = stored_form(value)
     if isinstance(value, np.ndarray):
         with io.BytesIO() as buffer:
             np.save(buffer, value)
@@ -89,8 +89,7 @@ def _is_pcm(samples: Any) -> bool:
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, Pixels | Raster | Samples):
-        value = value.stored
+    value = stored_form(value)
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if value is NULL:

@@ -118,3 +118,8 @@ def describe_error(error: BaseException) -> str:
 def is_nested(value: Any) -> bool:
     """Whether a value holds further values."""
     return isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def stored_form(value: Any) -> Any:
+    """What the record has, where the value is a picture or a sound that was made of it."""
+    return value.stored if isinstance(value, Pixels | Raster | Samples) else value

@@ -26,6 +26,7 @@ from tfrecord_fs._datasets.html.record import (
     Spelled,
     Values,
     is_nested,
+    stored_form,
 )
 from tfrecord_fs._datasets.html.text import (
     as_text,
@@ -76,32 +77,23 @@ class DisplayLimits:
     is_full: bool = False
 
 
-def leaves(values: Values, indices: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Any]]:
-    """Each value inside nested lists and arrays, with its indices."""
-    if not is_nested(values):
-        yield indices, values
-    elif len(values) and getattr(values, "size", 1):
-        for index, value in enumerate(values):
-            yield from leaves(value, (*indices, index))
-
-
-def _shown_leaves(
-    values: Values, indices: tuple[int, ...]
+def _leaves(
+    values: Values, indices: tuple[int, ...] = (), marks_empty: bool = False
 ) -> Iterator[tuple[tuple[int, ...], Any]]:
-    """Like `leaves`, with a mark for each empty list, which would otherwise vanish."""
+    """Each value inside nested lists and arrays, with its indices. An empty list may be marked."""
     if not is_nested(values):
         yield indices, values
-    elif not len(values):
+    elif marks_empty and not len(values):
         yield (*indices, 0), _EMPTY
-    else:
+    elif marks_empty or getattr(values, "size", 1):
         for index, value in enumerate(values):
-            yield from _shown_leaves(value, (*indices, index))
+            yield from _leaves(value, (*indices, index), marks_empty)
 
 
 def first_leaf(values: Values) -> Any:
     """The first value that is not null, or else a null, or None if there is no value."""
     first = None
-    for _, first in leaves(values):
+    for _, first in _leaves(values):
         if first is not NULL:
             break
     return first
@@ -128,7 +120,7 @@ def show_feature(
     is_binary = isinstance(first, bytes) and _text_of(name, first) is None
     is_text = isinstance(first, bytes | str) and not (is_media or is_binary)
     limit = limits.media if is_media or is_binary else limits.values
-    shown = list(itertools.islice(_shown_leaves(values, indices), limit + 1))
+    shown = list(itertools.islice(_leaves(values, indices, marks_empty=True), limit + 1))
     is_cut, shown = len(shown) > limit, shown[:limit]
     length = max(limits.characters // len(shown), 24)
     parts: list[Content] = []
@@ -147,7 +139,7 @@ def show_feature(
     if is_cut:
         note = f"… {extent(values)}"
         if is_media:
-            note = counted(sum(1 for _ in leaves(values)), "image" if image_of(first) else "sound")
+            note = counted(sum(1 for _ in _leaves(values)), "image" if image_of(first) else "sound")
         parts += [" ", element("span.more", note)]
         # The link comes first, since the end of many values has to be scrolled to.
         if link := _download(
@@ -192,7 +184,7 @@ def _picture(
     record: Record, address: Address, value: Any, image: Image, limits: DisplayLimits, links: Links
 ) -> Element:
     facts = f"{image.width:,} \N{MULTIPLICATION SIGN} {image.height:,} "
-    stored = getattr(value, "stored", value)
+    stored = stored_form(value)
     if image.format != "pixels":
         facts += f"{image.format.upper()}, {human_size(len(stored))}"
     else:

@@ -2,8 +2,8 @@
 
 import { Channel } from "./api.js";
 import { Chart } from "./charts.js";
-import { button, byId, element, failure, grouped, setProgress } from "./dom.js";
-import { checkFiles, checkNumbering, events, shownPage } from "./records.js";
+import { button, byId, element, grouped, setProgress } from "./dom.js";
+import { checkNumbering, events, failedPass, shownPage } from "./records.js";
 import { current, onChange } from "./state.js";
 import { refresh } from "./status.js";
 
@@ -29,7 +29,7 @@ async function poll(more = {}) {
   } catch (error) {
     isStarted = error.isLasting;
     byId("describing").hidden = true;
-    return byId("panel-notices").replaceChildren(failure(error, () => checkFiles({ retry: 1 }).then(() => poll({ retry: 1 }))));
+    return byId("panel-notices").replaceChildren(failedPass(error, poll));
   }
   if (!report) return;
   checkNumbering(report);

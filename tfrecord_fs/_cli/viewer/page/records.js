@@ -38,7 +38,7 @@ export function checkNumbering({ renumbered }) {
 }
 
 /** Has the server list the files again, and shows them anew if they have changed. */
-export async function checkFiles(more = {}) {
+async function checkFiles(more = {}) {
   try {
     const answer = await checks.ask("check", more);
     if (answer && noteEdition(answer.edition)) await load({ isChecked: true });
@@ -46,6 +46,9 @@ export async function checkFiles(more = {}) {
     if (page) byId("page-notices").replaceChildren(notice(`These records may be out of date. ${error.message}`));
   }
 }
+
+/** An error whose button has the files listed again, and then repeats a failed pass by `poll`. */
+export const failedPass = (error, poll) => failure(error, () => checkFiles({ retry: 1 }).then(() => poll({ retry: 1 })));
 
 function noteEdition(found) {
   const hasChanged = edition !== null && found > edition;

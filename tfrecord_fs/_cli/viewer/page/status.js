@@ -1,8 +1,8 @@
 // The header: the source's name and size, the progress of counting, and notices of damage.
 
 import { Channel } from "./api.js";
-import { byId, element, failure, grouped, notice, setProgress } from "./dom.js";
-import { checkFiles, checkNumbering, events, setCount, shownPage } from "./records.js";
+import { byId, element, grouped, notice, setProgress } from "./dom.js";
+import { checkNumbering, events, failedPass, setCount, shownPage } from "./records.js";
 import { address, current } from "./state.js";
 
 const POLL_MILLISECONDS = 400;
@@ -54,7 +54,7 @@ function drawNotices(messages, error) {
   shownNotices = key;
   const nodes = messages.map(notice);
   // Where the page itself has failed, it already says why.
-  if (error && shownPage()) nodes.push(failure(error, () => checkFiles({ retry: 1 }).then(() => poll({ retry: 1 }))));
+  if (error && shownPage()) nodes.push(failedPass(error, poll));
   else if (error) shownNotices = "";
   byId("source-notices").replaceChildren(...nodes);
 }
