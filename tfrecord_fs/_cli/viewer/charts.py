@@ -23,7 +23,7 @@ _UNTYPABLE = re.compile("[\0\n\r\ud800-\udfff]")  # The filter's box cannot hold
 _NARROW_FLOATS: dict[str, Any] = {"float16": np.float16, "float32": np.float32}
 
 
-def chart(feature: "FeatureStatistics", records: int, declared: Container[str] = ()) -> Json:
+def chart(feature: "FeatureStatistics", records: int, declared: Container[str]) -> Json:
     """The chart of one feature. `declared` has the columns, of which it may be a struct's field."""
     name, common, content = feature.feature, feature.common, feature.content
     is_list = _is_list(feature)

@@ -25,7 +25,7 @@ class ServerLinks:
     A browser keeps pictures by their address, so each edition of the files has its own.
     """
 
-    def __init__(self, split: str | None = None, edition: int = 0, of_covers: bool = False) -> None:
+    def __init__(self, split: str | None, edition: int, of_covers: bool = False) -> None:
         self._common = {"edition": edition} | ({"split": split} if split else {})
         if of_covers:
             self._common["cover"] = 1

@@ -11,7 +11,7 @@ _MOST = 10
 class Notices:
     """The first distinct warnings. `of_listing` has those that opening the source gave."""
 
-    def __init__(self, on_new: Callable[[str], object], of_listing: Sequence[str] = ()) -> None:
+    def __init__(self, on_new: Callable[[str], object], of_listing: Sequence[str]) -> None:
         self._on_new, self.of_listing = on_new, of_listing
         self.messages: list[str] = []
         for message in of_listing:

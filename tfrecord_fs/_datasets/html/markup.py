@@ -8,8 +8,6 @@ import html
 from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
 
-_VOID_TAGS = {"img", "input"}
-
 
 class Element(NamedTuple):
     tag: str
@@ -43,6 +41,6 @@ def to_html(node: Element | str) -> str:
     if isinstance(node, str):
         return html.escape(node)
     attributes = "".join(f' {k}="{html.escape(v)}"' for k, v in node.attributes.items())
-    if node.tag in _VOID_TAGS:
+    if node.tag == "img":  # It has no end tag.
         return f"<{node.tag}{attributes}>"
     return f"<{node.tag}{attributes}>{''.join(map(to_html, node.children))}</{node.tag}>"
