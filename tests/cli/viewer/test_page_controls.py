@@ -41,6 +41,7 @@ def test_a_range_is_chosen_by_dragging_by_shift_and_by_keys(page, expect, viewer
         ("label < 1 AND id < 9", '(label < 1 or "label" = 3) and id < 9'),
         ("(label = 1 and id < 9)", '("label" = 1 or "label" = 3) and id < 9'),
         ("label < 1 and id < 9 or label = 2", 'label < 1 and id < 9 or "label" = 2 or "label" = 3'),
+        ("id < 9 -- a/*/b", 'id < 9 /* a/ * /b */ and "label" = 3'),
         ("id < 9 or id > 90", '(id < 9 or id > 90) and "label" = 3'),
         ("name = 'label or' -- odd", "name = 'label or' /* odd */ and \"label\" = 3"),
     ],

@@ -90,7 +90,8 @@ function knownConditions(chart) {
 /** A filter's conditions on other features, the bars that it chose, and the rest on this feature. */
 export function readChoice(where, chart, featureNames) {
   // A comment that ends with the line would swallow whatever is added.
-  const text = where.replace(TOKEN, (word) => (word.startsWith("--") ? `/*${word.slice(2)} */` : word));
+  const closed = (comment) => `/*${comment.slice(2).replace(/\*(?=\/)|\/(?=\*)/g, "$& ")} */`;
+  const text = where.replace(TOKEN, (word) => (word.startsWith("--") ? closed(word) : word));
   // A bar could contradict any term on its feature alone, even one inside an alternative.
   const isOwn = (part) => {
     if (hasOr(part)) return split(part, "or").flatMap(terms).some(isOwn);
