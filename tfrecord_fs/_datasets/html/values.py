@@ -85,7 +85,7 @@ def _leaves(
         yield indices, values
     elif marks_empty and not len(values):
         yield (*indices, 0), _EMPTY
-    elif marks_empty or getattr(values, "size", 1):
+    elif marks_empty or isinstance(values, list) or values.size:
         for index, value in enumerate(values):
             yield from _leaves(value, (*indices, index), marks_empty)
 
