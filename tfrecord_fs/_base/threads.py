@@ -11,10 +11,14 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
+from tfrecord_fs._base.config import settings
+
 T = TypeVar("T")
 R = TypeVar("R")
 
 _POLL_SECONDS = 0.1
+# Each worker holds an input and its result, so their number bounds the memory.
+MOST_WORKERS, MOST_STREAMING_WORKERS = 8, 6
 # One event for each `Pool` that the current thread works for, outermost first.
 _stops = contextvars.ContextVar[tuple[threading.Event, ...]]("stops", default=())
 
@@ -130,6 +134,14 @@ def map_ahead(
         pool.close()
         if isinstance(iterator, Generator):
             iterator.close()
+
+
+def map_on_cores(
+    function: Callable[[T], R], items: Iterable[T], most_workers: int = MOST_WORKERS
+) -> Generator[R, None, None]:
+    """`map_ahead` for CPU work: a thread for each core, and one more item waiting for them."""
+    workers = min(settings.threads, most_workers)
+    return map_ahead(function, items, workers, workers + 1)
 
 
 def map_all(function: Callable[[T], R], items: Iterable[T], workers: int) -> list[R]:

@@ -7,9 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
-from tfrecord_fs._base.config import settings
 from tfrecord_fs._base.errors import TFRecordError
-from tfrecord_fs._base.threads import map_ahead
+from tfrecord_fs._base.threads import map_on_cores
 from tfrecord_fs._cli.render import (
     PIPE_JSON,
     brief,
@@ -28,7 +27,7 @@ if TYPE_CHECKING:
 
 _ROWS_AT_ONCE = 1000
 _WIDEST_CELL = 60
-_RECORDS_AT_ONCE, _MOST_WORKERS = 16_384, 8
+_RECORDS_AT_ONCE = 16_384
 _MOST_SPARSITY = 4
 _SAMPLE_STEP = 100  # Records that differ show it early, before a wide table is built for them.
 
@@ -50,9 +49,9 @@ def print_json_lines(batches: Iterable["pa.RecordBatch"], as_lists: bool = False
 
 def print_many_records(blocks: Iterable["ScanBlock"]) -> None:
     """Like `print_records` into a pipe, for so many records that importing Arrow pays."""
-    workers, step = min(settings.threads, _MOST_WORKERS), _RECORDS_AT_ONCE
+    step = _RECORDS_AT_ONCE
     parts = (x.cut(n, min(n + step, len(x))) for x in blocks for n in range(0, len(x), step))
-    for lines in map_ahead(_record_lines, parts, workers, workers + 1):
+    for lines in map_on_cores(_record_lines, parts):
         sys.stdout.buffer.write(lines)
 
 

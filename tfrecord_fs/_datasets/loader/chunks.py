@@ -12,9 +12,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from tfrecord_fs._base.config import MIB, settings
+from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.errors import TFRecordError
-from tfrecord_fs._base.threads import map_ahead
+from tfrecord_fs._base.threads import map_on_cores
 from tfrecord_fs._datasets.batches.reading import ColumnReader, Rows
 from tfrecord_fs._datasets.loader.buffer import FETCHES_AT_ONCE, Reading, Window, WindowBuffer
 from tfrecord_fs._datasets.loader.tickets import numbers_of
@@ -68,9 +68,8 @@ class ChunkBuffer(WindowBuffer[_Chunks]):
 
     def chunks(self) -> Generator[Chunk, None, None]:
         """Every chunk of every window, decoded and put in order ahead of the reader."""
-        workers = min(settings.threads, _MOST_WORKERS)
         while window := self.window():
-            results = map_ahead(self._ordered, self._handed_out(window), workers, workers + 1)
+            results = map_on_cores(self._ordered, self._handed_out(window), _MOST_WORKERS)
             with contextlib.closing(results):
                 for chunk, errors in results:
                     for error in errors:

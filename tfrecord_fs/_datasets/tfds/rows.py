@@ -5,9 +5,9 @@ import itertools
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from typing import Any
 
-from tfrecord_fs._base.config import MIB, settings
+from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.errors import LimitError, SchemaError, warn
-from tfrecord_fs._base.threads import map_ahead
+from tfrecord_fs._base.threads import map_on_cores
 from tfrecord_fs._datasets.dataset.dataset import Dataset
 from tfrecord_fs._datasets.tfds.tables import arrow_rows, pandas_rows
 from tfrecord_fs._formats.connectors.encoding import Draft, ExampleEncoder
@@ -18,7 +18,6 @@ from tfrecord_fs._formats.connectors.parsing import given_features
 
 _SAMPLE_ROWS, _SAMPLE_BYTES = 1000, 32 * MIB
 _JOB_ROWS, _JOB_BYTES = 256, MIB
-_MOST_WORKERS = 8
 
 
 class RowEncoder:
@@ -55,9 +54,8 @@ class RowEncoder:
                     payloads.append(draft.payload())
             return payloads
 
-        workers = min(settings.threads, _MOST_WORKERS)
         jobs = self._jobs(split, self._iterate(split, rows))
-        with contextlib.closing(map_ahead(finish, jobs, workers, workers + 1)) as results:
+        with contextlib.closing(map_on_cores(finish, jobs)) as results:
             yield from itertools.chain.from_iterable(results)
 
     def _iterate(self, split: str, rows: Any) -> Iterator[Any]:

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrecord_fs._base.config import MIB, settings
+from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.errors import SchemaError
-from tfrecord_fs._base.threads import map_ahead
+from tfrecord_fs._base.threads import map_on_cores
 from tfrecord_fs._formats.example.arrays import (
     Flags,
     arrow_of,
@@ -29,7 +29,7 @@ from tfrecord_fs._formats.example.json_form import JsonStyle
 from tfrecord_fs._formats.example.mixed import Column
 
 _TEXT = pa.large_string()
-_SLICE_BYTES, _MOST_WORKERS = 2 * MIB, 8
+_SLICE_BYTES = 2 * MIB
 _SAMPLE = 512
 _FIRST_DAY, _LAST_DAY = -719_162, 2_932_896  # of Python's dates, counted from 1970
 _PER_DAY = {"s": 86_400, "ms": 86_400_000, "us": 86_400_000_000}
@@ -39,8 +39,7 @@ def json_lines(
     batches: Iterable[pa.RecordBatch], style: JsonStyle, as_lists: bool = False
 ) -> Iterator[memoryview]:
     """The rows as lines in UTF-8, some at a time. They are spelled on all cores."""
-    workers = min(settings.threads, _MOST_WORKERS)
-    return map_ahead(lambda x: lines_of(x, style, as_lists), _slices(batches), workers, workers + 1)
+    return map_on_cores(lambda x: lines_of(x, style, as_lists), _slices(batches))
 
 
 def _slices(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -12,9 +12,9 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from tfrecord_fs._base.config import MIB, settings
+from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.errors import CorruptRecordError, OnDamage, SchemaError
-from tfrecord_fs._base.threads import map_ahead
+from tfrecord_fs._base.threads import map_on_cores
 from tfrecord_fs._formats.compression.codecs import Codec
 from tfrecord_fs._formats.example.json_form import from_json_value
 from tfrecord_fs._formats.example.limits import check_feature_count
@@ -41,7 +41,6 @@ from tfrecord_fs._storage.store import File
 Row: TypeAlias = dict[str, Any]
 Part: TypeAlias = Columns | list[Row]  # a chunk, as Arrow or as Python has parsed it
 
-_MOST_WORKERS = 8
 _KEPT_BYTES = 64 * MIB  # of parsed values, below which a source is not read a second time
 _OBJECT_BYTES = 16  # what Python's objects take for each byte of JSON
 _BATCH_CELLS = 1 << 18
@@ -114,13 +113,12 @@ class _Reader:
         """Each chunk's features and their size. The first pass gathers the fields' types."""
         reading = self._source.options if is_first else self._source.options.quiet()
         chunks = (x for file in self._source.files for x in chunks_of(file, reading.codec))
-        workers = min(settings.threads, _MOST_WORKERS)
 
         def attempt(chunk: Chunk) -> tuple[Chunk, pa.Schema | None, Columns | None]:
             schema = self._regular
             return chunk, schema, parse_regular(chunk, schema)
 
-        with contextlib.closing(map_ahead(attempt, chunks, workers, workers + 1)) as attempts:
+        with contextlib.closing(map_on_cores(attempt, chunks)) as attempts:
             for chunk, schema, columns in attempts:
                 if columns is None and schema is not self._regular:
                     columns = parse_regular(chunk, self._regular)

@@ -13,7 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from tfrecord_fs._base.config import KIB, MIB
-from tfrecord_fs._base.threads import map_ahead
+from tfrecord_fs._base.threads import MOST_STREAMING_WORKERS, map_on_cores
 from tfrecord_fs._operations.diff.changes import explain
 from tfrecord_fs._operations.diff.differences import Change, Difference, Listed
 from tfrecord_fs._operations.diff.fingerprints import (
@@ -26,7 +26,6 @@ from tfrecord_fs._operations.diff.fingerprints import (
 from tfrecord_fs._operations.diff.matching import HELD_ENTRIES, NUMBER, Entries, EntrySpool, Matcher
 from tfrecord_fs._operations.diff.outside import OutsideValues, partition_keys
 from tfrecord_fs._operations.statistics.hashing import Hasher
-from tfrecord_fs._query.arrow.batches import streaming_workers
 from tfrecord_fs._query.arrow.inputs import DecodeInput, InputCutter, input_bytes
 from tfrecord_fs._query.planner.planner import plan_scan
 from tfrecord_fs._query.schemas.stored_options import with_stored_message
@@ -92,10 +91,11 @@ def _read(
     order: EntrySpool | None,
 ) -> Totals:
     """Fingerprint the source's records on threads, and pass on their entries in order."""
-    totals, workers = Totals(), streaming_workers()
+    totals = Totals()
     with contextlib.closing(plan_scan(source).blocks(parallel=True)) as blocks:
         cutter = InputCutter(blocks)
-        with contextlib.closing(map_ahead(work, cutter.inputs(), workers, workers + 1)) as results:
+        results = map_on_cores(work, cutter.inputs(), MOST_STREAMING_WORKERS)
+        with contextlib.closing(results):
             for entries, found in results:
                 entries[:, NUMBER] += np.uint64(totals.records)
                 totals.add(found)

@@ -9,11 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from tfrecord_fs._base.errors import SchemaError
-from tfrecord_fs._base.threads import map_ahead
+from tfrecord_fs._base.threads import MOST_STREAMING_WORKERS, map_on_cores
 from tfrecord_fs._formats.example.arrays import is_list, numpy_of
 from tfrecord_fs._formats.example.casting import Misfit, conform
 from tfrecord_fs._operations.statistics.hashing import Hashes
-from tfrecord_fs._query.arrow.batches import streaming_workers
 from tfrecord_fs._query.filters.lists import named_column
 from tfrecord_fs._query.planner.query import Query
 from tfrecord_fs._query.schemas.options import INDEX
@@ -62,8 +61,8 @@ def collect_words(
 ) -> tuple[Int64s, Hashes]:
     """Run `work` on threads, and join the numbers and the words that it gives for each part."""
     numbers, words = np.empty(most_rows, np.int64), np.empty((lanes, most_rows), np.uint64)
-    done, workers = 0, streaming_workers()
-    with contextlib.closing(map_ahead(work, parts, workers, workers + 1)) as results:
+    done = 0
+    with contextlib.closing(map_on_cores(work, parts, MOST_STREAMING_WORKERS)) as results:
         for own_numbers, own_words in results:
             rows = slice(done, done := done + len(own_numbers))
             numbers[rows], words[:, rows] = own_numbers, own_words

@@ -17,7 +17,7 @@ from tfrecord_fs._base.arguments import check_count
 from tfrecord_fs._base.config import KIB, MIB
 from tfrecord_fs._base.errors import CorruptRecordError, SchemaError, TFRecordError
 from tfrecord_fs._base.keywords import expand_keywords
-from tfrecord_fs._base.threads import map_ahead
+from tfrecord_fs._base.threads import MOST_STREAMING_WORKERS, map_on_cores
 from tfrecord_fs._formats.example.feature_types import Kind
 from tfrecord_fs._formats.example.limits import check_feature_count
 from tfrecord_fs._formats.example.mixed import Column, decode_any
@@ -34,7 +34,6 @@ from tfrecord_fs._operations.statistics.tallies import (
     feature_statistics,
     reduce_columns,
 )
-from tfrecord_fs._query.arrow.batches import streaming_workers
 from tfrecord_fs._query.arrow.inputs import DecodeInput, InputCutter, input_bytes
 from tfrecord_fs._query.planner.declared import DeclaredColumns
 from tfrecord_fs._query.planner.query import Query
@@ -123,8 +122,7 @@ def compute_statistics(
         totals, next_update = _Totals(), 0.0
         with contextlib.closing(query.plan().blocks(parallel=limit is None)) as blocks:
             cutter = InputCutter(blocks if cancel is None else _until(cancel, blocks))
-            workers = streaming_workers()
-            results = map_ahead(reduce, cutter.inputs(limit=limit), workers, workers + 1)
+            results = map_on_cores(reduce, cutter.inputs(limit=limit), MOST_STREAMING_WORKERS)
             with contextlib.closing(results):
                 for result in results:
                     if cancel and cancel.is_set():

@@ -7,9 +7,9 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from tfrecord_fs._base.config import KIB, MIB, settings
+from tfrecord_fs._base.config import KIB, MIB
 from tfrecord_fs._base.errors import CorruptRecordError, OnDamage
-from tfrecord_fs._base.threads import map_ahead
+from tfrecord_fs._base.threads import MOST_STREAMING_WORKERS, map_on_cores
 from tfrecord_fs._formats.example.feature_types import FeatureType, merge_into
 from tfrecord_fs._query.arrow.decode import (
     DecodedColumns,
@@ -32,16 +32,11 @@ from tfrecord_fs._storage.store import File
 
 T = TypeVar("T")
 
-# Each worker holds an input and its result, so their number bounds the memory.
-_MOST_WORKERS, _MOST_STREAMING_WORKERS = 32, 6
+_MOST_TABLE_WORKERS = 32
 _TEXT_CHECK_ROWS = 4096  # Checking for text fills columns, which in a wide table are large.
 _LARGEST_BATCH_BYTES, _LARGEST_POOLED_BYTES = 64 * MIB, 32 * MIB
 _HUGE_RECORD_BYTES = 32 * MIB
 _WIDE_RECORD_BYTES = 8 * KIB  # A smaller record has too few features to need larger inputs.
-
-
-def streaming_workers() -> int:
-    return min(settings.threads, _MOST_STREAMING_WORKERS)
 
 
 def infer_types(
@@ -99,7 +94,7 @@ def _decoded_ahead(
     decode: Callable[[DecodeInput], T], inputs: Iterator[DecodeInput]
 ) -> Generator[T, None, None]:
     """Each input's result. Nothing is read ahead of a huge record."""
-    workers, huge = streaming_workers(), list[DecodeInput]()
+    huge: list[DecodeInput] = []
 
     def until_huge() -> Iterator[DecodeInput]:
         for records in inputs:
@@ -109,7 +104,7 @@ def _decoded_ahead(
             yield records
 
     while True:
-        yield from map_ahead(decode, until_huge(), workers, workers + 1)
+        yield from map_on_cores(decode, until_huge(), MOST_STREAMING_WORKERS)
         if not huge:
             return
         yield decode(huge.pop())
@@ -169,12 +164,9 @@ def _decode_all(
     if limit != 0:
         cutter.size = scale * input_bytes(_width_of_first_record(options, cutter.peek()))
     max_rows = _TEXT_CHECK_ROWS if watch is None and options.all_text else INPUT_ROWS
-    workers = min(settings.threads, _MOST_WORKERS)
     while limit != 0:
-        results, skipped = (
-            map_ahead(decode, cutter.inputs(max_rows, limit), workers, workers + 1),
-            0,
-        )
+        results = map_on_cores(decode, cutter.inputs(max_rows, limit), _MOST_TABLE_WORKERS)
+        skipped = 0
         with contextlib.closing(results):
             for columns in results:
                 _report_all(columns.decoded.errors, on_damage)

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tfrecord_fs._base.config import KIB, MIB, settings
+from tfrecord_fs._base.config import KIB, MIB
 from tfrecord_fs._base.errors import LimitError, SchemaError, TFRecordError, warn
-from tfrecord_fs._base.threads import map_ahead
+from tfrecord_fs._base.threads import map_on_cores
 from tfrecord_fs._formats.example.arrays import is_bytes, is_list, size_of, unwrap
 from tfrecord_fs._formats.example.casting import CAST_ERRORS
 from tfrecord_fs._formats.example.encoding import encode_columns, payload_array, payloads_of
@@ -36,7 +36,6 @@ from tfrecord_fs._query.schemas.stored_schema import StoredSchema, TypeNotes, ca
 from tfrecord_fs._query.schemas.unifying import with_leaf_type
 from tfrecord_fs._shards.sources.keywords import SchemaLike
 
-_MOST_WORKERS = 8
 # Wide tables are encoded in larger slices, to amortize the Python overhead of each column.
 _SLICE_BYTES, _BYTES_PER_COLUMN, _LARGEST_SLICE = 2 * MIB, 32 * KIB, 32 * MIB
 _EXACT_WAY = "store_schema=True (--store-schema) keeps float64 exactly, as decimal text"
@@ -243,10 +242,7 @@ def _encode_all(
     batches: Iterable[pa.RecordBatch], plan: _Plan, findings: Findings
 ) -> Generator[Payloads, None, None]:
     """Encode slices in parallel, and warn once for each column that is rounded to float32."""
-    workers = min(settings.threads, _MOST_WORKERS)
-    results = map_ahead(
-        lambda part: _encode(part[1], plan, part[0]), _slices(batches), workers, workers + 1
-    )
+    results = map_on_cores(lambda part: _encode(part[1], plan, part[0]), _slices(batches))
     warned: set[str] = set()
     with contextlib.closing(results):
         for payloads, rounded, found in results:

@@ -7,8 +7,7 @@ from collections.abc import Generator
 import numpy as np
 
 from tfrecord_fs._base.errors import CorruptRecordError, OnDamage
-from tfrecord_fs._base.threads import map_ahead
-from tfrecord_fs._query.arrow.batches import streaming_workers
+from tfrecord_fs._base.threads import MOST_STREAMING_WORKERS, map_on_cores
 from tfrecord_fs._query.arrow.decode import decode_columns, fit_to_schema
 from tfrecord_fs._query.arrow.inputs import DecodeInput, InputCutter
 from tfrecord_fs._query.filters.filters import TypedFilter
@@ -20,8 +19,7 @@ def matching_blocks(
 ) -> Generator[ScanBlock, None, None]:
     """The records that match, found on threads ahead of the reader."""
     select = functools.partial(_select, typed, on_damage is not None)
-    workers = streaming_workers()
-    results = map_ahead(select, InputCutter(blocks).inputs(), workers, workers + 1)
+    results = map_on_cores(select, InputCutter(blocks).inputs(), MOST_STREAMING_WORKERS)
     with contextlib.closing(blocks), contextlib.closing(results):
         for matches, errors in results:
             for error in errors:

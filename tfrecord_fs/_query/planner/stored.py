@@ -11,9 +11,8 @@ import pyarrow as pa
 
 from tfrecord_fs._base.config import settings
 from tfrecord_fs._base.errors import warn
-from tfrecord_fs._base.threads import map_ahead
+from tfrecord_fs._base.threads import MOST_STREAMING_WORKERS, map_ahead
 from tfrecord_fs._formats.example.feature_types import SCALAR, Kind
-from tfrecord_fs._query.arrow.batches import streaming_workers
 from tfrecord_fs._query.arrow.decode import fit_stored
 from tfrecord_fs._query.arrow.schema import ResolvedSchema
 from tfrecord_fs._query.filters.filters import TypedFilter
@@ -99,7 +98,8 @@ class StoredReader:
         ahead = min(max(settings.read_ahead_bytes // (group_bytes + 1), 2), _GROUPS_AHEAD)
         opened = map_ahead(self._groups, parts, _FILES_AHEAD if is_remote else 1, _FILES_AHEAD)
         groups = (group for groups in opened for group in groups)
-        results = map_ahead(self._read, groups, ahead if is_remote else streaming_workers(), ahead)
+        workers = ahead if is_remote else min(settings.threads, MOST_STREAMING_WORKERS)
+        results = map_ahead(self._read, groups, workers, ahead)
         warned = False
         with contextlib.closing(opened), contextlib.closing(results):
             for matches, fault in results:

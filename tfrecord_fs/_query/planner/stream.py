@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tfrecord_fs._base.config import MIB, settings
 from tfrecord_fs._base.progress import Advance, no_progress, progress_bar
-from tfrecord_fs._base.threads import map_ahead
+from tfrecord_fs._base.threads import MOST_WORKERS, map_on_cores
 from tfrecord_fs._formats.compression.codecs import Codec, decompress
 from tfrecord_fs._formats.compression.inflate import RestartPoint
 from tfrecord_fs._formats.framing.block import RecordBlock
@@ -19,7 +19,6 @@ from tfrecord_fs._shards.stream import Fragment, FragmentReader
 from tfrecord_fs._storage.store import File
 
 _INFLATED_BYTES = 8 * MIB  # what one thread inflates at a time
-_MOST_INFLATERS = 8
 
 
 def recovering(file: File, cursor: Cursor, codec: Codec) -> Iterable[Buffer | Break]:
@@ -53,7 +52,7 @@ def stream(
     fragments: Sequence[Fragment], options: ReadOptions, parallel: bool = False
 ) -> Generator[RecordBlock, None, None]:
     """The fragments' records in order. With `parallel`, indexed gzip is inflated on all cores."""
-    workers = min(settings.threads, _MOST_INFLATERS)
+    workers = min(settings.threads, MOST_WORKERS)
     may_cut = parallel and workers > 1 and options.on_damage is None and options.codec is None
     parts = _parts_to_inflate(fragments, options) if may_cut else []
     total = sum(fragment.stored_bytes for fragment in parts or fragments) or None
@@ -65,7 +64,7 @@ def stream(
         if not parts:
             yield from read_fragments(fragments, options, advance=advance)
             return
-        with contextlib.closing(map_ahead(read_part, parts, workers, workers + 1)) as results:
+        with contextlib.closing(map_on_cores(read_part, parts)) as results:
             for stored_bytes, blocks in results:
                 advance(stored_bytes)
                 yield from blocks

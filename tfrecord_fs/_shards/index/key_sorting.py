@@ -16,8 +16,8 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfrecord_fs._base.config import KIB, MIB, settings
-from tfrecord_fs._base.threads import map_ahead
+from tfrecord_fs._base.config import KIB, MIB
+from tfrecord_fs._base.threads import map_on_cores
 from tfrecord_fs._formats.example.arrays import arrow_of, numpy_of, offsets_of
 from tfrecord_fs._formats.framing.kernels import kernels
 from tfrecord_fs._shards.index.container import Page, PageSpool
@@ -131,8 +131,8 @@ class KeySorter:
 
     def pages(self) -> PageSpool:
         """Return the pages of the key index, which are compressed while later ones are sorted."""
-        spool, threads = PageSpool(), min(settings.threads, _MOST_THREADS)
-        for pages in map_ahead(_compressed, self._rows_by_page(), threads, threads + 1):
+        spool = PageSpool()
+        for pages in map_on_cores(_compressed, self._rows_by_page(), _MOST_THREADS):
             for page in pages:
                 spool.append(page)
         return spool
