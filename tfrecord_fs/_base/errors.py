@@ -5,7 +5,7 @@ import contextvars
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, TypeAlias
 
 
@@ -174,6 +174,14 @@ def damage_handler(on_error: OnError) -> OnDamage | None:
     if on_error == "raise":
         return None
     raise ValueError(f"on_error must be 'raise', 'skip' or a callable, not {on_error!r}")
+
+
+def report(errors: Iterable[TFRecordError], on_damage: OnDamage | None) -> None:
+    """Pass each error to the damage handler, or raise the first if there is none."""
+    for error in errors:
+        if on_damage is None:
+            raise error from error.__cause__  # This hides any error that the caller is handling.
+        on_damage(error)
 
 
 class ReportOnce:

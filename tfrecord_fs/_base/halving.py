@@ -22,3 +22,13 @@ def by_halving(
     middle = (rows.start + rows.stop) // 2
     yield from by_halving(work, slice(rows.start, middle), failures)
     yield from by_halving(work, slice(middle, rows.stop), failures)
+
+
+def items_or_errors(
+    work: Callable[[slice], list[T]], count: int, failures: type[E] | tuple[type[E], ...]
+) -> list[T | E]:
+    """The item that `work` gives for each of `count` rows, or else that row's error."""
+    items: list[T | E] = []
+    for _, found in by_halving(work, slice(0, count), failures):
+        items += found if isinstance(found, list) else [found]
+    return items

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from tfrecord_fs._base.errors import LimitError, OnDamage, SchemaError
+from tfrecord_fs._base.errors import LimitError, SchemaError
 from tfrecord_fs._base.nesting import Keys, free_name, name_of, nested
 from tfrecord_fs._datasets.batches.filling import check_names, fill_for, zero_of
 from tfrecord_fs._formats.connectors.pictures import BLANK, Pictures, SizesDiffer
@@ -128,13 +128,6 @@ class Columns:
 
 class DamagedPicture(SchemaError):
     """A picture does not decode, so `on_error` may skip its record."""
-
-
-def report(errors: list[SchemaError], on_damage: OnDamage | None) -> None:
-    for error in errors:
-        if on_damage is None:
-            raise error
-        on_damage(error)
 
 
 def _length_keys(keys: Keys, columns: Mapping[Keys, Column]) -> list[Keys]:

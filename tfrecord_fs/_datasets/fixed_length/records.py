@@ -14,6 +14,7 @@ from tfrecord_fs._base.errors import (
     OnDamage,
     OnError,
     damage_handler,
+    report,
 )
 from tfrecord_fs._base.progress import progress_bar
 from tfrecord_fs._base.threads import flatten
@@ -70,7 +71,7 @@ class FixedLengthRecords(Records):
         """Count a file's records from its decompressed size, reporting leftover bytes once."""
         if self._counts[number] is None:
             if error := self.layout.misfit(size, self.files[number].url):
-                _report(error, on_damage)
+                report([error], on_damage)
             self._counts[number] = self.layout.count(size)
 
     def _count(self, unknown: list[int]) -> None:
@@ -167,17 +168,11 @@ class FixedLengthRecords(Records):
         cursor = Cursor(naming(file, decompress(stored, codec)))
         yield from layout.cut(cursor)
         if found := cursor.take_break():
-            _report(
-                stream_error(file, found, cursor.offset, layout.count(cursor.offset)), on_damage
+            report(
+                [stream_error(file, found, cursor.offset, layout.count(cursor.offset))], on_damage
             )
         else:
             self._set_count(number, cursor.offset, on_damage)
-
-
-def _report(error: CorruptRecordError, on_damage: OnDamage | None) -> None:
-    if on_damage is None:
-        raise error
-    on_damage(error)
 
 
 def _unpack(read: RangeRequest, stored: bytes) -> list[bytes]:

@@ -10,15 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tfrecord_fs._base.errors import SchemaError
+from tfrecord_fs._base.errors import SchemaError, report
 from tfrecord_fs._base.nesting import Keys
-from tfrecord_fs._datasets.batches.arrays import (
-    BatchFormat,
-    Columns,
-    DamagedPicture,
-    Shaping,
-    report,
-)
+from tfrecord_fs._datasets.batches.arrays import BatchFormat, Columns, DamagedPicture, Shaping
 from tfrecord_fs._datasets.batches.choosing import (
     ItemColumns,
     TableColumns,

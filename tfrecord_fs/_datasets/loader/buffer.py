@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfrecord_fs._base.config import MIB
-from tfrecord_fs._base.errors import TFRecordError
+from tfrecord_fs._base.errors import CorruptRecordError, TFRecordError, report
+from tfrecord_fs._base.halving import items_or_errors
 from tfrecord_fs._base.threads import Pool, wait
 from tfrecord_fs._datasets.loader.stored_order import RECORD_OVERHEAD
 from tfrecord_fs._datasets.loader.tickets import numbers_of
-from tfrecord_fs._query.planner.fetch import payloads_or_errors
 from tfrecord_fs._shards.index.format import Int64s
 from tfrecord_fs._shards.index.ranges import Merging
 from tfrecord_fs._shards.sources.records import Records
@@ -95,9 +95,7 @@ class WindowBuffer(abc.ABC, Generic[T]):
             self._start(window)
         self._next = self._planner.submit(next, self._plans, None)
         for fetch in window.fetches:
-            for error in wait(fetch):
-                assert self.records.on_damage
-                self.records.on_damage(error)
+            report(wait(fetch), self.records.on_damage)
         return window
 
     def fetch_ahead(self) -> None:
@@ -144,18 +142,16 @@ class PayloadBuffer(WindowBuffer[NDArray[np.object_]]):
         return np.empty(count, object)
 
     def fetch(self, window: Window[NDArray[np.object_]], rows: Int64s) -> list[TFRecordError]:
-        def take(numbers: Int64s) -> list[Any]:
-            return self.records.take_any(numbers, FETCHES_AT_ONCE, self.merging)
+        def take(some: slice) -> list[Any]:
+            return self.records.take_any(numbers[some], FETCHES_AT_ONCE, self.merging)
 
         numbers, errors = numbers_of(window.tickets[rows]), []
         if self.records.on_damage is None:
-            found = take(numbers)
+            found = take(slice(None))
         else:
-            found = payloads_or_errors(take, numbers)
-            errors = [x for x in found if isinstance(x, TFRecordError)]
-            found = (
-                [None if isinstance(x, TFRecordError) else x for x in found] if errors else found
-            )
+            found = items_or_errors(take, len(numbers), CorruptRecordError)
+            if errors := [x for x in found if isinstance(x, TFRecordError)]:
+                found = [None if isinstance(x, TFRecordError) else x for x in found]
         window.held[rows] = np.fromiter(found, object, len(found))
         return errors
 

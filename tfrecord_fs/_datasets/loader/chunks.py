@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfrecord_fs._base.config import MIB
-from tfrecord_fs._base.errors import TFRecordError
+from tfrecord_fs._base.errors import TFRecordError, report
 from tfrecord_fs._base.threads import map_on_cores
 from tfrecord_fs._datasets.batches.reading import ColumnReader, Rows
 from tfrecord_fs._datasets.loader.buffer import FETCHES_AT_ONCE, Reading, Window, WindowBuffer
@@ -72,9 +72,7 @@ class ChunkBuffer(WindowBuffer[_Chunks]):
             results = map_on_cores(self._ordered, self._handed_out(window), _MOST_WORKERS)
             with contextlib.closing(results):
                 for chunk, errors in results:
-                    for error in errors:
-                        assert self.records.on_damage
-                        self.records.on_damage(error)
+                    report(errors, self.records.on_damage)
                     yield chunk
 
     def _handed_out(self, window: Window[_Chunks]) -> Iterator[tuple[Int64s, list[_Piece]]]:

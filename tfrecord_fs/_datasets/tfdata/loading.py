@@ -12,6 +12,7 @@ from tfrecord_fs._base.errors import (
     TFRecordError,
     TruncatedError,
     damage_handler,
+    report,
     warn,
 )
 from tfrecord_fs._base.progress import progress_bar
@@ -125,9 +126,7 @@ def _flat_elements(saved: SavedFolder, slots: int, options: ReadOptions) -> _Fla
     def handle_damage(error: TFRecordError) -> None:
         nonlocal damaged
         damaged = True
-        if on_damage is None:
-            raise error
-        on_damage(error)
+        report([error], on_damage)
 
     total = sum(file.size or 0 for files in saved.shards for file in files)
     with progress_bar(options.progress, "reading", total or None) as advance:

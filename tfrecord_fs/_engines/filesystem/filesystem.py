@@ -17,6 +17,7 @@ from fsspec.callbacks import DEFAULT_CALLBACK
 
 from tfrecord_fs._base.config import settings
 from tfrecord_fs._base.errors import CorruptRecordError, SchemaError, TFRecordError
+from tfrecord_fs._base.halving import items_or_errors
 from tfrecord_fs._engines.filesystem.names import (
     Info,
     KeyNames,
@@ -445,15 +446,8 @@ class TFRecordFileSystem(RecordPaths):
 
     def _outcomes(self, names: Sequence[str], on_error: str) -> Sequence[bytes | Exception]:
         """Each file's bytes or its error. A failed read is bisected to find the files at fault."""
-        try:
-            return self._read(names)
-        except (FileNotFoundError, TFRecordError) as error:
-            if on_error == "raise":
-                raise
-            if len(names) == 1:
-                return [error]
-        half = len(names) // 2
-        return [*self._outcomes(names[:half], on_error), *self._outcomes(names[half:], on_error)]
+        failures = () if on_error == "raise" else (FileNotFoundError, TFRecordError)
+        return items_or_errors(lambda rows: self._read(names[rows]), len(names), failures)
 
     def _stream(self, names: Sequence[str]) -> Iterator[bytes]:
         """Yield the files' bytes, fetched in groups that grow to the size of the read-ahead."""

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 
 from tfrecord_fs._base.config import MIB
-from tfrecord_fs._base.errors import CorruptRecordError, OnDamage, SchemaError
+from tfrecord_fs._base.errors import CorruptRecordError, OnDamage, SchemaError, report
 from tfrecord_fs._base.threads import map_on_cores
 from tfrecord_fs._formats.compression.codecs import Codec
 from tfrecord_fs._formats.example.json_form import from_json_value
@@ -239,9 +239,7 @@ def _documents(
             raise SchemaError(f"{location}: {cause}") from None
         except (ValueError, RecursionError) as cause:
             error = CorruptRecordError(f"{location}: {cause}", url, None, number - 1, len(line))
-            if on_damage is None:
-                raise error from None
-            on_damage(error)
+            report([error], on_damage)
             continue
         yield location, line, document
 

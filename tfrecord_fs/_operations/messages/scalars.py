@@ -15,6 +15,7 @@ from tfrecord_fs._base.errors import (
     TFRecordError,
     TruncatedError,
     damage_handler,
+    report,
 )
 from tfrecord_fs._base.threads import map_ahead
 from tfrecord_fs._formats.example.arrays import Flags, arrow_of
@@ -80,19 +81,16 @@ def read_scalars(
     wanted = None if tags is None else {tags} if isinstance(tags, str) else set(tags)
     runs = find_runs(source, storage_options, filesystem)
 
-    def report(error: TFRecordError) -> None:
-        if isinstance(error, TruncatedError):  # The writer is at work, or was killed.
-            return
-        if on_damage is None:
-            raise error
-        on_damage(error)
+    def unless_truncated(error: TFRecordError) -> None:
+        if not isinstance(error, TruncatedError):  # The writer is at work, or was killed.
+            report([error], on_damage)
 
     def decode(block: ScanBlock) -> tuple[str, SummaryValues]:
         values = summary_values(block.payloads, block.origins.reference, on_damage is not None)
         return runs[block.origins.files[0]], values
 
-    scalars = _Scalars(wanted, report)
-    files = FileSet(list(runs), ReadOptions(on_damage=report, progress=progress))
+    scalars = _Scalars(wanted, unless_truncated)
+    files = FileSet(list(runs), ReadOptions(on_damage=unless_truncated, progress=progress))
     with (
         contextlib.closing(plan_scan(files).blocks()) as blocks,
         contextlib.closing(map_ahead(decode, blocks, settings.threads)) as decoded,
@@ -105,16 +103,15 @@ def read_scalars(
 class _Scalars:
     """Collects scalars in the order of their records. A *series* is one tag of one run."""
 
-    def __init__(self, tags: set[str] | None, report: OnDamage) -> None:
+    def __init__(self, tags: set[str] | None, on_damage: OnDamage) -> None:
         self._tags = tags
-        self._report = report
+        self._on_damage = on_damage
         self._series: dict[tuple[str, str], int] = {}
         self._is_scalar_series: dict[int, bool] = {}  # by the first plugin that a series named
         self._parts: list[list[Any]] = []
 
     def add(self, run: str, values: SummaryValues) -> None:
-        for error in values.errors:
-            self._report(error)
+        report(values.errors, self._on_damage)
         if not values.tags:
             return
         series = [self._series.setdefault((run, tag), len(self._series)) for tag in values.tags]
@@ -127,7 +124,7 @@ class _Scalars:
                 values.tags[values.tag_numbers[item]],
             )
             text = f"in {place}, the scalar {tag!r} is not one number"
-            self._report(CorruptRecordError(text, place.url, place.offset, place.record))
+            self._on_damage(CorruptRecordError(text, place.url, place.offset, place.record))
         chosen &= values.is_number
         numbers = np.array(series, np.int32)[values.tag_numbers]
         part = [numbers, values.steps, values.wall_times, values.numbers]

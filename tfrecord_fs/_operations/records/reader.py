@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, Unpack
 
 from tfrecord_fs._base.arguments import check_count
-from tfrecord_fs._base.errors import CorruptRecordError, LimitError, OnDamage, SchemaError
+from tfrecord_fs._base.errors import CorruptRecordError, LimitError, OnDamage, SchemaError, report
 from tfrecord_fs._base.keywords import expand_keywords
 from tfrecord_fs._base.threads import flatten
 from tfrecord_fs._formats.example.mappings import decode_example, decode_ordinary
@@ -159,10 +159,7 @@ def _mappings(
                     record, url, _ = block.origins.reference(row)
                     raise type(error)(f"{url}: record {record:,}: {error}") from None
                 except CorruptRecordError as error:
-                    located = block.error_at(row, str(error))
-                    if on_damage is None:
-                        raise located from None
-                    on_damage(located)
+                    report([block.error_at(row, str(error))], on_damage)
                 else:
                     yield example
 

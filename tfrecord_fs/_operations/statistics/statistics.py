@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from tfrecord_fs._base.arguments import check_count
 from tfrecord_fs._base.config import KIB, MIB
-from tfrecord_fs._base.errors import CorruptRecordError, SchemaError, TFRecordError
+from tfrecord_fs._base.errors import CorruptRecordError, SchemaError, TFRecordError, report
 from tfrecord_fs._base.keywords import expand_keywords
 from tfrecord_fs._base.threads import MOST_STREAMING_WORKERS, map_on_cores
 from tfrecord_fs._formats.example.feature_types import Kind
@@ -127,10 +127,7 @@ def compute_statistics(
                 for result in results:
                     if cancel and cancel.is_set():
                         raise CancelledError
-                    for error in result.errors:
-                        if not handler:
-                            raise error
-                        handler(error)
+                    report(result.errors, handler)
                     totals.add(result)
                     size = input_bytes(len(totals.tallies), _BYTES_PER_FEATURE)
                     cutter.size = min(size, _LARGEST_INPUT)

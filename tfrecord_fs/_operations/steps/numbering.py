@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tfrecord_fs._base.errors import CorruptRecordError
+from tfrecord_fs._base.errors import CorruptRecordError, report
 from tfrecord_fs._base.threads import map_all
 from tfrecord_fs._formats.connectors.item_layouts import Layouts
 from tfrecord_fs._formats.example.arrays import offsets_of
@@ -119,11 +119,9 @@ class Counted:
     def _report_other(self, file: int, record: int | None, shown: Int64s) -> None:
         if record is None or record not in shown:
             return
-        url, on_damage = self.source.files[file].url, self.view.records.on_damage
+        url = self.source.files[file].url
         error = CorruptRecordError(f"{RecordRef(record, url)} is not an Example", url, None, record)
-        if on_damage is None:
-            raise error
-        on_damage(error)
+        report([error], self.view.records.on_damage)
 
 
 def _sample(counts: Int64s, first: int) -> Sample:

@@ -8,7 +8,7 @@ from typing import TypeVar
 import pyarrow as pa
 
 from tfrecord_fs._base.config import KIB, MIB
-from tfrecord_fs._base.errors import CorruptRecordError, OnDamage
+from tfrecord_fs._base.errors import OnDamage, report
 from tfrecord_fs._base.threads import MOST_STREAMING_WORKERS, map_on_cores
 from tfrecord_fs._formats.example.feature_types import FeatureType, merge_into
 from tfrecord_fs._query.arrow.decode import (
@@ -83,8 +83,9 @@ def decode_batches(
     inputs = InputCutter(blocks, input_bytes(len(schema.schema))).inputs(schema.input_rows)
     results = _decoded_ahead(decode, inputs)
     with contextlib.closing(blocks), contextlib.closing(results):
+        # Workers only collect errors, so that the user's function runs in order, on this thread.
         for batch, errors in results:
-            _report_all(errors, on_damage)
+            report(errors, on_damage)
             if len(batch):
                 yield batch
             del batch  # A huge one must be freed before the next is read.
@@ -169,7 +170,7 @@ def _decode_all(
         skipped = 0
         with contextlib.closing(results):
             for columns in results:
-                _report_all(columns.decoded.errors, on_damage)
+                report(columns.decoded.errors, on_damage)
                 skipped += len(columns.decoded.errors)
                 merge_into(types, columns.decoded.types, options.overrides)
                 cutter.size = scale * input_bytes(len(types))
@@ -183,10 +184,3 @@ def _width_of_first_record(options: TableOptions, block: ScanBlock | None) -> in
         return 0
     columns = decode_columns(options, DecodeInput([first]), skip_errors=True, types_only=True)
     return len(columns.decoded.types)
-
-
-def _report_all(errors: Iterable[CorruptRecordError], on_damage: OnDamage | None) -> None:
-    """Workers only collect errors, so that the user's function runs in order, on their thread."""
-    if on_damage:
-        for error in errors:
-            on_damage(error)

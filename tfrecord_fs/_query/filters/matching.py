@@ -6,7 +6,7 @@ from collections.abc import Generator
 
 import numpy as np
 
-from tfrecord_fs._base.errors import CorruptRecordError, OnDamage
+from tfrecord_fs._base.errors import CorruptRecordError, OnDamage, report
 from tfrecord_fs._base.threads import MOST_STREAMING_WORKERS, map_on_cores
 from tfrecord_fs._query.arrow.decode import decode_columns, fit_to_schema
 from tfrecord_fs._query.arrow.inputs import DecodeInput, InputCutter
@@ -22,9 +22,7 @@ def matching_blocks(
     results = map_on_cores(select, InputCutter(blocks).inputs(), MOST_STREAMING_WORKERS)
     with contextlib.closing(blocks), contextlib.closing(results):
         for matches, errors in results:
-            for error in errors:
-                assert on_damage
-                on_damage(error)
+            report(errors, on_damage)
             yield from matches
 
 

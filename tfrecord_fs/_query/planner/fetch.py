@@ -1,15 +1,14 @@
 """The executor for scattered records: it fetches a view by record number, ahead of its reader."""
 
 import contextlib
-import functools
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import numpy as np
 
 from tfrecord_fs._base.config import settings
-from tfrecord_fs._base.errors import CorruptRecordError, OnDamage
-from tfrecord_fs._base.halving import by_halving
+from tfrecord_fs._base.errors import CorruptRecordError, OnDamage, report
+from tfrecord_fs._base.halving import items_or_errors
 from tfrecord_fs._base.threads import map_ahead
 from tfrecord_fs._formats.example.payloads import Needed, pack
 from tfrecord_fs._shards.index.format import Int64s
@@ -80,13 +79,11 @@ def _sizes(records: Records, numbers: Int64s, budget: int) -> Int64s:
 
 
 def _fetch(records: Records, numbers: Int64s) -> list[Any]:
-    return payloads_or_errors(lambda some: records.take_any(some, _FETCHES_AHEAD), numbers)
-
-
-def payloads_or_errors(take: Callable[[Int64s], list[Any]], numbers: Int64s) -> list[Any]:
-    """What `take` gives for these records, with an error in the place of each damaged one."""
-    parts = by_halving(lambda rows: take(numbers[rows]), slice(0, len(numbers)), CorruptRecordError)
-    return functools.reduce(list.__iadd__, (x if isinstance(x, list) else [x] for _, x in parts))
+    return items_or_errors(
+        lambda rows: records.take_any(numbers[rows], _FETCHES_AHEAD),
+        len(numbers),
+        CorruptRecordError,
+    )
 
 
 def _around_errors(
@@ -97,9 +94,7 @@ def _around_errors(
         yield numbers, items
         return
     for position, item in enumerate(items):
-        if not isinstance(item, CorruptRecordError):
-            yield numbers[position : position + 1], [item]
-        elif on_damage is None:
-            raise item
+        if isinstance(item, CorruptRecordError):
+            report([item], on_damage)
         else:
-            on_damage(item)
+            yield numbers[position : position + 1], [item]
