@@ -11,11 +11,11 @@ import pyarrow as pa
 
 from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.errors import SchemaError
-from tfrecord_fs._formats.example.arrays import Offsets, arrow_of, numpy_of, unwrap
+from tfrecord_fs._formats.example.arrays import Offsets, arrow_of, flags_of, numpy_of, unwrap
 from tfrecord_fs._formats.example.casting import CAST_ERRORS
 from tfrecord_fs._formats.example.encoding import payload_array, payloads_of
 from tfrecord_fs._formats.example.payloads import Payloads
-from tfrecord_fs._query.schemas.flattening import flags_of, plain_type
+from tfrecord_fs._query.schemas.flattening import plain_type
 from tfrecord_fs._query.schemas.hive import NULL_VALUE, values_in
 from tfrecord_fs._storage.spool import Spool
 

@@ -10,7 +10,8 @@ import pyarrow as pa
 from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.errors import CorruptRecordError, SchemaError, TFRecordError
 from tfrecord_fs._base.halving import by_halving
-from tfrecord_fs._formats.example.arrays import arrow_of, is_list
+from tfrecord_fs._formats.example.arrays import arrow_of, bytes_of, is_list
+from tfrecord_fs._formats.example.encoding import payloads_of
 from tfrecord_fs._formats.example.payloads import Payloads
 from tfrecord_fs._query.arrow.decode import decode_batch
 from tfrecord_fs._query.arrow.encode import empty_batch
@@ -110,10 +111,7 @@ class ColumnReader:
             return Rows(numbers, batch.take(arrow_of(order))), []
         # Arrow moves a payload whole, but the items of a list one by one.
         payloads = pa.concat_arrays([x.batch.column(0) for x in pieces]).take(arrow_of(order))
-        _, offsets, data = payloads.buffers()
-        bounds = np.frombuffer(offsets, np.int64, len(numbers) + 1).data
-        part = Payloads(memoryview(data or b"").cast("B"), bounds[:-1], bounds[1:])
-        return self._decode(self._blocks([part], numbers))
+        return self._decode(self._blocks([payloads_of(payloads)], numbers))
 
     def joined(self, batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
         if len(filled := list(filter(len, batches))) < 2:
@@ -162,6 +160,5 @@ def _payload_batch(parts: Sequence[Payloads]) -> pa.RecordBatch:
     arrays = []
     for data, starts, ends in parts:
         bounds = np.append(np.stack([starts, ends], axis=1), ends[-1])
-        buffers = [None, pa.py_buffer(bounds), pa.py_buffer(data)]
-        arrays.append(pa.Array.from_buffers(pa.large_binary(), len(bounds) - 1, buffers))
+        arrays.append(bytes_of(bounds, data, pa.large_binary()))
     return pa.RecordBatch.from_arrays([pa.concat_arrays(arrays)], [RECORD])

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from tfrecord_fs._datasets.html.record import NULL, Spelled
 from tfrecord_fs._datasets.html.text import time_text
-from tfrecord_fs._formats.example.arrays import is_list, numpy_of, split_lists, unwrap
-from tfrecord_fs._query.schemas.flattening import SEPARATOR, flags_of, flatten, leaf_type
+from tfrecord_fs._formats.example.arrays import flags_of, is_list, numpy_of, split_lists, unwrap
+from tfrecord_fs._query.schemas.flattening import SEPARATOR, flatten, leaf_type
 
 
 def rows_of(batch: pa.RecordBatch, separator: str) -> list[dict[str, Any]]:

@@ -27,6 +27,7 @@ from tfrecord_fs._formats.example.arrays import (
     Offsets,
     arrow_of,
     is_list,
+    lists_of,
     numpy_of,
     offsets_of,
     split_bytes,
@@ -135,7 +136,7 @@ class LeafColumn:
         offsets, steps = split_lists(feature_lists)
         step_offsets, values = split_lists(steps)
         check_steps(self.leaf, np.unique(np.diff(step_offsets)).tolist())
-        return pa.LargeListArray.from_arrays(arrow_of(step_offsets[offsets]), values)
+        return lists_of(step_offsets[offsets], values, None)
 
     def _sequence_lengths(
         self, stored: Mapping[str, pa.Array], counts: Offsets

@@ -114,6 +114,17 @@ def valid_flags(array: pa.Array) -> Flags | None:
     return numpy_of(array.is_valid()) if array.null_count else None
 
 
+def flags_of(array: pa.Array) -> Flags:
+    """A flag for each item that is True unless it is null."""
+    flags = valid_flags(array)
+    return np.ones(len(array), bool) if flags is None else flags
+
+
+def lists_of(offsets: Offsets, values: pa.Array, valid: Flags | None) -> pa.Array:
+    mask = None if valid is None else arrow_of(~valid)
+    return pa.LargeListArray.from_arrays(arrow_of(offsets), values, mask=mask)
+
+
 def split_lists(lists: pa.Array) -> tuple[Offsets, pa.Array]:
     """Split a list array into offsets from 0 and flat values. A null list has length 0."""
     if isinstance(lists, pa.ListArray | pa.LargeListArray) and len(lists) and not lists.null_count:

@@ -19,6 +19,7 @@ from tfrecord_fs._formats.example.arrays import (
     bytes_of,
     is_bytes,
     is_list,
+    lists_of,
     numpy_of,
     size_of,
     split_bytes,
@@ -183,7 +184,7 @@ def _objects(
 
 
 def _lists(offsets: np.ndarray, items: pa.Array, null: str = "null") -> pa.Array:
-    lists = pa.LargeListArray.from_arrays(arrow_of(offsets), _with_nulls(items, null))
+    lists = lists_of(offsets, _with_nulls(items, null), None)
     return _joined("[", pc.binary_join(lists, _constant(", ")), "]")
 
 

@@ -17,6 +17,7 @@ from tfrecord_fs._formats.example.arrays import (
     Flags,
     Offsets,
     arrow_of,
+    flags_of,
     is_bytes,
     is_list,
     numpy_of,
@@ -93,7 +94,7 @@ def _fields(
 
 def _check_presence(message: Any, prefix: str, arrays: Mapping[str, pa.Array], count: int) -> None:
     def is_set(field: Any) -> Flags:
-        return _valid(arrays[field.name]) if field.name in arrays else np.zeros(count, bool)
+        return flags_of(arrays[field.name]) if field.name in arrays else np.zeros(count, bool)
 
     for field in filter(is_required, message.fields):
         if not (valid := is_set(field)).all():
@@ -110,7 +111,7 @@ def _check_presence(message: Any, prefix: str, arrays: Mapping[str, pa.Array], c
 def _field(column: Column, array: pa.Array, keep_zeros: bool = False) -> pa.Array:
     """A field with its tags, or nothing where it is absent."""
     if array.null_count:
-        valid = _valid(array)
+        valid = flags_of(array)
         if not column.nullable:
             refuse(column, ~valid, "it is null, and the field cannot tell null from zero or empty")
         if not valid.any():
@@ -136,7 +137,7 @@ def _field(column: Column, array: pa.Array, keep_zeros: bool = False) -> pa.Arra
     if not len(items := unwrap(items)):
         return wire.empty(len(array))
     with within_lists(offsets):
-        refuse(column, ~_valid(items), "a list holds a null")
+        refuse(column, ~flags_of(items), "a list holds a null")
         values = _entries(column, items, offsets) if column.is_map else _values(column, items)
     if not getattr(column.field, "is_packed", False):
         return wire.regroup(wire.tagged(number, wire_type, values), offsets)
@@ -251,10 +252,6 @@ def _cast(column: Column, array: pa.Array, target: pa.DataType) -> pa.Array:
 def _wrong_type(column: Column, array: pa.Array) -> BadValue:
     wanted = str(column.arrow_field.type)[:200]
     return BadValue(column.path, 0, f"it is {str(array.type)[:200]}, and the field is {wanted}")
-
-
-def _valid(array: pa.Array) -> Flags:
-    return numpy_of(array.is_valid()) if array.null_count else np.ones(len(array), bool)
 
 
 def _without_views(array: pa.Array) -> pa.Array:

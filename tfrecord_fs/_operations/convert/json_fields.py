@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from tfrecord_fs._base.errors import SchemaError
-from tfrecord_fs._formats.example.arrays import is_list, numpy_of, split_lists
+from tfrecord_fs._formats.example.arrays import flags_of, is_list, numpy_of, split_lists
 from tfrecord_fs._formats.example.casting import conform
 from tfrecord_fs._formats.example.feature_types import SEQUENCE, nest
 from tfrecord_fs._formats.example.json_form import to_json
-from tfrecord_fs._query.schemas.flattening import flags_of, leaf_type, leaf_values
+from tfrecord_fs._query.schemas.flattening import leaf_type, leaf_values
 from tfrecord_fs._query.schemas.unifying import with_leaf_type
 
 EXACT_INTEGERS = 2**53  # A float64 holds every integer up to this one.

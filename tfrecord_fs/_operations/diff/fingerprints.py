@@ -16,8 +16,9 @@ from tfrecord_fs._formats.example.payloads import Locate, Payloads
 from tfrecord_fs._formats.payload_format import PayloadFormat
 from tfrecord_fs._operations.diff.matching import NUMBER, Entries
 from tfrecord_fs._operations.diff.outside import OutsideValues
-from tfrecord_fs._operations.statistics.hashing import Hasher, Hashes, bits_of, mix
+from tfrecord_fs._operations.statistics.hashing import Hasher, Hashes
 from tfrecord_fs._query.arrow.inputs import DecodeInput
+from tfrecord_fs._shards.sources.permutation import mix
 
 # An entry is a record's fingerprint, its number and, with a key, the two words of the key's hash.
 BY_KEY = [3, 4, NUMBER]  # the words that make an entry whose hash is the key's
@@ -122,19 +123,13 @@ def _features(hasher: Hasher, kind: Kind, cells: pa.Array) -> Hashes:
         return np.zeros((hasher.lanes, len(cells)), np.uint64)
     if is_list(cells.type):
         offsets, values = split_lists(cells)
-        hashes = hasher.lists(_words(hasher, kind, values), offsets)
+        hashes = hasher.lists(hasher.words(values), offsets)
     else:
-        hashes = hasher.singles(_words(hasher, kind, cells))
+        hashes = hasher.singles(hasher.words(cells))
     hashes += hasher.label(kind.name)
     if (has_kind := valid_flags(cells)) is not None:
         hashes *= has_kind
     return hashes
-
-
-def _words(hasher: Hasher, kind: Kind, values: pa.Array) -> Hashes:
-    if not len(values):
-        return np.zeros(0, np.uint64)
-    return hasher.byte_strings(values) if kind == Kind.BYTES else bits_of(values.to_numpy())
 
 
 def _add_cells(totals: Hashes, column: Column, hashes: Hashes) -> None:

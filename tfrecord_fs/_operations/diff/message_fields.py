@@ -7,7 +7,14 @@ import numpy as np
 import pyarrow as pa
 from google.protobuf import message_factory
 
-from tfrecord_fs._formats.example.arrays import is_list, numpy_of, offsets_of, split_lists
+from tfrecord_fs._formats.example.arrays import (
+    flags_of,
+    is_list,
+    lists_of,
+    numpy_of,
+    offsets_of,
+    split_lists,
+)
 from tfrecord_fs._formats.example.feature_types import Kind
 from tfrecord_fs._formats.example.mixed import Column
 from tfrecord_fs._formats.example.payloads import Locate, Payloads, unpack
@@ -15,10 +22,10 @@ from tfrecord_fs._formats.example.shared_protos import parse
 from tfrecord_fs._formats.message.decoding import decode_payloads
 from tfrecord_fs._formats.message.fields import is_map
 from tfrecord_fs._formats.message.message_type import MessageType, canonical
-from tfrecord_fs._operations.statistics.hashing import Hasher, Hashes, mix, sums_between
+from tfrecord_fs._operations.statistics.hashing import Hasher, Hashes, sums_between
 from tfrecord_fs._query.filters.lists import values_at
-from tfrecord_fs._query.schemas.flattening import flags_of, lists_of
 from tfrecord_fs._query.schemas.options import RECORD
+from tfrecord_fs._shards.sources.permutation import mix
 
 
 def hashed_fields(
@@ -50,7 +57,7 @@ def _field_hashes(
     """A hash of each item for this field and each below it, which covers the lists around them."""
     if pa.types.is_map(array.type):
         offsets = numpy_of(array.offsets).astype(np.int64)
-        keys = hasher.singles(_words(hasher, array.keys))
+        keys = hasher.singles(hasher.words(array.keys))
         for inner, hashes in _field_hashes(hasher, message, name, array.items):
             yield inner, sums_between(mix(hasher.singles(keys) + hashes), offsets)
     elif is_list(array.type):
@@ -64,7 +71,7 @@ def _field_hashes(
     else:
         if array.type == pa.binary():
             array = _in_one_encoding(message.fields_at(name)[-1], array)
-        yield name, hasher.singles(_words(hasher, array)) * flags_of(array)
+        yield name, hasher.singles(hasher.words(array)) * flags_of(array)
 
 
 def _in_one_encoding(field: Any, values: pa.Array) -> pa.Array:
@@ -75,12 +82,3 @@ def _in_one_encoding(field: Any, values: pa.Array) -> pa.Array:
     message_class = message_factory.GetMessageClass(inner)
     payloads = (x and canonical(parse(message_class, x)) for x in values.to_pylist())
     return pa.array(payloads, pa.binary())
-
-
-def _words(hasher: Hasher, values: pa.Array) -> Hashes:
-    if not len(values):
-        return np.zeros(0, np.uint64)
-    if values.type in (pa.string(), pa.binary()):
-        return hasher.byte_strings(values.view(pa.binary()))
-    numbers = numpy_of(values)
-    return numbers.view(f"u{numbers.itemsize}").astype(np.uint64)

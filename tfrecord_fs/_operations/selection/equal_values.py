@@ -14,8 +14,9 @@ from tfrecord_fs._formats.example.arrays import (
     unwrap,
     valid_flags,
 )
-from tfrecord_fs._operations.statistics.hashing import Hasher, Hashes, mix
-from tfrecord_fs._query.schemas.flattening import plain_type
+from tfrecord_fs._operations.statistics.hashing import Hasher, Hashes
+from tfrecord_fs._query.schemas.flattening import plain_array, plain_type
+from tfrecord_fs._shards.sources.permutation import mix
 
 _ROWS_AT_ONCE = 1 << 18
 _NULL = np.uint64(0x9E3779B97F4A7C15)
@@ -28,9 +29,7 @@ def value_hashes(hasher: Hasher, array: pa.Array) -> Hashes:
     It depends on the values and not on their type's width, on whether bytes are text, or on
     whether a single value is in a list.
     """
-    array = unwrap(array)
-    if isinstance(array, pa.MapArray):
-        array = array.view(pa.list_(array.type.field(0))).cast(plain_type(array.type))
+    array = plain_array(array)
     if is_list(array.type):
         offsets, items = split_lists(array)
         hashes = hasher.lists(_item_words(hasher, items), offsets)

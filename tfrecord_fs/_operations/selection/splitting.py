@@ -8,11 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from tfrecord_fs._base.errors import SchemaError
-from tfrecord_fs._formats.example.arrays import arrow_of, is_list, numpy_of, split_lists
+from tfrecord_fs._formats.example.arrays import arrow_of, flags_of, is_list, numpy_of, split_lists
 from tfrecord_fs._operations.selection.equal_values import value_hashes
 from tfrecord_fs._operations.selection.reading import record_at, reduce_rows
 from tfrecord_fs._operations.statistics.hashing import Hasher, Hashes
-from tfrecord_fs._query.schemas.flattening import flags_of
 from tfrecord_fs._query.schemas.hive import folder_values, is_int64
 from tfrecord_fs._shards.index.format import Int64s
 from tfrecord_fs._shards.sources.fileset import FileSet

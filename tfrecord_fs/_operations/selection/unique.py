@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from tfrecord_fs._formats.example.arrays import flags_of
 from tfrecord_fs._operations.diff.fingerprints import fingerprint
 from tfrecord_fs._operations.diff.outside import OutsideValues, partition_keys
 from tfrecord_fs._operations.selection.equal_values import first_equal_rows, value_hashes
@@ -15,7 +16,6 @@ from tfrecord_fs._operations.selection.reading import collect_words, numbered, r
 from tfrecord_fs._operations.statistics.hashing import Hasher, Hashes
 from tfrecord_fs._query.arrow.inputs import DecodeInput, InputCutter
 from tfrecord_fs._query.planner.planner import plan_scan
-from tfrecord_fs._query.schemas.flattening import flags_of
 from tfrecord_fs._query.schemas.stored_options import with_stored_message
 from tfrecord_fs._shards.index.format import Int64s
 from tfrecord_fs._shards.sources.fileset import FileSet

@@ -8,13 +8,21 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from tfrecord_fs._formats.example.arrays import is_bytes, is_list, split_lists, unwrap, valid_flags
+from tfrecord_fs._formats.example.arrays import (
+    flags_of,
+    is_bytes,
+    is_list,
+    lists_of,
+    split_lists,
+    unwrap,
+    valid_flags,
+)
 from tfrecord_fs._formats.example.feature_types import Kind
 from tfrecord_fs._formats.example.mixed import Column
 from tfrecord_fs._formats.field_metadata import CLASS_NAMES
 from tfrecord_fs._query.filters.lists import as_lists, field_of
 from tfrecord_fs._query.filters.scope import innermost
-from tfrecord_fs._query.schemas.flattening import flags_of, flatten, leaf_type, lists_of, plain_type
+from tfrecord_fs._query.schemas.flattening import flatten, leaf_type, plain_type
 
 _FLOAT_NAMES = {pa.float16(): "float16", pa.float32(): "float32", pa.float64(): "float64"}
 

@@ -13,18 +13,14 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tfrecord_fs._formats.example.arrays import Offsets, split_bytes
+from tfrecord_fs._formats.example.arrays import Offsets, numpy_of, split_bytes
+from tfrecord_fs._shards.sources.permutation import mix
 
 Hashes: TypeAlias = npt.NDArray[np.uint64]
 
 _SHORT_BYTES = 64  # Up to here, a pass of NumPy for each word is quicker than a call of xxhash.
 _COPIED_BYTES = 2048  # Up to here, copying a value is quicker than making a view of it.
 _MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
-_ROUNDS = [
-    (np.uint64(30), np.uint64(0xBF58476D1CE4E5B9)),
-    (np.uint64(27), np.uint64(0x94D049BB133111EB)),
-]
-_CACHED_WORDS = 1 << 15
 
 
 def _xxh3() -> Callable[[Any, int], bytes]:
@@ -35,24 +31,6 @@ def _xxh3() -> Callable[[Any, int], bytes]:
             "statistics and comparisons need xxhash: pip install 'tfrecord-fs[looking]'"
         ) from error
     return xxh3_128_digest
-
-
-def mix(words: Hashes) -> Hashes:
-    """Scramble a new array in place with SplitMix64's finalizer, which is one-to-one."""
-    for start in range(0, words.shape[-1], _CACHED_WORDS):
-        part = words[..., start : start + _CACHED_WORDS]
-        for shift, factor in _ROUNDS:
-            part ^= part >> shift
-            part *= factor
-        part ^= part >> np.uint64(31)
-    return words
-
-
-def bits_of(numbers: np.ndarray) -> Hashes:
-    """The bits of each int64 or float32, as one word. Only those of floats are a copy."""
-    if numbers.dtype == np.float32:
-        return numbers.view(np.uint32).astype(np.uint64)
-    return numbers.view(np.uint64)
 
 
 def sums_between(words: Hashes, offsets: Offsets) -> Hashes:
@@ -87,6 +65,15 @@ class Hasher:
         items += words
         items += self._start
         return sums_between(mix(items), offsets)
+
+    def words(self, values: pa.Array) -> Hashes:
+        """The bits of each number as one word, or a hash of each string or byte string."""
+        if not len(values):
+            return np.zeros(0, np.uint64)
+        if values.type in (pa.string(), pa.binary()):
+            return self.byte_strings(values.view(pa.binary()))
+        numbers = numpy_of(values)
+        return numbers.view(f"u{numbers.itemsize}").astype(np.uint64, copy=False)
 
     def byte_strings(self, values: pa.BinaryArray) -> Hashes:
         """A hash of each value."""

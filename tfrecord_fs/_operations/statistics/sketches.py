@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfrecord_fs._formats.example.arrays import Offsets
-from tfrecord_fs._operations.statistics.hashing import mix
+from tfrecord_fs._shards.sources.permutation import mix
 
 _CACHED_VALUES = 1 << 16  # Hashing is quickest for as many values as fit in the CPU's cache.
 _KEPT_HASHES = 1 << 13  # The standard error of a distinct count is 1 / sqrt(2**13), or 1.1%.

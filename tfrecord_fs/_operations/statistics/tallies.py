@@ -18,6 +18,7 @@ from tfrecord_fs._operations.statistics.hashing import Hasher
 from tfrecord_fs._operations.statistics.histogram import Histogram
 from tfrecord_fs._operations.statistics.results import Common, FeatureStatistics, MinMaxMean
 from tfrecord_fs._operations.statistics.sketches import Counts, Frequencies, count_distinct
+from tfrecord_fs._query.schemas.flattening import leaf_values
 
 _HASHER = Hasher(lanes=1, seed=0)
 _COMMON_VALUES, _LABEL_BYTES = 10, 100
@@ -97,10 +98,8 @@ def reduce_columns(
             reduced.lengths.add(_Lengths.of(offsets[1:] - offsets[:-1]))
         elif len(cells):
             reduced.lengths.add(_Lengths(len(cells), len(cells), 1, 1))
-        while is_list(cells.type):
-            cells = cells.flatten()
-        if kind and len(cells):
-            parts.append(cells.drop_null() if cells.null_count else cells)
+        if kind and len(values := leaf_values(cells)):
+            parts.append(values)
     reduced.values = sum(map(len, parts))
     if reduced.values:
         values = parts[0] if len(parts) == 1 else pa.concat_arrays(parts)

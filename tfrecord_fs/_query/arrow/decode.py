@@ -11,6 +11,7 @@ from tfrecord_fs._base.errors import CorruptRecordError, SchemaError
 from tfrecord_fs._formats.example.arrays import (
     STRING_TYPES,
     arrow_of,
+    bytes_of,
     is_bytes,
     offsets_of,
     strings_of,
@@ -286,9 +287,7 @@ def _url_as_utf8(file: File) -> str:
 
 def _payload_column(payloads: Sequence[Payloads]) -> pa.Array:
     lengths = np.concatenate([np.subtract(part.ends, part.starts) for part in payloads])
-    offsets = offsets_of(lengths).astype(np.int32)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(unpack(payloads)))]
-    return pa.Array.from_buffers(pa.binary(), len(lengths), buffers)
+    return bytes_of(offsets_of(lengths), b"".join(unpack(payloads)), pa.binary())
 
 
 def _folder_column(field: pa.Field, columns: DecodedColumns) -> pa.Array:

@@ -24,7 +24,7 @@ from tfrecord_fs._formats.example.arrays import (
     unwrap,
     valid_flags,
 )
-from tfrecord_fs._query.schemas.flattening import plain_type
+from tfrecord_fs._query.schemas.flattening import leaf_type, plain_array, plain_type
 
 Array: TypeAlias = NDArray[Any]
 
@@ -136,9 +136,7 @@ def columns_of(
 ) -> Iterator[tuple[Keys, Column]]:
     """An Arrow column's leaves. A list of structs gives a list for each field."""
     shape = tuple(array.type.shape) if isinstance(array.type, pa.FixedShapeTensorType) else None
-    array = unwrap(array)
-    if isinstance(array, pa.MapArray):
-        array = array.view(pa.list_(array.type.field(0))).cast(plain_type(array.type))
+    array = plain_array(array)
     if pa.types.is_struct(array.type):
         for field, child in zip(array.type, array.flatten(), strict=True):
             yield from columns_of((*keys, field.name), child, levels)
@@ -149,9 +147,7 @@ def columns_of(
         values = values if shape is None else values.reshape(len(array), *shape)
         if missing is not None:
             missing = missing.reshape(values.shape)
-        leaf = array.type
-        while is_list(leaf):
-            leaf = plain_type(leaf.value_type)
+        leaf = leaf_type(array.type)
         blank = "" if leaf in STRING_TYPES else b"" if is_bytes(leaf) else None
         yield keys, Column(values, levels, missing, blank)
     else:

@@ -16,6 +16,7 @@ from tfrecord_fs._formats.example.arrays import (
     Offsets,
     arrow_of,
     is_list,
+    lists_of,
     numpy_of,
     offsets_of,
     split_lists,
@@ -23,7 +24,6 @@ from tfrecord_fs._formats.example.arrays import (
     unwrap,
     valid_flags,
 )
-from tfrecord_fs._query.schemas.flattening import lists_of
 
 ITEM, OTHER = "item", "other"  # the columns of the condition that `any_item` takes
 

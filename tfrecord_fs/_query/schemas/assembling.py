@@ -7,16 +7,14 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from tfrecord_fs._formats.example.arrays import is_list, offsets_of, split_lists
+from tfrecord_fs._formats.example.arrays import flags_of, is_list, lists_of, offsets_of, split_lists
 from tfrecord_fs._formats.example.casting import Misfit, conform
 from tfrecord_fs._query.schemas.flattening import (
     EMPTY,
     NULLS,
     SEPARATOR,
-    flags_of,
     is_tensor,
     leaf_type,
-    lists_of,
     plain_type,
 )
 

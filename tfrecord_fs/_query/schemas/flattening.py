@@ -10,7 +10,9 @@ from tfrecord_fs._formats.example.arrays import (
     Flags,
     Offsets,
     arrow_of,
+    flags_of,
     is_list,
+    lists_of,
     offsets_of,
     split_lists,
     unwrap,
@@ -33,6 +35,13 @@ def plain_type(data_type: pa.DataType) -> pa.DataType:
     if isinstance(data_type, pa.MapType):
         return pa.list_(pa.struct([("key", data_type.key_type), ("value", data_type.item_type)]))
     return data_type
+
+
+def plain_array(array: pa.Array) -> pa.Array:
+    """The array without wrappers, and with a map as the list of structs that `plain_type` gives."""
+    if isinstance(array := unwrap(array), pa.MapArray):
+        return array.view(pa.list_(array.type.field(0))).cast(plain_type(array.type))
+    return array
 
 
 def leaf_type(data_type: pa.DataType) -> pa.DataType:
@@ -67,10 +76,7 @@ def flatten(name: str, array: pa.Array, exact: bool) -> Features:
     """A column's features. Each has an item for every row, and holds no struct."""
     if not (exact or has_struct(array.type)):
         return [(name, array)]
-    array = unwrap(array)
-    if isinstance(array, pa.MapArray):
-        entries = pa.list_(array.type.field(0))
-        array = array.view(entries).cast(plain_type(array.type))
+    array = plain_array(array)
     if pa.types.is_struct(array.type):
         return _flatten_struct(name, array, exact)
     if is_list(array.type):
@@ -78,17 +84,6 @@ def flatten(name: str, array: pa.Array, exact: bool) -> Features:
     if exact and array.type == pa.float64():
         return [(name, array.cast(pa.large_string()))]  # the shortest text that gives it back
     return [(name, array.view(pa.int64()) if exact and array.type == pa.uint64() else array)]
-
-
-def flags_of(array: pa.Array) -> Flags:
-    """A flag for each item that is True unless it is null."""
-    flags = valid_flags(array)
-    return np.ones(len(array), bool) if flags is None else flags
-
-
-def lists_of(offsets: Offsets, values: pa.Array, valid: Flags | None) -> pa.Array:
-    mask = None if valid is None else arrow_of(~valid)
-    return pa.LargeListArray.from_arrays(arrow_of(offsets), values, mask=mask)
 
 
 def _flatten_struct(name: str, array: pa.StructArray, exact: bool) -> Features:

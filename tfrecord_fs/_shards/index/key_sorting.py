@@ -18,7 +18,13 @@ import pyarrow.compute as pc
 
 from tfrecord_fs._base.config import KIB, MIB
 from tfrecord_fs._base.threads import map_on_cores
-from tfrecord_fs._formats.example.arrays import arrow_of, numpy_of, offsets_of
+from tfrecord_fs._formats.example.arrays import (
+    arrow_of,
+    bytes_of,
+    numpy_of,
+    offsets_of,
+    split_bytes,
+)
 from tfrecord_fs._formats.framing.kernels import kernels
 from tfrecord_fs._shards.index.container import Page, PageSpool
 from tfrecord_fs._shards.index.shard_keys import LEVEL, PAGE_KEYS, ShardKeys
@@ -115,11 +121,10 @@ class KeySorter:
     def add(self, file: int, keys: ShardKeys) -> None:
         present = np.flatnonzero(keys.sizes).astype(np.int64)
         offsets = offsets_of(keys.sizes[present])
-        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(keys.data)]
         hashes = kernels.hash_slices(keys.data, offsets[:-1], offsets[1:])
         columns = [
             arrow_of(np.frombuffer(hashes, np.uint64)),
-            pa.Array.from_buffers(pa.large_binary(), len(present), buffers),
+            bytes_of(offsets, keys.data, pa.large_binary()),
             arrow_of(np.full(len(present), file, np.uint64)),
             arrow_of((present + keys.first).astype(np.uint64)),
         ]
@@ -159,9 +164,13 @@ def _compressed(pages: Iterable[pa.RecordBatch]) -> list[Page]:
 
 
 def _plain_page(rows: pa.RecordBatch) -> bytes:
-    keys = rows["key"]
-    offsets = np.frombuffer(keys.buffers()[1], np.uint64, len(keys) + 1, 8 * keys.offset)
+    offsets, keys = split_bytes(rows["key"])
     count = np.array([len(rows)], np.uint64)
-    parts = [count, numpy_of(rows["file"]), numpy_of(rows["record"]), np.diff(offsets)]
+    parts = [
+        count,
+        numpy_of(rows["file"]),
+        numpy_of(rows["record"]),
+        np.diff(offsets).view(np.uint64),
+    ]
     table = np.concatenate(parts, dtype="<u8")
-    return b"".join([table.data, keys.buffers()[2][int(offsets[0]) : int(offsets[-1])]])
+    return b"".join([table.data, keys.data])

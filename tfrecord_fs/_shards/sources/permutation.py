@@ -14,6 +14,11 @@ from tfrecord_fs._shards.index.format import Int64s
 
 _ROUNDS = 8
 _ALL_BITS = (1 << 64) - 1
+_MIX_ROUNDS = [
+    (np.uint64(30), np.uint64(0xBF58476D1CE4E5B9)),
+    (np.uint64(27), np.uint64(0x94D049BB133111EB)),
+]
+_CACHED_WORDS = 1 << 15
 
 
 class Permutation:
@@ -68,15 +73,23 @@ def seed_of(*parts: object) -> int:
     return int.from_bytes(hashlib.sha512(",".join(map(str, parts)).encode()).digest()[:8], "little")
 
 
+def mix(words: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """Scramble a new array in place with SplitMix64's finalizer, which is one-to-one."""
+    for start in range(0, words.shape[-1], _CACHED_WORDS):
+        part = words[..., start : start + _CACHED_WORDS]
+        for shift, factor in _MIX_ROUNDS:
+            part ^= part >> shift
+            part *= factor
+        part ^= part >> np.uint64(31)
+    return words
+
+
 def random_bits(counters: Int64s, seed: int) -> NDArray[np.uint64]:
     """64 random bits for each counter. Unlike NumPy's generators, they never change by version."""
     bits = counters.astype(np.uint64)
     bits *= np.uint64(0x9E3779B97F4A7C15)
     bits += np.uint64(seed)
-    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
-        bits ^= bits >> np.uint64(shift)
-        bits *= np.uint64(factor)
-    return bits ^ bits >> np.uint64(31)
+    return mix(bits)
 
 
 def random_order(size: int, seed: int) -> Int64s:
