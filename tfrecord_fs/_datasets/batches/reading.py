@@ -21,7 +21,7 @@ from tfrecord_fs._query.planner.query import Query
 from tfrecord_fs._query.schemas.options import RECORD
 from tfrecord_fs._shards.index.format import Int64s
 from tfrecord_fs._shards.index.ranges import Merging
-from tfrecord_fs._shards.sources.blocks import Origins, ScanBlock
+from tfrecord_fs._shards.sources.blocks import ScanBlock
 from tfrecord_fs._shards.sources.records import Records
 from tfrecord_fs._shards.sources.views import Whole
 
@@ -122,7 +122,7 @@ class ColumnReader:
         )
 
     def _blocks(self, parts: Sequence[Payloads], numbers: Int64s) -> list[ScanBlock]:
-        origins = Origins(self._whole.files, *self._whole.numbering.find_all(numbers), numbers)
+        origins = self._whole.origins(numbers)
         bounds = itertools.pairwise(itertools.accumulate((x.rows for x in parts), initial=0))
         return [ScanBlock(x, origins.cut(*rows)) for x, rows in zip(parts, bounds, strict=True)]
 

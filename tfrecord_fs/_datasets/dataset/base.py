@@ -19,7 +19,7 @@ from tfrecord_fs._base.threads import flatten
 from tfrecord_fs._datasets.dataset.errors import NotATableError
 from tfrecord_fs._datasets.dataset.mapping import Functions, apply_all
 from tfrecord_fs._datasets.dataset.tables import SampledQueries
-from tfrecord_fs._formats.example.payloads import Locate, Needed, RecordRef
+from tfrecord_fs._formats.example.payloads import Needed, RecordRef
 from tfrecord_fs._formats.outlines import SMALLEST_LARGE
 from tfrecord_fs._formats.payload_format import ItemDecoder
 from tfrecord_fs._query.items import decode_items, stream_items
@@ -92,9 +92,6 @@ class DatasetBase:
     def _reference_at(self, position: int) -> RecordRef:
         return self._records.reference(self._view.resolve(position))
 
-    def _locator(self, numbers: Sequence[int] | Int64s) -> Locate:
-        return lambda row: self._records.reference(int(numbers[row]))
-
     def _needed_records(self) -> Records:
         """The records to fetch for items. They may lack the features that no item has."""
         return self._records.only(self._needed)
@@ -120,13 +117,13 @@ class DatasetBase:
     def _items(self, payloads: list[bytes], numbers: Sequence[int] | Int64s) -> list[Any]:
         """The items for payloads that were fetched in any way: decoded, and then mapped."""
         items = self._decode(payloads, numbers)
-        return apply_all(self._functions, items, items is payloads, self._locator(numbers))
+        return apply_all(self._functions, items, items is payloads, self._records.locator(numbers))
 
     def _intact_items(self, payloads: list[bytes], numbers: Int64s) -> tuple[list[Any], Int64s]:
         """Like `_items`, without the records that `on_error` skips. Also gives the rows kept."""
         items, rows = self._decode_intact(payloads, numbers)
         if self._functions:
-            locate = self._locator(numbers[rows])
+            locate = self._records.locator(numbers[rows])
             items = apply_all(self._functions, items, items is payloads, locate)
         return items, rows
 
@@ -157,7 +154,7 @@ class DatasetBase:
             return self._records.items(payloads, np.asarray(numbers, np.int64))
         if self._decoder is None:
             return payloads
-        return decode_items(self._decoder, payloads, self._locator(numbers))
+        return decode_items(self._decoder, payloads, self._records.locator(numbers))
 
     def _fetched_items(self) -> Iterator[Any]:
         """Like `_decoded`, for records that are fetched by number."""

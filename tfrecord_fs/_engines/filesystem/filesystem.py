@@ -1,7 +1,6 @@
 """The `tfrecord` filesystem: a data set as a read-only folder, with a file for each record."""
 
 import errno
-import functools
 import inspect
 import io
 import itertools
@@ -28,7 +27,7 @@ from tfrecord_fs._engines.filesystem.names import (
     record_name,
 )
 from tfrecord_fs._formats.framing.layout import OVERHEAD
-from tfrecord_fs._shards.index.format import Index, Int64s
+from tfrecord_fs._shards.index.format import Int64s
 from tfrecord_fs._shards.sources.opening import Source, open_source
 from tfrecord_fs._shards.sources.tfrecords import TFRecords
 from tfrecord_fs._storage.connect import Options
@@ -494,12 +493,7 @@ class TFRecordFileSystem(RecordPaths):
         return infos
 
     def _record_sizes(self, wanted: dict[int, Int64s]) -> list[int]:
-        catalog, sizes = self._records.catalog, []
-        catalog.load(list(wanted))
-        for file, numbers in wanted.items():
-            starts, ends = catalog.use(file, functools.partial(Index.frames, numbers=numbers))
-            sizes += (ends - starts - OVERHEAD).tolist()
-        return sizes
+        return (self._records.sizes_in_files(wanted) - OVERHEAD).tolist()
 
 
 class _OpenRecord(io.BytesIO):

@@ -40,8 +40,7 @@ def _matching_added(typed: "TypedFilter", view: View) -> Int64s:
     added, names = typed.schema.options.added, typed.schema.schema.names
     assert added
     matches = [np.empty(0, np.int64)]
-    for start in range(0, view.length(), _ROWS_AT_ONCE):
-        numbers = view.resolve(np.arange(start, view.length(start + _ROWS_AT_ONCE)))
+    for numbers in view.numbers_by(_ROWS_AT_ONCE):
         (batch,) = added.take(numbers, names).cast(typed.schema.schema).to_batches()
         matches.append(numbers[typed.rows(batch)])
     return np.concatenate(matches)

@@ -51,8 +51,7 @@ def save_view(
     fields = [pa.field(format.NUMBERS, pa.int64()), *(added.schema if added else ())]
 
     def groups() -> Iterator[pa.Table]:
-        for start in range(0, view.length(), format.GROUP_ROWS):
-            numbers = view.resolve(np.arange(start, view.length(start + format.GROUP_ROWS)))
+        for numbers in view.numbers_by(format.GROUP_ROWS):
             columns = added.take(numbers).columns if added else []
             yield pa.table([arrow_of(numbers), *columns], pa.schema(fields))
 

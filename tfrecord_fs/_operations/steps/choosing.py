@@ -10,7 +10,7 @@ from tfrecord_fs._operations.steps.numbering import Items
 from tfrecord_fs._operations.steps.packing import PackedRows
 from tfrecord_fs._query.filters.filters import filter_names, matching_rows
 from tfrecord_fs._shards.index.format import Int64s
-from tfrecord_fs._shards.index.numbering import distinct
+from tfrecord_fs._shards.index.numbering import distinct, runs_of
 from tfrecord_fs._shards.sources.joined import JoinedRecords, rows_by_label
 from tfrecord_fs._shards.sources.keywords import Filters
 from tfrecord_fs._shards.sources.ranges_view import Ranges
@@ -23,7 +23,7 @@ _SHORTEST_MEAN_RUN = 16  # A range takes about the memory of so many numbers.
 
 def matching_view(view: View, filters: Filters) -> View:
     """The items that match, in their order. Long runs of them take no memory for each."""
-    names, firsts, lasts = filter_names(filters), [], []
+    names, runs = filter_names(filters), [np.empty((2, 0), np.int64)]
     for numbers in positions_of(view):
         rising = distinct(numbers)
         is_match = np.zeros(len(rising), bool)
@@ -35,13 +35,11 @@ def matching_view(view: View, filters: Filters) -> View:
                 )
             is_match[rows[matching_rows(filters, table, items.files[0].url)]] = True
         if len(kept := numbers[is_match[np.searchsorted(rising, numbers)]]):
-            ends = np.flatnonzero(np.diff(kept) != 1)
-            firsts.append(kept[np.append(0, ends + 1)])
-            lasts.append(kept[np.append(ends, -1)])
-    starts, stops = (np.concatenate([np.empty(0, np.int64), *x]) for x in (firsts, lasts))
-    sizes = stops + 1 - starts
+            runs.append(np.array(runs_of(kept)))
+    starts, stops = np.concatenate(runs, axis=1)
+    sizes = stops - starts
     if sizes.sum() >= _SHORTEST_MEAN_RUN * len(sizes) > 0:
-        return Ranges(view.records, tuple(map(range, starts.tolist(), (stops + 1).tolist())))
+        return Ranges(view.records, tuple(map(range, starts.tolist(), stops.tolist())))
     shifts = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
     return Selected(view.records, np.arange(len(shifts)) + shifts)
 
@@ -50,8 +48,7 @@ def positions_of(view: View, keeps_order: bool = True) -> Iterator[Int64s]:
     """The view's numbers, some at a time."""
     while isinstance(view, Shuffled) and not keeps_order:
         view = view.parent
-    for start in range(0, view.length(), _POSITIONS_AT_ONCE):
-        yield view.resolve(np.arange(start, view.length(start + _POSITIONS_AT_ONCE)))
+    return view.numbers_by(_POSITIONS_AT_ONCE)
 
 
 def by_source(records: Records, rising: Int64s) -> Iterator[tuple[Items, Int64s, Int64s]]:

@@ -19,13 +19,13 @@ from tfrecord_fs._formats.example.arrays import arrow_of, numpy_of, offsets_of, 
 from tfrecord_fs._formats.example.casting import conform
 from tfrecord_fs._formats.example.decoding import decode_payloads
 from tfrecord_fs._formats.example.feature_types import LIST, Kind
-from tfrecord_fs._formats.example.payloads import Locate, Needed
+from tfrecord_fs._formats.example.payloads import Needed
 from tfrecord_fs._operations.steps.numbering import Counted, Items
 from tfrecord_fs._operations.steps.values import Request, fetch_values
 from tfrecord_fs._query.planner.query import Query
 from tfrecord_fs._query.schemas.flattening import leaf_type
 from tfrecord_fs._shards.index.format import Int64s
-from tfrecord_fs._shards.index.numbering import distinct
+from tfrecord_fs._shards.index.numbering import distinct, runs_of
 from tfrecord_fs._shards.index.ranges import FEW_REQUESTS, Merging
 from tfrecord_fs._shards.sources.fileset import FileSet
 from tfrecord_fs._shards.sources.joined import rows_by_label
@@ -79,9 +79,8 @@ class PackedRows(Items):
         self, numbers: Int64s, concurrent_readers: int = 1, merging: Merging = FEW_REQUESTS
     ) -> list[Any]:
         # Neighbouring rows make a run, which takes one slice of each of its documents.
-        ends = np.flatnonzero(np.diff(numbers) > 1)
-        firsts, lasts = numbers[np.append(0, ends + 1)], numbers[np.append(ends, -1)]
-        positions, begins, sizes, _ = self._segments(firsts * self._row, (lasts + 1) * self._row)
+        starts, stops = runs_of(numbers)
+        positions, begins, sizes, _ = self._segments(starts * self._row, stops * self._row)
         counts = self.starts[positions + 1] - self.starts[positions]
         tokens = np.minimum(sizes, counts - (self._eos is not None) - begins)
         values, offsets = self._tokens(
@@ -188,8 +187,7 @@ class PackedRows(Items):
         lengths, chunks, done = [], [], 0
         for part in self._records.take_packed(numbers, readers, merging):
             own, done = numbers[done : done + part.rows], done + part.rows
-            locate = self._locator(own)
-            decoded = decode_payloads([part], locate, [self._name])
+            decoded = decode_payloads([part], self._records.locator(own), [self._name])
             found = decoded.types.get(self._name)
             if found and (found.kind not in (Kind.INT64, Kind.NONE) or found.depth > LIST):
                 raise SchemaError(
@@ -205,9 +203,6 @@ class PackedRows(Items):
                 self._typed(tokens[wrong[:1]], own[np.searchsorted(bounds, wrong[0], "right") - 1])
             chunks.append(tokens.astype(self._dtype, copy=False))
         return offsets_of(np.concatenate(lengths)), chunks
-
-    def _locator(self, numbers: Int64s) -> Locate:
-        return lambda row: self._records.reference(int(numbers[row]))
 
     def _typed(self, values: Any, number: int) -> NDArray[Any]:
         try:

@@ -14,7 +14,7 @@ from tfrecord_fs._query.arrow.inputs import DecodeInput
 from tfrecord_fs._query.arrow.numpy_columns import batch_columns, layouts_in
 from tfrecord_fs._query.arrow.schema import ResolvedSchema
 from tfrecord_fs._query.planner.query import Query
-from tfrecord_fs._shards.sources.blocks import Origins, ScanBlock
+from tfrecord_fs._shards.sources.blocks import ScanBlock
 from tfrecord_fs._shards.sources.views import Selected
 
 
@@ -34,8 +34,7 @@ class RecordColumns:
         """The values of the record of this number, with None for a missing one."""
         if not self.layouts:
             return {}
-        numbers = np.array([number])
-        origins = Origins(self._records.files, *self._records.numbering.find_all(numbers), numbers)
+        origins = self._records.origins(np.array([number]))
         batch, _ = decode_batch(self._schema, DecodeInput([ScanBlock(pack([payload]), origins)]))
         return {keys: column.item(0) for keys, column in batch_columns(batch).items()}
 

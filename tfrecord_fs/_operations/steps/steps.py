@@ -24,7 +24,7 @@ from tfrecord_fs._operations.steps.numbering import Counted, Items
 from tfrecord_fs._operations.steps.tables import StepTables
 from tfrecord_fs._operations.steps.values import Fetched, Request, fetch_values
 from tfrecord_fs._shards.index.format import Int64s
-from tfrecord_fs._shards.index.numbering import distinct
+from tfrecord_fs._shards.index.numbering import distinct, runs_of
 from tfrecord_fs._shards.index.ranges import FEW_REQUESTS, Merging
 from tfrecord_fs._shards.sources.joined import rows_by_label
 from tfrecord_fs._shards.sources.partial import wanted_share
@@ -268,12 +268,8 @@ class Steps(Items):
 
 def _runs(steps: Int64s) -> list[range]:
     """The distinct steps as rising ranges."""
-    rising = distinct(steps.ravel())
-    ends = np.flatnonzero(np.diff(rising) > 1)
-    pairs = zip(
-        rising[np.append(0, ends + 1)].tolist(), rising[np.append(ends, -1)].tolist(), strict=True
-    )
-    return [range(first, last + 1) for first, last in pairs]
+    starts, stops = runs_of(distinct(steps.ravel()))
+    return list(map(range, starts.tolist(), stops.tolist()))
 
 
 def _gathered(runs: Sequence[range], decoded: list[Any], window: Int64s) -> Sequence[Any]:

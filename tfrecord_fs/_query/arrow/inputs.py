@@ -12,6 +12,7 @@ import pyarrow as pa
 from tfrecord_fs._base.config import KIB, MIB
 from tfrecord_fs._formats.example.arrays import Offsets
 from tfrecord_fs._formats.example.payloads import Payloads, RecordRef
+from tfrecord_fs._shards.index.numbering import as_array
 from tfrecord_fs._shards.sources.blocks import Origins, ScanBlock
 from tfrecord_fs._storage.store import File
 
@@ -54,12 +55,6 @@ class RowOrigins:
             positions.append(np.broadcast_to(inverse + len(files), len(part)))
             files += (part.files[number] for number in used.tolist())
         return files, np.concatenate(positions)
-
-
-def as_array(numbers: range | Offsets) -> Offsets:
-    if isinstance(numbers, range):
-        return np.arange(numbers.start, numbers.stop, dtype=np.int64)
-    return numbers
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from tfrecord_fs._base.halving import items_or_errors
 from tfrecord_fs._base.threads import map_ahead
 from tfrecord_fs._formats.example.payloads import Needed, pack
 from tfrecord_fs._shards.index.format import Int64s
-from tfrecord_fs._shards.sources.blocks import Origins, ScanBlock
+from tfrecord_fs._shards.sources.blocks import ScanBlock
 from tfrecord_fs._shards.sources.records import Records
 from tfrecord_fs._shards.sources.views import Selected, View, rebased
 
@@ -47,8 +47,7 @@ def fetch_blocks(
     view = rebased(view, records.only(needed)) if needed else view
     with contextlib.closing(fetch_view(view, on_damage)) as results:
         for numbers, payloads in results:
-            origins = Origins(records.files, *records.numbering.find_all(numbers), numbers)
-            yield ScanBlock(pack(payloads), origins)
+            yield ScanBlock(pack(payloads), records.origins(numbers))
 
 
 def _jobs(view: View, budget: int) -> Iterator[tuple[Int64s, int]]:

@@ -74,10 +74,7 @@ class StoredViewScan:
 
     def _windows(self, schema: ResolvedSchema | None) -> Iterator[Int64s]:
         size = min(max(_WINDOW_BYTES // (self.row_bytes(schema) + 1), 1), _MOST_WINDOW_ROWS)
-        start = 0
-        while (stop := self._view.length(start + size)) > start:
-            yield self._view.resolve(np.arange(start, stop))
-            start = stop
+        return self._view.numbers_by(size)
 
     def _fetched(self, numbers: Int64s) -> Blocks:
         chosen = Selected(self._records, self._candidates(numbers))

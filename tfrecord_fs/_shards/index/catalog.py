@@ -148,15 +148,19 @@ class Catalog:
     def _cache_path(self, file: File) -> IndexPath:
         return cache_path(file)
 
-    def _accept(self, number: int, index: Index) -> Index:
-        expected, found = self._counts[number], index.summary.records
-        if expected not in (None, found):
+    def note_count(self, number: int, found: int) -> None:
+        """Enter a file's number of records, which must be the one that is known, if one is."""
+        if (expected := self._counts[number]) not in (None, found):
             raise StaleIndexError(
                 f"{self.files[number].url}: it holds {found:,} records, not the {expected:,} "
                 "recorded for it, so the data set's numbering cannot be trusted"
             )
+        self._counts[number] = found
+
+    def _accept(self, number: int, index: Index) -> Index:
+        self.note_count(number, index.summary.records)
         self._room -= index.release_beyond(self._room)
-        self._counts[number], self._indexes[number] = found, index
+        self._indexes[number] = index
         return index
 
     def _warn(self, message: str) -> None:

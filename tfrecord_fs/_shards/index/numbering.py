@@ -68,3 +68,15 @@ def distinct(numbers: Int64s) -> Int64s:
     """`np.unique` for numbers that are at least 0, without its slow hash table (NumPy 2.3)."""
     numbers = np.sort(numbers)
     return numbers[np.diff(numbers, prepend=-1) > 0]
+
+
+def runs_of(numbers: Int64s) -> tuple[Int64s, Int64s]:
+    """The start and the stop of each run of consecutive numbers. There is at least one number."""
+    ends = np.flatnonzero(np.diff(numbers) != 1)
+    return numbers[np.append(0, ends + 1)], numbers[np.append(ends, -1)] + 1
+
+
+def as_array(numbers: range | Int64s) -> Int64s:
+    if isinstance(numbers, range):
+        return np.arange(numbers.start, numbers.stop, dtype=np.int64)
+    return numbers

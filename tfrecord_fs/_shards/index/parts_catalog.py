@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from tfrecord_fs._base.config import KIB
-from tfrecord_fs._base.errors import CorruptRecordError, LimitError, StaleIndexError, warn
+from tfrecord_fs._base.errors import CorruptRecordError, LimitError, warn
 from tfrecord_fs._base.progress import Advance, no_progress, progress_bar
 from tfrecord_fs._base.threads import map_all
 from tfrecord_fs._formats.example.payloads import Payloads
@@ -139,14 +139,8 @@ class PartsCatalog:
                 parts = self._build(number, advance, readers)
             else:
                 advance(file.size or 0)
-            expected = self.catalog.numbering.counts[number]
-            if parts and expected not in (None, records := parts.index.summary.records):
-                raise StaleIndexError(
-                    f"{file.url}: it holds {records:,} records, not the {expected:,} recorded for "
-                    "it, so the data set's numbering cannot be trusted"
-                )
             if parts:
-                self.catalog.numbering.counts[number] = parts.index.summary.records
+                self.catalog.note_count(number, parts.index.summary.records)
             self._found[number] = parts
 
     def _stored(self, number: int) -> ShardParts | None:

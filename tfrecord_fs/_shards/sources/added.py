@@ -10,6 +10,7 @@ import pyarrow as pa
 from tfrecord_fs._base.errors import SchemaError
 from tfrecord_fs._formats.example.arrays import arrow_of
 from tfrecord_fs._shards.index.format import Int64s
+from tfrecord_fs._shards.index.numbering import as_array
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,9 +62,5 @@ def joined_columns(
         rows = pa.concat_tables([x.rows for x, _ in present], promote_options="default")
     except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
         raise SchemaError(f"the sources' added columns have different types: {error}") from None
-    numbers = [
-        np.arange(len(x.numbers)) + x.numbers.start if isinstance(x.numbers, range) else x.numbers
-        for x, _ in present
-    ]
-    shifted = [own + offset for own, (_, offset) in zip(numbers, present, strict=True)]
+    shifted = [as_array(x.numbers) + offset for x, offset in present]
     return AddedColumns.of(np.concatenate(shifted), rows)

@@ -181,10 +181,9 @@ class Combined(View):
         return numbers
 
     def position_of(self, number: int) -> int | None:
-        for start in range(0, self.length(), _SEARCHED_AT_ONCE):
-            shown = self.resolve(np.arange(start, self.length(start + _SEARCHED_AT_ONCE)))
+        for turn, shown in enumerate(self.numbers_by(_SEARCHED_AT_ONCE)):
             if number in shown:
-                return start + int(np.argmax(shown == number))
+                return turn * _SEARCHED_AT_ONCE + int(np.argmax(shown == number))
         return None
 
 

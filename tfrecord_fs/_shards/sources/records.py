@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfrecord_fs._base.errors import OnDamage
-from tfrecord_fs._formats.example.payloads import Needed, Payloads, RecordRef, pack
+from tfrecord_fs._formats.example.payloads import Locate, Needed, Payloads, RecordRef, pack
 from tfrecord_fs._formats.framing.kernels import kernels
 from tfrecord_fs._shards.index.format import Int64s
 from tfrecord_fs._shards.index.numbering import Numbering
 from tfrecord_fs._shards.index.ranges import FEW_REQUESTS, Merging, Restarts
+from tfrecord_fs._shards.sources.blocks import Origins
 from tfrecord_fs._storage.store import File
 
 
@@ -69,6 +70,13 @@ class Records(abc.ABC):
         """A record, as an error names it."""
         file, record = self.numbering.find(number)
         return RecordRef(record, self.files[file].url)
+
+    def locator(self, numbers: Sequence[int] | Int64s) -> Locate:
+        """Names each of these records by its row among them."""
+        return lambda row: self.reference(int(numbers[row]))
+
+    def origins(self, numbers: Int64s) -> Origins:
+        return Origins(self.files, *self.numbering.find_all(numbers), numbers)
 
     def aliases(self, number: int) -> list[int]:
         """All numbers of one stored record. Joined sources may each have it."""

@@ -106,7 +106,9 @@ class TFRecords(Records):
         return self if needed is None else PartialRecords(self, self._parts, needed)
 
     def sizes(self, numbers: Int64s) -> Int64s:
-        wanted = self.numbering.by_file(numbers)
+        return self.sizes_in_files(self.numbering.by_file(numbers))
+
+    def sizes_in_files(self, wanted: dict[int, Int64s]) -> Int64s:
         self.catalog.load(list(wanted))
         frames = (
             self.catalog.use(file, functools.partial(Index.frames, numbers=records))

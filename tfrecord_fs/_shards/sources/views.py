@@ -6,6 +6,7 @@ A *position* counts the records of a view, and a *number* those of the whole dat
 
 import abc
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TypeAlias, TypeVar
 
@@ -39,6 +40,13 @@ class View(abc.ABC):
     def ranges(self) -> list[NumberRange] | None:
         """The view as ranges of consecutive records, which can be streamed; None if scattered."""
         return None
+
+    def numbers_by(self, size: int) -> Iterator[Int64s]:
+        """The numbers of all the view's records in order, `size` at a time."""
+        start = 0
+        while (stop := self.length(start + size)) > start:
+            yield self.resolve(np.arange(start, stop))
+            start = stop
 
 
 @dataclass(frozen=True)

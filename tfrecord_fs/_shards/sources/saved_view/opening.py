@@ -9,6 +9,7 @@ import pyarrow as pa
 from tfrecord_fs._base.errors import StaleIndexError
 from tfrecord_fs._formats.example.arrays import numpy_of
 from tfrecord_fs._shards.index.format import Int64s
+from tfrecord_fs._shards.index.numbering import as_array
 from tfrecord_fs._shards.sources.added import AddedColumns
 from tfrecord_fs._shards.sources.fileset import FileSet
 from tfrecord_fs._shards.sources.ranges_view import Ranges
@@ -130,8 +131,7 @@ def _checked(entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def _joined(pieces: list[Int64s | range]) -> Int64s:
-    arrays = (np.arange(x.start, x.stop) if isinstance(x, range) else x for x in pieces)
-    return np.concatenate([np.empty(0, np.int64), *arrays])
+    return np.concatenate([np.empty(0, np.int64), *map(as_array, pieces)])
 
 
 def _view_of(records: Records, pieces: list[Int64s | range]) -> View:
