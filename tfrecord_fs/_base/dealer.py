@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
+T = TypeVar("T")
 Batch = TypeVar("Batch")
 
 
@@ -35,3 +36,17 @@ class Dealer(Generic[Batch]):
 def equal_counts(total: int, shards: int) -> list[int | None]:
     """What each of so many shards takes of `total` rows. The last takes all that are left."""
     return [*(total * (n + 1) // shards - total * n // shards for n in range(shards - 1)), None]
+
+
+def in_groups(
+    items: Iterable[T], size_of: Callable[[T], int], enough: int, most_items: int | None = None
+) -> Iterator[list[T]]:
+    """Consecutive items in lists, each of which ends once its sizes add up to `enough`."""
+    group, size = [], 0
+    for item in items:
+        group.append(item)
+        if (size := size + size_of(item)) >= enough or len(group) == most_items:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group

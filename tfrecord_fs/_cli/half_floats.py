@@ -14,10 +14,7 @@ from tfrecord_fs._query.planner.query import Query
 
 def scan_for_duckdb(source: list[Any], options: Any) -> RecordDataset:
     """What `scan_arrow` gives, with each float16 widened."""
-    query = Query.open(source, options)
-    scan = _WidenedScan.of(query, None)
-    has_order = query.options.columns is not None
-    return RecordDataset(scan, scan.schema.names if has_order else scan.names_for_counting())
+    return RecordDataset(_WidenedScan.of(Query.open(source, options), None))
 
 
 def _widened(schema: pa.Schema) -> pa.Schema:

@@ -61,10 +61,7 @@ def scan_arrow(
         >>> database.sql("select count(*) from records where label = 3").fetchall()
         [(2,)]
     """
-    query = Query.open(source, options)
-    scan = EngineScan.of(query, limit)
-    has_order = query.options.columns is not None
-    return RecordDataset(scan, scan.schema.names if has_order else scan.names_for_counting())
+    return RecordDataset(EngineScan.of(Query.open(source, options), limit))
 
 
 class RecordDataset(ds.UnionDataset):
@@ -77,7 +74,10 @@ class RecordDataset(ds.UnionDataset):
         failure: The last error of a scan, for a caller whose engine keeps only its message.
     """
 
-    def __init__(self, scan: EngineScan, names: Sequence[str]) -> None:
+    def __init__(self, scan: EngineScan, names: Sequence[str] | None = None) -> None:
+        if names is None:
+            has_order = scan.query.options.columns is not None
+            names = scan.schema.names if has_order else scan.names_for_counting()
         schema = pa.schema(map(scan.schema.field, names), scan.schema.metadata)
         unreadable = ds.FileSystemDataset.from_paths(
             [f"{os.path.abspath(os.devnull)}/{_NOT_NATIVE}"],

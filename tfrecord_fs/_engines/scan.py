@@ -71,10 +71,10 @@ class EngineScan:
         """Some columns of the first `limit` rows. Nothing is read before the first is asked for."""
         parallel = limit is None and self.limit is None
         if self.limit is None or self.condition is None:
-            batches = _first(self._read(columns, self.condition, parallel), self.limit)
+            batches = first_rows(self._read(columns, self.condition, parallel), self.limit)
         else:
             batches = self._filtered_after_limit(columns, Filter.of(self.condition))
-        return _first(batches, limit)
+        return first_rows(batches, limit)
 
     def count(self) -> int:
         # Only decoding finds the records that `on_error` skips.
@@ -85,11 +85,7 @@ class EngineScan:
     def _read(
         self, columns: Sequence[str], condition: pc.Expression | None, parallel: bool
     ) -> Batches:
-        # An engine asks for `select *` by naming every column. That read is not narrowed, so that
-        # a feature which the sample missed is an error and is not left out.
-        is_everything = bool(columns) and set(columns) == set(self.schema.names)
-        chosen = None if is_everything else list(dict.fromkeys(columns))
-        plan = self.query.narrowed(chosen, condition).table_plan()
+        plan = self.query.narrowed(list(dict.fromkeys(columns)), condition).table_plan()
         with contextlib.closing(plan.batches(parallel)) as batches:
             for batch in batches:
                 yield batch.select(columns)
@@ -97,11 +93,7 @@ class EngineScan:
     def _filtered_after_limit(self, columns: Sequence[str], condition: Filter) -> Batches:
         condition = condition.fitted(self.schema, self.url)
         names = list(dict.fromkeys([*columns, *condition.names]))
-        with contextlib.closing(_first(self._read(names, None, False), self.limit)) as batches:
+        with contextlib.closing(first_rows(self._read(names, None, False), self.limit)) as batches:
             for batch in batches:
                 rows = condition.matching_rows(batch, self.url)
                 yield batch.take(rows).select(columns) if columns else batch[: len(rows)].select([])
-
-
-def _first(batches: Batches, limit: int | None) -> Batches:
-    return batches if limit is None else first_rows(batches, limit)

@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterable, Iterator, Mapping
 from typing import Any
 
 from tfrecord_fs._base.config import MIB
+from tfrecord_fs._base.dealer import in_groups
 from tfrecord_fs._base.errors import LimitError, SchemaError, warn
 from tfrecord_fs._base.threads import map_on_cores
 from tfrecord_fs._datasets.dataset.dataset import Dataset
@@ -54,7 +55,8 @@ class RowEncoder:
                     payloads.append(draft.payload())
             return payloads
 
-        jobs = self._jobs(split, self._iterate(split, rows))
+        drafts = self._drafts(split, self._iterate(split, rows))
+        jobs = in_groups(drafts, lambda x: x[1].size, _JOB_BYTES, _JOB_ROWS)
         with contextlib.closing(map_on_cores(finish, jobs)) as results:
             yield from itertools.chain.from_iterable(results)
 
@@ -79,19 +81,13 @@ class RowEncoder:
             return iter(undecoded)
         return iter(rows)
 
-    def _jobs(self, split: str, rows: Iterator[Any]) -> Iterator[list[tuple[int, Draft]]]:
+    def _drafts(self, split: str, rows: Iterator[Any]) -> Iterator[tuple[int, Draft]]:
         if self._encoder is None:
             rows = itertools.chain(self._infer(split, rows), rows)
-        job, size = [], 0
         for number, row in enumerate(rows):
             with self._errors_naming_row(split, number):
-                job.append((number, draft := self._draft(row)))
-            size += draft.size
-            if len(job) >= _JOB_ROWS or size >= _JOB_BYTES:
-                yield job
-                job, size = [], 0
-        if job:
-            yield job
+                draft = self._draft(row)
+            yield number, draft
 
     def _infer(self, split: str, rows: Iterator[Any]) -> list[Any]:
         """Infer the features from the first rows, and give those rows back."""

@@ -73,11 +73,7 @@ class TFRecordDatasource(Datasource):
         if data_context is not None or self._plan.numbered:
             self._plan = self._plan.prepare(self._map_tasks)
         columns = self._columns
-        # A read of every column is not narrowed, so that a feature the sample missed is an error.
-        is_everything = bool(columns) and set(columns) == set(self._query.schema().schema.names)
-        plan = self._plan.with_schema(
-            self._query.narrowed(None if is_everything else columns).schema()
-        )
+        plan = self._plan.with_schema(self._query.narrowed(columns).schema())
         schema = pa.schema(map(self._query.schema().schema.field, columns))
         return [
             ReadTask(

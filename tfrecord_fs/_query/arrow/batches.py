@@ -8,6 +8,7 @@ from typing import TypeVar
 import pyarrow as pa
 
 from tfrecord_fs._base.config import KIB, MIB
+from tfrecord_fs._base.dealer import Dealer
 from tfrecord_fs._base.errors import OnDamage, report
 from tfrecord_fs._base.threads import MOST_STREAMING_WORKERS, map_on_cores
 from tfrecord_fs._formats.example.feature_types import FeatureType, merge_into
@@ -113,13 +114,11 @@ def _decoded_ahead(
 
 
 def first_rows(
-    batches: Generator[pa.RecordBatch, None, None], limit: int
+    batches: Generator[pa.RecordBatch, None, None], limit: int | None
 ) -> Generator[pa.RecordBatch, None, None]:
-    """The batches up to `limit` rows. The rest is not read."""
+    """The batches up to `limit` rows, or all. The rest is not read."""
     with contextlib.closing(batches):
-        while limit and (batch := next(batches, None)) is not None:
-            yield batch[:limit]
-            limit -= min(limit, len(batch))
+        yield from Dealer(batches).take(limit)
 
 
 def rebatch(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:

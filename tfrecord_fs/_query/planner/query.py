@@ -122,7 +122,10 @@ class Query:
             own & further if own and further else own or further,
         )
         skips = self.source.options.on_damage is not None
-        query._schema = schema if columns is None else schema.select(columns, skips)
+        # An engine asks for `select *` by naming every column. That read is not narrowed, so that
+        # a feature which the sample missed is an error and is not left out.
+        if columns is not None and not (columns and set(columns) == set(schema.schema.names)):
+            query._schema = schema.select(columns, skips)
         return query
 
     def over(self, source: FileSet) -> "Query":
@@ -185,8 +188,7 @@ class Query:
 
     def batches(self, limit: int | None = None) -> Generator[pa.RecordBatch, None, None]:
         """The first `limit` rows or all, in the types of `schema`."""
-        batches = self.table_plan().batches(parallel=limit is None)
-        return batches if limit is None else first_rows(batches, limit)
+        return first_rows(self.table_plan().batches(parallel=limit is None), limit)
 
     def reader(self) -> pa.RecordBatchReader:
         return pa.RecordBatchReader.from_batches(self.schema().schema, self.batches())

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfrecord_fs._base.config import settings
+from tfrecord_fs._base.dealer import in_groups
 from tfrecord_fs._base.errors import warn
 from tfrecord_fs._base.threads import MOST_STREAMING_WORKERS, map_ahead
 from tfrecord_fs._formats.example.feature_types import SCALAR, Kind
@@ -213,22 +214,9 @@ def fetch_matches(
     records = TFRecords(FileSet(files, replace(options, progress=False), counts))
     starts = dict(zip(map(id, parts), records.numbering.starts(), strict=False))
     shifts = np.array([part.first_index - part.records.start for part in parts])
-    for some in _batched(found):
+    for some in in_groups(found, lambda x: len(x.records), _FETCHED_AT_ONCE, 8 * _FILES_AHEAD):
         chosen = Selected(records, np.concatenate([x.records + starts[id(x.part)] for x in some]))
         with contextlib.closing(fetch_blocks(chosen, options.on_damage, options.needed)) as blocks:
             for block in blocks:
                 indices = block.origins.records + shifts[block.origins.file_numbers]
                 yield replace(block, origins=replace(block.origins, indices=indices))
-
-
-def _batched(found: Iterable[Candidates]) -> Iterator[list[Candidates]]:
-    held: list[Candidates] = []
-    count = 0
-    for matches in found:
-        held.append(matches)
-        count += len(matches.records)
-        if count >= _FETCHED_AT_ONCE or len(held) >= 8 * _FILES_AHEAD:
-            yield held
-            held, count = [], 0
-    if held:
-        yield held
