@@ -169,6 +169,10 @@ class Store(abc.ABC):
         return self.read(File(self, path), 0, limit)
 
 
+def is_http(path: str) -> bool:
+    return path.startswith(("http://", "https://"))
+
+
 def folder_of(path: str) -> str:
     """A path up to and including its last "/", which is empty for a bare name."""
     return path[: path.rfind("/") + 1]

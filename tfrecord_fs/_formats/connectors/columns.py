@@ -59,7 +59,7 @@ class LeafColumn:
         tensor = Tensor((), "string") if leaf.is_file else connector
         assert isinstance(tensor, Tensor)
         self.leaf, self._tensor = leaf, tensor
-        self.is_flat = tensor.encoding == "none" and not leaf.is_file
+        self.is_flat = leaf.is_flat
         self._may_be_empty = bool(leaf.lengths) or (self.is_flat and None in tensor.shape)
         self.is_required = is_required and not tensor.optional
         self._is_text = as_text  # A `Text` may hold any bytes, so it is a string only on request.
@@ -159,7 +159,7 @@ class LeafColumn:
             if self.is_flat and leaf.lengths[0] is not None:
                 items = np.full(len(counts), leaf.lengths[0])
             elif self.is_flat:
-                items = counts // (math.prod(x or 0 for x in self._tensor.shape) or 1)
+                items = counts // (leaf.stored_per_value or 1)
             levels.append(items)
         for level, declared in zip(levels, leaf.lengths, strict=True):
             if declared is not None and (wrong := level[level != declared]).size:

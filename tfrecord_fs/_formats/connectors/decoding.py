@@ -125,9 +125,7 @@ class LeafReader:
         self._leaf, self._connector = leaf, connector
         self._shape, self._dtype = connector.shape, connector.dtype
         self._images = ImageDecoder(connector) if isinstance(connector, Image) else None
-        # A flat leaf stores its numbers or texts themselves. Any other stores a buffer a value.
-        self._is_flat = isinstance(connector, Tensor) and connector.encoding == "none"
-        self._is_flat &= not (leaf.is_file and decodes_files)
+        self._is_flat = leaf.is_flat or (leaf.is_file and not decodes_files)
         self._values_name = leaf.values_name(leaf.parts[0])
         self._level_names = leaf.row_length_names(leaf.parts[0])
         self._shapes_name = leaf.values_name(leaf.parts[1]) if leaf.stores_shape else None

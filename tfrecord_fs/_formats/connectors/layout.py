@@ -3,6 +3,7 @@
 import copy
 import functools
 import itertools
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -51,6 +52,19 @@ class Leaf:
         )
 
     @functools.cached_property
+    def is_flat(self) -> bool:
+        """Whether the numbers or texts are stored themselves, and not a buffer for each value."""
+        connector = self.connector
+        return isinstance(connector, Tensor) and connector.encoding == "none" and not self.is_file
+
+    @functools.cached_property
+    def stored_per_value(self) -> int:
+        """How many stored values one value takes, or 0 if that varies."""
+        if not (self.is_flat and isinstance(self.connector, Tensor)):
+            return 1
+        return math.prod(size or 0 for size in self.connector.shape)
+
+    @functools.cached_property
     def stores_shape(self) -> bool:
         """Whether each value's shape is stored beside it, as its size alone does not give it."""
         connector = self.connector
@@ -85,7 +99,7 @@ class Leaf:
             return connector.reason
         if not self.keys:
             return "it has no name"
-        if isinstance(connector, Tensor) and connector.encoding == "none" and not self.is_file:
+        if isinstance(connector, Tensor) and self.is_flat:
             is_uncounted = self.lengths == (None,)
             if connector.shape.count(None) + is_uncounted > 1:
                 return "several dimensions are unknown, which needs the encoding 'bytes' or 'zlib'"

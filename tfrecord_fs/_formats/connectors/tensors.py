@@ -37,11 +37,9 @@ def check_kind(values: Values, dtype: np.dtype[Any]) -> None:
 
 def check_steps(leaf: Leaf, sizes: Iterable[int]) -> None:
     """Raise unless steps of these sizes, in a SequenceExample, each hold one value of the leaf."""
-    connector = leaf.connector
     if len(leaf.lengths) != 1:
         raise ValueError("it is a feature list, which one Sequence of its steps describes")
-    is_flat = isinstance(connector, Tensor) and connector.encoding == "none" and not leaf.is_file
-    expected = math.prod(size or 0 for size in connector.shape) if is_flat else 1  # type: ignore[attr-defined]
+    expected = leaf.stored_per_value
     if wrong := set(sizes) - {expected}:
         raise ValueError(f"one of its steps has {min(wrong):,} values instead of {expected:,}")
 

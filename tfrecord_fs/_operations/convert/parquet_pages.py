@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tfrecord_fs._base.config import KIB, MIB
+from tfrecord_fs._formats.framing.varints import read_varint
 from tfrecord_fs._storage.store import File
 
 _DATA, _DICTIONARY, _DATA_V2 = 0, 2, 3
@@ -80,7 +81,7 @@ def _header(file: File, start: int, end: int) -> tuple[dict[int, Any], int]:
         reader = _Thrift(file.store.read(file, start, min(start + size, end)))
         try:
             return reader.fields(), start + reader.position
-        except IndexError:
+        except (IndexError, ValueError):
             continue
     raise PageError
 
@@ -117,12 +118,8 @@ class _Thrift:
         return self._data[self.position - 1]
 
     def _varint(self) -> int:
-        value = 0
-        for shift in range(0, 70, 7):
-            value |= ((byte := self._byte()) & 127) << shift
-            if byte < 128:
-                return value
-        raise PageError
+        value, self.position = read_varint(self._data, self.position, len(self._data))
+        return value
 
     def _integer(self) -> int:
         zigzag = self._varint()

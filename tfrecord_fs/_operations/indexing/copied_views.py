@@ -13,7 +13,7 @@ from tfrecord_fs._shards.sources.saved_view.opening import SavedView, names_vers
 from tfrecord_fs._shards.sources.saved_view.places import ViewPlace
 from tfrecord_fs._storage.connect import Options, Url
 from tfrecord_fs._storage.naming.roles import is_saved_view
-from tfrecord_fs._storage.store import File
+from tfrecord_fs._storage.store import File, folder_of
 
 
 class CopiedView:
@@ -29,7 +29,7 @@ class CopiedView:
 def views_near(files: Sequence[File]) -> list[SavedView]:
     """The readable views in the folders of a source, and in the folders just above them."""
     roots = {(file.store, file.root) for file in files}
-    roots |= {(store, root[: root.rstrip("/").rfind("/") + 1]) for store, root in roots}
+    roots |= {(store, folder_of(root.rstrip("/"))) for store, root in roots}
     views = []
     for store, root in roots:
         with contextlib.suppress(OSError):

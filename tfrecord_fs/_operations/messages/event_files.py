@@ -10,7 +10,7 @@ from tfrecord_fs._formats.message.events import has_event_name
 from tfrecord_fs._storage.connect import Options, connect
 from tfrecord_fs._storage.naming import listing
 from tfrecord_fs._storage.naming.roles import Role, file_role, path_role
-from tfrecord_fs._storage.store import File, missing
+from tfrecord_fs._storage.store import File, is_http, missing
 
 
 def find_runs(source: listing.Source, storage_options: Options, filesystem: Any) -> dict[File, str]:
@@ -32,7 +32,7 @@ def _event_files(item: Any, storage_options: Options, filesystem: Any) -> list[F
     """A folder is listed here: its other files, such as checkpoints, deserve no warnings."""
     if isinstance(item, str | os.PathLike):
         store, path = connect(item, storage_options, filesystem)
-        if "*" not in path and not path.startswith(("http://", "https://")):
+        if "*" not in path and not is_http(path):
             folder = path.rstrip("/") + "/" if path else ""
             named = None if path == folder else store.stat(path)
             listed = [] if named and named.size else store.walk(folder, lambda _: True)

@@ -1,6 +1,5 @@
 """Which features of an episode belong to its steps, and how each is read for a window."""
 
-import math
 import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ from tfrecord_fs._base.nesting import Keys
 from tfrecord_fs._formats.connectors.decoding import LeafReader
 from tfrecord_fs._formats.connectors.item_layouts import Layout, layout_of
 from tfrecord_fs._formats.connectors.layout import Leaf, SiblingLengths, is_within, leaves
-from tfrecord_fs._formats.connectors.leaves import Connector, Image, Tensor
+from tfrecord_fs._formats.connectors.leaves import Connector, Image
 from tfrecord_fs._formats.connectors.pictures import Pictures
 from tfrecord_fs._formats.example.rows import StoredRecord, Values
 from tfrecord_fs._operations.steps.record_columns import RecordColumns
@@ -64,12 +63,7 @@ class StepFeature:
         """How many stored values each step has, or 0 if that varies."""
         if self.leaf is None:
             return 0 if self.typed else 1
-        connector = self.leaf.connector
-        if len(self.leaf.stored_names) > 1:
-            return 0
-        if self.leaf.is_file or not isinstance(connector, Tensor) or connector.encoding != "none":
-            return 1
-        return math.prod(size or 0 for size in connector.shape)
+        return 0 if len(self.leaf.stored_names) > 1 else self.leaf.stored_per_value
 
     @property
     def counter(self) -> tuple[str, int] | None:

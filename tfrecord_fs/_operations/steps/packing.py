@@ -13,7 +13,6 @@ from tfrecord_fs._base.errors import LimitError, SchemaError
 from tfrecord_fs._base.nesting import Keys
 from tfrecord_fs._formats.connectors.item_layouts import Layout
 from tfrecord_fs._formats.connectors.layout import leaves
-from tfrecord_fs._formats.connectors.leaves import Tensor
 from tfrecord_fs._formats.connectors.tensors import typed
 from tfrecord_fs._formats.example.arrays import arrow_of, numpy_of, offsets_of, split_lists
 from tfrecord_fs._formats.example.casting import conform
@@ -225,8 +224,7 @@ def _declared_dtype(source: FileSet, name: str) -> np.dtype[Any]:
     for leaf in leaves(root) if root else ():
         if leaf.path == name and not leaf.obstacle:
             tensor = leaf.connector
-            is_flat = isinstance(tensor, Tensor) and tensor.encoding == "none" and not leaf.is_file
-            if not (is_flat and len(leaf.stored_names) == 1 and tensor.dtype.kind in "iu"):  # type: ignore[attr-defined]
+            if not (leaf.is_flat and len(leaf.stored_names) == 1 and tensor.dtype.kind in "iu"):  # type: ignore[attr-defined]
                 raise ValueError(f"pack joins lists of integers, but {name!r} is {tensor!r}")
             return tensor.dtype  # type: ignore[attr-defined]
     declared = Query(source, columns=[name]).options.overrides.get(name)

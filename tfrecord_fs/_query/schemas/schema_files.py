@@ -19,7 +19,7 @@ from tfrecord_fs._query.schemas.stored_schema import StoredSchema, TypeNotes, pa
 from tfrecord_fs._storage.access import Access
 from tfrecord_fs._storage.fileobject import FileObjectStore
 from tfrecord_fs._storage.naming.journal import SCHEMA_PARTS, SCHEMA_SUMMARY, turn_of
-from tfrecord_fs._storage.store import File, Store, folder_of
+from tfrecord_fs._storage.store import File, Store, folder_of, is_http
 
 VERSION = 1
 _FORMAT = "tfrecord-fs schema"
@@ -236,7 +236,7 @@ def _read(store: Store, path: str) -> dict[str, _Part] | None:
         return None
     if len(data) == _MAX_BYTES and path.endswith(SCHEMA_SUMMARY):
         return {}  # A summary that is too large is passed over for the parts that it copies.
-    if path.startswith(("http://", "https://")) and _FORMAT.encode() not in data[:100]:
+    if is_http(path) and _FORMAT.encode() not in data[:100]:
         return None  # Some servers answer any name with a page.
     try:
         document = json.loads(data)
@@ -260,7 +260,7 @@ def _unusable(store: Store, path: str, cause: Exception) -> TFRecordError:
 
 def _is_named(file: File) -> bool:
     """False for an open file object and for a signed URL, which have no folder to look in."""
-    is_signed = file.path.startswith(("http://", "https://")) and "?" in file.path
+    is_signed = is_http(file.path) and "?" in file.path
     return not (is_signed or isinstance(file.store, FileObjectStore))
 
 

@@ -23,7 +23,7 @@ from tfrecord_fs._storage.naming.shards import (
     stat_set,
 )
 from tfrecord_fs._storage.naming.unfinished import check_missing, check_pattern, refuse_unfinished
-from tfrecord_fs._storage.store import File, Store, missing
+from tfrecord_fs._storage.store import File, Store, is_http, missing
 
 Source: TypeAlias = Url | IO[bytes] | Iterable[Url | IO[bytes]]
 
@@ -78,15 +78,11 @@ def resolve_each(source: Source, storage_options: Options, filesystem: Any) -> l
     return map_all(expand, locations, 32 if waits else 1)
 
 
-def _is_http(path: str) -> bool:
-    return path.startswith(("http://", "https://"))
-
-
 def _list_crowded_folders(names: list[tuple[Store, str]]) -> dict[tuple[Store, str], File]:
     """Look up many names in one folder with one listing, instead of one request for each."""
     folders = collections.defaultdict(list)
     for store, path in names:
-        if store.concurrent and not _is_http(path):
+        if store.concurrent and not is_http(path):
             folders[store, path.rpartition("/")[0]].append(path)
     listed = {}
     for (store, folder), paths in folders.items():
@@ -100,7 +96,7 @@ def _list_crowded_folders(names: list[tuple[Store, str]]) -> dict[tuple[Store, s
 
 def _alone(file: File) -> File:
     """The file as a source of its own, whose root is the folder that holds it."""
-    folder = file.path.partition("?")[0] if _is_http(file.path) else file.path
+    folder = file.path.partition("?")[0] if is_http(file.path) else file.path
     return replace(file, name=file.path[folder.rfind("/") + 1 :])
 
 
@@ -112,14 +108,14 @@ def resolve_in(store: Store, path: str) -> list[File]:
         # Without the right to list, a shard that was removed is denied like any other name.
         may_be_shard = re.search(r"\d", path.rpartition("/")[2])
         is_missing = isinstance(error, FileNotFoundError) or may_be_shard
-        if is_missing and not (_is_http(path) and "?" in path):
-            check_missing(store, path, can_list=not _is_http(path))
+        if is_missing and not (is_http(path) and "?" in path):
+            check_missing(store, path, can_list=not is_http(path))
         raise
 
 
 def _find(store: Store, path: str) -> list[File]:
     """The files for one name. A name that exists wins over what its special characters mean."""
-    if _is_http(path) and ("?" in path or not ("*" in path or path.endswith("/"))):
+    if is_http(path) and ("?" in path or not ("*" in path or path.endswith("/"))):
         return _expand_http(store, path)
     try:
         # An object whose name ends in "/" is a folder's marker.

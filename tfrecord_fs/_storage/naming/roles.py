@@ -4,6 +4,8 @@ import enum
 import functools
 import re
 
+from tfrecord_fs._storage.store import is_http
+
 
 class Role(enum.IntEnum):
     """What a name stands for. In a path with several roles, the greatest decides."""
@@ -60,7 +62,7 @@ def is_named_as_shard(name: str) -> bool:
 
 def is_saved_view(url: str) -> bool:
     """Whether a URL or path names a saved view. That of a web server may have a query after it."""
-    is_web = url.startswith(("http://", "https://"))
+    is_web = is_http(url)
     return (url.partition("?")[0] if is_web else url).endswith(VIEW_SUFFIX)
 
 

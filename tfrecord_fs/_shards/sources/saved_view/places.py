@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 from tfrecord_fs._base.threads import map_all
 from tfrecord_fs._storage.connect import LOCAL, Options, Url, as_text, connect
-from tfrecord_fs._storage.store import File, Store
+from tfrecord_fs._storage.store import File, Store, folder_of, is_http
 
 # In these URLs the part after the scheme is a bucket, and cannot choose a server.
 _BUCKET = re.compile(r"(s3|gs)://[\w.-]+/.+|(az|abfs|hf|memory)://(?!.*::)/?[\w.-]+/.+", re.DOTALL)
@@ -36,8 +36,7 @@ class ViewPlace:
 
     @classmethod
     def of(cls, url: Url, storage_options: Options, filesystem: Any) -> Self:
-        is_web = as_text(url).startswith(("http://", "https://"))
-        if is_web and _BUCKET_OPTIONS & set(storage_options or ()):
+        if is_http(as_text(url)) and _BUCKET_OPTIONS & set(storage_options or ()):
             return cls(*connect(url, None, filesystem), storage_options)
         if filesystem is not None and os.path.isabs(url) and os.path.isfile(url):
             return cls(*connect(url), None, filesystem)
@@ -50,12 +49,7 @@ class ViewPlace:
 
     @property
     def _folder(self) -> str:
-        path = self.path.partition("?")[0] if self._is_on_the_web else self.path
-        return path[: path.rfind("/") + 1]
-
-    @property
-    def _is_on_the_web(self) -> bool:
-        return self.url.startswith(("http://", "https://"))
+        return folder_of(self.path.partition("?")[0] if is_http(self.url) else self.path)
 
     def name_of(self, file: File) -> dict[str, str]:
         """A file's `path` below the view's folder, or else its `url`."""
@@ -113,7 +107,7 @@ def current_files(places: Sequence[tuple[Store, str]], names: Sequence[str]) -> 
     """Each file as it is now, or None. Many files below one folder cost one listing."""
     by_root = collections.defaultdict(set)
     for (store, path), name in zip(places, names, strict=True):
-        if store.concurrent and not path.startswith(("http://", "https://")):
+        if store.concurrent and not is_http(path):
             by_root[store, path.removesuffix(name)].add(path)
     listed: dict[tuple[Store, str], File] = {}
     for (store, _), paths in by_root.items():

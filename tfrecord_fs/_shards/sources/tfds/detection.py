@@ -14,7 +14,7 @@ from tfrecord_fs._shards.sources.tfds.folder import (
 )
 from tfrecord_fs._storage.naming.roles import is_named_as_shard
 from tfrecord_fs._storage.naming.selection import name_some
-from tfrecord_fs._storage.store import File
+from tfrecord_fs._storage.store import File, folder_of
 
 _TFDS_SHARD = re.compile(r"\w+-[^/]+\.tfrecord-\d+-of-\d+")
 _VERSION_BELOW = re.compile(rf"([^/]+/){{0,2}}{VERSION.pattern}/")
@@ -53,7 +53,7 @@ def refuse_several_versions(files: Sequence[File]) -> None:
     """Raise if the files of one glob come from more than one version of a data set."""
     versions: dict[str, str] = {}
     for file in files:
-        parent, _, version = _folder(file).rstrip("/").rpartition("/")
+        parent, _, version = folder_of(file.path).rstrip("/").rpartition("/")
         is_tfds = INFO_FILE in file.descriptions or _has_tfds_name(file)
         if (
             is_tfds
@@ -70,22 +70,18 @@ def refuse_several_versions(files: Sequence[File]) -> None:
 def features_beside(files: Sequence[File]) -> FeaturesFile | None:
     """Where a description of these files may be: in their one folder, if anything suggests it."""
     first = files[0]
-    if any((x.store, _folder(x)) != (first.store, _folder(first)) for x in files):
+    if any((x.store, folder_of(x.path)) != (first.store, folder_of(first.path)) for x in files):
         return None
     if FEATURES_FILE in first.descriptions or all(map(_has_tfds_name, files)):
-        return FeaturesFile(first.store, _folder(first))
+        return FeaturesFile(first.store, folder_of(first.path))
     return None
 
 
 def _may_be_version(file: File) -> bool:
     """Whether a file lies in the source's folder itself, or in a version folder near below it."""
-    below = file.name[: file.name.rfind("/") + 1]
+    below = folder_of(file.name)
     return not below or bool(_VERSION_BELOW.fullmatch(below))
 
 
 def _has_tfds_name(file: File) -> bool:
-    return bool(_TFDS_SHARD.fullmatch(file.path, len(_folder(file))))
-
-
-def _folder(file: File) -> str:
-    return file.path[: file.path.rfind("/") + 1]
+    return bool(_TFDS_SHARD.fullmatch(file.path, len(folder_of(file.path))))

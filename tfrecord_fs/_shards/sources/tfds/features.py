@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeGuard
 from tfrecord_fs._base.errors import TFRecordError
 from tfrecord_fs._shards.sources.tfds.folder import FEATURES_FILE, TfdsFolder, read_metadata
 from tfrecord_fs._storage.connect import Options, Url, connect
-from tfrecord_fs._storage.store import Store
+from tfrecord_fs._storage.store import Store, folder_of
 
 if TYPE_CHECKING:
     from tfrecord_fs._formats.connectors.leaves import Connector
@@ -29,7 +29,7 @@ def names_features_file(features: object) -> TypeGuard[Url]:
 
 
 def read_features_file(store: Store, path: str) -> "Connector":
-    folder = path[: path.rfind("/") + 1]
+    folder = folder_of(path)
     if (found := FeaturesFile(store, folder, True, name=path[len(folder) :]).read()) is None:
         raise FileNotFoundError(f"{store.label(path)}: no such file, or it may not be read")
     return found

@@ -13,7 +13,7 @@ from tfrecord_fs._shards.sources.tfds.expressions import Term, parse_expression
 from tfrecord_fs._shards.sources.tfds.features import FeaturesFile
 from tfrecord_fs._shards.sources.tfds.folder import TfdsFolder
 from tfrecord_fs._storage.naming.shards import ShardName
-from tfrecord_fs._storage.store import File, Store, missing
+from tfrecord_fs._storage.store import File, Store, folder_of, missing
 
 # The options depend on the files, which decide the layout of a separate index folder.
 OptionsFor: TypeAlias = Callable[[Sequence[File]], ReadOptions]
@@ -116,7 +116,7 @@ def declared_counts(files: Sequence[File]) -> list[int | None]:
     """The length of each file, where it is a shard that its folder's dataset_info.json lists."""
     shards = [file for file in files if ".tfrecord-" in file.path and ShardName.parse(file.path)]
     declared: dict[tuple[Store, str], int] = {}
-    for store, root in {(file.store, file.path[: file.path.rfind("/") + 1]) for file in shards}:
+    for store, root in {(file.store, folder_of(file.path)) for file in shards}:
         # The description is optional here, so a missing or foreign one declares nothing.
         with contextlib.suppress(FileNotFoundError, PermissionError, TFRecordError):
             for split in TfdsFolder.read(store, root).splits.values():
