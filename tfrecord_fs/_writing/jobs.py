@@ -1,9 +1,7 @@
 """The records of the `job_id`s that a folder has committed. docs/index-format.md specifies them."""
 
-import json
-
 from tfrecord_fs._shards.index.locator import fingerprint
-from tfrecord_fs._storage.naming.journal import JOBS, Journal
+from tfrecord_fs._storage.naming.journal import JOBS, Journal, stored_document
 from tfrecord_fs._storage.store import Store
 
 VERSION = 1
@@ -23,8 +21,8 @@ def is_committed(store: Store, root: str, job_id: str | None) -> bool:
 def record_job(journal: Journal) -> None:
     """Store that a journal's job is committed. The record outlives the job's shards."""
     fields = {"job_id": journal.job_id, "shards": list(journal.shards)}
-    record = json.dumps({"format": "tfrecord-fs job", "version": VERSION, **fields}, indent=1)
-    journal.store.put(_record_path(journal.root, journal.job_id), record.encode() + b"\n")
+    record = stored_document("tfrecord-fs job", VERSION, fields)
+    journal.store.put(_record_path(journal.root, journal.job_id), record)
 
 
 def _record_path(root: str, job_id: str) -> str:

@@ -11,6 +11,7 @@ from tfrecord_fs._base.errors import (
     SchemaError,
     TFRecordError,
     TruncatedError,
+    report,
 )
 from tfrecord_fs._datasets.tfdata.components import ComponentReader
 from tfrecord_fs._formats.compression.codecs import Codec
@@ -74,9 +75,7 @@ class ShardReader:
                     yield from self._elements(records)
 
     def _handle_damage(self, error: TFRecordError) -> None:
-        if self.fragment_reader.on_damage is None:
-            raise error from None
-        self.fragment_reader.on_damage(error)
+        report([error], self.fragment_reader.on_damage)
 
     def _whole_elements(self, file: File) -> Generator[_HeldRecords, None, None]:
         """Yield the file's records, a whole number of elements at a time."""

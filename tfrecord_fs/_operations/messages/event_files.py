@@ -2,7 +2,6 @@
 
 import os
 import posixpath
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -15,10 +14,7 @@ from tfrecord_fs._storage.store import File, is_http, missing
 
 def find_runs(source: listing.Source, storage_options: Options, filesystem: Any) -> dict[File, str]:
     """Each event file with its run, in the order of their paths."""
-    is_one = isinstance(source, str | os.PathLike) or hasattr(source, "read")
-    items: list[Any] = list(source) if isinstance(source, Iterable) and not is_one else [source]
-    if not items:
-        raise missing("the source", "it is an empty list")
+    items = listing.source_items(source)
     files = [file for item in items for file in _event_files(item, storage_options, filesystem)]
     root = os.path.commonprefix([file.root for file in files])
     start = root.rfind("/") + 1

@@ -1,6 +1,5 @@
 """The one planner: it divides a source into tasks, which readers and engines then run."""
 
-import contextlib
 import itertools
 from collections.abc import Callable, Container, Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -95,8 +94,7 @@ class ScanPlan:
         self, run: Callable[[ScanTask], Generator[T, None, None]]
     ) -> Generator[T, None, None]:
         for task in self.tasks:
-            with contextlib.closing(run(task)) as items:
-                yield from items
+            yield from run(task)
 
 
 def count_quietly(task: ScanTask) -> int:

@@ -18,7 +18,12 @@ from tfrecord_fs._base.threads import map_all
 from tfrecord_fs._query.schemas.stored_schema import StoredSchema, TypeNotes, parse_entry
 from tfrecord_fs._storage.access import Access
 from tfrecord_fs._storage.fileobject import FileObjectStore
-from tfrecord_fs._storage.naming.journal import SCHEMA_PARTS, SCHEMA_SUMMARY, turn_of
+from tfrecord_fs._storage.naming.journal import (
+    SCHEMA_PARTS,
+    SCHEMA_SUMMARY,
+    stored_document,
+    turn_of,
+)
 from tfrecord_fs._storage.store import File, Store, folder_of, is_http
 
 VERSION = 1
@@ -209,14 +214,12 @@ def _entries(parts: Mapping[str, _Part]) -> dict[tuple[str, int | None], str]:
 def _dump(parts: Mapping[str, _Part]) -> bytes:
     numbers = {text: n for n, text in enumerate(dict.fromkeys(x.schema for x in parts.values()))}
     document = {
-        "format": _FORMAT,
-        "version": VERSION,
         "schemas": list(map(json.loads, numbers)),
         "parts": {
             job: {"schema": numbers[x.schema], "shards": x.shards} for job, x in parts.items()
         },
     }
-    return json.dumps(document, indent=1).encode() + b"\n"
+    return stored_document(_FORMAT, VERSION, document)
 
 
 def _read_if_allowed(store: Store, path: str) -> dict[str, _Part] | None:

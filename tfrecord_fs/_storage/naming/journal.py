@@ -136,7 +136,7 @@ class Journal:
     def write(self) -> None:
         fields = {name: getattr(self, name) for name in _FIELD_TYPES}
         fields |= {name: getattr(self, name) for name in _OPTIONAL_TYPES if getattr(self, name)}
-        if len(data := _dump(fields)) > _MAX_BYTES:
+        if len(data := stored_document(_FORMAT, VERSION, fields)) > _MAX_BYTES:
             raise LimitError(
                 f"{self.store.label(self.root)}: nothing was published, because the write's schema "
                 f"and file names take more than {_MAX_BYTES // MIB} MiB; store columns with many "
@@ -146,7 +146,7 @@ class Journal:
 
     def write_pointer(self, name: str) -> None:
         pointer = {"journal": self.path[len(self.root) :], "depth": name.count("/")}
-        self.store.put(self.root + name, _dump(pointer))
+        self.store.put(self.root + name, stored_document(_FORMAT, VERSION, pointer))
 
     def retire(self) -> None:
         """Remove the journal. Where deleting is not allowed, an empty file counts as removed."""
@@ -169,8 +169,9 @@ _FIELD_TYPES = {
 _OPTIONAL_TYPES = {"sources": dict, "mode": str, "job_id": str, "kinds": dict, "schema": dict}
 
 
-def _dump(fields: dict[str, Any]) -> bytes:
-    return json.dumps({"format": _FORMAT, "version": VERSION, **fields}, indent=1).encode() + b"\n"
+def stored_document(kind: str, version: int, fields: dict[str, Any]) -> bytes:
+    """A small JSON file that names its own format and version."""
+    return json.dumps({"format": kind, "version": version, **fields}, indent=1).encode() + b"\n"
 
 
 def _load(store: Store, path: str) -> dict[str, Any] | None:

@@ -51,17 +51,22 @@ def resolve(source: Source, storage_options: Options = None, filesystem: Any = N
     ]
 
 
-def resolve_each(source: Source, storage_options: Options, filesystem: Any) -> list[Listed]:
-    """The files of each name, folder or glob in a source."""
+def source_items(source: Source) -> list[Any]:
+    """The names and open files that a source lists. There is at least one."""
     single = isinstance(source, str | bytes | os.PathLike) or hasattr(source, "read")
-    items: list[Any] = list(source) if isinstance(source, Iterable) and not single else [source]
+    items = list(source) if isinstance(source, Iterable) and not single else [source]
     if not items:
         raise missing("the source", "it is an empty list")
+    return items
+
+
+def resolve_each(source: Source, storage_options: Options, filesystem: Any) -> list[Listed]:
+    """The files of each name, folder or glob in a source."""
     locations = [
         FileObjectStore(item).file()
         if hasattr(item, "read") and not isinstance(item, os.PathLike)
         else connect(item, storage_options, filesystem)
-        for item in items
+        for item in source_items(source)
     ]
     names = [location for location in locations if isinstance(location, tuple)]
     listed = _list_crowded_folders(names)
