@@ -41,7 +41,7 @@ from tfrecord_fs._shards.sources.tfrecords import catalog_of
 from tfrecord_fs._storage.naming.journal import Journal, turn_of
 from tfrecord_fs._storage.store import File, folder_of
 from tfrecord_fs._writing.fitting import required_fields
-from tfrecord_fs._writing.indexing import Indexed, Indexing, write_manifests
+from tfrecord_fs._writing.indexing import Indexed, Indexing, column_facts, write_manifests
 from tfrecord_fs._writing.layouts import blocks_of, has_a_record
 from tfrecord_fs._writing.recovery import REQUESTS_AT_ONCE
 
@@ -145,7 +145,7 @@ def inherited_indexing(
             asked = asked or Indexing()
             keys = filter(None, (KeyFeature.of_section(tag, format) for tag in container.tags))
             asked = replace(asked, keys=asked.keys.union(keys))
-            facts = Indexed.of(file, Index(container)).columns
+            facts = column_facts(Index(container))
             if facts and facts.message == format.fingerprint:
                 choice = asked.columns or ColumnChoice(format=format)
                 asked = replace(asked, columns=choice.including(facts))

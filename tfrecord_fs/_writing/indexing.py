@@ -59,11 +59,16 @@ class Indexed(NamedTuple):
 
     @classmethod
     def of(cls, file: File, index: "Index") -> Self:
-        if not index.has_section("columns"):
-            return cls(file, index.summary, None)
-        from tfrecord_fs._query.stored_columns.facts import ColumnFacts
+        return cls(file, index.summary, column_facts(index))
 
-        return cls(file, index.summary, ColumnFacts.in_index(index))
+
+def column_facts(index: "Index | None") -> "ColumnFacts | None":
+    """The facts of an index's stored columns, if it has any."""
+    if index is None or not index.has_section("columns"):
+        return None
+    from tfrecord_fs._query.stored_columns.facts import ColumnFacts
+
+    return ColumnFacts.in_index(index)
 
 
 class _Sealed(NamedTuple):

@@ -124,7 +124,8 @@ def _floats(array: pa.Array, style: JsonStyle) -> pa.Array:
     with np.errstate(invalid="ignore"):
         is_whole = sizes == np.trunc(sizes)
     if is_whole.any():
-        texts = _replaced(texts, is_whole, _joined(texts.filter(arrow_of(is_whole)), ".0"))
+        mask = arrow_of(is_whole)
+        texts = pc.replace_with_mask(texts, mask, _joined(texts.filter(mask), ".0"))
     # Outside this range Arrow and Python do not agree on when to write an exponent, or how.
     return _patched(texts, ~((sizes >= 1e-4) & (sizes < 1e10)) & (sizes != 0), array, style)
 
@@ -167,11 +168,9 @@ def _patched(texts: pa.Array, rows: Flags, array: pa.Array, style: JsonStyle) ->
     """The texts, with Python's for these rows."""
     if not rows.any():
         return texts
-    return _replaced(texts, rows, _by_python(array.filter(arrow_of(rows)), style))
-
-
-def _replaced(texts: pa.Array, rows: Flags, others: pa.Array) -> pa.Array:
-    return pc.replace_with_mask(texts, arrow_of(rows), others)
+    return pc.replace_with_mask(
+        texts, arrow_of(rows), _by_python(array.filter(arrow_of(rows)), style)
+    )
 
 
 def _objects(

@@ -35,6 +35,7 @@ from tfrecord_fs._shards.index.shard_keys import (
 from tfrecord_fs._shards.sources.fileset import ReadOptions
 from tfrecord_fs._shards.stream import Fragment, FragmentReader
 from tfrecord_fs._storage.store import File, unseekable
+from tfrecord_fs._writing.indexing import column_facts
 
 if TYPE_CHECKING:  # An index without columns needs no Arrow.
     from tfrecord_fs._query.stored_columns.facts import ColumnFacts
@@ -81,7 +82,7 @@ class Indexer:
         stored = None if self.force else _undamaged_index(index_path)
         # A fetch checks the offset that it uses, but nothing would notice a wrong stored value.
         if stored and not stored.summary.describes(file):
-            facts, has_parts = self._facts(stored), stored.has_section(PARTS)
+            facts, has_parts = column_facts(stored), stored.has_section(PARTS)
             if facts or has_parts:
                 return self._anew(facts, has_parts)(file, advance, concurrent_readers)
         action, data, index = self._reusable(file, index_path, stored)
@@ -93,7 +94,7 @@ class Indexer:
         advance(file.size or 0)
         if data is not None:
             index_path.put(data)
-        return Outcome(action, index_path.url, index.summary, self._facts(index))
+        return Outcome(action, index_path.url, index.summary, column_facts(index))
 
     def _anew(self, facts: "ColumnFacts | None", has_parts: bool) -> "Indexer":
         """An indexer that reuses nothing, and stores again what an earlier index had."""
@@ -127,16 +128,9 @@ class Indexer:
             return "built", cached.adopted_by(file), cached
         return "built", None, None
 
-    def _facts(self, index: Index | None) -> "ColumnFacts | None":
-        if index is None or not index.has_section("columns"):
-            return None
-        from tfrecord_fs._query.stored_columns.facts import ColumnFacts
-
-        return ColumnFacts.in_index(index)
-
     def _missing_columns(self, index: Index | None, index_path: IndexPath) -> "ColumnChoice | None":
         """The columns to store, with those stored before, or None if there is nothing to do."""
-        if self.columns is None or (facts := self._facts(index)) is None:
+        if self.columns is None or (facts := column_facts(index)) is None:
             return self.columns
         from tfrecord_fs._query.stored_columns.parquet import is_intact
 
@@ -156,7 +150,7 @@ class Indexer:
         """Read the file for whatever is missing, and store its new index."""
         key_writer, column_writer = None if key is None else KeyWriter(key), None
         parts_writer = PartsWriter() if self._lacks_parts(index) else None
-        facts = self._facts(index)
+        facts = column_facts(index)
         # Parts bring columns of the small features with them, if the records allow that.
         is_optional = self.parts and not (columns or facts)
         with contextlib.ExitStack() as exits:
@@ -221,7 +215,6 @@ def _undamaged_index(index_path: IndexPath) -> Index | None:
         index = read_index(index_path)
         if index:
             index.check_all()
-            index.check_sections()
     except (BadIndexError, LimitError):
         return None
     return index

@@ -25,6 +25,7 @@ from tfrecord_fs._shards.index.locator import IndexPath
 from tfrecord_fs._shards.sources.fileset import ReadOptions
 from tfrecord_fs._shards.stream import Fragment, FragmentReader, RunningCrc
 from tfrecord_fs._storage.store import File
+from tfrecord_fs._writing.indexing import column_facts
 
 IndexState = Literal["none", "sound", "stale", "damaged"]
 
@@ -127,7 +128,6 @@ def _check_index(
     if not index.summary.describes(file):
         return "stale"
     index.check_all()
-    index.check_sections()
     _check_columns(index, index_path)
     if found.errors:  # Damaged data cannot show whether the index is right.
         return "sound"
@@ -142,13 +142,13 @@ def _check_index(
 
 def _check_columns(index: Index, index_path: IndexPath) -> None:
     """Check every byte of the stored columns. It is no damage if they were deleted."""
-    if not index.has_section("columns"):
+    if not (facts := column_facts(index)):
         return
-    from tfrecord_fs._query.stored_columns.facts import ColumnFacts, columns_path
+    from tfrecord_fs._query.stored_columns.facts import columns_path
     from tfrecord_fs._query.stored_columns.parquet import is_intact
 
-    facts, path = ColumnFacts.in_index(index), columns_path(index_path)
-    if facts and not is_intact(index_path, facts, thoroughly=True) and path.store.stat(path.path):
+    path = columns_path(index_path)
+    if not is_intact(index_path, facts, thoroughly=True) and path.store.stat(path.path):
         raise BadIndexError(f"{path.url}: it is damaged; run `index --force --columns`")
 
 

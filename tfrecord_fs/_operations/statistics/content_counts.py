@@ -44,32 +44,27 @@ def count_contents(values: pa.BinaryArray) -> collections.Counter[str]:
         prefixes = (first.astype(np.uint16) << 8) | second
         rows = np.flatnonzero(_MAY_HAVE_SIGNATURE.take(prefixes) & is_plain)
         if len(rows):
-            is_plain[rows[_count_signed(_heads(values).take(rows), counts)]] = False
+            heads = pc.binary_slice(values, 0, HEAD_BYTES).take(rows)
+            is_plain[rows[_count_signed(heads, counts)]] = False
     if plain := int(np.count_nonzero(is_plain)):
         if plain + counts[EMPTY.name] < len(values):
             values = values.filter(is_plain)
             data = split_bytes(values)[1]
         is_all_text = data.min() > 0 and (data.max() < 0x80 or is_utf8(values))
-        texts = plain if is_all_text else _matches(values, _UTF8_WITHOUT_NUL).true_count
+        texts = (
+            plain if is_all_text else pc.match_substring_regex(values, _UTF8_WITHOUT_NUL).true_count
+        )
         counts.update({TEXT.name: texts, BINARY.name: plain - texts})
     return +counts
 
 
-def _heads(values: pa.BinaryArray) -> pa.BinaryArray:
-    return pc.binary_slice(values, 0, HEAD_BYTES)
-
-
-def _matches(values: pa.BinaryArray, pattern: str) -> pa.BooleanArray:
-    return pc.match_substring_regex(values, pattern)
-
-
 def _count_signed(heads: pa.BinaryArray, counts: collections.Counter[str]) -> np.ndarray:
     """Count the values that have a signature, and return a flag for each that has one."""
-    is_signed = _matches(heads, _ANY_SIGNATURE)
+    is_signed = pc.match_substring_regex(heads, _ANY_SIGNATURE)
     heads = heads.filter(is_signed)
     while len(heads):
         content = content_of(heads[0].as_py())
-        is_same = _matches(heads, f"(?s)^(?:{SIGNATURES[content]})")
+        is_same = pc.match_substring_regex(heads, f"(?s)^(?:{SIGNATURES[content]})")
         counts[content.name] += is_same.true_count
         heads = heads.filter(pc.invert(is_same))
     return is_signed.to_numpy(zero_copy_only=False)

@@ -34,6 +34,7 @@ from tfrecord_fs._operations.statistics.tallies import (
     feature_statistics,
     reduce_columns,
 )
+from tfrecord_fs._query.arrow.decode import decode_batch
 from tfrecord_fs._query.arrow.inputs import DecodeInput, InputCutter, input_bytes
 from tfrecord_fs._query.planner.declared import DeclaredColumns
 from tfrecord_fs._query.planner.query import Query
@@ -178,7 +179,7 @@ def _reduce(declared: DeclaredColumns, records: DecodeInput) -> _Result:
     types: dict[str, DeclaredType] = {}
     count, errors = len(records.origins), list[CorruptRecordError]()
     if declared.schema.names:
-        batch, errors = declared.batch(records)
+        batch, errors = decode_batch(declared.resolved, records, skip_errors=True)
         columns_of = field_columns if declared.options.format.message else declared_columns
         for column, declared_type in columns_of(batch):
             types[column.name] = declared_type

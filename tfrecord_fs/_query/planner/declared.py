@@ -10,7 +10,6 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from tfrecord_fs._base.errors import CorruptRecordError
 from tfrecord_fs._formats.example.arrays import python_values
 from tfrecord_fs._query.arrow.decode import decode_batch
 from tfrecord_fs._query.arrow.inputs import DecodeInput
@@ -69,10 +68,6 @@ class DeclaredColumns:
             return False
         is_declared = feature in (self.resolved.options.features or ())
         return not is_declared and (feature in SPECIAL_TYPES or self.options.wants(feature))
-
-    def batch(self, records: DecodeInput) -> tuple[pa.RecordBatch, list[CorruptRecordError]]:
-        """The declared columns, and an error for each payload that has another format."""
-        return decode_batch(self.resolved, records, skip_errors=True)
 
     def mappings(self, block: ScanBlock, with_others: bool = True) -> Iterator[dict[str, Any]]:
         """Each record's declared values as Python objects, and then its other features' lists.

@@ -77,7 +77,7 @@ class ColumnFacts:
     def in_index(cls, index: Index) -> Self | None:
         """The facts in an index. Those that are malformed or contradict it count as absent."""
         try:
-            facts = cls.from_json(json.loads(next(index.section(SECTION), b"")))
+            facts = cls.from_json(json.loads(next(index.container.pages(SECTION), b"")))
         except MALFORMED:
             return None
         return facts if facts.records == index.summary.records else None

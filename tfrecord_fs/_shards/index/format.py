@@ -18,7 +18,6 @@ from tfrecord_fs._formats.compression.codecs import SEEKABLE, Codec
 from tfrecord_fs._formats.compression.inflate import WINDOW_BYTES, RestartPoint
 from tfrecord_fs._formats.framing.layout import OVERHEAD
 from tfrecord_fs._shards.index.container import (
-    BadIndexError,
     Container,
     Page,
     Sections,
@@ -129,7 +128,7 @@ class Index:
     """Answers from the pages that a question needs, and checks each as it is read."""
 
     def __init__(self, container: Container) -> None:
-        self._container = container
+        self.container = container
         fact = container.fact
         self.summary = summary = Summary(
             fact("size", int),
@@ -163,14 +162,14 @@ class Index:
 
     def adopted_by(self, file: File, keeps: Callable[[str], bool] = lambda tag: True) -> bytes:
         """This index, bound to another version of the same bytes, with the sections it `keeps`."""
-        return pack(KIND, self._facts_for(file), self._container.sections(keeps))
+        return pack(KIND, self._facts_for(file), self.container.sections(keeps))
 
     def with_sections(self, file: File, first: Sections, last: Sections) -> Iterator[bytes]:
         """Like `adopted_by`, in chunks, with sections added or replaced.
 
         A first read gets those at the front. No section is held in memory, as keys may be many.
         """
-        kept = self._container.sections(lambda tag: tag not in first and tag not in last)
+        kept = self.container.sections(lambda tag: tag not in first and tag not in last)
         return pack_in_chunks(KIND, self._facts_for(file), {**first, **kept, **last})
 
     def summary_for(self, file: File) -> Summary:
@@ -178,48 +177,24 @@ class Index:
         return Summary.of(file, self.summary.codec, self.summary.records, self.summary.plain_size)
 
     def _facts_for(self, file: File) -> dict[str, object]:
-        return self._container.facts | asdict(self.summary_for(file))
-
-    def section(self, tag: str) -> Iterator[bytes]:
-        """The plain pages of a section that another module owns; none if it is absent."""
-        return self._container.pages(tag)
-
-    def page(self, tag: str, number: int) -> bytes:
-        return self._container.page(tag, number)
-
-    def page_keys(self, tag: str) -> list[int]:
-        return self._container.keys(tag)
-
-    def bad(self, why: str) -> BadIndexError:
-        return self._container.bad(why)
-
-    @property
-    def is_in_memory(self) -> bool:
-        return self._container.is_in_memory
+        return self.container.facts | asdict(self.summary_for(file))
 
     def release_beyond(self, room: int) -> int:
         """Keep the stored pages in memory only if they fit. Returns the bytes that are kept."""
-        if self._container.held_bytes > room:
-            self._container.release()
-        return self._container.held_bytes
-
-    def check_sections(self) -> None:
-        """Raise damage to any page, including those that `check_all` does not understand."""
-        self._container.check()
-
-    @property
-    def tags(self) -> list[str]:
-        return self._container.tags
+        if self.container.held_bytes > room:
+            self.container.release()
+        return self.container.held_bytes
 
     def has_section(self, tag: str) -> bool:
-        return bool(self._container.keys(tag))
+        return bool(self.container.keys(tag))
 
     def check_all(self) -> None:
         """Read every page, so that damage to any of them is raised."""
         for _ in self.all_bounds():
             pass
-        for page in range(len(self._container.keys(_RESTARTS))):
+        for page in range(len(self.container.keys(_RESTARTS))):
             _points.__wrapped__(self, page)
+        self.container.check()
 
     def frames(self, numbers: Int64s) -> tuple[Int64s, Int64s]:
         """Where the frames of these records, in rising order, start and end."""
@@ -237,7 +212,7 @@ class Index:
 
     def checksums(self, numbers: Int64s) -> Int64s | None:
         """The CRCs of these records' payloads, if the index has them."""
-        if not self._container.keys(_CHECKSUMS):
+        if not self.container.keys(_CHECKSUMS):
             return None
         return np.concatenate([crcs[at] for crcs, at in self._by_page(numbers, _checksums)])
 
@@ -248,37 +223,37 @@ class Index:
         if first == last:
             return [(load(self, first), numbers - first * PAGE_RECORDS)]
         groups = np.split(numbers, np.flatnonzero(np.diff(numbers // PAGE_RECORDS)) + 1)
-        workers = 1 if self._container.is_in_memory else 16
+        workers = 1 if self.container.is_in_memory else 16
         pages = map_all(lambda group: load(self, int(group[0]) // PAGE_RECORDS), groups, workers)
         return [(page, group % PAGE_RECORDS) for page, group in zip(pages, groups, strict=True)]
 
     def all_bounds(self) -> Iterator[Int64s]:
         """Page by page, each frame's start and then the last one's end. No page is cached."""
-        pages = range(len(self._container.keys(_LENGTHS)))
+        pages = range(len(self.container.keys(_LENGTHS)))
         return (_bounds(self, page) for page in pages)
 
     def first_frame_from(self, offset: int) -> tuple[int, int]:
         """The number and start of the first frame at or after an offset, or else the totals."""
         if offset >= self.summary.plain_size:
             return self.summary.records, self.summary.plain_size
-        page = self._container.find(_LENGTHS, offset)
+        page = self.container.find(_LENGTHS, offset)
         origin, offsets = _cached_bounds(self, page)
         at = int(np.searchsorted(offsets, offset - origin))
         return page * PAGE_RECORDS + at, origin + int(offsets[at])
 
     def points(self) -> list[RestartPoint]:
-        pages = range(len(self._container.keys(_RESTARTS)))
+        pages = range(len(self.container.keys(_RESTARTS)))
         return [point for page in pages for point in _points(self, page)]
 
     def point_before(self, offset: int) -> RestartPoint:
         """The last restart point at or before a decompressed offset."""
-        points = _points(self, self._container.find(_RESTARTS, offset))
+        points = _points(self, self.container.find(_RESTARTS, offset))
         return points[bisect.bisect_right(points, offset, key=_offset) - 1]
 
     def point_after(self, offset: int) -> RestartPoint:
         """The first restart point at or after a decompressed offset, or else the file's end."""
-        pages = len(self._container.keys(_RESTARTS))
-        for page in range(max(self._container.find(_RESTARTS, offset - 1), 0), pages):
+        pages = len(self.container.keys(_RESTARTS))
+        for page in range(max(self.container.find(_RESTARTS, offset - 1), 0), pages):
             points = _points(self, page)
             if (at := bisect.bisect_left(points, offset, key=_offset)) < len(points):
                 return points[at]
@@ -286,10 +261,10 @@ class Index:
 
     def _numbers(self, tag: str, page: int) -> Int64s:
         count = min(self.summary.records - page * PAGE_RECORDS, PAGE_RECORDS)
-        planes = np.frombuffer(self._container.page(tag, page), "u1")
+        planes = np.frombuffer(self.container.page(tag, page), "u1")
         width, rest = divmod(len(planes), count)
         if rest or not 1 <= width <= 6:
-            raise self._container.bad("a page does not hold the records that it should")
+            raise self.container.bad("a page does not hold the records that it should")
         wide = np.zeros((count, 8), "u1")
         wide[:, :width] = planes.reshape(width, count).T
         return wide.view("<i8").ravel()
@@ -300,10 +275,10 @@ def _offset(point: RestartPoint) -> int:
 
 
 def _bounds(index: Index, page: int) -> Int64s:
-    start, end = [*index._container.keys(_LENGTHS)[page : page + 2], index.summary.plain_size][:2]
+    start, end = [*index.container.keys(_LENGTHS)[page : page + 2], index.summary.plain_size][:2]
     bounds = np.cumsum(np.concatenate([[start], index._numbers(_LENGTHS, page) + OVERHEAD]))
     if bounds[-1] != end:
-        raise index._container.bad("its records do not add up to its size")
+        raise index.container.bad("its records do not add up to its size")
     return bounds
 
 
@@ -333,7 +308,7 @@ def _checksums(index: Index, page: int) -> Int64s:
 
 @functools.lru_cache(_DECODED_PAGES // 8)
 def _points(index: Index, page: int) -> list[RestartPoint]:
-    container = index._container
+    container = index.container
     plain = container.page(_RESTARTS, page)
     count = int.from_bytes(plain[:8], "little")
     container.limit("the number of restart points in a page", count, _PAGE_POINTS)

@@ -110,7 +110,7 @@ class ShardParts:
     def __init__(self, index: Index) -> None:
         self.index = index
         with self._faults():
-            facts = json.loads(index.page(SECTION, 0))
+            facts = json.loads(index.container.page(SECTION, 0))
             if facts["format"] != FORMAT:
                 raise ValueError(f"they have the format {facts['format']}")
             self.large_bytes = {str(name): int(size) for name, size in dict(facts["large"]).items()}
@@ -120,10 +120,10 @@ class ShardParts:
 
     def counts(self) -> Iterator[tuple[range, dict[str, Int64s]]]:
         """Consecutive records with their `count_values`. One count stands for all of them."""
-        bounds = [*self.index.page_keys(_COUNTS), self.index.summary.records]
+        bounds = [*self.index.container.keys(_COUNTS), self.index.summary.records]
         with self._faults():
             for first, stop, page in zip(
-                bounds, bounds[1:], self.index.section(_COUNTS), strict=False
+                bounds, bounds[1:], self.index.container.pages(_COUNTS), strict=False
             ):
                 counts = decode_example(page, numpy=True)
                 for own in counts.values():
@@ -133,13 +133,13 @@ class ShardParts:
 
     def outlines(self, records: Int64s) -> list[Outline | None]:
         """The outline of each of these records, or None for one that is read whole."""
-        if not (firsts := self.index.page_keys(_OUTLINES)):
+        if not (firsts := self.index.container.keys(_OUTLINES)):
             return [None] * len(records)
         numbers = (np.searchsorted(firsts, records, "right") - 1).tolist()
         wanted = sorted(set(numbers))
         with self._faults():
             load = functools.partial(_outline_page, self.index)
-            workers = 1 if self.index.is_in_memory else _PAGES_AT_ONCE
+            workers = 1 if self.index.container.is_in_memory else _PAGES_AT_ONCE
             pages = dict(zip(wanted, map_all(load, wanted, workers), strict=True))
             pairs = zip(numbers, records.tolist(), strict=True)
             found = (pages[page][record - firsts[page]] for page, record in pairs)
@@ -150,12 +150,12 @@ class ShardParts:
         try:
             yield
         except (*_MALFORMED, AttributeError, OverflowError, RecursionError) as error:
-            raise self.index.bad(f"its parts are malformed ({error})") from None
+            raise self.index.container.bad(f"its parts are malformed ({error})") from None
 
 
 @functools.lru_cache(_CACHED_PAGES)
 def _outline_page(index: Index, number: int) -> list[bytes]:
-    page = index.page(_OUTLINES, number)
+    page = index.container.page(_OUTLINES, number)
     (count,) = struct.unpack_from("<I", page)
     ends = 4 * (count + 1) + np.cumsum([0, *struct.unpack_from(f"<{count}I", page, 4)])
     if ends[-1] != len(page):

@@ -124,7 +124,7 @@ class PartsCatalog:
         parts = np.concatenate([x.parts for x in wanted])
         parts[:, :2] += starts[:, None] + HEADER_BYTES
         if (parts[:, 1] > ends - FOOTER_BYTES).any():
-            raise self._index(file).bad("a part lies outside its record")
+            raise self._index(file).container.bad("a part lies outside its record")
         places = np.arange(len(parts)) + np.repeat(firsts - (np.cumsum(counts) - counts), counts)
         rows = np.column_stack([parts, np.repeat(records, counts), places])
         return rows[np.argsort(rows[:, 0])]

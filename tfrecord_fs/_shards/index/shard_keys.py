@@ -180,7 +180,7 @@ def stored_keys(index: Index, feature: KeyFeature) -> Iterator[ShardKeys]:
     """Yield the keys in an index, page by page. They end early if a page is damaged."""
     first = 0
     with contextlib.suppress(BadIndexError, ValueError):
-        for page in index.section(section_of(feature)):
+        for page in index.container.pages(section_of(feature)):
             sizes = np.frombuffer(page, "<u2", int.from_bytes(page[:2], "little"), 2)
             keys = ShardKeys(first, sizes, page[2 + sizes.nbytes :])
             is_valid = sizes.sum() == len(keys.data) and sizes.max(initial=0) <= MAX_KEY_BYTES + 1
