@@ -142,6 +142,7 @@ class Items(CutRecords):
     """
 
     layouts: Layouts
+    values_per_item = 1
 
     def __init__(self, counted: Counted, sizes: Int64s, length: int) -> None:
         self.counted, self.starts, self.length = counted, offsets_of(sizes), length
@@ -163,10 +164,6 @@ class Items(CutRecords):
         return np.searchsorted(self.starts, values, "right") - 1
 
     @abc.abstractmethod
-    def first_value(self, number: int) -> int:
-        """Where an item starts among all values."""
-
-    @abc.abstractmethod
     def table(self, numbers: Int64s, names: Sequence[str]) -> pa.RecordBatch:
         """Some features of these rising items, by the names that `filter` takes."""
 
@@ -184,4 +181,4 @@ class Items(CutRecords):
 
     def position_of(self, number: int) -> int:
         """The position of the record in which an item starts."""
-        return int(self.positions_of(np.array(self.first_value(number))))
+        return int(self.positions_of(np.array(number * self.values_per_item)))

@@ -44,6 +44,7 @@ class PackedRows(Items):
         if length > MOST_LENGTH:
             raise LimitError(f"a row holds at most {MOST_LENGTH:,} tokens, not {length:,}")
         self._name, self._row = name, operator.index(length)
+        self.values_per_item = self._row
         self._dtype = _declared_dtype(source, name)
         self._eos = None if eos is None else operator.index(eos)
         if self._eos is not None and not _holds(self._dtype, self._eos):
@@ -67,9 +68,6 @@ class PackedRows(Items):
 
     def identity(self) -> list[object]:
         return [*super().identity(), self._name, self._row, self._eos]
-
-    def first_value(self, number: int) -> int:
-        return number * self._row
 
     def sizes(self, numbers: Int64s) -> Int64s:
         return np.full(len(numbers), self._row * self._dtype.itemsize + 128)

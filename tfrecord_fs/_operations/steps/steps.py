@@ -108,9 +108,6 @@ class Steps(Items):
         left.layouts = self.layouts | {x: Layout(self.layouts[x].dimensions) for x in self.pictures}
         return left
 
-    def first_value(self, number: int) -> int:
-        return number
-
     def sizes(self, numbers: Int64s) -> Int64s:
         return self._step_bytes[self.positions_of(numbers)]
 
