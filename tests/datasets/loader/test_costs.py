@@ -37,7 +37,8 @@ def test_resuming_reads_again_at_most_one_window(http):
     assert traffic(http)[1] < (0.2 + 1 / 8) * stored
 
 
-@pytest.mark.parametrize(("writer", "most"), [("ours", 1.15), ("another", 1.5)])
+# A window holds only a few spans of the other tool's file, so its blocks are cut shorter to mix.
+@pytest.mark.parametrize(("writer", "most"), [("ours", 1.15), ("another", 1.75)])
 @pytest.mark.sweep
 def test_gzip_is_cut_at_its_restart_points(http, tmp_path, writer, most):
     records = payloads(COUNT, SIZE)

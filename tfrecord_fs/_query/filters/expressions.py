@@ -121,7 +121,7 @@ def fitted_expression(expression: pc.Expression, scope: Scope) -> pc.Expression:
 
 def _comparable(scope: Scope, operand: Operand, values: pa.Array) -> tuple[Operand, pa.Array]:
     """A column and a literal, or the options of `is_in`, in types that can be compared."""
-    if pa.types.is_struct(values.type) and values.type.field(0).name == "value_set":
+    if pa.types.is_struct(values.type) and values.type.names[:1] == ["value_set"]:
         sets, *others = values.flatten()
         operand, items = _comparable(scope, operand, sets.flatten())
         sets = pa.ListArray.from_arrays([0, len(items)], items)
