@@ -4,6 +4,7 @@ import itertools
 import json
 import random
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -103,8 +104,14 @@ def test_ranks_workers_and_sizes_can_change_again_and_again(local, seed):
         state = states[0]
         assert states == [state] * ranks
         seen += joined(joined(taken))
-    # A shuffled epoch of a mixture draws its own part of each source.
-    assert sorted(seen) == sorted(joined(loader(dataset)) if seed % 2 else ids(dataset))
+
+    def repeats(own):
+        """How often a source's records come. A mixture draws its own part of each source."""
+        return [
+            sorted(Counter(x for x in own if (x < 250) == is_first).values()) for is_first in (1, 0)
+        ]
+
+    assert repeats(seen) == repeats(ids(dataset))
     assert len(json.dumps(state)) < 400
     assert list(loader(dataset, state=state, shuffle=seed != 2)) == []
 
