@@ -1,6 +1,7 @@
 """A source's description as JSON in a saved view, and back. It holds no code."""
 
 import base64
+import json
 from typing import Any
 
 import pyarrow as pa
@@ -34,6 +35,7 @@ def description_to_json(description: Description, schema: pa.Schema | None) -> d
 
 def description_from_json(document: dict[str, Any]) -> Description:
     """The description that `description_to_json` stored. A malformed one raises a builtin error."""
+    json.dumps(document, ensure_ascii=False).encode()  # It refuses a name that is not Unicode.
     shape, root = dict(document["table"]), None
     if unknown := shape.keys() - TableShape.__annotations__.keys():
         raise ValueError(f"it has the unknown table option {min(unknown)!r}")
