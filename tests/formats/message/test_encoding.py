@@ -32,18 +32,6 @@ def test_views_dictionaries_and_large_lists_are_written():
     assert encode(columns) == [scene(id="a", tracks=[{"note": "n"}, {}]), b""]
 
 
-def test_a_map_of_views_is_written_from_a_struct_that_has_nulls(tmp_path):
-    (tmp_path / "m.proto").write_text(
-        "message Inner { map<string, string> tags = 1; } message M { optional Inner inner = 1; }"
-    )
-    cls = tfr.load_message(tmp_path / "m.proto", "M")
-    inner = pa.struct({"tags": pa.map_(pa.string_view(), pa.string_view())})
-    rows = {"inner": pa.array([None, {"tags": [("a", "b")]}], inner)}
-    tfr.write_table(rows, tmp_path / "m", message=cls)
-    expected = [cls(), cls(inner={"tags": {"a": "b"}})]
-    assert list(tfr.read_records(tmp_path / "m", message=cls)) == expected
-
-
 @pytest.mark.parametrize(
     ("columns", "path", "cause"),
     [

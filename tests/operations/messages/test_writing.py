@@ -166,3 +166,15 @@ def test_parts_bring_the_small_fields_as_columns(tmp_path, monkeypatch):
     monkeypatch.setattr("tfrecord_fs._formats.message.decoding.decode_payloads", None)
     table = tfr.read_table(tmp_path / "a", message=Scene, columns=["tracks.x"])
     assert table["tracks"][2].as_py() == [{"x": 2.0}]
+
+
+def test_a_map_of_views_is_written_from_a_struct_that_has_nulls(tmp_path):
+    (tmp_path / "m.proto").write_text(
+        "message Inner { map<string, string> tags = 1; } message M { optional Inner inner = 1; }"
+    )
+    cls = tfr.load_message(tmp_path / "m.proto", "M")
+    inner = pa.struct({"tags": pa.map_(pa.string_view(), pa.string_view())})
+    rows = {"inner": pa.array([None, {"tags": [("a", "b")]}], inner)}
+    tfr.write_table(rows, tmp_path / "m", message=cls)
+    expected = [cls(), cls(inner={"tags": {"a": "b"}})]
+    assert list(tfr.read_records(tmp_path / "m", message=cls)) == expected

@@ -20,6 +20,7 @@ from tfrecord_fs._base.errors import (
     TFRecordError,
     is_foreign_payload,
 )
+from tfrecord_fs._base.halving import items_or_errors
 from tfrecord_fs._base.progress import Advance
 from tfrecord_fs._cli.viewer.jobs import Job
 from tfrecord_fs._cli.viewer.notices import Notices
@@ -100,7 +101,7 @@ class Reader:
         self._may_stream = source.view is None and is_restreamable
         self._cache = collections.OrderedDict[int, Found]()
         self._cache_bytes = 0
-        self._end: int | None = None  # the number of records, if a sound stream has reached it
+        self._end: int | None = None  # the number of records, if an intact stream has reached it
         self._lock = threading.RLock()
 
     @property
@@ -207,14 +208,10 @@ class Reader:
         records, numbers = self.view.records, self.view.resolve(np.array(positions))
         if self._may_stream:  # A file that has no index fails here, and a damaged record below.
             self._catalog.load(np.unique(records.numbering.find_all(numbers)[0]).tolist())
-        try:
-            found.update(zip(positions, fetched(records, numbers), strict=True))
-        except CorruptRecordError:
-            for position, number in zip(positions, numbers.tolist(), strict=True):
-                try:
-                    found[position] = fetched(records, np.array([number]))[0]
-                except CorruptRecordError as error:
-                    found[position] = error
+        payloads = items_or_errors(
+            lambda rows: fetched(records, numbers[rows]), len(numbers), CorruptRecordError
+        )
+        found.update(zip(positions, payloads, strict=True))
         with self._lock:  # Another thread may have renumbered the records during the fetch.
             for position in () if self.obstacle else positions:
                 if isinstance(payload := found[position], Found):
