@@ -130,7 +130,7 @@ def file_names(data):
             assert all(map(pattern.may_match_below, folders)) and pattern.covers(path)
     if not (files := select_committed(store, pattern, source).files):
         return False
-    return shards.warn_of_odd_sets(source, files, pattern.matches, is_folder=True)
+    return shards.check_sets(source, files, pattern.matches, is_folder=True)
 
 
 @functools.cache

@@ -129,7 +129,9 @@ def tfds_features(data):
     file = File(LOCAL, "unread", may_have_schema=False)
     with contextlib.suppress(tfr.SchemaError):
         presenter = Presenter.of(FileSet([file], description=Description(given=root)))
-        whole_record(presenter.records([0], [Found(payload(), 0, file, 0)])[0], ServerLinks())
+        whole_record(
+            presenter.records([0], [Found(payload(), 0, file, 0)])[0], ServerLinks(None, 0)
+        )
 
 
 @target(lambda: [written()[ROOT + "label.labels.txt"]], 200, tfr.TFRecordError, naming="labels.txt")

@@ -82,7 +82,7 @@ def record_seeds():
 @target(record_seeds, 600)
 def record_display(data):
     """Any payload can be laid out in every way, and sent as strict JSON."""
-    record, links = with_steps(Presenter().stored(0, data)), ServerLinks()
+    record, links = with_steps(Presenter().stored(0, data)), ServerLinks(None, 0)
     shown = [whole_record(record, links), layouts.table([record], links, str)]
     if cover := layouts.cover_feature([record]):
         shown.append(layouts.gallery([record], cover, links, str))

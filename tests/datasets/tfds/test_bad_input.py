@@ -131,6 +131,8 @@ def deeply(feature, depth):
         tensor("int8", -2),
         tensor("int8", encoding="lz4"),
         image(3),
+        current("bounding_boxes.BBoxFeature", "boundingBox", bboxFormat={"a": 1}),
+        current("audio_feature.Audio", "audio", fileFormat=7),
         {},
         5,
         deeply(ZLIB, 99),

@@ -181,7 +181,7 @@ class BBox(Tensor):
             and xmax, as fractions of the image's size.
 
     Raises:
-        TypeError: An argument is unknown.
+        ValueError: `bbox_format` is not a text.
 
     Example:
         >>> tfr.tfds.BBox().shape
@@ -190,7 +190,7 @@ class BBox(Tensor):
 
     def __init__(self, *, bbox_format: str | None = "REL_YXYX") -> None:
         super().__init__((4,), "float32")
-        self.bbox_format = bbox_format
+        self.bbox_format = _format_name("bbox_format", bbox_format)
 
 
 class Audio(Tensor):
@@ -223,7 +223,8 @@ class Audio(Tensor):
         lazy_decode: bool = False,
     ) -> None:
         super().__init__(shape, dtype, encoding=encoding)
-        self.sample_rate, self.file_format, self.lazy_decode = sample_rate, file_format, lazy_decode
+        self.sample_rate, self.lazy_decode = sample_rate, lazy_decode
+        self.file_format = _format_name("file_format", file_format)
         if len(self.shape) not in (1, 2):
             raise ValueError(f"audio has one or two dimensions, not the shape {self.shape}")
 
@@ -314,3 +315,9 @@ class Stored(Connector):
 
     def __init__(self, reason: str) -> None:
         self.reason = reason
+
+
+def _format_name(option: str, value: object) -> str | None:
+    if not isinstance(value, str | None):
+        raise ValueError(f"{option} must be the name of a format, not {value!r:.60}")
+    return value
