@@ -128,6 +128,7 @@ def write_row(work: str, table: pa.Table, folder: Path, suffix: str, goal: float
 def second_write_seconds(folder: Path) -> float:
     table = tfr.read_table(data.written(data.table))
     tfr.write_table(table, folder / "first")
+    (folder / "first").unlink()  # As in the other rows, the page cache need not grow.
     start = time.perf_counter()
     tfr.write_table(table, folder / "second")
     return time.perf_counter() - start

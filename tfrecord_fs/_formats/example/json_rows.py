@@ -4,7 +4,9 @@ Arrow's kernels spell the common types. Values that they would spell otherwise g
 """
 
 import functools
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -70,17 +72,25 @@ def lines_of(batch: pa.RecordBatch, style: JsonStyle, as_lists: bool = False) ->
 
 def record_lines(columns: Sequence[Column], count: int, style: JsonStyle) -> memoryview:
     """One line for each of some records, with a list for each feature that the record has."""
-    fields = []
+    parts: list[str | pa.Array] = []
     for column in columns:
         texts = _texts(column.cells, style._replace(null="[]"))  # A feature without a kind is null.
-        texts = texts if is_list(column.cells.type) else _joined("[", texts, "]")
-        texts = _joined(f", {style.text(column.name)}: ", texts.fill_null(_constant("[]")))
+        key = f", {style.text(column.name)}: "
+        field = (
+            [key, _with_nulls(texts, "[]")]
+            if is_list(column.cells.type)
+            else [f"{key}[", _with_nulls(texts, ""), "]"]
+        )
         if len(texts) < count:
             positions = np.full(count, -1)
             positions[column.rows] = np.arange(len(texts))
-            texts = texts.take(arrow_of(positions, positions >= 0)).fill_null(_constant(""))
-        fields.append(texts)
-    return split_bytes(_joined("{", pc.utf8_ltrim(_joined(*fields), ", "), "}\n"))[1].data
+            field = [_with_nulls(_joined(*field).take(arrow_of(positions, positions >= 0)), "")]
+        parts += field
+    if isinstance(first := parts[0], str):  # Every record has the first feature.
+        parts[0] = first.removeprefix(", ")
+    else:
+        parts = [pc.utf8_ltrim(_joined(*parts), ", ")]
+    return split_bytes(_joined("{", *parts, "}\n"))[1].data
 
 
 def _texts(array: pa.Array, style: JsonStyle) -> pa.Array:
@@ -197,9 +207,10 @@ def _where_valid(array: pa.Array, texts: pa.Array) -> pa.Array:
 
 def _joined(*parts: str | pa.Array) -> pa.Array:
     """The parts of each row, one after another. A null part makes the row null."""
-    return pc.binary_join_element_wise(
-        *(_constant(x) if isinstance(x, str) else x for x in (*parts, ""))
-    )
+    merged: list[Any] = []  # Arrow's time follows the number of parts.
+    for is_text, run in itertools.groupby(parts, lambda part: isinstance(part, str)):
+        merged += [_constant("".join(run))] if is_text else run
+    return pc.binary_join_element_wise(*merged, _constant(""))
 
 
 @functools.lru_cache(1024)
