@@ -3,19 +3,21 @@
 import io
 import itertools
 import multiprocessing
+import os
 import tempfile
 import time
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import simplejpeg
 from PIL import Image
 
 import tfrecord_fs as tfr
 from benchmarks import data
-from benchmarks.harness import Row, check_equal, in_turns
+from benchmarks.harness import Limit, Row, best, check_equal, in_turns
 from benchmarks.slow_store import served, slow_store
 from benchmarks.training import peak_bytes
 
@@ -100,6 +102,20 @@ def _first_and_rest(start) -> tuple[float, float]:
     return first - began, time.perf_counter() - first
 
 
+def _decoding_seconds(folder: Path) -> float:
+    """How long all cores take to decode one batch's frames, each into the same memory."""
+    frames = tfr.open_tfds(folder, decode_images=False)[0]["steps"]["observation"]["front"]
+    count, cores = BATCH * len(CAMERAS) * len(WINDOW["observation"]), os.cpu_count()
+
+    def decode(share: int) -> None:
+        pixels = np.empty((SIDE, SIDE, 3), np.uint8)
+        for frame in itertools.islice(itertools.cycle(frames), share):
+            simplejpeg.decode_jpeg(frame, fastdct=True, buffer=pixels)
+
+    with ThreadPoolExecutor(cores) as threads:
+        return best(lambda: list(threads.map(decode, [count // cores] * cores)), least=2)
+
+
 def _packing() -> Row:
     import grain
 
@@ -131,8 +147,10 @@ def rows() -> Iterator[Row]:
     sides = (lambda: _ours(folder, size)), (lambda: _in_tf(folder))
     ours, theirs = np.min([list(map(_first_and_rest, sides)) for _ in range(2)], axis=0)
     peer = "tf.data with a buffer of 10,000"
-    yield Row(f"{TIMED_BATCHES} batches of 256 decoded steps", ours[1], peer, theirs[1], 1.5)
-    yield Row("the first batch of steps, with parts stored", ours[0], peer, theirs[0], 8)
+    one = Limit("decoding alone", _decoding_seconds(folder))
+    every = one._replace(seconds=one.seconds * TIMED_BATCHES)
+    yield Row(f"{TIMED_BATCHES} batches of 256 decoded steps", ours[1], peer, theirs[1], 1.5, every)
+    yield Row("the first batch of steps, with parts stored", ours[0], peer, theirs[0], 8, one)
     yield _packing()
 
 

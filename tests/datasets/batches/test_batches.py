@@ -272,3 +272,11 @@ def test_one_fill_value_does_not_stand_for_an_object_of_another_class(tmp_path):
 def test_payloads_are_not_stacked_with_dicts(dataset):
     with pytest.raises(tfr.SchemaError, match=r"record 0 of .* is no dict"):
         arrays(tfr.concat([dataset[:1], dataset[:1].map(lambda _: {"id": 1})]))
+
+
+def test_an_arrow_batch_keeps_only_its_own_rows_alive(tmp_path):
+    count = 5000
+    rows = {"id": range(count), "text": ["a" * 20] * count, "list": [[1, 2, 3]] * count}
+    dataset = tfr.open_dataset(tfr.write_table(rows, tmp_path / "a"))
+    for batch in tfr.Loader(dataset, 100, batch_format="arrow"):
+        assert batch.get_total_buffer_size() < 2 * batch.nbytes

@@ -51,6 +51,7 @@ def test_streaming_and_random_access_follow_any_layout(memory, codec):
         urls = [memory.put(f"{i}", COMPRESS[codec](data)) for i, data in enumerate(contents)]
         expected = [record for data in contents for record in cut(data, *sizes)]
         assert [*iter(tfr.open_fixed_length(urls, *sizes))] == expected
+        assert list(map(bytes, tfr.open_fixed_length(urls, *sizes).to_numpy())) == expected
         dataset = tfr.open_fixed_length(urls, *sizes)
         assert [dataset[i] for i in range(len(dataset))] == expected
         assert dataset.take(range(len(expected))[::-1]) == expected[::-1]

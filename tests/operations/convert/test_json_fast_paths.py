@@ -120,7 +120,11 @@ def test_a_tensor_is_exported_in_its_shape_and_can_be_appended_again(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "odd", [{"b": [1], "a": "é"}, {"b": []}, {"a": 1}, {"c": 1}, {"c": [[1], []]}, b"raw", b""]
+    "odd",
+    [
+        *({"b": [1], "a": "é"}, {"b": []}, {"a": 1}, {"c": 1}, {"c": [[1], []]}, b"raw", b""),
+        *(tfr.encode_example(x) for x in ({"a": "x"}, {"b": [1, 2]})),
+    ],
 )
 def test_head_prints_many_records_as_it_prints_a_few(tmp_path, odd):
     rng = random.Random(1)

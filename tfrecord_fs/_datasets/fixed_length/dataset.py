@@ -84,9 +84,14 @@ class FixedLengthDataset(Dataset):
                 f"records of {size} bytes do not divide into {dtype}, which takes {dtype.itemsize}"
             )
         # The buffer grows as records arrive, because counting them first would read gzip twice.
-        joined, records, step = bytearray(), iter(self), min(MIB // size + 1, _JOINED_RECORDS)
-        while more := b"".join(itertools.islice(records, step)):
-            joined += more
+        joined = bytearray()
+        if is_whole(self):
+            for (more,) in self._records.all_batches(joined=True):
+                joined += more
+        else:
+            records, step = iter(self), min(MIB // size + 1, _JOINED_RECORDS)
+            while more := b"".join(itertools.islice(records, step)):
+                joined += more
         items = np.frombuffer(joined, dtype)
         if dtype.itemsize == size and (dtype.names or dtype.shape):
             return items

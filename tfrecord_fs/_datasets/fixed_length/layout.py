@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -84,8 +84,11 @@ class Layout:
         """The number of bytes between the header and the footer."""
         return size - self.header_bytes - self.footer_bytes
 
-    def cut(self, cursor: Cursor) -> Iterator[list[bytes]]:
-        """Yield a file's records in lists, and leave the cursor at the end of its bytes."""
+    def cut(self, cursor: Cursor, joined: bool = False) -> Iterator[list[Any]]:
+        """Yield a file's records in lists, and leave the cursor at the end of its bytes.
+
+        With `joined`, a list has one buffer of many records, which is valid until the next list.
+        """
         # Bytes are a record, and not part of the footer, only if `footer_bytes` more follow them.
         needed = self.record_bytes + self.footer_bytes
         # Peeking across a chunk boundary copies bytes. If we peek further than we advance, take
@@ -95,7 +98,11 @@ class Layout:
         cursor.skip(self.header_bytes)
         while len(view := cursor.peek()) >= needed or len(view := cursor.peek(wanted)) >= needed:
             count = min((len(view) - needed) // self.stride + 1, most)
-            starts = np.arange(count, dtype=np.int64) * self.stride
-            yield kernels.slices(view, starts, starts + self.record_bytes)
+            if joined:
+                rows = np.ndarray((count, self.record_bytes), np.uint8, view, 0, (self.stride, 1))
+                yield [np.ascontiguousarray(rows).data]
+            else:
+                starts = np.arange(count, dtype=np.int64) * self.stride
+                yield kernels.slices(view, starts, starts + self.record_bytes)
             cursor.skip(count * self.stride)
         cursor.skip(needed)

@@ -144,29 +144,28 @@ class FixedLengthRecords(Records):
 
     def stream(self) -> Iterator[bytes]:
         """Every record in order, without counting the records first."""
-        return flatten(self._all_batches())
+        return flatten(self.all_batches())
 
-    def _all_batches(self) -> Generator[list[bytes], None, None]:
-        on_damage, byte_ranges = self.on_damage, [ByteRange(file) for file in self.files]
+    def all_batches(self, joined: bool = False) -> Generator[list[Any], None, None]:
+        """Every record in order, in the lists that `Layout.cut` gives."""
+        byte_ranges = [ByteRange(file) for file in self.files]
         total = sum(file.size or 0 for file in self.files) or None
         with (
             progress_bar(self._catalog.progress, "reading", total) as advance,
             contextlib.closing(downloads(byte_ranges, advance)) as sources,
         ):
             for number, download in enumerate(sources):
-                yield from self._batches(number, Cursor(download), on_damage)
+                yield from self._batches(number, Cursor(download), joined)
 
-    def _batches(
-        self, number: int, stored: Cursor, on_damage: OnDamage | None
-    ) -> Iterator[list[bytes]]:
+    def _batches(self, number: int, stored: Cursor, joined: bool) -> Iterator[list[Any]]:
         """Yield one file's records in lists.
 
         Reading stops at damage, because without checksums no later record can be found or trusted.
         """
-        file, layout = self.files[number], self.layout
+        file, layout, on_damage = self.files[number], self.layout, self.on_damage
         codec = self._codecs[number] or detect(file, stored.peek(TRIAL_BYTES)[:TRIAL_BYTES], layout)
         cursor = Cursor(naming(file, decompress(stored, codec)))
-        yield from layout.cut(cursor)
+        yield from layout.cut(cursor, joined)
         if found := cursor.take_break():
             report(
                 [stream_error(file, found, cursor.offset, layout.count(cursor.offset))], on_damage

@@ -27,7 +27,7 @@ from tfrecord_fs._datasets.loader.batching import Batches, Batching, one_ahead
 from tfrecord_fs._datasets.loader.buffer import PayloadBuffer, Reading
 from tfrecord_fs._datasets.loader.chunks import Chunk, ChunkBuffer
 from tfrecord_fs._datasets.loader.tickets import numbers_of
-from tfrecord_fs._formats.example.arrays import arrow_of, offsets_of
+from tfrecord_fs._formats.example.arrays import offsets_of
 from tfrecord_fs._formats.example.payloads import RecordRef
 from tfrecord_fs._operations.steps.packing import PackedRows
 from tfrecord_fs._query.arrow.numpy_columns import Column, columns_of
@@ -198,7 +198,9 @@ class ByColumns(ArrayBatching):
 
     def _record_batch(self, cut: _Cut) -> pa.RecordBatch:
         """A copy of the rows, since a slice would keep the whole chunk alive."""
-        batch = cut.rows.batch.take(arrow_of(np.arange(cut.start, cut.stop)))
+        rows = cut.rows.batch[cut.start : cut.stop]
+        copies = [pa.concat_arrays([column]) for column in rows.columns]
+        batch = pa.RecordBatch.from_arrays(copies, schema=rows.schema)
         if self.shaping.fill is None:
             return batch
         arrays = map(self._filled, batch.schema.names, batch.columns)

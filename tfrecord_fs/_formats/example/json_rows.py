@@ -208,7 +208,8 @@ def _where_valid(array: pa.Array, texts: pa.Array) -> pa.Array:
 def _joined(*parts: str | pa.Array) -> pa.Array:
     """The parts of each row, one after another. A null part makes the row null."""
     merged: list[Any] = []  # Arrow's time follows the number of parts.
-    for is_text, run in itertools.groupby(parts, lambda part: isinstance(part, str)):
+    for is_text, group in itertools.groupby(parts, lambda part: isinstance(part, str)):
+        run = list(group)
         merged += [_constant("".join(run))] if is_text else run
     return pc.binary_join_element_wise(*merged, _constant(""))
 
