@@ -50,6 +50,7 @@ os.environ["PATH"] = os.pathsep.join([str(INTERPRETERS / "bin"), os.environ["PAT
 @functools.cache
 def scratch(name: str) -> Path:
     """A folder, at first empty, that the sessions of this run of nox share until it ends."""
+    (ROOT / ".nox").mkdir(exist_ok=True)
     folder = tempfile.mkdtemp(prefix=f"{name}-", dir=ROOT / ".nox")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return Path(folder)

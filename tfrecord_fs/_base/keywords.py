@@ -27,8 +27,15 @@ class Keyword(NamedTuple):
 def expand_keywords(function: F) -> F:
     """Show each shared option in a function's signature and docstring, and refuse unknown ones.
 
-    An option that the docstring already describes keeps that entry.
+    An option that the docstring already describes keeps that entry. A class's options are those
+    of its constructor.
     """
+    if inspect.isclass(function):
+        cls: Any = function
+        cls.__init__.__doc__ = cls.__doc__
+        cls.__init__ = expand_keywords(cls.__init__)
+        cls.__doc__, cls.__init__.__doc__ = cls.__init__.__doc__, None
+        return function
     signature = inspect.signature(function)
     *own, shared = signature.parameters.values()
     (group,) = typing.get_args(shared.annotation)

@@ -159,7 +159,7 @@ def check_messages(url: str, shards: Sequence[File], format: PayloadFormat) -> N
     with blocks_of(file) as blocks:
         if (block := next(blocks, None)) is None:
             return
-        parts = [Payloads(block.data, block.starts, block.ends)]
+        parts = [Payloads.of(block)]
         found = format.decode_columns(parts, RecordRef, skip_errors=True)
         is_other = bool(found.errors) or (found.foreign is not None and found.foreign.all())
         with contextlib.suppress(TFRecordError):
@@ -227,8 +227,8 @@ def _likely_units(names: Collection[str], shards: Sequence[File]) -> dict[str, p
     for file in newest_first(x for x in shards if x.size != 0)[:1]:
         with blocks_of(file) as blocks, contextlib.suppress(TFRecordError):
             for block in itertools.islice(blocks, 1):
-                payloads = Payloads(block.data, block.starts, block.ends)
-                for name, array in decode_payloads([payloads], RecordRef, names).arrays.items():
+                arrays = decode_payloads([Payloads.of(block)], RecordRef, names).arrays
+                for name, array in arrays.items():
                     if (values := leaf_values(array)).type == pa.int64() and len(values):
                         middle = np.median(numpy_of(values))
                         for unit, per_day in _PER_DAY.items():
@@ -272,10 +272,9 @@ def find_kinds(
             return
         with blocks_of(file) as blocks:
             for block in blocks:
-                payloads = Payloads(block.data, block.starts, block.ends)
                 locate = functools.partial(_reference, block.first, file.url)
                 decoded = EXAMPLES.decode_columns(
-                    [payloads], locate, unseen, skip_errors=True, types_only=True
+                    [Payloads.of(block)], locate, unseen, skip_errors=True, types_only=True
                 )
                 yield from see(decoded.types, file.url)
                 if not unseen:

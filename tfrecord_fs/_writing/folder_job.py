@@ -65,7 +65,7 @@ class FolderJob(ShardSet):
         mode, job_id, level = options.mode, options.job_id, options.level
         store, path = connect(folder, options.storage_options, options.filesystem)
         chosen = codec_for_writing(options.compression, path.rstrip("/"))
-        indexing = Indexing.of(options.build_index, options.index_columns, options.index_parts)
+        indexing = Indexing.of(vars(options))
         check_job_id(job_id)
         layout = ShardFolder.at(store, path, chosen)
         job = cls(

@@ -66,7 +66,8 @@ class Layout(abc.ABC):
 
     @property
     def url(self) -> str:
-        return self.store.label(self.root + self.stem)
+        """What messages call the set. One that has a `success` file is its whole folder."""
+        return self.store.label(self.root.rstrip("/") if self.success else self.root + self.stem)
 
     @property
     def journal(self) -> str:
@@ -215,10 +216,6 @@ class ShardFolder(Layout):
                 f"{self.url} holds another data set, with {nested[0].url}, which {option} "
                 "does not delete; write to a folder of its own"
             )
-
-    @property
-    def url(self) -> str:
-        return self.store.label(self.root.rstrip("/"))
 
     @property
     def stage_prefix(self) -> str:

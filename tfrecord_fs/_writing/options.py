@@ -2,16 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self, TypedDict, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from tfrecord_fs._base.keywords import Keyword
 from tfrecord_fs._query.schemas.options import checked_names
 from tfrecord_fs._storage.connect import Options
 from tfrecord_fs._writing.appending import Mode
 from tfrecord_fs._writing.indexing import IndexColumns
+from tfrecord_fs._writing.keywords import OutputOptions, ShardOptions
 
 
-class TargetOptions(TypedDict, total=False):
+class TargetOptions(ShardOptions, total=False):
     """What to write at a target. `_base/keywords.py` says how functions take these."""
 
     partition_on: Annotated[
@@ -48,32 +49,10 @@ class TargetOptions(TypedDict, total=False):
             "replaced, and with False nothing is.",
         ),
     ]
-    build_index: Annotated[
-        bool, Keyword(False, "Store each shard's index beside it, and a manifest.")
-    ]
-    index_columns: Annotated[
-        IndexColumns,
-        Keyword(
-            None,
-            "Features to keep as stored columns too, or True for every feature with small values. "
-            "It implies `build_index`.",
-        ),
-    ]
-    index_parts: Annotated[
-        bool,
-        Keyword(
-            False,
-            "Store where the large values of each record lie too, for `steps`, `pack` and readers "
-            "of some features. It implies `build_index`.",
-        ),
-    ]
-    level: Annotated[
-        int | None, Keyword(None, "The compression level; 3 by default for gzip and zlib.")
-    ]
 
 
-class WriterArguments(TargetOptions, total=False):
-    """The options of every function that writes a table. `convert` has other names for these."""
+class WriterArguments(TargetOptions, OutputOptions, total=False):
+    """The options of every function that writes a table."""
 
     message: Annotated[
         Any,
@@ -81,12 +60,6 @@ class WriterArguments(TargetOptions, total=False):
             None, "A protobuf class to write instead of Examples. Each column is a field of it."
         ),
     ]
-    compression: Annotated[
-        str | None,
-        Keyword("infer", "The codec. By default it is told from the suffix of the target's name."),
-    ]
-    storage_options: Annotated[Options, Keyword(None, "Arguments for the fsspec filesystem.")]
-    filesystem: Annotated[Any, Keyword(None, "An fsspec or pyarrow filesystem to use instead.")]
 
 
 @dataclass(frozen=True, repr=False)

@@ -20,7 +20,7 @@ from tfrecord_fs._formats.framing.scanner import check_length
 from tfrecord_fs._storage.access import Access
 from tfrecord_fs._storage.spool import Spool
 from tfrecord_fs._storage.store import File, Store, Upload
-from tfrecord_fs._writing.indexing import Indexed, Indexing, ShardIndexer
+from tfrecord_fs._writing.indexing import Indexed, Indexing
 
 ByteSink: TypeAlias = Callable[[bytes], object]
 
@@ -54,7 +54,11 @@ class Output:
         check_codec(self.url, codec, level, indexing)
         if not overwrite:
             refuse_existing(store, path)
-        self._indexer = ShardIndexer(File(store, path), indexing) if indexing else None
+        self._indexer = None
+        if indexing:
+            from tfrecord_fs._writing.shard_indexer import ShardIndexer  # It imports NumPy.
+
+            self._indexer = ShardIndexer(File(store, path), indexing)
         self._held: list[bytes] = []
         self._held_until = _HELD_BYTES
         self._finished = False

@@ -17,7 +17,6 @@ from tfrecord_fs._storage.store import File, missing
 from tfrecord_fs._writing.dealing import deal
 from tfrecord_fs._writing.indexing import (
     SPOOL_MEMORY,
-    IndexColumns,
     Indexing,
     warn_of_unknown_columns,
     write_manifests,
@@ -85,9 +84,7 @@ class ShardSet:
         codec: Codec,
         *,
         level: int | None = None,
-        build_index: bool = False,
-        index_columns: IndexColumns = None,
-        index_parts: bool = False,
+        indexing: Indexing | None = None,
         overwrite: bool | None = None,
     ) -> tuple[Self, list[File]]:
         """Begin a job, and give the shards that it will replace. Nothing new is written yet.
@@ -95,7 +92,6 @@ class ShardSet:
         Raises:
             FileExistsError: There are shards or an unfinished write, and `overwrite` is false.
         """
-        indexing = Indexing.of(build_index, index_columns, index_parts)
         return cls(layout, codec, level, indexing, overwrite, False).begun()
 
     def begun(self) -> tuple[Self, list[File]]:

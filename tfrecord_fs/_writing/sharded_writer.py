@@ -3,23 +3,25 @@
 import sys
 import threading
 import weakref
-from typing import Any
+from typing import Unpack
 
+from tfrecord_fs._base.keywords import expand_keywords
 from tfrecord_fs._formats.compression.codecs import codec_for_writing
-from tfrecord_fs._storage.connect import Options, Url, as_text, connect
+from tfrecord_fs._storage.connect import Url, as_text, connect
 from tfrecord_fs._storage.store import redact
 from tfrecord_fs._writing.earlier_run import EarlierRun
 from tfrecord_fs._writing.indexing import (
-    IndexColumns,
     Indexed,
     Indexing,
     warn_of_unknown_columns,
     write_manifests,
 )
+from tfrecord_fs._writing.keywords import OutputOptions
 from tfrecord_fs._writing.output import LimitedOutput, Output
 from tfrecord_fs._writing.writer import Writer
 
 
+@expand_keywords
 class ShardedWriter(Writer):
     """Writes shard after shard, and publishes each when it is full.
 
@@ -33,16 +35,7 @@ class ShardedWriter(Writer):
         max_bytes: The most bytes of frames in a shard, before compression. A larger record gets
             a shard to itself.
         max_records: The most records in a shard.
-        compression: By default told from the suffix, as in `RecordWriter`.
-        level: The compression level; 3 by default for gzip and zlib.
-        build_index: Store each shard's index, and a manifest at the end.
-        index_columns: Features to keep as stored columns too, or True for every feature with
-            small values. It implies `build_index`.
-        index_parts: Store where the large values of each record lie too, for `steps`, `pack` and
-            readers of some features. It implies `build_index`.
         overwrite: False refuses to replace an earlier run's shards.
-        storage_options: Arguments for the fsspec filesystem.
-        filesystem: An fsspec or pyarrow filesystem to use instead.
 
     Attributes:
         urls: The shards published so far.
@@ -67,20 +60,16 @@ class ShardedWriter(Writer):
         *,
         max_bytes: int | None = None,
         max_records: int | None = None,
-        compression: str | None = "infer",
-        level: int | None = None,
-        build_index: bool = False,
-        index_columns: IndexColumns = None,
-        index_parts: bool = False,
         overwrite: bool = True,
-        storage_options: Options = None,
-        filesystem: Any = None,
+        **options: Unpack[OutputOptions],
     ) -> None:
         super().__init__()
         for name, limit in (("max_bytes", max_bytes), ("max_records", max_records)):
             if limit is not None and not limit >= 1:
                 raise ValueError(f"{name} must be at least 1, not {limit!r}")
-        self._store, self._pattern = connect(pattern, storage_options, filesystem)
+        self._store, self._pattern = connect(
+            pattern, options.get("storage_options"), options.get("filesystem")
+        )
         try:
             numbered = self._pattern.format(shard=0) != self._pattern.format(shard=1)
         except (KeyError, IndexError, ValueError):
@@ -89,8 +78,8 @@ class ShardedWriter(Writer):
             raise ValueError(f"{redact(as_text(pattern))} needs one field, like {{shard:05d}}")
         self.urls: list[str] = []
         self._max_bytes, self._max_records = max_bytes or sys.maxsize, max_records or sys.maxsize
-        indexing = Indexing.of(build_index, index_columns, index_parts)
-        self._options = codec_for_writing(compression, self._pattern), level, indexing
+        codec = codec_for_writing(options.get("compression", "infer"), self._pattern)
+        self._options = codec, options.get("level"), Indexing.of(options)
         self._published: list[Indexed | None] = []
         self._overwrite = overwrite
         self._earlier_run = EarlierRun(self._store, self._pattern)

@@ -13,6 +13,7 @@ from tfrecord_fs._storage.connect import Url, connect
 from tfrecord_fs._storage.naming.shards import ShardName
 from tfrecord_fs._storage.store import File
 from tfrecord_fs._writing.appending import newest_first
+from tfrecord_fs._writing.indexing import Indexing
 from tfrecord_fs._writing.layouts import NumberedShards, SingleFile
 from tfrecord_fs._writing.options import WriteOptions
 from tfrecord_fs._writing.shard_set import ShardSet
@@ -44,9 +45,7 @@ class Target:
             (NumberedShards if numbered or self.shards else SingleFile).at(store, path),
             codec_for_writing(options.compression, path),
             level=options.level,
-            build_index=options.build_index,
-            index_columns=options.index_columns,
-            index_parts=options.index_parts,
+            indexing=Indexing.of(vars(options)),
             overwrite=options.overwrite,
         )
         writer = TableWriter(shard_set, schema, bool(options.store_schema or prefers_schema))

@@ -22,10 +22,6 @@ class VersionFolder(Layout):
 
     success = INFO_FILE
 
-    @property
-    def url(self) -> str:
-        return self.store.label(self.root.rstrip("/"))
-
     def existing(self) -> Existing:
         files = self.with_names(self.store.ls(self.root)[0])
         declared: set[str] = set()

@@ -17,6 +17,7 @@ from tfrecord_fs._shards.sources.tfds.folder import DEFAULT_TEMPLATE, INFO_FILE,
 from tfrecord_fs._shards.sources.tfds.labels import label_files
 from tfrecord_fs._storage.connect import Options, Url, connect
 from tfrecord_fs._storage.naming.roles import FEATURES_FILE
+from tfrecord_fs._writing.indexing import Indexing
 
 _DATASET_NAME = re.compile(r"[a-zA-Z]\w*", re.ASCII)
 _SPLIT_NAME = re.compile(r"(?!all$)[-_]*[a-zA-Z0-9][\w-]*", re.ASCII)
@@ -86,7 +87,8 @@ def write_tfds(
     encoder = RowEncoder(layout.url, features, splits.values())
     if features is not None:
         label_files(encoder.features)  # Bad class names are refused before any row is read.
-    job, _ = VersionWrite.open(layout, "none", index_parts=index_parts, overwrite=overwrite)
+    indexing = Indexing(parts=True) if index_parts else None
+    job, _ = VersionWrite.open(layout, "none", indexing=indexing, overwrite=overwrite)
     with job.aborting(), progress_bar(progress, "writing", None, "records") as advance:
         shards, entries = [], []
         for split, rows in splits.items():

@@ -6,6 +6,7 @@ from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
+from tfrecord_fs._formats.framing.block import RecordBlock
 from tfrecord_fs._formats.framing.layout import Buffer
 
 
@@ -15,6 +16,10 @@ class Payloads(NamedTuple):
     data: Buffer
     starts: memoryview
     ends: memoryview
+
+    @classmethod
+    def of(cls, block: RecordBlock) -> "Payloads":
+        return cls(block.data, block.starts, block.ends)
 
     @property
     def rows(self) -> int:

@@ -1,8 +1,8 @@
 """The public function that stores the indexes, keys and columns of a source."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 from tfrecord_fs._base.errors import SchemaError
 from tfrecord_fs._base.keywords import expand_keywords
@@ -13,15 +13,12 @@ from tfrecord_fs._operations.indexing.indexer import Action, Indexer
 from tfrecord_fs._shards.index.finding import files_at_once
 from tfrecord_fs._shards.index.keys import check_key_name, has_stored_keys, store_keys
 from tfrecord_fs._shards.index.locator import IndexLocator
-from tfrecord_fs._shards.index.manifest import Keeps, keep_all, update_manifests
+from tfrecord_fs._shards.index.manifest import keep_all
 from tfrecord_fs._shards.index.shard_keys import KeyFeature
-from tfrecord_fs._shards.sources.fileset import FileSet
 from tfrecord_fs._shards.sources.keywords import FileOptions
 from tfrecord_fs._shards.sources.opening import Source, open_source, saved_view_url
 from tfrecord_fs._shards.sources.tfrecords import catalog_of
-
-if TYPE_CHECKING:
-    from tfrecord_fs._query.stored_columns.facts import ColumnFacts
+from tfrecord_fs._writing.indexing import unknown_column, write_manifests
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,34 +132,17 @@ def build_index(
         x.in_folder for x in files
     )
     keeps = {file.name for file in files}.__contains__ if is_whole else keep_all
-    summaries = zip(files, (x.summary for x in outcomes), strict=True)
-    update_manifests(options.locator, summaries, keeps)
+    indexed = [outcome.indexed for outcome in outcomes]
+    write_manifests(indexed, keeps, options.locator)
     if adopt_views:
-        adopt_views([outcome.summary.records for outcome in outcomes])
-    _finish_columns(opened, [x.columns for x in outcomes], choice.names if choice else (), keeps)
+        adopt_views([x.summary.records for x in indexed])
+    names, message_type = choice.names if choice else (), format.message
+    doubtful = [x for x in names if not (message_type and message_type.declares(x))]
+    if cause := unknown_column(indexed, doubtful):
+        raise SchemaError(f"{cause}; the indexes and the other columns were stored")
     if feature is not None and not is_merged:
         store_keys(catalog, feature)
     return [
-        IndexedFile(file.url, outcome.index_url, outcome.summary.records, outcome.action)
-        for file, outcome in zip(files, outcomes, strict=True)
+        IndexedFile(file.url, index_url, summary.records, action)
+        for action, index_url, (file, summary, _) in outcomes
     ]
-
-
-def _finish_columns(
-    source: FileSet, facts: Sequence["ColumnFacts | None"], asked: Iterable[str], keeps: Keeps
-) -> None:
-    """Enter the files that have stored columns in their manifest, and check the names asked for."""
-    if not (stored := [(file, x) for file, x in zip(source.files, facts, strict=True) if x]):
-        return
-    from tfrecord_fs._query.schemas.hive import folder_values
-    from tfrecord_fs._query.stored_columns.manifest import update_column_manifests
-
-    update_column_manifests(source.options.locator, stored, keeps)
-    known = {name for file, x in stored for name in (*x.kinds, *folder_values(file))}
-    if message := source.description.format.message:
-        known |= {"", *filter(message.declares, asked)}
-    if known and (unknown := sorted(set(asked) - known)):
-        raise SchemaError(
-            f"{source.files[0].url}: no record has the feature {unknown[0]!r}, so it is no "
-            "column; the indexes and the other columns were stored"
-        )

@@ -1,7 +1,7 @@
 """Stores the index of one file, with its keys and columns, from at most one pass over it."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
@@ -10,32 +10,28 @@ from tfrecord_fs._base.errors import (
     LimitError,
     NotSeekableError,
     StaleIndexError,
-    TFRecordError,
 )
 from tfrecord_fs._base.progress import Advance, no_progress
 from tfrecord_fs._formats.example.format import EXAMPLES
-from tfrecord_fs._formats.example.payloads import Payloads
-from tfrecord_fs._formats.framing.block import RecordBlock
 from tfrecord_fs._formats.payload_format import PayloadFormat
 from tfrecord_fs._shards.index.builder import build
 from tfrecord_fs._shards.index.container import BadIndexError
 from tfrecord_fs._shards.index.fetching import spot_check
 from tfrecord_fs._shards.index.finding import cache_path, read_index
-from tfrecord_fs._shards.index.format import Index, Summary
+from tfrecord_fs._shards.index.format import Index
 from tfrecord_fs._shards.index.locator import IndexPath
 from tfrecord_fs._shards.index.parts import SECTION as PARTS
-from tfrecord_fs._shards.index.parts import PartsWriter, ShardParts
+from tfrecord_fs._shards.index.parts import ShardParts
 from tfrecord_fs._shards.index.shard_keys import (
     KEYS_PREFIX,
     KeyFeature,
-    KeyWriter,
     has_keys,
-    section_of,
 )
 from tfrecord_fs._shards.sources.fileset import ReadOptions
 from tfrecord_fs._shards.stream import Fragment, FragmentReader
 from tfrecord_fs._storage.store import File, unseekable
-from tfrecord_fs._writing.indexing import column_facts
+from tfrecord_fs._writing.index_extras import IndexExtras
+from tfrecord_fs._writing.indexing import Indexed, Indexing, column_facts
 
 if TYPE_CHECKING:  # An index without columns needs no Arrow.
     from tfrecord_fs._query.stored_columns.facts import ColumnFacts
@@ -49,8 +45,7 @@ _MOST_TRIES = 8
 class Outcome(NamedTuple):
     action: Action
     index_url: str
-    summary: Summary
-    columns: "ColumnFacts | None"
+    indexed: Indexed
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,15 +81,16 @@ class Indexer:
             if facts or has_parts:
                 return self._anew(facts, has_parts)(file, advance, concurrent_readers)
         action, data, index = self._reusable(file, index_path, stored)
-        key = None if self.key is None or has_keys(index, self.key) else self.key
-        columns = self._missing_columns(index, index_path)
-        if index is None or key is not None or columns or self._lacks_parts(index):
+        keys = frozenset(() if self.key is None or has_keys(index, self.key) else [self.key])
+        columns, parts = self._missing_columns(index, index_path), self._lacks_parts(index)
+        if index is None or keys or columns or parts:
             reader = FragmentReader(None, self.options.checksums, advance, concurrent_readers)
-            return self._scan(file, index_path, reader, index, key, columns)
+            missing = Indexing(columns, keys, parts, self.format)
+            return self._scan(file, index_path, reader, index, missing)
         advance(file.size or 0)
         if data is not None:
             index_path.put(data)
-        return Outcome(action, index_path.url, index.summary, column_facts(index))
+        return Outcome(action, index_path.url, Indexed.of(file, index))
 
     def _anew(self, facts: "ColumnFacts | None", has_parts: bool) -> "Indexer":
         """An indexer that reuses nothing, and stores again what an earlier index had."""
@@ -144,70 +140,27 @@ class Indexer:
         index_path: IndexPath,
         reader: FragmentReader,
         index: Index | None,
-        key: KeyFeature | None,
-        columns: "ColumnChoice | None",
+        missing: Indexing,
     ) -> Outcome:
         """Read the file for whatever is missing, and store its new index."""
-        key_writer, column_writer = None if key is None else KeyWriter(key), None
-        parts_writer = PartsWriter() if self._lacks_parts(index) else None
-        facts = column_facts(index)
-        # Parts bring columns of the small features with them, if the records allow that.
-        is_optional = self.parts and not (columns or facts)
-        with contextlib.ExitStack() as exits:
-            if is_optional:
-                from tfrecord_fs._query.stored_columns.writer import ColumnChoice
+        codec, has_extras = self.options.codec, missing.keys or missing.columns or missing.parts
 
-                columns = ColumnChoice(all_small=True, format=self.format)
-            if columns:
-                from tfrecord_fs._query.stored_columns.writer import ColumnWriter
+        def store_columns(chunks: Iterable[bytes]) -> None:
+            from tfrecord_fs._query.stored_columns.facts import columns_path
 
-                column_writer = exits.enter_context(
-                    contextlib.closing(ColumnWriter(file.url, columns))
-                )
+            columns_path(index_path).put(chunks)
 
-            @contextlib.contextmanager
-            def storing_columns() -> Iterator[None]:
-                nonlocal column_writer
-                try:
-                    yield
-                except TFRecordError:
-                    if not is_optional:
-                        raise
-                    column_writer = None
-
-            def on_block(block: RecordBlock) -> None:
-                payloads = Payloads(block.data, block.starts, block.ends)
-                if key_writer:
-                    key_writer.add(block)
-                if parts_writer:
-                    parts_writer.add(payloads)
-                if column_writer:
-                    with storing_columns():
-                        column_writer.add(payloads)
-
-            codec = self.options.codec
-            has_extras = bool(key_writer or column_writer or parts_writer)
+        with contextlib.closing(IndexExtras(file.url, missing, None, index)) as extras:
             if index is None:
                 limits = reader.advance, reader.concurrent_readers, reader.checksums
-                data = build(file, codec, *limits, on_block if has_extras else None)
+                data = build(file, codec, *limits, extras.add if has_extras else None)
                 index = Index.from_bytes(data, index_path.url)
             else:
                 for block in reader.blocks([Fragment(file, codec)]):
-                    on_block(block)
-            if column_writer:
-                from tfrecord_fs._query.stored_columns.facts import columns_path
-
-                with storing_columns():
-                    facts = column_writer.finish(columns_path(index_path).put)
-                    facts = replace(facts, verified=reader.checksums)
-        first, last = parts_writer.finish(reader.checksums) if parts_writer else ({}, {})
-        if facts:
-            facts = replace(facts, has_parts=bool(parts_writer) or index.has_section(PARTS))
-            first = {**facts.section(), **first}
-        if key_writer and key is not None:
-            last = {section_of(key): key_writer.finish(), **last}
+                    extras.add(block)
+            facts, first, last = extras.finish(store_columns, reader.checksums)
         index_path.put(index.with_sections(file, first, last))
-        return Outcome("built", index_path.url, index.summary_for(file), facts)
+        return Outcome("built", index_path.url, Indexed(file, index.summary_for(file), facts))
 
 
 def _undamaged_index(index_path: IndexPath) -> Index | None:

@@ -42,7 +42,7 @@ def _has_known_field(format: PayloadFormat, file: File) -> bool:
     blocks = FragmentReader(lambda _: None, checksums=False).blocks([Fragment(file, None)])
     with contextlib.closing(blocks):
         for block in blocks:
-            payloads = Payloads(block.data, block.starts, block.ends)
+            payloads = Payloads.of(block)
             found = format.decode_columns([payloads], RecordRef, [], skip_errors=True)
             has_content = np.subtract(block.ends, block.starts) > 0
             assert found.foreign is not None

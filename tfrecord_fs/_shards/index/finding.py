@@ -14,9 +14,9 @@ from tfrecord_fs._shards.index.manifest import manifest_summaries
 from tfrecord_fs._storage.store import File
 
 
-def read_index(index_path: IndexPath | None) -> Index | None:
+def read_index(index_path: IndexPath | None, first_read: int | None = None) -> Index | None:
     """Open the index at this path, if there is one, without checking that it is up to date."""
-    container = index_path.open(KIND) if index_path else None
+    container = index_path.open(KIND, first_read) if index_path else None
     return Index(container) if container else None
 
 
@@ -29,10 +29,13 @@ def cache_path(file: File) -> IndexPath:
     return in_cache(fingerprint(file.url if file.digest else file.store.url(file.path)) + SUFFIX)
 
 
-def fresh_index(file: File, index_path: IndexPath | None) -> Index | None:
+def fresh_index(
+    file: File, index_path: IndexPath | None, first_read: int | None = None
+) -> Index | None:
     """Open the index at this path if it is valid and matches the file's current version."""
     with contextlib.suppress(BadIndexError, LimitError):
-        if file.version and (index := read_index(index_path)) and index.summary.describes(file):
+        index = read_index(index_path, first_read) if file.version else None
+        if index and index.summary.describes(file):
             return index
     return None
 

@@ -40,13 +40,13 @@ class IndexPath(NamedTuple):
     def child(self, name: str, sources: Iterable[File] = ()) -> "IndexPath":
         return self._replace(path=self.path + name, sources=tuple(sources))
 
-    def open(self, kind: str, *first_read: int) -> Container | None:
+    def open(self, kind: str, first_read: int | None = None) -> Container | None:
         """Open the container at this path, or return None if it is missing or cannot be read.
 
         A denial counts as missing, because S3 denies a missing name to those who may not list.
         """
         try:
-            return Container.open(self.store, self.path, kind, *first_read)
+            return Container.open(self.store, self.path, kind, first_read)
         except ConnectionError:
             raise
         except (OSError, NotSeekableError) as error:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from tfrecord_fs._base.config import KIB
-from tfrecord_fs._base.errors import CorruptRecordError, LimitError, warn
+from tfrecord_fs._base.errors import CorruptRecordError, warn
 from tfrecord_fs._base.progress import Advance, no_progress, progress_bar
 from tfrecord_fs._base.threads import map_all
 from tfrecord_fs._formats.example.payloads import Payloads
@@ -18,8 +18,8 @@ from tfrecord_fs._shards.index.builder import build
 from tfrecord_fs._shards.index.catalog import Catalog
 from tfrecord_fs._shards.index.container import BadIndexError
 from tfrecord_fs._shards.index.fetching import send_requests
-from tfrecord_fs._shards.index.finding import cache_path, files_at_once
-from tfrecord_fs._shards.index.format import KIND, Index, Int64s
+from tfrecord_fs._shards.index.finding import cache_path, files_at_once, fresh_index
+from tfrecord_fs._shards.index.format import Index, Int64s
 from tfrecord_fs._shards.index.locator import IndexPath
 from tfrecord_fs._shards.index.parts import SECTION, PartsWriter, ShardParts
 from tfrecord_fs._shards.index.ranges import Merging, RangeRequest, plan
@@ -150,11 +150,8 @@ class PartsCatalog:
         return self._at(file, self.catalog.locator.sidecar(file))
 
     def _at(self, file: File, path: IndexPath | None) -> ShardParts | None:
-        with contextlib.suppress(BadIndexError, LimitError):
-            container = file.version and path and path.open(KIND, _FIRST_READ_BYTES)
-            if container and (index := Index(container)).summary.describes(file):
-                return self._in(index)
-        return None
+        index = fresh_index(file, path, _FIRST_READ_BYTES)
+        return self._in(index) if index else None
 
     def _in(self, index: Index) -> ShardParts | None:
         with contextlib.suppress(BadIndexError):
@@ -165,11 +162,8 @@ class PartsCatalog:
 
     def _build(self, number: int, advance: Advance, readers: int) -> ShardParts:
         catalog, file, writer = self.catalog, self.catalog.files[number], PartsWriter()
-
-        def add(block: Any) -> None:
-            writer.add(Payloads(block.data, block.starts, block.ends))
-
-        plain = build(file, catalog.codec, advance, readers, catalog.checksums, add)
+        reading = catalog.codec, advance, readers, catalog.checksums
+        plain = build(file, *reading, lambda block: writer.add(Payloads.of(block)))
         index, sections = Index.from_bytes(plain, file.url), writer.finish(catalog.checksums)
         if file.version and catalog.checksums:  # Strict readers share the cache.
             with contextlib.suppress(OSError):
@@ -182,10 +176,8 @@ class PartsCatalog:
 
 def has_cached_parts(file: File) -> bool:
     """Whether `steps` or `pack` has left this file's parts in the local cache."""
-    with contextlib.suppress(BadIndexError, LimitError):
-        container = file.version and cache_path(file).open(KIND, _FIRST_READ_BYTES)
-        return bool(container and container.keys(SECTION))
-    return False
+    index = fresh_index(file, cache_path(file), _FIRST_READ_BYTES)
+    return bool(index and index.has_section(SECTION))
 
 
 def _verified(read: RangeRequest, stored: bytes, rows: Int64s, tries: int = 2) -> list[memoryview]:

@@ -126,9 +126,10 @@ def _keys_in_bulk(block: RecordBlock, feature: KeyFeature) -> ShardKeys | None:
 
     from tfrecord_fs._formats.example.arrays import is_list, split_lists
 
-    payloads = Payloads(block.data, block.starts, block.ends)
     try:
-        arrays = feature.format.decode_columns([payloads], RecordRef, [feature.name]).arrays
+        arrays = feature.format.decode_columns(
+            [Payloads.of(block)], RecordRef, [feature.name]
+        ).arrays
     except TFRecordError:
         return None
     values = next(iter(arrays.values()), None)

@@ -76,7 +76,7 @@ class ScanBlock:
         records = range(block.first, block.first + len(block))
         indices = range(first_index, first_index + len(block))
         origins = Origins([file], None, records, indices, block.origin - HEADER_BYTES, block.starts)
-        return cls(Payloads(block.data, block.starts, block.ends), origins)
+        return cls(Payloads.of(block), origins)
 
     @classmethod
     def single(cls, payload: bytes, file: File, record: int, index: int = 0) -> Self:
