@@ -64,8 +64,8 @@ def written(make: Callable[[], dict]) -> list[Path]:
 
 
 def _tuned(files: list[Path], buffer: int) -> tf.data.Dataset:
-    names = list(map(str, files))
-    return tf.data.TFRecordDataset(names, None, 4 << 20, tf.data.AUTOTUNE).shuffle(buffer)
+    """One thread reads. With `num_parallel_reads`, small records take many times as long."""
+    return tf.data.TFRecordDataset(list(map(str, files)), buffer_size=4 << 20).shuffle(buffer)
 
 
 def _row(work: str, make: Callable[[], dict], size: int, spec: dict, goal: float, **options) -> Row:

@@ -81,24 +81,35 @@ and from sampling profiles of the same work.
 
 | work | what holds it back |
 | --- | --- |
-| stream small records | Reading, checking and making one `bytes` object a record take about 80% \
+| stream small records | Reading, checking and making one `bytes` object a record take about 70% \
 of the time, and Python makes objects on one core. |
 | local `take` | The operating system takes 65%, to copy from the page cache and to supply pages \
 for the new `bytes`. |
-| `read_table` | Parsing takes 34% of the CPU time, the operating system's copy 26%, Python 15%, \
-CRC-32C 9% and filling the columns 7%. One gzip file is bound by inflate. |
-| `write_table` | The peer's time moves more than ours. As gzip, deflate alone takes most of our \
-time. Level 2 is a quarter faster, but its files are a tenth larger. |
-| stream from the slow store | Our CPU time equals the wall time. Copying from the socket and \
-joining the pieces take a third of it. CRC-32C takes a quarter, as it checks each frame and also \
-notes each response, so that a garbled one can be told from damage. |
+| `read_table` | Reading and checking the frames take about 70% of the time, and parsing takes \
+most of the rest. One gzip file is bound by inflate. |
+| writing gzip | Deflate alone takes most of the time. Level 2 is a quarter faster, but its files \
+are a tenth larger. |
 | `head` | Starting Python and importing s3fs take most of the time. |
-| Dask with no index | One task indexes the file before the others can decode it, as only a \
-frame's length says where the next one starts. |
+| Dask | Decoding alone takes half as long again as the whole Parquet job. With no index, one \
+task also indexes the file before the others can decode it, as only a frame's length says where \
+the next one starts. |
 | Spark | About two thirds of the CPU time is in the JVM, which turns a Python source's Arrow \
 batches into rows. |
-| `describe` | It decodes as `read_table` does, and then summarises every value. Embeddings are \
-the quickest to decode, so their ratio is the lowest. |
+| padded tokens | Setting up and decoding take about 50 ms. Most of the rest goes to writing 270 \
+MB of padded 64-bit integers on the caller's thread. |
+| decoded steps | Decoding the JPEGs takes about two thirds of the time, and is the same work for \
+the peer. The first batch also waits until the shuffle's first window has been fetched. |
+| `describe` | It decodes as `read_table` does, and then summarises every value. Tokens and \
+embeddings are the quickest to decode, so their ratios are the lowest. |
+| `dataset[i]`, in every call | Each call opens the file, checks its version and checks the \
+record's CRC, which a bare `pread` does not. `take` does the first two once for all its records. \
+|
+| `unique` and `random_split`, in every call | The 200,000 texts have only 5,000 different \
+values. DuckDB works on Parquet's dictionary of them, while we decode and hash each text. |
+| `write_tfds` and `pack`, in every call | `write_tfds` checks each row against its features in \
+Python, and `pack` makes a dict of arrays for each row. Their peers do neither. |
+| `sql`, in every call | Each command starts a DuckDB database, which takes about 20 ms. The \
+peer's is already open. |
 """
 
 
