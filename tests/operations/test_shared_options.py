@@ -27,6 +27,16 @@ def test_help_shows_the_shared_options_of_each_reader(name):
     assert parameters["compression"].default == "infer"
 
 
+@pytest.mark.parametrize("writer", [tfr.RecordWriter, tfr.ShardedWriter])
+def test_a_record_writer_shows_and_checks_the_shared_options(writer, tmp_path):
+    assert inspect.signature(writer).parameters["compression"].default == "infer"
+    for option in ("build_index", "index_columns", "level", "storage_options"):
+        assert f"\n    {option}: " in writer.__doc__
+    with pytest.raises(TypeError, match=rf"{writer.__name__}.*'levle'; did you mean 'level'"):
+        writer(tmp_path / "part-{shard}", levle=3)
+    assert not list(tmp_path.iterdir())
+
+
 def test_an_unknown_option_names_the_function_and_the_nearest_option(source):
     with pytest.raises(TypeError, match=r"read_table\(\).*'filter'; did you mean 'filters'"):
         tfr.read_table(source, filter=[("id", "=", 1)])

@@ -101,13 +101,15 @@ class BlockOrder:
             return self._stored.tickets(positions + shifts)
         # Plain files are cut into equal blocks, which need no list. A short last block stays last.
         slots = positions // self._size
-        firsts = np.flatnonzero(np.diff(slots, prepend=-1))
+        firsts = np.flatnonzero(np.append(len(slots) > 0, slots[1:] != slots[:-1]))
         blocks = slots[firsts]
         whole = blocks < length // self._size
         blocks[whole] = self._spread.blocks(blocks[whole])
         shifts = (blocks - slots[firsts]) * self._size + self._rotation
-        shifted = positions + np.repeat(shifts, np.diff(firsts, append=len(positions)))
-        return self._stored.tickets(shifted % length)
+        shifted = np.repeat(shifts, np.diff(firsts, append=len(positions)))
+        shifted += positions
+        np.subtract(shifted, length, out=shifted, where=shifted >= length)
+        return self._stored.tickets(shifted)
 
 
 def _cuts(stored: StoredOrder, size: int, shape: Shape) -> Int64s:

@@ -47,6 +47,9 @@ class ChunkBuffer(WindowBuffer[_Chunks]):
         super().__init__(reader.records, reading)
 
     def room_for(self, count: int, size: int) -> _Chunks:
+        kinds = self._reader.schema.schema.types
+        if all(map(pa.types.is_primitive, kinds)):  # Numbers take less room than their payloads.
+            size = min(size, count * sum(kind.bit_width for kind in kinds) // 8)
         rows = -(-count // min(size // _CHUNK_BYTES + 1, _MOST_CHUNKS))
         return _Chunks(rows, [[] for _ in range(0, count, rows)])
 

@@ -86,6 +86,10 @@ class StoredOrder:
     def _numbers(self, positions: Int64s) -> Int64s:
         if not self._is_sorted:
             return self._view.resolve(positions) + self._offset
+        if len(self._sequences) == 1:
+            start, step, _ = self._sequences[0].tolist()
+            numbers = self._listed[positions] if len(self._listed) else positions * step + start
+            return numbers + self._offset if self._offset else numbers
         which = np.searchsorted(self._first_positions, positions, "right") - 1
         starts, steps, is_listed = self._sequences.T
         numbers = starts[which] + (positions - self._first_positions[which]) * steps[which]

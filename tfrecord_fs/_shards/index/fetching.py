@@ -43,7 +43,9 @@ def send_requests(
             return unpack(number, reads[number].fetch() if stored is None else stored)
 
         jobs = enumerate(fetcher.take() if ahead else None for ahead in waits)
-        if len(reads) > 1 and 2 * sum(read.is_heavy for read in reads) > len(reads):
+        # Readers that run side by side already overlap their reads of a disk.
+        heavy = sum(x.is_heavy and not (x.parts and concurrent_readers > 1) for x in reads)
+        if len(reads) > 1 and 2 * heavy > len(reads):
             yield from map_ahead(finish, jobs, settings.threads)
         else:
             yield from map(finish, jobs)

@@ -222,10 +222,12 @@ class Index:
         first, last = int(numbers[0]) // PAGE_RECORDS, int(numbers[-1]) // PAGE_RECORDS
         if first == last:
             return [(load(self, first), numbers - first * PAGE_RECORDS)]
-        groups = np.split(numbers, np.flatnonzero(np.diff(numbers // PAGE_RECORDS)) + 1)
+        cuts = np.searchsorted(numbers, np.arange(first + 1, last + 1) * PAGE_RECORDS)
+        groups = np.split(numbers, cuts[np.diff(cuts, prepend=0) > 0])
         workers = 1 if self.container.is_in_memory else 16
         pages = map_all(lambda group: load(self, int(group[0]) // PAGE_RECORDS), groups, workers)
-        return [(page, group % PAGE_RECORDS) for page, group in zip(pages, groups, strict=True)]
+        places = (group - (group[0] - group[0] % PAGE_RECORDS) for group in groups)
+        return list(zip(pages, places, strict=True))
 
     def all_bounds(self) -> Iterator[Int64s]:
         """Page by page, each frame's start and then the last one's end. No page is cached."""

@@ -58,10 +58,12 @@ class Numbering:
         starts, array = self._extend(int(numbers.max()) + 1)
         if len(starts) == 2:
             return {0: numbers}
-        owners = np.searchsorted(array, numbers, "right") - 1
-        cuts = [0, *(np.flatnonzero(np.diff(owners)) + 1).tolist(), len(numbers)]
-        spans = zip(owners[cuts[:-1]].tolist(), cuts, cuts[1:], strict=False)
-        return {file: numbers[i:j] - starts[file] for file, i, j in spans}
+        first, last = (np.searchsorted(array, numbers[[0, -1]], "right") - 1).tolist()
+        cuts = np.append(np.searchsorted(numbers, array[first : last + 1]), len(numbers))
+        return {
+            first + n: numbers[cuts[n] : cuts[n + 1]] - starts[first + n]
+            for n in np.flatnonzero(np.diff(cuts)).tolist()
+        }
 
 
 def distinct(numbers: Int64s) -> Int64s:
