@@ -85,7 +85,7 @@ def _in_tf(folder: Path) -> Iterator:
         }
 
     auto, files = tf.data.AUTOTUNE, sorted(map(str, folder.glob("*tfrecord*")))
-    steps = tf.data.TFRecordDataset(files, num_parallel_reads=auto).map(windows, auto).unbatch()
+    steps = tf.data.TFRecordDataset(files).map(windows, auto).unbatch()
     return iter(steps.shuffle(10_000).map(decoded, auto).batch(BATCH).prefetch(1))
 
 
