@@ -53,11 +53,11 @@ Parquet, the two take turns for at least 15 seconds instead, so that both meet t
 best. Spark gets a minute, as its JIT compiler needs that long.
 
 Peers are set up as their own docs advise: `tf.data` gets batches, a parallel map, prefetching \
-and the better of two batch sizes, and ArrayRecord gets uncompressed groups of one. Streaming \
-gets the better of one core and all cores, and filelock 3.18, with which it is faster than with \
-4. Writers make a new file, and none waits for the disk. Our gzip is level {level} and \
-TensorFlow's level 6. A limit is what the work's unavoidable part takes alone. A ratio in bold is \
-short of its goal.
+and the better of two batch sizes. It reads its files on one thread, which is faster here than \
+`num_parallel_reads`. ArrayRecord gets uncompressed groups of one. Streaming gets the better of \
+one core and all cores, and filelock 3.18, with which it is faster than with 4. Writers make a \
+new file, and none waits for the disk. Our gzip is level {level} and TensorFlow's level 6. A \
+limit is what the work's unavoidable part takes alone. A ratio in bold is short of its goal.
 
 | data | records |
 | --- | --- |
@@ -87,6 +87,8 @@ of the time, and Python makes objects on one core. |
 for the new `bytes`. |
 | `read_table` | Reading and checking the frames take about 70% of the time, and parsing takes \
 most of the rest. One gzip file is bound by inflate. |
+| `write_table`, the second call | It is timed once, so it is the least steady row. On a virtual \
+machine a write into new page cache can take several times as long as usual. |
 | writing gzip | Deflate alone takes most of the time. Level 2 is a quarter faster, but its files \
 are a tenth larger. |
 | `head` | Starting Python and importing s3fs take most of the time. |
@@ -95,10 +97,14 @@ task also indexes the file before the others can decode it, as only a frame's le
 the next one starts. |
 | Spark | About two thirds of the CPU time is in the JVM, which turns a Python source's Arrow \
 batches into rows. |
-| padded tokens | Setting up and decoding take about 50 ms. Most of the rest goes to writing 270 \
-MB of padded 64-bit integers on the caller's thread. |
-| decoded steps | Decoding the JPEGs takes about two thirds of the time, and is the same work for \
-the peer. The first batch also waits until the shuffle's first window has been fetched. |
+| batches of numbers | The epoch is so short that a third of it goes to sampling the types and \
+planning the shuffle, on one core. Half goes to fetching, decoding and dealing out the rows, and \
+the rest to copying each batch's arrays. |
+| padded tokens | Setting up and fetching take over half of the time. The rest goes to decoding, \
+and to writing 270 MB of padded 64-bit integers on the caller's thread. |
+| JPEGs and decoded steps | libjpeg-turbo takes over four fifths of the steps' CPU time, and the \
+peer decodes with it too. The first batch also waits until the shuffle's first window has been \
+fetched. |
 | `describe` | It decodes as `read_table` does, and then summarises every value. Tokens and \
 embeddings are the quickest to decode, so their ratios are the lowest. |
 | `dataset[i]`, in every call | Each call opens the file, checks its version and checks the \
@@ -107,7 +113,8 @@ record's CRC, which a bare `pread` does not. `take` does the first two once for 
 | `unique` and `random_split`, in every call | The 200,000 texts have only 5,000 different \
 values. DuckDB works on Parquet's dictionary of them, while we decode and hash each text. |
 | `write_tfds` and `pack`, in every call | `write_tfds` checks each row against its features in \
-Python, and `pack` makes a dict of arrays for each row. Their peers do neither. |
+Python. `pack` fetches by number, decodes the tokens and makes three arrays for each row, and its \
+peer only reads the records. |
 | `sql`, in every call | Each command starts a DuckDB database, which takes about 20 ms. The \
 peer's is already open. |
 """
