@@ -100,6 +100,8 @@ batches into rows. |
 | batches of numbers | The epoch is so short that a third of it goes to sampling the types and \
 planning the shuffle, on one core. Half goes to fetching, decoding and dealing out the rows, and \
 the rest to copying each batch's arrays. |
+| batches with missing values and a list | Records that differ in their features take longer to \
+parse, which is a quarter of the time. Shuffling columns that have nulls takes a fifth. |
 | padded tokens | Setting up and fetching take over half of the time. The rest goes to decoding, \
 and to writing 270 MB of padded 64-bit integers on the caller's thread. |
 | JPEGs and decoded steps | libjpeg-turbo takes over four fifths of the steps' CPU time, and the \
@@ -115,6 +117,8 @@ values. DuckDB works on Parquet's dictionary of them, while we decode and hash e
 | `write_tfds` and `pack`, in every call | `write_tfds` checks each row against its features in \
 Python. `pack` fetches by number, decodes the tokens and makes three arrays for each row, and its \
 peer only reads the records. |
+| `export_dali_index`, in every call | It formats a line of text for each record, and its peer \
+only reads them. |
 | `sql`, in every call | Each command starts a DuckDB database, which takes about 20 ms. The \
 peer's is already open. |
 """
