@@ -175,3 +175,13 @@ def test_the_labels_of_a_message_cost_none_of_its_pictures(s3, tmp_path):
     (batch,) = tfr.Loader(dataset, batch_format="numpy", columns=["labels.kind"], shuffle=False)
     assert batch["labels"]["kind"].tolist() == [[n] for n in range(6)]
     assert data_bytes(s3) < 99_000
+
+
+@pytest.mark.parametrize("is_indexed_first", [False, True])
+def test_parts_bring_their_columns_whatever_is_in_the_cache(tmp_path, is_indexed_first):
+    source = tfr.write_table({"id": [1, 2], "tokens": [[5, 6], [7]]}, tmp_path / "part")
+    assert len(list(tfr.open_dataset(source).pack("tokens", length=3))) == 1
+    if is_indexed_first:
+        tfr.build_index(source)
+    tfr.build_index(source, parts=True)
+    assert (tmp_path / "_tfrindex" / "part.parquet.tfri").exists()

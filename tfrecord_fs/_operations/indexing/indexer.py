@@ -120,7 +120,9 @@ class Indexer:
         if stored and self.adopt:
             data = _adopt(file, stored, self.options.checksums)
             return "adopted", data, Index.from_bytes(data, index_path.url)
-        if (cached := _undamaged_index(cache_path(file))) and cached.summary.describes(file):
+        cached = _undamaged_index(cache_path(file))
+        # Parts in the cache lack the columns that come with stored parts, so they are not copied.
+        if cached and cached.summary.describes(file) and not cached.has_section(PARTS):
             return "built", cached.adopted_by(file), cached
         return "built", None, None
 
