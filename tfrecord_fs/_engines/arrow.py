@@ -18,6 +18,7 @@ from tfrecord_fs._formats.example.arrays import empty_table
 from tfrecord_fs._query.arrow.encode import empty_batch
 from tfrecord_fs._query.filters.expressions import column_names
 from tfrecord_fs._query.planner.query import Query
+from tfrecord_fs._query.schemas.taking import take_rows
 from tfrecord_fs._shards.sources.keywords import ReaderOptions
 from tfrecord_fs._shards.sources.opening import Source
 
@@ -211,11 +212,11 @@ class RecordScanner:
         kept, first = [], 0
         for batch in self._batches(int(wanted.max(initial=-1)) + 1):
             start, stop = np.searchsorted(wanted, [first, first + len(batch)])
-            kept.append(batch.take(wanted[start:stop] - first))
+            kept.append(take_rows(batch, wanted[start:stop] - first))
             first += len(batch)
         if len(outside := wanted[(wanted < 0) | (wanted >= first)]):
             raise IndexError(f"{self._scan.url}: the scan has no row {outside[0]:,}")
-        return pa.Table.from_batches(kept, self.projected_schema).take(order)
+        return take_rows(pa.Table.from_batches(kept, self.projected_schema), order)
 
     def count_rows(self) -> int:
         return self._scan.count()

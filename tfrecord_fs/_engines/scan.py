@@ -13,6 +13,7 @@ from tfrecord_fs._base.errors import SchemaError
 from tfrecord_fs._query.arrow.batches import first_rows
 from tfrecord_fs._query.filters.filters import Filter, all_of
 from tfrecord_fs._query.planner.query import Query
+from tfrecord_fs._query.schemas.taking import take_rows
 
 Batches = Generator[pa.RecordBatch, None, None]
 
@@ -96,4 +97,5 @@ class EngineScan:
         with contextlib.closing(first_rows(self._read(names, None, False), self.limit)) as batches:
             for batch in batches:
                 rows = condition.matching_rows(batch, self.url)
-                yield batch.take(rows).select(columns) if columns else batch[: len(rows)].select([])
+                chosen = batch.select(columns)
+                yield take_rows(chosen, rows) if columns else chosen[: len(rows)]

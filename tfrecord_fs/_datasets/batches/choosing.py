@@ -1,7 +1,7 @@
 """Settles which values a dataset's batches have, and whether they can be decoded by columns."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -32,6 +32,7 @@ from tfrecord_fs._query.arrow.numpy_columns import (
     row_of,
 )
 from tfrecord_fs._query.schemas.options import INDEX
+from tfrecord_fs._query.schemas.taking import takeable_schema
 from tfrecord_fs._shards.index.format import Int64s
 from tfrecord_fs._shards.sources.added import AddedColumns
 
@@ -100,6 +101,7 @@ def table_columns(dataset: Dataset, names: tuple[str, ...] | None) -> TableColum
     schema = query.schema().select(query.schema().schema.names)
     if not schema.schema.names:
         raise ValueError(f"{dataset!r} has no columns to make batches of")
+    schema = replace(schema, schema=takeable_schema(schema.schema))  # The shuffle takes rows.
     reader = ColumnReader(query, schema, view_of(dataset).records, skips_misfits=bool(described))
     own = {path: leaf for path, leaf in own.items() if path in schema.schema.names}
     pictures: dict[Keys, Pictures] = {

@@ -21,7 +21,7 @@ from tfrecord_fs._query.filters.lists import named_column
 from tfrecord_fs._query.planner.query import Query
 from tfrecord_fs._query.schemas.flattening import SEPARATOR, leaf_type
 from tfrecord_fs._query.schemas.options import SPECIAL_TYPES, checked_names
-from tfrecord_fs._query.schemas.unifying import schema_without_views
+from tfrecord_fs._query.schemas.taking import takeable, takeable_schema
 from tfrecord_fs._shards.index.format import Int64s
 from tfrecord_fs._shards.sources.added import AddedColumns
 from tfrecord_fs._shards.sources.fileset import FileSet
@@ -33,8 +33,9 @@ _ROWS_AT_ONCE = 1 << 18
 def added_columns(source: FileSet, view: View, rows: Rows, on: str | None) -> AddedColumns:
     """The view's added columns, with those of `rows` after them."""
     table = pa.Table.from_batches(list(rows.batches), rows.schema)
-    # A record without a match gets nulls, and Arrow cannot take rows of the view types.
-    table = table.cast(pa.schema(x.with_nullable(True) for x in schema_without_views(table.schema)))
+    # A record without a match gets nulls.
+    schema = pa.schema(x.with_nullable(True) for x in takeable_schema(table.schema))
+    table = pa.Table.from_arrays(list(map(takeable, table.columns)), schema=schema)
     if on is not None and on not in table.column_names:
         raise ValueError(f"on names {on!r}, but the table's columns are {table.column_names}")
     new = table.drop_columns([] if on is None else [on])

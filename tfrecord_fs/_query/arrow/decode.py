@@ -29,6 +29,7 @@ from tfrecord_fs._query.schemas.flattening import leaf_type
 from tfrecord_fs._query.schemas.hive import folder_values
 from tfrecord_fs._query.schemas.options import FILENAME, RECORD, TableOptions
 from tfrecord_fs._query.schemas.stored_schema import with_categories
+from tfrecord_fs._query.schemas.taking import takeable
 from tfrecord_fs._shards.sources.blocks import Origins
 from tfrecord_fs._storage.naming.journal import SCHEMA_SUMMARY
 from tfrecord_fs._storage.store import File
@@ -236,6 +237,8 @@ def _assembled(
         return pa.nulls(0, field.type)
     try:
         array = assembly.column(field.name, parts, decoded.rows)
+        if array.type != field.type:  # Arrow casts nothing from run-end encoding.
+            array = takeable(array)
         # `conform` takes what an Example stores, which is neither a struct nor a time.
         leaf = leaf_type(array.type)
         is_typed = pa.types.is_struct(leaf) or pa.types.is_temporal(leaf)

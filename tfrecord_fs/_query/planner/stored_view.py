@@ -15,6 +15,7 @@ from tfrecord_fs._query.arrow.schema import ResolvedSchema
 from tfrecord_fs._query.planner.fetch import fetch_blocks
 from tfrecord_fs._query.planner.routes import Blocks, Pushdown, Route
 from tfrecord_fs._query.planner.stored import StoredPart, StoredReader
+from tfrecord_fs._query.schemas.taking import take_rows
 from tfrecord_fs._shards.index.format import Int64s
 from tfrecord_fs._shards.index.numbering import distinct
 from tfrecord_fs._shards.sources.fileset import ReadOptions
@@ -65,7 +66,7 @@ class StoredViewScan:
         rows, is_match = _find(np.concatenate(found), numbers)
         if not table.num_columns:  # Arrow takes no rows from a table without columns.
             return pa.table({"": pa.nulls(int(is_match.sum()))}).select([])
-        return table.take(arrow_of(rows[is_match]))
+        return take_rows(table, arrow_of(rows[is_match]))
 
     def row_bytes(self, schema: ResolvedSchema | None) -> int:
         """About the memory that one row takes."""
