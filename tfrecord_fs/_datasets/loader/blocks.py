@@ -108,7 +108,7 @@ class BlockOrder:
         shifts = (blocks - slots[firsts]) * self._size + self._rotation
         shifted = np.repeat(shifts, np.diff(firsts, append=len(positions)))
         shifted += positions
-        np.subtract(shifted, length, out=shifted, where=shifted >= length)
+        np.subtract(shifted, length, out=shifted, where=shifted >= length)  # a faster `%`
         return self._stored.tickets(shifted)
 
 

@@ -86,7 +86,7 @@ class StoredOrder:
     def _numbers(self, positions: Int64s) -> Int64s:
         if not self._is_sorted:
             return self._view.resolve(positions) + self._offset
-        if len(self._sequences) == 1:
+        if len(self._sequences) == 1:  # The usual case needs no search, and is much faster.
             start, step, _ = self._sequences[0].tolist()
             numbers = self._listed[positions] if len(self._listed) else positions * step + start
             return numbers + self._offset if self._offset else numbers

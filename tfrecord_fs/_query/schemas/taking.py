@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from tfrecord_fs._query.schemas.unifying import without_views
 
-Rows = TypeVar("Rows", pa.Table, pa.RecordBatch)
+T = TypeVar("T", pa.Table, pa.RecordBatch)
 
 
 def takeable_schema(schema: pa.Schema) -> pa.Schema:
@@ -23,12 +23,13 @@ def takeable(column: Any) -> Any:
     return column if (plain := _takeable(column.type)) == column.type else column.cast(plain)
 
 
-def take_rows(rows: Rows, positions: Any) -> Rows:
+def take_rows(rows: T, positions: Any) -> T:
     """Like `rows.take`, for every type."""
-    if takeable_schema(rows.schema) == rows.schema:
+    try:
         return rows.take(positions)
-    columns = [_as_type(takeable(x).take(positions), x.type) for x in rows.columns]
-    return type(rows).from_arrays(columns, schema=rows.schema)
+    except pa.ArrowNotImplementedError:
+        columns = [_as_type(takeable(x).take(positions), x.type) for x in rows.columns]
+        return type(rows).from_arrays(columns, schema=rows.schema)
 
 
 def _takeable(data_type: pa.DataType) -> pa.DataType:

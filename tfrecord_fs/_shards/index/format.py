@@ -223,11 +223,12 @@ class Index:
         if first == last:
             return [(load(self, first), numbers - first * PAGE_RECORDS)]
         cuts = np.searchsorted(numbers, np.arange(first + 1, last + 1) * PAGE_RECORDS)
-        groups = np.split(numbers, cuts[np.diff(cuts, prepend=0) > 0])
+        groups = np.split(numbers, np.unique(cuts))
+        pages = [int(group[0]) // PAGE_RECORDS for group in groups]
         workers = 1 if self.container.is_in_memory else 16
-        pages = map_all(lambda group: load(self, int(group[0]) // PAGE_RECORDS), groups, workers)
-        places = (group - (group[0] - group[0] % PAGE_RECORDS) for group in groups)
-        return list(zip(pages, places, strict=True))
+        loaded = map_all(functools.partial(load, self), pages, workers)
+        places = (group - page * PAGE_RECORDS for group, page in zip(groups, pages, strict=True))
+        return list(zip(loaded, places, strict=True))
 
     def all_bounds(self) -> Iterator[Int64s]:
         """Page by page, each frame's start and then the last one's end. No page is cached."""
