@@ -104,7 +104,7 @@ the rest to copying each batch's arrays. |
 parse, which is a quarter of the time. Shuffling columns that have nulls takes a fifth. |
 | padded tokens | Setting up and fetching take over half of the time. The rest goes to decoding, \
 and to writing 270 MB of padded 64-bit integers on the caller's thread. |
-| JPEGs and decoded steps | libjpeg-turbo takes over four fifths of the steps' CPU time, and the \
+| JPEGs and decoded steps | libjpeg-turbo takes about four fifths of the steps' CPU time, and the \
 peer decodes with it too. The first batch also waits until the shuffle's first window has been \
 fetched. |
 | `describe` | It decodes as `read_table` does, and then summarises every value. Tokens and \
