@@ -6,8 +6,8 @@ import pytest
 
 import tfrecord_fs as tfr
 from tests.support.samples import framed
-from tfrecord_fs._cli.render import print_records
-from tfrecord_fs._cli.summaries import width_of
+from tfrecord_fs._base.wording import width_of
+from tfrecord_fs._cli.render import print_record
 from tfrecord_fs._operations.statistics import names
 
 JPEG = b"\xff\xd8\xff" + bytes(range(256)) * 8
@@ -103,11 +103,11 @@ def test_get_writes_nothing_unless_there_is_exactly_one_value(cli, photos, argum
 
 def test_a_decoded_photo_is_short_on_a_terminal_and_whole_in_a_pipe(capsys, monkeypatch):
     record = {"pixels": [200] * 3072, "frames": [[1] * 30] * 500}
-    print_records([tfr.encode_example(record)], raw=False)
+    print_record(tfr.encode_example(record), raw=False)
     assert json.loads(capsys.readouterr().out) == record
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    print_records([tfr.encode_example(record)], raw=False)
-    print_records([JPEG], raw=True)
+    print_record(tfr.encode_example(record), raw=False)
+    print_record(JPEG, raw=True)
     shown = capsys.readouterr().out
     assert len(shown) < 800
     for note in ("<3,072 values in all>", "<500 steps in all>", "<JPEG, 2.1 KB>"):

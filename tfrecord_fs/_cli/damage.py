@@ -36,8 +36,7 @@ def _as_json(report: "DamageReport") -> str:
 @click.command()
 @options.sources
 @options.as_json
-@options.source_options
-@options.index_options
+@options.index_and_source_options
 @click.pass_context
 def verify(context: click.Context, /, source: list[Any], as_json: bool, **reading: Any) -> None:
     """Check every checksum, trailer and stored index. Exits 1 on damage."""

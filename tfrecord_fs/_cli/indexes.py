@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import tfrecord_fs as tfr
+from tfrecord_fs._base.wording import counted, human_size
 from tfrecord_fs._cli import options
-from tfrecord_fs._cli.render import features_of, human_size, printable
+from tfrecord_fs._cli.render import features_of, printable
 
 if TYPE_CHECKING:
     from tfrecord_fs._shards.sources.fileset import ReadOptions
@@ -33,8 +34,7 @@ _WORTH_COUNTING = 256_000_000
 @click.option("--adopt", is_flag=True, help="Vouch that the files are copies of the indexed ones.")
 @click.option("--dali", metavar="FOLDER", help="Write DALI's text indexes there instead.")
 @options.message_options
-@options.source_options
-@options.index_options
+@options.index_and_source_options
 @options.scheduler
 def index(
     source: list[Any], keys: tuple[str, ...], dali: str | None, all_columns: bool, **building: Any
@@ -63,19 +63,14 @@ def index(
         ]
     actions = collections.Counter(file.action for file in files)
     done = ", ".join(f"{number:,} {action}" for action, number in actions.items())
-    print(f"{sum(file.records for file in files):,} records in {_files(len(files))}: {done}")
-
-
-def _files(number: int) -> str:
-    return f"{number:,} file{'' if number == 1 else 's'}"
+    print(f"{sum(x.records for x in files):,} records in {counted(len(files), 'file')}: {done}")
 
 
 @click.command()
 @options.sources
 @options.as_json
 @options.message_options
-@options.source_options
-@options.index_options
+@options.index_and_source_options
 def info(source: list[Any], as_json: bool, **arguments: Any) -> None:
     """Describe a source: files, size, compression, records, indexes and payload.
 
@@ -120,7 +115,7 @@ def _record_lines(facts: dict[str, Any]) -> dict[str, str]:
     return {
         "view": _view_line(facts["view"]) if "view" in facts else "",
         "records": "not counted; run `count` or `index`" if records is None else f"{records:,}",
-        "indexed": f"{facts['indexed']:,} of {_files(facts['files'])}",
+        "indexed": f"{facts['indexed']:,} of {counted(facts['files'], 'file')}",
         "payload": facts["payload"] or "",
         "features": names,
     }

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Iterable
 from typing import Any
 
 import click
@@ -16,17 +15,6 @@ DIFFERENT = 4
 _WIDTH_OF_A_PIPE = 120
 
 
-def _encodable(text: str) -> str:
-    """The text with escapes for the characters that the output's encoding lacks."""
-    encoding = sys.stdout.encoding or "utf-8"
-    return text.encode(encoding, "backslashreplace").decode(encoding)
-
-
-def _print_lines(lines: Iterable[str]) -> None:
-    for line in lines:
-        print(_encodable(line))
-
-
 @click.command()
 @options.sources
 @options.as_json
@@ -34,8 +22,7 @@ def _print_lines(lines: Iterable[str]) -> None:
 @options.where
 @click.option("-n", "--limit", type=click.IntRange(0), help="Read only the first so many records.")
 @options.describing_options
-@options.source_options
-@options.index_options
+@options.index_and_source_options
 @options.on_error
 def stats(
     source: list[Any], as_json: bool, filters: Any, limit: int | None, **reading: Any
@@ -49,8 +36,8 @@ def stats(
         print(json.dumps(statistics.to_json(), allow_nan=False))
     else:
         width = shutil.get_terminal_size((_WIDTH_OF_A_PIPE, 0)).columns
-        bars = BARS if _encodable(BARS) == BARS else ASCII_BARS
-        _print_lines(statistics_lines(statistics, width, bars))
+        has_bars = b"?" not in BARS.encode(sys.stdout.encoding, "replace")
+        print(*statistics_lines(statistics, width, BARS if has_bars else ASCII_BARS), sep="\n")
 
 
 def _one_key(_: object, __: object, keys: tuple[str, ...]) -> str | None:
@@ -80,7 +67,7 @@ def _one_key(_: object, __: object, keys: tuple[str, ...]) -> str | None:
 @options.as_json
 @options.message_options
 @options.source_options
-@options.storage_option("-O", "--b-option", "b_options", "source B, which then ignores -o")
+@options.storage_option("b_options", "source B, which then ignores -o", "-O", "--b-option")
 @click.option("--b-split", metavar="SPLIT", help="The split of B, or '' if only A has splits.")
 @options.on_error
 def diff(
@@ -114,7 +101,7 @@ def diff(
         if as_json:
             print(json.dumps(difference.to_json(), allow_nan=False))
         else:
-            _print_lines(difference_lines(difference, key))
+            print(*difference_lines(difference, key), sep="\n")
         sys.stdout.flush()
     except BrokenPipeError:  # After `| head`, the exit status must still give the verdict.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,5 +1,6 @@
 """The `tfrecord-fs` command: its subcommands, and errors as messages and exit statuses."""
 
+import io
 import os
 import sys
 import warnings
@@ -46,6 +47,8 @@ def _say(kind: str, message: object) -> None:
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a name's letters.
+            sys.stdout.reconfigure(errors="backslashreplace")
         with warnings.catch_warnings():
             warnings.simplefilter("always", UserWarning)
             warnings.showwarning = lambda message, *_, **__: _say("warning", message)

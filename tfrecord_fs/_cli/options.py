@@ -6,11 +6,11 @@ import json
 import operator
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeAlias
 
 import click
 
-F = TypeVar("F", bound=Callable[..., Any])
+Decorator: TypeAlias = Callable[[Any], Any]
 
 # These can be all digits and are still text.
 _TEXT_KEYS = {"key", "secret", "token", "username", "password", "project", "profile"}
@@ -45,65 +45,41 @@ def standard_input(_: object, __: object, names: str | tuple[str, ...]) -> list[
     return [sys.stdin.buffer if name == "-" else name for name in names]
 
 
-def storage_option(short: str, long: str, name: str, whose: str) -> Callable[[F], F]:
+def together(*options: Decorator) -> Decorator:
+    """Several options as one decorator, in the order in which `--help` lists them."""
+    return lambda command: functools.reduce(lambda x, option: option(x), reversed(options), command)
+
+
+def storage_option(name: str, whose: str, *flags: str) -> Decorator:
     return click.option(
-        short,
-        long,
+        *flags,
         name,
         multiple=True,
         metavar="KEY=VALUE",
         callback=_storage_options,
-        help=f"A storage option for the {whose}, such as anon=true. Can be repeated.",
+        help=f"A storage option for {whose}, such as anon=true. Can be repeated.",
     )
 
 
-def source_options(command: F) -> F:
+def _source_options(*index_flags: str) -> Decorator:
     """The options of every command that reads, named as the library's arguments."""
-    for option in (
-        click.option(
-            "--index-option",
-            "index_options",
-            multiple=True,
-            metavar="KEY=VALUE",
-            callback=_index_storage_options,
-            expose_value=False,
-            help="A storage option for --index-url. Can be repeated.",
-        ),
-        click.option("--index-url", metavar="FOLDER", help="Where the indexes are kept."),
-        click.option(
-            "--checksums/--no-checksums",
-            default=True,
-            help="Without them, trust the lengths alone, for files written with wrong checksums.",
-        ),
+    return together(
+        storage_option("storage_options", "the source", "-o", "--option"),
+        click.option("--split", help="A split of a TensorFlow Datasets folder, like train[:10%]."),
         click.option(
             "--compression",
             default="infer",
             metavar="NAME",
             help="The source's compression. By default it is detected from the content.",
         ),
-        click.option("--split", help="A split of a TensorFlow Datasets folder, like train[:10%]."),
-        storage_option("-o", "--option", "storage_options", "source"),
-    ):
-        command = option(command)
-    return command
-
-
-def _index_storage_options(context: click.Context, _: object, pairs: tuple[str, ...]) -> None:
-    """Two flags can set this argument: `--index-option` and, in some commands, `-O`."""
-    earlier = context.params.get("index_storage_options") or {}
-    given = _storage_options(None, None, pairs) or {}
-    context.params["index_storage_options"] = {**earlier, **given} or None
-
-
-index_options = click.option(
-    "-O",
-    "--target-option",
-    multiple=True,
-    metavar="KEY=VALUE",
-    callback=_index_storage_options,
-    expose_value=False,
-    help="The same as --index-option.",
-)
+        click.option(
+            "--checksums/--no-checksums",
+            default=True,
+            help="Without them, trust the lengths alone, for files written with wrong checksums.",
+        ),
+        click.option("--index-url", metavar="FOLDER", help="Where the indexes are kept."),
+        storage_option("index_storage_options", "--index-url", "--index-option", *index_flags),
+    )
 
 
 def _client(context: click.Context, _: object, address: str | None) -> Any:
@@ -127,17 +103,10 @@ def _where(_: object, __: object, texts: tuple[str, ...]) -> Any:
         raise click.BadParameter(str(error)) from None
 
 
-class _FileName(str):
-    """Text that the library takes for a file. A `pathlib.Path` would mangle a URL."""
-
-    def __fspath__(self) -> str:
-        return str(self)
-
-
 def _features(_: object, __: object, name: str | None) -> Any:
-    if name is None:
-        return None
-    return {"true": True, "false": False}.get(name.lower(), _FileName(name))
+    from tfrecord_fs._shards.sources.tfds.features import features_named
+
+    return None if name is None else features_named(name)
 
 
 def _remember(context: click.Context, option: click.Parameter, value: Any) -> None:
@@ -159,46 +128,7 @@ def _message(context: click.Context, _: object, name: str | None) -> Any:
     return load_message(proto, name, include=folders)
 
 
-def message_options(command: F) -> F:
-    """`--proto`, `--proto-path` and `--message`, which together are the argument `message`."""
-    early: dict[str, Any] = {"is_eager": True, "expose_value": False, "callback": _remember}
-    for option in (
-        click.option(
-            "--message",
-            metavar="NAME",
-            callback=_message,
-            help="The full name of the protobuf message that each record is.",
-        ),
-        click.option(
-            "--proto-path",
-            metavar="FOLDER",
-            multiple=True,
-            help="Where the imports of --proto are; by default, beside it. Can be repeated.",
-            **early,
-        ),
-        click.option(
-            "--proto",
-            metavar="FILE",
-            help="The .proto file, or the FileDescriptorSet, that declares --message.",
-            **early,
-        ),
-    ):
-        command = option(command)
-    return command
-
-
-def describing_options(command: F) -> F:
-    """The options of every command that reads values, which say what the records hold."""
-    return click.option(
-        "--features",
-        metavar="FILE",
-        callback=_features,
-        help="A features.json that describes the records; or true for the source's own "
-        "description, or false for the stored values.",
-    )(message_options(command))
-
-
-def names_option(flag: str, help: str) -> Callable[[F], F]:
+def names_option(flag: str, help: str) -> Decorator:
     """An option that takes a list of names, whether it is repeated or has commas."""
 
     def names(_: object, __: object, lists: tuple[str, ...]) -> list[str] | None:
@@ -207,6 +137,43 @@ def names_option(flag: str, help: str) -> Callable[[F], F]:
     return click.option(flag, metavar="A,B", multiple=True, callback=names, help=help)
 
 
+source_options = _source_options()
+# Where there is no target, -O is for the indexes.
+index_and_source_options = _source_options("-O", "--target-option")
+_EARLY: dict[str, Any] = {"is_eager": True, "expose_value": False, "callback": _remember}
+# These three together are the argument `message`.
+message_options = together(
+    click.option(
+        "--proto",
+        metavar="FILE",
+        help="The .proto file, or the FileDescriptorSet, that declares --message.",
+        **_EARLY,
+    ),
+    click.option(
+        "--proto-path",
+        metavar="FOLDER",
+        multiple=True,
+        help="Where the imports of --proto are; by default, beside it. Can be repeated.",
+        **_EARLY,
+    ),
+    click.option(
+        "--message",
+        metavar="NAME",
+        callback=_message,
+        help="The full name of the protobuf message that each record is.",
+    ),
+)
+# Every command that reads values takes these, which say what the records hold.
+describing_options = together(
+    click.option(
+        "--features",
+        metavar="FILE",
+        callback=_features,
+        help="A features.json that describes the records; or true for the source's own "
+        "description, or false for the stored values.",
+    ),
+    message_options,
+)
 where = click.option(
     "--where",
     "filters",
@@ -215,12 +182,7 @@ where = click.option(
     callback=_where,
     help='Only the records that match this SQL condition, such as "label = 3 and ts > 5".',
 )
-columns = click.option(
-    "--columns",
-    metavar="A,B",
-    callback=lambda _, __, names: None if names is None else names.split(","),
-    help="Only these columns.",
-)
+columns = names_option("--columns", "Only these columns.")
 scheduler = click.option(
     "--scheduler",
     "client",
@@ -230,7 +192,7 @@ scheduler = click.option(
 )
 source = click.argument("source", callback=standard_input)
 sources = click.argument("source", nargs=-1, required=True, callback=standard_input)
-target_options = storage_option("-O", "--target-option", "target_storage_options", "target")
+target_options = storage_option("target_storage_options", "the target", "-O", "--target-option")
 on_error = click.option(
     "--on-error",
     type=click.Choice(["raise", "skip"]),

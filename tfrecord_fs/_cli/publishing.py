@@ -10,7 +10,7 @@ from tfrecord_fs._cli.render import printable
 
 @click.command()
 @click.argument("url")
-@options.storage_option("-o", "--option", "storage_options", "shards")
+@options.storage_option("storage_options", "the shards", "-o", "--option")
 def finish(url: str, storage_options: dict[str, Any] | None) -> None:
     """Finish a write of shards that was interrupted.
 

@@ -10,7 +10,7 @@ import click
 import tfrecord_fs as tfr
 from tfrecord_fs._cli import options
 from tfrecord_fs._cli.described import declared_to_show, described
-from tfrecord_fs._cli.render import print_feature, print_mapping, print_records
+from tfrecord_fs._cli.render import print_feature, print_record
 from tfrecord_fs._cli.rows import print_json_lines, print_many_records
 
 if TYPE_CHECKING:
@@ -29,8 +29,7 @@ _raw = click.option("--raw", is_flag=True, help="Write the payloads' bytes, with
 @options.sources
 @options.where
 @options.describing_options
-@options.source_options
-@options.index_options
+@options.index_and_source_options
 @options.on_error
 def count(source: list[Any], filters: Any, **reading: Any) -> None:
     """Print the number of records. Files without an index are read."""
@@ -64,6 +63,7 @@ def head(
 ) -> None:
     """Print the first records, one JSON object a line."""
     from tfrecord_fs._query.planner.planner import plan_scan
+    from tfrecord_fs._shards.sources.blocks import between
     from tfrecord_fs._shards.sources.opening import open_source
 
     if raw and columns is not None:
@@ -82,15 +82,9 @@ def head(
 
     def unprinted(plan: "ScanPlan") -> Iterator["ScanBlock"]:
         nonlocal printed
-        end = 0
-        for block in plan.blocks():
-            start, end = end, end + len(block)
-            if end > printed:
-                part = block.cut(printed - start, min(records, end) - start)
-                printed += len(part)
-                yield part
-            if printed == records:
-                return
+        for block in between(plan.blocks(), printed, records):
+            printed += len(block)
+            yield block
 
     def print_rest(plan: "ScanPlan") -> None:
         nonlocal printed
@@ -99,7 +93,7 @@ def head(
             return
         shown = plan.payloads() if declared is None else described(opened, declared, plan.blocks())
         for record in itertools.islice(shown, printed, records):
-            _print(record, raw)
+            print_record(record, raw)
             printed += 1
 
     if filters is None:
@@ -107,13 +101,6 @@ def head(
     else:
         query = _query(opened, filters)
         query.retrying(lambda: print_rest(query.plan()))
-
-
-def _print(record: dict[str, Any] | bytes, raw: bool) -> None:
-    if isinstance(record, bytes):
-        print_records([record], raw)
-    else:  # The JSON of a well-known message, such as a Timestamp, need not be an object.
-        print_mapping(record if isinstance(record, dict) else {"value": record})
 
 
 def _query(source: "FileSet", filters: Any, columns: Sequence[str] = ()) -> "Query":
@@ -141,8 +128,7 @@ def _first_rows(query: "Query", limit: int) -> "pa.Table":
 @click.option("--feature", metavar="NAME", help="Only this feature; with --raw, its value's bytes.")
 @click.option("--item", type=int, metavar="I", help="Only the feature's value number I, from 0.")
 @options.describing_options
-@options.source_options
-@options.index_options
+@options.index_and_source_options
 def get(
     source: list[Any],
     numbers: tuple[str, ...],
@@ -155,7 +141,8 @@ def get(
     if item is not None and feature is None:
         raise click.UsageError("--item needs --feature")
     from tfrecord_fs._datasets.dataset.opening import view_with_options
-    from tfrecord_fs._datasets.dataset.positions import number_at
+    from tfrecord_fs._datasets.dataset.positions import numbers_at
+    from tfrecord_fs._formats.example.payloads import pack
     from tfrecord_fs._shards.sources.blocks import ScanBlock
     from tfrecord_fs._shards.sources.opening import open_source
 
@@ -179,15 +166,15 @@ def get(
     format = declared.options.format if declared else opened.description.format
     is_declared = declared and feature in declared.schema.names and not format.message
     if declared is not None and (feature is None or is_declared):
-        for value, payload in zip(wanted, payloads, strict=True):
-            place = records.lookup(value) if key else records.numbering.find(number_at(view, value))
-            block = ScanBlock.single(payload, records.files[place[0]], place[1])
-            for record in described(opened, declared, [block]):
-                if feature is not None and isinstance(record, dict):
-                    record = {feature: record[feature]}
-                _print(record, raw)
+        found = records.lookup_many(wanted)[0] if key else numbers_at(view, wanted)
+        block = ScanBlock(pack(payloads), records.origins(found))
+        for record in described(opened, declared, [block]):
+            if feature is not None and isinstance(record, dict):
+                record = {feature: record[feature]}
+            print_record(record, raw)
     elif feature is None:
-        print_records(payloads, raw)
+        for payload in payloads:
+            print_record(payload, raw)
     else:
         labels = (f"record {number}" for number in numbers)
         print_feature(format, zip(labels, payloads, strict=True), feature, item, raw)

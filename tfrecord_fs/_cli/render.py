@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from tfrecord_fs._base.errors import CorruptRecordError
+from tfrecord_fs._base.wording import human_size, width_of
 from tfrecord_fs._formats.example.json_form import JsonStyle
 from tfrecord_fs._formats.media.content import TEXTUAL, content_of
 from tfrecord_fs._operations.diff.abbreviation import abbreviate
-from tfrecord_fs._operations.diff.abbreviation import human_size as human_size
 
 if TYPE_CHECKING:
     from tfrecord_fs._formats.payload_format import PayloadFormat
@@ -28,6 +28,12 @@ def printable(text: str) -> str:
     )
 
 
+def aligned(cells: Iterable[tuple[str, int, bool]]) -> str:
+    """A table's line, from each cell's text, its column's width, and whether it is flush right."""
+    padded = ((x, " " * (width - width_of(x)), is_right) for x, width, is_right in cells)
+    return "  ".join(pad + x if is_right else x + pad for x, pad, is_right in padded).rstrip()
+
+
 def features_of(payload: bytes) -> dict[str, Any] | None:
     """Decode an Example or a SequenceExample. Return None for any other payload."""
     from tfrecord_fs._formats.example.format import EXAMPLES
@@ -43,17 +49,18 @@ def brief(value: Any) -> Any:
     return abbreviate(value, _LONGEST_LIST)
 
 
-def print_records(payloads: Iterable[bytes], raw: bool) -> None:
-    """Print each record as one line of JSON or, with `raw`, as its bytes.
+def print_record(record: Any, raw: bool) -> None:
+    """Print a payload or its values as one line of JSON or, with `raw`, a payload as its bytes.
 
     On a terminal, long values and lists are shortened and raw bytes are escaped. A pipe gets both
     whole.
     """
-    for payload in payloads:
-        if raw:
-            _print_bytes(payload)
-        else:
-            print_mapping(mapping_of(payload))
+    if raw:
+        _print_bytes(record)
+    elif isinstance(record, bytes):
+        print_mapping(mapping_of(record))
+    else:  # The JSON of a well-known message, such as a Timestamp, need not be an object.
+        print_mapping(record if isinstance(record, dict) else {"value": record})
 
 
 def mapping_of(payload: bytes) -> dict[str, Any]:
@@ -78,10 +85,7 @@ def print_feature(
     """
     chosen = [_chosen_values(format, label, payload, name, item, raw) for label, payload in records]
     for values in chosen:
-        if raw:
-            _print_bytes(values[0])
-        else:
-            print_mapping({name: values})
+        print_record(values[0] if raw else {name: values}, raw)
 
 
 def _chosen_values(

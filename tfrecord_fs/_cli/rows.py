@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from tfrecord_fs._base.errors import TFRecordError
 from tfrecord_fs._base.threads import map_on_cores
+from tfrecord_fs._base.wording import width_of
 from tfrecord_fs._cli.render import (
     PIPE_JSON,
+    aligned,
     brief,
     features_of,
     mapping_of,
@@ -48,7 +50,7 @@ def print_json_lines(batches: Iterable["pa.RecordBatch"], as_lists: bool = False
 
 
 def print_many_records(blocks: Iterable["ScanBlock"]) -> None:
-    """Like `print_records` into a pipe, for so many records that importing Arrow pays."""
+    """Like `print_record` into a pipe, for so many records that importing Arrow pays."""
     step = _RECORDS_AT_ONCE
     parts = (x.cut(n, min(n + step, len(x))) for x in blocks for n in range(0, len(x), step))
     for lines in map_on_cores(_record_lines, parts):
@@ -79,12 +81,11 @@ def print_table(names: Sequence[str], batches: Iterable["pa.RecordBatch"]) -> No
     pages = (rows for _, rows in _pages(batches))
     first, header = next(pages, []), [printable(name) for name in names]
     columns = [[row[n] for row in first] for n in range(len(names))]
-    widths = [max(map(len, [x, *map(_cell, xs)])) for x, xs in zip(header, columns, strict=True)]
+    widths = [max(map(width_of, [x, *map(_cell, columns[n])])) for n, x in enumerate(header)]
     is_numeric = [any(isinstance(x, int | float | Decimal) for x in xs) for xs in columns]
 
     def print_line(cells: Iterable[str]) -> None:
-        layout = zip(cells, widths, is_numeric, strict=True)
-        print("  ".join(x.rjust(n) if right else x.ljust(n) for x, n, right in layout).rstrip())
+        print(aligned(zip(cells, widths, is_numeric, strict=True)))
 
     print_line(header)
     print_line("-" * width for width in widths)

@@ -13,7 +13,7 @@ from tfrecord_fs._cli.rows import print_json_lines, print_table
 @click.argument("logdir", nargs=-1, required=True, callback=options.standard_input)
 @click.option("--tag", "tags", multiple=True, help="Only this tag. Can be repeated.")
 @options.row_format
-@options.storage_option("-o", "--option", "storage_options", "source")
+@options.storage_option("storage_options", "the source", "-o", "--option")
 @options.on_error
 def scalars(logdir: list[Any], tags: tuple[str, ...], as_table: bool, **reading: Any) -> None:
     """Print every scalar of TensorBoard logs."""

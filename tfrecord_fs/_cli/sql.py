@@ -24,8 +24,7 @@ _SAMPLE_HINT = (
 )
 @type_option
 @options.describing_options
-@options.source_options
-@options.index_options
+@options.index_and_source_options
 @options.on_error
 def sql(query: str, source: list[Any], as_table: bool, **reading: Any) -> None:
     """Run a query in DuckDB's SQL, in which the source is the table `records`."""

@@ -1,11 +1,11 @@
 """Lays out statistics and differences as lines of text that fit a terminal."""
 
 import math
-import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from tfrecord_fs._cli.render import human_size, printable, terminal_json
+from tfrecord_fs._base.wording import counted, human_size, width_of
+from tfrecord_fs._cli.render import aligned, printable, terminal_json
 from tfrecord_fs._formats.media.content import TEXTUAL, content_of
 from tfrecord_fs._operations.diff.abbreviation import abbreviate
 
@@ -18,14 +18,6 @@ _HEADINGS = ["feature", "type", "present", "distinct", "min", "mean", "max", "si
 _TEXT_COLUMNS = {"feature", "type", "histogram"}
 _MOST_BARS, _WIDEST_NAME, _WIDEST_VALUE = 11, 32, 28
 _SHOWN_VALUES, _SHOWN_FEATURES = 5, 50
-
-
-def width_of(text: str) -> int:
-    """The number of terminal cells that printable text takes."""
-    if text.isascii():
-        return len(text)
-    spacing = (c for c in text if unicodedata.category(c) not in ("Mn", "Me"))
-    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in spacing)
 
 
 def _start_of(text: str, width: int) -> str:
@@ -56,10 +48,6 @@ def _wrap(parts: Sequence[str], indent: str, width: int) -> Iterator[str]:
 
 def _listing(items: Sequence[str], separator: str = ",") -> list[str]:
     return [item + separator for item in items[:-1]] + list(items[-1:])
-
-
-def _records(count: int) -> str:
-    return f"{count:,} record{'' if count == 1 else 's'}"
 
 
 def _number(value: float | str | None) -> str:
@@ -117,7 +105,9 @@ def _notes(feature: "FeatureStatistics") -> list[str]:
     if feature.feature == "__record":
         notes.append(["payloads that are not Examples"])
     if feature.conflicts:
-        kinds = [f"{kind} in {_records(count)}" for kind, count in feature.conflicts.items()]
+        kinds = [
+            f"{kind} in {counted(count, 'record')}" for kind, count in feature.conflicts.items()
+        ]
         notes.append(["conflicting kinds:", *_listing(kinds)])
     odd = {"NaN": feature.nan, "infinite": feature.infinite}
     notes += ([f"{count:,} {name}"] for name, count in odd.items() if count)
@@ -143,11 +133,10 @@ def statistics_lines(statistics: "Statistics", width: int, bars: str = BARS) -> 
 
     The columns that do not fit the width move into the notes, from the right.
     """
-    records = _records(statistics.records)
+    records = counted(statistics.records, "record")
     title = f"The first {records} only; there are more" if statistics.sampled else records
     if statistics.damaged:
-        places = "place" if statistics.damaged == 1 else "places"
-        title += f"; damage was skipped in {statistics.damaged:,} {places}"
+        title += f"; damage was skipped in {counted(statistics.damaged, 'place')}"
     yield from _wrap(title.split(), "", width)
     if not statistics.features:
         return
@@ -160,13 +149,8 @@ def statistics_lines(statistics: "Statistics", width: int, bars: str = BARS) -> 
             shown.remove(_HEADINGS.index(heading))
 
     def line(cells: Sequence[str]) -> str:
-        padded = []
-        for n in shown:
-            padding = " " * (widths[n] - width_of(cells[n]))
-            padded.append(
-                cells[n] + padding if _HEADINGS[n] in _TEXT_COLUMNS else padding + cells[n]
-            )
-        return "  ".join(padded).rstrip()
+        layout = ((cells[n], widths[n], _HEADINGS[n] not in _TEXT_COLUMNS) for n in shown)
+        return aligned(layout)
 
     yield ""
     yield line(_HEADINGS)
@@ -182,17 +166,17 @@ def statistics_lines(statistics: "Statistics", width: int, bars: str = BARS) -> 
 
 def difference_lines(difference: "Difference", key: str | None) -> Iterator[str]:
     """A verdict, the counts, the features that differ, and the first records of each change."""
-    a, b = difference.records
+    (a, b), records = difference.records, counted(difference.records[0], "record")
     changes = {name: change for name, change in difference.changes.items() if change.count}
     if difference.same:
         order = "" if difference.misplaced is None else ", in the same order"
-        yield f"A and B hold the same {_records(a)}{order}."
+        yield f"A and B hold the same {records}{order}."
         return
     if changes:
         counts = ", ".join(f"{change.count:,} {name}" for name, change in changes.items())
-        yield f"A has {_records(a)} and B has {b:,}: {difference.unchanged:,} unchanged, {counts}."
+        yield f"A has {records} and B has {b:,}: {difference.unchanged:,} unchanged, {counts}."
     else:
-        yield f"A and B hold the same {_records(a)}, but in another order."
+        yield f"A and B hold the same {records}, but in another order."
     if difference.misplaced:
         positions = f"{difference.misplaced:,} of {max(a, b):,} positions"
         yield f"They differ at {positions}, first at record {difference.first_misplaced:,}."
@@ -201,7 +185,11 @@ def difference_lines(difference: "Difference", key: str | None) -> Iterator[str]
     elif changes and key is None:
         yield "Each feature has the same values, but they are combined into other records."
     for name, (in_a, in_b) in list(difference.features.items())[:_SHOWN_FEATURES]:
-        where = f"in {_records(in_a)} of A and {in_b:,} of B" if in_a != in_b else "other values"
+        where = (
+            f"in {counted(in_a, 'record')} of A and {in_b:,} of B"
+            if in_a != in_b
+            else "other values"
+        )
         where = "only in B" if not in_a else "only in A" if not in_b else where
         yield f"  {printable(name)}: {where}"
     if (more := len(difference.features) - _SHOWN_FEATURES) > 0:

@@ -23,18 +23,12 @@ type_option = click.option(
     callback=_types,
     help="A column's type, such as ok=bool or day=date32. Can be repeated.",
 )
-
-
-def table_options(command: options.F) -> options.F:
-    """`columns`, `schema`, `text` and `lists`, named as the library's arguments."""
-    for option in (
-        click.option("--lists", is_flag=True, help="Keep every feature a list."),
-        click.option("--text", is_flag=True, help="Give byte features that hold UTF-8 as strings."),
-        type_option,
-        options.columns,
-    ):
-        command = option(command)
-    return command
+table_options = options.together(
+    options.columns,
+    type_option,
+    click.option("--text", is_flag=True, help="Give byte features that hold UTF-8 as strings."),
+    click.option("--lists", is_flag=True, help="Keep every feature a list."),
+)
 
 
 @click.command()

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from tfrecord_fs._base.wording import human_size
 from tfrecord_fs._datasets.html.record import PAYLOAD
 from tfrecord_fs._datasets.html.text import number_text, scalar_text, shortened, time_text
-from tfrecord_fs._operations.diff.abbreviation import human_size
 
 if TYPE_CHECKING:  # Arrow would delay the start.
     from tfrecord_fs._operations.statistics.histogram import Bin

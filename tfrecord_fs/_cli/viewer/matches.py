@@ -15,6 +15,7 @@ from tfrecord_fs._query.arrow.schema import UnknownFeatureError
 from tfrecord_fs._query.planner.query import Query
 from tfrecord_fs._query.schemas.options import INDEX
 from tfrecord_fs._shards.index.format import Int64s
+from tfrecord_fs._shards.sources.blocks import between
 from tfrecord_fs._shards.sources.fileset import FileSet
 
 
@@ -91,13 +92,10 @@ class Matches:
         def run() -> list[int]:
             numbers: list[int] = []
             with contextlib.closing(query.plan().blocks()) as blocks:
-                for block in blocks:
-                    kept = block.cut(0, min(count - len(numbers), len(block)))
-                    for found in found_in(kept):
+                for block in between(blocks, 0, count):
+                    for found in found_in(block):
                         numbers.append(found.number)
                         self._reader.remember(self._position(found.number), found)
-                    if len(numbers) == count:
-                        break
             return numbers
 
         return query.retrying(run)

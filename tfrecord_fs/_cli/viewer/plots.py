@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from tfrecord_fs._base.wording import counted
 from tfrecord_fs._datasets.html.colours import finite_range, shares_of
 from tfrecord_fs._datasets.html.markup import Element, element
 from tfrecord_fs._datasets.html.record import Values
-from tfrecord_fs._datasets.html.text import counted
 from tfrecord_fs._datasets.html.values import first_leaf
 
 _MOST_LINES, _MOST_SPANS, _HEIGHT = 64, 400, 100

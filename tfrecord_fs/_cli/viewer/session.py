@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.errors import NotSeekableError, TFRecordError
 from tfrecord_fs._base.threads import map_all
+from tfrecord_fs._base.wording import counted, human_size
 from tfrecord_fs._cli.viewer.charts import Json
 from tfrecord_fs._cli.viewer.covers import PAGE_RECORDS, Covers
 from tfrecord_fs._cli.viewer.detail import one_step, whole_record
@@ -24,8 +25,6 @@ from tfrecord_fs._datasets.html.first_records import Found
 from tfrecord_fs._datasets.html.markup import Element, element
 from tfrecord_fs._datasets.html.presenters import Presenter
 from tfrecord_fs._datasets.html.record import Record, describe_error
-from tfrecord_fs._datasets.html.text import counted
-from tfrecord_fs._operations.diff.abbreviation import human_size
 from tfrecord_fs._shards.sources.fileset import FileSet
 
 if TYPE_CHECKING:

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tfrecord_fs._base.config import MIB
+from tfrecord_fs._base.wording import counted, human_size
 from tfrecord_fs._cli.viewer.charts import Json, chart
 from tfrecord_fs._cli.viewer.jobs import Job
 from tfrecord_fs._cli.viewer.reader import Reader
 from tfrecord_fs._datasets.html.record import PAYLOAD
-from tfrecord_fs._datasets.html.text import counted
-from tfrecord_fs._operations.diff.abbreviation import human_size
 from tfrecord_fs._shards.sources.fileset import FileSet
 
 if TYPE_CHECKING:

@@ -1,7 +1,7 @@
 """Reads the columns of scattered records, from stored columns or straight from fetched blocks."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ from tfrecord_fs._query.planner.query import Query
 from tfrecord_fs._query.schemas.options import RECORD
 from tfrecord_fs._shards.index.format import Int64s
 from tfrecord_fs._shards.index.ranges import Merging
-from tfrecord_fs._shards.sources.blocks import ScanBlock
+from tfrecord_fs._shards.sources.blocks import ScanBlock, between
 from tfrecord_fs._shards.sources.records import Records
 from tfrecord_fs._shards.sources.views import Whole
 
@@ -130,7 +130,9 @@ class ColumnReader:
         numbers = DecodeInput(blocks).origins.indices()
 
         def decode(rows: slice) -> pa.RecordBatch:
-            return decode_batch(self.schema, DecodeInput(list(_cut(blocks, rows))))[0]
+            return decode_batch(
+                self.schema, DecodeInput(list(between(blocks, rows.start, rows.stop)))
+            )[0]
 
         kinds = (CorruptRecordError, SchemaError) if self._skips_misfits else (CorruptRecordError,)
         batches, errors, is_kept = [], list[TFRecordError](), np.ones(len(numbers), bool)
@@ -144,15 +146,6 @@ class ColumnReader:
             else:
                 batches.append(found)
         return Rows(numbers[is_kept], self.joined(batches)), errors
-
-
-def _cut(blocks: list[ScanBlock], rows: slice) -> Iterator[ScanBlock]:
-    first = 0
-    for block in blocks:
-        start, stop = max(rows.start - first, 0), min(rows.stop - first, len(block))
-        if start < stop:
-            yield block.cut(start, stop)
-        first += len(block)
 
 
 def _payload_batch(parts: Sequence[Payloads]) -> pa.RecordBatch:

@@ -13,7 +13,7 @@ from tfrecord_fs._base.progress import Advance
 from tfrecord_fs._query.planner.planner import plan_scan
 from tfrecord_fs._shards.index.catalog import Catalog
 from tfrecord_fs._shards.index.format import Int64s
-from tfrecord_fs._shards.sources.blocks import ScanBlock
+from tfrecord_fs._shards.sources.blocks import ScanBlock, between
 from tfrecord_fs._shards.sources.fileset import FileSet
 from tfrecord_fs._shards.sources.records import Records
 from tfrecord_fs._shards.sources.tfrecords import TFRecords
@@ -46,10 +46,8 @@ def streamed(
     """The records from a position on, read from the start with at most so many bytes ahead."""
     source = source.with_options(replace(source.options, most_ahead=most_ahead))
     with contextlib.closing(plan_scan(source).blocks()) as blocks:
-        for block in blocks:
-            if start < len(block):
-                yield from found_in(block.cut(start, len(block)))
-            start = max(start - len(block), 0)
+        for block in between(blocks, start, None):
+            yield from found_in(block)
 
 
 def fetched(records: Records, numbers: Int64s) -> list[Found]:

@@ -4,11 +4,12 @@ import collections
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+from tfrecord_fs._base.wording import counted
 from tfrecord_fs._datasets.html.boxes import describes_boxes
 from tfrecord_fs._datasets.html.markup import Content, Element, element
 from tfrecord_fs._datasets.html.media import image_of, sound_type
 from tfrecord_fs._datasets.html.record import PAYLOAD, Raster, Record
-from tfrecord_fs._datasets.html.text import as_text, counted, shortened
+from tfrecord_fs._datasets.html.text import as_text, shortened
 from tfrecord_fs._datasets.html.values import DisplayLimits, Links, first_leaf, show_feature
 
 # Gives a record's position as it is shown: as text in a notebook, and as a link in the viewer.

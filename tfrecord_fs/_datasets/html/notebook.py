@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from tfrecord_fs._base.config import MIB
+from tfrecord_fs._base.wording import counted
 from tfrecord_fs._datasets.html import layouts
 from tfrecord_fs._datasets.html.first_records import Found, NeedsIndexError, fetched, first_records
 from tfrecord_fs._datasets.html.markup import Element, element, to_html
 from tfrecord_fs._datasets.html.media import media_file
 from tfrecord_fs._datasets.html.presenters import Presenter
 from tfrecord_fs._datasets.html.record import Record, describe_error
-from tfrecord_fs._datasets.html.text import counted
 from tfrecord_fs._datasets.html.values import Address
 from tfrecord_fs._shards.sources.tfrecords import TFRecords
 from tfrecord_fs._shards.sources.views import View

@@ -2,13 +2,13 @@
 
 import collections
 import math
-import unicodedata
 import zlib
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from tfrecord_fs._base.wording import width_of
 from tfrecord_fs._datasets.html import colours
 from tfrecord_fs._datasets.html.boxes import Box
 from tfrecord_fs._datasets.html.markup import Content, Element, element
@@ -78,7 +78,7 @@ def _label(
     taken: list[tuple[float, float, float]],
 ) -> Element | None:
     """A name near its box's corner, inside the picture, and clear of the names in `taken`."""
-    while (length := _text_width(text)) > size[0] - 2 * _MARGIN:
+    while (length := _LETTER * width_of(text)) > size[0] - 2 * _MARGIN:
         if len(text) < 3:
             return None
         text = text[:-2] + "…"
@@ -91,10 +91,6 @@ def _label(
             taken.append((x - _MARGIN, x + length + _MARGIN, y))
             return element("text", text, x=f"{x:.1f}", y=f"{y:.1f}", dy="1.05em")
     return None
-
-
-def _text_width(text: str) -> float:
-    return _LETTER * sum(2 if unicodedata.east_asian_width(x) in "WF" else 1 for x in text)
 
 
 def _faults(boxes: Sequence[Box]) -> list[str]:

@@ -32,10 +32,6 @@ def shortened(text: str, length: int) -> str:
     return text if len(text) <= length else text[:length] + "…"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def class_name(value: Any, names: Sequence[str]) -> str | None:
     is_class = isinstance(value, int | np.integer) and 0 <= value < len(names)
     return names[value] if is_class else None

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from tfrecord_fs._base.wording import counted, human_size
 from tfrecord_fs._datasets.html.boxes import boxes_of
 from tfrecord_fs._datasets.html.markup import Content, Element, element
 from tfrecord_fs._datasets.html.media import ASSUMED_RATE, MOST_PIXELS, Image, image_of, sound_type
@@ -31,14 +32,12 @@ from tfrecord_fs._datasets.html.record import (
 from tfrecord_fs._datasets.html.text import (
     as_text,
     class_name,
-    counted,
     hex_dump,
     scalar_text,
     shortened,
 )
 from tfrecord_fs._datasets.html.wire import wire_lines
 from tfrecord_fs._formats.media.content import content_of, printable_text
-from tfrecord_fs._operations.diff.abbreviation import human_size
 
 _EMPTY = Spelled("empty")
 

@@ -4,6 +4,8 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from tfrecord_fs._shards.sources.tfds.features import features_named
+
 
 def _flag(text: str) -> bool:
     if text.lower() not in ("true", "false"):
@@ -49,7 +51,7 @@ _READING: dict[str, Callable[[str], Any]] = {
     "blocksize": str,
     "columns": _names,
     "where": _where,
-    "features": str,
+    "features": features_named,
     **_MESSAGE,
     "text": _flag_or_names,
     "lists": _flag,

@@ -16,7 +16,6 @@ from tfrecord_fs._engines.spark.reader import PlanReader
 from tfrecord_fs._engines.spark.types import arrow_schema, spark_schema
 from tfrecord_fs._engines.spark.writer import FormatWriter
 from tfrecord_fs._query.planner.query import Query
-from tfrecord_fs._shards.sources.tfds.features import features_named
 from tfrecord_fs._writing.table_writer import TableWriter
 
 
@@ -54,12 +53,6 @@ class FormatSource(DataSource):
         reading: Any = {**reading_arguments(self.options), **self.access}
         source = reading.pop("source")
         parse_blocksize(reading.pop("blocksize", None))
-        if (name := reading.get("features")) is not None:
-            # The credentials are for the source's kind of store.
-            is_near = name.rpartition("://")[0] == source[0].rpartition("://")[0]
-            reading["features"] = features_named(
-                name, reading["storage_options"] if is_near else None
-            )
         if schema is not None:
             if "columns" in reading:
                 raise ValueError("give a schema or the option columns, not both")

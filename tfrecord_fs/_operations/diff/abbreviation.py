@@ -2,18 +2,10 @@
 
 from typing import Any
 
+from tfrecord_fs._base.wording import human_size
 from tfrecord_fs._formats.media.content import TEXTUAL, content_of
 
 _LONG_TEXT, _LONG_BYTES, _TEXT_START = 1000, 48, 200
-
-
-def human_size(size: float) -> str:
-    """A number of bytes, such as "1.2 MB"."""
-    for unit in ("bytes", "KB", "MB", "GB", "TB"):
-        if size < 999.5 or unit == "TB":
-            break
-        size /= 1000
-    return f"{size:.{0 if unit == 'bytes' or size >= 10 else 1}f} {unit}"
 
 
 def abbreviate(value: Any, longest_list: int) -> Any:

@@ -1,9 +1,11 @@
 """The unit that a scan yields: payloads in one buffer, and where each of them came from."""
 
-from collections.abc import Iterator, Sequence
+import collections
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
+from tfrecord_fs._base.dealer import Dealer
 from tfrecord_fs._base.errors import CorruptRecordError
 from tfrecord_fs._formats.example.payloads import Payloads, RecordRef, pack
 from tfrecord_fs._formats.framing.block import RecordBlock
@@ -79,7 +81,7 @@ class ScanBlock:
         return cls(Payloads.of(block), origins)
 
     @classmethod
-    def single(cls, payload: bytes, file: File, record: int, index: int = 0) -> Self:
+    def single(cls, payload: bytes, file: File, record: int, index: int) -> Self:
         """One record that was fetched alone, by its number in a file and in the data set."""
         origins = Origins([file], None, range(record, record + 1), range(index, index + 1))
         return cls(pack([payload]), origins)
@@ -114,3 +116,10 @@ class ScanBlock:
         size = self.payloads.ends[row] - self.payloads.starts[row] + OVERHEAD
         message = f"{url}: record {record:,}{at}: {cause}"
         return CorruptRecordError(message, url, offset, record, size)
+
+
+def between(blocks: Iterable[ScanBlock], start: int, stop: int | None) -> Iterator[ScanBlock]:
+    """The records from one position up to another. No block beyond them is asked for."""
+    dealer = Dealer(blocks, cut=ScanBlock.cut)
+    collections.deque(dealer.take(start), 0)
+    return dealer.take(None if stop is None else stop - start)

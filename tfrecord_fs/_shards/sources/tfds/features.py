@@ -8,18 +8,23 @@ from typing import TYPE_CHECKING, Any, Self, TypeGuard
 
 from tfrecord_fs._base.errors import TFRecordError
 from tfrecord_fs._shards.sources.tfds.folder import FEATURES_FILE, TfdsFolder, read_metadata
-from tfrecord_fs._storage.connect import Options, Url, connect
+from tfrecord_fs._storage.connect import Url
 from tfrecord_fs._storage.store import Store, folder_of
 
 if TYPE_CHECKING:
     from tfrecord_fs._formats.connectors.leaves import Connector
 
 
-def features_named(name: str, storage_options: Options = None) -> "Connector | bool":
+class _FileName(str):
+    """Text that names a file and not a feature. A `pathlib.Path` would mangle a URL."""
+
+    def __fspath__(self) -> str:
+        return str(self)
+
+
+def features_named(name: str) -> Url | bool:
     """The `features` argument that an option spells as true, false or a features.json."""
-    if name.lower() in ("true", "false"):
-        return name.lower() == "true"
-    return read_features_file(*connect(name, storage_options, None))
+    return {"true": True, "false": False}.get(name.lower(), _FileName(name))
 
 
 def names_features_file(features: object) -> TypeGuard[Url]:
