@@ -36,7 +36,7 @@ from tfrecord_fs._shards.sources.tfds.features import FeaturesFile
 from tfrecord_fs._shards.sources.tfds.folder import INFO_FILE, TfdsFolder
 from tfrecord_fs._shards.sources.tfds.labels import label_files
 from tfrecord_fs._shards.sources.tfds.splits import open_split
-from tfrecord_fs._storage.connect import LOCAL
+from tfrecord_fs._storage.local import LOCAL
 from tfrecord_fs._storage.naming.roles import FEATURES_FILE
 from tfrecord_fs._storage.store import File
 

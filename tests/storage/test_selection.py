@@ -5,7 +5,7 @@ import pytest
 
 from tests.storage.test_listing import fill, listed
 from tests.support.samples import framed
-from tfrecord_fs._storage.connect import LOCAL
+from tfrecord_fs._storage.local import LOCAL
 from tfrecord_fs._storage.naming.patterns import Pattern
 
 RECORDS = framed([b"a record"])

@@ -425,9 +425,9 @@ def test_running_a_rolling_writer_again_clears_its_journal(local):
 
 def test_a_dask_commit_can_be_run_again(local):
     local.put("old.tfrecord", framed([b"old"]))
-    shard_set, _ = ShardSet.open(
+    shard_set, _ = ShardSet(
         ShardFolder.at(*connect(local.url()), "none"), "none", overwrite=True
-    )
+    ).begun()
     receipts = [shard_set.stage(shard_set.layout.name(n, 2), [pack([b"new"])]) for n in range(2)]
     with second_move_failing(), shard_set.aborting():
         shard_set.commit(receipts)

@@ -14,7 +14,6 @@ import numpy as np
 from tfrecord_fs._base.arguments import check_count
 from tfrecord_fs._datasets.dataset.base import (
     decoder_of,
-    intact_items_of,
     is_mapped,
     items_of,
     needed_records,
@@ -93,15 +92,16 @@ class CombinedDataset(Dataset):
         return joined_columns(added, self._joined.offsets.tolist())
 
     def _decode(self, payloads: list[bytes], numbers: Sequence[int] | Int64s) -> list[Any]:
-        items = np.empty(len(payloads), object)
-        for source, rows, own, own_numbers in self._by_source(payloads, np.asarray(numbers)):
-            items[rows] = np.fromiter(items_of(source, own, own_numbers), object, len(rows))
-        return items.tolist()
+        return self._decode_intact(payloads, np.asarray(numbers), skips=False)[0]
 
-    def _decode_intact(self, payloads: list[bytes], numbers: Int64s) -> tuple[list[Any], Int64s]:
+    def _decode_intact(
+        self, payloads: list[bytes], numbers: Int64s, skips: bool = True
+    ) -> tuple[list[Any], Int64s]:
         items, is_intact = np.empty(len(payloads), object), np.zeros(len(payloads), bool)
-        for source, rows, own, own_numbers in self._by_source(payloads, numbers):
-            made, kept = intact_items_of(source, own, own_numbers)
+        for source, rows in rows_by_label(self._joined.source_of(numbers)):
+            own = [payloads[row] for row in rows.tolist()]
+            own_numbers = numbers[rows] - self._joined.offsets[source]
+            made, kept = items_of(self._sources[source], own, own_numbers, skips)
             items[rows[kept]], is_intact[rows[kept]] = np.fromiter(made, object, len(kept)), True
         return items[is_intact].tolist(), np.flatnonzero(is_intact)
 
@@ -109,14 +109,6 @@ class CombinedDataset(Dataset):
         inner = sources_of(self)[1:]
         has_items = is_cut(self._records) or any(decoder_of(x) or is_mapped(x) for x in inner)
         return self._fetched_items() if has_items else self._payloads()
-
-    def _by_source(
-        self, payloads: list[bytes], numbers: Int64s
-    ) -> Iterator[tuple[Dataset, Int64s, list[bytes], Int64s]]:
-        """Each source with its rows, their payloads, and their numbers in that source."""
-        for source, rows in rows_by_label(self._joined.source_of(numbers)):
-            own = [payloads[row] for row in rows.tolist()]
-            yield self._sources[source], rows, own, numbers[rows] - self._joined.offsets[source]
 
     def _with_records(self, change: Callable[[Records], Records]) -> Self:
         changed = copy.copy(self)

@@ -8,13 +8,12 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from tfrecord_fs._storage.fsspec_internals import strip_protocol
-from tfrecord_fs._storage.local import LocalStore, local_path
+from tfrecord_fs._storage.local import LOCAL, local_path
 from tfrecord_fs._storage.store import File, Store, cannot_connect, redact
 
 Url: TypeAlias = str | os.PathLike[str]
 Options: TypeAlias = Mapping[str, Any] | None
 
-LOCAL = LocalStore()
 _ADAPTERS = {
     "S3FileSystem": ("native.s3", "S3Store"),
     "GCSFileSystem": ("native.gcs", "GcsStore"),
@@ -125,7 +124,7 @@ def _store_of(fs: Any, url: str) -> Store:
             adapter = getattr(importlib.import_module(f"{__package__}.{module}"), name)
             options = {k: v for k, v in fs.storage_options.items() if k not in _LOOP_OPTIONS}
             _remote_stores[id(fs)] = remote = adapter(type(fs), fs.storage_args, options)
-            remote.follow(fs)
+            remote.original = weakref.ref(fs)
             weakref.finalize(fs, _remote_stores.pop, id(fs), None)
             return _remote_stores[id(fs)]
     return _generic_store(fs, *_around_path(fs, url))

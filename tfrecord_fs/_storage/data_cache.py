@@ -1,8 +1,6 @@
 """Reads remote files through chunks kept on a local disk. docs/index-format.md has the format."""
 
-import hashlib
 import itertools
-import json
 import os
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import replace
@@ -13,7 +11,7 @@ from tfrecord_fs._base.errors import warn
 from tfrecord_fs._storage.access import Access
 from tfrecord_fs._storage.chunk_folder import ChunkFolder
 from tfrecord_fs._storage.local import local_path
-from tfrecord_fs._storage.store import File, Listing, Store, Upload
+from tfrecord_fs._storage.store import File, Listing, Store, Upload, fingerprint
 
 CHUNK_BYTES = 128 * KIB
 
@@ -59,9 +57,9 @@ class CachedStore(Store):
 
     def _key(self, file: File) -> str:
         # A signed URL's query changes, so it is left out where a hash identifies the content.
-        url = file.url if file.digest else self.url(file.path)
-        text = json.dumps([url, file.version, file.size], separators=(",", ":"))
-        return hashlib.sha256(text.encode()).hexdigest()[:32]
+        return fingerprint(
+            file.url if file.digest else self.url(file.path), file.version, file.size
+        )
 
     def read(self, file: File, start: int, end: int) -> bytes:
         return self._read(file, start, end, trust_cache=True)
@@ -129,12 +127,6 @@ class CachedStore(Store):
 
     def remove(self, path: str) -> None:
         self._store.remove(path)
-
-    def prune(self, folder: str) -> None:
-        self._store.prune(folder)
-
-    def move(self, file: File, path: str) -> None:
-        self._store.move(self._real(file), path)
 
     def read_all(self, path: str, limit: int) -> bytes:
         return self._store.read_all(path, limit)

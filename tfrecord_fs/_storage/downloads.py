@@ -14,6 +14,7 @@ from tfrecord_fs._formats.framing.layout import Buffer
 from tfrecord_fs._storage.buffers import Buffers
 from tfrecord_fs._storage.fetcher import Fetcher
 from tfrecord_fs._storage.forking import in_one_process
+from tfrecord_fs._storage.local import LOCAL
 from tfrecord_fs._storage.store import File
 
 # Larger chunks would mean fewer connections within the read-ahead, and so a slower stream.
@@ -87,7 +88,7 @@ class Download:
             return self._fetcher.take()
         checkpoint()
         self._fetcher.drop()
-        return file.store.read_into(file, start, _buffers.lend())
+        return LOCAL.read_into(file, start, _buffers.lend())
 
     def _read(self) -> Generator[Buffer, None, None]:
         file, position, end = self._range

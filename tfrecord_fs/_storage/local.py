@@ -149,7 +149,7 @@ class LocalStore(Store):
             return handle.read(min(limit, os.fstat(handle.fileno()).st_size))
 
     def gather(self, file: File, starts: Sequence[int], sizes: Sequence[int]) -> bytes:
-        """Open the file and check its version only once for all the ranges."""
+        """The bytes of several ranges, joined. The file is opened and checked only once."""
         descriptor = os.open(file.path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
         try:
             data = b"".join(map(_pread, itertools.repeat(descriptor), sizes, starts))
@@ -161,6 +161,7 @@ class LocalStore(Store):
         return data
 
     def read_into(self, file: File, start: int, buffer: memoryview) -> memoryview:
+        """Fill `buffer` with the bytes from `start` on, and return the part that was filled."""
         with open(file.path, "rb") as handle:
             handle.seek(start)
             size = handle.readinto(buffer)
@@ -203,6 +204,9 @@ class LocalStore(Store):
     def move(self, file: File, path: str) -> None:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         os.replace(file.path, path)
+
+
+LOCAL = LocalStore()
 
 
 class _LocalUpload(Upload):

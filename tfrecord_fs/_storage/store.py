@@ -3,10 +3,12 @@
 import abc
 import collections
 import errno
+import hashlib
+import json
 import re
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from tfrecord_fs._base.errors import CorruptRecordError, NotSeekableError, StaleIndexError
 from tfrecord_fs._formats.framing.layout import Buffer
@@ -70,7 +72,7 @@ class Store(abc.ABC):
 
     concurrent = False  # whether reads wait on something, so that many at once are faster
     sequential = False  # whether a file is best streamed in one pass rather than by ranges
-    on_disk = False  # whether a read is a system call, so that `gather` and `read_into` save time
+    on_disk = False  # whether it is `LOCAL`, whose `gather` and `read_into` save time
     reading_threads = 16  # how many reads run at once in a concurrent store that has no `submit`
 
     @abc.abstractmethod
@@ -108,17 +110,6 @@ class Store(abc.ABC):
     def read_again(self, file: File, start: int, end: int) -> bytes:
         """Like `read`, for bytes that may have been garbled in transit: no cache answers it."""
         return self.read(file, start, end)
-
-    def gather(self, file: File, starts: Sequence[int], sizes: Sequence[int]) -> bytes:
-        """Return the bytes of several ranges, joined."""
-        ranges = zip(starts, sizes, strict=True)
-        return b"".join(self.read(file, start, start + size) for start, size in ranges)
-
-    def read_into(self, file: File, start: int, buffer: memoryview) -> memoryview:
-        """Fill `buffer` with the bytes from `start` on, and return the part that was filled."""
-        data = self.read(file, start, start + len(buffer))
-        buffer[: len(data)] = data
-        return buffer[: len(data)]
 
     @abc.abstractmethod
     def stream(self, file: File) -> Generator[bytes, None, None]:
@@ -186,6 +177,17 @@ def shared_access(files: Iterable[File]) -> Access | None:
     for access in filter(None, (store.access(some) for store, some in paths.items())):
         found = access.within(found)
     return found
+
+
+def fingerprint(*parts: object) -> str:
+    """Return the hash that stored files use in names and metadata (see docs/index-format.md)."""
+    return hashlib.sha256(json.dumps(parts, separators=(",", ":")).encode()).hexdigest()[:32]
+
+
+def is_same_version(known: Sequence[Any], file: Any) -> bool:
+    """Whether a size, version and digest are those of a file, or of one with the same hash."""
+    pairs = (known[1], file.version), (known[2], file.digest)
+    return known[0] == file.size and any(ours and ours == its for ours, its in pairs)
 
 
 def redact(text: str) -> str:

@@ -36,6 +36,7 @@ from tfrecord_fs._shards.index.locator import IndexLocator, IndexPath
 from tfrecord_fs._shards.index.manifest import manifest_summaries
 from tfrecord_fs._shards.index.parts import SECTION as PARTS
 from tfrecord_fs._shards.index.shard_keys import KeyFeature
+from tfrecord_fs._shards.sources.blocks import ScanBlock
 from tfrecord_fs._shards.sources.fileset import FileSet
 from tfrecord_fs._shards.sources.tfrecords import catalog_of
 from tfrecord_fs._storage.naming.journal import Journal, turn_of
@@ -272,9 +273,13 @@ def find_kinds(
             return
         with blocks_of(file) as blocks:
             for block in blocks:
-                locate = functools.partial(_reference, block.first, file.url)
+                found = ScanBlock.of(block, file, 0)
                 decoded = EXAMPLES.decode_columns(
-                    [Payloads.of(block)], locate, unseen, skip_errors=True, types_only=True
+                    [found.payloads],
+                    found.origins.reference,
+                    unseen,
+                    skip_errors=True,
+                    types_only=True,
                 )
                 yield from see(decoded.types, file.url)
                 if not unseen:
@@ -291,10 +296,6 @@ def are_empty(shards: Collection[File]) -> bool:
 
     are_small = all(x.size is not None and x.size <= _LARGEST_EMPTY_SHARD for x in shards)
     return are_small and all(map(is_empty, shards))
-
-
-def _reference(first: int, url: str, row: int) -> RecordRef:
-    return RecordRef(first + row, url)
 
 
 def refresh_catalog(

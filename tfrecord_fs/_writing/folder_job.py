@@ -12,7 +12,7 @@ from tfrecord_fs._formats.compression.codecs import codec_for_writing
 from tfrecord_fs._query.arrow.encode import Findings
 from tfrecord_fs._query.schemas.hive import values_in
 from tfrecord_fs._query.schemas.schema_files import forget_partitions, update_schemas
-from tfrecord_fs._shards.index.locator import FOLDER, IndexPath, fingerprint
+from tfrecord_fs._shards.index.locator import FOLDER, IndexPath
 from tfrecord_fs._storage.connect import Url, connect
 from tfrecord_fs._storage.naming.journal import (
     JOURNAL,
@@ -23,7 +23,7 @@ from tfrecord_fs._storage.naming.journal import (
     turn_of,
 )
 from tfrecord_fs._storage.naming.patterns import Pattern
-from tfrecord_fs._storage.store import File, folder_of
+from tfrecord_fs._storage.store import File, fingerprint, folder_of
 from tfrecord_fs._writing import appending, claims
 from tfrecord_fs._writing.appending import Mode, partition_of
 from tfrecord_fs._writing.indexing import Indexing
@@ -68,9 +68,7 @@ class FolderJob(ShardSet):
         indexing = Indexing.of(vars(options))
         check_job_id(job_id)
         layout = ShardFolder.at(store, path, chosen)
-        job = cls(
-            layout, chosen, level, indexing, options.overwrite, False, mode=mode, job_id=job_id
-        )
+        job = cls(layout, chosen, level, indexing, options.overwrite, mode=mode, job_id=job_id)
         if job_id is not None:
             job._finish_unfinished(lambda journal: journal.job_id == job_id)
             if is_committed(store, layout.root, job_id):

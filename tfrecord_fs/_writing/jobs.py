@@ -1,8 +1,7 @@
 """The records of the `job_id`s that a folder has committed. docs/index-format.md specifies them."""
 
-from tfrecord_fs._shards.index.locator import fingerprint
 from tfrecord_fs._storage.naming.journal import JOBS, Journal, stored_document
-from tfrecord_fs._storage.store import Store
+from tfrecord_fs._storage.store import Store, fingerprint
 
 VERSION = 1
 

@@ -20,7 +20,7 @@ from tfrecord_fs._formats.compression.codecs import SUFFIXES, Codec, split_suffi
 from tfrecord_fs._formats.framing.block import RecordBlock
 from tfrecord_fs._formats.framing.kernels import claimed_length
 from tfrecord_fs._formats.framing.layout import HEADER_BYTES
-from tfrecord_fs._shards.index.locator import FOLDER, fingerprint
+from tfrecord_fs._shards.index.locator import FOLDER
 from tfrecord_fs._shards.stream import Fragment, FragmentReader
 from tfrecord_fs._storage.naming.appends import schema_test
 from tfrecord_fs._storage.naming.journal import (
@@ -34,7 +34,7 @@ from tfrecord_fs._storage.naming.journal import (
 from tfrecord_fs._storage.naming.patterns import Pattern
 from tfrecord_fs._storage.naming.roles import is_hidden
 from tfrecord_fs._storage.naming.shards import ShardName
-from tfrecord_fs._storage.store import File, Store, folder_of
+from tfrecord_fs._storage.store import File, Store, fingerprint, folder_of
 from tfrecord_fs._writing.output import refuse_existing
 from tfrecord_fs._writing.recovery import REQUESTS_AT_ONCE, sidecar_names
 

@@ -70,32 +70,19 @@ class ShardSet:
 
     layout: Layout
     codec: Codec
-    level: int | None
-    indexing: Indexing | None
-    overwrite: bool | None  # None replaces a single file, but no shards
-    replaces: bool  # whether there were shards when the job began
+    level: int | None = None
+    indexing: Indexing | None = None
+    overwrite: bool | None = None  # None replaces a single file, but no shards
+    replaces: bool = False  # whether there were shards when the job began
     job: str = field(default_factory=_new_job)
     access: Access | None = None  # what the replaced shards allowed
 
-    @classmethod
-    def open(
-        cls,
-        layout: Layout,
-        codec: Codec,
-        *,
-        level: int | None = None,
-        indexing: Indexing | None = None,
-        overwrite: bool | None = None,
-    ) -> tuple[Self, list[File]]:
-        """Begin a job, and give the shards that it will replace. Nothing new is written yet.
+    def begun(self) -> tuple[Self, list[File]]:
+        """Check the target, and give the job with the shards that it will replace.
 
         Raises:
             FileExistsError: There are shards or an unfinished write, and `overwrite` is false.
         """
-        return cls(layout, codec, level, indexing, overwrite, False).begun()
-
-    def begun(self) -> tuple[Self, list[File]]:
-        """Check the target, and return the job with the shards that it will replace."""
         check_codec(self.layout.url, self.codec, self.level, self.indexing)
         self._check_vacant()
         old = _settled(self.layout, self.layout.existing(), self.overwrite).shards

@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import uuid
 from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, Unpack
 
@@ -165,7 +164,7 @@ class TableWriter:
                 return self.shard_set.write(payloads, shards, rows.total, advance)
         # An empty input, such as a file of no lines, has no columns to check the options against.
         groups = [] if rows.total == 0 and not rows.schema.names else [rows]
-        with self.aborting():
+        with self.shard_set.aborting():
             return self.commit([self._write(groups, 0, 1, shards, rows.total, advance)])
 
     def copy_all(self, payloads: Iterable[Payloads], shards: int, total: int | None) -> list[str]:
@@ -194,14 +193,6 @@ class TableWriter:
                 noted = self.source_types.notes.time_units
                 findings.time_units = {x: y for x, y in findings.time_units.items() if x in noted}
             return self.shard_set.commit(shards, self.source_types.added_to(findings))
-
-    def abort(self) -> None:
-        """Remove what was staged, unless the job has passed its commit point."""
-        self.shard_set.abort()
-
-    def aborting(self) -> AbstractContextManager[None]:
-        """Abort the job if the block fails."""
-        return self.shard_set.aborting()
 
     def _write(
         self,

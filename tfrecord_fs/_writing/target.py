@@ -41,13 +41,13 @@ class Target:
         if options.needs_folder:
             return TableWriter.for_folder(self.url, schema, options, prefers_schema), []
         store, path = connect(self.url, options.storage_options, options.filesystem)
-        shard_set, old = ShardSet.open(
+        shard_set, old = ShardSet(
             (NumberedShards if numbered or self.shards else SingleFile).at(store, path),
             codec_for_writing(options.compression, path),
             level=options.level,
             indexing=Indexing.of(vars(options)),
             overwrite=options.overwrite,
-        )
+        ).begun()
         writer = TableWriter(shard_set, schema, bool(options.store_schema or prefers_schema))
         return writer.of_messages(options.message), old
 

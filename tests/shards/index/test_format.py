@@ -9,7 +9,7 @@ import tfrecord_fs as tfr
 from tests.support.samples import framed
 from tfrecord_fs._shards.index.container import Container, Page, pack
 from tfrecord_fs._shards.index.format import PAGE_RECORDS, Index, IndexWriter, Summary
-from tfrecord_fs._storage.connect import LOCAL
+from tfrecord_fs._storage.local import LOCAL
 from tfrecord_fs._storage.store import File
 
 FIXTURE = Path(__file__).parent / "format_1"

@@ -238,7 +238,7 @@ class Reader:
         return streamed(source, None if self.obstacle else _READ_AHEAD, start)
 
     def _tolerant(self) -> FileSet:
-        return self.source.with_options(replace(self.source.options, on_damage=self._note))
+        return self.source.with_options(on_damage=self._note)
 
     def _note(self, error: TFRecordError) -> None:
         """Readers word the same damage differently, so its file and record tell repeats apart."""

@@ -119,18 +119,12 @@ class DatasetBase:
         items = self._decode(payloads, numbers)
         return apply_all(self._functions, items, items is payloads, self._records.locator(numbers))
 
-    def _intact_items(self, payloads: list[bytes], numbers: Int64s) -> tuple[list[Any], Int64s]:
-        """Like `_items`, without the records that `on_error` skips. Also gives the rows kept."""
-        items, rows = self._decode_intact(payloads, numbers)
-        if self._functions:
-            locate = self._records.locator(numbers[rows])
-            items = apply_all(self._functions, items, items is payloads, locate)
-        return items, rows
-
-    def _decode_intact(self, payloads: list[bytes], numbers: Int64s) -> tuple[list[Any], Int64s]:
-        """Like `_intact_items`, before any `map`."""
+    def _decode_intact(
+        self, payloads: list[bytes], numbers: Int64s, skips: bool = True
+    ) -> tuple[list[Any], Int64s]:
+        """Like `items_of`, before any `map`."""
         count, on_damage = len(payloads), self._records.on_damage
-        if on_damage is None:
+        if on_damage is None or not skips:
             return self._decode(payloads, numbers), np.arange(count)
 
         def decode(rows: slice) -> list[Any]:
@@ -203,11 +197,6 @@ class DatasetBase:
         return flatten(payloads for _, payloads in fetched)
 
 
-def is_whole(dataset: DatasetBase) -> bool:
-    """Whether the dataset has all records of its files, in their stored order."""
-    return isinstance(dataset._view, Whole)
-
-
 def is_mapped(dataset: DatasetBase) -> bool:
     """Whether the dataset passes its records through a function given to `map`."""
     return bool(dataset._functions)
@@ -223,16 +212,16 @@ def source_of(dataset: DatasetBase) -> FileSet:
     return dataset._stored_records()
 
 
-def items_of(dataset: DatasetBase, payloads: list[bytes], numbers: Int64s) -> list[Any]:
-    """The dataset's items for the records of these numbers, which the caller has fetched."""
-    return dataset._items(payloads, numbers)
-
-
-def intact_items_of(
-    dataset: DatasetBase, payloads: list[bytes], numbers: Int64s
+def items_of(
+    dataset: DatasetBase, payloads: list[bytes], numbers: Int64s, skips: bool = True
 ) -> tuple[list[Any], Int64s]:
-    """Like `items_of`, without the records that `on_error` skips. Also gives the rows kept."""
-    return dataset._intact_items(payloads, numbers)
+    """The dataset's items for records that the caller has fetched, and their rows.
+
+    With `skips`, the records that `on_error` skips are left out.
+    """
+    items, rows = dataset._decode_intact(payloads, numbers, skips)
+    locate = dataset._records.locator(numbers[rows])
+    return apply_all(dataset._functions, items, items is payloads, locate), rows
 
 
 def needed_records(dataset: DatasetBase) -> Records:

@@ -18,10 +18,10 @@ def apply(functions: Functions, item: Any, row: int, locate: Locate | None) -> A
             for function in functions:
                 item = function(item)
         except StopIteration as error:  # A caller's loop would take it for the end of the data.
-            raise RuntimeError("a function given to map() raised StopIteration") from error
+            raise RuntimeError("a function for map or transform raised StopIteration") from error
     except Exception as error:
         if locate:
-            name_record(error, locate(row))
+            _name_record(error, locate(row))
         raise
     return item
 
@@ -37,7 +37,7 @@ def apply_all(
     return [apply(functions, x, row, locate) for row, x in enumerate(items)] if functions else items
 
 
-def name_record(error: Exception, record: RecordRef) -> None:
+def _name_record(error: Exception, record: RecordRef) -> None:
     """Add a record and its file to the error of a user's function, which keeps its type."""
     if not isinstance(error, TFRecordError) or len(error.args) != 1:
         error.add_note(f"This happened at {record}.")

@@ -43,7 +43,7 @@ def strict_table(query: "Query", source: FileSet) -> "pa.Table":
     """A row of the query's types for every record of `source`, so damage is never skipped."""
     import pyarrow as pa
 
-    resolved, strict = query.schema(), source.with_options(replace(source.options, on_damage=None))
+    resolved, strict = query.schema(), source.with_options(on_damage=None)
     return pa.Table.from_batches(plan_scan(strict).with_schema(resolved).batches(), resolved.schema)
 
 

@@ -10,8 +10,8 @@ from numpy.typing import DTypeLike, NDArray
 from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.errors import OnError, damage_handler
 from tfrecord_fs._base.keywords import expand_keywords
-from tfrecord_fs._base.threads import map_all
-from tfrecord_fs._datasets.dataset.base import is_mapped, is_whole
+from tfrecord_fs._base.threads import flatten, map_all
+from tfrecord_fs._datasets.dataset.base import is_mapped
 from tfrecord_fs._datasets.dataset.dataset import Dataset
 from tfrecord_fs._datasets.fixed_length.detection import sniff
 from tfrecord_fs._datasets.fixed_length.layout import Layout
@@ -48,7 +48,8 @@ class FixedLengthDataset(Dataset):
     _records: FixedLengthRecords
 
     def _payloads(self) -> Iterator[bytes]:
-        return self._records.stream() if is_whole(self) else super()._payloads()
+        is_whole = isinstance(self._view, Whole)
+        return flatten(self._records.all_batches()) if is_whole else super()._payloads()
 
     def to_numpy(self, dtype: DTypeLike = np.uint8) -> NDArray[Any]:
         """Read all records of this dataset or view into a new array.
@@ -85,7 +86,7 @@ class FixedLengthDataset(Dataset):
             )
         # The buffer grows as records arrive, because counting them first would read gzip twice.
         joined = bytearray()
-        if is_whole(self):
+        if isinstance(self._view, Whole):
             for (more,) in self._records.all_batches(joined=True):
                 joined += more
         else:

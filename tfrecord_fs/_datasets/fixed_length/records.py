@@ -17,7 +17,6 @@ from tfrecord_fs._base.errors import (
     report,
 )
 from tfrecord_fs._base.progress import progress_bar
-from tfrecord_fs._base.threads import flatten
 from tfrecord_fs._datasets.fixed_length.detection import TRIAL_BYTES, detect
 from tfrecord_fs._datasets.fixed_length.layout import Layout
 from tfrecord_fs._datasets.fixed_length.restarts import RestartCatalog, stream_error
@@ -141,10 +140,6 @@ class FixedLengthRecords(Records):
         return self._catalog.use(
             file_number, functools.partial(plan, file, starts=starts, ends=ends)
         )
-
-    def stream(self) -> Iterator[bytes]:
-        """Every record in order, without counting the records first."""
-        return flatten(self.all_batches())
 
     def all_batches(self, joined: bool = False) -> Generator[list[Any], None, None]:
         """Every record in order, in the lists that `Layout.cut` gives."""

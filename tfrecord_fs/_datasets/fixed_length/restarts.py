@@ -12,9 +12,9 @@ from tfrecord_fs._shards.index.builder import build_confirmed
 from tfrecord_fs._shards.index.catalog import Catalog
 from tfrecord_fs._shards.index.finding import fresh_index
 from tfrecord_fs._shards.index.format import Index, IndexWriter
-from tfrecord_fs._shards.index.locator import SUFFIX, IndexPath, fingerprint, in_cache
+from tfrecord_fs._shards.index.locator import SUFFIX, IndexPath, in_cache
 from tfrecord_fs._storage.downloads import ByteRange, downloads
-from tfrecord_fs._storage.store import File
+from tfrecord_fs._storage.store import File, fingerprint
 
 
 class RestartCatalog(Catalog):

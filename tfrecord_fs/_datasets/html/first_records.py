@@ -44,7 +44,7 @@ def streamed(
     source: FileSet, most_ahead: int | None, start: int = 0
 ) -> Generator[Found, None, None]:
     """The records from a position on, read from the start with at most so many bytes ahead."""
-    source = source.with_options(replace(source.options, most_ahead=most_ahead))
+    source = source.with_options(most_ahead=most_ahead)
     with contextlib.closing(plan_scan(source).blocks()) as blocks:
         for block in between(blocks, start, None):
             yield from found_in(block)
@@ -137,8 +137,7 @@ def first_records(view: View, records: TFRecords, count: int) -> Iterator[Found]
     Raises:
         NeedsIndexError: Not even the first is near the start of the files or in an existing index.
     """
-    options = replace(records.source.options, on_damage=None, progress=False, most_ahead=MIB)
-    source = records.source.with_options(options)
+    source = records.source.with_options(on_damage=None, progress=False, most_ahead=MIB)
     if not isinstance(view, Whole):
         # A file that has no index, or cannot have one, may still have the records near its start.
         with contextlib.suppress(NeedsIndexError, NotSeekableError):

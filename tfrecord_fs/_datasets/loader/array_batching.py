@@ -22,7 +22,7 @@ from tfrecord_fs._datasets.batches.choosing import (
 )
 from tfrecord_fs._datasets.batches.filling import fill_for
 from tfrecord_fs._datasets.batches.stacking import Stacker
-from tfrecord_fs._datasets.dataset.base import intact_items_of, is_mapped, needed_records, view_of
+from tfrecord_fs._datasets.dataset.base import is_mapped, items_of, needed_records, view_of
 from tfrecord_fs._datasets.loader.batching import Batches, Batching, one_ahead
 from tfrecord_fs._datasets.loader.buffer import PayloadBuffer, Reading
 from tfrecord_fs._datasets.loader.chunks import Chunk, ChunkBuffer
@@ -91,7 +91,7 @@ class ByItems(ArrayBatching):
 
     def items_at(self, numbers: Int64s) -> list[Any]:
         payloads = needed_records(self.dataset).take_any(numbers)
-        items = self.chosen.of(intact_items_of(self.dataset, payloads, numbers)[0], numbers)
+        items = self.chosen.of(items_of(self.dataset, payloads, numbers)[0], numbers)
         return self.transformed(items.__getitem__, numbers, 0, 0) if self.transform else items
 
     def _payloads(self, reading: Reading, counts: Iterable[int]) -> Iterator[tuple[Any, Int64s]]:

@@ -11,9 +11,9 @@ import numpy as np
 
 from tfrecord_fs._base.config import settings
 from tfrecord_fs._base.threads import checkpoint, map_ahead, map_all
-from tfrecord_fs._datasets.dataset.base import intact_items_of, needed_records, view_of
+from tfrecord_fs._datasets.dataset.base import items_of, needed_records, view_of
 from tfrecord_fs._datasets.dataset.dataset import Dataset
-from tfrecord_fs._datasets.dataset.mapping import name_record
+from tfrecord_fs._datasets.dataset.mapping import apply
 from tfrecord_fs._datasets.loader.buffer import PayloadBuffer, Reading
 from tfrecord_fs._datasets.loader.tickets import numbers_of
 from tfrecord_fs._formats.example.payloads import Locate, current_batch
@@ -55,7 +55,7 @@ class Batching(abc.ABC):
         with contextlib.closing(PayloadBuffer(needed_records(self.dataset), reading)) as buffer:
             for count in counts:
                 payloads, tickets = buffer.take(count)
-                items, rows = intact_items_of(self.dataset, payloads, numbers_of(tickets))
+                items, rows = items_of(self.dataset, payloads, numbers_of(tickets))
                 yield items, tickets[rows]
 
     def transformed(
@@ -74,13 +74,8 @@ class Batching(abc.ABC):
             checkpoint()
             if isinstance(item := item_at(row), Exception):
                 return item
-            try:
-                return transform(item, np.random.default_rng([key, keys[row]]))
-            except StopIteration as error:  # A caller's loop would take it for the end of the data.
-                raise RuntimeError(f"transform raised StopIteration at {locate(row)}") from error
-            except Exception as error:
-                name_record(error, locate(row))
-                raise
+            rng = np.random.default_rng([key, keys[row]])
+            return apply((lambda x: transform(x, rng),), item, row, locate)
 
         slices = np.array_split(np.arange(len(keys)), settings.threads * _SLICES_A_THREAD)
         made = map_all(lambda rows: list(map(one, rows.tolist())), slices, settings.threads)

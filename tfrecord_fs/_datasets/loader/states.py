@@ -12,10 +12,9 @@ from tfrecord_fs._base.arguments import check_count
 from tfrecord_fs._base.threads import map_all
 from tfrecord_fs._datasets.loader.division import Stage
 from tfrecord_fs._datasets.loader.stored_order import CompressedPart
-from tfrecord_fs._shards.index.locator import fingerprint
 from tfrecord_fs._shards.sources.records import Records
 from tfrecord_fs._shards.sources.views import View
-from tfrecord_fs._storage.store import File
+from tfrecord_fs._storage.store import File, fingerprint
 
 # A state means something only under the order that it was saved with. Any change to the order, or
 # to the constants that size blocks and windows, therefore needs a new version.

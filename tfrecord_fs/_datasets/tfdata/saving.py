@@ -150,9 +150,8 @@ def _publish(store: Store, folder: str, run: str, encoder: _Encoder) -> None:
         finalized=True,
     )
     spec, data = encoder.spec(), serialize(metadata)
-    shard_set, found = ShardSet.open(
-        _MetadataFiles(store, folder, "snapshot", ""), "none", overwrite=True
-    )
+    layout = _MetadataFiles(store, folder, "snapshot", "")
+    shard_set, found = ShardSet(layout, "none", overwrite=True).begun()
     old = {file.name: file for file in found}
     is_same = (
         SPEC in old and old[SPEC].size == len(spec) and store.read(old[SPEC], 0, len(spec)) == spec

@@ -88,7 +88,7 @@ def write_tfds(
     if features is not None:
         label_files(encoder.features)  # Bad class names are refused before any row is read.
     indexing = Indexing(parts=True) if index_parts else None
-    job, _ = VersionWrite.open(layout, "none", indexing=indexing, overwrite=overwrite)
+    job, _ = VersionWrite(layout, "none", indexing=indexing, overwrite=overwrite).begun()
     with job.aborting(), progress_bar(progress, "writing", None, "records") as advance:
         shards, entries = [], []
         for split, rows in splits.items():

@@ -19,10 +19,10 @@ from tfrecord_fs._query.arrow.pandas import DtypeBackend, check_backend
 from tfrecord_fs._query.arrow.schema import ResolvedSchema
 from tfrecord_fs._query.planner.planner import ScanPlan
 from tfrecord_fs._query.planner.query import Query
-from tfrecord_fs._shards.index.locator import fingerprint
 from tfrecord_fs._shards.sources.fileset import FileSet
 from tfrecord_fs._shards.sources.keywords import ReaderOptions
 from tfrecord_fs._shards.sources.opening import Source
+from tfrecord_fs._storage.store import fingerprint
 
 
 @expand_keywords

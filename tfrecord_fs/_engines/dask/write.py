@@ -79,7 +79,7 @@ def write_dask(
     write = delayed(Job(writer, len(frames), integers).write, name=f"write-tfrecord-{token}")
     tasks = [write(frame, i, dask_key_name=(write.key, i)) for i, frame in enumerate(frames)]
     if compute:  # The last step is taken here, where the loss of a worker cannot interrupt it.
-        with writer.aborting():
+        with writer.shard_set.aborting():
             return writer.commit(_compute(tasks, progress))
     return delayed(writer.commit)(tasks, dask_key_name=f"finish-tfrecord-{token}")
 

@@ -10,6 +10,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 import pyarrow as pa
 
 from tfrecord_fs._base.config import MIB
+from tfrecord_fs._base.dealer import Dealer
 
 _BLOCK_BYTES, _MOST_ROWS, _GROWTH = 8 * MIB, 1 << 15, 32
 # A table without columns forgets its length. Ray's own readers add this column, which Ray hides.
@@ -24,20 +25,13 @@ def repeatable_blocks(
     The first block has one row, and each block's size decides the length of the next. The
     `categorized` columns have one stored dictionary in every batch, and keep it.
     """
-    held: list[pa.RecordBatch] = []
-    rows, wanted = 0, 1
-    for batch in batches:
-        rest = batch.select(columns) if columns else _stub(len(batch))
-        while len(rest):
-            held.append(rest[: wanted - rows])
-            rest, rows = rest[wanted - rows :], rows + len(held[-1])
-            if rows == wanted:
-                block = _joined(held, categorized)
-                fitting = max(_BLOCK_BYTES * rows // max(block.nbytes, 1), 1)
-                held, rows, wanted = [], 0, min(fitting, rows * _GROWTH, _MOST_ROWS)
-                yield block
-    if held:
-        yield _joined(held, categorized)
+    chosen = (x.select(columns) if columns else _stub(len(x)) for x in batches if len(x))
+    dealer, wanted = Dealer(chosen), 1
+    while held := list(dealer.take(wanted)):
+        block, held = _joined(held, categorized), []
+        fitting = max(_BLOCK_BYTES * len(block) // max(block.nbytes, 1), 1)
+        wanted = min(fitting, len(block) * _GROWTH, _MOST_ROWS)
+        yield block
 
 
 def _stub(rows: int) -> pa.RecordBatch:

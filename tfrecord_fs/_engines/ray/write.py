@@ -58,6 +58,6 @@ def write_ray(
     if writer.is_done:
         return []
     sink = TFRecordDatasink(writer, schema)
-    with writer.aborting():
+    with writer.shard_set.aborting():
         dataset.write_datasink(sink)
         return writer.commit(sink.receipts)

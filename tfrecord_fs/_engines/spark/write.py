@@ -54,7 +54,8 @@ def write_spark(
     from pyspark.sql import DataFrame
 
     from tfrecord_fs._engines.spark.jobs import map_partitions
-    from tfrecord_fs._engines.spark.writer import ShardWriter
+    from tfrecord_fs._engines.spark.types import arrow_schema
+    from tfrecord_fs._engines.spark.writer import stage_partition
 
     if not isinstance(frame, DataFrame):
         raise TypeError(f"frame is a Spark frame, not {type(frame).__name__}; see write_table")
@@ -65,6 +66,6 @@ def write_spark(
     writer = TableWriter.open(folder_url, schema=schema, **writing)
     if writer.is_done:
         return []
-    shards = ShardWriter(writer, frame.schema)
-    with writer.aborting():
-        return writer.commit(map_partitions(frame, shards.stage))
+    writer.check(arrow_schema(frame.schema))
+    with writer.shard_set.aborting():
+        return writer.commit(map_partitions(frame, lambda x: stage_partition(writer, x)))

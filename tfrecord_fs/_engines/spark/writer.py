@@ -14,17 +14,10 @@ from tfrecord_fs._engines.spark.types import arrow_schema
 from tfrecord_fs._writing.table_writer import TableWriter, TaskReceipt
 
 
-class ShardWriter:
-    """Stages the partitions of a frame. It refuses at once what the frame's types rule out."""
-
-    def __init__(self, writer: TableWriter, schema: StructType) -> None:
-        self._writer = writer
-        writer.check(arrow_schema(schema))
-
-    def stage(self, batches: Iterator[pa.RecordBatch]) -> TaskReceipt:
-        context = TaskContext.get()
-        assert context is not None
-        return self._writer.write(batches, context.partitionId())
+def stage_partition(writer: TableWriter, batches: Iterator[pa.RecordBatch]) -> TaskReceipt:
+    context = TaskContext.get()
+    assert context is not None
+    return writer.write(batches, context.partitionId())
 
 
 @dataclass(repr=False)
@@ -36,10 +29,11 @@ class FormatWriter(DataSourceArrowWriter):
     """Spark commits or aborts in a Python process of its own, beside the driver."""
 
     def __init__(self, writer: TableWriter, schema: StructType, relay: WarningRelay) -> None:
-        self._writer, self._shards, self._relay = writer, ShardWriter(writer, schema), relay
+        writer.check(arrow_schema(schema))
+        self._writer, self._relay = writer, relay
 
     def write(self, iterator: Iterator[pa.RecordBatch]) -> WriterCommitMessage:
-        return _Message(None if self._writer.is_done else self._shards.stage(iterator))
+        return _Message(None if self._writer.is_done else stage_partition(self._writer, iterator))
 
     def commit(self, messages: Sequence[Any]) -> None:
         if not self._writer.is_done:
@@ -48,4 +42,4 @@ class FormatWriter(DataSourceArrowWriter):
 
     def abort(self, messages: Sequence[Any]) -> None:
         with self._relay.relaying():
-            self._writer.abort()
+            self._writer.shard_set.abort()

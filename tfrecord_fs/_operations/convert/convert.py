@@ -175,13 +175,9 @@ def convert(
 
 
 def _pipe_writer(pipe: PipeTarget, options: WriteOptions, schema: SchemaLike) -> TableWriter:
-    codec, layout = (
-        codec_for_writing(options.compression, pipe.path),
-        SingleFile.at(pipe, pipe.path),
-    )
-    return TableWriter(ShardSet.open(layout, codec, level=options.level)[0], schema).of_messages(
-        options.message
-    )
+    codec = codec_for_writing(options.compression, pipe.path)
+    shard_set, _ = ShardSet(SingleFile.at(pipe, pipe.path), codec, options.level).begun()
+    return TableWriter(shard_set, schema).of_messages(options.message)
 
 
 def _check_inputs_stay(query: Query, old: Sequence[File]) -> None:
@@ -194,7 +190,7 @@ def _final_plan(query: Query) -> ScanPlan:
     source = query.source
     if not source.is_repeatable or query.options.schema is not None:
         return query.table_plan()
-    exact = query.over(source.with_options(source.options.quiet())).exact_schema()
+    exact = query.over(source.quiet()).exact_schema()
     return query.plan().with_schema(exact)
 
 
@@ -237,9 +233,9 @@ def _export(
     layout = (
         PartFiles.in_folder(store, path, writes) if job or shards else SingleFile.at(store, path)
     )
-    shard_set, old = ShardSet.open(
-        layout, exporter.codec, level=exporter.level, overwrite=options.overwrite
-    )
+    shard_set, old = ShardSet(
+        layout, exporter.codec, exporter.level, overwrite=options.overwrite
+    ).begun()
     if job:
         _check_inputs_stay(query, old)
         size = job.task_bytes(query.source)

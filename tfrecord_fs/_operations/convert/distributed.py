@@ -50,7 +50,7 @@ class DistributedJob:
         """Like `run`, for rows that become Examples."""
         plans, writer = self._plans(plan), writer.restarted()
         write = functools.partial(_write, work, writer, len(plans))
-        with writer.aborting():
+        with writer.shard_set.aborting():
             jobs = list(enumerate(plans))
             return writer.commit(map_on(self.client, write, jobs, self.progress, "converting"))
 

@@ -81,7 +81,7 @@ class Exporter:
         source, shard_set = query.source, shard_set.restarted()
         if not source.is_repeatable:
             raise ValueError("shards of equal length need two passes; save the pipe to a file")
-        total = query.over(source.with_options(source.options.quiet())).count()
+        total = query.over(source.quiet()).count()
         with table_of(query.table_plan(), parallel=True) as (rows, _), shard_set.aborting():
             batches, receipts = Dealer(rows.batches), []
             for n, count in enumerate(equal_counts(total, shards)):

@@ -81,7 +81,7 @@ def _read_again(
     is_wanted = (pairs != 0) | is_listed
     pairs, is_listed = pairs[is_wanted], is_listed[is_wanted]
     totals, records, format = Totals(), [], source.description.format
-    quiet = source.with_options(source.options.quiet())  # The first pass reported any damage.
+    quiet = source.quiet()  # The first pass reported any damage.
     with contextlib.closing(plan_scan(quiet).blocks()) as blocks:
         for part in InputCutter(_only(is_wanted, blocks)).inputs():
             rows = slice(totals.records, totals.records + len(part.origins))

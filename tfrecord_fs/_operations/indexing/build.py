@@ -1,7 +1,7 @@
 """The public function that stores the indexes, keys and columns of a source."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Unpack
 
 from tfrecord_fs._base.errors import SchemaError
@@ -100,7 +100,7 @@ def build_index(
     opened = open_source(source, "all", message=message, **opening)
     if index_url is not None:  # It may differ from a dataset's own.
         locator = IndexLocator.of(opened.files, index_url, index_options, filesystem)
-        opened = opened.with_options(replace(opened.options, locator=locator))
+        opened = opened.with_options(locator=locator)
     if key is not None or columns or parts:
         from tfrecord_fs._query.schemas.stored_options import with_stored_message
 
@@ -118,7 +118,7 @@ def build_index(
 
         views = [view.saved] if view else views_near(files)
         adopt_views = prepare_adoption(views, files, options.locator, is_named=bool(view))
-    catalog = catalog_of(opened.with_options(replace(options, progress=False)))
+    catalog = catalog_of(opened.with_options(progress=False))
     is_merged = feature is not None and not force and has_stored_keys(catalog, feature)
     indexer = Indexer(options, force, adopt, feature, choice, bool(parts), format)
     readers = files_at_once(files)

@@ -55,13 +55,13 @@ def prepare_adoption(
     def is_for_original(entry: dict[str, Any], file: File) -> bool:
         if file.url not in numbers or entry["size"] != file.size:
             return False
-        if names_version(entry, file.size, file.version, file.digest):
+        if names_version(entry, file):
             return False
         # An index that was copied too tells which version the original had.
         index = read_index(locator.sidecar(files[numbers[file.url]]))
         if index is None or (old := index.summary).describes(file):
             return index is None or is_named
-        return names_version(entry, old.size, old.version, old.digest)
+        return names_version(entry, old)
 
     stale = [
         [pair for pair in zip(view.entries, view.files, strict=True) if is_for_original(*pair)]

@@ -3,7 +3,7 @@
 import functools
 import os
 import threading
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Unpack
 
 import numpy as np
@@ -200,7 +200,7 @@ def _copy_view(source: FileSet, output: Output) -> list[FileReport]:
         errors[getattr(error, "url", source.files[0].url)].append(error)
 
     counts = np.zeros(len(source.files), np.int64)
-    for block in plan_scan(source.with_options(replace(source.options, on_damage=note))).blocks():
+    for block in plan_scan(source.with_options(on_damage=note)).blocks():
         output.write_slices(*block.payloads)
         if (numbers := block.origins.file_numbers) is None:  # It was streamed, from one file.
             counts[source.files.index(block.origins.files[0])] += len(block)

@@ -23,7 +23,7 @@ class FeatureNames(NamedTuple):
 
 def feature_names(source: FileSet) -> FeatureNames:
     """The features of the records that a quick look reaches. Damage is passed over."""
-    source = source.with_options(source.options.tolerant())
+    source = source.tolerant()
     is_small = source.stored_bytes <= _SMALL_BYTES and len(source.files) <= _FEW_FILES
     names: set[str] = set()
     records = size = 0

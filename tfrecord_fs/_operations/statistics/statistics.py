@@ -8,7 +8,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from dataclasses import replace
 from typing import NamedTuple, Unpack
 
 import pyarrow as pa
@@ -112,7 +111,7 @@ def compute_statistics(
         source.options.on_damage(error)
 
     handler = source.options.on_damage and count_damage
-    counted = source.with_options(replace(source.options, on_damage=handler))
+    counted = source.with_options(on_damage=handler)
     # With no column chosen, the query needs types only for the features in the filter.
     query = Query(counted, filters, columns=[])
 

@@ -58,7 +58,7 @@ class StepTables:
             return pa.table({})
         source = self._counted.source
         # Each episode must give a row, so damage is never skipped.
-        source = source.with_options(replace(source.options, on_damage=None, progress=False))
+        source = source.with_options(on_damage=None, progress=False)
         description = replace(source.description, table_shape={}, paths=None)
         if names not in self._queries:
             self._queries[names] = Query(replace(source, description=description), columns=names)

@@ -67,7 +67,7 @@ def write_table(
             return []
         if copies_payloads:
             return copy_plan(plan_scan(source), writer, shards or 1)
-        data = query.over(source.with_options(replace(source.options, progress=False))).reader()
+        data = query.over(source.with_options(progress=False)).reader()
         writer = replace(writer, schema=schema)
     elif (writer := to.open(schema)[0]).is_done:
         return []

@@ -56,7 +56,7 @@ def sampled_types(
         return infer_types(options, found, sampled.options.on_damage)
 
     # The read that reaches a bad record reports it. Only if all are bad is one raised here.
-    seen = infer(source.with_options(source.options.tolerant()))
+    seen = infer(source.tolerant())
     if not (seen.types or source.options.on_damage or known.rows):
         seen = infer(source)
     types = dict(known.types)

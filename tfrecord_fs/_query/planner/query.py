@@ -206,7 +206,7 @@ class Query:
         """Call `run`, and once more with the exact types if a sample misled it."""
         options = self.source.options
         once = ReportOnce(options.on_damage) if options.on_damage else None
-        self.source = self.source.with_options(replace(options, on_damage=once))
+        self.source = self.source.with_options(on_damage=once)
         try:
             return run()
         except SampleError:
@@ -214,7 +214,7 @@ class Query:
                 raise
         if once:
             once.redo()
-        self._seen = scanned_types(self.source.with_options(options.quiet()), self._inferred)
+        self._seen = scanned_types(self.source.quiet(), self._inferred)
         self._schema = None
         return run()
 
@@ -250,7 +250,7 @@ class Query:
         is_choice = schema.options.columns is not None if schema else counts and typed
         if is_choice and self._has_parts:
             needs = [x.needed for x in (schema, typed and typed.schema) if x]
-            source = source.with_options(replace(source.options, needed=joined_needs(needs)))
+            source = source.with_options(needed=joined_needs(needs))
         return plan_scan(source, task_bytes, may_cut, pushdown, self._pipe)
 
     @functools.cached_property

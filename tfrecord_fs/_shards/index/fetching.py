@@ -87,7 +87,7 @@ class RecordFetch:
             return payloads
         file = read.file
         if tries > 1:  # The fault may have been the network's.
-            return self.verified(read, read.fetch_again(), tries - 1)
+            return self.verified(read, read.fetch(again=True), tries - 1)
         if self.checksums is not None:
             raise changed(file)
         bad = whole if bad < 0 else bad

@@ -9,9 +9,9 @@ from tfrecord_fs._base.threads import map_all
 from tfrecord_fs._formats.compression.inflate import RestartPoint
 from tfrecord_fs._shards.index.container import BadIndexError
 from tfrecord_fs._shards.index.format import KIND, Index, Summary
-from tfrecord_fs._shards.index.locator import SUFFIX, IndexLocator, IndexPath, fingerprint, in_cache
+from tfrecord_fs._shards.index.locator import SUFFIX, IndexLocator, IndexPath, in_cache
 from tfrecord_fs._shards.index.manifest import manifest_summaries
-from tfrecord_fs._storage.store import File
+from tfrecord_fs._storage.store import File, fingerprint
 
 
 def read_index(index_path: IndexPath | None, first_read: int | None = None) -> Index | None:

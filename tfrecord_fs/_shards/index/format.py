@@ -24,7 +24,7 @@ from tfrecord_fs._shards.index.container import (
     pack,
     pack_in_chunks,
 )
-from tfrecord_fs._storage.store import File
+from tfrecord_fs._storage.store import File, is_same_version
 
 T = TypeVar("T")
 Int64s: TypeAlias = NDArray[np.int64]
@@ -56,8 +56,7 @@ class Summary:
         return cls(*identity, codec, records, plain_size)
 
     def describes(self, file: File) -> bool:
-        pairs = (self.version, file.version), (self.digest, file.digest)
-        return self.size == file.size and any(ours and ours == its for ours, its in pairs)
+        return is_same_version((self.size, self.version, self.digest), file)
 
 
 def most_records(size: int) -> int:

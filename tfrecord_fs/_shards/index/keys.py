@@ -25,7 +25,7 @@ from tfrecord_fs._shards.index.container import (
     pack_in_chunks,
 )
 from tfrecord_fs._shards.index.finding import files_at_once, fresh_index
-from tfrecord_fs._shards.index.locator import IndexLocator, IndexPath, fingerprint, in_cache
+from tfrecord_fs._shards.index.locator import IndexLocator, IndexPath, in_cache
 from tfrecord_fs._shards.index.shard_keys import (
     KeyFeature,
     ShardKeys,
@@ -36,7 +36,7 @@ from tfrecord_fs._shards.index.shard_keys import (
 )
 from tfrecord_fs._shards.stream import Fragment, FragmentReader
 from tfrecord_fs._storage.naming.journal import turn_of
-from tfrecord_fs._storage.store import File
+from tfrecord_fs._storage.store import File, fingerprint
 
 T = TypeVar("T")
 StoredForm = Callable[[object], object]  # gives the value that a record stores for a key
@@ -62,12 +62,6 @@ def check_key_name(key: object) -> None:
     """Refuse a `key` argument that is neither None nor one feature's name."""
     if key is not None and not isinstance(key, str):
         raise TypeError(f"key must be the name of one feature, as a str, not {key!r}")
-
-
-def _checked_key(value: object) -> bytes:
-    if (key := encode_key(value)) is None:
-        raise TypeError(f"a key is an integer, a string or bytes, not {type(value).__name__}")
-    return key
 
 
 def _hash(key: bytes) -> int:
@@ -339,7 +333,10 @@ class Keys:
         return self._use(read)
 
     def _key(self, value: object) -> bytes:
-        return _checked_key(self.stored_form(value) if self.stored_form else value)
+        stored = self.stored_form(value) if self.stored_form else value
+        if (key := encode_key(stored)) is None:
+            raise TypeError(f"a key is an integer, a string or bytes, not {type(stored).__name__}")
+        return key
 
     def confirm(self, value: object, payload: bytes, file: int, record: int) -> None:
         """Check the key in the record that was fetched for it."""

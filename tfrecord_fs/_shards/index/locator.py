@@ -1,8 +1,6 @@
 """Where indexes are kept: beside the data, under `index_url`, or in the local cache."""
 
 import contextlib
-import hashlib
-import json
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,9 +10,9 @@ from tfrecord_fs._base.config import settings
 from tfrecord_fs._base.errors import NotSeekableError, warn
 from tfrecord_fs._shards.index.container import Container
 from tfrecord_fs._storage.access import PRIVATE, make_private_folder
-from tfrecord_fs._storage.connect import LOCAL, Options, Url, connect_near
-from tfrecord_fs._storage.local import local_path
-from tfrecord_fs._storage.store import File, Store, folder_of, shared_access
+from tfrecord_fs._storage.connect import Options, Url, connect_near
+from tfrecord_fs._storage.local import LOCAL, local_path
+from tfrecord_fs._storage.store import File, Store, fingerprint, folder_of, shared_access
 from tfrecord_fs._storage.versions import with_plain_name
 
 FOLDER = "_tfrindex/"
@@ -62,11 +60,6 @@ class IndexPath(NamedTuple):
     def put_if_possible(self, data: bytes) -> None:
         with contextlib.suppress(OSError):
             self.put(data)
-
-
-def fingerprint(*parts: object) -> str:
-    """Return the hash that stored files use in names and metadata (see docs/index-format.md)."""
-    return hashlib.sha256(json.dumps(parts, separators=(",", ":")).encode()).hexdigest()[:32]
 
 
 def in_cache(name: str) -> IndexPath:

@@ -12,7 +12,7 @@ from tfrecord_fs._base.threads import map_all
 from tfrecord_fs._shards.index.container import MAX_NUMBER, BadIndexError, Page, pack
 from tfrecord_fs._shards.index.format import Summary
 from tfrecord_fs._shards.index.locator import IndexLocator, IndexPath
-from tfrecord_fs._storage.store import File
+from tfrecord_fs._storage.store import File, is_same_version
 
 Keeps: TypeAlias = Callable[[str], bool]  # whether the earlier row for a file's name stays
 
@@ -100,10 +100,7 @@ class Manifest:
 
 
 def _values_for(file: File, row: list[Any] | None) -> list[Any]:
-    is_current = (
-        row and len(row) > 3 and Summary(row[0], row[1], row[2], "none", 0, 0).describes(file)
-    )
-    return row[3:] if row and is_current else []
+    return row[3:] if row and len(row) > 3 and is_same_version(row, file) else []
 
 
 _SUMMARIES = Manifest(NAME, "manifest", is_keyed=False, least=2)

@@ -187,7 +187,7 @@ def _verified(read: RangeRequest, stored: bytes, rows: Int64s, tries: int = 2) -
     if not (is_wrong := is_wrong | (ends > len(plain))).any():
         return found
     if tries > 1:  # The fault may have been the network's.
-        return _verified(read, read.fetch_again(), rows, tries - 1)
+        return _verified(read, read.fetch(again=True), rows, tries - 1)
     if not read.file.version:
         raise changed(read.file)
     offset, _, _, record, _ = rows[is_wrong.argmax()].tolist()

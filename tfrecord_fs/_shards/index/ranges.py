@@ -16,6 +16,7 @@ from tfrecord_fs._formats.framing.kernels import kernels
 from tfrecord_fs._formats.framing.layout import Buffer
 from tfrecord_fs._shards.index.format import Index, Int64s
 from tfrecord_fs._shards.stream import Fragment, clip
+from tfrecord_fs._storage.local import LOCAL
 from tfrecord_fs._storage.store import File
 
 # A gap is read through where that is cheaper than another request.
@@ -65,18 +66,12 @@ class RangeRequest:
             return sum(self.parts[1]) >= _HEAVY_PART * len(self.parts[1])
         return self.point is not None
 
-    def fetch(self) -> bytes:
+    def fetch(self, again: bool = False) -> bytes:
+        """The stored bytes. `again` is for those that failed their checks, and passes any cache."""
         if self.parts:
-            return self.file.store.gather(self.file, *self.parts)
-        return self.file.store.read(self.file, self.start, self.end)
-
-    def fetch_again(self) -> bytes:
-        """Fetch bytes that failed their checks, past any cache."""
-        return (
-            self.fetch()
-            if self.parts
-            else self.file.store.read_again(self.file, self.start, self.end)
-        )
+            return LOCAL.gather(self.file, *self.parts)
+        read = self.file.store.read_again if again else self.file.store.read
+        return read(self.file, self.start, self.end)
 
     def places(self) -> tuple[Int64s, Int64s]:
         """Where the spans start and end in what `plain` gives."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from tfrecord_fs._base.errors import OnDamage, TFRecordError
 from tfrecord_fs._formats.compression.codecs import HEAD_BYTES, Codec, detect
@@ -46,13 +46,9 @@ class ReadOptions:
             return self.codec or "none"
         return detect(file.store.read(file, 0, min(file.size, HEAD_BYTES)))
 
-    def tolerant(self) -> Self:
-        """Options that skip damage without reporting it."""
-        return replace(self, on_damage=_ignore)
-
     def quiet(self) -> Self:
         """Options that skip the same records as these do, without reporting them."""
-        return self.tolerant() if self.on_damage else self
+        return replace(self, on_damage=_ignore) if self.on_damage else self
 
 
 @dataclass(frozen=True, repr=False)
@@ -93,5 +89,12 @@ class FileSet:
     def whole_files(self) -> list[Fragment]:
         return [self.whole_file(number) for number in range(len(self.files))]
 
-    def with_options(self, options: ReadOptions) -> Self:
-        return replace(self, options=options)
+    def with_options(self, **changes: Any) -> Self:
+        return replace(self, options=replace(self.options, **changes))
+
+    def tolerant(self) -> Self:
+        """The source, which skips damage without reporting it."""
+        return self.with_options(on_damage=_ignore)
+
+    def quiet(self) -> Self:
+        return replace(self, options=self.options.quiet())

@@ -70,7 +70,7 @@ class FileOptions(StoreOptions, total=False):
     ]
 
 
-class SourceOptions(FileOptions, total=False):
+class RecordOptions(FileOptions, total=False):
     """The options of every function that reads records."""
 
     features: Annotated[
@@ -94,11 +94,6 @@ class SourceOptions(FileOptions, total=False):
         OnError,
         Keyword("raise", 'At damage, `"raise"`, `"skip"` with a warning, or call a function.'),
     ]
-
-
-class RecordOptions(SourceOptions, total=False):
-    """The options of every function that reads some of the records."""
-
     filters: Annotated[
         Filters,
         Keyword(

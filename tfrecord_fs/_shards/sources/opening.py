@@ -68,9 +68,7 @@ def open_source(
 
     if isinstance(source, OpenedSource):
         opened = source.__tfrecord_source__()
-        opened = opened.with_options(
-            _over_dataset(opened.options, options_for(opened.files), split)
-        )
+        opened = _over_dataset(opened, options_for(opened.files), split)
     elif (url := saved_view_url(source)) is not None:
         from tfrecord_fs._shards.sources.saved_view.opening import SavedView
         from tfrecord_fs._shards.sources.saved_view.places import ViewPlace
@@ -162,11 +160,12 @@ def _cached(source: FileSet, folder: str | os.PathLike[str] | None, most: int | 
     return replace(cached, view=rebased(source.view, TFRecords.of(cached)))
 
 
-def _over_dataset(own: ReadOptions, given: ReadOptions, split: str | None) -> ReadOptions:
-    """A dataset's options, with the call's `on_error` and `progress` if it gave them.
+def _over_dataset(source: FileSet, given: ReadOptions, split: str | None) -> FileSet:
+    """A dataset's source, with the call's `on_error` and `progress` if it gave them.
 
     The other options decided how the dataset numbers its records, so they cannot change.
     """
+    own = source.options
     conflicts = {
         "split": split is not None,
         "index_url": given.locator.folder not in (None, own.locator.folder),
@@ -177,4 +176,4 @@ def _over_dataset(own: ReadOptions, given: ReadOptions, split: str | None) -> Re
         if conflict:
             raise ValueError(f"the source is an open dataset, so give {name} to open_dataset")
     progress = own.progress if given.progress is None else given.progress
-    return replace(own, on_damage=given.on_damage or own.on_damage, progress=progress)
+    return source.with_options(on_damage=given.on_damage or own.on_damage, progress=progress)

@@ -50,7 +50,7 @@ def _without(adding: dict[File, Journal], selection: Selection, pattern: Pattern
     for journal in {journal.path: journal for journal in adding.values()}.values():
         paths = [journal.root + name for name in journal.shards]
         hidden.update(paths)
-        if any(path.startswith(pattern.root) and pattern.matches(path) for path in paths):
+        if any(map(pattern.matches, paths)):
             remarks.append(
                 "left out an append that has not finished. If its writer has stopped, run it "
                 f"again with its job_id, or finish it with: {journal.command}"

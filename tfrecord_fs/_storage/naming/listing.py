@@ -10,8 +10,9 @@ from typing import IO, Any, NamedTuple, TypeAlias
 
 from tfrecord_fs._base.errors import holding_warnings, warn
 from tfrecord_fs._base.threads import map_all
-from tfrecord_fs._storage.connect import LOCAL, Options, Url, connect
+from tfrecord_fs._storage.connect import Options, Url, connect
 from tfrecord_fs._storage.fileobject import FileObjectStore
+from tfrecord_fs._storage.local import LOCAL
 from tfrecord_fs._storage.naming.appends import schema_test, select_committed
 from tfrecord_fs._storage.naming.patterns import Pattern
 from tfrecord_fs._storage.naming.roles import FEATURES_FILE, INFO_FILE

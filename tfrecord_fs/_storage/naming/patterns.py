@@ -41,7 +41,8 @@ class Pattern:
 
     def matches(self, path: str) -> bool:
         """Whether a file is matched, and its name is that of data or is spelled out by the glob."""
-        return _match(self.parts, path[len(self.root) :].split("/"), False, self._admits)
+        names = path[len(self.root) :].split("/")
+        return path.startswith(self.root) and _match(self.parts, names, False, self._admits)
 
     def may_match_below(self, folder: str) -> bool:
         """Whether `matches` can be true of a file in this folder, whose path ends in "/"."""

@@ -30,7 +30,7 @@ def check_pattern(source: str, pattern: Pattern, listed: Sequence[File]) -> None
         shards = (file.path for file in outside_whole_sets(listed) if pattern.matches(file.path))
         unlisted = (x for x in set(map(journal_beside, shards)) if not x.startswith(pattern.prefix))
         candidates += _stat_all(listed[0].store, unlisted)
-    refuse_unfinished(source, candidates, lambda path: _matches(pattern, path))
+    refuse_unfinished(source, candidates, pattern.matches)
 
 
 def check_missing(store: Store, path: str, can_list: bool) -> None:
@@ -40,7 +40,7 @@ def check_missing(store: Store, path: str, can_list: bool) -> None:
 
     def wanted(name: str) -> bool:
         in_set = shard_set is not None and is_of_stem(name, shard_set[1])
-        return name == path or in_set or any(x and _matches(x, name) for x in (pattern, as_folder))
+        return name == path or in_set or any(x and x.matches(name) for x in (pattern, as_folder))
 
     listed = None
     if can_list:
@@ -51,10 +51,6 @@ def check_missing(store: Store, path: str, can_list: bool) -> None:
         guess = f"{shard_set[1]}-{JOURNAL}" if shard_set else journal_beside(path)
         listed = _stat_all(store, [guess])
     refuse_unfinished(store.label(path), listed, wanted)
-
-
-def _matches(pattern: Pattern, path: str) -> bool:
-    return path.startswith(pattern.root) and pattern.matches(path)
 
 
 def _stat_all(store: Store, paths: Iterable[str]) -> list[File]:

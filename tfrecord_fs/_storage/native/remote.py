@@ -5,7 +5,6 @@ import asyncio
 import contextlib
 import os
 import re
-import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -78,11 +77,8 @@ class RemoteStore(Store):
     def __init__(self, kind: type, args: tuple[Any, ...], options: dict[str, Any]) -> None:
         self._recipe = kind, args, options
         self._twins: dict[object, Any] = {}
+        # A weak reference to the user's filesystem, to see credentials that are set on it later.
         self.original: Callable[[], Any] = lambda: None
-
-    def follow(self, fs: Any) -> None:
-        """Remember the user's filesystem weakly, to see credentials that are set on it later."""
-        self.original = weakref.ref(fs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         from tfrecord_fs._storage.connect import reconnect
@@ -133,12 +129,6 @@ class RemoteStore(Store):
     ) -> contextlib.AbstractAsyncContextManager[Answer]:
         """Send one GET that is pinned to the file's version, where it has one."""
 
-    def _check(self, file: File, answer: Answer) -> None:
-        if answer.status == 412 or (answer.status == 416 and file.size is not None):
-            raise changed(file)
-        if answer.status not in (200, 206, 416):
-            raise status_error(answer.status, file.url, headers=answer.headers)
-
     def submit(self, file: File, start: int, end: int) -> Future[bytes]:
         """Start reading a range, with retries."""
         return self.start(retrying(file.url, lambda: self._read_once(file, start, end)))
@@ -148,7 +138,7 @@ class RemoteStore(Store):
 
     async def _read_once(self, file: File, start: int, end: int) -> bytes:
         async with self._get(file, f"bytes={start}-{end - 1}") as answer:
-            self._check(file, answer)
+            _check(file, answer)
             if answer.status == 416:
                 return b""
             size = _body_size(file, answer, start, end)
@@ -163,18 +153,19 @@ class RemoteStore(Store):
                 raise TransientError("the answer was longer than it said")
             return b"".join(chunks)
 
-    @contextlib.asynccontextmanager
-    async def _get_whole(self, file: File) -> AsyncIterator[Answer]:
-        async with self._get(file, None) as answer:
-            self._check(file, answer)
-            yield answer
-
     def stream(self, file: File) -> Generator[bytes, None, None]:
-        whole = _WholeBody(file, lambda: self._get_whole(file))
+        whole = _WholeBody(file, lambda: self._get(file, None))
         try:
             yield from iter(lambda: self.run(file.path, whole.read), b"")
         finally:
             self.clean_up(whole.exits.aclose())
+
+
+def _check(file: File, answer: Answer) -> None:
+    if answer.status == 412 or (answer.status == 416 and file.size is not None):
+        raise changed(file)
+    if answer.status not in (200, 206, 416):
+        raise status_error(answer.status, file.url, headers=answer.headers)
 
 
 def _body_size(file: File, answer: Answer, start: int, end: int) -> int | None:
@@ -221,6 +212,7 @@ class _WholeBody:
         if self._given and not file.version:
             raise OSError(f"{file.url}: the download broke off, and has no version to resume by")
         answer = await self.exits.enter_async_context(self._send())
+        _check(file, answer)
         left = self._given
         while left:
             if not (skipped := await answer.read(min(left, MIB))):

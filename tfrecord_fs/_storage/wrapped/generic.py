@@ -238,19 +238,15 @@ class GenericStore(Store):
         self.confirm(file)
 
     def upload(self, path: str) -> Upload:
-        with self.using(path) as fs:
-            if self._archive:
-                raise NotImplementedError
-        return (_PutAtOnce if isinstance(fs, MemoryFileSystem) else _WriteAndMove)(self, path)
+        if self._archive:
+            raise _translated(NotImplementedError(), self.label(path))
+        return _WriteAndMove(self, path)
 
     def remove(self, path: str) -> None:
         with contextlib.suppress(FileNotFoundError), self.changing(path) as fs:
             fs.rm_file(path)
 
     def move(self, file: File, path: str) -> None:
-        if isinstance(self.fs, MemoryFileSystem):
-            super().move(file, path)
-            return
         with self.changing(path) as fs:
             try:
                 _rename(fs, file.path, path)
@@ -268,28 +264,6 @@ def _rename(fs: Any, source: str, target: str) -> None:
     # fsspec's own `mv` is a copy too, but it takes brackets in a name for a pattern.
     fs.cp_file(source, target)
     fs.rm_file(source)
-
-
-class _PutAtOnce(Upload):
-    """Holds the bytes until the commit, since `memory://` shows a file while it is written."""
-
-    def __init__(self, store: GenericStore, path: str) -> None:
-        self._store, self._path = store, path
-        self._chunks: list[Buffer] = []
-
-    def write(self, data: Buffer) -> None:
-        self._chunks.append(data)
-
-    def finish(self) -> None:
-        pass
-
-    def commit(self) -> File:
-        with self._store.changing(self._path) as fs:
-            fs.pipe_file(self._path, b"".join(self._chunks))
-        return self._store.stat(self._path) or File(self._store, self._path)
-
-    def abort(self) -> None:
-        self._chunks.clear()
 
 
 class _WriteAndMove(Upload):

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from tfrecord_fs._base.errors import StaleIndexError
 from tfrecord_fs._formats.example.arrays import numpy_of
-from tfrecord_fs._shards.index.format import Int64s
-from tfrecord_fs._shards.index.numbering import as_array
+from tfrecord_fs._shards.index.format import Int64s, Summary
+from tfrecord_fs._shards.index.numbering import as_array, runs_of
 from tfrecord_fs._shards.sources.added import AddedColumns
 from tfrecord_fs._shards.sources.fileset import FileSet
 from tfrecord_fs._shards.sources.ranges_view import Ranges
@@ -20,7 +20,7 @@ from tfrecord_fs._shards.sources.saved_view.places import ViewPlace, current_fil
 from tfrecord_fs._shards.sources.tfds.splits import OptionsFor
 from tfrecord_fs._shards.sources.tfrecords import TFRecords
 from tfrecord_fs._shards.sources.views import Selected, Sliced, View
-from tfrecord_fs._storage.store import File, missing
+from tfrecord_fs._storage.store import File, is_same_version, missing
 
 _LARGEST_FILE = 1 << 36
 _MOST_RUNS = 64  # Each run is streamed on its own, so more are fetched like scattered records.
@@ -67,7 +67,7 @@ class SavedView:
     def open(self, options_for: OptionsFor) -> FileSet:
         """The view as a source. Its files must be the versions that it names, or equal to them."""
         for entry, file in zip(self.entries, self.files, strict=True):
-            if not names_version(entry, file.size, file.version, file.digest):
+            if not names_version(entry, file):
                 raise StaleIndexError(
                     f"{file.url}: it is not the version that the view {self.place.url} was made "
                     "of. If it is an exact copy, vouch for that with `tfrecord-fs index VIEW "
@@ -92,14 +92,8 @@ class SavedView:
             numbers = numpy_of(column)
             if column.null_count or ((numbers < 0) | (numbers >= total)).any():
                 raise ValueError("it has a record that its files do not")
-            starts = [0, *(np.flatnonzero(np.diff(numbers) != 1)[:_MOST_RUNS] + 1).tolist()]
-            if len(starts) > _MOST_RUNS or not len(numbers):
-                pieces.append(numbers)
-            else:
-                ends = [*starts[1:], len(numbers)]
-                pieces += (
-                    range(numbers[a], numbers[b - 1] + 1) for a, b in zip(starts, ends, strict=True)
-                )
+            starts, stops = runs_of(numbers) if len(numbers) else (numbers, numbers)
+            pieces += map(range, starts, stops) if 0 < len(starts) <= _MOST_RUNS else [numbers]
             rows.append(group.remove_column(0))
         schema = self.file.parquet.schema_arrow.remove(0)
         if not schema.names:
@@ -114,12 +108,9 @@ def version_of(file: File) -> dict[str, Any]:
     return {"size": file.size, "version": file.version, "digest": file.digest}
 
 
-def names_version(
-    entry: dict[str, Any], size: int | None, version: str | None, digest: str | None
-) -> bool:
+def names_version(entry: dict[str, Any], file: File | Summary) -> bool:
     """Whether a view's entry is for this version of a file, or for one with the same hash."""
-    pairs = (entry["version"], version), (entry["digest"], digest)
-    return entry["size"] == size and any(ours and ours == its for ours, its in pairs)
+    return is_same_version((entry["size"], entry["version"], entry["digest"]), file)
 
 
 def _checked(entry: dict[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,8 @@ from typing import Any, Self
 from urllib.parse import urlsplit
 
 from tfrecord_fs._base.threads import map_all
-from tfrecord_fs._storage.connect import LOCAL, Options, Url, as_text, connect
+from tfrecord_fs._storage.connect import Options, Url, as_text, connect
+from tfrecord_fs._storage.local import LOCAL
 from tfrecord_fs._storage.store import File, Store, folder_of, is_http
 
 # In these URLs the part after the scheme is a bucket, and cannot choose a server.
