@@ -62,11 +62,11 @@ def sound_calls():
         (_framing.frame, records),
         (_example.decode_columns, (payloads, payloads), (b"a", b"b", b"steps"), 9, allocate, True),
         (_example.encode_columns, columns, 2, allocate),
-        (_example.decode_mapping, records[0], 9, "b"),
-        (_example.decode_arrays, records[0], 9, *ARRAYS),
+        (_example.decode_mapping, records[0], 9, (b"a", b"b")),
+        (_example.decode_mapping, records[0], 9, None, *ARRAYS),
         (_example.decode_mappings, payloads, 9),
-        (_example.decode_mappings, payloads, 9, *ARRAYS),
-        (_example.decode_mappings, records, 9, *ARRAYS),
+        (_example.decode_mappings, payloads, 9, (b"b", b"steps"), *ARRAYS),
+        (_example.decode_mappings, records, 9, None, *ARRAYS),
         (_example.encode_mapping, {**flat, "e": "text", "f": np.array([0.25])}, 9),
     ]
 

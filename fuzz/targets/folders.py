@@ -17,7 +17,7 @@ from inputs import MEMORY, DictStore, dumped
 import tfrecord_fs as tfr
 from tfrecord_fs._query.arrow import pandas  # noqa: F401 - so that its coverage counts
 from tfrecord_fs._query.schemas.options import TableOptions
-from tfrecord_fs._query.schemas.schema_files import find_schemas, update_schemas
+from tfrecord_fs._query.schemas.schema_files import find_stored_types, update_schemas
 from tfrecord_fs._query.schemas.stored_options import with_stored_schema
 from tfrecord_fs._query.schemas.stored_schema import StoredSchema
 from tfrecord_fs._storage.chunk_folder import ChunkFolder
@@ -114,7 +114,7 @@ def has_time_zone(schemas):
 def schema_file(data):
     store = DictStore({**schema_folder(), "schemas/" + SCHEMA_SUMMARY: data})
     files = store.ls("schemas/part")[0]
-    if has_time_zone(found := find_schemas(files).values()):
+    if has_time_zone(found := find_stored_types(files)[0].values()):
         return False
     for schema in found:
         again = StoredSchema.from_json(json.loads(json.dumps(schema.to_json())))

@@ -26,9 +26,9 @@ from tfrecord_fs._formats.connectors.leaves import Stored
 from tfrecord_fs._formats.connectors.parsing import parse_features
 from tfrecord_fs._formats.example.casting import Misfit
 from tfrecord_fs._formats.example.decoding import decode_payloads
-from tfrecord_fs._formats.example.json_form import from_json_value, to_json_value
+from tfrecord_fs._formats.example.json_form import from_json_value, to_json
+from tfrecord_fs._formats.example.mappings import decode_ordinary
 from tfrecord_fs._formats.example.payloads import RecordRef, pack
-from tfrecord_fs._formats.example.rows import split_batch
 from tfrecord_fs._formats.media.image_headers import read_header
 from tfrecord_fs._shards.sources.description import Description
 from tfrecord_fs._shards.sources.fileset import FileSet, ReadOptions
@@ -155,7 +155,7 @@ def example_seeds():
     for name in FEATURES:
         features = {key: values for key, values in stored.items() if key.startswith(name)}
         yield tfr.encode_example(features)
-        yield json.dumps(to_json_value(features)).encode()
+        yield json.dumps(to_json(features)).encode()
 
 
 @target(example_seeds, 3000, tfr.TFRecordError)
@@ -174,8 +174,8 @@ def tfds_example(data):
         with contextlib.suppress(Misfit):
             LeafColumn(leaf).build(arrays, 1).validate(full=True)
     example = decoded(decoder, record)
-    if batch := split_batch(pack([data]), decoder.names):
-        np.testing.assert_equal(decoded(decoder, batch[0]), example)
+    if chosen := decode_ordinary(pack([data]), True, decoder.names)[0]:
+        np.testing.assert_equal(decoded(decoder, chosen), example)
     return None
 
 

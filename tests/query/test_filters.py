@@ -14,7 +14,8 @@ import pytest
 import tfrecord_fs as tfr
 from tests.support.queries import comparable, random_filter, random_set
 from tests.support.samples import framed
-from tfrecord_fs._query.filters.expressions import column_names, conjuncts
+from tfrecord_fs._query.filters.expressions import conjuncts
+from tfrecord_fs._query.filters.filters import filter_names
 
 field = pc.field
 
@@ -163,7 +164,7 @@ def test_an_expression_is_taken_apart_exactly():
     terms += [field("i", "j"), ~field("é").isin([b"\0"]), pc.scalar(True)]
     joined = functools.reduce(operator.and_, terms[:3]) & functools.reduce(operator.and_, terms[3:])
     assert [a.equals(b) for a, b in zip(conjuncts(joined), terms, strict=True)] == [True] * 6
-    assert column_names(joined) == ["a.b", "c", "f", "g", "h", "i", "é"]
+    assert filter_names(joined) == ["a.b", "c", "f", "g", "h", "i", "é"]
 
 
 def test_a_list_of_mappings_is_refused_as_a_filter(local):

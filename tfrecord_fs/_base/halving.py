@@ -1,7 +1,8 @@
 """Finds the few rows on which some work fails, without doing the work for each row alone."""
 
+import itertools
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 E = TypeVar("E", bound=Exception)
@@ -32,3 +33,16 @@ def items_or_errors(
     for _, found in by_halving(work, slice(0, count), failures):
         items += found if isinstance(found, list) else [found]
     return items
+
+
+def runs_between(
+    items: list[Any], failures: type[E], on_failure: Callable[[E], object]
+) -> Iterator[slice]:
+    """The runs of items between the errors. Each error is handled when the reader gets to it."""
+    has_errors = any(issubclass(kind, failures) for kind in set(map(type, items)))
+    errors = [n for n, item in enumerate(items) if isinstance(item, failures)] if has_errors else []
+    for before, stop in itertools.pairwise([-1, *errors, len(items)]):
+        if before >= 0:
+            on_failure(items[before])
+        if before + 1 < stop:
+            yield slice(before + 1, stop)

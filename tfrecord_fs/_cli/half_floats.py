@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tfrecord_fs._engines.arrow import RecordDataset
 from tfrecord_fs._engines.scan import Batches, EngineScan
-from tfrecord_fs._formats.example.arrays import with_value_types
+from tfrecord_fs._formats.example.nested_types import with_value_types
 from tfrecord_fs._query.planner.query import Query
 
 

@@ -16,7 +16,7 @@ from tfrecord_fs._base.keywords import expand_keywords
 from tfrecord_fs._engines.scan import Batches, EngineScan
 from tfrecord_fs._formats.example.arrays import empty_table
 from tfrecord_fs._query.arrow.encode import empty_batch
-from tfrecord_fs._query.filters.expressions import column_names
+from tfrecord_fs._query.filters.filters import filter_names
 from tfrecord_fs._query.planner.query import Query
 from tfrecord_fs._query.schemas.taking import take_rows
 from tfrecord_fs._shards.sources.keywords import ReaderOptions
@@ -178,7 +178,7 @@ class RecordScanner:
         self.dataset_schema = dataset.schema
         self._computed = dict(columns) if isinstance(columns, Mapping) else None
         if self._computed is not None:
-            used = (name for x in self._computed.values() for name in column_names(x))
+            used = (name for x in self._computed.values() for name in filter_names(x))
             columns = list(dict.fromkeys(used))
         elif isinstance(columns, str):
             raise TypeError("columns takes a list of names, or a mapping of names to expressions")

@@ -14,7 +14,9 @@ from tfrecord_fs._base.errors import (
     OnDamage,
     SchemaError,
     TFRecordError,
+    report,
 )
+from tfrecord_fs._base.halving import runs_between
 from tfrecord_fs._base.threads import map_ahead
 from tfrecord_fs._formats.example.payloads import Locate, Payloads, pack
 from tfrecord_fs._formats.payload_format import ItemDecoder
@@ -133,13 +135,7 @@ def _decode_job(
 
 
 def _around_errors(results: list[Any], on_damage: OnDamage | None) -> Iterator[list[Any]]:
-    """The items between the errors. Each error is handled when the reader gets to it."""
-    start = 0
-    for position, result in enumerate(results):
-        if isinstance(result, TFRecordError):
-            yield results[start:position]
-            if on_damage is None or isinstance(result, LimitError):
-                raise result
-            on_damage(result)
-            start = position + 1
-    yield results[start:]
+    def handle(error: TFRecordError) -> None:
+        report([error], None if isinstance(error, LimitError) else on_damage)
+
+    return (results[run] for run in runs_between(results, TFRecordError, handle))

@@ -16,7 +16,7 @@ import tfrecord_fs as tfr
 from tests.datasets.tfds.folders import SHARD, current, image, named, put, sequence, shape, tensor
 from tests.datasets.tfds.trees import plain
 from tfrecord_fs._formats.connectors import images
-from tfrecord_fs._formats.example import rows as example_rows
+from tfrecord_fs._formats.example import mappings
 from tfrecord_fs._formats.example.payloads import pack
 
 PREFIX = "tensorflow_datasets.core.features."
@@ -112,7 +112,7 @@ def test_a_missing_optional_value_or_text_is_none(local):
     assert list(tfr.open_tfds(url)) == [{"n": 1, "text": None}, {"n": None, "text": b""}] * 9
 
 
-@pytest.mark.skipif(example_rows.kernels is None, reason="the kernels are turned off")
+@pytest.mark.skipif(mappings.kernels is None, reason="the kernels are turned off")
 def test_a_batch_is_split_as_its_records_are_one_by_one():
     rng = random.Random(0)
     kinds = {
@@ -129,13 +129,16 @@ def test_a_batch_is_split_as_its_records_are_one_by_one():
             for _ in range(rng.randint(1, 20))
         ]
         expected = plain([tfr.decode_example(x, numpy=True) for x in payloads])
-        assert plain(example_rows.split_batch(pack(payloads), None)) == expected
+        assert plain(mappings.decode_ordinary(pack(payloads), True)) == expected
+        names = rng.sample([*kinds, "", "in", "floats"], rng.randint(0, 5))
+        chosen = [{x: y for x, y in record.items() if x in names} for record in expected]
+        assert plain(mappings.decode_ordinary(pack(payloads), True, names)) == chosen
 
 
 def test_records_are_read_the_same_without_the_kernels(local, monkeypatch):
     url = put(local, CURRENT, [RECORD, {"big": 3, "objects/box": [], "objects/kind": []}])
     expected = plain(list(tfr.open_tfds(url)))
-    monkeypatch.setattr(example_rows, "kernels", None)
+    monkeypatch.setattr(mappings, "kernels", None)
     assert plain(list(tfr.open_tfds(url))) == expected
 
 

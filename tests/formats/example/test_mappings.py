@@ -12,7 +12,7 @@ import tfrecord_fs as tfr
 from tests.support import examples as ex
 from tests.support.processes import python
 from tfrecord_fs._formats.example import mappings, messages
-from tfrecord_fs._formats.example.json_form import from_json_value, to_json_value
+from tfrecord_fs._formats.example.json_form import from_json_value, to_json
 from tfrecord_fs._formats.example.mappings import decode_ordinary, feature_values
 from tfrecord_fs._formats.example.payloads import pack
 
@@ -146,7 +146,7 @@ def test_decoding_imports_neither_numpy_nor_pyarrow():
 
 def test_the_json_form_is_strict_and_loses_nothing():
     features = {"b": [b"text", b"\xff"], "f": [[math.nan, -math.inf], [0.5]], "i": [2**63 - 1]}
-    text = json.dumps(to_json_value(features), allow_nan=False)
+    text = json.dumps(to_json(features), allow_nan=False)
     assert '["text", {"base64": "/w=="}]' in text
     assert repr(from_json_value(json.loads(text))) == repr(features)
 

@@ -18,7 +18,7 @@ from tfrecord_fs._base.workers import Tuning, map_on
 from tfrecord_fs._engines.cluster_scan import plan_for_workers, task_batches
 from tfrecord_fs._engines.ray.blocks import repeatable_blocks
 from tfrecord_fs._engines.ray.relay import open_relay, relaying
-from tfrecord_fs._query.filters.expressions import column_names
+from tfrecord_fs._query.filters.filters import filter_names
 from tfrecord_fs._query.planner.query import Query
 from tfrecord_fs._query.planner.task import ScanTask
 
@@ -52,7 +52,7 @@ class TFRecordDatasource(Datasource):
 
     def apply_predicate(self, predicate_expr: Any) -> Self:
         expression = predicate_expr.to_pyarrow()
-        if not set(column_names(expression)) <= set(self._columns):
+        if not set(filter_names(expression)) <= set(self._columns):
             return self  # Ray keeps the filter, and reports the missing column itself.
         narrowed = super().apply_predicate(predicate_expr)
         narrowed._query = self._query.narrowed(filters=expression)

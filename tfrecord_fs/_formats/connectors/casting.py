@@ -7,14 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfrecord_fs._formats.connectors.leaves import dtype_name
-from tfrecord_fs._formats.tensors.integers import check_integers_kept
+from tfrecord_fs._formats.tensors.conversion import bytes_array, check_integers_kept
 
 
 def cast(value: Any, dtype: np.dtype[Any], exact: bool = False) -> NDArray[Any]:
     """A new contiguous array, or a `ValueError`. Floats are rounded unless `exact` is set."""
     if dtype.kind == "O":
-        texts = np.array(value, object)
-        return np.fromiter(map(_as_bytes, texts.flat), object, texts.size).reshape(texts.shape)
+        return bytes_array(value)
     array = np.asarray(value)
     if not array.size:
         return np.empty(array.shape, dtype)
@@ -51,11 +50,3 @@ def cast(value: Any, dtype: np.dtype[Any], exact: bool = False) -> NDArray[Any]:
     if changed.any():
         raise ValueError(f"its value {array[changed][0]} does not fit {dtype}")
     return result
-
-
-def _as_bytes(text: object) -> bytes:
-    if isinstance(text, str):
-        return text.encode()
-    if isinstance(text, bytes | bytearray):
-        return bytes(text)
-    raise ValueError(f"its value {text!r:.60} is not text")

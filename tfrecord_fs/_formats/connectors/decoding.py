@@ -21,15 +21,16 @@ from tfrecord_fs._formats.connectors.layout import (
 from tfrecord_fs._formats.connectors.leaves import Audio, Connector, Image, Shape, Tensor, Text
 from tfrecord_fs._formats.connectors.sounds import decode_sound
 from tfrecord_fs._formats.connectors.tensors import (
+    StoredRecord,
+    Values,
     check_kind,
     check_steps,
     complete_shape,
     from_buffer,
     typed,
 )
-from tfrecord_fs._formats.example.mappings import decode_example
+from tfrecord_fs._formats.example.mappings import decode_example, decode_ordinary
 from tfrecord_fs._formats.example.payloads import Payloads
-from tfrecord_fs._formats.example.rows import StoredRecord, Values, split_batch
 
 _TEXT, _INT64 = np.dtype(object), np.dtype(np.int64)
 _EMPTY_ARRAY_BYTES = 128  # The size of an array object, which is all that an empty value takes.
@@ -57,11 +58,9 @@ class ExampleDecoder:
 
     def prepare(self, payloads: Payloads) -> Callable[[int, Budget], dict[str, Any]]:
         """Split a batch into its records' stored values, and return what decodes each row."""
-        if records := split_batch(payloads, self.names):
-            return lambda row, budget: self.decode(records[row], budget)
-        data, starts, ends = payloads
+        records, (data, starts, ends) = decode_ordinary(payloads, True, self.names), payloads
         return lambda row, budget: self.decode(
-            decode_example(data[starts[row] : ends[row]], numpy=True), budget
+            records[row] or decode_example(data[starts[row] : ends[row]], numpy=True), budget
         )
 
     def decode(self, record: StoredRecord, budget: Budget) -> dict[str, Any]:

@@ -38,11 +38,9 @@ def as_dtype(dtype: Any) -> np.dtype[Any]:
     if isinstance(dtype, str | type) and dtype in _TEXT_NAMES:
         return np.dtype(object)
     if isinstance(dtype, str) and dtype == "bfloat16":
-        try:
-            import ml_dtypes
-        except ImportError:
-            raise ImportError("bfloat16 features need ml_dtypes: pip install ml_dtypes") from None
-        return np.dtype(ml_dtypes.bfloat16)
+        from tfrecord_fs._formats.tensors.dtypes import BFLOAT16  # It imports protobuf.
+
+        return BFLOAT16.numpy
     found = np.dtype(dtype)
     if dtype is None or (found.kind not in "biufcOSU" and found.name != "bfloat16"):
         raise ValueError(f"a feature cannot have the dtype {dtype!r}")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,10 @@ from tfrecord_fs._base.errors import CorruptRecordError, SchemaError
 from tfrecord_fs._base.threads import checkpoint
 from tfrecord_fs._formats.connectors.layout import Leaf
 from tfrecord_fs._formats.connectors.leaves import Shape, Tensor, dtype_name, fits
-from tfrecord_fs._formats.example.rows import Values
+
+# An int64 or float32 array, which may be a view of a larger one, or a list of bytes.
+Values: TypeAlias = NDArray[Any] | list[Any]
+StoredRecord: TypeAlias = dict[str, Values]
 
 _KEPT_WHILE_MEASURING = 16 * MIB
 _INFLATE_STEP = MIB

@@ -1,6 +1,6 @@
 """Extracts offsets, validity and values from Arrow arrays of any list or wrapper type."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,26 +28,6 @@ def is_list(data_type: pa.DataType) -> bool:
 def is_bytes(data_type: pa.DataType) -> bool:
     """Whether the values are strings or byte strings."""
     return data_type in STRING_TYPES + BINARY_TYPES or pa.types.is_fixed_size_binary(data_type)
-
-
-def with_value_types(
-    data_type: pa.DataType, replacements: Mapping[pa.DataType, pa.DataType]
-) -> pa.DataType:
-    """The type with these replacements, also inside its structs, lists, maps and tensors."""
-
-    def replaced(field: pa.Field) -> pa.Field:
-        return field.with_type(with_value_types(field.type, replacements))
-
-    if pa.types.is_struct(data_type):
-        return pa.struct(map(replaced, data_type))
-    if pa.types.is_map(data_type):
-        return pa.map_(replaced(data_type.key_field), replaced(data_type.item_field))
-    if isinstance(data_type, pa.FixedShapeTensorType) and data_type.value_type in replacements:
-        data_type = data_type.storage_type  # Arrow casts no tensor to another type of tensor.
-    if is_list(data_type) and (item := replaced(data_type.value_field)) != data_type.value_field:
-        is_fixed = pa.types.is_fixed_size_list(data_type)
-        return pa.list_(item, data_type.list_size) if is_fixed else pa.large_list(item)
-    return next((new for old, new in replacements.items() if old == data_type), data_type)
 
 
 def offsets_of(lengths: npt.ArrayLike) -> Offsets:

@@ -53,13 +53,12 @@ def decode_payloads(
     A payload that is not an Example is raised or, with `skip_errors`, left out and listed.
     A feature in `overridden` may mix integers and floats.
     """
-    rows = sum(part.rows for part in parts)
-    outcome = _try_kernels(parts, rows, locate, names, types_only, allocate)
+    outcome = decode_regular(parts, allocate, locate, names, types_only)
     if isinstance(outcome, Decoded):
         return outcome
     payloads, kept, errors = normalized(parts, outcome, protos.normalize, locate, skip_errors)
     locate_kept = (lambda row: locate(kept[row])) if errors else locate
-    outcome = _try_kernels([pack(payloads)], len(kept), locate_kept, names, types_only, allocate)
+    outcome = decode_regular([pack(payloads)], allocate, locate_kept, names, types_only)
     if isinstance(outcome, Decoded):
         types, arrays = outcome.types, outcome.arrays
     else:  # There are no kernels, or the records disagree and the reference will say how.
@@ -68,23 +67,14 @@ def decode_payloads(
 
 
 def decode_regular(
-    parts: Sequence[Payloads], allocate: Callable[[int], pa.Buffer]
-) -> Decoded | None:
-    """Decode every feature with the kernels alone. Return None if a record needs protobuf."""
-    rows = sum(part.rows for part in parts)
-    outcome = _try_kernels(parts, rows, RecordRef, None, False, allocate)
-    return outcome if isinstance(outcome, Decoded) else None
-
-
-def _try_kernels(
     parts: Sequence[Payloads],
-    rows: int,
-    locate: Locate,
-    names: Collection[str] | None,
-    types_only: bool,
     allocate: Callable[[int], pa.Buffer],
+    locate: Locate = RecordRef,
+    names: Collection[str] | None = None,
+    types_only: bool = False,
 ) -> Decoded | bytes:
-    """The columns, or else a flag for each row that needs protobuf."""
+    """The columns from the kernels alone, or else a flag for each row that needs protobuf."""
+    rows = sum(part.rows for part in parts)
     if kernels is None:
         return b"\x01" * rows
     columns = kernels.decode_columns(

@@ -47,18 +47,8 @@ _ENCODERS = [
 ]
 
 
-def to_json_value(features: Mapping[str, Any]) -> dict[str, Any]:
-    """Convert features to a dictionary that `json.dumps(..., allow_nan=False)` accepts.
-
-    Bytes that are valid UTF-8 become a string, and other bytes become `{"base64": ...}`. A float
-    that is not finite becomes `{"float": "NaN"}`, `{"float": "Infinity"}` or `{"float":
-    "-Infinity"}`.
-    """
-    return {name: to_json(value) for name, value in features.items()}
-
-
 def from_json_value(document: Mapping[str, Any]) -> dict[str, Any]:
-    """Undo `to_json_value`. Any other nested JSON object stays a mapping."""
+    """Undo `to_json` for a record. Any other nested JSON object stays a mapping."""
     features = {}
     for name, value in document.items():
         try:
@@ -69,11 +59,16 @@ def from_json_value(document: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def to_json(value: Any) -> Any:
-    """Convert one value, or nested lists of values, as `to_json_value` describes."""
+    """Convert any nesting of values to one that `json.dumps(..., allow_nan=False)` accepts.
+
+    Bytes that are valid UTF-8 become a string, and other bytes become `{"base64": ...}`. A float
+    that is not finite becomes `{"float": "NaN"}`, `{"float": "Infinity"}` or `{"float":
+    "-Infinity"}`.
+    """
     if isinstance(value, list | tuple):
         return [to_json(item) for item in value]
     if isinstance(value, dict):
-        return to_json_value(value)
+        return {name: to_json(item) for name, item in value.items()}
     if isinstance(value, bytes):
         try:
             return value.decode()

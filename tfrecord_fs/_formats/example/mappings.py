@@ -1,9 +1,11 @@
 """Examples as mappings from feature names to lists of Python values."""
 
 import functools
+import importlib
 import numbers
 from array import array
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import ModuleType
 from typing import Any
 
 from tfrecord_fs._base.config import settings
@@ -38,7 +40,7 @@ def encode_example(mapping: Mapping[str, Any]) -> bytes:
     """
     encoded = kernels and kernels.encode_mapping(mapping, settings.max_features)
     if encoded is None:
-        return _encode_irregular(mapping)
+        return _messages().encode(mapping)
     return encoded if isinstance(encoded, bytes) else encoded[0]
 
 
@@ -49,18 +51,15 @@ def encode_noting_loss(mapping: Mapping[str, Any], known: set[str]) -> tuple[byt
         return encoded, ()
     if encoded is None:
         mapping = flatten_mapping(mapping)
-        payload = _encode_irregular(mapping)
+        payload = _messages().encode(mapping)
         return payload, [x for x in mapping if x not in known and _loses_digits(mapping[x])]
     payload, rounded = encoded
     return payload, () if known.issuperset(rounded) else sorted(set(rounded) - known)
 
 
-def _encode_irregular(mapping: Mapping[str, Any]) -> bytes:
-    from tfrecord_fs._formats.example import (
-        messages,  # Ordinary records never pay for importing protobuf.
-    )
-
-    return messages.encode(mapping)
+def _messages() -> ModuleType:
+    """The encoder and decoder of irregular records. Ordinary ones never pay for protobuf."""
+    return importlib.import_module("tfrecord_fs._formats.example.messages")
 
 
 def _loses_digits(value: Any) -> bool:
@@ -110,19 +109,12 @@ def decode_example(payload: Buffer, *, numpy: bool = False) -> dict[str, Any]:
         >>> tfr.decode_example(tfr.encode_example({"x": [0.5, 2.0], "id": "a"}), numpy=True)
         {'id': [b'a'], 'x': array([0.5, 2. ], dtype=float32)}
     """
-    if numpy:
-        return _decode_arrays(payload)
-    features = kernels and kernels.decode_mapping(payload, settings.max_features)
-    return _decode_irregular(payload) if features is None else features
-
-
-def _decode_arrays(payload: Buffer) -> dict[str, Any]:
-    features = kernels and kernels.decode_arrays(payload, settings.max_features, *_array_makers())
-    if features is None:
-        from tfrecord_fs._formats.example import messages
-
-        return messages.decode(payload, messages.array_of)
-    return features
+    if not numpy:
+        features = kernels and kernels.decode_mapping(payload, settings.max_features)
+        return _messages().decode(payload) if features is None else features
+    makers = _array_makers()
+    features = kernels and kernels.decode_mapping(payload, settings.max_features, None, *makers)
+    return _messages().decode(payload, _messages().array_of) if features is None else features
 
 
 @functools.cache
@@ -145,8 +137,7 @@ def decode_in_bulk(function: Callable[[Any], Any], payloads: list[bytes]) -> lis
         numpy, function = function.keywords.get("numpy", False), function.func
     if function is not decode_example or not kernels:
         return None
-    makers = _array_makers() if numpy else ()
-    decoded: list[Any] = kernels.decode_mappings(payloads, settings.max_features, *makers)
+    decoded = decode_ordinary(payloads, numpy)
     if None not in decoded:
         return decoded
     return [
@@ -155,21 +146,18 @@ def decode_in_bulk(function: Callable[[Any], Any], payloads: list[bytes]) -> lis
     ]
 
 
-def decode_ordinary(payloads: Payloads) -> list[dict[str, list[Any]] | None]:
-    """Each record's features, or None for one that needs the slower `decode_example`."""
-    decoded = kernels and kernels.decode_mappings(payloads, settings.max_features)
-    return decoded or [None] * payloads.rows
+def decode_ordinary(
+    payloads: Payloads | list[bytes], numpy: bool = False, names: Iterable[str] | None = None
+) -> list[Any]:
+    """Each record's named features or all, or None for a record that needs `decode_example`."""
+    if not kernels:
+        return [None] * (payloads.rows if isinstance(payloads, Payloads) else len(payloads))
+    only = None if names is None else tuple(sorted(name.encode() for name in names))
+    makers = _array_makers() if numpy else ()
+    return kernels.decode_mappings(payloads, settings.max_features, only, *makers)
 
 
 def feature_values(payload: Buffer, name: str) -> list[Any] | None:
     """The values of one feature, or None if it is missing. The others are not decoded."""
-    features = kernels and kernels.decode_mapping(payload, settings.max_features, name)
-    return (_decode_irregular(payload) if features is None else features).get(name)
-
-
-def _decode_irregular(payload: Buffer) -> dict[str, list[Any]]:
-    from tfrecord_fs._formats.example import (
-        messages,  # Ordinary records never pay for importing protobuf.
-    )
-
-    return messages.decode(payload)
+    features = kernels and kernels.decode_mapping(payload, settings.max_features, (name.encode(),))
+    return (_messages().decode(payload) if features is None else features).get(name)

@@ -117,7 +117,7 @@ def _with_kernels(parts: Sequence[Payloads], rows: Offsets, strict: bool) -> lis
         decoded = decode_regular(parts, allocate)
     except LimitError:  # Its message numbers the record within this group, which would mislead.
         raise too_many_features() from None
-    if decoded is None:
+    if isinstance(decoded, bytes):
         raise _Refused
     columns, incomplete = [], {}
     for name, array in decoded.arrays.items():

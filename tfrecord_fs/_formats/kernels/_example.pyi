@@ -31,25 +31,21 @@ def encode_columns(
 ) -> tuple[Any, Any]:
     """Encode (name, kind, *buffers) columns as a buffer of Examples and `rows + 1` offsets."""
 
-def decode_mapping(payload: Any, max_features: int, only: str = ...) -> dict[str, list[Any]] | None:
-    """Decode all features, or the one named `only`. Return None for an irregular payload."""
-
-def decode_arrays(
-    payload: Any, max_features: int, empty: Callable[[int, Any], Any], int64: Any, float32: Any
+def decode_mapping(
+    payload: Any, max_features: int, only: tuple[bytes, ...] | None = None, *makers: Any
 ) -> dict[str, Any] | None:
-    """Like `decode_mapping`, with numbers in arrays that `empty(count, dtype)` makes."""
+    """Decode all features, or those whose sorted names are `only`. None if it is irregular.
+
+    `makers` are NumPy's `empty`, int64 and float32. With them, numbers are given in arrays.
+    """
 
 def decode_mappings(
     payloads: _Payloads | list[bytes],
     max_features: int,
-    empty: Callable[[Any, Any], Any] = ...,
-    int64: Any = ...,
-    float32: Any = ...,
+    only: tuple[bytes, ...] | None = None,
+    *makers: Any,
 ) -> list[dict[str, Any] | None]:
-    """`decode_mapping` for each payload or, with all five arguments, `decode_arrays`.
-
-    Short arrays of one feature are rows of a shared array, which `empty(shape, dtype)` makes.
-    """
+    """`decode_mapping` for each payload. Short arrays of one feature are rows of a shared array."""
 
 def encode_mapping(mapping: object, max_features: int) -> bytes | tuple[bytes, list[str]] | None:
     """The Example, or None unless this is a dict of scalars, flat lists and flat arrays.

@@ -24,10 +24,10 @@ from tfrecord_fs._formats.example.arrays import (
     offsets_of,
     split_lists,
     unwrap,
-    with_value_types,
 )
 from tfrecord_fs._formats.example.casting import Misfit, conform
 from tfrecord_fs._formats.example.encoding import payloads_of
+from tfrecord_fs._formats.example.nested_types import without_views
 from tfrecord_fs._formats.example.payloads import Payloads
 from tfrecord_fs._formats.example.shared_protos import parse
 from tfrecord_fs._formats.message import wire
@@ -48,7 +48,6 @@ _WIRE_TYPES = {
     **dict.fromkeys([Types.TYPE_STRING, Types.TYPE_BYTES, Types.TYPE_MESSAGE], wire.DELIMITED),
     Types.TYPE_GROUP: wire.GROUP_START,
 }
-_PLAIN_TYPES = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 def encode_batch(message: MessageType, batch: pa.RecordBatch, first_row: int = 0) -> Payloads:
@@ -117,7 +116,11 @@ def _field(column: Column, array: pa.Array, keep_zeros: bool = False) -> pa.Arra
         if not valid.any():
             return wire.empty(len(array))
         with renumbering(lambda position: np.flatnonzero(valid)[position]):
-            present = _field(column, _without_views(array).drop_null())
+            # Arrow cannot filter string views, which Polars gives at any depth.
+            plain = without_views(array.type)
+            present = _field(
+                column, (array if plain == array.type else array.cast(plain)).drop_null()
+            )
         return wire.regroup(present, offsets_of(valid))
     number, wire_type = column.field.number, _WIRE_TYPES.get(column.field.type, wire.VARINT)
     if not column.is_repeated:
@@ -252,9 +255,3 @@ def _cast(column: Column, array: pa.Array, target: pa.DataType) -> pa.Array:
 def _wrong_type(column: Column, array: pa.Array) -> BadValue:
     wanted = str(column.arrow_field.type)[:200]
     return BadValue(column.path, 0, f"it is {str(array.type)[:200]}, and the field is {wanted}")
-
-
-def _without_views(array: pa.Array) -> pa.Array:
-    """Arrow cannot filter string views, which Polars gives at any depth."""
-    target = with_value_types(array.type, _PLAIN_TYPES)
-    return array if target == array.type else array.cast(target)

@@ -11,26 +11,15 @@ import pyarrow.compute as pc
 from tfrecord_fs._base.errors import CorruptRecordError, SchemaError
 from tfrecord_fs._formats.example.arrays import Flags, arrow_of, numpy_of, split_bytes, split_lists
 from tfrecord_fs._formats.example.payloads import Locate, Payloads
+from tfrecord_fs._formats.example.shared_protos import TYPE_NAMES
 from tfrecord_fs._formats.message.decoding import decode_payloads
 from tfrecord_fs._formats.message.events import event_type
+from tfrecord_fs._formats.tensors.dtypes import DTYPES
 
-# For each type of tensor: its layout in `tensor_content`, and the list that holds it otherwise.
 _TENSOR_TYPES = {
-    "DT_FLOAT": ("<f4", "float_val"),
-    "DT_DOUBLE": ("<f8", "double_val"),
-    "DT_HALF": ("<u2", "half_val"),
-    "DT_BFLOAT16": ("<u2", "half_val"),
-    "DT_BOOL": ("u1", "bool_val"),
-    "DT_INT8": ("i1", "int_val"),
-    "DT_INT16": ("<i2", "int_val"),
-    "DT_INT32": ("<i4", "int_val"),
-    "DT_INT64": ("<i8", "int64_val"),
-    "DT_UINT8": ("u1", "int_val"),
-    "DT_UINT16": ("<u2", "int_val"),
-    "DT_UINT32": ("<u4", "uint32_val"),
-    "DT_UINT64": ("<u8", "uint64_val"),
+    f"DT_{TYPE_NAMES[x.number]}": x for x in DTYPES if x.unit != "O" and "complex" not in x.name
 }
-_LISTS = sorted({name for _, name in _TENSOR_TYPES.values()})
+_LISTS = sorted({dtype.field for dtype in _TENSOR_TYPES.values()})
 # Pictures and sounds are in none of these fields, so their bytes are passed over.
 _COLUMNS = (
     "wall_time",
@@ -112,7 +101,7 @@ def _read_tensors(tensors: pa.Array, numbers: Any, is_number: Flags) -> None:
     for index, name in enumerate(types.dictionary.to_pylist()):
         if name not in _TENSOR_TYPES:
             continue
-        layout, list_name = _TENSOR_TYPES[name]
+        layout, list_name = _TENSOR_TYPES[name].unit, _TENSOR_TYPES[name].field
         has_type = numpy_of(types.indices) == index
         stored = np.zeros(len(tensors), layout)
         is_packed = has_type & (sizes == stored.itemsize)

@@ -13,8 +13,8 @@ from tfrecord_fs._base.errors import CorruptRecordError, SchemaError
 from tfrecord_fs._formats.example.shared_protos import parse
 from tfrecord_fs._formats.framing.layout import Buffer
 from tfrecord_fs._formats.framing.varints import varints
+from tfrecord_fs._formats.tensors.conversion import bytes_array, check_integers_kept
 from tfrecord_fs._formats.tensors.dtypes import BOOL, STRING, VARIANT, DType, by_number, by_numpy
-from tfrecord_fs._formats.tensors.integers import check_integers_kept
 from tfrecord_fs._formats.tensors.protos import TensorProto, read_shape, serialize, write_shape
 
 Array: TypeAlias = NDArray[Any]
@@ -225,31 +225,19 @@ def as_array(value: Any) -> Array:
         # NumPy's own string types pad to the longest, and drop trailing zero bytes.
         array = np.asarray(value, object if _starts_with_string(value) else None)
         check_integers_kept(value, array)
+        dtype = by_numpy(array.dtype)
+        # Text starts again from `value`, because in `array` any stray numbers have become text.
+        return bytes_array(value) if dtype is STRING else array.astype(dtype.numpy, copy=False)
     except ValueError as error:
-        raise SchemaError(f"the values do not form an array: {error}") from None
-    dtype = by_numpy(array.dtype)
-    if dtype is not STRING:
-        return array.astype(dtype.numpy, copy=False)
-    # Start again from `value`, because in `array` NumPy has turned any stray numbers into text.
-    strings = np.asarray(value, object)
-    return np.fromiter(map(_as_bytes, strings.flat), object, strings.size).reshape(strings.shape)
+        raise SchemaError(
+            f"the values do not form an array of numbers or of text: {error}"
+        ) from None
 
 
 def _starts_with_string(value: object) -> bool:
     while isinstance(value, list | tuple) and value:
         value = value[0]
     return isinstance(value, bytes | str)
-
-
-def _as_bytes(item: object) -> bytes:
-    if isinstance(item, bytes | bytearray):
-        return bytes(item)
-    if isinstance(item, str):
-        return item.encode()
-    raise SchemaError(
-        f"a value of type {type(item).__name__} does not fit in a tensor, which holds either "
-        "numbers of one NumPy type or strings"
-    )
 
 
 def stored_size(array: Array) -> int:

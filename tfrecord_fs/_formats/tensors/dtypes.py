@@ -35,8 +35,9 @@ class DType:
 STRING = DType(7, "string", "string_val", "O")
 INT64 = DType(9, "int64", "int64_val", "i8")
 BOOL = DType(10, "bool", "bool_val", "?")
+BFLOAT16 = DType(14, "bfloat16", "half_val", "u2")
 VARIANT = DType(21, "variant", "variant_val", "O")
-_ALL = (
+DTYPES = (
     DType(1, "float32", "float_val", "f4"),
     DType(2, "float64", "double_val", "f8"),
     DType(3, "int32", "int_val", "i4"),
@@ -47,7 +48,7 @@ _ALL = (
     DType(8, "complex64", "scomplex_val", "f4"),
     INT64,
     BOOL,
-    DType(14, "bfloat16", "half_val", "u2"),
+    BFLOAT16,
     DType(17, "uint16", "int_val", "u2"),
     DType(18, "complex128", "dcomplex_val", "f8"),
     DType(19, "float16", "half_val", "u2"),
@@ -55,8 +56,8 @@ _ALL = (
     DType(22, "uint32", "uint32_val", "u4"),
     DType(23, "uint64", "uint64_val", "u8"),
 )
-_BY_NUMBER = {dtype.number: dtype for dtype in _ALL}
-_BY_NAME = {dtype.name: dtype for dtype in _ALL}
+_BY_NUMBER = {dtype.number: dtype for dtype in DTYPES}
+_BY_NAME = {dtype.name: dtype for dtype in DTYPES}
 
 
 def by_number(number: int) -> DType:

@@ -15,7 +15,7 @@ from tfrecord_fs._formats.connectors.item_layouts import Layout, layout_of
 from tfrecord_fs._formats.connectors.layout import Leaf, SiblingLengths, is_within, leaves
 from tfrecord_fs._formats.connectors.leaves import Connector, Image
 from tfrecord_fs._formats.connectors.pictures import Pictures
-from tfrecord_fs._formats.example.rows import StoredRecord, Values
+from tfrecord_fs._formats.connectors.tensors import StoredRecord, Values
 from tfrecord_fs._operations.steps.record_columns import RecordColumns
 from tfrecord_fs._shards.index.format import Int64s
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfrecord_fs._formats.connectors.tensors import StoredRecord, Values
 from tfrecord_fs._formats.example.mappings import decode_example
-from tfrecord_fs._formats.example.rows import StoredRecord, Values
 from tfrecord_fs._formats.outlines import Large, Outline
 from tfrecord_fs._operations.steps.numbering import Counted
 from tfrecord_fs._shards.index.format import Int64s

@@ -14,7 +14,7 @@ from tfrecord_fs._query.planner.query import Query
 from tfrecord_fs._query.schemas.flattening import leaf_type
 from tfrecord_fs._query.schemas.hive import folder_types, folder_values, values_in
 from tfrecord_fs._query.schemas.options import RECORD, types_of
-from tfrecord_fs._query.schemas.schema_files import find_schemas, find_stored_types
+from tfrecord_fs._query.schemas.schema_files import find_stored_types
 from tfrecord_fs._query.schemas.stored_schema import StoredSchema, distinct
 from tfrecord_fs._query.schemas.unifying import with_leaf_type
 from tfrecord_fs._storage.store import File
@@ -80,7 +80,7 @@ def plan_rewrite(
     query, keys = query.with_stored_encodings(), folder_types(files)
     if writer.format.message or query.options.format.message:
         return _rewrite_messages(query, writer)
-    schemas = distinct((find_schemas(files) if described is None else described).values())
+    schemas = distinct((find_stored_types(files)[0] if described is None else described).values())
     # Only a table's types can be fitted to the folder that it joins.
     joins = isinstance(writer.shard_set, FolderJob) and writer.shard_set.mode
     has_types = query.options.has_stored_schema and (joins or any(x.encoded for x in schemas))

@@ -25,7 +25,14 @@ from tfrecord_fs._formats.example.stored import Stored, as_float32, store
 from tfrecord_fs._formats.payload_format import PayloadFormat
 from tfrecord_fs._query.arrow.inputs import INPUT_ROWS
 from tfrecord_fs._query.schemas.assembling import feature_leaves
-from tfrecord_fs._query.schemas.flattening import EMPTY, NULLS, flatten, leaf_type, plain_type
+from tfrecord_fs._query.schemas.flattening import (
+    EMPTY,
+    NULLS,
+    flatten,
+    leaf_type,
+    plain_array,
+    plain_type,
+)
 from tfrecord_fs._query.schemas.options import (
     RECORD,
     SPECIAL_TYPES,
@@ -442,9 +449,7 @@ def _cast(array: pa.Array, target: pa.DataType) -> pa.Array:
 
 def _refuse_overflow(array: pa.Array, target: pa.DataType) -> None:
     """Refuse a float64 that Arrow's cast to a narrower float would make infinite."""
-    array, target = unwrap(array), plain_type(target)
-    if isinstance(array, pa.MapArray):
-        array = array.view(pa.list_(array.type.field(0)))
+    array, target = plain_array(array), plain_type(target)
     if is_list(array.type) and is_list(target):
         _refuse_overflow(array.flatten(), target.value_type)
     elif pa.types.is_struct(array.type) and pa.types.is_struct(target):

@@ -62,7 +62,10 @@ class ResolvedSchema:
     @property
     def needed(self) -> Needed | None:
         """What a payload must keep for these columns, or None if it must be whole."""
-        return needed_for(self.options, self.schema.names)
+        if RECORD in (columns := self.schema.names):
+            return None
+        features = (self.options.features_of(x) for x in columns if x not in SPECIAL_TYPES)
+        return self.options.format.needed(set[str]().union(*features))
 
     def select(self, columns: Sequence[str], skips_errors: bool = False) -> "ResolvedSchema":
         """A schema that decodes only these columns, and perhaps one more after them."""
@@ -75,13 +78,6 @@ class ResolvedSchema:
             chosen = [x for name in names for x in self.options.features_of(name) or [name]]
         options = replace(self.options, columns=tuple(chosen))
         return replace(self, options=options, schema=pa.schema(map(self.schema.field, names)))
-
-
-def needed_for(options: TableOptions, columns: Sequence[str]) -> Needed | None:
-    if RECORD in columns:
-        return None
-    names = (name for name in columns if name not in SPECIAL_TYPES)
-    return options.format.needed({x for name in names for x in options.features_of(name)})
 
 
 def resolve_schema(options: TableOptions, files: Sequence[File], seen: SeenTypes) -> ResolvedSchema:

@@ -64,12 +64,6 @@ class _Tree:
                 yield from ((name.key, name.value) for name in tree.children)
 
 
-def column_names(expression: pc.Expression) -> list[str]:
-    """The columns that an expression refers to, in order of appearance."""
-    parts = _Tree.of(_nodes(_serialized(expression).schema)).walk()
-    return list(dict.fromkeys(tree.path[0] for tree, _ in parts if tree.path))
-
-
 def function_names(expression: pc.Expression) -> set[str]:
     nodes = _nodes(_serialized(expression).schema)
     return {value.decode() for key, value in nodes if key == b"call"}

@@ -8,7 +8,7 @@ import numpy as np
 
 from tfrecord_fs._base.config import settings
 from tfrecord_fs._base.errors import CorruptRecordError, OnDamage, report
-from tfrecord_fs._base.halving import items_or_errors
+from tfrecord_fs._base.halving import items_or_errors, runs_between
 from tfrecord_fs._base.threads import map_ahead
 from tfrecord_fs._formats.example.payloads import Needed, pack
 from tfrecord_fs._shards.index.format import Int64s
@@ -36,7 +36,9 @@ def fetch_view(
     results = map_ahead(fetch_ahead, _jobs(view, budget), _FETCHES_AHEAD, _FETCHES_AHEAD)
     with contextlib.closing(results):
         for numbers, items in results:
-            yield from _around_errors(numbers, items or _fetch(records, numbers), on_damage)
+            items = items or _fetch(records, numbers)
+            for run in runs_between(items, CorruptRecordError, lambda x: report([x], on_damage)):
+                yield numbers[run], items[run]
 
 
 def fetch_blocks(
@@ -83,17 +85,3 @@ def _fetch(records: Records, numbers: Int64s) -> list[Any]:
         len(numbers),
         CorruptRecordError,
     )
-
-
-def _around_errors(
-    numbers: Int64s, items: list[Any], on_damage: OnDamage | None
-) -> Iterator[tuple[Int64s, list[bytes]]]:
-    """The intact records between the errors. Each error is handled when the reader gets to it."""
-    if not any(issubclass(kind, CorruptRecordError) for kind in set(map(type, items))):
-        yield numbers, items
-        return
-    for position, item in enumerate(items):
-        if isinstance(item, CorruptRecordError):
-            report([item], on_damage)
-        else:
-            yield numbers[position : position + 1], [item]

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfrecord_fs._formats.example.arrays import flags_of, is_list, lists_of, offsets_of, split_lists
-from tfrecord_fs._formats.example.casting import Misfit, conform
+from tfrecord_fs._formats.example.casting import conform
 from tfrecord_fs._query.schemas.flattening import (
     EMPTY,
     NULLS,
@@ -32,11 +32,8 @@ class Assembly:
         return cls(data_type, _feature_types(name, data_type, markers))
 
     def column(self, name: str, arrays: Mapping[str, pa.Array], rows: int) -> pa.Array:
-        """The column, from an array for each feature. Raises `ValueError` if they disagree."""
-        try:
-            return _assemble(name, self.type, arrays, rows)
-        except Misfit as misfit:
-            raise ValueError(str(misfit)) from None
+        """The column, from its features. If they disagree, it raises `Misfit` or `ValueError`."""
+        return _assemble(name, self.type, arrays, rows)
 
 
 def feature_leaves(columns: Iterable[tuple[str, pa.DataType]]) -> dict[str, pa.DataType]:

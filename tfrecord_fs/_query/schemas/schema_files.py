@@ -37,13 +37,8 @@ class _Part(NamedTuple):
     shards: dict[str, int]  # the size of each, by its name below the folder
 
 
-def find_schemas(files: Sequence[File]) -> dict[File, StoredSchema]:
-    """The schema of each file that a stored schema names, with the size that the file has."""
-    return find_stored_types(files)[0]
-
-
 def find_stored_types(files: Sequence[File]) -> tuple[dict[File, StoredSchema], TypeNotes]:
-    """The result of `find_schemas`, and the notes that were stored for the other files.
+    """The stored schema of each file that one names with its size, and the notes for the others.
 
     Files with equal schemas share one object. A folder without a schema costs at most one request.
     """

@@ -11,9 +11,10 @@ import pyarrow as pa
 from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.errors import SchemaError
 from tfrecord_fs._formats.example.arrays import size_of
+from tfrecord_fs._formats.example.nested_types import without_views
 from tfrecord_fs._query.schemas.assembling import Assembly, feature_leaves
 from tfrecord_fs._query.schemas.orders import joined_order
-from tfrecord_fs._query.schemas.unifying import common_type, without_views
+from tfrecord_fs._query.schemas.unifying import common_type
 
 if TYPE_CHECKING:
     from tfrecord_fs._formats.message.message_type import MessageType
@@ -188,7 +189,7 @@ def _check_readable(schema: pa.Schema) -> None:
 
 
 def distinct(schemas: Iterable[StoredSchema]) -> list[StoredSchema]:
-    """The schemas without repeats. In `find_schemas`, files of one schema share an object."""
+    """The schemas without repeats. In `find_stored_types`, files of one schema share an object."""
     return list({id(schema): schema for schema in schemas}.values())
 
 

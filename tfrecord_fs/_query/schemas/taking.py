@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from tfrecord_fs._query.schemas.unifying import without_views
+from tfrecord_fs._formats.example.nested_types import without_views
 
 T = TypeVar("T", pa.Table, pa.RecordBatch)
 

@@ -1,12 +1,13 @@
 """Reconciles the types that two writes with a stored schema have given to one column."""
 
 import contextlib
-from collections.abc import Callable, Container
+from collections.abc import Container
 
 import pyarrow as pa
 
 from tfrecord_fs._base.errors import SchemaError
 from tfrecord_fs._formats.example.arrays import STRING_TYPES, is_bytes, is_list
+from tfrecord_fs._formats.example.nested_types import with_inner_types, with_item, without_views
 from tfrecord_fs._query.schemas.assembling import Assembly
 from tfrecord_fs._query.schemas.flattening import (
     NULLS,
@@ -59,7 +60,7 @@ def adapted(new: pa.DataType, stored: pa.DataType, is_item: bool = False) -> pa.
             x.with_type(adapted(x.type, types.get(x.name, x.type), is_item)) for x in new
         )
     if is_list(new) and is_list(stored) and not is_tensor(stored):
-        return _with_inner_types(new, lambda item: adapted(item, stored.value_type, True))
+        return with_inner_types(new, lambda item: adapted(item, stored.value_type, True))
     return new
 
 
@@ -70,7 +71,7 @@ def with_required(new: pa.Field, stored: pa.Field) -> pa.Field:
         inner = {x.name: x for x in stored.type}
         data_type = pa.struct(with_required(x, inner.get(x.name, x)) for x in data_type)
     elif is_list(data_type) and is_list(stored.type):
-        data_type = _with_item(
+        data_type = with_item(
             data_type, with_required(data_type.value_field, stored.type.value_field)
         )
     return new.with_type(data_type).with_nullable(new.nullable and stored.nullable)
@@ -80,20 +81,10 @@ def schema_without_views(schema: pa.Schema) -> pa.Schema:
     return pa.schema((x.with_type(without_views(x.type)) for x in schema), schema.metadata)
 
 
-def without_views(data_type: pa.DataType) -> pa.DataType:
-    """The type with ordinary strings and bytes in place of the views that Polars exports."""
-    if pa.types.is_dictionary(data_type):
-        values = without_views(data_type.value_type)
-        return pa.dictionary(data_type.index_type, values, data_type.ordered)
-    if pa.types.is_string_view(data_type) or pa.types.is_binary_view(data_type):
-        return pa.large_string() if data_type in STRING_TYPES else pa.large_binary()
-    return _with_inner_types(data_type, without_views)
-
-
 def with_leaf_type(data_type: pa.DataType, leaf: pa.DataType) -> pa.DataType:
     """The same lists around values of another type."""
     plain = plain_type(data_type)
-    return _with_inner_types(plain, lambda x: with_leaf_type(x, leaf)) if is_list(plain) else leaf
+    return with_inner_types(plain, lambda x: with_leaf_type(x, leaf)) if is_list(plain) else leaf
 
 
 def as_text(name: str, data_type: pa.DataType) -> pa.DataType:
@@ -107,26 +98,7 @@ def as_text(name: str, data_type: pa.DataType) -> pa.DataType:
 
 def _without_wrappers(data_type: pa.DataType) -> pa.DataType:
     plain = data_type if pa.types.is_map(data_type) else plain_type(data_type)
-    return _with_inner_types(without_views(plain), _without_wrappers)
-
-
-def _with_inner_types(
-    data_type: pa.DataType, change: Callable[[pa.DataType], pa.DataType]
-) -> pa.DataType:
-    """A struct or list with `change` applied to the types directly inside it. Others are kept."""
-    if pa.types.is_struct(data_type):
-        return pa.struct(x.with_type(change(x.type)) for x in data_type)
-    if not is_list(data_type):
-        return data_type
-    return _with_item(data_type, data_type.value_field.with_type(change(data_type.value_type)))
-
-
-def _with_item(data_type: pa.DataType, item: pa.Field) -> pa.DataType:
-    if item == data_type.value_field:
-        return data_type
-    if pa.types.is_fixed_size_list(data_type):
-        return pa.list_(item, data_type.list_size)
-    return pa.list_(item) if pa.types.is_list(data_type) else pa.large_list(item)
+    return with_inner_types(without_views(plain), _without_wrappers)
 
 
 def _reads_as(written: pa.DataType, common: pa.DataType) -> bool:

@@ -41,7 +41,6 @@ static PyMethodDef methods[] = {
     {"decode_columns", example_decode_columns, METH_VARARGS, NULL},
     {"encode_columns", example_encode_columns, METH_VARARGS, NULL},
     {"decode_mapping", example_decode_mapping, METH_VARARGS, NULL},
-    {"decode_arrays", example_decode_arrays, METH_VARARGS, NULL},
     {"decode_mappings", example_decode_mappings, METH_VARARGS, NULL},
     {"encode_mapping", example_encode_mapping, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

@@ -37,7 +37,6 @@ bool example_allocate(PyObject *allocate, size_t size, Py_buffer *view);
 PyObject *example_decode_columns(PyObject *module, PyObject *args);
 PyObject *example_encode_columns(PyObject *module, PyObject *args);
 PyObject *example_decode_mapping(PyObject *module, PyObject *args);
-PyObject *example_decode_arrays(PyObject *module, PyObject *args);
 PyObject *example_decode_mappings(PyObject *module, PyObject *args);
 PyObject *example_encode_mapping(PyObject *module, PyObject *args);
 

@@ -23,7 +23,7 @@ typedef struct {
 
 typedef struct {
     Py_ssize_t max_features;
-    const Cursor *only; /* the one feature that is wanted, or NULL for all */
+    PyObject *only; /* the wanted names as a sorted tuple of bytes, or None for all */
     /* For arrays, NumPy's `empty` and its two dtypes. `empty` is NULL for lists. */
     PyObject *empty, *int64, *float32;
     /* The previous record's feature names, by position. Records usually have the same names, so
@@ -180,11 +180,28 @@ static PyObject *decode_feature_list(const Decoder *decoder, Cursor steps) {
     return list;
 }
 
+/* Returns whether a sorted tuple of bytes has the name, or -1 with an exception set. */
+static int has_name(PyObject *names, Cursor spelling) {
+    Py_ssize_t low = 0, high = PyTuple_Size(names), length = (Py_ssize_t)cursor_left(spelling);
+    while (low < high) {
+        Py_ssize_t middle = (low + high) / 2, size;
+        char *name;
+        if (PyBytes_AsStringAndSize(PyTuple_GetItem(names, middle), &name, &size) < 0) return -1;
+        int order = size && length ? memcmp(name, spelling.at, (size_t)Py_MIN(size, length)) : 0;
+        if (!order && size == length) return 1;
+        if (order ? order < 0 : size < length) low = middle + 1;
+        else high = middle;
+    }
+    return high < 0 ? -1 : 0;
+}
+
 static bool add_entries(Decoder *decoder, PyObject *dict, Cursor entries, bool are_lists) {
     while (!cursor_done(entries)) {
         Cursor spelling, body;
         if (!next_entry(&entries, &spelling, &body)) return false;
-        if (decoder->only && !cursor_equal(*decoder->only, spelling)) continue;
+        int wanted = decoder->only == Py_None ? 1 : has_name(decoder->only, spelling);
+        if (wanted < 0) return false;
+        if (!wanted) continue;
         Py_ssize_t count = PyDict_Size(dict);
         PyObject *name = name_at(decoder, (size_t)count, spelling);
         if (!name || count >= decoder->max_features) return false;
@@ -215,28 +232,10 @@ static PyObject *decode_record(Decoder *decoder, Cursor record) {
 
 PyObject *example_decode_mapping(PyObject *module, PyObject *args) {
     Py_buffer payload;
-    Decoder decoder = {0};
-    const char *name = NULL;
-    Py_ssize_t size = 0;
-    PyObject *text = NULL;
-    if (!PyArg_ParseTuple(args, "y*n|U", &payload, &decoder.max_features, &text)) return NULL;
-    if (text && !(name = PyUnicode_AsUTF8AndSize(text, &size))) {
-        PyBuffer_Release(&payload);
-        return NULL;
-    }
-    Cursor only = cursor_over(name ? name : "", (size_t)size);
-    if (name) decoder.only = &only;
-    PyObject *dict = decode_record(&decoder, cursor_over(payload.buf, (size_t)payload.len));
-    forget_names(&decoder);
-    PyBuffer_Release(&payload);
-    return dict;
-}
-
-PyObject *example_decode_arrays(PyObject *module, PyObject *args) {
-    Py_buffer payload;
-    Decoder decoder = {0};
-    if (!PyArg_ParseTuple(args, "y*nOOO", &payload, &decoder.max_features, &decoder.empty,
-                          &decoder.int64, &decoder.float32)) {
+    Decoder decoder = {.only = Py_None};
+    if (!PyArg_ParseTuple(args, PyTuple_Size(args) > 3 ? "y*nOOOO" : "y*n|O", &payload,
+                          &decoder.max_features, &decoder.only, &decoder.empty, &decoder.int64,
+                          &decoder.float32)) {
         return NULL;
     }
     PyObject *dict = decode_record(&decoder, cursor_over(payload.buf, (size_t)payload.len));
@@ -284,9 +283,9 @@ static PyObject *decode_list(Decoder *decoder, PyObject *given) {
 PyObject *example_decode_mappings(PyObject *module, PyObject *args) {
     PyObject *given;
     Slab slabs[REMEMBERED_NAMES] = {0};
-    Decoder decoder = {.slabs = slabs};
-    if (!PyArg_ParseTuple(args, PyTuple_Size(args) > 2 ? "OnOOO" : "On", &given,
-                          &decoder.max_features, &decoder.empty, &decoder.int64,
+    Decoder decoder = {.only = Py_None, .slabs = slabs};
+    if (!PyArg_ParseTuple(args, PyTuple_Size(args) > 3 ? "OnOOOO" : "On|O", &given,
+                          &decoder.max_features, &decoder.only, &decoder.empty, &decoder.int64,
                           &decoder.float32)) {
         return NULL;
     }
