@@ -229,3 +229,12 @@ def warn(message: str) -> None:
     while frame.f_back and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, UserWarning, stacklevel=level)
+
+
+@contextlib.contextmanager
+def needs_extra(name: str) -> Iterator[None]:
+    """Say which extra to install if an import in the block fails."""
+    try:
+        yield
+    except ImportError as error:
+        raise ImportError(f'{error}; for this, run: pip install "tfrecord-fs[{name}]"') from error

@@ -10,6 +10,8 @@ from typing import Any, TypeAlias
 
 import click
 
+from tfrecord_fs._base.errors import needs_extra
+
 Decorator: TypeAlias = Callable[[Any], Any]
 
 # These can be all digits and are still text.
@@ -85,10 +87,8 @@ def _source_options(*index_flags: str) -> Decorator:
 def _client(context: click.Context, _: object, address: str | None) -> Any:
     if address is None:
         return None
-    try:
+    with needs_extra("dask"):
         from distributed import Client
-    except ImportError:
-        raise click.BadParameter("install tfrecord-fs with its [dask] extra") from None
     return context.with_resource(Client(address, set_as_default=False))
 
 

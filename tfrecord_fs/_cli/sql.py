@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from tfrecord_fs._base.errors import needs_extra
 from tfrecord_fs._cli import options
 from tfrecord_fs._cli.rows import print_json_lines, print_table
 from tfrecord_fs._cli.tables import type_option
@@ -28,10 +29,8 @@ _SAMPLE_HINT = (
 @options.on_error
 def sql(query: str, source: list[Any], as_table: bool, **reading: Any) -> None:
     """Run a query in DuckDB's SQL, in which the source is the table `records`."""
-    try:
+    with needs_extra("sql"):
         import duckdb
-    except ImportError as error:
-        raise ImportError("`sql` needs DuckDB: pip install 'tfrecord-fs[sql]'") from error
 
     # These import Arrow, which is slow.
     from tfrecord_fs._cli.half_floats import scan_for_duckdb

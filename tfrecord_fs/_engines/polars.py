@@ -5,6 +5,7 @@ import functools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Unpack
 
+from tfrecord_fs._base.errors import needs_extra
 from tfrecord_fs._base.keywords import expand_keywords
 from tfrecord_fs._engines.scan import EngineScan
 from tfrecord_fs._formats.example.arrays import empty_table
@@ -47,11 +48,9 @@ def scan_polars(
         >>> frame.filter(pl.col("label") == 3).collect()["id"].to_list()
         [0, 2]
     """
-    try:
+    with needs_extra("polars"):
         import polars as pl
         from polars.io.plugins import register_io_source
-    except ImportError as error:
-        raise ImportError("scan_polars needs Polars: pip install 'tfrecord-fs[polars]'") from error
 
     query = Query.open(source, options)
     scan = EngineScan.of(query, limit)

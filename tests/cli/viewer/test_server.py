@@ -139,7 +139,7 @@ def test_without_the_extras_the_page_shows_and_says_what_to_install(viewer, numb
         monkeypatch.delitem(sys.modules, name, raising=False)
     monkeypatch.setitem(sys.modules, "sqlglot", None)
     served = viewer(numbers)
-    assert "pip install 'tfrecord-fs[sql]'" in served.ask("records", 501, where="id = 1")["error"]
+    assert 'pip install "tfrecord-fs[sql]"' in served.ask("records", 501, where="id = 1")["error"]
     assert len(rows(served.ask("records"))) == 50
 
 

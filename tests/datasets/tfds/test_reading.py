@@ -203,7 +203,7 @@ def test_a_missing_image_library_gives_the_line_that_installs_it(local, monkeypa
     dataset = tfr.open_tfds(put(local, named(x=image(1, 1, 1)), [{"x": png}]))
     images.codec.cache_clear()
     monkeypatch.setitem(sys.modules, "imagecodecs", None)
-    with pytest.raises(ImportError, match=r"pip install 'tfrecord-fs\[tfds\]'"):
+    with pytest.raises(ImportError, match=r'pip install "tfrecord-fs\[tfds\]"'):
         dataset[0]
 
 

@@ -57,7 +57,7 @@ def test_a_url_is_refused_as_the_proto_file():
 
 def test_a_missing_compiler_gives_the_pip_line(pet, monkeypatch):
     monkeypatch.setitem(sys.modules, "grpc_tools", None)
-    with pytest.raises(ImportError, match=r"pip install 'tfrecord-fs\[proto\]'"):
+    with pytest.raises(ImportError, match=r'pip install "tfrecord-fs\[proto\]"'):
         tfr.load_message(pet, "zoo.Pet")
 
 

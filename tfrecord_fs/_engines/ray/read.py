@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING, Unpack
 
+from tfrecord_fs._base.errors import needs_extra
 from tfrecord_fs._base.keywords import expand_keywords
 from tfrecord_fs._engines.cluster_scan import BLOCKSIZE, parse_blocksize
-from tfrecord_fs._engines.ray import require_ray
 from tfrecord_fs._query.planner.query import Query
 from tfrecord_fs._shards.sources.keywords import ReaderOptions
 from tfrecord_fs._shards.sources.opening import Source
@@ -45,8 +45,8 @@ def read_ray(
         >>> tfr.read_ray("trips@2", filters=[("fare", ">", 10)]).take_all()
         [{'fare': 12.5}]
     """
-    require_ray()
-    import ray.data
+    with needs_extra("ray"):
+        import ray.data
 
     from tfrecord_fs._engines.ray.datasource import TFRecordDatasource
 

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, Unpack
 
+from tfrecord_fs._base.errors import needs_extra
 from tfrecord_fs._base.keywords import expand_keywords
-from tfrecord_fs._engines.ray import require_ray
 from tfrecord_fs._shards.sources.keywords import SchemaLike
 from tfrecord_fs._storage.connect import Url
 from tfrecord_fs._writing.options import WriterArguments
@@ -47,8 +47,8 @@ def write_ray(
         >>> tfr.read_table("trips").to_pydict()
         {'day': [1, 2], 'miles': [3, 5]}
     """
-    require_ray()
-    import ray.data
+    with needs_extra("ray"):
+        import ray.data
 
     from tfrecord_fs._engines.ray.datasink import TFRecordDatasink
 

@@ -1,10 +1,8 @@
 """Examples as a Spark frame, and back. The public functions import Spark when they are called."""
 
-import importlib
+from tfrecord_fs._base.errors import needs_extra
 
 
 def require_spark() -> None:
-    try:
-        importlib.import_module("pyspark.sql.datasource")
-    except ImportError as error:
-        raise ImportError('this needs PySpark 4: pip install "tfrecord-fs[spark]"') from error
+    with needs_extra("spark"):
+        import pyspark.sql.datasource  # noqa: F401  (PySpark 3 lacks it)

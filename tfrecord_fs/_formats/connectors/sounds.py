@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfrecord_fs._base.budget import Budget
+from tfrecord_fs._base.errors import needs_extra
 from tfrecord_fs._formats.connectors.leaves import Audio, fits
 
 _WIDE = ("PCM_24", "PCM_32", "ALAC_24", "ALAC_32")
@@ -21,10 +22,8 @@ _FLOAT_BITS = {
 
 def decode_sound(data: bytes, audio: Audio, budget: Budget) -> NDArray[Any]:
     """The samples as TFDS gives them: integers of the file's width, cast to the declared type."""
-    try:
+    with needs_extra("tfds"):
         import soundfile
-    except ImportError as error:
-        raise ImportError("sound files need soundfile: pip install 'tfrecord-fs[tfds]'") from error
     try:
         with soundfile.SoundFile(io.BytesIO(data)) as file:
             channels = audio.shape[1] or file.channels if len(audio.shape) == 2 else 1

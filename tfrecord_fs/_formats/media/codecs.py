@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tfrecord_fs._base.errors import needs_extra
 from tfrecord_fs._formats.media.image_headers import ImageHeader
 
 
 @functools.cache
 def codec(name: str, library: str = "imagecodecs") -> Any:
     """The function of this name in an image library, which is imported on first use."""
-    try:
+    with needs_extra("tfds"):
         return getattr(importlib.import_module(library), name)
-    except ImportError as error:
-        raise ImportError(f"images need {library}: pip install 'tfrecord-fs[tfds]'") from error
 
 
 def decode_pixels(

@@ -1,7 +1,7 @@
 """Reads Parquet files on any store, a few MiB at a time."""
 
 import contextlib
-import io
+import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -18,6 +18,7 @@ from tfrecord_fs._operations.convert.parquet_batches import read_row_group
 from tfrecord_fs._query.arrow.encode import Rows
 from tfrecord_fs._query.schemas.flattening import flatten, leaf_type, leaf_values
 from tfrecord_fs._query.schemas.hive import folder_types, folder_values
+from tfrecord_fs._storage.range_file import RangeFile
 from tfrecord_fs._storage.store import File, unseekable
 
 MAGIC = b"PAR1"
@@ -25,36 +26,13 @@ _BUFFERS_BYTES = 32 * MIB
 _FOOTERS_AT_ONCE = 16
 
 
-class _Ranges(io.RawIOBase):
-    """One version of a file, as the seekable file that Arrow asks for."""
-
-    def __init__(self, file: File) -> None:
-        if file.size is None or not file.seekable:
-            raise unseekable(file)
-        self._file, self._size, self._position = file, file.size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
-
-    def read(self, size: int = -1) -> bytes:
-        start = self._position
-        end = self._size if size < 0 else min(start + size, self._size)
-        self._position = max(start, end)
-        return self._file.store.read(self._file, start, end) if start < end else b""
-
-
 @contextlib.contextmanager
 def _opened(file: File, buffer_size: int = 0, int96_unit: str = "ns") -> Iterator[pq.ParquetFile]:
+    if file.size is None or not file.seekable:
+        raise unseekable(file)
     try:
         with pq.ParquetFile(
-            _Ranges(file),
+            RangeFile(file.size, functools.partial(file.store.read, file)),
             buffer_size=buffer_size,
             pre_buffer=False,
             coerce_int96_timestamp_unit=int96_unit,

@@ -6,7 +6,6 @@ that changed and the keys of the records that are listed.
 
 import contextlib
 import functools
-import secrets
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -47,8 +46,7 @@ def compare(
     """
     if key is not None and not (a.is_repeatable and b.is_repeatable):
         raise ValueError("a key needs sources that can be read twice; save the pipe to a file")
-    # With a new seed each time, no two records collide by construction.
-    hasher = Hasher(lanes=2, seed=secrets.randbits(64))
+    hasher = Hasher(lanes=2)
     partitions = partition_keys((a, b))
     a, b = _in_one_format(with_stored_message(a), with_stored_message(b))
     outside = [OutsideValues(partitions, source.description.added) for source in (a, b)]

@@ -66,7 +66,7 @@ def _absolute(path: _Path) -> Path:
 def _compile(file: Path, folders: list[Path]) -> bytes:
     """Run protoc in another process, since it reports errors only on the standard error."""
     if not importlib.util.find_spec("grpc_tools"):
-        raise ImportError("a .proto file needs a compiler: pip install 'tfrecord-fs[proto]'")
+        raise ImportError('a .proto file needs a compiler: pip install "tfrecord-fs[proto]"')
     if not any(map(file.is_relative_to, folders)):
         folders = [file.parent, *folders]
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,6 +1,5 @@
 """Matches the rows of a table to the records of a view, by a key or by position."""
 
-import secrets
 from dataclasses import replace
 
 import numpy as np
@@ -94,7 +93,7 @@ def _matching_rows(
     )
     # An integer is its own exact word. Anything else is compared by a hash of 128 bits.
     is_integer = pa.types.is_integer(key_type) or pa.types.is_temporal(key_type)
-    hasher = Hasher(lanes=1 if is_integer else 2, seed=secrets.randbits(64))
+    hasher = Hasher(lanes=1 if is_integer else 2)
 
     def words_of(values: pa.Array) -> Hashes:
         return integer_words(values)[None] if is_integer else value_hashes(hasher, values)

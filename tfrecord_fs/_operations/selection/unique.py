@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import secrets
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,8 +23,7 @@ from tfrecord_fs._shards.sources.views import View
 
 def unique_numbers(source: FileSet, view: View, names: Sequence[str] | None) -> Int64s:
     """The numbers of the records that no earlier one equals in these features, or as a whole."""
-    # With 128 bits and a new seed each time, no two values collide by chance or by construction.
-    hasher = Hasher(lanes=2, seed=secrets.randbits(64))
+    hasher = Hasher(lanes=2)
     if names is None:
         numbers, hashes = _fingerprints(numbered(source, view), view, hasher)
     else:

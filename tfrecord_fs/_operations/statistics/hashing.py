@@ -6,6 +6,7 @@ A hash is a column of 64-bit *lanes*, each with its own keys, so `n` hashes have
 
 import itertools
 import random
+import secrets
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -13,6 +14,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from tfrecord_fs._base.errors import needs_extra
 from tfrecord_fs._formats.example.arrays import Offsets, numpy_of, split_bytes
 from tfrecord_fs._shards.sources.permutation import mix
 
@@ -24,12 +26,8 @@ _MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
 
 
 def _xxh3() -> Callable[[Any, int], bytes]:
-    try:
+    with needs_extra("looking"):
         from xxhash import xxh3_128_digest
-    except ImportError as error:
-        raise ImportError(
-            "statistics and comparisons need xxhash: pip install 'tfrecord-fs[looking]'"
-        ) from error
     return xxh3_128_digest
 
 
@@ -41,11 +39,14 @@ def sums_between(words: Hashes, offsets: Offsets) -> Hashes:
 
 
 class Hasher:
-    """One or two lanes of hash functions. Only hashes with the same seed can be compared."""
+    """One or two lanes of hash functions. Only hashes with the same seed can be compared.
 
-    def __init__(self, lanes: int, seed: int) -> None:
-        self.lanes, self._seed = lanes, seed
-        source = random.Random(seed)
+    By default the seed is new, so that no two values collide by construction.
+    """
+
+    def __init__(self, lanes: int, seed: int | None = None) -> None:
+        self.lanes, self._seed = lanes, secrets.randbits(64) if seed is None else seed
+        source = random.Random(self._seed)
         keys = [[[source.getrandbits(64) | 1] for _ in range(lanes)] for _ in range(3)]
         self._start, self._stride, self._size = np.array(keys, np.uint64)
 

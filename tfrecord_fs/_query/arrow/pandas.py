@@ -8,14 +8,12 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from tfrecord_fs._base.errors import SchemaError, warn
+from tfrecord_fs._base.errors import SchemaError, needs_extra, warn
 from tfrecord_fs._formats.example.arrays import STRING_TYPES
 from tfrecord_fs._query.schemas.options import KEEPS_CATEGORIES
 
-try:
+with needs_extra("pandas"):
     import pandas as pd
-except ImportError as error:
-    raise ImportError("frames need pandas: pip install 'tfrecord-fs[pandas]'") from error
 
 DtypeBackend: TypeAlias = Literal["numpy_nullable", "pyarrow"] | None
 

@@ -11,17 +11,16 @@ from typing import TypeAlias
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfrecord_fs._base.errors import needs_extra
 from tfrecord_fs._formats.example.arrays import BINARY_TYPES, STRING_TYPES, is_bytes
 from tfrecord_fs._query.filters import lists
 from tfrecord_fs._query.filters.literals import Value, cast_value, typed
 from tfrecord_fs._query.filters.scope import Computation, Operand, Scope, Unfit, innermost
 from tfrecord_fs._query.schemas.flattening import plain_type
 
-try:
+with needs_extra("sql"):
     import sqlglot
     from sqlglot import exp
-except ImportError as error:
-    raise ImportError("an SQL condition needs sqlglot: pip install 'tfrecord-fs[sql]'") from error
 
 _UNKNOWN = pc.scalar(pa.scalar(None, pa.bool_()))
 _MOST_TERMS = 1000  # Arrow recurses once for each term of a chain of AND or OR.

@@ -125,7 +125,7 @@ class StoredReader:
         """About the most memory that the wanted columns of one of a part's row groups take."""
         schemas = [x.schema for x in (self.schema, self.filter and self.filter.schema) if x]
         size = min(len(part.records), _GROUP_ROWS) * sum(map(len, schemas)) * _NUMBER_BYTES
-        kinds = (part.facts.kinds[name] for names in self._names(part) for name in names)
+        kinds = (part.facts.kinds[name] for name in self._names(part))
         is_numbers = all(kind != Kind.BYTES and depth == SCALAR for kind, depth, *_ in kinds)
         return size if is_numbers else max(size, part.facts.group_bytes)
 
@@ -134,17 +134,16 @@ class StoredReader:
             return None
         return self.filter.restricted(functools.partial(covers, part.facts, self.filter.schema))
 
-    def _names(self, part: StoredPart) -> tuple[list[str], list[str]]:
-        """The stored features that the filter needs, and the others that the schema needs."""
-        typed, stored = self._filter_for(part), set(part.facts.stored)
-        first = [name for name in _features(typed.schema if typed else None) if name in stored]
-        wanted = _features(self.schema)
-        return first, [name for name in wanted if name in stored and name not in first]
+    def _names(self, part: StoredPart) -> list[str]:
+        """The stored features that the filter or the schema needs."""
+        typed = self._filter_for(part)
+        wanted = {*_features(typed.schema if typed else None), *_features(self.schema)}
+        return [name for name in part.facts.stored if name in wanted]
 
     def _groups(self, part: StoredPart) -> list[_Group]:
         """Open a part's columns, and leave out the row groups whose bounds rule out a match."""
         fault = None
-        if any(self._names(part)):
+        if self._names(part):
             try:
                 return self._row_groups(part)
             except BadIndexError as error:
@@ -198,11 +197,10 @@ class StoredReader:
         return Candidates(part, numbers, batch), None
 
     def _arrays(self, group: _Group) -> dict[str, pa.Array]:
-        first, others = self._names(group.part)
         if group.columns is None:
             return {}
         skipped = group.records.start - group.columns.groups[group.number].start
-        arrays = group.columns.read(group.number, first + others)
+        arrays = group.columns.read(group.number, self._names(group.part))
         return {name: array.slice(skipped, len(group.records)) for name, array in arrays.items()}
 
 

@@ -1,10 +1,9 @@
 """Reads a shard's stored columns, and checks every byte against the CRCs that its index holds."""
 
 import contextlib
-import io
 import itertools
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +16,7 @@ from tfrecord_fs._query.stored_columns.bounds import check_bounds
 from tfrecord_fs._query.stored_columns.facts import MALFORMED, ColumnFacts, columns_path
 from tfrecord_fs._shards.index.container import BadIndexError
 from tfrecord_fs._shards.index.locator import IndexPath
+from tfrecord_fs._storage.range_file import RangeFile
 from tfrecord_fs._storage.store import File
 
 BOUNDS_KEY, CRCS_KEY = b"tfrecord_fs.bounds", b"tfrecord_fs.crc32c"
@@ -70,7 +70,8 @@ class ColumnFile:
                 at = 8 * (group * len(self._facts.stored) + column)
                 if kernels.crc32c(chunk) != int(self._crcs[at : at + 8], 16):
                     raise ValueError("a column is damaged, or belongs to another build")
-            source = _Chunks(chunks, self._facts.size)
+            # Arrow reads each column chunk in one call, and nothing else.
+            source = RangeFile(self._facts.size, lambda start, end: chunks[start][: end - start])
             parquet = pq.ParquetFile(source, metadata=self._metadata, pre_buffer=False)
             table = parquet.reader.read_row_group(group, columns, use_threads=False)
             if len(table) != len(self.groups[group]):
@@ -116,20 +117,3 @@ def is_intact(index_path: IndexPath, facts: ColumnFacts, thoroughly: bool = Fals
     except BadIndexError:
         return False
     return True
-
-
-class _Chunks(io.RawIOBase):
-    """A file of which only some column chunks are at hand. Arrow reads each in one call."""
-
-    def __init__(self, chunks: Mapping[int, bytes], size: int) -> None:
-        self._chunks, self._size, self._position = chunks, size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
-
-    def read(self, size: int = -1) -> bytes:
-        return self._chunks[self._position][:size]
