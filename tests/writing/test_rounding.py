@@ -68,3 +68,10 @@ def test_convert_takes_a_schema_as_consent(tmp_path, values):
         tfr.convert(source, tmp_path / "a.tfrecord")
     tfr.convert(source, tmp_path / "a.tfrecord", schema={"x": "float32"})
     assert tfr.read_table(tmp_path / "a.tfrecord")["x"][0].as_py() == 123456792
+
+
+def test_a_float_in_a_map_cannot_overflow_whatever_its_fields_are_called(tmp_path):
+    wide = pa.map_(pa.field("k", pa.string(), nullable=False), pa.field("v", pa.float64()))
+    table, narrow = {"m": pa.array([[("a", 1e300)]], wide)}, pa.map_(pa.string(), pa.float32())
+    with pytest.raises(tfr.SchemaError, match=r"1e\+300"):
+        tfr.write_table(table, tmp_path / "a", schema={"m": narrow})

@@ -92,3 +92,13 @@ def test_a_feature_cannot_also_be_a_struct(local):
     tfr.write_table({"a/b": [1], "a/b/c": [2]}, url := local.url("t"))
     with pytest.raises(tfr.SchemaError, match="'a/b' is a feature"):
         tfr.read_table(url, nested=True)
+
+
+def test_a_map_keeps_its_entries_whatever_their_fields_are_called(tmp_path):
+    rows = [[("a", 1)], None, [("b", 2), ("c", 3)], []]
+    named = pa.map_(pa.field("keys", pa.string(), nullable=False), pa.field("values", pa.int64()))
+    table = pa.table({"m": pa.array([[("skipped", 0)], *rows], named)})[1:]
+    exact = tfr.write_table(table, tmp_path / "exact", store_schema=True)
+    assert tfr.read_table(exact)["m"].to_pylist() == rows
+    plain = tfr.write_table(table, tmp_path / "plain")
+    assert next(tfr.read_examples(plain)) == {"m/key": [b"a"], "m/value": [1]}

@@ -40,7 +40,7 @@ def plain_type(data_type: pa.DataType) -> pa.DataType:
 def plain_array(array: pa.Array) -> pa.Array:
     """The array without wrappers, and with a map as the list of structs that `plain_type` gives."""
     if isinstance(array := unwrap(array), pa.MapArray):
-        return array.view(pa.list_(array.type.field(0))).cast(plain_type(array.type))
+        return array.view(plain_type(array.type))  # A cast would match the entries' fields by name.
     return array
 
 
