@@ -6,8 +6,10 @@ import threading
 import pytest
 
 import tfrecord_fs as tfr
+from tfrecord_fs._storage.connect import connect
 from tfrecord_fs._storage.naming.journal import Journal
 from tfrecord_fs._storage.native import s3_upload
+from tfrecord_fs._storage.wrapped import generic
 from tfrecord_fs._writing import claims
 
 
@@ -119,3 +121,22 @@ def test_new_data_is_synced_before_old_data_goes(local, monkeypatch, shards):
     monkeypatch.setattr(os, "fsync", fsync)
     new = tfr.write_table({"id": [3, 4]}, local.url("t"), shards=shards, overwrite=True)
     assert {os.stat(path).st_ino for path in new} <= synced
+
+
+def test_a_live_claim_is_not_taken_on_a_store_that_gives_no_versions(memory, monkeypatch):
+    monkeypatch.setattr(generic, "_version", lambda *_, **__: None)
+    monkeypatch.setattr(claims, "LEASE_SECONDS", 0.3)
+    store, root = connect(memory.url("folder"))
+    holders = []
+
+    def hold(job):
+        with claims.Claim(store, root + "/", job) as claim:
+            holders.append(claim)
+
+    rival = threading.Thread(target=hold, args=["b"])
+    with claims.Claim(store, root + "/", "a") as first:
+        rival.start()
+        rival.join(1)
+        assert not holders or first._check_lapse()  # Only a stalled machine may cost it the claim.
+    rival.join()
+    assert len(holders) == 1

@@ -11,6 +11,7 @@ from tfrecord_fs._storage.store import Store
 
 LEASE_SECONDS = 10.0  # A claim that is not renewed for so long belongs to a job that has died.
 _RENEWALS_PER_LEASE = 5
+_CLAIM_BYTES = 32
 
 
 def pauses() -> Iterator[None]:
@@ -36,7 +37,7 @@ class Claim:
     def __init__(self, store: Store, root: str, job: str) -> None:
         self._store, self._root, self._prefix = store, root, f"{root}{JOBS}claim-"
         self._path = self._prefix + job
-        self._first_seen: dict[tuple[str, str | None], float] = {}
+        self._first_seen: dict[tuple[str, str | bytes], float] = {}
         self._renewed_at = _clocks()
         self._has_lapsed = False
         self._released = threading.Event()
@@ -94,9 +95,13 @@ class Claim:
         """The other jobs' claims. Those that have not changed for a whole lease are removed."""
         alive, asked_at = [], time.monotonic()
         for file in self._store.ls(self._prefix)[0]:
-            since = self._first_seen.setdefault((file.path, file.version), time.monotonic())
             if file.path == self._path:
                 continue
+            try:  # Some stores give no version of a fresh file, but each renewal has new content.
+                renewal = file.version or self._store.read_all(file.path, _CLAIM_BYTES)
+            except FileNotFoundError:
+                continue
+            since = self._first_seen.setdefault((file.path, renewal), time.monotonic())
             if asked_at - since > LEASE_SECONDS:
                 self._store.remove(file.path)
             else:
