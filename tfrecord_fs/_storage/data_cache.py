@@ -48,9 +48,12 @@ class CachedStore(Store):
     reading_threads = 64  # A thread waits for each request that misses the cache.
 
     def __init__(self, store: Store, chunks: ChunkFolder) -> None:
-        self._store: Store = store._store if isinstance(store, CachedStore) else store
-        self._chunks = chunks
+        self._store, self._chunks = store.uncached, chunks
         self.concurrent = store.concurrent
+
+    @property
+    def uncached(self) -> Store:
+        return self._store
 
     def _real(self, file: File) -> File:
         return replace(file, store=self._store)

@@ -98,6 +98,9 @@ class LocalStore(Store):
 
     on_disk = True
 
+    def __reduce__(self) -> str:
+        return "LOCAL"
+
     def url(self, path: str) -> str:
         return path
 

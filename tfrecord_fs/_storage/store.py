@@ -40,6 +40,13 @@ class File:
     def root(self) -> str:
         return self.path[: len(self.path) - len(self.name)]
 
+    @property
+    def identity(self) -> tuple[object, str]:
+        """What is equal for two openings of one file, whatever their caches and processes."""
+        return (
+            (self.store.url(self.path), self.version) if self.version else (self.store, self.path)
+        )
+
 
 Listing: TypeAlias = tuple[list[File], list[str]]  # files, and folders that end in "/"
 
@@ -78,6 +85,11 @@ class Store(abc.ABC):
     @abc.abstractmethod
     def url(self, path: str) -> str:
         """Return a URL that opens the path again."""
+
+    @property
+    def uncached(self) -> "Store":
+        """The store itself, or the one beneath it if it is the data cache."""
+        return self
 
     def label(self, path: str) -> str:
         return redact(self.url(path))

@@ -131,3 +131,18 @@ def test_a_concatenation_looks_up_the_keys_of_its_sources(tmp_path):
         tfr.concat([a, b[:1]]).lookup(4)
     with pytest.raises(tfr.SchemaError, match="key 4 is that of both"):
         tfr.concat([b, c]).lookup(4)
+
+
+@pytest.mark.parametrize("other", ["pickled", "cached", "named"])
+def test_a_record_is_the_same_however_its_file_was_opened(tmp_path, other):
+    (url,) = tfr.write_table({"id": [1, 2, 3]}, tmp_path / "rows/a")
+    first = tfr.open_dataset(tmp_path / "rows", key="id")
+    second = {
+        "pickled": pickle.loads(pickle.dumps(first)),
+        "cached": tfr.open_dataset(tmp_path / "rows", key="id", data_cache=tmp_path / "cache"),
+        "named": tfr.open_dataset(url, key="id"),
+    }[other]
+    joined = tfr.concat([first[:1], second[1:2]])
+    assert [joined.lookup(1), joined.lookup(2)] == [first[0], first[1]]
+    with pytest.raises(KeyError):
+        joined.lookup(3)

@@ -15,7 +15,7 @@ from tests.datasets.loader.data import joined, loader, payloads, traffic, write
 from tests.support.processes import python
 from tests.support.samples import flip, framed
 from tfrecord_fs._storage.data_cache import CHUNK_BYTES, with_data_cache
-from tfrecord_fs._storage.local import LocalStore
+from tfrecord_fs._storage.local import LOCAL
 from tfrecord_fs._storage.store import File
 
 COUNT, SIZE = 1000, 1000
@@ -162,7 +162,7 @@ def test_processes_share_a_small_cache_while_some_are_killed(local, folder):
 
 def stored_file():
     """A file that exists only in the checked-in cache."""
-    return File(LocalStore(), "/nowhere/a", size=11, version="etag:1")
+    return File(LOCAL, "/nowhere/a", size=11, version="etag:1")
 
 
 def test_a_cache_of_format_1_is_read(folder):

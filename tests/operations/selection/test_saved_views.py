@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import shutil
 from pathlib import Path
 
@@ -216,3 +217,11 @@ def test_a_view_of_format_1_opens(tmp_path):
     assert table["score"].to_pylist() == [0.007, 0.001, 0.005, 0.002]
     assert str(table["id"].type) == "int32"
     assert tfr.open_dataset(folder / "clean.tfrview").features["label"].names == ["cat", "dog"]
+
+
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_a_pickled_or_cached_local_dataset_is_saved_in_any_folder(tmp_path, is_cached):
+    tfr.write_table(ROWS, tmp_path / "data/a")
+    dataset = tfr.open_dataset(tmp_path / "data", data_cache=tmp_path / "c" if is_cached else None)
+    view = pickle.loads(pickle.dumps(dataset))[1:3].save(tmp_path / "views/a.tfrview")
+    assert ids(view) == [1, 2]

@@ -113,8 +113,9 @@ class JoinedRecords(Records):
             first += len(source.files)
         if not found:
             raise KeyError(value)
-        if len(places := {(self.files[file], record) for file, record, _ in found}) > 1:
-            names = sorted(str(RecordRef(record, file.url)) for file, record in places)
+        places = {(self.files[x].identity, record): self.files[x].url for x, record, _ in found}
+        if len(places) > 1:
+            names = sorted(str(RecordRef(record, url)) for (_, record), url in places.items())
             raise SchemaError(f"the key {value!r} is that of both {names[0]} and {names[1]}")
         return found[0]
 
@@ -126,8 +127,14 @@ class JoinedRecords(Records):
     def aliases(self, number: int) -> list[int]:
         """The numbers of one record in every source that has its file."""
         file, record = self.numbering.find(number)
-        pairs = zip(self.files, self.numbering.starts(), strict=False)
-        return [start + record for other, start in pairs if other == self.files[file]]
+        return [start + record for start in self._starts_by_identity[self.files[file].identity]]
+
+    @functools.cached_property
+    def _starts_by_identity(self) -> dict[object, list[int]]:
+        starts: dict[object, list[int]] = {}
+        for file, start in zip(self.files, self.numbering.starts(), strict=False):
+            starts.setdefault(file.identity, []).append(start)
+        return starts
 
     def sizes(self, numbers: Int64s) -> Int64s:
         return np.concatenate([source.sizes(part) for source, part in self._by_source(numbers)])

@@ -59,7 +59,7 @@ class ViewPlace:
             raise ValueError(f"{file.url}: its URL may hold a credential, which a view never does")
         if file.path.startswith(folder) and url == self.store.url(file.path):
             return {"path": file.path[len(folder) :]}
-        if _LOCAL.fullmatch(url) and file.store is not LOCAL:
+        if _LOCAL.fullmatch(url) and file.store.uncached is not LOCAL:
             raise ValueError(f"{url}: it has no URL; save the view in a folder above its files")
         self._check(url)
         return {"url": url}
