@@ -92,10 +92,19 @@ class LeafColumn:
         try:
             return self._with_nulls({x: y.slice(first, rows) for x, y in stored.items()})
         except (ValueError, LimitError) as error:
-            if rows > 1:  # Each check concerns one row, so one of the halves fails too.
-                self._build_or_locate(stored, first, rows // 2)
-                self._build_or_locate(stored, first + rows // 2, rows - rows // 2)
-            raise Misfit(first, str(error)) from None
+            if rows < 2:
+                raise Misfit(first, str(error)) from None
+        # If no row fails alone, the rows have passed a limit together that holds for each of them.
+        halves = [
+            self._build_or_locate(stored, first, rows // 2),
+            self._build_or_locate(stored, first + rows // 2, rows - rows // 2),
+        ]
+        if (size := sum(half.nbytes for half in halves)) > _MOST_VALUES:
+            raise LimitError(
+                f"{rows:,} records expand to {size:,} bytes, past the 2 GiB of one batch; read "
+                "them as the items of open_dataset, or leave the feature out"
+            )
+        return pa.concat_arrays(halves)
 
     def _with_nulls(self, stored: Mapping[str, pa.Array]) -> pa.Array:
         values = stored[self.leaf.stored_names[0]]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from tfrecord_fs._base.errors import CorruptRecordError, SchemaError
+from tfrecord_fs._base.errors import CorruptRecordError, LimitError, SchemaError
 from tfrecord_fs._formats.example.arrays import (
     STRING_TYPES,
     arrow_of,
@@ -111,6 +111,8 @@ def _build_described(options: TableOptions, decoded: Decoded) -> None:
                 f"in {decoded.locate(misfit.row)}, feature {name!r} does not fit its description: "
                 f"{misfit}"
             ) from None
+        except LimitError as error:
+            raise LimitError(f"from {decoded.locate(0)} on, feature {name!r}: {error}") from None
         decoded.arrays[name] = array if array.type == options.overrides[name] else unwrap(array)
     for name in options.described_parts.difference(options.described, options.columns or ()):
         decoded.arrays.pop(name, None)
