@@ -12,6 +12,7 @@ COLUMNS = {
     "bytes": pa.array([x.encode() for x in TEXTS], pa.binary_view()),
     "list": pa.array([[x] for x in TEXTS], pa.large_list(pa.string_view())),
     "struct": pa.array([{"x": x} for x in TEXTS], pa.struct([("x", pa.string_view())])),
+    "map": pa.array([[(x, x)] for x in TEXTS], pa.map_(pa.string_view(), pa.string_view())),
     "runs": pa.RunEndEncodedArray.from_arrays([2, 3, 4], [7, 8, 7]),
 }
 
@@ -55,3 +56,11 @@ def test_they_can_be_added_and_saved(column, tmp_path):
     assert (
         tfr.read_table(tmp_path / "kept.tfrview")["value"].to_pylist() == column.to_pylist()[::-1]
     )
+
+
+@pytest.mark.parametrize("store_schema", [None, True])
+def test_run_end_encoding_inside_a_struct_is_refused_by_name(store_schema, tmp_path):
+    table = {"outer": pa.StructArray.from_arrays([COLUMNS["runs"]], ["x"])}
+    with pytest.raises(tfr.SchemaError, match=r"column 'outer'.*run_end_decode"):
+        tfr.write_table(table, tmp_path / "a", store_schema=store_schema)
+    assert not list(tmp_path.iterdir())

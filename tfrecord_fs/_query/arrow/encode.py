@@ -4,7 +4,7 @@ import collections
 import contextlib
 import math
 import sys
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -132,7 +132,16 @@ def _column(values: Any, given: pa.DataType | None) -> pa.Array | pa.ChunkedArra
 
 
 def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
-    return pa.RecordBatch.from_arrays([pa.nulls(0, x.type) for x in schema], schema=schema)
+    try:
+        return pa.RecordBatch.from_arrays([pa.nulls(0, x.type) for x in schema], schema=schema)
+    except pa.ArrowInvalid:
+        for column in schema:
+            if _holds(column.type, pa.types.is_run_end_encoded):
+                raise SchemaError(
+                    f"column {column.name!r} has run-end encoding inside it, for which Arrow makes "
+                    "no nulls; undo that with pyarrow.compute.run_end_decode"
+                ) from None
+        raise
 
 
 def record_rows(payloads: Iterable[Payloads], total: int | None) -> Rows:
@@ -410,7 +419,7 @@ def _stored_schema(batch: pa.RecordBatch, plan: _Plan, features: Iterable[str]) 
     }
     stored = StoredSchema(plan.written, markers, categories, tuple(plan.keys))
     for column in plan.written if not len(batch) else ():  # Each write starts with an empty batch.
-        if any(map(_has_order, _inner_types(column.type))):
+        if _holds(column.type, lambda x: pa.types.is_dictionary(x) and x.ordered):
             raise SchemaError(
                 f"column {column.name!r} has ordered categories inside it, whose order cannot be "
                 "stored; make them a column of their own, or cast them to their values"
@@ -418,14 +427,10 @@ def _stored_schema(batch: pa.RecordBatch, plan: _Plan, features: Iterable[str]) 
     return stored
 
 
-def _inner_types(data_type: pa.DataType) -> list[pa.DataType]:
-    return [data_type.field(n).type for n in range(data_type.num_fields)]
-
-
-def _has_order(data_type: pa.DataType) -> bool:
-    if pa.types.is_dictionary(data_type):
-        return bool(data_type.ordered)
-    return any(map(_has_order, _inner_types(data_type)))
+def _holds(data_type: pa.DataType, is_sought: Callable[[pa.DataType], bool]) -> bool:
+    """Whether a type has such a type inside it, at any depth."""
+    inner = (data_type.field(n).type for n in range(data_type.num_fields))
+    return any(is_sought(x) or _holds(x, is_sought) for x in inner)
 
 
 def _cast(array: pa.Array, target: pa.DataType) -> pa.Array:
