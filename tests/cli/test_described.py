@@ -86,3 +86,13 @@ def test_a_features_file_in_the_sources_store_is_read_with_its_storage_options(p
         writer.write({"kind": 1, "size": b"AB"})
     dataset = tfr.open_dataset(s3.url("bare"), features=s3.url("meta/features.json"), **s3.options)
     assert dataset[0]["size"].tolist() == [[65, 66]]
+
+
+def test_get_shows_each_record_with_its_own_added_columns(cli, tmp_path):
+    tfr.write_table({"id": [5, 6, 7, 8]}, tmp_path / "rows/a", shards=2)
+    scored = tfr.open_dataset(tmp_path / "rows").with_columns({"score": [50, 60, 70, 80]})
+    view = scored[[3, 1, 2]].save(tmp_path / "kept.tfrview")
+    by_position = lines(cli("get", view, "2", "0", "2", "--features", "true").stdout)
+    assert [(x["id"], x["score"]) for x in by_position] == [([7], 70), ([8], 80), ([7], 70)]
+    by_key = cli("get", view, "8", "6", "--key", "id", "--feature", "score", "--features", "true")
+    assert lines(by_key.stdout) == [{"score": 80}, {"score": 60}]
