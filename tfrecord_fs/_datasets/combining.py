@@ -33,7 +33,6 @@ from tfrecord_fs._shards.sources.joined import (
     Concatenated,
     JoinedRecords,
     Mixed,
-    is_cut,
     rows_by_label,
 )
 from tfrecord_fs._shards.sources.records import Records
@@ -107,7 +106,7 @@ class CombinedDataset(Dataset):
 
     def _decoded(self) -> Iterator[Any]:
         inner = sources_of(self)[1:]
-        has_items = is_cut(self._records) or any(decoder_of(x) or is_mapped(x) for x in inner)
+        has_items = self._records.is_cut or any(decoder_of(x) or is_mapped(x) for x in inner)
         return self._fetched_items() if has_items else self._payloads()
 
     def _with_records(self, change: Callable[[Records], Records]) -> Self:

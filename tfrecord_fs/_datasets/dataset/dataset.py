@@ -19,7 +19,6 @@ from tfrecord_fs._datasets.dataset.tables import rows_to_add, strict_table
 from tfrecord_fs._formats.example.payloads import RecordRef
 from tfrecord_fs._shards.index.ranges import FEW_BYTES, FEW_REQUESTS
 from tfrecord_fs._shards.sources.fileset import FileSet
-from tfrecord_fs._shards.sources.joined import Combined, is_cut, pooled
 from tfrecord_fs._shards.sources.keywords import Filters, TableShape
 from tfrecord_fs._shards.sources.records import CutRecords, Location
 from tfrecord_fs._shards.sources.views import (
@@ -324,7 +323,7 @@ class Dataset(DatasetBase, Sequence[Any]):
             >>> len(tfr.open_dataset("train.tfrecord").filter([("label", "=", 3)]))
             2
         """
-        if is_cut(self._records):
+        if self._records.is_cut:
             from tfrecord_fs._operations.steps.choosing import matching_view
 
             return self._with(matching_view(self._view, filters))
@@ -415,7 +414,7 @@ class Dataset(DatasetBase, Sequence[Any]):
             >>> float(tfr.open_tfds("robot").steps().statistics(["action"])["action"]["mean"])
             2.0
         """
-        if not is_cut(self._records):
+        if not self._records.is_cut:
             raise TypeError("only steps() have statistics; for whole records, use tfr.describe")
         from tfrecord_fs._operations.steps.statistics import step_statistics
 
@@ -449,6 +448,7 @@ class Dataset(DatasetBase, Sequence[Any]):
             [0.2, None, 0.9]
         """
         from tfrecord_fs._operations.selection.adding import added_columns
+        from tfrecord_fs._shards.sources.joined import Combined, pooled
 
         source = self._stored_records()
         rows = rows_to_add(data, source.files[0], storage_options)

@@ -17,7 +17,7 @@ from tfrecord_fs._shards.index.format import Int64s
 from tfrecord_fs._shards.index.numbering import Numbering
 from tfrecord_fs._shards.index.ranges import FEW_REQUESTS, Merging, Restarts
 from tfrecord_fs._shards.sources.interleaving import Interleaving
-from tfrecord_fs._shards.sources.records import CutRecords, Location, Records
+from tfrecord_fs._shards.sources.records import Location, Records
 from tfrecord_fs._shards.sources.views import NumberRange, Positions, View
 
 T = TypeVar("T")
@@ -48,6 +48,7 @@ class JoinedRecords(Records):
         counts = (count for source in sources for count in source.numbering.counts)
         self.numbering = Numbering(counts, lambda _: None)  # Every file has been counted.
         self.on_damage = self._report if any(source.on_damage for source in sources) else None
+        self.is_cut = any(source.is_cut for source in sources)
         self.sharing = max(source.sharing for source in sources)
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -245,10 +246,3 @@ def pooled(view: View) -> View:
     if not isinstance(view, Combined):
         return view
     return Concatenated(view.records, tuple(map(pooled, view.parts)), view.offsets)
-
-
-def is_cut(records: Records) -> bool:
-    """Whether some of the records are steps or packed rows."""
-    if isinstance(records, JoinedRecords):
-        return any(map(is_cut, records.sources))
-    return isinstance(records, CutRecords)

@@ -43,6 +43,7 @@ class Records(abc.ABC):
     files: Sequence[File]
     numbering: Numbering
     on_damage: OnDamage | None  # what iteration does at damage; None raises
+    is_cut = False  # whether some are steps or packed rows
     sharing = 1  # how many neighbouring records hold each value that is fetched
     fewest_in_block = 1  # A loader fetches at least so many neighbours together.
 
@@ -126,6 +127,8 @@ def _no_key() -> ValueError:
 
 class CutRecords(Records):
     """Items that are cut from stored records, such as steps. Their payloads are opaque objects."""
+
+    is_cut = True
 
     @abc.abstractmethod
     def items(self, payloads: list[Any], numbers: Int64s) -> list[Any]:

@@ -5,6 +5,7 @@ import contextlib
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,14 +17,15 @@ from tfrecord_fs._shards.index.fetching import RecordFetch, fetch, fetch_one, fe
 from tfrecord_fs._shards.index.finding import existing_index
 from tfrecord_fs._shards.index.format import Index, Int64s
 from tfrecord_fs._shards.index.fragments import fragment_of_records
-from tfrecord_fs._shards.index.keys import Keys, StoredForm, check_key_name
 from tfrecord_fs._shards.index.parts_catalog import PartsCatalog
 from tfrecord_fs._shards.index.ranges import FEW_REQUESTS, Merging, Restarts, restarts_of
-from tfrecord_fs._shards.index.shard_keys import KeyFeature
 from tfrecord_fs._shards.sources.fileset import FileSet
 from tfrecord_fs._shards.sources.partial import PartialRecords
 from tfrecord_fs._shards.sources.records import Location, Records
 from tfrecord_fs._shards.stream import Fragment
+
+if TYPE_CHECKING:  # A reader without a key starts faster without them.
+    from tfrecord_fs._shards.index.keys import Keys, StoredForm
 
 _LARGE_RECORD = 512 * KIB  # A file of such records is indexed from their headers alone.
 
@@ -49,21 +51,23 @@ class TFRecords(Records):
         source: FileSet,
         key: str | None = None,
         catalog: Catalog | None = None,
-        stored_form: StoredForm | None = None,
+        stored_form: "StoredForm | None" = None,
     ) -> None:
         self.source, self.catalog = source, catalog or catalog_of(source)
         self.files, self.numbering = source.files, self.catalog.numbering
         self.on_damage = source.options.on_damage
         self._parts = PartsCatalog(self.catalog, builds=False)
-        check_key_name(key)
-        format = source.description.format
-        self.keys = (
-            None if key is None else Keys(self.catalog, KeyFeature(key, format), stored_form)
-        )
+        self.keys: Keys | None = None
+        if key is not None:
+            from tfrecord_fs._shards.index import keys, shard_keys
+
+            keys.check_key_name(key)
+            feature = shard_keys.KeyFeature(key, source.description.format)
+            self.keys = keys.Keys(self.catalog, feature, stored_form)
 
     @classmethod
     def of(
-        cls, source: FileSet, key: str | None = None, stored_form: StoredForm | None = None
+        cls, source: FileSet, key: str | None = None, stored_form: "StoredForm | None" = None
     ) -> "TFRecords":
         """The records of a source's files, with the indexes that its view has already loaded."""
         viewed = source.view and source.view.records
