@@ -30,17 +30,14 @@ def decode_pixels(
             return _decode_jpeg(data, header, prefer_grey, out)
         if header.format != "png":
             return codec(header.format + "_decode")(data)
+        decode, channels = codec("png_decode"), header.channels
         try:
-            return _decode_png(data, header, header.channels)
+            return _decode_into_array(decode, data, header, channels)
         except ValueError:
             # The channels were wrong: a tRNS chunk adds alpha, unless libpng finds it invalid.
-            return _decode_png(data, header, header.channels + (1 if header.channels % 2 else -1))
+            return _decode_into_array(decode, data, header, channels + (1 if channels % 2 else -1))
     except (RuntimeError, ValueError) as error:
         raise ValueError(f"the {header.format.upper()} image is damaged ({error})") from None
-
-
-def _decode_png(data: bytes, header: ImageHeader, channels: int) -> NDArray[Any]:
-    return _decode_into_array(codec("png_decode"), data, header, channels)
 
 
 def _decode_jpeg(
