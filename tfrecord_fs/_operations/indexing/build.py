@@ -6,11 +6,9 @@ from typing import Any, Unpack
 
 from tfrecord_fs._base.errors import SchemaError
 from tfrecord_fs._base.keywords import expand_keywords
-from tfrecord_fs._base.progress import progress_bar
-from tfrecord_fs._base.threads import map_all
 from tfrecord_fs._base.workers import Client, map_on
 from tfrecord_fs._operations.indexing.indexer import Action, Indexer
-from tfrecord_fs._shards.index.finding import files_at_once
+from tfrecord_fs._shards.index.finding import each_file
 from tfrecord_fs._shards.index.keys import check_key_name, has_stored_keys, store_keys
 from tfrecord_fs._shards.index.locator import IndexLocator
 from tfrecord_fs._shards.index.manifest import keep_all
@@ -121,10 +119,8 @@ def build_index(
     catalog = catalog_of(opened.with_options(progress=False))
     is_merged = feature is not None and not force and has_stored_keys(catalog, feature)
     indexer = Indexer(options, force, adopt, feature, choice, bool(parts), format)
-    readers = files_at_once(files)
     if client is None:
-        with progress_bar(progress, "indexing", opened.stored_bytes) as advance:
-            outcomes = map_all(lambda file: indexer(file, advance, readers), files, readers)
+        outcomes = each_file(files, progress, "indexing", lambda n, *x: indexer(files[n], *x))
     else:
         outcomes = map_on(client, indexer, files, progress, "indexing")
     # The listing of a whole folder shows which of its manifests' files are gone.

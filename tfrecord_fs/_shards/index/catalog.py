@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 
 from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.errors import StaleIndexError, warn
-from tfrecord_fs._base.progress import Advance, no_progress, progress_bar
-from tfrecord_fs._base.threads import checkpoint, map_all
+from tfrecord_fs._base.progress import Advance, no_progress
+from tfrecord_fs._base.threads import checkpoint
 from tfrecord_fs._formats.compression.codecs import Codec
 from tfrecord_fs._shards.index.container import BadIndexError
-from tfrecord_fs._shards.index.finding import cache_path, files_at_once, fresh_index, read_index
+from tfrecord_fs._shards.index.finding import cache_path, each_file, fresh_index, read_index
 from tfrecord_fs._shards.index.format import Index
 from tfrecord_fs._shards.index.locator import IndexLocator, IndexPath
 from tfrecord_fs._shards.index.manifest import manifest_summaries
@@ -80,17 +80,9 @@ class Catalog:
 
     def load(self, numbers: Sequence[int]) -> None:
         """Have the indexes of these files at hand, fetching or building them side by side."""
-        if not (numbers := [number for number in numbers if number not in self._indexes]):
-            return
-        files = [self.files[number] for number in numbers]
-        concurrent_readers = files_at_once(files)
-        total = sum(file.size or 0 for file in files)
-        with progress_bar(self.progress, "indexing", total) as advance:
-            map_all(
-                lambda number: self._index(number, advance, concurrent_readers),
-                numbers,
-                concurrent_readers,
-            )
+        if missing := [number for number in numbers if number not in self._indexes]:
+            files = [self.files[number] for number in missing]
+            each_file(files, self.progress, "indexing", lambda n, *x: self._index(missing[n], *x))
 
     def stored_index(self, number: int) -> Index | None:
         """A file's index, if it is loaded and the store has no other."""

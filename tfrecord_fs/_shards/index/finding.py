@@ -1,10 +1,12 @@
 """Finds indexes that already exist, in the cache or in the store. Nothing here builds one."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from tfrecord_fs._base.config import settings
 from tfrecord_fs._base.errors import LimitError
+from tfrecord_fs._base.progress import Advance, progress_bar
 from tfrecord_fs._base.threads import map_all
 from tfrecord_fs._formats.compression.inflate import RestartPoint
 from tfrecord_fs._shards.index.container import BadIndexError
@@ -12,6 +14,8 @@ from tfrecord_fs._shards.index.format import KIND, Index, Summary
 from tfrecord_fs._shards.index.locator import SUFFIX, IndexLocator, IndexPath, in_cache
 from tfrecord_fs._shards.index.manifest import manifest_summaries
 from tfrecord_fs._storage.store import File, fingerprint
+
+T = TypeVar("T")
 
 
 def read_index(index_path: IndexPath | None, first_read: int | None = None) -> Index | None:
@@ -84,3 +88,12 @@ def files_at_once(files: Sequence[File]) -> int:
     is_remote = any(file.store.concurrent for file in files)
     small = sum(file.size or 0 for file in files) < len(files) << 22
     return max(min(len(files), (32 if small else 8) if is_remote else settings.threads), 1)
+
+
+def each_file(
+    files: Sequence[File], progress: bool | None, label: str, work: Callable[[int, Advance, int], T]
+) -> list[T]:
+    """Call `work(position, advance, concurrent_readers)` for files side by side, under one bar."""
+    readers = files_at_once(files)
+    with progress_bar(progress, label, sum(file.size or 0 for file in files)) as advance:
+        return map_all(lambda n: work(n, advance, readers), range(len(files)), readers)

@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from tfrecord_fs._base.errors import LimitError, SchemaError, StaleIndexError, warn
-from tfrecord_fs._base.progress import progress_bar
+from tfrecord_fs._base.progress import Advance
 from tfrecord_fs._base.threads import map_all
 from tfrecord_fs._shards.index.catalog import Catalog
 from tfrecord_fs._shards.index.container import (
@@ -24,7 +24,7 @@ from tfrecord_fs._shards.index.container import (
     pack,
     pack_in_chunks,
 )
-from tfrecord_fs._shards.index.finding import files_at_once, fresh_index
+from tfrecord_fs._shards.index.finding import each_file, fresh_index
 from tfrecord_fs._shards.index.locator import IndexLocator, IndexPath, in_cache
 from tfrecord_fs._shards.index.shard_keys import (
     KeyFeature,
@@ -79,24 +79,21 @@ def _each_key(
     receive: Callable[[int, ShardKeys], None],
 ) -> None:
     """Pass on each file's keys: from its index as far as it has them, and else from its records."""
-    readers = files_at_once(files)
-    total = sum(file.size or 0 for file in files)
-    with progress_bar(catalog.progress, "reading keys", total) as advance:
-        reader = FragmentReader(None, catalog.checksums, advance, readers)
 
-        def read(number: int) -> None:
-            file, done = files[number], 0
-            if index := fresh_index(file, catalog.locator.sidecar(file)):
-                for keys in stored_keys(index, feature):
-                    receive(number, keys)
-                    done = keys.end
-            if index and done == index.summary.records:
-                advance(file.size or 0)
-                return
-            for keys in read_keys(reader, Fragment(file, catalog.codec), feature, done):
+    def read(number: int, advance: Advance, readers: int) -> None:
+        file, done = files[number], 0
+        if index := fresh_index(file, catalog.locator.sidecar(file)):
+            for keys in stored_keys(index, feature):
                 receive(number, keys)
+                done = keys.end
+        if index and done == index.summary.records:
+            advance(file.size or 0)
+            return
+        reader = FragmentReader(None, catalog.checksums, advance, readers)
+        for keys in read_keys(reader, Fragment(file, catalog.codec), feature, done):
+            receive(number, keys)
 
-        map_all(read, range(len(files)), readers)
+    each_file(files, catalog.progress, "reading keys", read)
 
 
 def _merge(

@@ -9,15 +9,14 @@ import numpy as np
 
 from tfrecord_fs._base.config import KIB
 from tfrecord_fs._base.errors import CorruptRecordError, warn
-from tfrecord_fs._base.progress import Advance, no_progress, progress_bar
-from tfrecord_fs._base.threads import map_all
+from tfrecord_fs._base.progress import Advance, no_progress
 from tfrecord_fs._formats.example.payloads import Payloads
 from tfrecord_fs._formats.framing.kernels import kernels
 from tfrecord_fs._formats.framing.layout import FOOTER_BYTES, HEADER_BYTES
 from tfrecord_fs._shards.index.catalog import Catalog
 from tfrecord_fs._shards.index.container import BadIndexError
 from tfrecord_fs._shards.index.fetching import send_requests
-from tfrecord_fs._shards.index.finding import cache_path, files_at_once, fresh_index
+from tfrecord_fs._shards.index.finding import cache_path, each_file, fresh_index
 from tfrecord_fs._shards.index.format import Index, Int64s
 from tfrecord_fs._shards.index.locator import IndexPath
 from tfrecord_fs._shards.index.parts import SECTION, PartsWriter, ShardParts
@@ -56,10 +55,8 @@ class PartsCatalog:
         """The parts of these files, or None for a file that has none."""
         if missing := [number for number in numbers if number not in self._found]:
             files = [self.catalog.files[number] for number in missing]
-            readers, total = files_at_once(files), sum(file.size or 0 for file in files)
             shows = self.catalog.progress if self._builds else False
-            with progress_bar(shows, "indexing", total) as advance:
-                map_all(lambda number: self._load(number, advance, readers), missing, readers)
+            each_file(files, shows, "indexing", lambda n, *x: self._load(missing[n], *x))
         return [self._found[number] for number in numbers]
 
     def of_files(self, numbers: Sequence[int]) -> "PartsCatalog":
