@@ -20,10 +20,10 @@ def test_a_usage_error_has_no_control_characters(cli):
     assert r"c\u001b]0;title" in cli("repair", "a", "b", "c\x1b]0;title\x07").stderr
 
 
-def test_repeated_columns_options_add_up(cli, tmp_path):
+def test_the_last_columns_option_of_head_counts(cli, tmp_path):
     (url,) = tfr.write_table({"a": [1], "b": [2], "c": [3], "d": [4]}, tmp_path / "a")
     shown = cli("head", url, "--columns", "d", "--columns", "a,b").stdout
-    assert shown == '{"d": [4], "a": [1], "b": [2]}\n'
+    assert shown == '{"a": [1], "b": [2]}\n'
 
 
 @pytest.mark.parametrize("command", ["schema", "info", "stats"])

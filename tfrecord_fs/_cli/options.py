@@ -182,7 +182,12 @@ where = click.option(
     callback=_where,
     help='Only the records that match this SQL condition, such as "label = 3 and ts > 5".',
 )
-columns = names_option("--columns", "Only these columns.")
+columns = click.option(
+    "--columns",
+    metavar="A,B",
+    callback=lambda _, __, names: None if names is None else names.split(","),
+    help="Only these columns.",
+)
 scheduler = click.option(
     "--scheduler",
     "client",
