@@ -5,6 +5,7 @@ import gc
 import gzip
 import multiprocessing
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import fsspec
 import pytest
@@ -138,3 +139,22 @@ def test_threads_that_share_an_iterator_get_each_record_once(http, reader):
 def test_threads_that_share_a_flattened_iterator_get_each_item_once():
     lists = (list(range(i, i + 3)) * (i % 2) for i in range(0, 30_000, 3))
     assert drain_on_threads(flatten(lists)) == [i for i in range(30_000) if i // 3 % 2]
+
+
+def test_a_listing_of_memory_is_whole_while_other_threads_write(memory):
+    (old,) = tfr.write_table({"id": [0]}, memory.url("rows/p=0/old"))
+
+    def write(thread):
+        for n in range(100):
+            tfr.write_table({"id": [n]}, memory.url(f"rows/p=0/new-{thread}-{n % 10}"))
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(2) as pool:
+            writes = [pool.submit(write, thread) for thread in range(2)]
+            while not all(x.done() for x in writes):
+                assert old in tfr.list_files(memory.url("rows"))
+    finally:
+        sys.setswitchinterval(interval)
+    assert not any(x.exception() for x in writes)

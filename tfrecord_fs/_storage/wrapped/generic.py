@@ -38,6 +38,7 @@ from tfrecord_fs._storage.wrapped.listing_cache import forget_listings, fresh_li
 _CONTENT_KEYS = ("ETag", "etag", "generation", "sha", "blob_id", "CRC")
 _TIME_KEYS = ("mtime", "last_modified", "LastModified", "created")
 _ONE_CONNECTION = {"ftp", "sftp", "ssh", "smb"}
+_memory_locks: dict[int, Any] = {}  # by process, since a fork may copy a held lock
 
 
 def _version(info: dict[str, Any], trust_times: bool) -> str | None:
@@ -106,6 +107,12 @@ class GenericStore(Store):
         fs = self.fs
         return self.sequential or getattr(fs, "async_impl", False) or "session" in vars(fs)
 
+    def _turn(self) -> contextlib.AbstractContextManager[object]:
+        """The lock that a call must hold. fsspec cannot list `memory://` while a file goes."""
+        if isinstance(self.fs, MemoryFileSystem):
+            return _memory_locks.setdefault(self._pid, threading.RLock())
+        return self._lock if self.sequential else contextlib.nullcontext()
+
     @contextlib.contextmanager
     def using(self, path: str) -> Iterator[Any]:
         """Give this process's filesystem, without cached listings. Errors will name `path`."""
@@ -114,7 +121,7 @@ class GenericStore(Store):
                 self.fs = pickle.loads(pickle.dumps(self.fs))
                 keep_after_fork(self, self.fs)
             self._lock, self._pid = threading.RLock(), os.getpid()
-        with self._lock if self.sequential else contextlib.nullcontext(), fresh_listings(self.fs):
+        with self._turn(), fresh_listings(self.fs):
             try:
                 yield self.fs
             except Exception as error:
@@ -152,7 +159,12 @@ class GenericStore(Store):
 
     def _entries(self, fs: Any, folder: str) -> list[dict[str, Any]]:
         fs.invalidate_cache(folder)
-        return fs.ls(folder.rstrip("/") or folder, detail=True)
+        try:
+            return fs.ls(folder.rstrip("/") or folder, detail=True)
+        except KeyError as error:
+            if isinstance(fs, MemoryFileSystem):  # Other code removed a file, and not the folder.
+                raise OSError(f"{self.label(folder)}: it changed while it was listed") from error
+            raise
 
     def stat(self, path: str) -> File | None:
         try:
