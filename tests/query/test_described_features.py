@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 import pytest
 
 import tfrecord_fs as tfr
-from tfrecord_fs._formats.connectors import columns
 from tfrecord_fs.tfds import ClassLabel, Image, Sequence, Tensor, Text
 
 PICTURE = np.arange(48, dtype="uint8").reshape(4, 4, 3)
@@ -302,13 +301,11 @@ def test_stored_bounds_do_not_prune_by_a_described_features_stored_values(pets):
     assert len(tfr.read_table(pets, split="train", filters=pc.field("words").is_valid())) == 2
 
 
-def test_the_limit_on_a_record_does_not_apply_to_a_whole_batch(tmp_path, monkeypatch):
-    with tfr.RecordWriter(tmp_path / "masks") as writer:
+def test_a_batch_that_expands_past_the_limit_is_refused_without_blaming_a_record(tmp_path):
+    with tfr.RecordWriter(url := tmp_path / "masks") as writer:
         writer.write_many({"mask": zlib.compress(bytes([n]) * 10_000)} for n in range(40))
     features = {"mask": Tensor((10_000,), "uint8", encoding="zlib")}
     with tfr.configure(max_record_bytes=100_000):
-        masks = tfr.read_table(tmp_path / "masks", features=features)["mask"].to_pylist()
-        assert masks == [[n] * 10_000 for n in range(40)]
-        monkeypatch.setattr(columns, "_MOST_VALUES", 300_000)
-        with pytest.raises(tfr.LimitError, match=r"record 0 of .*masks on, feature 'mask'.*40 rec"):
-            tfr.read_table(tmp_path / "masks", features=features)
+        with pytest.raises(tfr.LimitError, match=r"masks on, feature 'mask': \d+ records together"):
+            tfr.read_table(url, features=features)
+        assert [x["mask"][0] for x in tfr.open_dataset(url, features=features)] == list(range(40))

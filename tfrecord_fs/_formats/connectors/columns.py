@@ -94,17 +94,12 @@ class LeafColumn:
         except (ValueError, LimitError) as error:
             if rows < 2:
                 raise Misfit(first, str(error)) from None
-        # If no row fails alone, the rows have passed a limit together that holds for each of them.
-        halves = [
-            self._build_or_locate(stored, first, rows // 2),
-            self._build_or_locate(stored, first + rows // 2, rows - rows // 2),
-        ]
-        if (size := sum(half.nbytes for half in halves)) > _MOST_VALUES:
-            raise LimitError(
-                f"{rows:,} records expand to {size:,} bytes, past the 2 GiB of one batch; read "
-                "them as the items of open_dataset, or leave the feature out"
-            )
-        return pa.concat_arrays(halves)
+        self._build_or_locate(stored, first, rows // 2)
+        self._build_or_locate(stored, first + rows // 2, rows - rows // 2)
+        raise LimitError(  # Each half fits, so no record is at fault.
+            f"{rows:,} records together expand to more than one batch may hold; raise "
+            "max_record_bytes with tfr.configure(), or read them as the items of open_dataset"
+        )
 
     def _with_nulls(self, stored: Mapping[str, pa.Array]) -> pa.Array:
         values = stored[self.leaf.stored_names[0]]
