@@ -1,7 +1,6 @@
 """Inflate that stops at each block boundary, which only zlib's C interface offers."""
 
 import ctypes
-import ctypes.util
 import functools
 from typing import Any
 
@@ -48,7 +47,9 @@ def _library() -> tuple[ctypes.CDLL, str, bytes, Any]:
 
 
 def _system_library() -> tuple[ctypes.CDLL, str, bytes, Any]:
-    for name in filter(None, map(ctypes.util.find_library, ("z", "zlib1", "zlib"))):
+    from ctypes.util import find_library  # It is slow to import, and seldom needed.
+
+    for name in filter(None, map(find_library, ("z", "zlib1", "zlib"))):
         return ctypes.CDLL(name), "", b"1.2.8", _stream_type(ctypes.c_ulong, ctypes.c_ulong)
     raise NotSeekableError(
         "indexing gzip and zlib files needs the zlib shared library, which was not found; "

@@ -11,6 +11,7 @@ from tfrecord_fs._base.errors import StaleIndexError, warn
 from tfrecord_fs._base.progress import Advance, no_progress
 from tfrecord_fs._base.threads import checkpoint
 from tfrecord_fs._formats.compression.codecs import Codec
+from tfrecord_fs._shards.index.builder import build
 from tfrecord_fs._shards.index.container import BadIndexError
 from tfrecord_fs._shards.index.finding import cache_path, each_file, fresh_index, read_index
 from tfrecord_fs._shards.index.format import Index
@@ -134,8 +135,6 @@ class Catalog:
 
     # A catalog of another record format replaces these two, and `_stored`.
     def _scan(self, file: File, advance: Advance, concurrent_readers: int) -> bytes:
-        from tfrecord_fs._shards.index.builder import build  # Most readers build none.
-
         return build(file, self.codec, advance, concurrent_readers, self.checksums)
 
     def _cache_path(self, file: File) -> IndexPath:

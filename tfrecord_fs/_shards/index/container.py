@@ -13,6 +13,7 @@ from zlib_ng import zlib_ng
 from tfrecord_fs._base.config import KIB, MIB
 from tfrecord_fs._base.errors import LimitError, TFRecordError
 from tfrecord_fs._formats.framing.kernels import kernels
+from tfrecord_fs._storage.spool import Spool
 from tfrecord_fs._storage.store import File, Store
 
 T = TypeVar("T")
@@ -54,8 +55,6 @@ class PageSpool:
     """The pages of a section that may be too large for memory. It can be iterated many times."""
 
     def __init__(self) -> None:
-        from tfrecord_fs._storage.spool import Spool  # Readers start faster without `tempfile`.
-
         self._spool = Spool(_CHUNK_BYTES)
         self._entries: list[tuple[int, int, int, int]] = []
 

@@ -13,6 +13,7 @@ from tfrecord_fs._base.progress import Advance, no_progress
 from tfrecord_fs._formats.example.payloads import Payloads
 from tfrecord_fs._formats.framing.kernels import kernels
 from tfrecord_fs._formats.framing.layout import FOOTER_BYTES, HEADER_BYTES
+from tfrecord_fs._shards.index.builder import build
 from tfrecord_fs._shards.index.catalog import Catalog
 from tfrecord_fs._shards.index.container import BadIndexError
 from tfrecord_fs._shards.index.fetching import send_requests
@@ -157,8 +158,6 @@ class PartsCatalog:
         return None
 
     def _build(self, number: int, advance: Advance, readers: int) -> ShardParts:
-        from tfrecord_fs._shards.index.builder import build  # Most readers build none.
-
         catalog, file, writer = self.catalog, self.catalog.files[number], PartsWriter()
         reading = catalog.codec, advance, readers, catalog.checksums
         plain = build(file, *reading, lambda block: writer.add(Payloads.of(block)))
