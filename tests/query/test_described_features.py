@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import pytest
 
 import tfrecord_fs as tfr
+from tfrecord_fs._formats.example.kernels import kernels
 from tfrecord_fs.tfds import ClassLabel, Image, Sequence, Tensor, Text
 
 PICTURE = np.arange(48, dtype="uint8").reshape(4, 4, 3)
@@ -309,3 +310,10 @@ def test_a_batch_that_expands_past_the_limit_is_refused_without_blaming_a_record
         with pytest.raises(tfr.LimitError, match=r"masks on, feature 'mask': \d+ records together"):
             tfr.read_table(url, features=features)
         assert [x["mask"][0] for x in tfr.open_dataset(url, features=features)] == list(range(40))
+
+
+@pytest.mark.skipif(kernels is None, reason="protobuf parses every feature")
+def test_a_record_without_the_described_features_is_not_decoded_whole(tmp_path):
+    (url,) = tfr.write_table({f"other{n}": [n] for n in range(20)}, tmp_path / "wide")
+    with tfr.configure(max_features=10):
+        assert list(tfr.open_dataset(url, features={"title": Text()})) == [{"title": None}]

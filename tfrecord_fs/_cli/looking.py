@@ -36,7 +36,7 @@ def stats(
         print(json.dumps(statistics.to_json(), allow_nan=False))
     else:
         width = shutil.get_terminal_size((_WIDTH_OF_A_PIPE, 0)).columns
-        has_bars = b"?" not in BARS.encode(sys.stdout.encoding, "replace")
+        has_bars = b"?" not in BARS.encode(sys.stdout.encoding or "utf-8", "replace")
         print(*statistics_lines(statistics, width, BARS if has_bars else ASCII_BARS), sep="\n")
 
 

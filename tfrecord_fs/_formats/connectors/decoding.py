@@ -59,9 +59,13 @@ class ExampleDecoder:
     def prepare(self, payloads: Payloads) -> Callable[[int, Budget], dict[str, Any]]:
         """Split a batch into its records' stored values, and return what decodes each row."""
         records, (data, starts, ends) = decode_ordinary(payloads, True, self.names), payloads
-        return lambda row, budget: self.decode(
-            records[row] or decode_example(data[starts[row] : ends[row]], numpy=True), budget
-        )
+
+        def decode_row(row: int, budget: Budget) -> dict[str, Any]:
+            if (record := records[row]) is None:
+                record = decode_example(data[starts[row] : ends[row]], numpy=True)
+            return self.decode(record, budget)
+
+        return decode_row
 
     def decode(self, record: StoredRecord, budget: Budget) -> dict[str, Any]:
         """The example, or a `SchemaError` or `LimitError` that names the feature."""
