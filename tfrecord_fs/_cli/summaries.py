@@ -166,7 +166,8 @@ def statistics_lines(statistics: "Statistics", width: int, bars: str = BARS) -> 
 
 def difference_lines(difference: "Difference", key: str | None) -> Iterator[str]:
     """A verdict, the counts, the features that differ, and the first records of each change."""
-    (a, b), records = difference.records, counted(difference.records[0], "record")
+    a, b = difference.records
+    records = counted(a, "record")
     changes = {name: change for name, change in difference.changes.items() if change.count}
     if difference.same:
         order = "" if difference.misplaced is None else ", in the same order"

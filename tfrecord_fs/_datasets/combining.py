@@ -91,9 +91,9 @@ class CombinedDataset(Dataset):
         return joined_columns(added, self._joined.offsets.tolist())
 
     def _decode(self, payloads: list[bytes], numbers: Sequence[int] | Int64s) -> list[Any]:
-        return self._decode_intact(payloads, np.asarray(numbers), skips=False)[0]
+        return self._decode_rows(payloads, np.asarray(numbers), skips=False)[0]
 
-    def _decode_intact(
+    def _decode_rows(
         self, payloads: list[bytes], numbers: Int64s, skips: bool = True
     ) -> tuple[list[Any], Int64s]:
         items, is_intact = np.empty(len(payloads), object), np.zeros(len(payloads), bool)

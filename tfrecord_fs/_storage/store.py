@@ -198,8 +198,9 @@ def fingerprint(*parts: object) -> str:
 
 def is_same_version(known: Sequence[Any], file: Any) -> bool:
     """Whether a size, version and digest are those of a file, or of one with the same hash."""
-    pairs = (known[1], file.version), (known[2], file.digest)
-    return known[0] == file.size and any(ours and ours == its for ours, its in pairs)
+    size, version, digest, *_ = known
+    pairs = (version, file.version), (digest, file.digest)
+    return size == file.size and any(ours and ours == its for ours, its in pairs)
 
 
 def redact(text: str) -> str:

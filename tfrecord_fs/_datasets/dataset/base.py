@@ -119,7 +119,7 @@ class DatasetBase:
         items = self._decode(payloads, numbers)
         return apply_all(self._functions, items, items is payloads, self._records.locator(numbers))
 
-    def _decode_intact(
+    def _decode_rows(
         self, payloads: list[bytes], numbers: Int64s, skips: bool = True
     ) -> tuple[list[Any], Int64s]:
         """Like `items_of`, before any `map`."""
@@ -157,7 +157,7 @@ class DatasetBase:
             for numbers, payloads in fetched:
                 for start in range(0, len(payloads), _DECODED_AT_ONCE):
                     rows = slice(start, start + _DECODED_AT_ONCE)
-                    yield from self._decode_intact(payloads[rows], numbers[rows])[0]
+                    yield from self._decode_rows(payloads[rows], numbers[rows])[0]
 
     def _presenter(self) -> "Presenter":
         """How a notebook shows the items."""
@@ -219,7 +219,7 @@ def items_of(
 
     With `skips`, the records that `on_error` skips are left out.
     """
-    items, rows = dataset._decode_intact(payloads, numbers, skips)
+    items, rows = dataset._decode_rows(payloads, numbers, skips)
     locate = dataset._records.locator(numbers[rows])
     return apply_all(dataset._functions, items, items is payloads, locate), rows
 

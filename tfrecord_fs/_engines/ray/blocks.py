@@ -28,7 +28,8 @@ def repeatable_blocks(
     chosen = (x.select(columns) if columns else _stub(len(x)) for x in batches if len(x))
     dealer, wanted = Dealer(chosen), 1
     while held := list(dealer.take(wanted)):
-        block, held = _joined(held, categorized), []
+        block = _joined(held, categorized)
+        del held  # The batches are freed while Ray has the block.
         fitting = max(_BLOCK_BYTES * len(block) // max(block.nbytes, 1), 1)
         wanted = min(fitting, len(block) * _GROWTH, _MOST_ROWS)
         yield block

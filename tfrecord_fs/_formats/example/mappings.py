@@ -1,7 +1,6 @@
 """Examples as mappings from feature names to lists of Python values."""
 
 import functools
-import importlib
 import numbers
 from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -58,8 +57,9 @@ def encode_noting_loss(mapping: Mapping[str, Any], known: set[str]) -> tuple[byt
 
 
 def _messages() -> ModuleType:
-    """The encoder and decoder of irregular records. Ordinary ones never pay for protobuf."""
-    return importlib.import_module("tfrecord_fs._formats.example.messages")
+    from tfrecord_fs._formats.example import messages  # Ordinary records never import protobuf.
+
+    return messages
 
 
 def _loses_digits(value: Any) -> bool:
@@ -149,7 +149,7 @@ def decode_in_bulk(function: Callable[[Any], Any], payloads: list[bytes]) -> lis
 def decode_ordinary(
     payloads: Payloads | list[bytes], numpy: bool = False, names: Iterable[str] | None = None
 ) -> list[Any]:
-    """Each record's named features or all, or None for a record that needs `decode_example`."""
+    """Each record's features, or None if it needs `decode_example`. `names` chooses some."""
     if not kernels:
         return [None] * (payloads.rows if isinstance(payloads, Payloads) else len(payloads))
     only = None if names is None else tuple(sorted(name.encode() for name in names))

@@ -34,7 +34,7 @@ def encode_columns(
 def decode_mapping(
     payload: Any, max_features: int, only: tuple[bytes, ...] | None = None, *makers: Any
 ) -> dict[str, Any] | None:
-    """Decode all features, or those whose sorted names are `only`. None if it is irregular.
+    """The features named in `only`, which is sorted, or all. An irregular payload gives None.
 
     `makers` are NumPy's `empty`, int64 and float32. With them, numbers are given in arrays.
     """

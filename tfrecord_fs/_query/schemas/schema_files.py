@@ -38,9 +38,10 @@ class _Part(NamedTuple):
 
 
 def find_stored_types(files: Sequence[File]) -> tuple[dict[File, StoredSchema], TypeNotes]:
-    """The stored schema of each file that one names with its size, and the notes for the others.
+    """The files' stored schemas, and the type notes of the files that have none.
 
-    Files with equal schemas share one object. A folder without a schema costs at most one request.
+    A schema holds for a file only if it lists that file with its present size. Files with equal
+    schemas share one object. A folder without a schema costs at most one request.
     """
     found: dict[File, StoredSchema | TypeNotes] = {}
     candidates = [x for x in files if x.size is not None and x.may_have_schema and _is_named(x)]

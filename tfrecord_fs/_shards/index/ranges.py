@@ -67,7 +67,7 @@ class RangeRequest:
         return self.point is not None
 
     def fetch(self, again: bool = False) -> bytes:
-        """The stored bytes. `again` is for those that failed their checks, and passes any cache."""
+        """The stored bytes. `again` bypasses any cache, for bytes that failed their checks."""
         if self.parts:
             return LOCAL.gather(self.file, *self.parts)
         read = self.file.store.read_again if again else self.file.store.read

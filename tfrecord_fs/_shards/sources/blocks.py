@@ -121,5 +121,5 @@ class ScanBlock:
 def between(blocks: Iterable[ScanBlock], start: int, stop: int | None) -> Iterator[ScanBlock]:
     """The records from one position up to another. No block beyond them is asked for."""
     dealer = Dealer(blocks, cut=ScanBlock.cut)
-    collections.deque(dealer.take(start), 0)
+    collections.deque(dealer.take(start), 0)  # This skips the earlier records.
     return dealer.take(None if stop is None else stop - start)
