@@ -64,3 +64,12 @@ def test_run_end_encoding_inside_a_struct_is_refused_by_name(store_schema, tmp_p
     with pytest.raises(tfr.SchemaError, match=r"column 'outer'.*run_end_decode"):
         tfr.write_table(table, tmp_path / "a", store_schema=store_schema)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_list_view_is_refused_where_arrow_would_have_to_cast_it(tmp_path):
+    column = pa.array([["a"], None, [], ["b", "c"]], pa.list_view(pa.string_view()))
+    with pytest.raises(tfr.SchemaError, match=r"'value'.*ordinary list"):
+        tfr.write_table({"value": column}, tmp_path / "a", schema={"value": pa.list_(pa.string())})
+    dataset = tfr.open_dataset(tfr.write_table({"id": range(4)}, tmp_path / "a"))
+    with pytest.raises(tfr.SchemaError, match="ordinary list"):
+        dataset.with_columns({"value": column})

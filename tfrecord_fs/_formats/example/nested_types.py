@@ -4,9 +4,15 @@ from collections.abc import Callable, Mapping
 
 import pyarrow as pa
 
+from tfrecord_fs._base.errors import SchemaError
 from tfrecord_fs._formats.example.arrays import is_list
 
 _WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+NO_LIST_VIEW_CASTS = "Arrow's cast of a list view gives wrong values; make it an ordinary list"
+
+
+def is_list_view(data_type: pa.DataType) -> bool:
+    return isinstance(data_type, pa.ListViewType | pa.LargeListViewType)
 
 
 def with_inner_types(
@@ -42,8 +48,10 @@ def with_value_types(
     """The type with these replacements, at any depth."""
     if isinstance(data_type, pa.FixedShapeTensorType) and data_type.value_type in replacements:
         data_type = data_type.storage_type  # Arrow casts no tensor to another type of tensor.
-    data_type = with_inner_types(data_type, lambda x: with_value_types(x, replacements))
-    return next((new for old, new in replacements.items() if old == data_type), data_type)
+    changed = with_inner_types(data_type, lambda x: with_value_types(x, replacements))
+    if is_list_view(data_type) and changed != data_type:
+        raise SchemaError(f"{data_type} has to be cast, but {NO_LIST_VIEW_CASTS}")
+    return next((new for old, new in replacements.items() if old == changed), changed)
 
 
 def without_views(data_type: pa.DataType) -> pa.DataType:

@@ -19,6 +19,7 @@ from tfrecord_fs._formats.example.casting import CAST_ERRORS
 from tfrecord_fs._formats.example.encoding import encode_columns, payload_array, payloads_of
 from tfrecord_fs._formats.example.feature_types import SEQUENCE, Kind, Storage
 from tfrecord_fs._formats.example.format import EXAMPLES
+from tfrecord_fs._formats.example.nested_types import NO_LIST_VIEW_CASTS, is_list_view
 from tfrecord_fs._formats.example.payloads import Payloads, RecordRef, pack
 from tfrecord_fs._formats.example.rounding import RoundingError
 from tfrecord_fs._formats.example.stored import Stored, as_float32, store
@@ -441,6 +442,8 @@ def _cast(array: pa.Array, target: pa.DataType) -> pa.Array:
     if pa.types.is_dictionary(target):
         return _cast(array, target.value_type)
     array = unwrap(array)
+    if is_list_view(array.type) or _holds(array.type, is_list_view):
+        raise ValueError(NO_LIST_VIEW_CASTS)
     _refuse_overflow(array, target)
     if leaf_type(target) == pa.float32() and pa.types.is_integer(leaf_type(array.type)):
         return array.cast(target, safe=False)  # Asking for float32 accepts the rounding.
