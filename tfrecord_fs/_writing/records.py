@@ -1,11 +1,10 @@
 """What a writer accepts as a record, and the payload and frame that it becomes."""
 
 import contextlib
-import functools
-from collections.abc import Iterable, Mapping
-from types import ModuleType
+from collections.abc import Mapping
 from typing import Any, Protocol, TypeAlias
 
+from tfrecord_fs._formats.example.mappings import encode_example
 from tfrecord_fs._formats.framing.kernels import kernels
 from tfrecord_fs._formats.framing.layout import OVERHEAD, Buffer
 
@@ -17,19 +16,11 @@ class _Message(Protocol):
 Record: TypeAlias = Buffer | _Message | Mapping[str, Any]
 
 
-@functools.cache
-def _mappings() -> ModuleType:
-    """The Example encoder, imported on first use. An import for each record would be slow."""
-    from tfrecord_fs._formats.example import mappings
-
-    return mappings
-
-
 def payload_of(record: Any) -> bytes:
     if type(record) is bytes:
         return record
     if isinstance(record, Mapping):
-        return _mappings().encode_example(record)
+        return encode_example(record)
     if hasattr(record, "SerializeToString"):
         return record.SerializeToString()
     with contextlib.suppress(TypeError):
@@ -39,11 +30,6 @@ def payload_of(record: Any) -> bytes:
     advice = "; encode text with .encode()" if isinstance(record, str) else ""
     kind = type(record).__name__
     raise TypeError(f"a record is bytes-like, a protobuf message or a mapping, not {kind}{advice}")
-
-
-def encode_noting_loss(record: Mapping[str, Any], known: set[str]) -> tuple[bytes, Iterable[str]]:
-    """A mapping's Example, and the features that lose digits as float32 and are not `known`."""
-    return _mappings().encode_noting_loss(record, known)
 
 
 def frame_record(payload: Record) -> bytes:

@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Self
 
 from tfrecord_fs._base.errors import LimitError, SchemaError, warn
+from tfrecord_fs._formats.example.mappings import encode_noting_loss
 from tfrecord_fs._writing.output import Output
-from tfrecord_fs._writing.records import Record, encode_noting_loss, payload_of
+from tfrecord_fs._writing.records import Record, payload_of
 
 _AT_ONCE = 512
 _writers: "weakref.WeakSet[Writer]" = weakref.WeakSet()

@@ -147,17 +147,7 @@ class Items(CutRecords):
     def __init__(self, counted: Counted, sizes: Int64s, length: int) -> None:
         self.counted, self.starts, self.length = counted, offsets_of(sizes), length
         self.files, self.on_damage = counted.source.files, counted.view.records.on_damage
-        self._number()
-
-    def _number(self) -> None:
-        self.numbering = Numbering([self.length, *[0] * (len(self.files) - 1)], lambda _: None)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: x for name, x in vars(self).items() if name != "numbering"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._number()
+        self.numbering = Numbering([length, *[0] * (len(self.files) - 1)])
 
     def positions_of(self, values: Int64s) -> Int64s:
         """For some of all values, the position of the record that has each."""

@@ -13,7 +13,9 @@ from tfrecord_fs._shards.index.format import Int64s
 class Numbering:
     """`counts` is None for an uncounted file. `count` is called to fill in some of those."""
 
-    def __init__(self, counts: Iterable[int | None], count: Callable[[list[int]], None]) -> None:
+    def __init__(
+        self, counts: Iterable[int | None], count: Callable[[list[int]], None] | None = None
+    ) -> None:
         self.counts = list(counts)
         self._count = count
         self._known: tuple[list[int], Int64s] = [0], np.zeros(1, np.int64)
@@ -26,6 +28,7 @@ class Numbering:
             done = len(starts) - 1
             stop = files if records is None else min(done + max(done // 2, 1), files)
             if unknown := [number for number in range(done, stop) if self.counts[number] is None]:
+                assert self._count
                 self._count(unknown)
             counted: Iterable[Any] = itertools.takewhile(lambda n: n is not None, self.counts)
             starts = list(itertools.accumulate(counted, initial=0))

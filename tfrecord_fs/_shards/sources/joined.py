@@ -46,7 +46,7 @@ class JoinedRecords(Records):
         self.offsets = np.cumsum([0, *(source.numbering.length() for source in sources)])
         self.files = [file for source in sources for file in source.files]
         counts = (count for source in sources for count in source.numbering.counts)
-        self.numbering = Numbering(counts, lambda _: None)  # Every file has been counted.
+        self.numbering = Numbering(counts)  # Every file has been counted.
         self.on_damage = self._report if any(source.on_damage for source in sources) else None
         self.is_cut = any(source.is_cut for source in sources)
         self.sharing = max(source.sharing for source in sources)

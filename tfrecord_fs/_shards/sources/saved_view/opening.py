@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfrecord_fs._base.errors import StaleIndexError
-from tfrecord_fs._formats.example.arrays import numpy_of
+from tfrecord_fs._formats.example.arrays import empty_table, numpy_of
 from tfrecord_fs._shards.index.format import Int64s, Summary
 from tfrecord_fs._shards.index.numbering import as_array, runs_of
 from tfrecord_fs._shards.sources.added import AddedColumns
@@ -99,7 +99,7 @@ class SavedView:
         if not schema.names:
             return pieces, None
         return pieces, AddedColumns.of(
-            _joined(pieces), pa.concat_tables(rows or [schema.empty_table()])
+            _joined(pieces), pa.concat_tables(rows or [empty_table(schema)])
         )
 
 
