@@ -212,14 +212,8 @@ class FolderJob(ShardSet):
         staged = files_below(store, root, self.stage_folder)
         journal = self.new_journal(renamed, staged, findings)
         removed = [*sorted(old), *itertools.chain(*map(sidecar_names, sorted(old)))]
-        journal = replace(
-            journal,
-            state="removing" if old else "moving",
-            old=dict.fromkeys(removed, ""),
-            pointers=layout.pointers([*journal.shards, *old]),
-            kinds={name: x.to_json() for name, x in findings.kinds.items()},
-        )
-        return journal, staged
+        journal = journal.removing(removed, layout.pointers([*journal.shards, *old]))
+        return replace(journal, kinds={x: y.to_json() for x, y in findings.kinds.items()}), staged
 
     def _journals(self) -> list[Journal]:
         """The unfinished writes of other jobs."""

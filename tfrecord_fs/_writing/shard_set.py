@@ -149,12 +149,7 @@ class ShardSet:
         if journal.schema and not layout.has_fresh_names:
             replaced += names  # An old file must never be read in the schema of its successor.
         old = [*replaced, *sorted(stages.keys() - staged.keys())]  # with the stages of failed jobs
-        journal = replace(
-            journal,
-            state="removing" if old else "moving",
-            old=dict.fromkeys(old, ""),
-            pointers=layout.pointers([*names, *replaced]),
-        )
+        journal = journal.removing(old, layout.pointers([*names, *replaced]))
         self.prepare(journal)
         store_journal(journal)
         self.publish(journal, staged)

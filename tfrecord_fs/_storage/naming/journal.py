@@ -7,7 +7,7 @@ docs/index-format.md specifies the format. Readers check for one in `unfinished.
 import json
 import re
 import shlex
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, Self, TypeAlias, get_args
 
 from tfrecord_fs._base.config import MIB
@@ -91,6 +91,11 @@ class Journal:
     def staged(self, name: str) -> str:
         """Where a new shard waits."""
         return self.stage + self.sources.get(name, name)
+
+    def removing(self, old: list[str], pointers: list[str]) -> Self:
+        """This write, which first removes these files, if there are any."""
+        state: State = "removing" if old else "moving"
+        return replace(self, state=state, old=dict.fromkeys(old, ""), pointers=pointers)
 
     @property
     def only_adds(self) -> bool:
