@@ -3,6 +3,7 @@
 Random arguments would fail the first check, so the input edits those of a sound call.
 """
 
+from tfrecord_fs._base.errors import TFRecordError
 import contextlib
 import operator
 import sys
@@ -116,6 +117,11 @@ def call(function, arguments):
     return list(result) if isinstance(result, Iterator) else result
 
 
+def is_sorted_names(only):
+    is_names = isinstance(only, tuple) and all(isinstance(name, bytes) for name in only)
+    return is_names and list(only) == sorted(only)
+
+
 def check_result(function, arguments, result):
     """Compare with the Python reference, or with protobuf."""
     if function.__self__ is _framing:
@@ -123,12 +129,17 @@ def check_result(function, arguments, result):
         is_cut = any(not 0 <= x < 2**31 for x in plain if isinstance(x, int))  # to fit a C type
         if not is_cut and not any(isinstance(x, np.ndarray) for x in plain):
             assert result == call(getattr(reference, function.__name__), plain)
-    elif function is _example.decode_mappings and all(map(operator.is_, arguments[2:], ARRAYS)):
-        given = arguments[0]
+    elif function is _example.decode_mappings and all(map(operator.is_, arguments[3:], ARRAYS)):
+        given, only = arguments[0], arguments[2] if len(arguments) > 2 else None
+        if only is not None and not is_sorted_names(only):
+            return
         records = given if isinstance(given, list) else _framing.slices(*given)
         for payload, features in zip(records, result, strict=True):
             if features is not None:
-                np.testing.assert_equal(features, messages.decode(payload))
+                with contextlib.suppress(*([] if only is None else [TFRecordError])):
+                    whole = messages.decode(payload)  # It also parses what the kernel has skipped.
+                    chosen = {x: y for x, y in whole.items() if only is None or x.encode() in only}
+                    np.testing.assert_equal(features, chosen)
     elif function is _example.encode_mapping and isinstance(result, bytes):
         assert result == messages.encode(arguments[0])
 

@@ -182,6 +182,10 @@ static PyObject *decode_feature_list(const Decoder *decoder, Cursor steps) {
 
 /* Returns whether a sorted tuple of bytes has the name, or -1 with an exception set. */
 static int has_name(PyObject *names, Cursor spelling) {
+    if (!PyTuple_Check(names)) {
+        PyErr_SetString(PyExc_TypeError, "the wanted names must be a tuple or None");
+        return -1;
+    }
     Py_ssize_t low = 0, high = PyTuple_Size(names), length = (Py_ssize_t)cursor_left(spelling);
     while (low < high) {
         Py_ssize_t middle = (low + high) / 2, size;
@@ -192,7 +196,7 @@ static int has_name(PyObject *names, Cursor spelling) {
         if (order ? order < 0 : size < length) low = middle + 1;
         else high = middle;
     }
-    return high < 0 ? -1 : 0;
+    return 0;
 }
 
 static bool add_entries(Decoder *decoder, PyObject *dict, Cursor entries, bool are_lists) {
