@@ -3,7 +3,6 @@
 Random arguments would fail the first check, so the input edits those of a sound call.
 """
 
-from tfrecord_fs._base.errors import TFRecordError
 import contextlib
 import operator
 import sys
@@ -15,6 +14,7 @@ import numpy as np
 from harness import target
 from mutation import ODD_VALUES, spliced
 
+from tfrecord_fs._base.errors import TFRecordError
 from tfrecord_fs._formats.example import messages
 from tfrecord_fs._formats.framing import reference
 from tfrecord_fs._formats.kernels import _example, _framing

@@ -317,3 +317,10 @@ def test_a_record_without_the_described_features_is_not_decoded_whole(tmp_path):
     (url,) = tfr.write_table({f"other{n}": [n] for n in range(20)}, tmp_path / "wide")
     with tfr.configure(max_features=10):
         assert list(tfr.open_dataset(url, features={"title": Text()})) == [{"title": None}]
+
+
+@pytest.mark.parametrize("shape", [(2**31,), (2**30, 2**30, 2**30), (None, 2**31)])
+def test_a_shape_that_no_column_can_hold_is_refused_by_name(tmp_path, shape):
+    (url,) = tfr.write_table({"x": [1]}, tmp_path / "rows")
+    with pytest.raises(tfr.SchemaError, match=r"rows: feature 'x' is declared with the shape"):
+        tfr.read_table(url, features={"x": Tensor(shape, "int32")})

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tfrecord_fs._base.budget import Budget
 from tfrecord_fs._base.config import settings
-from tfrecord_fs._base.errors import LimitError
+from tfrecord_fs._base.errors import LimitError, SchemaError
 from tfrecord_fs._formats.connectors.layout import Leaf
 from tfrecord_fs._formats.connectors.leaves import ClassLabel, Shape, Tensor
 from tfrecord_fs._formats.connectors.tensors import (
@@ -72,6 +72,11 @@ class LeafColumn:
 
     @functools.cached_property
     def type(self) -> pa.DataType:
+        if math.prod(size or 1 for size in self._dimensions) > _MOST_VALUES:
+            raise SchemaError(
+                f"feature {self.leaf.path!r} is declared with the shape {self._dimensions}, which "
+                "is too large for a table's column; features=False gives the stored values"
+            )
         if self._tensor.dtype == _BYTES:
             data_type = pa.string() if self._is_text else pa.binary()
         else:

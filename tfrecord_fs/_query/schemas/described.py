@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from tfrecord_fs._base.errors import SchemaError
 from tfrecord_fs._formats.connectors.columns import LeafColumn
 from tfrecord_fs._formats.connectors.layout import is_within, leaves
 from tfrecord_fs._formats.connectors.leaves import Connector
@@ -27,7 +28,10 @@ def described_options(options: TableOptions, source: FileSet) -> TableOptions:
     if description.format.message:
         options = with_message(options, description.format)
     if (root := description.connectors) is not None:
-        options = _with_connectors(options, root, is_given=description.given is not None)
+        try:
+            options = _with_connectors(options, root, is_given=description.given is not None)
+        except SchemaError as error:
+            raise SchemaError(f"{source.files[0].url}: {error}") from None
     if description.paths is not None and options.columns is None:
         options = options.choosing(_columns_at(description.paths, root, options.nested))
     return _with_added(with_stored_schema(options, source.files), description.added)
