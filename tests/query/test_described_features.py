@@ -324,3 +324,11 @@ def test_a_shape_that_no_column_can_hold_is_refused_by_name(tmp_path, shape):
     (url,) = tfr.write_table({"x": [1]}, tmp_path / "rows")
     with pytest.raises(tfr.SchemaError, match=r"rows: feature 'x' is declared with the shape"):
         tfr.read_table(url, features={"x": Tensor(shape, "int32")})
+
+
+def test_a_description_with_a_name_that_utf8_cannot_hold_is_refused_by_its_file(tmp_path):
+    tfr.write_tfds({"train": [{"name": 1}]}, folder := tmp_path / "set/1.0.0")
+    described = folder / "features.json"
+    described.write_text(described.read_text().replace('"name"', r'"\ud800"'))
+    with pytest.raises(tfr.TFRecordError, match=r"features\.json.*lone surrogate"):
+        tfr.read_table(folder)

@@ -35,6 +35,8 @@ class FeaturesDict(Connector, Mapping[str, Any]):
         for name in features:
             if not isinstance(name, str):
                 raise TypeError(f"a feature's name is a string, not {name!r}")
+            if name.encode(errors="replace").decode() != name:
+                raise ValueError(f"the name {name!r} has a lone surrogate, which UTF-8 cannot hold")
         self._features = {name: as_connector(features[name]) for name in sorted(features)}
 
     def __repr__(self) -> str:
