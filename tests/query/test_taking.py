@@ -73,3 +73,12 @@ def test_a_list_view_is_refused_where_arrow_would_have_to_cast_it(tmp_path):
     dataset = tfr.open_dataset(tfr.write_table({"id": range(4)}, tmp_path / "a"))
     with pytest.raises(tfr.SchemaError, match="ordinary list"):
         dataset.with_columns({"value": column})
+
+
+def test_a_reader_that_cannot_give_run_end_encoding_inside_a_struct_names_the_column(tmp_path):
+    source = tfr.write_table({"outer": [{"x": 7}]}, tmp_path / "a")
+    schema = {"outer": pa.struct([("x", COLUMNS["runs"].type)])}
+    with pytest.raises(tfr.SchemaError, match=r"column 'outer'.*run_end_decode"):
+        tfr.read_table(source, schema=schema, limit=0)
+    with pytest.raises(tfr.SchemaError, match=r"column 'outer'.*run_end_decode"):
+        tfr.scan_arrow(source, schema=schema).to_table()

@@ -14,8 +14,7 @@ import pyarrow.fs
 from tfrecord_fs._base.arguments import check_count
 from tfrecord_fs._base.keywords import expand_keywords
 from tfrecord_fs._engines.scan import Batches, EngineScan
-from tfrecord_fs._formats.example.arrays import empty_table
-from tfrecord_fs._query.arrow.encode import empty_batch
+from tfrecord_fs._formats.example.arrays import empty_batch, empty_table
 from tfrecord_fs._query.filters.filters import filter_names
 from tfrecord_fs._query.planner.query import Query
 from tfrecord_fs._query.schemas.taking import take_rows

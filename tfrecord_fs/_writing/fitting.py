@@ -8,9 +8,9 @@ from typing import Self
 import pyarrow as pa
 
 from tfrecord_fs._base.errors import SchemaError
-from tfrecord_fs._formats.example.arrays import is_list, unwrap
+from tfrecord_fs._formats.example.arrays import empty_batch, is_list, unwrap
 from tfrecord_fs._formats.example.casting import CAST_ERRORS
-from tfrecord_fs._query.arrow.encode import Rows, empty_batch
+from tfrecord_fs._query.arrow.encode import Rows
 from tfrecord_fs._query.schemas.flattening import SEPARATOR
 from tfrecord_fs._query.schemas.hive import folder_types
 from tfrecord_fs._query.schemas.options import types_of

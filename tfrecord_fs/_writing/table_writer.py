@@ -12,11 +12,12 @@ import pyarrow as pa
 from tfrecord_fs._base.errors import SchemaError, holding_warnings
 from tfrecord_fs._base.progress import Advance, no_progress
 from tfrecord_fs._base.workers import Tuning, warn_once_each
+from tfrecord_fs._formats.example.arrays import empty_batch
 from tfrecord_fs._formats.example.feature_types import Storage
 from tfrecord_fs._formats.example.format import EXAMPLES
 from tfrecord_fs._formats.example.payloads import Payloads
 from tfrecord_fs._formats.payload_format import PayloadFormat
-from tfrecord_fs._query.arrow.encode import Findings, Rows, empty_batch, encode_rows, record_rows
+from tfrecord_fs._query.arrow.encode import Findings, Rows, encode_rows, record_rows
 from tfrecord_fs._query.schemas.hive import is_int64, values_in
 from tfrecord_fs._query.schemas.options import types_of
 from tfrecord_fs._query.schemas.schema_files import find_stored_types

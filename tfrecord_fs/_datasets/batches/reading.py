@@ -10,11 +10,10 @@ import pyarrow as pa
 from tfrecord_fs._base.config import MIB
 from tfrecord_fs._base.errors import CorruptRecordError, SchemaError, TFRecordError
 from tfrecord_fs._base.halving import by_halving
-from tfrecord_fs._formats.example.arrays import arrow_of, bytes_of, is_list
+from tfrecord_fs._formats.example.arrays import arrow_of, bytes_of, empty_batch, is_list
 from tfrecord_fs._formats.example.encoding import payloads_of
 from tfrecord_fs._formats.example.payloads import Payloads
 from tfrecord_fs._query.arrow.decode import decode_batch
-from tfrecord_fs._query.arrow.encode import empty_batch
 from tfrecord_fs._query.arrow.inputs import INPUT_ROWS, DecodeInput
 from tfrecord_fs._query.arrow.schema import ResolvedSchema, SampleError
 from tfrecord_fs._query.planner.query import Query

@@ -1,11 +1,13 @@
 """Extracts offsets, validity and values from Arrow arrays of any list or wrapper type."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
+
+from tfrecord_fs._base.errors import SchemaError
 
 Offsets: TypeAlias = npt.NDArray[np.int64]
 Flags: TypeAlias = npt.NDArray[np.bool_]
@@ -28,6 +30,12 @@ def is_list(data_type: pa.DataType) -> bool:
 def is_bytes(data_type: pa.DataType) -> bool:
     """Whether the values are strings or byte strings."""
     return data_type in STRING_TYPES + BINARY_TYPES or pa.types.is_fixed_size_binary(data_type)
+
+
+def holds_type(data_type: pa.DataType, is_sought: Callable[[pa.DataType], bool]) -> bool:
+    """Whether a type has such a type inside it, at any depth."""
+    inner = (data_type.field(n).type for n in range(data_type.num_fields))
+    return any(is_sought(x) or holds_type(x, is_sought) for x in inner)
 
 
 def offsets_of(lengths: npt.ArrayLike) -> Offsets:
@@ -151,9 +159,22 @@ def size_of(values: pa.Array | pa.RecordBatch) -> int:
         return values.get_total_buffer_size()
 
 
+def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
+    """A batch of no rows. Arrow's own `empty_table` fails for a tensor inside a struct."""
+    try:
+        return pa.RecordBatch.from_arrays([pa.nulls(0, x.type) for x in schema], schema=schema)
+    except pa.ArrowInvalid:
+        for column in schema:
+            if holds_type(column.type, pa.types.is_run_end_encoded):
+                raise SchemaError(
+                    f"column {column.name!r} has run-end encoding inside it, for which Arrow makes "
+                    "no nulls; undo that with pyarrow.compute.run_end_decode"
+                ) from None
+        raise
+
+
 def empty_table(schema: pa.Schema) -> pa.Table:
-    """Arrow's own `empty_table` fails for a tensor inside a struct."""
-    return pa.Table.from_arrays([pa.nulls(0, x.type) for x in schema], schema=schema)
+    return pa.Table.from_batches([empty_batch(schema)])
 
 
 def python_values(column: pa.Array) -> list[Any]:

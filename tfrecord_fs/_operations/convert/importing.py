@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Self
 import pyarrow as pa
 
 from tfrecord_fs._base.errors import SchemaError
-from tfrecord_fs._formats.example.arrays import is_bytes
+from tfrecord_fs._formats.example.arrays import empty_batch, is_bytes
 from tfrecord_fs._operations.convert.formats import Format
 from tfrecord_fs._operations.convert.json_lines import JsonOptions, is_kept, read_json_lines
 from tfrecord_fs._operations.convert.json_structs import shape_of
 from tfrecord_fs._operations.convert.json_types import in_types, number_types, widened
 from tfrecord_fs._operations.convert.parquet import read_parquet
-from tfrecord_fs._query.arrow.encode import Rows, empty_batch
+from tfrecord_fs._query.arrow.encode import Rows
 from tfrecord_fs._query.planner.planner import ScanPlan
 from tfrecord_fs._query.planner.query import Query
 from tfrecord_fs._query.schemas.assembling import feature_leaves

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfrecord_fs._base.errors import SchemaError
-from tfrecord_fs._formats.example.arrays import arrow_of, flags_of, is_bytes, unwrap
+from tfrecord_fs._formats.example.arrays import arrow_of, empty_batch, flags_of, is_bytes, unwrap
 from tfrecord_fs._formats.example.casting import CAST_ERRORS
 from tfrecord_fs._operations.selection.equal_values import (
     first_equal_rows,
@@ -15,7 +15,7 @@ from tfrecord_fs._operations.selection.equal_values import (
 )
 from tfrecord_fs._operations.selection.reading import record_at, reduce_rows, single_values
 from tfrecord_fs._operations.statistics.hashing import Hasher, Hashes
-from tfrecord_fs._query.arrow.encode import Rows, empty_batch
+from tfrecord_fs._query.arrow.encode import Rows
 from tfrecord_fs._query.filters.lists import named_column
 from tfrecord_fs._query.planner.query import Query
 from tfrecord_fs._query.schemas.flattening import SEPARATOR, leaf_type

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import math
 import sys
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -14,7 +14,14 @@ import pyarrow as pa
 from tfrecord_fs._base.config import KIB, MIB
 from tfrecord_fs._base.errors import LimitError, SchemaError, TFRecordError, warn
 from tfrecord_fs._base.threads import map_on_cores
-from tfrecord_fs._formats.example.arrays import is_bytes, is_list, size_of, unwrap
+from tfrecord_fs._formats.example.arrays import (
+    empty_batch,
+    holds_type,
+    is_bytes,
+    is_list,
+    size_of,
+    unwrap,
+)
 from tfrecord_fs._formats.example.casting import CAST_ERRORS
 from tfrecord_fs._formats.example.encoding import encode_columns, payload_array, payloads_of
 from tfrecord_fs._formats.example.feature_types import SEQUENCE, Kind, Storage
@@ -130,19 +137,6 @@ def _column(values: Any, given: pa.DataType | None) -> pa.Array | pa.ChunkedArra
     if isinstance(values, np.ndarray) and values.dtype.kind in "SU":
         values = values.tolist()  # Arrow would cut NumPy's strings at their first zero byte.
     return pa.array(values)
-
-
-def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
-    try:
-        return pa.RecordBatch.from_arrays([pa.nulls(0, x.type) for x in schema], schema=schema)
-    except pa.ArrowInvalid:
-        for column in schema:
-            if _holds(column.type, pa.types.is_run_end_encoded):
-                raise SchemaError(
-                    f"column {column.name!r} has run-end encoding inside it, for which Arrow makes "
-                    "no nulls; undo that with pyarrow.compute.run_end_decode"
-                ) from None
-        raise
 
 
 def record_rows(payloads: Iterable[Payloads], total: int | None) -> Rows:
@@ -420,18 +414,12 @@ def _stored_schema(batch: pa.RecordBatch, plan: _Plan, features: Iterable[str]) 
     }
     stored = StoredSchema(plan.written, markers, categories, tuple(plan.keys))
     for column in plan.written if not len(batch) else ():  # Each write starts with an empty batch.
-        if _holds(column.type, lambda x: pa.types.is_dictionary(x) and x.ordered):
+        if holds_type(column.type, lambda x: pa.types.is_dictionary(x) and x.ordered):
             raise SchemaError(
                 f"column {column.name!r} has ordered categories inside it, whose order cannot be "
                 "stored; make them a column of their own, or cast them to their values"
             )
     return stored
-
-
-def _holds(data_type: pa.DataType, is_sought: Callable[[pa.DataType], bool]) -> bool:
-    """Whether a type has such a type inside it, at any depth."""
-    inner = (data_type.field(n).type for n in range(data_type.num_fields))
-    return any(is_sought(x) or _holds(x, is_sought) for x in inner)
 
 
 def _cast(array: pa.Array, target: pa.DataType) -> pa.Array:
@@ -442,7 +430,7 @@ def _cast(array: pa.Array, target: pa.DataType) -> pa.Array:
     if pa.types.is_dictionary(target):
         return _cast(array, target.value_type)
     array = unwrap(array)
-    if is_list_view(array.type) or _holds(array.type, is_list_view):
+    if is_list_view(array.type) or holds_type(array.type, is_list_view):
         raise ValueError(NO_LIST_VIEW_CASTS)
     _refuse_overflow(array, target)
     if leaf_type(target) == pa.float32() and pa.types.is_integer(leaf_type(array.type)):

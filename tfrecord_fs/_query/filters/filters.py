@@ -14,8 +14,7 @@ import pyarrow.fs
 import pyarrow.parquet as pq
 
 from tfrecord_fs._base.errors import SchemaError
-from tfrecord_fs._formats.example.arrays import Offsets
-from tfrecord_fs._query.arrow.encode import empty_batch
+from tfrecord_fs._formats.example.arrays import Offsets, empty_batch
 from tfrecord_fs._query.arrow.schema import ResolvedSchema
 from tfrecord_fs._query.filters.advice import advice
 from tfrecord_fs._query.filters.expressions import (
