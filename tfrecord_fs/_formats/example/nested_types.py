@@ -57,3 +57,9 @@ def with_value_types(
 def without_views(data_type: pa.DataType) -> pa.DataType:
     """The type with ordinary strings and bytes in place of the views that Polars exports."""
     return with_value_types(data_type, _WITHOUT_VIEWS)
+
+
+def cast_without_views(array: pa.Array) -> pa.Array:
+    """The same values without views, whose rows Arrow can neither take nor filter."""
+    plain = without_views(array.type)
+    return array if plain == array.type else array.cast(plain)

@@ -27,7 +27,7 @@ from tfrecord_fs._formats.example.arrays import (
 )
 from tfrecord_fs._formats.example.casting import Misfit, conform
 from tfrecord_fs._formats.example.encoding import payloads_of
-from tfrecord_fs._formats.example.nested_types import without_views
+from tfrecord_fs._formats.example.nested_types import cast_without_views
 from tfrecord_fs._formats.example.payloads import Payloads
 from tfrecord_fs._formats.example.shared_protos import parse
 from tfrecord_fs._formats.message import wire
@@ -116,11 +116,7 @@ def _field(column: Column, array: pa.Array, keep_zeros: bool = False) -> pa.Arra
         if not valid.any():
             return wire.empty(len(array))
         with renumbering(lambda position: np.flatnonzero(valid)[position]):
-            # Arrow cannot filter string views, which Polars gives at any depth.
-            plain = without_views(array.type)
-            present = _field(
-                column, (array if plain == array.type else array.cast(plain)).drop_null()
-            )
+            present = _field(column, cast_without_views(array).drop_null())
         return wire.regroup(present, offsets_of(valid))
     number, wire_type = column.field.number, _WIRE_TYPES.get(column.field.type, wire.VARINT)
     if not column.is_repeated:

@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from tfrecord_fs._formats.example.nested_types import without_views
+from tfrecord_fs._formats.example.nested_types import cast_without_views, without_views
 
 T = TypeVar("T", pa.Table, pa.RecordBatch)
 
@@ -20,7 +20,7 @@ def takeable(column: Any) -> Any:
         import pyarrow.compute as pc
 
         column = pc.run_end_decode(column)
-    return column if (plain := _takeable(column.type)) == column.type else column.cast(plain)
+    return cast_without_views(column)
 
 
 def take_rows(rows: T, positions: Any) -> T:
