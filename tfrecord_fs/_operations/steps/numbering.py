@@ -145,7 +145,7 @@ class Items(CutRecords):
     values_per_item = 1
 
     def __init__(self, counted: Counted, sizes: Int64s, length: int) -> None:
-        self.counted, self.starts, self.length = counted, offsets_of(sizes), length
+        self.counted, self.starts = counted, offsets_of(sizes)
         self.files, self.on_damage = counted.source.files, counted.view.records.on_damage
         self.numbering = Numbering([length, *[0] * (len(self.files) - 1)])
 
